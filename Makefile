@@ -1,0 +1,35 @@
+# Each target sets up what it needs in .venv. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+# The demo has a daemon of its own, so that it leaves nothing running and touches no real run.
+DEMO := cd .demo && HILLCLIMB_SOCKET= HILLCLIMB_HOME=home ../$(BIN)/hillclimb
+
+.PHONY: setup demo test lint bench clean
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt scripts/setup.sh
+	sh scripts/setup.sh $(PYTHON)
+	touch $@
+
+demo: $(READY)
+	@mkdir -p .demo
+	@($(DEMO) run heilbronn-convex-13 --parallel-agents 3 --budget 1m --follow); \
+	status=$$?; ($(DEMO) daemon stop >/dev/null); exit $$status
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python benchmarks/score_under_load.py
+
+clean:
+	rm -rf .venv .demo dist

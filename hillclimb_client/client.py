@@ -1,0 +1,189 @@
+"""The daemon's methods as Python calls. The commands are built on this."""
+
+import os
+import select
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from typing import Any
+
+from hillclimb_client.connection import Connection, Dropped, Json, NoDaemon
+from hillclimb_client.locations import find_daemon
+
+# For a daemon that is not ours to start to come back after a crash.
+_RETURN_S = 10.0
+_RETRY_PAUSE_S = 0.2
+
+
+class Client:
+    """Each call opens a connection of its own, so a client outlives any daemon."""
+
+    def __init__(
+        self, project: str | None = None, environment: Mapping[str, str] | None = None
+    ) -> None:
+        """`environment` decides which daemon is used, and is what runs get."""
+        self._project = project
+        self._environment = dict(os.environ if environment is None else environment)
+        self._socket, self._home = find_daemon(self._environment)
+
+    def submit(
+        self,
+        problem: str,
+        settings: Mapping[str, Any] | None = None,
+        seeds: Sequence[str] = (),
+        name: str | None = None,
+        queue: bool = False,
+    ) -> Json:
+        """`settings` has dotted keys, such as `budget.total_s`."""
+        about = self._about(problem, settings)
+        return self._call("submit", **about, seeds=list(seeds), name=name, queue=queue)
+
+    def resume(
+        self,
+        run: str = "latest",
+        budget: str | float | None = None,
+        settings: Mapping[str, Any] | None = None,
+        queue: bool = False,
+    ) -> Json:
+        """`budget` is the time to go on for, from now."""
+        return self._call(
+            "resume",
+            run=run,
+            budget=budget,
+            settings=dict(settings or {}),
+            environment=self._environment,
+            queue=queue,
+        )
+
+    def verify(
+        self,
+        problem: str,
+        solution: str | None = None,
+        repeat: int | None = None,
+        settings: Mapping[str, Any] | None = None,
+        on_progress: Callable[[str], None] | None = None,
+    ) -> Json:
+        params = self._about(problem, settings) | {"solution": solution, "repeat": repeat}
+        return _result(self._stream("verify", params), on_progress)
+
+    def stop(self, run: str = "latest", graceful: bool = False, every: bool = False) -> list[Json]:
+        return list(self._call("stop", run=run, graceful=graceful, all=every)["runs"])
+
+    def status(self, run: str = "latest") -> Json:
+        return self._call("status", run=run)
+
+    def runs(self) -> list[Json]:
+        return list(self._call("list")["runs"])
+
+    def show(self, run: str, candidate: str) -> Json:
+        return self._call("show", run=run, candidate=candidate)
+
+    def logs(self, run: str, candidate: str, follow: bool = False) -> Iterator[Json]:
+        return self._stream("logs", {"run": run, "candidate": candidate, "follow": follow})
+
+    def ps(self) -> Json:
+        return self._call("ps")
+
+    def wait(self, run: str = "latest", timeout_s: float | None = None) -> Json:
+        """Return the run's status once it is at rest, or raise `TimeoutError`."""
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        status = self.status(run)
+        if status["state"] not in ("queued", "running"):
+            return status
+        return _result(self._lasting("wait", lambda: {"run": status["run_id"]}, deadline))
+
+    def events(self, run: str = "latest", follow: bool = False) -> Iterator[Json]:
+        for update in self.updates(run, follow, with_status=False):
+            yield from update.get("events", ())
+
+    def updates(
+        self, run: str = "latest", follow: bool = True, with_status: bool = True, after: int = 0
+    ) -> Iterator[Json]:
+        """Yield `{"events": [...]}` and `{"status": {...}}` as they come, and the status last."""
+        params = {"run": self.status(run)["run_id"], "follow": follow, "status": with_status}
+        stream = self._lasting("events", lambda: params | {"after": after})
+        while True:
+            try:
+                update = next(stream)
+            except StopIteration as end:
+                yield {"status": end.value}
+                return
+            if "events" in update:
+                after = update["events"][-1]["seq"]
+            yield update
+
+    def start_daemon(self) -> Json:
+        return self._call("daemon.status")
+
+    def daemon_status(self) -> Json:
+        return _result(self._stream("daemon.status", {}, start=False))
+
+    def reload_daemon(self) -> Json:
+        return _result(self._stream("daemon.reload", {}, start=False))
+
+    def stop_daemon(self, drain: bool = False) -> Json:
+        """Return once the daemon has exited. This works across protocol versions."""
+        with (
+            Connection(self._socket) as connection,
+            open(os.pidfd_open(connection.greeting["pid"]), "rb") as exited,
+        ):
+            _result(connection.stream("daemon.stop", {"drain": drain}, None))
+            select.select([exited], [], [])
+        return connection.greeting
+
+    def _about(self, problem: str, settings: Mapping[str, Any] | None) -> Json:
+        return {
+            "project": os.path.abspath(self._project or os.getcwd()),
+            "problem": problem,
+            "settings": dict(settings or {}),
+            "environment": self._environment,
+        }
+
+    def _call(self, method: str, **params: object) -> Json:
+        return _result(self._stream(method, params))
+
+    def _stream(
+        self, method: str, params: Json, deadline: float | None = None, start: bool = True
+    ) -> Generator[Any, None, Json]:
+        with self._connect(start) as connection:
+            connection.require_same_protocol()
+            return (yield from connection.stream(method, params, deadline))
+
+    def _lasting(
+        self, method: str, params: Callable[[], Json], deadline: float | None = None
+    ) -> Generator[Any, None, Json]:
+        """Make a call that only reads, and make it again if the daemon crashes meanwhile."""
+        give_up_at: float | None = None
+        while True:
+            began = time.monotonic()
+            try:
+                return (yield from self._stream(method, params(), deadline))
+            except (Dropped, NoDaemon):
+                now = time.monotonic()
+                if give_up_at is None or now - began > _RETURN_S:
+                    give_up_at = now + _RETURN_S
+                if now > give_up_at:
+                    raise
+            time.sleep(_RETRY_PAUSE_S)
+
+    def _connect(self, start: bool) -> Connection:
+        try:
+            return Connection(self._socket)
+        except (NoDaemon, Dropped):
+            if not (start and self._home):
+                raise
+        from hillclimb_client.autostart import connect_or_start  # Few calls need its imports.
+
+        return connect_or_start(self._home, self._environment)
+
+
+def _result(
+    stream: Generator[Any, None, Json], on_item: Callable[[Any], None] | None = None
+) -> Json:
+    while True:
+        try:
+            item = next(stream)
+        except StopIteration as end:
+            result: Json = end.value
+            return result
+        if on_item:
+            on_item(item)

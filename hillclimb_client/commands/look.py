@@ -1,0 +1,60 @@
+"""The commands that look at runs."""
+
+import json
+import re
+from argparse import Namespace
+
+from hillclimb_client.client import Client
+from hillclimb_client.views import candidates, runs
+from hillclimb_client.views.events import describe
+from hillclimb_client.views.text import note, report, say
+
+
+def list_runs(client: Client, arguments: Namespace) -> None:
+    """List your runs."""
+    report({"runs": client.runs()}, arguments.json, runs.listing)
+
+
+def status(client: Client, arguments: Namespace) -> None:
+    """Show a run's best score, budget and jobs, and what each job waits for."""
+    report(client.status(arguments.run), arguments.json, runs.status)
+
+
+def show(client: Client, arguments: Namespace) -> None:
+    """Show a candidate (by default the best): its scores, feedback and code."""
+    run, candidate = _run_and_candidate(arguments)
+    report(client.show(run, candidate or "best"), arguments.json, candidates.details)
+
+
+def logs(client: Client, arguments: Namespace) -> None:
+    """Show what happened in a run, or the output of one candidate's agent and verifiers."""
+    run, candidate = _run_and_candidate(arguments)
+    if candidate is None:
+        for event in client.events(run, arguments.follow):
+            if line := json.dumps(event) if arguments.json else describe(event):
+                say(line)
+        return
+    current = None
+    for piece in client.logs(run, candidate, arguments.follow):
+        if arguments.json:
+            print(json.dumps(piece))
+            continue
+        if piece["name"] != current:
+            say(("\n" if current else "") + f"==> {piece['name']} <==")
+        current = piece["name"]
+        say(piece["text"], end="")
+    if current is None and not arguments.json:
+        note(f"The agent and verifiers of {candidate} have printed nothing.")
+
+
+def journal(client: Client, arguments: Namespace) -> None:
+    """Print a run's events, one JSON object a line."""
+    for event in client.events(arguments.run, arguments.follow):
+        print(json.dumps(event))
+
+
+def _run_and_candidate(arguments: Namespace) -> tuple[str, str | None]:
+    """RUN is optional also before a candidate. No run's id looks like a candidate's."""
+    if arguments.candidate is None and re.fullmatch(r"(s\d+/)?(c\d+|best)", arguments.run):
+        return "latest", arguments.run
+    return arguments.run, arguments.candidate

@@ -1,0 +1,38 @@
+"""The commands about the machine and the daemon."""
+
+from argparse import Namespace
+
+from hillclimb_client.client import Client
+from hillclimb_client.connection import NoDaemon
+from hillclimb_client.views import machine
+from hillclimb_client.views.text import report
+
+
+def ps(client: Client, arguments: Namespace) -> None:
+    """Show who holds each core and agent slot, and who waits."""
+    report(client.ps(), arguments.json, machine.ledger)
+
+
+def start(client: Client, arguments: Namespace) -> None:
+    """Start your personal daemon, if it is not running."""
+    report(client.start_daemon(), arguments.json, machine.daemon)
+
+
+def status(client: Client, arguments: Namespace) -> None:
+    """Show the daemon's process, release and files. This starts none."""
+    report(client.daemon_status(), arguments.json, machine.daemon)
+
+
+def reload(client: Client, arguments: Namespace) -> None:
+    """Apply the settings in hillclimbd.yaml. A bad file changes nothing."""
+    report(client.reload_daemon(), arguments.json, lambda daemon: f"Reloaded {daemon['config']}")
+
+
+def stop(client: Client, arguments: Namespace) -> None:
+    """Stop the daemon. Active runs go on when it next starts."""
+    try:
+        pid = client.stop_daemon(arguments.drain)["pid"]
+    except NoDaemon:
+        pid = None
+    text = f"Stopped the daemon (pid {pid})." if pid else "No daemon was running."
+    report({"pid": pid}, arguments.json, lambda _: text)

@@ -1,0 +1,63 @@
+"""The commands that score a solution and fetch the best one."""
+
+import os
+from argparse import Namespace
+
+from hillclimb_client.client import Client
+from hillclimb_client.connection import Json
+from hillclimb_client.errors import NotFound
+from hillclimb_client.views import candidates
+from hillclimb_client.views.text import note, report, score
+
+
+def verify(client: Client, arguments: Namespace) -> None:
+    """Score one solution on leased cores."""
+    verified = client.verify(
+        arguments.problem, arguments.solution, arguments.repeat, arguments.settings, note
+    )
+    for warning in verified["warnings"]:
+        note(f"warning: {warning}")
+    report(verified, arguments.json, candidates.verification)
+
+
+def summit(client: Client, arguments: Namespace) -> None:
+    """Copy out the best solution of all runs on a problem."""
+    import shutil  # Slow to import, and needed only here.
+
+    run = _best_run(client.runs(), arguments.problem)
+    best, target = run["best"], os.path.abspath(arguments.to)
+    names = sorted(os.listdir(best["path"]))
+    os.makedirs(target, exist_ok=True)
+    for name in names:
+        shutil.copyfile(os.path.join(best["path"], name), os.path.join(target, name))
+    report(
+        {"run_id": run["run_id"], "problem": run["problem"], **best, "to": target, "files": names},
+        arguments.json,
+        lambda _: (
+            f"Copied {', '.join(names)} to {target}\n{run['metric']} {score(best['score'])}, from"
+            f" {best['search']}/{best['candidate']} of run {run['run_id']}"
+        ),
+    )
+
+
+def _best_run(runs: list[Json], problem: str | None) -> Json:
+    scored = [run for run in runs if run["best"] and os.path.isdir(run["best"]["path"])]
+    if problem:
+        path = os.path.realpath(problem)
+        folder = os.path.dirname(path) if os.path.isfile(path) else path
+        scored = [
+            run
+            for run in scored
+            if folder == run["source"]
+            or problem in (run["problem"], os.path.basename(run["source"]))
+        ]
+    # Two projects may use one name for different problems.
+    scored = [run for run in scored if run["project"] == os.getcwd()] or scored
+    if not scored:
+        about = f" on {problem}" if problem else ""
+        raise NotFound(f"No run{about} has a best solution yet. `hillclimb list` shows your runs.")
+    latest = scored[-1]
+    alike = ("problem", "metric", "higher_is_better")
+    rivals = [run for run in scored if all(run[key] == latest[key] for key in alike)]
+    sign = 1 if latest["higher_is_better"] else -1
+    return max(rivals, key=lambda run: sign * float(run["best"]["score"]))

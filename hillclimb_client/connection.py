@@ -1,0 +1,113 @@
+"""One connection to a daemon: JSON-RPC 2.0, one message a line."""
+
+import json
+import socket
+import time
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any
+
+from hillclimb_client.errors import FailedPrecondition, PermissionDenied, Unavailable, error_from
+from hillclimb_client.locations import socket_address
+from hillclimb_client.protocol import PROTOCOL, RELEASE
+
+Json = dict[str, Any]
+
+# A daemon greets once it has read its journals.
+_GREETING_S = 60.0
+
+
+class NoDaemon(Unavailable):
+    """Nothing listens on the socket."""
+
+
+class Dropped(Unavailable):
+    """The daemon went away without a goodbye, as in a crash."""
+
+
+class Connection:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._lines = self._socket.makefile("rb")
+        try:
+            self._connect()
+            self.greeting = self._receive_greeting()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> "Connection":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._lines.close()
+        self._socket.close()
+
+    def require_same_protocol(self) -> None:
+        theirs = self.greeting
+        if theirs.get("protocol") != PROTOCOL:
+            raise FailedPrecondition(
+                f"The daemon is release {theirs.get('release')} (protocol {theirs.get('protocol')})"
+                f" and this client is {RELEASE} (protocol {PROTOCOL}). Install the same release for"
+                " both, then run `hillclimb daemon stop`: runs go on with the next daemon."
+            )
+
+    def stream(
+        self, method: str, params: Json, deadline: float | None
+    ) -> Generator[Any, None, Json]:
+        """Yield a call's items and return its result. Past `deadline`, raise `TimeoutError`."""
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        with suppress(ConnectionError):  # The reason, or the end of the stream, is there to read.
+            self._socket.sendall(json.dumps(request).encode() + b"\n")
+        while True:
+            message = self._receive(deadline)
+            if message.get("method") == "item":
+                yield message["params"]["item"]
+            elif "result" in message:
+                result: Json = message["result"]
+                return result
+
+    def _connect(self) -> None:
+        try:
+            with socket_address(self._path) as address:
+                self._socket.connect(address)
+        except PermissionError:
+            raise PermissionDenied(
+                f"You may not connect to {self._path}. Ask its owner for access, or use a daemon"
+                " of your own. Agents and verifiers may not use one at all."
+            ) from None
+        except OSError as error:
+            raise NoDaemon(
+                f"No daemon answers at {self._path} ({error.strerror}). Start one with"
+                " `hillclimb daemon start`, or `hillclimbd --socket` for a socket that you name."
+            ) from None
+
+    def _receive_greeting(self) -> Json:
+        try:
+            greeting: Json = self._receive(time.monotonic() + _GREETING_S)["params"]
+        except (TimeoutError, ValueError, LookupError, TypeError, AttributeError):
+            raise Unavailable(
+                f"What listens at {self._path} does not greet like a hillclimbd. Check the path."
+            ) from None
+        return greeting
+
+    def _receive(self, deadline: float | None) -> Json:
+        self._socket.settimeout(
+            None if deadline is None else max(deadline - time.monotonic(), 1e-3)
+        )
+        try:
+            line = self._lines.readline()
+        except ConnectionError:
+            line = b""
+        if not line.endswith(b"\n"):
+            raise Dropped(f"The daemon at {self._path} went away. Runs go on when it is back.")
+        message: Json = json.loads(line)
+        if "error" in message:
+            raise error_from(message["error"]["data"]["code"], message["error"]["message"])
+        if message.get("method") == "goodbye":
+            raise Unavailable("The daemon was stopped. Runs go on after `hillclimb daemon start`.")
+        return message

@@ -1,0 +1,6 @@
+"""What a client and a daemon must agree on."""
+
+RELEASE = "0.1.0"
+
+# Changes only when an older peer could misread a message. New methods and keys leave it alone.
+PROTOCOL = 1

@@ -1,0 +1,69 @@
+"""Candidates and their replicates as text."""
+
+from hillclimb_client.connection import Json
+from hillclimb_client.durations import format_duration
+from hillclimb_client.views.text import count, cpus, score, table
+
+
+def load_mark(replicate: Json) -> str:
+    if "oversubscribed" not in replicate["flags"]:
+        return ""
+    load = max(replicate["cpu_demand"], replicate["cpu_s"] / replicate["wall_s"])
+    return f"cpu {load:.1f}/{replicate['cpus']}"
+
+
+def details(candidate: Json) -> str:
+    attempt, replicates = candidate["attempt"], candidate["replicates"]
+    parent = f" of {candidate['parent']}" if candidate["parent"] else ""
+    facts = [
+        ("operator", candidate["operator"] + parent),
+        (
+            "status",
+            candidate["status"] + (f": {candidate['reason']}" if candidate["reason"] else ""),
+        ),
+        ("score", " ".join([score(candidate["score"]), *candidate["marks"]])),
+        ("folder", candidate["path"]),
+    ]
+    if attempt:
+        took = format_duration(attempt["ended_at"] - attempt["started_at"])
+        facts.append(
+            ("agent", f"took {took}, after {format_duration(attempt['queued_s'])} in the queue")
+        )
+    lines = [
+        f"{candidate['search']}/{candidate['candidate']} of run {candidate['run_id']}",
+        *table(facts),
+    ]
+    lines += ["", *_replicates(replicates)] if replicates else []
+    failed = next((each for each in replicates if each["error"]), None)
+    sections = {
+        "notes": attempt["notes"] if attempt else "",
+        "report": replicates[0]["report"] if replicates else "",
+        "end of the output": failed["output"] if failed else "",
+        **{file["name"]: file["text"] for file in candidate["files"]},
+    }
+    lines += [f"\n==> {title} <==\n{text.rstrip()}" for title, text in sections.items() if text]
+    return "\n".join(lines)
+
+
+def verification(verified: Json) -> str:
+    runs = len(verified["scores"])
+    median = f", the median of {count(runs, 'replicate')}" if runs > 1 else ""
+    headline = f"{verified['metric']}: {verified['score']!r}{median}"
+    return "\n".join([*_replicates(verified["replicates"]), headline])
+
+
+def _replicates(replicates: list[Json]) -> list[str]:
+    rows = [
+        (
+            str(each["seed"]),
+            score(each["score"]),
+            cpus(each["cores"]),
+            f"{each['wall_s']:.2f}s",
+            f"{each['cpu_s']:.2f}s",
+            f"{each['peak_memory_bytes'] / 2**20:.0f} MiB",
+            load_mark(each),
+            each["error"] or ", ".join(f"{n} {value:g}" for n, value in each["metrics"].items()),
+        )
+        for each in replicates
+    ]
+    return table([("SEED", "SCORE", "ON", "WALL", "CPU TIME", "MEMORY", "", ""), *rows])

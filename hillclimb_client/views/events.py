@@ -1,0 +1,40 @@
+"""A run's events as lines of a log."""
+
+import time
+
+from hillclimb_client.connection import Json
+from hillclimb_client.durations import format_duration
+from hillclimb_client.views.candidates import load_mark
+from hillclimb_client.views.text import clip, cpus, score
+
+
+def describe(event: Json) -> str | None:
+    """Return None for an event that adds nothing for a reader."""
+    text = _what_happened(event)
+    subject = "/".join(event[key] for key in ("search", "candidate") if key in event) or "run"
+    clock = time.strftime("%H:%M:%S", time.localtime(event["time"]))
+    return text and f"{clock}  {subject:<8} {text}".rstrip()
+
+
+def _what_happened(event: Json) -> str | None:
+    reason = f": {event['reason']}" if event.get("reason") else ""
+    match event["event"]:
+        case "state":
+            return f"{event['state']}{reason}"
+        case "search":
+            return f"ended{reason}"
+        case "attempt":
+            task = event["operator"] + (f" {event['parent']}" if event["parent"] else "")
+            took = format_duration(event["ended_at"] - event["started_at"])
+            said = "failed" if event["error"] else clip(event["notes"].partition("\n")[0], 70)
+            return f"agent ({task}, {took}) {said}"
+        case "replicate":
+            where = (
+                f"seed {event['seed']}, {cpus(event['cores'])}, {format_duration(event['wall_s'])}"
+            )
+            result = "failed" if event["error"] else score(event["score"])
+            return f"verifier ({where}) {result} {load_mark(event)}"
+        case "candidate":
+            scored = "" if event["score"] is None else f" {score(event['score'])}"
+            return f"{event['status']}{scored}{reason}"
+    return None

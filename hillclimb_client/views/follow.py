@@ -1,0 +1,117 @@
+"""A run's progress as it happens: each new best, above a bar where there is a terminal."""
+
+import time
+from collections.abc import Iterator
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from hillclimb_client.connection import Json
+from hillclimb_client.durations import format_duration
+from hillclimb_client.views.text import clip, count, inert, score
+
+_BAR_WIDTH = 20
+# Without a terminal, the bar is printed as a line this many times in a run.
+_PRINTED_BARS = 5
+
+
+def follow(updates: Iterator[Json], status: Json, to_stderr: bool) -> Json:
+    """Return the run's last status."""
+    console = Console(stderr=to_stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    progress = _Progress(console, status)
+    if not console.is_interactive:
+        return progress.consume(updates)
+    # Seldom, because drawing takes time from the cores that are being measured on.
+    with Live(console=console, get_renderable=progress.bar, refresh_per_second=2, transient=True):
+        return progress.consume(updates)
+
+
+class _Progress:
+    def __init__(self, console: Console, status: Json) -> None:
+        self._console = console
+        self._status = status
+        self._received_at = time.monotonic()
+        self._best: float | None = None
+        self._notes: dict[str, str] = {}
+        self._printed_bars = 0
+        self._reason: str | None = None
+
+    def consume(self, updates: Iterator[Json]) -> Json:
+        for update in updates:
+            for event in update.get("events", ()):
+                self._on_event(event)
+            if "status" in update:
+                self._on_status(update["status"])
+        return self._status
+
+    def bar(self) -> RenderableType:
+        row = Table.grid(padding=(0, 1))
+        row.add_column(width=_BAR_WIDTH)
+        row.add_column(no_wrap=True)
+        queued = self._status["state"] == "queued"
+        bar = ProgressBar(total=1, completed=self._fraction(), width=_BAR_WIDTH, pulse=queued)
+        row.add_row(bar, Text(inert(self._summary()), no_wrap=True, overflow="ellipsis"))
+        return row
+
+    def _on_event(self, event: Json) -> None:
+        if event["event"] not in ("attempt", "candidate"):
+            return
+        name = f"{event['search']}/{event['candidate']}"
+        if event["event"] == "attempt":
+            self._notes[name] = event["notes"].partition("\n")[0]
+            if event["error"]:
+                self._print(event, f"{name}: {clip(event['error'], 200)}")
+            return
+        notes, value = self._notes.pop(name, ""), event["score"]
+        baseline = event["operator"] == "baseline"
+        sign = 1 if self._status["higher_is_better"] else -1
+        if value is not None and (self._best is None or sign * value > sign * self._best):
+            self._best = value
+            label = "baseline" if baseline else "new best"
+            self._print(event, f"{label} {score(value):<12} {name}  {clip(notes, 70)}")
+        elif baseline and event["status"] == "buggy":
+            self._print(event, f"the baseline failed in {event['search']}: {event['reason']}")
+
+    def _on_status(self, status: Json) -> None:
+        self._status, self._received_at = status, time.monotonic()
+        if self._console.is_interactive:
+            return
+        if status["state"] == "queued" and status["reason"] != self._reason:
+            self._reason = status["reason"]
+            self._console.print(inert(self._summary()))
+        fraction = self._fraction()
+        if int(fraction * _PRINTED_BARS) > self._printed_bars:
+            self._printed_bars = int(fraction * _PRINTED_BARS)
+            bar = ("#" * round(fraction * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
+            self._console.print(inert(f"[{bar}] {self._summary()}"))
+
+    def _print(self, event: Json, text: str) -> None:
+        self._console.print(inert(f"{format_duration(event['elapsed_s']):>7}  {text}".rstrip()))
+
+    def _elapsed_s(self) -> float:
+        since = time.monotonic() - self._received_at if self._status["state"] == "running" else 0
+        return float(self._status["elapsed_s"] + since)
+
+    def _fraction(self) -> float:
+        status = self._status
+        fractions: list[float] = [self._elapsed_s() / status["budget_s"]]
+        if status["max_evaluations"]:
+            most = status["max_evaluations"] * len(status["searches"])
+            fractions.append(status["spent"]["evaluations"] / most)
+        return min(max(fractions), 1.0)
+
+    def _summary(self) -> str:
+        status = self._status
+        if status["state"] == "queued":
+            return str(status["reason"])
+        parts = [
+            f"{format_duration(self._elapsed_s())} of {format_duration(status['budget_s'])}",
+            count(status["spent"]["evaluations"], "evaluation"),
+            f"best {score(status['best'] and status['best']['score'])}",
+        ]
+        if status["state"] == "running" and self._elapsed_s() > status["budget_s"]:
+            parts.append("finishing")
+        return ", ".join(parts)

@@ -1,0 +1,51 @@
+"""Printing. Text from users, agents and verifiers stays text: no escape in it takes effect."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Sequence
+
+from hillclimb_client.connection import Json
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def inert(text: str) -> str:
+    lines = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _CONTROLS.sub(lambda control: f"\\x{ord(control[0]):02x}", lines)
+
+
+def say(text: str, end: str = "\n") -> None:
+    print(inert(text), end=end, flush=True)
+
+
+def note(text: str) -> None:
+    print(inert(text), file=sys.stderr)
+
+
+def report(data: Json, as_json: bool, view: Callable[[Json], str]) -> None:
+    say(json.dumps(data) if as_json else view(data))
+
+
+def score(value: float | None) -> str:
+    return "-" if value is None else f"{value:.8g}"
+
+
+def count(number: int, one: str, many: str | None = None) -> str:
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def clip(text: str, width: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    """Align the columns, and leave out those that are empty."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(c.ljust(w) for c, w in zip(row, widths, strict=True) if w) for row in rows)
+    return [(indent + line).rstrip() for line in lines]
+
+
+def cpus(numbers: Sequence[int]) -> str:
+    return ("CPU " if len(numbers) == 1 else "CPUs ") + ",".join(map(str, numbers))

@@ -1,0 +1,5 @@
+import sys
+
+from hillclimbd.main import main
+
+sys.exit(main())

@@ -1,0 +1,80 @@
+"""Looking at one candidate: its events from the journal, and its files through the runner."""
+
+import os
+import re
+
+import anyio
+
+from hillclimb_client.errors import NotFound
+from hillclimbd.api.requests import Shown
+from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.model.events import AttemptEnded, CandidateJudged, CandidateOpened, ReplicateEnded
+from hillclimbd.model.status import RunStatus
+from hillclimbd.model.steps import ReadCode, ReadLogs
+from hillclimbd.rpc import Emit
+from hillclimbd.search.candidate import Candidate
+
+# Logs grow without an event, so a follower has to look again.
+_LOG_PAUSE_S = 0.2
+
+
+class CandidateReader:
+    def __init__(self, registry: Registry, listing: Listing, reference: str) -> None:
+        self._listing = listing
+        self._runners = registry.services.runners
+        with registry.reading(listing) as journal:
+            self._site = journal.header()[0].site
+            meanings = _meanings(reference, registry.status(listing))
+            self._events = next(filter(None, (journal.events_of(*each) for each in meanings)), [])
+        if not self._events or not isinstance(opened := self._events[0], CandidateOpened):
+            raise NotFound(
+                f"Run {listing.run_id} has no candidate {reference!r}. Name one like c003,"
+                " s2/c003 or best; `hillclimb logs` lists them."
+            )
+        self._candidate = Candidate.opened_by(opened)
+
+    async def show(self) -> Shown:
+        candidate = self._candidate
+        for event in self._events:
+            if isinstance(event, AttemptEnded | ReplicateEnded | CandidateJudged):
+                candidate.apply(event)
+        step = ReadCode(site=self._site, search=candidate.search, candidate=candidate.id)
+        code = await self._runners.call(self._listing.uid, step)
+        return Shown(
+            **dict(candidate.summary()),
+            run_id=self._listing.run_id,
+            path=os.path.join(
+                self._site.folder, "searches", candidate.search, "candidates", candidate.id
+            ),
+            attempt=next((each for each in self._events if isinstance(each, AttemptEnded)), None),
+            replicates=[each for _, each in sorted(candidate.replicates.items())],
+            files=code.files,
+        )
+
+    async def stream_logs(self, emit: Emit, follow: bool) -> None:
+        search, candidate = self._candidate.search, self._candidate.id
+        offsets: dict[str, int] = {}
+        while True:
+            run = self._listing.live
+            may_grow = run and candidate in run.state.searches[search].tree.unsettled
+            step = ReadLogs(site=self._site, search=search, candidate=candidate, offsets=offsets)
+            batch = await self._runners.call(self._listing.uid, step)
+            for piece in batch.files:
+                offsets[piece.name] = piece.end
+                await emit({"name": piece.name, "text": piece.text})
+            if not batch.files:
+                if not (follow and may_grow):
+                    return
+                await anyio.sleep(_LOG_PAUSE_S)
+
+
+def _meanings(reference: str, status: RunStatus) -> list[tuple[str, str]]:
+    """List the searches and ids that a reference may mean. The leading search comes first."""
+    search, _, name = reference.rpartition("/")
+    leader = status.best.search if status.best else None
+    searches = sorted(status.searches, key=lambda each: each.search != leader)
+    searches = [each for each in searches if search in ("", each.search)]
+    if name == "best":
+        return [(each.search, each.best.candidate) for each in searches if each.best]
+    number = re.fullmatch(r"c?(\d{1,9})", name)
+    return [(each.search, f"c{int(number[1]):03d}") for each in searches] if number else []

@@ -1,0 +1,130 @@
+"""The methods of the client's protocol, with their parameters and replies."""
+
+from typing import Any
+
+from pydantic import Field
+
+from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration
+from hillclimbd.model.calls import Call, Done, Environment
+from hillclimbd.model.events import AttemptEnded, ReplicateEnded
+from hillclimbd.model.status import (
+    CandidateSummary,
+    DaemonStatus,
+    MachineStatus,
+    RunStatus,
+    Verification,
+)
+from hillclimbd.model.steps import FileText
+
+
+class OfProblem(Model):
+    # The absolute path of the caller's folder. Other paths may be relative to it.
+    project: str = Field(pattern="^/[^\0]*$")
+    problem: str = Field(min_length=1)
+    settings: dict[str, Any] = Field(default_factory=dict)
+    environment: Environment
+
+
+class OfRun(Model):
+    run: str = Field(default="latest", min_length=1)
+
+
+class Started(RunStatus):
+    warnings: list[str]
+
+
+class Submit(OfProblem, Call[Started]):
+    method = "submit"
+    seeds: list[str] = Field(default_factory=list)
+    name: str | None = None
+    queue: bool = False
+
+
+class Resume(OfRun, Call[Started]):
+    method = "resume"
+    settings: dict[str, Any] = Field(default_factory=dict)
+    budget: PositiveDuration | None = None
+    environment: Environment
+    queue: bool = False
+
+
+class Verify(OfProblem, Call[Verification]):
+    """Streams lines of progress."""
+
+    method = "verify"
+    solution: str | None = None
+    repeat: PositiveCount | None = Field(default=None, le=10_000)
+
+
+class Status(OfRun, Call[RunStatus]):
+    method = "status"
+
+
+class Wait(OfRun, Call[RunStatus]):
+    method = "wait"
+
+
+class Runs(Model):
+    runs: list[RunStatus]
+
+
+class List(Call[Runs]):
+    method = "list"
+
+
+class Stop(OfRun, Call[Runs]):
+    method = "stop"
+    graceful: bool = False
+    all: bool = False
+
+
+class Events(OfRun, Call[RunStatus]):
+    """Streams `{"events": [...]}`, and with `status` also `{"status": {...}}` as it changes."""
+
+    method = "events"
+    after: Count = Field(default=0, lt=2**63)
+    follow: bool = False
+    status: bool = False
+
+
+class OfCandidate(OfRun):
+    # `c003`, `s2/c003` or `best`.
+    candidate: str
+
+
+class Shown(CandidateSummary):
+    run_id: str
+    path: str
+    attempt: AttemptEnded | None
+    replicates: list[ReplicateEnded]
+    files: list[FileText]
+
+
+class Show(OfCandidate, Call[Shown]):
+    method = "show"
+
+
+class Logs(OfCandidate, Call[Done]):
+    """Streams `{"name": ..., "text": ...}` pieces."""
+
+    method = "logs"
+    follow: bool = False
+
+
+class Ps(Call[MachineStatus]):
+    method = "ps"
+
+
+class Describe(Call[DaemonStatus]):
+    method = "daemon.status"
+
+
+class Reload(Call[DaemonStatus]):
+    method = "daemon.reload"
+
+
+class Shutdown(Call[DaemonStatus]):
+    """The same in every protocol version, so that any client can stop any daemon."""
+
+    method = "daemon.stop"
+    drain: bool = False

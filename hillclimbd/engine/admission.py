@@ -1,0 +1,146 @@
+"""Letting work in: a submission or a resumption is checked before anything is spent."""
+
+import itertools
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import anyio
+
+from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.engine.run import Run
+from hillclimbd.host.neighbours import other_daemons_users
+from hillclimbd.model.events import Resumed
+from hillclimbd.model.run import RunSpec, Site, User
+from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.steps import Create, Load, Open, Plan, Revise
+from hillclimbd.scheduler.forecast import oversubscription_warning
+from hillclimbd.search.state import budget_spent
+
+
+class Admission:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._services = registry.services
+        # The ids of runs that are on their way in.
+        self._entering: set[str] = set()
+
+    async def submit(
+        self, user: User, load: Load, name: str | None, queue: bool
+    ) -> tuple[Listing, list[str]]:
+        """Return the new run and the warnings about it."""
+        plan = await self._services.runners.call(user.uid, load)
+        warnings = plan.warnings + self._check(user, plan.settings, plan.problem.n_replicates)
+        name = name or plan.problem.id
+        # A client that hangs up now must not leave a folder without a run.
+        with anyio.CancelScope(shield=True):
+            for run_id in self._free_ids(name):
+                with self._entering_line(user, run_id, queue) as undo:
+                    step = Create(run_id=run_id, plan=plan, environment=load.environment)
+                    created = await self._services.runners.call(user.uid, step)
+                    if created.site:
+                        spec = _spec(plan, created.site, user, name)
+                        run = Run(spec, self._registry.archive.create(spec))
+                        self._registry.activate(run, created.runtime_ready)
+                        undo.pop_all()
+                        break
+        return self._registry.listings[run_id], warnings + created.warnings
+
+    async def resume(
+        self,
+        user: User,
+        listing: Listing,
+        changes: Mapping[str, Any],
+        more_time_s: float | None,
+        environment: dict[str, str],
+        queue: bool,
+    ) -> list[str]:
+        if listing.live or listing.run_id in self._entering:
+            raise FailedPrecondition(
+                f"Run {listing.run_id} is already active. Stop it first to change its settings."
+            )
+        runners = self._services.runners
+        with self._entering_line(user, listing.run_id, queue) as undo:
+            journal = self._registry.open_journal(listing)
+            undo.callback(journal.close)
+            run = Run(journal.header()[0], journal)
+            if more_time_s is not None:
+                changes = {**changes, "budget.total_s": run.clock.elapsed_s + more_time_s}
+            revise = Revise(site=run.site, settings=dict(changes), environment=environment)
+            revised = await runners.call(user.uid, revise)
+            warnings = self._check(user, revised.settings, run.site.problem.n_replicates)
+            _require_budget(run, revised.settings)
+            with anyio.CancelScope(shield=True):
+                opened = await runners.call(user.uid, Open(site=run.site, environment=environment))
+                run.record(Resumed(settings=revised.settings))
+                self._registry.activate(run, opened.runtime_ready)
+                undo.pop_all()
+        return revised.warnings + warnings
+
+    def _check(self, user: User, settings: RunSettings, replicates: int) -> list[str]:
+        """Refuse what this machine can never run, and warn of what will queue."""
+        scheduler, asked = self._services.scheduler, settings.concurrency
+        if refusal := scheduler.refusal(user.name, asked.solution_cpus):
+            raise InvalidArgument(str(refusal))
+        most = scheduler.allocator.settings.limits.max_concurrency
+        if asked.parallel_agents > most:
+            raise InvalidArgument(
+                f"concurrency.parallel_agents is {asked.parallel_agents}, above the daemon's"
+                f" limits.max_concurrency of {most}. Lower it, or raise that in hillclimbd.yaml."
+            )
+        warnings = []
+        if warning := oversubscription_warning(scheduler.allocator, user.name, asked, replicates):
+            warnings.append(warning)
+        if others := other_daemons_users():
+            warnings.append(
+                f"Another hillclimbd runs for {', '.join(others)}. Separate daemons may lease the"
+                " same cores, which lowers scores; give each its own cores.allowed."
+            )
+        return warnings
+
+    def _free_ids(self, name: str) -> Iterator[str]:
+        slug = re.sub(r"[^\w.]+", "-", name).strip("-.")[:48] or "run"
+        stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{slug}"
+        for run_id in itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2))):
+            if run_id not in self._registry.listings and run_id not in self._entering:
+                yield run_id
+
+    @contextmanager
+    def _entering_line(self, user: User, run_id: str, queue: bool) -> Iterator[ExitStack]:
+        """Take a place among the user's runs, which is given up unless the stack is popped."""
+        run_limit = self._services.run_limit
+        if not queue:
+            run_limit.require_room(user.uid)
+        run_limit.join(user.uid, run_id)
+        self._entering.add(run_id)
+        try:
+            with ExitStack() as undo:
+                undo.callback(run_limit.leave, user.uid, run_id)
+                yield undo
+        finally:
+            self._entering.remove(run_id)
+
+
+def _spec(plan: Plan, site: Site, user: User, name: str) -> RunSpec:
+    return RunSpec(
+        site=site,
+        name=name,
+        owner=user,
+        created_at=time.time(),
+        brief=plan.brief,
+        seed_count=len(plan.seeds),
+    )
+
+
+def _require_budget(run: Run, settings: RunSettings) -> None:
+    searches = run.state.searches.values()
+    spent = [budget_spent(each.tree, settings, run.clock.elapsed_s, 0) for each in searches]
+    # A run that was halted at the very end of its budget has only its bookkeeping left.
+    if all(spent) and all(each.ending for each in searches):
+        raise FailedPrecondition(
+            f"Run {run.id} has {spent[0]}. Give it more with --budget DURATION or"
+            " --set budget.max_evaluations=N."
+        )

@@ -1,0 +1,162 @@
+"""Taking one run from queued to rest."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import anyio
+import structlog
+
+from hillclimb_client.errors import HillclimbError
+from hillclimbd.engine.publisher import Publisher
+from hillclimbd.engine.run import Run
+from hillclimbd.engine.runtime import BUILDING, build_runtime
+from hillclimbd.engine.search import Search
+from hillclimbd.engine.services import Services, with_retries
+from hillclimbd.model.events import RestState, State, StateChanged
+from hillclimbd.model.steps import Close, Open
+from hillclimbd.tasks import first_cause
+
+# For the last write to the run's folder when the daemon stops.
+_PARTING_S = 3.0
+
+log = structlog.get_logger()
+
+
+class Driver:
+    def __init__(self, services: Services, run: Run, runtime_ready: bool | None) -> None:
+        """`runtime_ready` is None after a restart, when no runner has been asked yet."""
+        self._services = services
+        self._run = run
+        self._runtime_ready = runtime_ready
+        self._publisher = Publisher(services, run)
+
+    def show_next_state(self) -> None:
+        """Record whether the run can go now, or what it waits for."""
+        if self._services.run_limit.place(self._run.uid, self._run.id):
+            self._enter("queued", "waiting for a place among the active runs")
+        elif not self._runtime_ready:
+            self._enter("queued", BUILDING)
+        else:
+            self._enter("running")
+
+    async def drive(self) -> None:
+        """Whatever goes wrong in here ends this run alone."""
+        run = self._run
+        try:
+            try:
+                if not run.state.halt:
+                    with run.intake.while_open():
+                        await self._prepare()
+                if not run.state.halt:
+                    await self._search()
+            except Exception as error:  # noqa: BLE001
+                self._halt_for(first_cause(error))
+            await self._come_to_rest()
+        except anyio.get_cancelled_exc_class():
+            with anyio.move_on_after(_PARTING_S, shield=True), suppress(HillclimbError):
+                await self._suspend()
+            raise
+
+    async def _prepare(self) -> None:
+        services, run = self._services, self._run
+        if self._runtime_ready is None:
+            opened = await with_retries(
+                partial(services.runners.call, run.uid, Open(site=run.site))
+            )
+            self._runtime_ready = opened.runtime_ready
+            self.show_next_state()
+        await services.run_limit.wait(run.uid, run.id)
+        if not self._runtime_ready:
+            self.show_next_state()
+            try:
+                await build_runtime(services, run.uid, run.owner(), run.site, run.announce)
+            except HillclimbError as fault:
+                run.halt("paused" if run.state.best else "failed", str(fault), graceful=False)
+                return
+            self._runtime_ready = True
+        self._enter("running")
+
+    async def _search(self) -> None:
+        run = self._run
+        searches = [Search(self._services, run, name) for name in run.state.searches]
+        async with anyio.create_task_group() as background:
+            background.start_soon(self._keep_time)
+            background.start_soon(self._pausing_on_fault, self._publisher.keep_up)
+            with run.work.while_open():
+                async with anyio.create_task_group() as climbers:
+                    for search in searches:
+                        climbers.start_soon(self._pausing_on_fault, search.climb)
+            background.cancel_scope.cancel()
+        for search in searches:
+            search.conclude()
+
+    async def _pausing_on_fault(self, task: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await task()
+        except* HillclimbError as faults:
+            self._run.pause_for(first_cause(faults))
+
+    async def _keep_time(self) -> None:
+        run, budget = self._run, self._run.site.settings.budget
+        for limit_s, gate in (
+            (budget.total_s, run.intake),
+            (budget.total_s + budget.grace, run.work),
+        ):
+            # The event loop's clock is coarser than the run's, and may wake us early.
+            while (left_s := limit_s - run.clock.elapsed_s) > 0:  # noqa: ASYNC110
+                await anyio.sleep(left_s + 0.001)
+            gate.close()
+
+    def _halt_for(self, error: BaseException) -> None:
+        if isinstance(error, HillclimbError):
+            self._run.pause_for(error)
+            return
+        log.error("run failed", run=self._run.id, exc_info=error)
+        reason = f"hillclimbd failed with {error!r:.300}. Its log has the details."
+        self._run.halt("failed", reason, graceful=False)
+
+    async def _come_to_rest(self) -> None:
+        """The folder is complete and the credentials are gone before the end is reported."""
+        run = self._run
+        run.clock.set_running(False)
+        unfinished = [
+            (name, candidate)
+            for name, search in run.state.searches.items()
+            for candidate in search.tree.unsettled
+        ]
+        close = Close(run_id=run.id, unfinished=unfinished)
+        await self._pausing_on_fault(self._publisher.catch_up)
+        await self._pausing_on_fault(
+            partial(with_retries, partial(self._services.runners.call, run.uid, close))
+        )
+        state, reason = self._outcome()
+        try:
+            self._enter(state, reason)
+        except HillclimbError as fault:
+            run.state.state, run.state.reason, run.state.halt = "paused", str(fault), None
+
+    def _outcome(self) -> tuple[RestState, str]:
+        state = self._run.state
+        if state.halt:
+            return state.halt.state, state.halt.reason
+        trees = [search.tree for search in state.searches.values()]
+        endings = "; ".join(sorted({search.ending or "" for search in state.searches.values()}))
+        if any(next(tree.ranked(), None) for tree in trees):
+            return "completed", endings
+        latest = (each for tree in trees for each in reversed(tree.recent) if each.replicates)
+        last_failure = next((f"; in {each.id} {each.reason}" for each in latest), "")
+        return "failed", f"Nothing was scored: it {endings}{last_failure}"
+
+    async def _suspend(self) -> None:
+        """The daemon stops. The next one goes on from here."""
+        if not self._run.state.halt:
+            self._enter("queued", "waiting for the daemon to restart")
+        await self._publisher.catch_up()
+
+    def _enter(self, state: State, reason: str | None = None) -> None:
+        run = self._run
+        run.clock.set_running(state == "running")
+        if (state, reason) != (run.state.state, run.state.reason):
+            run.record(StateChanged(state=state, reason=reason))
+            log.info("run", run=run.id, state=state, reason=reason)

@@ -1,0 +1,179 @@
+"""All runs: those in progress in memory, and those at rest as their last status."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+from anyio.abc import TaskGroup
+
+from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidArgument, NotFound
+from hillclimbd.engine import reports
+from hillclimbd.engine.driver import Driver
+from hillclimbd.engine.run import Run
+from hillclimbd.engine.services import Services
+from hillclimbd.host.neighbours import user_name
+from hillclimbd.model.events import ACTIVE_STATES
+from hillclimbd.model.status import RunStatus
+from hillclimbd.model.validation import did_you_mean
+from hillclimbd.store.archive import Archive, Entry
+from hillclimbd.store.journal import Journal
+from hillclimbd.tasks import Signal
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Listing:
+    uid: int
+    run_id: str
+    created_at: float
+    path: Path
+    # The run while it is queued or running, and then its last status.
+    now: Run | RunStatus
+    damaged: bool = False
+
+    @property
+    def live(self) -> Run | None:
+        return self.now if isinstance(self.now, Run) else None
+
+    async def at_rest(self) -> None:
+        while run := self.live:
+            await run.changed.wait()
+
+
+class Registry:
+    def __init__(
+        self, services: Services, archive: Archive, tasks: TaskGroup, activity: Signal
+    ) -> None:
+        """`activity` fires when a run comes to rest."""
+        self.services = services
+        self.archive = archive
+        self.listings: dict[str, Listing] = {}
+        self.active = 0
+        self._activity = activity
+        self._tasks = tasks
+
+    def recover(self) -> None:
+        """List the stored runs, and go on with those that were queued or running."""
+        interrupted = []
+        for entry in self.archive.entries():
+            try:
+                interrupted += self._load(entry)
+            except HillclimbError as fault:
+                self._list_damaged(entry, str(fault))
+        for run in sorted(interrupted, key=lambda r: (r.clock.elapsed_s == 0, r.spec.created_at)):
+            self.services.run_limit.join(run.uid, run.id)
+            self.activate(run, runtime_ready=None)
+
+    def activate(self, run: Run, runtime_ready: bool | None) -> None:
+        """Start driving a run that has joined its owner's line."""
+        driver = Driver(self.services, run, runtime_ready)
+        if runtime_ready is not None:
+            driver.show_next_state()
+        self.active += 1
+        self._tasks.start_soon(self._drive, driver, run, self._list(run))
+
+    def find(self, uid: int, reference: str) -> Listing:
+        """`reference` is an id, a unique prefix of one, a run's name, or `latest`."""
+        if (exact := self.listings.get(reference)) and exact.uid == uid:
+            return exact
+        own = self.of_user(uid)
+        if reference == "latest":
+            if not own:
+                raise NotFound("You have no runs yet. Start one with `hillclimb submit PROBLEM`.")
+            return own[-1]
+        matches = [each for each in own if each.run_id.startswith(reference)] or [
+            each for each in own if each.run_id.split("-", 2)[-1] == reference
+        ]
+        if len(matches) > 1:
+            some = ", ".join(each.run_id for each in matches[-3:])
+            raise InvalidArgument(
+                f"{reference!r} fits {len(matches)} runs ({some}). Give more of the id."
+            )
+        if not matches:
+            hint = did_you_mean(reference, (each.run_id for each in own))
+            raise NotFound(
+                f"You have no run {reference!r}.{hint} `hillclimb list` shows your runs."
+            )
+        return matches[0]
+
+    def of_user(self, uid: int) -> list[Listing]:
+        """Oldest first."""
+        own = (each for each in self.listings.values() if each.uid == uid)
+        return sorted(own, key=lambda each: each.created_at)
+
+    def statuses(self, listings: list[Listing]) -> list[RunStatus]:
+        work = reports.work_by_search(self.services.scheduler)
+        return [
+            reports.run_status(each.now, work, self.services.run_limit.place(each.uid, each.run_id))
+            if isinstance(each.now, Run)
+            else each.now
+            for each in listings
+        ]
+
+    def status(self, listing: Listing) -> RunStatus:
+        return self.statuses([listing])[0]
+
+    def open_journal(self, listing: Listing) -> Journal:
+        if listing.damaged:
+            raise FailedPrecondition(self.status(listing).reason)
+        return Journal(listing.path)
+
+    @contextmanager
+    def reading(self, listing: Listing) -> Iterator[Journal]:
+        with closing(self.open_journal(listing)) as journal:
+            yield journal
+
+    def _load(self, entry: Entry) -> list[Run]:
+        with ExitStack() as cleanup:
+            journal = cleanup.enter_context(closing(self.archive.open(entry.path)))
+            journal.check()
+            spec, status = journal.header()
+            if status:
+                self.listings[entry.run_id] = Listing(
+                    entry.uid, entry.run_id, spec.created_at, entry.path, status
+                )
+                return []
+            run = Run(spec, journal)
+            if run.state.state not in ACTIVE_STATES:
+                self._lay_to_rest(run, self._list(run))
+                return []
+            cleanup.pop_all()
+            return [run]
+
+    def _list(self, run: Run) -> Listing:
+        fresh = Listing(run.uid, run.id, run.spec.created_at, run.journal.path, run)
+        listing = self.listings.setdefault(run.id, fresh)
+        listing.now = run
+        return listing
+
+    def _list_damaged(self, entry: Entry, reason: str) -> None:
+        log.error("journal unreadable", run=entry.run_id, reason=reason)
+        changed_at = entry.path.stat().st_mtime
+        status = RunStatus(
+            run_id=entry.run_id,
+            owner=user_name(entry.uid),
+            state="failed",
+            reason=reason,
+            created_at=changed_at,
+        )
+        self.listings[entry.run_id] = Listing(
+            entry.uid, entry.run_id, changed_at, entry.path, status, damaged=True
+        )
+
+    async def _drive(self, driver: Driver, run: Run, listing: Listing) -> None:
+        with closing(run.journal):
+            await driver.drive()
+            self._lay_to_rest(run, listing)
+        self.services.run_limit.leave(run.uid, run.id)
+        self.services.scheduler.forget(run.spec.owner.name, run.id)
+        self.active -= 1
+        self._activity.fire()
+
+    def _lay_to_rest(self, run: Run, listing: Listing) -> None:
+        run.announce()
+        listing.now = reports.run_status(run, {})
+        with suppress(HillclimbError):  # It only saves a replay.
+            run.journal.keep_status(listing.now)

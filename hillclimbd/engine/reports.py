@@ -1,0 +1,141 @@
+"""The status of a run and of the machine, made from what is in memory."""
+
+import os
+from collections import defaultdict
+
+from hillclimbd.engine.run import Run
+from hillclimbd.model.events import ACTIVE_STATES
+from hillclimbd.model.status import (
+    AgentsStatus,
+    BestStatus,
+    CoreStatus,
+    Holder,
+    MachineStatus,
+    RunStatus,
+    SearchStatus,
+    Spent,
+    Waiter,
+    Work,
+)
+from hillclimbd.scheduler.service import Scheduler, Ticket
+from hillclimbd.search.candidate import Candidate
+
+WorkBySearch = dict[tuple[str, str], list[Work]]
+
+
+def work_by_search(scheduler: Scheduler) -> WorkBySearch:
+    """List what runs and then what waits, under each run's id and search's name."""
+    waiting = scheduler.waiting()
+    running = [ticket for ticket in scheduler.tickets.values() if ticket not in waiting]
+    work: WorkBySearch = defaultdict(list)
+    for ticket in (*running, *waiting):
+        waits_for, place = waiting.get(ticket, (None, None))
+        _, run_id, search = ticket.request.owner
+        cores = [core.cpu for core in ticket.request.cores]
+        work[run_id, search].append(
+            Work(purpose=ticket.purpose, cores=cores, waits_for=waits_for, place=place)
+        )
+    return work
+
+
+def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
+    state, site = run.state, run.site
+    reason = run.progress or state.reason
+    if state.halt:
+        reason = f"finishing the jobs in flight; {state.halt.reason}"
+    elif place and state.state == "queued":
+        reason = f"{reason}: number {place} in line"
+    searches = [_search_status(run, name, work.get((run.id, name), [])) for name in state.searches]
+    return RunStatus(
+        run_id=run.id,
+        name=run.spec.name,
+        owner=run.spec.owner.name,
+        state=state.state,
+        reason=reason,
+        created_at=run.spec.created_at,
+        problem=site.problem.id,
+        metric=site.problem.metric,
+        higher_is_better=site.problem.higher_is_better,
+        agent=site.settings.agent,
+        project=site.project,
+        source=site.source,
+        folder=site.folder,
+        elapsed_s=run.clock.elapsed_s,
+        budget_s=site.settings.budget.total_s,
+        max_evaluations=site.settings.budget.max_evaluations or None,
+        best=_best_status(run, state.best),
+        spent=Spent(
+            evaluations=sum(search.evaluations for search in searches),
+            tokens=state.tokens,
+            cost_usd=state.cost_usd,
+        ),
+        searches=searches,
+    )
+
+
+def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
+    search = run.state.searches[name]
+    tree = search.tree
+    shown = {*tree.recent, *tree.recently_marked, *tree.unsettled.values()}
+    shown.update([tree.best] if tree.best else [])
+    baseline = tree.candidates.get("c000")
+    ended = search.ending and (run.state.state in ACTIVE_STATES or tree.best)
+    return SearchStatus(
+        search=name,
+        state="completed" if ended else run.state.state,
+        reason=search.ending,
+        parallel_agents=run.site.settings.concurrency.parallel_agents,
+        evaluations=tree.evaluations,
+        waited_s=run.waits[name].elapsed_s,
+        baseline=baseline.summary() if baseline else None,
+        best=_best_status(run, tree.best),
+        candidates=[each.summary() for each in sorted(shown, key=lambda each: each.number)],
+        work=work,
+    )
+
+
+def _best_status(run: Run, best: Candidate | None) -> BestStatus | None:
+    if best is None or best.score is None:
+        return None
+    path = os.path.join(run.site.folder, "searches", best.search, "best")
+    return BestStatus(search=best.search, candidate=best.id, score=best.score, path=path)
+
+
+def machine_status(scheduler: Scheduler) -> MachineStatus:
+    allocator = scheduler.allocator
+    floor = Holder(user=None, run_id=None, search=None, purpose="the agents' floor")
+    holders = {thread: floor for core in allocator.floor for thread in core.threads}
+    for lease in allocator.leases:
+        holder = _holder(scheduler.tickets[lease])
+        holders |= {thread: holder for core in lease.cores for thread in core.threads}
+    agents = allocator.queues["agent"]
+    return MachineStatus(
+        pid=os.getpid(),
+        agents=AgentsStatus(
+            used=agents.held,
+            limit=allocator.max_agents or 0,
+            waiting=agents.waiting,
+            floor=allocator.ledger.floor_size,
+            running=[
+                _holder(t) for t in scheduler.tickets.values() if t.request in allocator.guests
+            ],
+        ),
+        cores=[
+            CoreStatus(
+                cpus=list(core.threads),
+                node=core.node,
+                speed_class=core.speed_class,
+                holder=next((holders[each] for each in core.threads if each in holders), None),
+            )
+            for _, core in sorted(allocator.ledger.cores.items())
+        ],
+        queue=[
+            Waiter(**dict(_holder(ticket)), waits_for=waits_for, place=place)
+            for ticket, (waits_for, place) in scheduler.waiting().items()
+        ],
+    )
+
+
+def _holder(ticket: Ticket) -> Holder:
+    user, run_id, search = ticket.request.owner
+    return Holder(user=user, run_id=run_id, search=search or None, purpose=ticket.purpose)

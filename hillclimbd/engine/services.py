@@ -1,0 +1,39 @@
+"""What every run shares, and how a fault in it is met."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import anyio
+import structlog
+
+from hillclimb_client.errors import FailedPrecondition, HillclimbError
+from hillclimbd.host.runners import Runners
+from hillclimbd.scheduler.run_limit import RunLimit
+from hillclimbd.scheduler.service import Scheduler
+
+T = TypeVar("T")
+
+_RETRY_DELAYS_S = (0.2, 1.0, 3.0)
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Services:
+    scheduler: Scheduler
+    runners: Runners
+    run_limit: RunLimit
+
+
+async def with_retries(action: Callable[[], Awaitable[T]]) -> T:
+    """Try again after a fault of ours, unless it is one that waiting cannot mend."""
+    for delay_s in _RETRY_DELAYS_S:
+        try:
+            return await action()
+        except FailedPrecondition:
+            raise
+        except HillclimbError as fault:
+            log.warning("retrying", fault=str(fault))
+        await anyio.sleep(delay_s)
+    return await action()

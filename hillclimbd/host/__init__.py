@@ -1,0 +1,1 @@
+"""What needs the daemon's own rights: the machine's shape, locks and runners."""

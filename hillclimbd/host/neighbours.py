@@ -1,0 +1,30 @@
+"""Seeing other users' personal daemons, whose verifiers ours cannot keep off its cores."""
+
+import os
+import pwd
+import re
+import socket
+from pathlib import Path
+
+
+def beacon() -> socket.socket:
+    """Return a socket whose name, listed for all to see, announces this daemon."""
+    announcement = socket.socket(socket.AF_UNIX)
+    announcement.bind(f"\0hillclimbd/{os.getuid()}/{os.getpid()}/{os.urandom(4).hex()}")
+    return announcement
+
+
+def other_daemons_users() -> list[str]:
+    try:
+        sockets = Path("/proc/net/unix").read_bytes()
+    except OSError:
+        return []
+    uids = {int(uid) for uid in re.findall(rb" @hillclimbd/(\d{1,9})/", sockets)} - {os.getuid()}
+    return sorted(map(user_name, uids))
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)

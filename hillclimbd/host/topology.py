@@ -1,0 +1,66 @@
+"""Reading the machine's shape from the kernel."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from hillclimbd.model.base import parse_cpu_list
+from hillclimbd.scheduler.topology import Core, Topology
+
+# Cores of one design differ by a few percent in their top speed. A larger step is another class.
+_CLASS_STEP = 0.8
+
+
+def read_topology(root: Path = Path("/"), mask: Iterable[int] | None = None) -> Topology:
+    """`root` and `mask` stand in for the file system and this process's affinity."""
+    numbers = sorted(os.sched_getaffinity(0) if mask is None else mask)
+    system = root / "sys/devices/system"
+    nodes = {
+        cpu: int(node.name.removeprefix("node"))
+        for node in system.glob("node/node[0-9]*")
+        for cpu in parse_cpu_list(_read(node / "cpulist"))
+    }
+    classes = _speed_classes(root, numbers)
+    cpus = []
+    for cpu in numbers:
+        siblings = parse_cpu_list(_read(system / f"cpu/cpu{cpu}/topology/thread_siblings_list"))
+        cpus.append(Core(cpu, tuple(siblings or [cpu]), nodes.get(cpu, 0), classes[cpu]))
+    return Topology(tuple(cpus), min(_quotas(root), default=None))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _speed_classes(root: Path, cpus: list[int]) -> dict[int, int]:
+    if efficient := parse_cpu_list(_read(root / "sys/devices/cpu_atom/cpus")):
+        return {cpu: int(cpu in efficient) for cpu in cpus}
+    for measure in ("cpu_capacity", "cpufreq/cpuinfo_max_freq"):
+        texts = {cpu: _read(root / f"sys/devices/system/cpu/cpu{cpu}/{measure}") for cpu in cpus}
+        if all(map(str.isdigit, texts.values())) and len(set(texts.values())) > 1:
+            speeds = sorted({int(text) for text in texts.values()}, reverse=True)
+            class_of = {speeds[0]: 0}
+            for faster, speed in itertools.pairwise(speeds):
+                class_of[speed] = class_of[faster] + (speed < _CLASS_STEP * faster)
+            return {cpu: class_of[int(text)] for cpu, text in texts.items()}
+    return dict.fromkeys(cpus, 0)
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """Yield the CPU quota of this process's cgroup and of each above it, in either version."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        for group in (Path(name), *Path(name).parents):
+            folder = root / "sys/fs/cgroup" / controllers / group.relative_to("/")
+            quota = _read(folder / "cpu.max").split() or [
+                _read(folder / "cpu.cfs_quota_us"),
+                _read(folder / "cpu.cfs_period_us"),
+            ]
+            if all(map(str.isdigit, quota)):
+                yield int(quota[0]) / int(quota[1])

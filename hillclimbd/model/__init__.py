@@ -1,0 +1,1 @@
+"""The types that both wings share: settings, problems, events and steps."""

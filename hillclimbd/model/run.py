@@ -1,0 +1,43 @@
+"""What a run is made from. Its journal stores these, so their keys are a file format."""
+
+import math
+
+from hillclimbd.model.base import Model
+from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.settings import RunSettings
+
+
+class User(Model):
+    uid: int
+    name: str
+
+
+class Site(Model):
+    """All that a runner needs to act for a run. Every step carries it, so runners can be lost."""
+
+    run_id: str
+    project: str
+    folder: str
+    source: str
+    python: str
+    problem: Problem
+    settings: RunSettings
+
+    @property
+    def time_limit_s(self) -> float:
+        """The limit on one replicate: the problem's or the run's, whichever is shorter."""
+        return min(self.problem.time_limit_s or math.inf, self.settings.budget.exec_timeout_s)
+
+
+class RunSpec(Model):
+    site: Site
+    name: str
+    owner: User
+    created_at: float
+    brief: Brief
+    seed_count: int
+
+    @property
+    def searches(self) -> list[str]:
+        count = self.site.settings.concurrency.parallel_searches
+        return [f"s{number}" for number in range(1, count + 1)]

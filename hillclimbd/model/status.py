@@ -1,0 +1,134 @@
+"""What the daemon reports of runs and of the machine. These are the `--json` outputs."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from hillclimbd.model.base import Model
+from hillclimbd.model.events import Operator, ReplicateEnded, State, Verdict
+
+
+class CandidateSummary(Model):
+    search: str
+    candidate: str
+    operator: Operator
+    parent: str | None
+    status: Literal["pending", Verdict]
+    score: float | None
+    reason: str | None
+    notes: str
+    # Such as "cpu 6.9/1".
+    marks: list[str]
+
+
+class BestStatus(Model):
+    search: str
+    candidate: str
+    score: float
+    path: str
+
+
+class Spent(Model):
+    evaluations: int = 0
+    tokens: int = 0
+    cost_usd: float = 0.0
+
+
+class Work(Model):
+    """One agent call or one replicate that runs or waits."""
+
+    purpose: str
+    cores: list[int]
+    waits_for: str | None
+    place: int | None
+
+
+class SearchStatus(Model):
+    search: str
+    state: State
+    reason: str | None
+    parallel_agents: int
+    evaluations: int
+    waited_s: float
+    baseline: CandidateSummary | None
+    best: BestStatus | None
+    # The best, the latest and the latest marked ones, in the order of their ids.
+    candidates: list[CandidateSummary]
+    work: list[Work]
+
+
+class RunStatus(Model):
+    run_id: str
+    owner: str
+    state: State
+    reason: str | None
+    created_at: float
+    # These are empty only for a run whose journal is damaged.
+    name: str = ""
+    problem: str = ""
+    metric: str = ""
+    higher_is_better: bool = True
+    agent: str = ""
+    project: str = ""
+    source: str = ""
+    folder: str = ""
+    elapsed_s: float = 0.0
+    budget_s: float = 0.0
+    max_evaluations: int | None = None
+    best: BestStatus | None = None
+    spent: Spent = Spent()
+    searches: list[SearchStatus] = Field(default_factory=list)
+
+
+class Verification(Model):
+    metric: str
+    score: float
+    scores: list[float]
+    replicates: list[ReplicateEnded]
+    warnings: list[str]
+
+
+class Holder(Model):
+    user: str | None
+    run_id: str | None
+    search: str | None
+    purpose: str
+
+
+class CoreStatus(Model):
+    cpus: list[int]
+    node: int
+    speed_class: int
+    holder: Holder | None
+
+
+class Waiter(Holder):
+    waits_for: str
+    place: int
+
+
+class AgentsStatus(Model):
+    used: int
+    # 0 means no cap, as in the setting.
+    limit: int
+    waiting: int
+    floor: int
+    running: list[Holder]
+
+
+class MachineStatus(Model):
+    pid: int
+    agents: AgentsStatus
+    cores: list[CoreStatus]
+    queue: list[Waiter]
+
+
+class DaemonStatus(Model):
+    pid: int
+    release: str
+    protocol: int
+    started_at: float
+    socket: str
+    config: str
+    state_dir: str
+    active_runs: int

@@ -1,0 +1,188 @@
+"""The steps that the daemon asks a runner for. Asking for any of them twice is harmless."""
+
+from typing import Any
+
+from pydantic import Field
+
+from hillclimbd.model.base import Model
+from hillclimbd.model.calls import Call, Done, Environment
+from hillclimbd.model.events import Operator
+from hillclimbd.model.outcomes import AttemptOutcome, Measurement
+from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.run import Site
+from hillclimbd.model.settings import RunSettings
+
+
+class Plan(Model):
+    """A submission, read and found sound. Nothing has been written for it yet."""
+
+    project: str
+    source: str
+    data: str | None
+    problem: Problem
+    brief: Brief
+    settings: RunSettings
+    seeds: list[str]
+    warnings: list[str]
+
+
+class Load(Call[Plan]):
+    method = "load"
+    project: str
+    problem: str
+    settings: dict[str, Any]
+    seeds: list[str]
+    environment: Environment
+    # False for `verify`, which needs no agent.
+    searching: bool
+
+
+class Revised(Model):
+    settings: RunSettings
+    warnings: list[str]
+
+
+class Revise(Call[Revised]):
+    """Check changes to a run's settings, and return the result of making them."""
+
+    method = "revise"
+    site: Site
+    settings: dict[str, Any]
+    environment: Environment
+
+
+class Created(Model):
+    # None when the folder is taken, so that the daemon can try another id.
+    site: Site | None
+    runtime_ready: bool = False
+    warnings: list[str] = Field(default_factory=list)
+
+
+class Create(Call[Created]):
+    """Make the run's folder and snapshot, and keep its environment."""
+
+    method = "create"
+    run_id: str
+    plan: Plan
+    environment: Environment
+    # The folder is private, and goes when the run is closed.
+    scratch: bool = False
+
+
+class Opened(Model):
+    runtime_ready: bool
+
+
+class Open(Call[Opened]):
+    """Make ready to go on with a run, in a new environment or in the one that was kept."""
+
+    method = "open"
+    site: Site
+    environment: Environment | None = None
+
+
+class Close(Call[Done]):
+    """Forget a run's environment, and the receipts of all but its unfinished attempts."""
+
+    method = "close"
+    run_id: str
+    unfinished: list[tuple[str, str]] = Field(default_factory=list)
+
+
+class Pinned(Model):
+    cores: list[int]
+    pin: bool
+
+
+class BuildRuntime(Call[Done]):
+    """Streams the builder's output, a line at a time."""
+
+    method = "build_runtime"
+    site: Site
+    on: Pinned
+
+
+class Planted(Model):
+    digest: str
+
+
+class Plant(Call[Planted]):
+    """Make a candidate of the baseline, or of the numbered seed."""
+
+    method = "plant"
+    site: Site
+    search: str
+    candidate: str
+    seed: int | None
+
+
+class Attempt(Call[AttemptOutcome]):
+    method = "attempt"
+    site: Site
+    search: str
+    candidate: str
+    operator: Operator
+    # The candidate whose files the agent finds in its folder.
+    start_from: str | None
+    prompt: str
+    on: Pinned
+
+
+class Replicate(Call[Measurement]):
+    method = "replicate"
+    site: Site
+    search: str
+    candidate: str
+    trial: int
+    seed: int
+    seeded: bool
+    on: Pinned
+
+
+class Best(Model):
+    search: str
+    candidate: str
+    trial: int
+    seed: int
+
+
+class JournalPiece(Model):
+    search: str
+    offset: int
+    text: str
+
+
+class Publish(Call[Done]):
+    """Bring the run folder's `journal.jsonl` copies and `best/` folders up to date."""
+
+    method = "publish"
+    site: Site
+    journals: list[JournalPiece]
+    bests: list[Best]
+
+
+class FileText(Model):
+    name: str
+    text: str
+    end: int
+
+
+class Files(Model):
+    files: list[FileText]
+
+
+class ReadCode(Call[Files]):
+    method = "read_code"
+    site: Site
+    search: str
+    candidate: str
+
+
+class ReadLogs(Call[Files]):
+    """Return a batch of what a candidate's logs hold beyond `offsets`."""
+
+    method = "read_logs"
+    site: Site
+    search: str
+    candidate: str
+    offsets: dict[str, int]

@@ -1,0 +1,61 @@
+"""Validation whose errors name the file, the key and the nearest right name."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from hillclimb_client.errors import InvalidArgument
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validate(model: type[M], data: object, source: str) -> M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as failure:
+        # A misspelt key also makes the right one missing, and explains both.
+        first = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        raise InvalidArgument(f"{source}: {_explain(first, model)}") from None
+
+
+def did_you_mean(wrong: str, names: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest name, or nothing."""
+    nearest = difflib.get_close_matches(wrong, list(names), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
+    key = ".".join(map(str, error["loc"]))
+    match error["type"]:
+        case "extra_forbidden":
+            return f"unknown key {key}.{_suggest_key(key, model) or ' Remove it.'}"
+        case "missing":
+            return f"the key {key} is missing. Add it."
+        case "value_error":
+            cause = str(error["ctx"]["error"])
+            return f"{key}: {cause}." if key else f"{cause}."
+        case "model_type" | "dict_type":
+            return f"{key or 'the input'} should be a block of `key: value` pairs."
+    given = error["input"]
+    shown = f", not {given!r:.60}" if isinstance(given, str | int | float | None) else ""
+    return f"{key} {error['msg'].removeprefix('Input ')}{shown}."
+
+
+def _suggest_key(wrong: str, model: type[BaseModel]) -> str:
+    """Match on the last part of the key, so that one in the wrong block is found too."""
+    block, _, name = wrong.rpartition(".")
+    keys = sorted(_keys(model), key=lambda key: key.rpartition(".")[0] == block)
+    by_name = {key.rpartition(".")[2]: key for key in keys}
+    nearest = difflib.get_close_matches(name, by_name, n=1)
+    return f" Did you mean {by_name[nearest[0]]}?" if nearest else ""
+
+
+def _keys(model: type[BaseModel]) -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from (f"{name}.{key}" for key in _keys(kind))

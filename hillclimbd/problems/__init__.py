@@ -1,0 +1,1 @@
+"""Finding and loading problems, and reading their verifiers' results."""

@@ -1,0 +1,6 @@
+metric: min_area_ratio
+higher_is_better: true
+baseline: baseline.py
+requirements: requirements.txt
+output_artifacts: [submission.csv]
+time_limit_s: 10

@@ -1,0 +1,93 @@
+"""Reading the result file that a verifier leaves."""
+
+import itertools
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from hillclimbd.model.documents import decode
+from hillclimbd.model.outcomes import Cause
+
+RESULT_FILE = "eval_result.json"
+MAX_RESULT_BYTES = 1 << 22
+
+# These bound what one replicate adds to the journal and to a prompt.
+_MAX_METRICS = 100
+_MAX_INSTANCES = 10_000
+_MAX_NAME_CHARACTERS = 200
+_MAX_REPORT_CHARACTERS = 4000
+
+
+class NoScore(Exception):
+    def __init__(self, message: str, cause: Cause = "no_score") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class Result:
+    score: float
+    metrics: dict[str, float] = field(default_factory=dict)
+    instances: dict[str, float] = field(default_factory=dict)
+    report: str = ""
+
+
+def parse_result(raw: bytes) -> Result:
+    """A result is a finite number, bare or as `score` in a JSON object."""
+    document = _parse(decode(raw).strip())
+    if not isinstance(document, dict):
+        return Result(_score(document))
+    if "score" not in document:
+        keys = _shorten(", ".join(document), _MAX_NAME_CHARACTERS) or "nothing"
+        raise NoScore(f'the result has no key "score"; it has {keys}')
+    score = _score(document.pop("score"))
+    instances = document.get("instances")
+    # A report of any other split could leak what agents must not see.
+    report = document.get("report") if document.get("split") == "validation" else None
+    return Result(
+        score=score,
+        metrics=_numbers(document, _MAX_METRICS),
+        instances=_numbers(instances, _MAX_INSTANCES) if isinstance(instances, dict) else {},
+        report=_shorten(_as_text(report), _MAX_REPORT_CHARACTERS) if report else "",
+    )
+
+
+def _parse(text: str) -> object:
+    try:
+        # As floats, integers of any length become infinite instead of raising.
+        return json.loads(text, parse_int=float)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return float(text)  # Shell tools print `.5`, `nan` and `inf`, which JSON lacks.
+    except ValueError:
+        shown = _shorten(repr(text), 80) if text else "empty"
+        raise NoScore(f'the result is {shown}, not a number or JSON with a "score"') from None
+
+
+def _score(value: object) -> float:
+    if not isinstance(value, float):
+        raise NoScore(f'the result\'s "score" is {_shorten(json.dumps(value), 80)}, not a number')
+    if not math.isfinite(value):
+        raise NoScore(f'the result\'s "score" is {value}, not a finite number', "not_finite")
+    return value
+
+
+def _numbers(mapping: dict[str, Any], most: int) -> dict[str, float]:
+    finite = (
+        (_shorten(name, _MAX_NAME_CHARACTERS), value)
+        for name, value in mapping.items()
+        if isinstance(value, float) and math.isfinite(value)
+    )
+    return dict(itertools.islice(finite, most))
+
+
+def _as_text(report: object) -> str:
+    return report if isinstance(report, str) else json.dumps(report, ensure_ascii=False)
+
+
+def _shorten(text: str, most: int) -> str:
+    # JSON can spell half a surrogate pair, which UTF-8 cannot.
+    whole = text.encode(errors="replace").decode()
+    return whole if len(whole) <= most else whole[:most] + "…"

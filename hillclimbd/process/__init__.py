@@ -1,0 +1,1 @@
+"""Starting programs pinned, confined and accounted for."""

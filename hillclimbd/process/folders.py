@@ -1,0 +1,24 @@
+"""Removing what a program left behind, whatever it did to the permissions."""
+
+import os
+import stat
+
+
+def remove(path: str | os.PathLike[str]) -> None:
+    """Remove a file, a link or a whole folder, if it is there. No link is followed."""
+    pending, folders = [os.fspath(path)], []
+    while pending:
+        current = pending.pop()
+        try:
+            mode = os.lstat(current).st_mode
+        except FileNotFoundError:
+            continue
+        if not stat.S_ISDIR(mode):
+            os.unlink(current)
+            continue
+        if mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(current, stat.S_IRWXU)
+        folders.append(current)
+        pending += [os.path.join(current, name) for name in os.listdir(current)]
+    for folder in reversed(folders):
+        os.rmdir(folder)

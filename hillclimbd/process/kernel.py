@@ -1,0 +1,49 @@
+"""The Linux calls that the standard library lacks."""
+
+import ctypes
+import os
+
+PR_SET_PDEATHSIG = 1
+PR_SET_NAME = 15
+PR_SET_SECCOMP = 22
+PR_SET_CHILD_SUBREAPER = 36
+PR_SET_NO_NEW_PRIVS = 38
+
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(function: str, *arguments: int | bytes | None) -> int:
+    # Variadic C functions need every integer at full width.
+    widened = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
+    result: int = getattr(_libc, function)(*widened)
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def syscall(number: int, *arguments: int | bytes | None) -> int:
+    return _call("syscall", number, *arguments)
+
+
+def prctl(option: int, first: int | bytes, second: int | bytes = 0) -> None:
+    _call("prctl", option, first, second, 0, 0)
+
+
+def exchange(one: str, other: str) -> bool:
+    """Swap two paths atomically. Return False where the file system or the C library cannot."""
+    try:
+        _call(
+            "renameat2",
+            _AT_FDCWD,
+            os.fsencode(one),
+            _AT_FDCWD,
+            os.fsencode(other),
+            _RENAME_EXCHANGE,
+        )
+    except (OSError, AttributeError):
+        return False
+    return True

@@ -1,0 +1,99 @@
+"""A small single-threaded process that forks a supervisor for each control socket it is sent.
+
+It keeps its copy of a control socket open until the supervisor and all below it are gone, so the
+runner reads the end of that socket as "no process is left", even if the supervisor was killed.
+"""
+
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+
+from hillclimbd.process import folders, kernel, tree
+from hillclimbd.process.supervisor import supervise, temp_folder
+
+
+class _Launcher:
+    def __init__(self, runner: socket.socket, temp_root: str) -> None:
+        self._runner = runner
+        self._temp_root = temp_root
+        self._poller = select.poll()
+        # By the descriptor that tells of a supervisor's exit: its id and its control socket.
+        self._supervisors: dict[int, tuple[int, int]] = {}
+
+    def serve(self) -> None:
+        self._poller.register(self._runner, select.POLLIN)
+        serving = True
+        while serving or self._supervisors:
+            for descriptor, _ in self._poller.poll():
+                if descriptor in self._supervisors:
+                    self._bury(descriptor)
+                elif descriptors := self._receive():
+                    self._fork(*descriptors)
+                else:
+                    self._poller.unregister(self._runner)
+                    serving = False
+        with suppress(OSError):
+            folders.remove(self._temp_root)
+
+    def _receive(self) -> list[int]:
+        try:
+            descriptors = socket.recv_fds(self._runner, 1, 2)[1]
+        except ConnectionError:
+            return []
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        return descriptors
+
+    def _fork(self, control: int, stdout: int | None = None) -> None:
+        try:
+            pid = os.fork()
+        except OSError:  # The runner sees the socket close without a report, and tries again.
+            os.close(control)
+        else:
+            if pid == 0:
+                self._become_supervisor(control, stdout)
+            exited = os.pidfd_open(pid)
+            self._supervisors[exited] = pid, control
+            self._poller.register(exited, select.POLLIN)
+        if stdout is not None:
+            os.close(stdout)
+
+    def _become_supervisor(self, control: int, stdout: int | None) -> None:
+        try:
+            self._runner.close()
+            for exited, (_, other_control) in self._supervisors.items():
+                os.close(exited)
+                os.close(other_control)
+            supervise(socket.socket(fileno=control), stdout, self._temp_root)
+            os._exit(0)
+        finally:
+            traceback.print_exc()
+            os._exit(1)
+
+    def _bury(self, exited: int) -> None:
+        pid, control = self._supervisors.pop(exited)
+        if os.waitpid(pid, 0)[1] != 0:
+            tree.sweep(spared={pid for pid, _ in self._supervisors.values()})
+            with suppress(OSError):
+                folders.remove(temp_folder(self._temp_root, pid))
+        self._poller.unregister(exited)
+        os.close(exited)
+        os.close(control)
+
+
+def main() -> None:
+    runner, lifeline, temp_root = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+    # Supervisors share the lifeline, and the programs that they start must not.
+    os.set_inheritable(lifeline, False)
+    kernel.prctl(kernel.PR_SET_NAME, b"hc-launcher")
+    kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _Launcher(socket.socket(fileno=runner), temp_root).serve()
+
+
+if __name__ == "__main__":
+    main()

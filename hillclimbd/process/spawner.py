@@ -1,0 +1,142 @@
+"""The runner's side of the launcher."""
+
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import anyio
+from anyio.abc import UNIXSocketStream
+
+from hillclimb_client.durations import format_duration
+from hillclimbd.process.messages import Launch, Report
+
+OnLine = Callable[[bytes], Awaitable[None]]
+
+_MAX_LINE_BYTES = 1 << 24
+
+
+class LaunchFault(OSError):
+    """The program could not be started or supervised. This says nothing about the program."""
+
+
+class Spawner:
+    """Runs programs through a launcher, which it starts on first use and replaces if it dies."""
+
+    def __init__(self, lifeline: int) -> None:
+        # Short, because programs make sockets in their temp folders and addresses are limited.
+        self.temp_root = os.path.join(tempfile.gettempdir(), f"hillclimb-{secrets.token_hex(6)}")
+        self._lifeline = lifeline
+        self._launcher: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    def close(self) -> None:
+        if self._launcher:
+            process, link = self._launcher
+            self._launcher = None
+            link.close()
+            process.wait()
+
+    async def run(self, launch: Launch, on_line: OnLine | None = None) -> Report:
+        """Return when no process of the program is left, also when cancelled.
+
+        With `on_line`, standard output goes there instead of the log.
+        """
+        if on_line is None:
+            return await self._supervised(launch, None)
+        output, output_end = os.pipe()
+        os.set_blocking(output, False)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_relay, output, on_line)
+                try:
+                    report = await self._supervised(launch, output_end)
+                finally:
+                    os.close(output_end)
+            return report
+        finally:
+            os.close(output)
+
+    async def _supervised(self, launch: Launch, stdout: int | None) -> Report:
+        ours, theirs = socket.socketpair()
+        async with await UNIXSocketStream.from_socket(ours) as control:
+            with theirs:
+                self._hand_over([theirs.fileno()] + ([] if stdout is None else [stdout]))
+            answer = bytearray()
+            try:
+                with suppress(anyio.BrokenResourceError):
+                    await control.send(json.dumps(launch).encode() + b"\n")
+                await _read_to_end(control, answer)
+            except anyio.get_cancelled_exc_class():
+                with anyio.CancelScope(shield=True), suppress(OSError):
+                    await control.send_eof()
+                    await _read_to_end(control, answer)
+                raise
+        if not answer.endswith(b"\n"):
+            raise LaunchFault("the program's supervisor was lost")
+        message = json.loads(answer)
+        if "fault" in message:
+            raise LaunchFault(message["fault"])
+        report: Report = message["report"]
+        return report
+
+    def _hand_over(self, descriptors: list[int]) -> None:
+        if self._launcher:
+            try:
+                socket.send_fds(self._launcher[1], [b"\0"], descriptors)
+                return
+            except ConnectionError:
+                self.close()
+        link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            passed = [theirs.fileno(), self._lifeline]
+            command = [sys.executable, "-P", "-m", "hillclimbd.process.launcher"]
+            process = subprocess.Popen(
+                [*command, *map(str, passed), self.temp_root],
+                pass_fds=passed,
+                start_new_session=True,
+            )
+        self._launcher = process, link
+        socket.send_fds(link, [b"\0"], descriptors)
+
+
+async def _read_to_end(stream: UNIXSocketStream, into: bytearray) -> None:
+    with suppress(anyio.BrokenResourceError):
+        async for chunk in stream:
+            into += chunk
+
+
+async def _relay(output: int, on_line: OnLine) -> None:
+    rest = b""
+    while True:
+        await anyio.wait_readable(output)
+        chunk = os.read(output, 1 << 16)
+        if not chunk:
+            break
+        *lines, rest = (rest + chunk).split(b"\n")
+        rest = rest[:_MAX_LINE_BYTES]
+        for line in lines:
+            await on_line(line)
+    if rest:
+        await on_line(rest)
+
+
+def describe_failure(report: Report, launch: Launch) -> str | None:
+    """Say how a program failed, as the predicate of a sentence. None means that it did not."""
+    if report["ending"] == "timeout":
+        return f"hit its timeout of {format_duration(launch['time_limit_s'])}"
+    if report["ending"] == "stall":
+        return f"stalled: it printed nothing for {format_duration(launch['stall_limit_s'] or 0)}"
+    code = report["exit_code"]
+    if code == 0:
+        return None
+    # A shell passes on a child's death by signal as 128 plus its number.
+    name = {s.value: s.name for s in signal.Signals}.get(-code if code < 0 else code - 128)
+    if code < 0:
+        return f"was killed by {name or f'signal {-code}'}"
+    return f"exited with code {code}" + (f" ({name})" if name else "")

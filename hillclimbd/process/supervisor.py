@@ -1,0 +1,189 @@
+"""One supervisor for each program: it starts it, times it, and outlives all that it started.
+
+The control socket brings one `Launch` and takes one `Report` back. Its closing means "end now",
+so a cancelled step and a killed runner are the same case.
+"""
+
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from hillclimbd.process import folders, kernel, landlock, seccomp, tree
+from hillclimbd.process.messages import Ending, Launch, Report
+from hillclimbd.process.output import CappedLog
+
+# Between SIGTERM and SIGKILL.
+GRACE_S = 1.0
+
+# Samples of the tree come often at first, and then seldom enough to cost the program nothing.
+_FIRST_SAMPLE_S, _LONGEST_SAMPLE_S = 0.05, 0.5
+_CHUNK_BYTES = 1 << 16
+
+
+def supervise(control: socket.socket, stdout: int | None, temp_root: str) -> None:
+    """Run one program. With `stdout`, its standard output goes there instead of the log."""
+    os.setsid()
+    kernel.prctl(kernel.PR_SET_NAME, b"hc-supervisor")
+    kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
+    line = control.makefile("rb").readline()
+    if not line.endswith(b"\n"):
+        return
+    temp = temp_folder(temp_root, os.getpid())
+    answer: dict[str, object]
+    try:
+        _make_private(temp_root)
+        os.makedirs(temp, exist_ok=True)
+        answer = {"report": _Supervision(json.loads(line), control, temp).run(stdout)}
+    except OSError as error:
+        answer = {"fault": str(error)}
+    tree.sweep()
+    with suppress(OSError):
+        folders.remove(temp)
+    with suppress(OSError):
+        control.sendall(json.dumps(answer).encode() + b"\n")
+
+
+def temp_folder(temp_root: str, supervisor: int) -> str:
+    return os.path.join(temp_root, str(supervisor))
+
+
+def _make_private(folder: str) -> None:
+    """A cleaner of /tmp may have removed the folder, and anyone may have made it since."""
+    os.makedirs(folder, 0o700, exist_ok=True)
+    if os.lstat(folder).st_uid != os.geteuid():
+        raise PermissionError(f"{folder} belongs to another user")
+
+
+class _Supervision:
+    def __init__(self, launch: Launch, control: socket.socket, temp: str) -> None:
+        self._launch = launch
+        self._control = control
+        self._temp = temp
+        self._statuses: dict[int, int] = {}
+        self._runnable_s = self._sampled_s = 0.0
+        self._peak_bytes = 0
+
+    def run(self, stdout: int | None) -> Report:
+        launch = self._launch
+        if launch["cpus"]:
+            # The supervisor's own work, such as draining output, stays on these cores too.
+            os.sched_setaffinity(0, launch["cpus"])
+        log = CappedLog(launch["log"], launch["log_cap"], launch["secrets"])
+        output, output_end = os.pipe()
+        child = self._start(output_end if stdout is None else stdout, output_end)
+        started_at, start = time.time(), time.monotonic()
+        os.close(output_end)
+
+        ending = self._watch(child, output, log, start)
+        wall_s = time.monotonic() - start
+        self._statuses |= tree.sweep()
+        os.set_blocking(output, False)
+        with suppress(BlockingIOError):
+            while chunk := os.read(output, _CHUNK_BYTES):
+                log.write(chunk)
+
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        cpu_s = usage.ru_utime + usage.ru_stime
+        sampled = self._runnable_s / self._sampled_s if self._sampled_s else None
+        return Report(
+            ending=ending,
+            exit_code=os.waitstatus_to_exitcode(self._statuses[child]),
+            started_at=started_at,
+            ended_at=started_at + wall_s,
+            wall_s=wall_s,
+            cpu_s=cpu_s,
+            cpu_demand=min(cpu_s / wall_s, 1.0) if sampled is None else sampled,
+            peak_memory_bytes=max(self._peak_bytes, usage.ru_maxrss * 1024),
+            tail=log.close(),
+        )
+
+    def _start(self, stdout: int, stderr: int) -> int:
+        """Return once the program runs. A successful exec closes the pipe without a word."""
+        complaints, complaints_end = os.pipe()
+        child = os.fork()
+        if child == 0:
+            try:
+                self._become_program(stdout, stderr)
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or error
+                message = f"cannot start {self._launch['argv'][0]}: {cause}"
+                os.write(complaints_end, message.encode(errors="replace"))
+            finally:
+                os._exit(127)
+        os.close(complaints_end)
+        if complaint := os.read(complaints, _CHUNK_BYTES):
+            raise OSError(complaint.decode())
+        return child
+
+    def _become_program(self, stdout: int, stderr: int) -> NoReturn:
+        launch = self._launch
+        # In a group of its own, a script's `kill 0` cannot reach the supervisor.
+        os.setpgid(0, 0)
+        kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
+        for inherited in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP):
+            signal.signal(inherited, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.dup2(os.open(launch["stdin"], os.O_RDONLY), 0)
+        os.dup2(stdout, 1)
+        os.dup2(stderr, 2)
+        os.chdir(launch["folder"])
+
+        rules = launch["rules"]
+        kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
+        if rules and landlock.abi():
+            writable = [*rules["writable"], self._temp]
+            landlock.restrict(rules["hidden"], rules["readable"], writable, rules["offline"])
+        if (rules or launch["cpus"]) and seccomp.available():
+            seccomp.restrict(pinned=bool(launch["cpus"]), offline=bool(rules and rules["offline"]))
+        own = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), self._temp) | {"PWD": launch["folder"]}
+        os.execve(launch["argv"][0], launch["argv"], launch["environment"] | own)
+
+    def _watch(self, child: int, output: int, log: CappedLog, start: float) -> Ending:
+        """Return when the child has exited, or has had its time and its grace."""
+        exited = os.pidfd_open(child)
+        poller = select.poll()
+        for descriptor in (exited, output, self._control.fileno()):
+            poller.register(descriptor, select.POLLIN)
+        ending: Ending = "exit"
+        limit = start + self._launch["time_limit_s"]
+        stall_s = self._launch["stall_limit_s"] or float("inf")
+        heard, next_sample = start, start + _FIRST_SAMPLE_S
+
+        while True:
+            wake = min(limit, heard + stall_s, next_sample)
+            ready = dict(poller.poll(max(wake - time.monotonic(), 0) * 1000))
+            now = time.monotonic()
+            if output in ready:
+                if chunk := os.read(output, _CHUNK_BYTES):
+                    log.write(chunk)
+                    heard = now
+                else:
+                    poller.unregister(output)
+            if exited in ready or (ending != "exit" and now >= limit):
+                return ending
+            if now >= next_sample:
+                self._sample(now - start)
+                next_sample = now + min(max((now - start) / 8, _FIRST_SAMPLE_S), _LONGEST_SAMPLE_S)
+            cancelled = self._control.fileno() in ready
+            if ending == "exit" and (cancelled or now >= min(limit, heard + stall_s)):
+                ending = "cancel" if cancelled else "timeout" if now >= limit else "stall"
+                poller.unregister(self._control)
+                limit, stall_s = now + GRACE_S, float("inf")
+                for pid in tree.descendants():
+                    tree.send(pid, signal.SIGTERM)
+
+    def _sample(self, age_s: float) -> None:
+        runnable, resident_bytes = tree.sample()
+        self._runnable_s += runnable * (age_s - self._sampled_s)
+        self._sampled_s = age_s
+        self._peak_bytes = max(self._peak_bytes, resident_bytes)
+        # Orphans that have ended would otherwise pile up as zombies.
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self._statuses[ended[0]] = ended[1]

@@ -1,0 +1,272 @@
+"""JSON-RPC 2.0, one message a line, for the client's link and the runner's.
+
+The server speaks first, with a `hello` notification. A call may stream `item` notifications before
+its reply. A `cancel` notification ends a call early; its reply still comes, once it has cleaned up.
+"""
+
+import itertools
+import json
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import anyio
+import structlog
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from hillclimb_client.errors import HillclimbError, InvalidArgument, ResourceExhausted, error_from
+from hillclimb_client.protocol import PROTOCOL, RELEASE
+from hillclimbd.model.base import Model
+from hillclimbd.model.calls import Call, Reply
+from hillclimbd.model.validation import did_you_mean, validate
+from hillclimbd.tasks import Signal, first_cause
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+APPLICATION_ERROR = -32000
+
+Message = dict[str, Any]
+Emit = Callable[[object], Awaitable[None]]
+C = TypeVar("C", bound=Call[Any])
+
+log = structlog.get_logger()
+
+
+class LinkLost(Exception):
+    """The other end is gone, or has broken the framing."""
+
+
+class Link:
+    """A framed stream. One task does all the writing, so cancelling a sender tears no message."""
+
+    def __init__(self, stream: ByteStream, max_message_bytes: int) -> None:
+        self._stream = stream
+        self._lines = BufferedByteReceiveStream(stream)
+        self._max_message_bytes = max_message_bytes
+        self._outbox: list[bytes] = []
+        self._writing = False
+        self._broken = False
+        self._posted = Signal()
+        self._written = Signal()
+
+    @classmethod
+    @asynccontextmanager
+    async def over(cls, stream: ByteStream, max_message_bytes: int) -> AsyncIterator["Link"]:
+        link = cls(stream, max_message_bytes)
+        async with stream, anyio.create_task_group() as tasks:
+            tasks.start_soon(link._write)
+            yield link
+            tasks.cancel_scope.cancel()
+
+    def post(self, **message: object) -> None:
+        if not self._broken:
+            line = json.dumps({"jsonrpc": "2.0", **message}, allow_nan=False) + "\n"
+            self._outbox.append(line.encode())
+            self._posted.fire()
+
+    def post_error(self, call_id: object, error: HillclimbError, number: int) -> None:
+        details = {"code": number, "message": str(error), "data": {"code": error.code}}
+        self.post(id=call_id, error=details)
+
+    def greet(self) -> None:
+        greeting = {"protocol": PROTOCOL, "release": RELEASE, "pid": os.getpid()}
+        self.post(method="hello", params=greeting)
+
+    async def drain(self) -> None:
+        """Wait until the other end has taken all that was posted, or is gone."""
+        while (self._outbox or self._writing) and not self._broken:
+            await self._written.wait()
+
+    async def receive(self) -> bytes:
+        try:
+            return await self._lines.receive_until(b"\n", self._max_message_bytes)
+        except anyio.DelimiterNotFound:
+            limit = f"A message may take {self._max_message_bytes} bytes at most. Send less."
+            self.post_error(None, ResourceExhausted(limit), INVALID_REQUEST)
+            await self.drain()
+            raise LinkLost from None
+        except (anyio.IncompleteRead, anyio.BrokenResourceError):
+            raise LinkLost from None
+
+    async def _write(self) -> None:
+        with suppress(anyio.BrokenResourceError):
+            while True:
+                while not self._outbox:
+                    await self._posted.wait()
+                batch, self._outbox, self._writing = b"".join(self._outbox), [], True
+                await self._stream.send(batch)
+                self._writing = False
+                self._written.fire()
+        self._broken = True
+        self._written.fire()
+
+
+class Methods:
+    """The calls that a server answers."""
+
+    def __init__(self) -> None:
+        self.table: dict[str, tuple[type[Call[Any]], Callable[[Any, Emit], Awaitable[Model]]]] = {}
+
+    def add(self, call: type[C], handler: Callable[[C], Awaitable[Model]]) -> None:
+        self.add_stream(call, lambda request, _emit: handler(request))
+
+    def add_stream(self, call: type[C], handler: Callable[[C, Emit], Awaitable[Model]]) -> None:
+        self.table[call.method] = call, handler
+
+
+class Server:
+    """Answers the calls of one link, each in a task of its own."""
+
+    def __init__(self, link: Link, methods: Methods, max_calls: int) -> None:
+        self._link = link
+        self._methods = methods
+        self._places = anyio.Semaphore(max_calls)
+        self._calls: dict[str | int | None, anyio.CancelScope] = {}
+
+    async def serve(self) -> None:
+        """Return when the link is lost, once the calls in progress have been cancelled."""
+        self._link.greet()
+        async with anyio.create_task_group() as tasks:
+            with suppress(LinkLost):
+                while True:
+                    request = self._parse(await self._link.receive())
+                    if request is None:
+                        await self._link.drain()
+                    elif request["method"] == "cancel":
+                        self._cancel(request["params"].get("id"))
+                    else:
+                        await self._places.acquire()
+                        scope = self._calls[request.get("id")] = anyio.CancelScope()
+                        tasks.start_soon(self._answer, request, scope)
+            tasks.cancel_scope.cancel()
+
+    def _parse(self, line: bytes) -> Message | None:
+        try:
+            request = json.loads(line)
+        except (ValueError, RecursionError):
+            self._link.post_error(
+                None, InvalidArgument("Send one JSON object a line."), PARSE_ERROR
+            )
+            return None
+        if (
+            isinstance(request, dict)
+            and isinstance(request.get("method"), str)
+            and isinstance(request.get("id"), str | int | None)
+            and isinstance(request.setdefault("params", {}), dict)
+        ):
+            return request
+        fault = InvalidArgument("A request is an object with a method, an id and named params.")
+        self._link.post_error(None, fault, INVALID_REQUEST)
+        return None
+
+    def _cancel(self, call_id: object) -> None:
+        if isinstance(call_id, str | int) and call_id in self._calls:
+            self._calls[call_id].cancel()
+
+    async def _answer(self, request: Message, scope: anyio.CancelScope) -> None:
+        call_id = request.get("id")
+        reply: Model | tuple[HillclimbError, int] = HillclimbError("Cancelled."), APPLICATION_ERROR
+        try:
+            with scope:
+                reply = await self._dispatch(request)
+            self._calls.pop(call_id, None)
+            if "id" in request:
+                if isinstance(reply, Model):
+                    self._link.post(id=call_id, result=reply.model_dump())
+                else:
+                    self._link.post_error(call_id, *reply)
+                await self._link.drain()
+        finally:
+            self._places.release()
+
+    async def _dispatch(self, request: Message) -> Model | tuple[HillclimbError, int]:
+        async def emit(item: object) -> None:
+            self._link.post(method="item", params={"id": request.get("id"), "item": item})
+            await self._link.drain()
+
+        name = request["method"]
+        if name not in self._methods.table:
+            hint = did_you_mean(name, self._methods.table)
+            return InvalidArgument(f"There is no method {name!r:.60}.{hint}"), METHOD_NOT_FOUND
+        call, handler = self._methods.table[name]
+        try:
+            parameters = validate(call, request["params"], name)
+        except InvalidArgument as error:
+            return error, INVALID_PARAMS
+        try:
+            return await handler(parameters, emit)
+        except Exception as error:
+            cause = first_cause(error)
+            if isinstance(cause, HillclimbError):
+                return cause, APPLICATION_ERROR
+            if isinstance(cause, OSError):  # A fault of the machine, not a bug.
+                where = f"{cause.filename}: " if cause.filename else ""
+                message = f"{where}{cause.strerror or cause}. Mend that first."
+                return HillclimbError(message), APPLICATION_ERROR
+            log.exception("call failed", method=name)
+            message = f"{name} failed with {cause!r:.300}. The daemon's log has the details."
+            return HillclimbError(message), APPLICATION_ERROR
+
+
+@dataclass
+class _Pending:
+    on_item: Callable[[Any], None] | None
+    settled: anyio.Event = field(default_factory=anyio.Event)
+    reply: Message | None = None
+
+
+class Caller:
+    """Makes calls over one link, any number at once."""
+
+    def __init__(self, link: Link, patience_s: float, on_hang: Callable[[], None]) -> None:
+        """`on_hang` must end the link. It is used when a cancelled call outlasts `patience_s`."""
+        self._link = link
+        self._patience_s = patience_s
+        self._on_hang = on_hang
+        self._ids = itertools.count(1)
+        self._pending: dict[int, _Pending] = {}
+
+    async def listen(self) -> None:
+        """Hand out replies until the link is lost."""
+        with suppress(LinkLost, ValueError):
+            while True:
+                message = json.loads(await self._link.receive())
+                if message.get("method") == "item":
+                    pending = self._pending.get(message["params"]["id"])
+                    if pending and pending.on_item:
+                        pending.on_item(message["params"]["item"])
+                elif pending := self._pending.pop(message.get("id"), None):
+                    pending.reply = message
+                    pending.settled.set()
+
+    def abandon(self) -> None:
+        """Make the calls in progress raise `LinkLost`."""
+        while self._pending:
+            self._pending.popitem()[1].settled.set()
+
+    async def call(self, call: Call[Reply], on_item: Callable[[Any], None] | None = None) -> Reply:
+        """Also when cancelled, return only after the other end has finished with the call."""
+        call_id = next(self._ids)
+        self._link.post(id=call_id, method=call.method, params=call.model_dump())
+        pending = self._pending[call_id] = _Pending(on_item)
+        try:
+            await pending.settled.wait()
+        except anyio.get_cancelled_exc_class():
+            self._link.post(method="cancel", params={"id": call_id})
+            with anyio.CancelScope(shield=True):
+                with anyio.move_on_after(self._patience_s) as patience:
+                    await pending.settled.wait()
+                if patience.cancelled_caught:
+                    self._on_hang()
+                    await pending.settled.wait()
+            raise
+        if pending.reply is None:
+            raise LinkLost
+        if error := pending.reply.get("error"):
+            raise error_from(error["data"]["code"], error["message"])
+        return call.parse_reply(pending.reply["result"])

@@ -1,0 +1,75 @@
+"""What a step may read and write."""
+
+import glob
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from hillclimb_client.locations import xdg_folder
+from hillclimbd.model.run import Site
+from hillclimbd.model.settings import Sandbox
+from hillclimbd.process import landlock, seccomp
+from hillclimbd.process.messages import Rules
+from hillclimbd.runner.workspace import Workspace
+
+# Below the home folder.
+_KEYS = (
+    *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".pgpass", ".pypirc", ".npmrc", ".env"),
+    *(".aws", ".azure", ".kube", ".docker", ".kaggle", ".config/gcloud", ".config/gh"),
+    *(".claude", ".claude.json", ".codex", ".pi", ".gemini", ".password-store"),
+    *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".local/share/keyrings"),
+)
+_DEVICES = (
+    *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm"),
+    *("/dev/dri", "/dev/kfd", *glob.glob("/dev/nvidia*")),
+)
+
+
+class Confinement:
+    def __init__(self, state: Path, temp_root: str) -> None:
+        self._ours = [str(state), temp_root]
+
+    def rules(
+        self, site: Site, environment: Mapping[str, str], own: Path, offline: bool
+    ) -> Rules | None:
+        sandbox, workspace = site.settings.sandbox, Workspace(site.folder)
+        if not sandbox.enabled:
+            return None
+        homes = {os.path.expanduser("~"), environment.get("HOME", "/")}
+        config = xdg_folder("XDG_CONFIG_HOME", ".config", environment)
+        return Rules(
+            hidden=[
+                *self._ours,
+                str(workspace.folder.parent),
+                site.settings.paths.runs_dir,
+                *(os.path.join(home, name) for home in homes for name in _KEYS),
+                *(os.path.join(folder, ".env") for folder in (site.project, site.source, config)),
+                *sandbox.deny_read,
+            ],
+            readable=[str(workspace.problem), str(workspace.data), _venv(site), *sandbox.read],
+            writable=[str(own), *_DEVICES, *sandbox.write],
+            offline=offline,
+        )
+
+
+def _venv(site: Site) -> str:
+    """The cache of runtimes may have been put inside the state folder."""
+    folder = Path(site.python).parent.parent
+    return site.python if site.settings.paths.runtime_python else str(folder)
+
+
+def sandbox_warnings(sandbox: Sandbox) -> list[str]:
+    if not sandbox.enabled:
+        return ["The sandbox is off: generated code can read and change all that you can."]
+    warnings = []
+    if not landlock.abi():
+        warnings.append(
+            "This kernel has no Landlock, so there is no sandbox: generated code can read and"
+            " change all that you can. Linux 5.13 and later have it, if `lsm=` lists it."
+        )
+    if not seccomp.available():
+        warnings.append(
+            "There is no seccomp filter for this machine: generated code can use the network and"
+            " leave its cores."
+        )
+    return warnings

@@ -1,0 +1,90 @@
+"""Run settings from their layers: the user's file, the project's, the problem's and the flags."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.locations import xdg_folder
+from hillclimbd.model.documents import parse_mapping
+from hillclimbd.model.settings import RunSettings, merge, nest
+from hillclimbd.model.validation import validate
+from hillclimbd.problems.problem_yaml import read_small
+
+FLAGS = "the command line"
+
+_MACHINE_KEYS = (
+    *("concurrency.machine_max_agents", "concurrency.machine_max_generators"),
+    *("cores", "limits", "access", "users"),
+)
+_PROBLEM_KEYS = ("evaluation", "n_replicates", "report", "holdout", "metric", "higher_is_better")
+
+Layer = dict[str, Any]
+
+
+class Layers:
+    """Checks each layer by itself, so that an error can name its file."""
+
+    def __init__(self, project: Path, environment: Mapping[str, str]) -> None:
+        self._project = project
+        self._environment = environment
+        self.warnings: list[str] = []
+
+    def from_files(self, flags: Layer) -> Layer:
+        user_folder = Path(xdg_folder("XDG_CONFIG_HOME", ".config", self._environment))
+        lower = merge(
+            self._read(user_folder / "config.yaml"), self._read(self._project / "hillclimb.yaml")
+        )
+        runs_dir = Path(self.resolve(merge(lower, flags)).paths.runs_dir)
+        return merge(lower, self._read(runs_dir / "config.yaml"))
+
+    def from_flags(self, dotted: Mapping[str, Any]) -> Layer:
+        return self.check(nest(dotted), FLAGS)
+
+    def check(self, document: Mapping[str, Any], source: str) -> Layer:
+        # A block with all of its lines commented out reads as null.
+        layer = {k: v for k, v in document.items() if v is not None or k == "agent_command"}
+        for key in _MACHINE_KEYS:
+            block, _, name = key.rpartition(".")
+            holder = layer.get(block) if block else layer
+            if isinstance(holder, dict) and name in holder:
+                del holder[name]
+                self.warnings.append(
+                    f"{source}: {key} is a machine setting and has no effect here. It belongs in"
+                    " the daemon's hillclimbd.yaml, which `hillclimb daemon status` names."
+                )
+        for key in _PROBLEM_KEYS:
+            if key in layer:
+                inner = layer[key] if isinstance(layer[key], dict) else {}
+                named = next((f"{key}.{name}" for name in inner), key)
+                home = "evaluation.n_replicates" if key == "n_replicates" else "it"
+                raise InvalidArgument(
+                    f"{source}: {named} belongs to the problem alone. Set {home} in problem.yaml."
+                )
+        checked = validate(RunSettings, layer, source).model_dump(exclude_unset=True)
+        if checked.get("agent_command"):
+            checked.setdefault("agent", "command")
+        return checked
+
+    def resolve(self, layer: Layer) -> RunSettings:
+        """Return the settings with every path absolute."""
+        stated = RunSettings.model_validate(layer)
+        paths = {key: self.path(path) for key, path in stated.paths if path}
+        sandbox = {
+            key: [self.path(path) for path in listed]
+            for key, listed in stated.sandbox
+            if isinstance(listed, list)
+        }
+        return RunSettings.model_validate(merge(layer, {"paths": paths, "sandbox": sandbox}))
+
+    def path(self, written: str) -> str:
+        """Links stay as they are, or a venv's interpreter would lose its packages."""
+        if written == "~" or written.startswith("~/"):
+            written = self._environment.get("HOME", os.path.expanduser("~")) + written[1:]
+        return os.path.normpath(self._project / written)
+
+    def _read(self, path: Path) -> Layer:
+        if not os.path.exists(path):
+            return {}
+        return self.check(parse_mapping(read_small(path), str(path)), str(path))

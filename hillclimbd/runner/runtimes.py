@@ -1,0 +1,123 @@
+"""Runtime venvs, built by uv once for each set of requirements."""
+
+import hashlib
+import os
+import secrets
+import sys
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from pathlib import Path
+
+import anyio
+import uv
+
+from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.locations import xdg_folder
+from hillclimbd.model.documents import decode
+from hillclimbd.model.problem import Problem
+from hillclimbd.model.steps import BuildRuntime
+from hillclimbd.process import folders
+from hillclimbd.process.messages import Launch
+from hillclimbd.process.output import redact
+from hillclimbd.process.spawner import Spawner, describe_failure
+from hillclimbd.rpc import Emit
+from hillclimbd.runner.environment import secrets_in
+from hillclimbd.runner.workspace import Workspace
+
+_DEFAULT_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
+_TIME_LIMIT_S = 3600
+_LOCAL_PREFIXES = ("-r", "-c", "-e", "--requirement", "--constraint", "--editable", ".", "/")
+
+# Solutions cannot write bytecode into the venv, so without it every replicate would compile.
+_SCRIPT = """exec 2>&1; set -e; uv=$1 python=$2 venv=$3; shift 3
+"$uv" venv --quiet --no-project --python "$python" "$venv"
+"$uv" pip install --compile-bytecode --python "$venv/bin/python" "$@"
+"""
+
+
+def interpreter_for(
+    problem: Problem, workspace: Workspace, project: str, environment: Mapping[str, str]
+) -> str:
+    """Return where the interpreter of this problem's runtime is, or will be."""
+    wanted = _DEFAULT_PACKAGES
+    if problem.requirements:
+        lines = decode((workspace.problem / problem.requirements).read_bytes()).splitlines()
+        wanted = sorted({line.partition(" #")[0].strip() for line in lines} - {""})
+        wanted = [line for line in wanted if not line.startswith("#")]
+        # The lines alone do not say what is in the files that they name.
+        if any(line.startswith(_LOCAL_PREFIXES) for line in wanted):
+            wanted.append(str(workspace.problem))
+    identity = "\n".join([os.path.realpath(sys.executable), sys.version, *wanted])
+    cache = environment.get("HILLCLIMB_CACHE_DIR") or xdg_folder(
+        "XDG_CACHE_HOME", ".cache", environment
+    )
+    name = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    return os.path.normpath(os.path.join(project, cache, "runtimes", name, "bin", "python"))
+
+
+class Runtimes:
+    def __init__(self, spawner: Spawner) -> None:
+        self._spawner = spawner
+        self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
+
+    async def build(self, step: BuildRuntime, environment: dict[str, str], emit: Emit) -> None:
+        """Build aside and then link, so that a runtime that exists is whole, for any daemon."""
+        python = Path(step.site.python)
+        if step.site.settings.paths.runtime_python:
+            raise FailedPrecondition(
+                f"paths.runtime_python names {python}, which is gone. Put it back."
+            )
+        link = python.parent.parent
+        async with self._locks[step.site.python]:
+            if is_ready(step.site.python):
+                return
+            build = link.with_name(f"{link.name}.{secrets.token_hex(4)}")
+            try:
+                build.mkdir(parents=True)
+                await self._install(step, build, environment, emit)
+                if not is_ready(step.site.python):
+                    link.unlink(missing_ok=True)
+                    link.symlink_to(f"{build.name}/venv")
+            finally:
+                if link.resolve() != (build / "venv").resolve():
+                    with anyio.CancelScope(shield=True):
+                        await anyio.to_thread.run_sync(folders.remove, build)
+
+    async def _install(
+        self, step: BuildRuntime, build: Path, environment: dict[str, str], emit: Emit
+    ) -> None:
+        requirements = step.site.problem.requirements
+        wanted = ["--requirements", requirements] if requirements else _DEFAULT_PACKAGES
+        hidden = secrets_in(environment)
+        arguments = [uv.find_uv_bin(), sys.executable, str(build / "venv"), *wanted]
+        launch = Launch(
+            argv=["/bin/sh", "-c", _SCRIPT, "build", *arguments],
+            folder=str(Workspace(step.site.folder).problem),
+            environment=environment | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"},
+            stdin=os.devnull,
+            cpus=step.on.cores if step.on.pin else None,
+            rules=None,
+            time_limit_s=_TIME_LIMIT_S,
+            stall_limit_s=None,
+            log=str(build / "errors.log"),
+            log_cap=1 << 16,
+            secrets=hidden,
+        )
+        last_lines: deque[str] = deque(maxlen=8)
+
+        async def show(line: bytes) -> None:
+            text = redact(line, hidden).decode(errors="replace").strip()[:300]
+            if text and not text.startswith("Using Python"):
+                last_lines.append(text)
+                await emit(text)
+
+        if failure := describe_failure(await self._spawner.run(launch, show), launch):
+            raise FailedPrecondition(
+                f"The runtime could not be built: uv {failure}. Check"
+                f" {requirements or 'your package index'}, or name an interpreter with"
+                " --set paths.runtime_python=PATH.\n" + "\n".join(last_lines)
+            )
+
+
+def is_ready(python: str) -> bool:
+    return os.path.exists(python)

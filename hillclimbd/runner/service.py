@@ -1,0 +1,142 @@
+"""The steps, as a runner answers them."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anyio
+from anyio.to_thread import run_sync
+
+from hillclimb_client.errors import InvalidArgument
+from hillclimbd.model import steps
+from hillclimbd.model.base import Model
+from hillclimbd.model.calls import Call, Done
+from hillclimbd.model.outcomes import AttemptOutcome, Measurement
+from hillclimbd.model.run import Site
+from hillclimbd.process import folders
+from hillclimbd.process.spawner import Spawner
+from hillclimbd.rpc import Emit, Methods
+from hillclimbd.runner import attempt, files, publishing, replicate, runtimes, submission
+from hillclimbd.runner.confinement import Confinement
+from hillclimbd.runner.snapshot import take_snapshot
+from hillclimbd.runner.vault import Vault
+from hillclimbd.runner.workspace import Workspace
+
+
+class Runner:
+    """Work on files goes to threads, so that a slow disk delays no other step."""
+
+    def __init__(self, spawner: Spawner, state: Path, private: Path) -> None:
+        self._spawner = spawner
+        self._state = state
+        self._vault = Vault(private)
+        self._confinement = Confinement(state, spawner.temp_root)
+        self._runtimes = runtimes.Runtimes(spawner)
+
+    def methods(self) -> Methods:
+        methods = Methods()
+        blocking: dict[type[Call[Any]], Callable[[Any], Model | None]] = {
+            steps.Load: submission.load,
+            steps.Revise: submission.revise,
+            steps.Create: self._create,
+            steps.Open: self._open,
+            steps.Close: lambda step: self._vault.close(step.run_id, step.unfinished),
+            steps.Plant: _plant,
+            steps.Publish: publishing.publish,
+            steps.ReadCode: publishing.read_code,
+            steps.ReadLogs: publishing.read_logs,
+        }
+        for step, function in blocking.items():
+            methods.add(step, partial(_in_thread, function))
+        methods.add(steps.Attempt, self._attempt)
+        methods.add(steps.Replicate, self._replicate)
+        methods.add_stream(steps.BuildRuntime, self._build_runtime)
+        return methods
+
+    async def _attempt(self, step: steps.Attempt) -> AttemptOutcome:
+        run_id = step.site.run_id
+        if receipt := self._vault.receipt(run_id, step.search, step.candidate):
+            return receipt
+        environment = self._vault.environment(run_id)
+        launch = await run_sync(attempt.prepare, step, environment, self._confinement)
+        report = await self._spawner.run(launch)
+        with anyio.CancelScope(shield=True):  # The call is paid for by now.
+            outcome = await run_sync(attempt.collect, step, launch, report)
+        with suppress(OSError):
+            self._vault.keep_receipt(run_id, step.search, step.candidate, outcome)
+        return outcome
+
+    async def _replicate(self, step: steps.Replicate) -> Measurement:
+        environment = self._vault.environment(step.site.run_id)
+        launch = await run_sync(replicate.prepare, step, environment, self._confinement)
+        report = await self._spawner.run(launch)
+        return await run_sync(replicate.collect, step, launch, report)
+
+    async def _build_runtime(self, step: steps.BuildRuntime, emit: Emit) -> Done:
+        await self._runtimes.build(step, self._vault.environment(step.site.run_id), emit)
+        return Done()
+
+    def _create(self, step: steps.Create) -> steps.Created:
+        plan, paths = step.plan, step.plan.settings.paths
+        folder = (
+            self._vault.scratch(step.run_id) if step.scratch else Path(paths.runs_dir, step.run_id)
+        )
+        workspace = Workspace(folder)
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            if os.path.lexists(folder):
+                return steps.Created(site=None)
+            folder.mkdir()
+        except OSError as error:
+            raise InvalidArgument(
+                f"Cannot make the run's folder in {folder.parent}: {error.strerror}. Submit from a"
+                " folder that you can write to, or set paths.runs_dir."
+            ) from None
+        try:
+            excluded = {self._state.resolve(), Path(paths.runs_dir).resolve()}
+            warnings = take_snapshot(plan, workspace, excluded)
+            python = paths.runtime_python or runtimes.interpreter_for(
+                plan.problem, workspace, plan.project, step.environment
+            )
+            self._vault.keep_environment(step.run_id, step.environment, durable=not step.scratch)
+        except OSError as error:
+            folders.remove(folder)
+            raise InvalidArgument(
+                f"Cannot copy the problem for the run: {error.filename}: {error.strerror}. Mend"
+                " that, or move the file out of the problem's folder."
+            ) from None
+        site = Site(
+            run_id=step.run_id,
+            project=plan.project,
+            folder=str(folder),
+            source=plan.source,
+            python=python,
+            problem=plan.problem,
+            settings=plan.settings,
+        )
+        return steps.Created(site=site, runtime_ready=runtimes.is_ready(python), warnings=warnings)
+
+    def _open(self, step: steps.Open) -> steps.Opened:
+        Workspace(step.site.folder).require()
+        if step.environment is None:
+            self._vault.environment(step.site.run_id)
+        else:
+            self._vault.keep_environment(step.site.run_id, step.environment, durable=True)
+        return steps.Opened(runtime_ready=runtimes.is_ready(step.site.python))
+
+
+def _plant(step: steps.Plant) -> steps.Planted:
+    workspace = Workspace(step.site.folder)
+    folder = workspace.candidate(step.search, step.candidate)
+    workspace.lay_out(folder)
+    code = files.read_code(workspace.starting_point(step.seed))
+    files.write_code(folder, code)
+    files.sync(*(folder / name for name in code), folder)
+    return steps.Planted(digest=files.digest(code))
+
+
+async def _in_thread(function: Callable[[Any], Model | None], step: Call[Any]) -> Model:
+    return await run_sync(function, step) or Done()

@@ -1,0 +1,1 @@
+"""Who gets agent slots, cores and a place among the active runs."""

@@ -1,0 +1,156 @@
+"""The rules for slots, leases and the agents' floor: requests and the time in, grants out."""
+
+import itertools
+
+from hillclimbd.model.machine import MachineSettings, UserPolicy
+from hillclimbd.scheduler.fair_queue import FairQueue, Request
+from hillclimbd.scheduler.ledger import Ledger
+from hillclimbd.scheduler.topology import Core, Topology
+
+_NO_POLICY = UserPolicy()
+
+
+class Allocator:
+    """After `add`, `remove` or `configure`, `dispatch` says who may start."""
+
+    def __init__(self, topology: Topology, settings: MachineSettings, now: float) -> None:
+        self.queues = {kind: FairQueue() for kind in ("agent", "chore", "lease")}
+        self.leases: set[Request] = set()
+        self.floor: tuple[Core, ...] = ()
+        # The agents and chores that run on the floor.
+        self.guests: set[Request] = set()
+        # Leases whose turn has come. They keep it until they are granted, or they could starve.
+        self._claims: dict[Request, None] = {}
+        self.admits_agents = True
+        self.configure(topology, settings, now)
+
+    def configure(self, topology: Topology, settings: MachineSettings, now: float) -> None:
+        """Apply settings to future grants. Bad ones raise and change nothing."""
+        leased = [*self.floor, *(core for request in self.leases for core in request.cores)]
+        self.ledger = Ledger(topology, settings.cores, leased)
+        self.settings = settings
+        stated = settings.concurrency.machine_max_agents
+        default = min(max(topology.usable_cpus(settings.cores) - 2, 1), 8)
+        self.max_agents = default if stated is None else stated or None
+        self._floor_is_stale = bool(self.floor) and (
+            len(self.floor) != self.ledger.floor_size
+            or any(self.ledger.cores.get(core.cpu) != core for core in self.floor)
+        )
+        self._claims.clear()
+        for queue in self.queues.values():
+            queue.set_weights(lambda user: self.policy(user).weight, now)
+
+    def policy(self, user: str) -> UserPolicy:
+        return self.settings.users.get(user, _NO_POLICY)
+
+    def why_impossible(self, user: str, width: int) -> str | None:
+        """Say why a lease can never be granted, as opposed to not yet."""
+        if width > len(self.ledger.cores):
+            return f"the daemon has only {len(self.ledger.cores)} to lease"
+        if (cap := self.policy(user).max_cores) and width > cap:
+            return f"users.{user}.max_cores allows only {cap}"
+        return None
+
+    def beside_floor(self, width: int) -> int:
+        """Return how many cores leases of this width have while agents run."""
+        choice = self.ledger.choice(width)
+        if self.floor:
+            return len(choice) - sum(core.cpu in choice for core in self.floor)
+        return len(choice) - min(self.ledger.floor_size, len(choice & self.ledger.floor_choice))
+
+    def add(self, request: Request, now: float) -> None:
+        self.queues[request.kind].add(request, now)
+
+    def remove(self, request: Request, now: float) -> None:
+        """Withdraw a request that waits, or release one that was granted."""
+        if request.granted_at is None:
+            self.queues[request.kind].withdraw(request, now)
+            self._claims.pop(request, None)
+            return
+        self.queues[request.kind].release(request, now)
+        if request.kind == "lease":
+            self.leases.remove(request)
+            self.ledger.give_back(request.cores)
+        else:
+            self.guests.remove(request)
+
+    def dispatch(self, now: float) -> list[Request]:
+        granted = []
+        while request := self._grant_one(now):
+            self.queues[request.kind].grant(request, now)
+            granted.append(request)
+        return granted
+
+    @property
+    def holds_agents_back(self) -> bool:
+        return any(map(self._needs_floor, self._claims))
+
+    def slot_is_free(self, user: str) -> bool:
+        cap = self.policy(user).max_agents
+        return self._machine_has_slot and (cap is None or self.queues["agent"].held_by(user) < cap)
+
+    @property
+    def _machine_has_slot(self) -> bool:
+        used = self.queues["agent"].held
+        return self.admits_agents and (self.max_agents is None or used < self.max_agents)
+
+    def _grant_one(self, now: float) -> Request | None:
+        guest = None if self.holds_agents_back else self._next_guest(now)
+        if self.floor and not self.guests and (guest is None or self._floor_is_stale):
+            self.ledger.give_back(self.floor)
+            self.floor, self._floor_is_stale = (), False
+        if guest and not self.floor:
+            among = self.ledger.free & self.ledger.floor_choice
+            if len(among) < self.ledger.floor_size:
+                return self._grant_lease(now, floor_gathers=True)
+            self.floor = self.ledger.take(self.ledger.floor_size, among)
+        if guest and not self._floor_is_stale:
+            guest.cores = self.floor
+            self.guests.add(guest)
+            return guest
+        return self._grant_lease(now, floor_gathers=False)
+
+    def _next_guest(self, now: float) -> Request | None:
+        if chore := next(self.queues["chore"].heads(now), None):
+            return chore
+        agents = self.queues["agent"]
+        if not agents.waiting or not self._machine_has_slot:
+            return None
+        return next(
+            (each for each in agents.heads(now) if self.slot_is_free(each.owner.user)), None
+        )
+
+    def _grant_lease(self, now: float, floor_gathers: bool) -> Request | None:
+        queue = self.queues["lease"]
+        # What a request cannot get yet is kept from those behind it.
+        offered = self.ledger.free - (self.ledger.floor_choice if floor_gathers else frozenset())
+        capped_users = set()
+        for request in itertools.chain(list(self._claims), queue.heads(now)):
+            user = request.owner.user
+            cap = self.policy(user).max_cores
+            if user in capped_users or (cap and queue.held_by(user) + request.width > cap):
+                capped_users.add(user)
+                self._claims.pop(request, None)
+                continue
+            if self._needs_floor(request) and (self.floor or floor_gathers):
+                # Narrower leases go on until the floor is given back. Between two leases of this
+                # kind, the agents get a turn.
+                if self.floor and not self.holds_agents_back:
+                    self._claims[request] = None
+                continue
+            choice = self.ledger.choice(request.width)
+            among = offered & choice
+            if len(among) >= request.width:
+                self._claims.pop(request, None)
+                request.cores = self.ledger.take(request.width, among)
+                self.leases.add(request)
+                return request
+            if among and not (self._needs_floor(request) and self.holds_agents_back):
+                self._claims[request] = None
+            offered -= choice
+            if not offered:
+                break
+        return None
+
+    def _needs_floor(self, request: Request) -> bool:
+        return request.width > self.beside_floor(request.width)

@@ -1,0 +1,166 @@
+"""The order in which waiting requests get one resource.
+
+Users, a user's runs and a run's searches form a tree of shares. At each level the share that has
+used the fewest resource-seconds goes first; within a search, the request that came first.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from hillclimbd.scheduler.topology import Core
+
+
+class Owner(NamedTuple):
+    user: str
+    run: str
+    search: str
+
+
+@dataclass(eq=False)
+class Request:
+    # An agent takes a slot and runs on the floor. A chore runs on the floor without a slot.
+    kind: Literal["agent", "chore", "lease"]
+    owner: Owner
+    width: int = 1
+    granted_at: float | None = None
+    cores: tuple[Core, ...] = ()
+
+
+@dataclass(eq=False)
+class _Share:
+    weight: float = 1.0
+    children: dict[str, "_Share"] = field(default_factory=dict)
+    # Dictionaries serve as ordered sets. Only searches have requests.
+    waiting_children: dict["_Share", None] = field(default_factory=dict)
+    requests: dict[Request, None] = field(default_factory=dict)
+    last_served: "_Share | None" = None
+    held: int = 0
+    # Resource-seconds over weight, up to `settled_at`.
+    used: float = 0.0
+    settled_at: float = 0.0
+    # How far behind the others it was when it last stopped waiting.
+    credit: float = 0.0
+    typical_turn_s: float | None = None
+    # When it began to wait or was last served, to break ties.
+    ticket: int = 0
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.requests or self.waiting_children)
+
+    def used_at(self, now: float) -> float:
+        return self.used + self.held * (now - self.settled_at) / self.weight
+
+    def settle(self, now: float) -> None:
+        self.used, self.settled_at = self.used_at(now), now
+
+    def level(self, now: float) -> float:
+        """Return the use at which a child starts to compete. With no contest, all is forgiven."""
+        if self.waiting_children:
+            return min(child.used_at(now) for child in self.waiting_children)
+        return max(child.used_at(now) for child in self.children.values())
+
+    def children_in_order(self, now: float) -> list["_Share"]:
+        def key(child: "_Share") -> tuple[float, int]:
+            # Counting turns in progress spreads a burst of free cores over the shares. Counting
+            # the turn just had makes shares that are about level alternate.
+            turns = child.held + (child is self.last_served)
+            ahead = turns * (child.typical_turn_s or 1e-3) / child.weight
+            return child.used_at(now) + ahead, child.ticket
+
+        return sorted(self.waiting_children, key=key)
+
+
+class FairQueue:
+    def __init__(self) -> None:
+        self._root = _Share()
+        self._tickets = itertools.count()
+        self._weight_of: Callable[[str], float] = lambda user: 1.0
+        self.waiting = 0
+
+    @property
+    def held(self) -> int:
+        return sum(user.held for user in self._root.children.values())
+
+    def held_by(self, user: str) -> int:
+        return share.held if (share := self._root.children.get(user)) else 0
+
+    def set_weights(self, weight_of: Callable[[str], float], now: float) -> None:
+        self._weight_of = weight_of
+        for user, share in self._root.children.items():
+            share.settle(now)
+            share.weight = weight_of(user)
+
+    def add(self, request: Request, now: float) -> None:
+        path = self._path(request.owner)
+        for parent, share in path:
+            if share not in parent.waiting_children:
+                # Absence earns no credit, and costs none of the credit earned by waiting.
+                share.settle(now)
+                share.used = max(share.used, parent.level(now) - share.credit)
+                share.ticket = next(self._tickets)
+                parent.waiting_children[share] = None
+        path[-1][1].requests[request] = None
+        self.waiting += 1
+
+    def withdraw(self, request: Request, now: float) -> None:
+        path = self._path(request.owner)
+        del path[-1][1].requests[request]
+        self.waiting -= 1
+        for parent, share in reversed(path):
+            if not share.waits:
+                del parent.waiting_children[share]
+                share.credit = max(parent.level(now) - share.used_at(now), 0.0)
+
+    def grant(self, request: Request, now: float) -> None:
+        self.withdraw(request, now)
+        request.granted_at = now
+        for parent, share in self._path(request.owner):
+            share.settle(now)
+            share.held += request.width
+            share.ticket = next(self._tickets)
+            parent.last_served = share
+
+    def release(self, request: Request, now: float) -> None:
+        assert request.granted_at is not None
+        turn_s = now - request.granted_at
+        for _, share in self._path(request.owner):
+            share.settle(now)
+            share.held -= request.width
+            share.typical_turn_s = 0.75 * (share.typical_turn_s or turn_s) + 0.25 * turn_s
+
+    def forget(self, user: str, run: str) -> None:
+        """Drop the history of a run that has ended."""
+        if user in self._root.children:
+            runs = self._root.children[user].children
+            if run in runs and not runs[run].waits and not runs[run].held:
+                del runs[run]
+
+    def heads(self, now: float) -> Iterator[Request]:
+        """Yield the first request of each waiting search, the most deserving first."""
+        for user in self._root.children_in_order(now):
+            for run in user.children_in_order(now):
+                for search in run.children_in_order(now):
+                    yield next(iter(search.requests))
+
+    def in_order(self, now: float) -> list[Request]:
+        """Return all waiting requests in the order that turns of equal length would give."""
+
+        def interleave(share: _Share) -> list[Request]:
+            rounds = itertools.zip_longest(*map(interleave, share.children_in_order(now)))
+            return [*share.requests, *filter(None, itertools.chain.from_iterable(rounds))]
+
+        return interleave(self._root)
+
+    def _path(self, owner: Owner) -> list[tuple[_Share, _Share]]:
+        """Return each of the owner's shares with its parent, from the user down."""
+        path, parent = [], self._root
+        for name in owner:
+            if name not in parent.children:
+                weight = self._weight_of(name) if parent is self._root else 1.0
+                parent.children[name] = _Share(weight)
+            path.append((parent, parent.children[name]))
+            parent = parent.children[name]
+        return path

@@ -1,0 +1,42 @@
+"""What a run asks of the machine, beside what it will get."""
+
+from hillclimb_client.views.text import count
+from hillclimbd.model.settings import Concurrency
+from hillclimbd.scheduler.allocator import Allocator
+
+
+def oversubscription_warning(
+    allocator: Allocator, user: str, asked: Concurrency, replicates: int
+) -> str | None:
+    width = asked.solution_cpus
+    at_once = asked.replicates_at_once(replicates)
+    jobs = asked.parallel_searches * asked.parallel_agents
+    policy = allocator.policy(user)
+    cores = len(allocator.ledger.cores)
+    cap = policy.max_cores or cores
+    beside = min(allocator.beside_floor(width), cap)
+    if jobs * at_once * width <= beside:
+        return None
+
+    choice = allocator.ledger.choice(width)
+    verifiers = min(beside // width, jobs * at_once)
+    verifiers_alone = min(min(len(choice), cap) // width, jobs * at_once)
+    agents = min(jobs, allocator.max_agents or jobs, policy.max_agents or jobs)
+    if not verifiers:
+        outcome = f"{count(verifiers_alone, 'verifier')} will take turns with"
+    else:
+        outcome = f"{count(verifiers, 'verifier')} will run at once beside"
+    outcome += f" {count(agents, 'agent')}"
+    if verifiers and verifiers_alone > verifiers:
+        outcome += f" ({verifiers_alone} while no agent runs)"
+    limits = f"{count(cores, 'core')}, of which agents use {allocator.ledger.floor_size}"
+    if len(choice) < cores:
+        limits += f" and verifiers keep to {len(choice)} of one speed (see cores.mix_classes)"
+    if cap < cores:
+        limits += f", and you may use {cap}"
+    return (
+        f"{count(asked.parallel_searches, 'search', 'searches')}"
+        f" × {count(asked.parallel_agents, 'agent')} × {count(at_once, 'replicate')}"
+        f" × {count(width, 'CPU')} = {count(jobs * at_once * width, 'core')} that this run could"
+        f" keep busy. The machine has {limits}: {outcome}. The rest queues; scores are unaffected."
+    )

@@ -1,0 +1,83 @@
+"""Which cores are free, and which of them a lease should get."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Set
+
+from hillclimb_client.errors import InvalidArgument
+from hillclimbd.model.machine import Cores
+from hillclimbd.scheduler.topology import Core, Topology
+
+# From the tightest grouping to the loosest: a lease comes from the first that can hold it.
+_GROUPINGS: tuple[Callable[[Core], Hashable], ...] = (
+    lambda core: (core.speed_class, core.node),
+    lambda core: core.speed_class,
+    lambda core: core.node,
+    lambda core: None,
+)
+
+
+class Ledger:
+    """Cores are named by their `cpu` number. A lease is a value that is handed back whole."""
+
+    def __init__(self, topology: Topology, settings: Cores, leased: Iterable[Core] = ()) -> None:
+        """`leased` carries over the live leases of a ledger with other settings."""
+        self.cores = {core.cpu: core for core in topology.cores(settings)}
+        self.floor_size = settings.agent_floor or min(max(len(self.cores) // 4, 1), 8)
+        if self.floor_size > len(self.cores):
+            raise InvalidArgument(
+                f"cores.agent_floor is {self.floor_size}, but the daemon has only"
+                f" {len(self.cores)} to lease. Lower it."
+            )
+        self._all = frozenset(self.cores)
+        self._classes = [self._all] if settings.mix_classes else self._by_class()
+        slower = self._all - self._classes[0]
+        self.floor_choice = slower if len(slower) >= self.floor_size else self._all
+        self._core_of_thread = {t: core for core in self.cores.values() for t in core.threads}
+        self._held_threads = {thread for core in leased for thread in core.threads}
+        self.free = {cpu for cpu, core in self.cores.items() if self._is_free(core)}
+
+    def choice(self, width: int) -> frozenset[int]:
+        """Return the cores that leases of this width use: one class, so that scores compare."""
+        return next((cores for cores in self._classes if len(cores) >= width), self._all)
+
+    def take(self, width: int, among: Set[int]) -> tuple[Core, ...]:
+        """Lease `width` of the cores in `among`, which must be free and enough."""
+        group = self._tightest_group(width, [self.cores[cpu] for cpu in among])
+        on_node: dict[int, int] = defaultdict(int)
+        for core in group:
+            on_node[core.node] += 1
+        group.sort(key=lambda core: (core.speed_class, -on_node[core.node], core.node, -core.cpu))
+        lease = tuple(sorted(group[:width], key=lambda core: core.cpu))
+        for core in lease:
+            self.free.remove(core.cpu)
+            self._held_threads.update(core.threads)
+        return lease
+
+    def give_back(self, lease: Iterable[Core]) -> None:
+        threads = [thread for core in lease for thread in core.threads]
+        self._held_threads.difference_update(threads)
+        for thread in threads:
+            if (core := self._core_of_thread.get(thread)) and self._is_free(core):
+                self.free.add(core.cpu)
+
+    def _is_free(self, core: Core) -> bool:
+        return self._held_threads.isdisjoint(core.threads)
+
+    def _by_class(self) -> list[frozenset[int]]:
+        return [
+            frozenset(cpu for cpu, core in self.cores.items() if core.speed_class == speed_class)
+            for speed_class in sorted({core.speed_class for core in self.cores.values()})
+        ]
+
+    @staticmethod
+    def _tightest_group(width: int, cores: list[Core]) -> list[Core]:
+        for grouping in _GROUPINGS:
+            groups: dict[Hashable, list[Core]] = defaultdict(list)
+            for core in cores:
+                groups[grouping(core)].append(core)
+            if fitting := [group for group in groups.values() if len(group) >= width]:
+                # The smallest that fits leaves the larger ones whole for wide leases.
+                return min(
+                    fitting, key=lambda g: (min(c.speed_class for c in g), len(g), g[0].node)
+                )
+        raise ValueError(f"{len(cores)} cores cannot hold a lease of {width}")

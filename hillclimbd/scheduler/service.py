@@ -1,0 +1,124 @@
+"""The allocator for tasks: slots and leases as context managers."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import anyio
+
+from hillclimb_client.errors import FailedPrecondition
+from hillclimbd.model.machine import MachineSettings
+from hillclimbd.model.steps import Pinned
+from hillclimbd.scheduler.allocator import Allocator
+from hillclimbd.scheduler.fair_queue import Owner, Request
+from hillclimbd.scheduler.topology import Topology
+from hillclimbd.tasks import Signal
+
+
+class Ticket:
+    """A place in a queue, and then what it was for."""
+
+    def __init__(self, request: Request, purpose: str) -> None:
+        self.request = request
+        self.purpose = purpose
+        self.asked_at = time.monotonic()
+        self.answer: Pinned | FailedPrecondition | None = None
+        self.answered = anyio.Event()
+
+    async def granted(self) -> Pinned:
+        await self.answered.wait()
+        if not isinstance(self.answer, Pinned):
+            raise self.answer or AssertionError
+        return self.answer
+
+    @property
+    def queued_s(self) -> float:
+        return (self.request.granted_at or time.monotonic()) - self.asked_at
+
+
+class Scheduler:
+    def __init__(self, topology: Topology, settings: MachineSettings) -> None:
+        self.allocator = Allocator(topology, settings, time.monotonic())
+        self.tickets: dict[Request, Ticket] = {}
+        self._released = Signal()
+
+    def slot(self, owner: Owner, purpose: str) -> AbstractContextManager[Ticket]:
+        """Queue for one agent call on the floor."""
+        return self._queue(Request("agent", owner), purpose)
+
+    def chore(self, owner: Owner, purpose: str) -> AbstractContextManager[Ticket]:
+        """Queue for heavy work of our own on the floor."""
+        return self._queue(Request("chore", owner), purpose)
+
+    def lease(self, owner: Owner, width: int, purpose: str) -> AbstractContextManager[Ticket]:
+        """Queue for the sole use of `width` cores."""
+        return self._queue(Request("lease", owner, width), purpose)
+
+    def configure(self, topology: Topology, settings: MachineSettings) -> None:
+        now = time.monotonic()
+        self.allocator.configure(topology, settings, now)
+        for request in self.allocator.queues["lease"].in_order(now):
+            if refusal := self.refusal(request.owner.user, request.width):
+                self.allocator.remove(request, now)
+                self._answer(self.tickets.pop(request), refusal)
+        self._dispatch()
+
+    async def drain(self) -> None:
+        """Grant no more slots, and wait for the agent calls in progress."""
+        self.allocator.admits_agents = False
+        while self.allocator.queues["agent"].held:
+            await self._released.wait()
+
+    def refusal(self, user: str, width: int) -> FailedPrecondition | None:
+        if cause := self.allocator.why_impossible(user, width):
+            return FailedPrecondition(
+                f"concurrency.solution_cpus asks for {width} cores at once, but {cause}."
+                " Lower --solution-cpus, or raise that limit in hillclimbd.yaml."
+            )
+        return None
+
+    def forget(self, user: str, run: str) -> None:
+        for queue in self.allocator.queues.values():
+            queue.forget(user, run)
+
+    def waiting(self) -> dict[Ticket, tuple[str, int]]:
+        """Return what each waiting ticket waits for, and its place in that queue from 1."""
+        now = time.monotonic()
+        return {
+            self.tickets[request]: (self._awaited(request), place)
+            for queue in self.allocator.queues.values()
+            for place, request in enumerate(queue.in_order(now), 1)
+        }
+
+    def _awaited(self, request: Request) -> str:
+        if request.kind == "lease":
+            return "a core" if request.width == 1 else f"{request.width} cores"
+        if request.kind == "agent" and not self.allocator.slot_is_free(request.owner.user):
+            return "an agent slot"
+        return "the agents' floor"
+
+    @contextmanager
+    def _queue(self, request: Request, purpose: str) -> Iterator[Ticket]:
+        if request.kind == "lease" and (refusal := self.refusal(request.owner.user, request.width)):
+            raise refusal
+        ticket = self.tickets[request] = Ticket(request, purpose)
+        self.allocator.add(request, ticket.asked_at)
+        try:
+            self._dispatch()
+            yield ticket
+        finally:
+            if self.tickets.pop(request, None):
+                self.allocator.remove(request, time.monotonic())
+                self._dispatch()
+                self._released.fire()
+
+    def _dispatch(self) -> None:
+        pin = self.allocator.settings.cores.pinning
+        for request in self.allocator.dispatch(time.monotonic()):
+            cores = [core.cpu for core in request.cores]
+            self._answer(self.tickets[request], Pinned(cores=cores, pin=pin))
+
+    @staticmethod
+    def _answer(ticket: Ticket, answer: Pinned | FailedPrecondition) -> None:
+        ticket.answer = answer
+        ticket.answered.set()

@@ -1,0 +1,1 @@
+"""Candidates, budgets, strategies and prompts. Synchronous and free of I/O."""

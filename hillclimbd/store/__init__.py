@@ -1,0 +1,1 @@
+"""The SQLite journals and their migrations."""

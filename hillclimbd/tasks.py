@@ -1,0 +1,54 @@
+"""Small tools for tasks that anyio lacks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+
+
+class Signal:
+    """Wakes everyone who waits, each time that it fires."""
+
+    def __init__(self) -> None:
+        self._event: anyio.Event | None = None
+
+    def fire(self) -> None:
+        if self._event:
+            self._event.set()
+            self._event = None
+
+    async def wait(self) -> None:
+        if not self._event:
+            self._event = anyio.Event()
+        await self._event.wait()
+
+
+class Gate:
+    """Closing it cancels the blocks that run `while_open`, now and later."""
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._scopes: set[anyio.CancelScope] = set()
+
+    def close(self) -> None:
+        self.closed = True
+        for scope in self._scopes:
+            scope.cancel()
+
+    @contextmanager
+    def while_open(self) -> Iterator[None]:
+        with anyio.CancelScope() as scope:
+            if self.closed:
+                scope.cancel()
+            self._scopes.add(scope)
+            try:
+                yield
+            finally:
+                self._scopes.remove(scope)
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """Unwrap the groups that task groups put around an exception."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
