@@ -1,0 +1,37 @@
+#!/bin/sh
+# Installs the real agent CLIs that the tests drive, into .tools/agents/node_modules/.bin.
+set -eu
+
+# The adapters parse what these versions print. Run the agent tests after changing one.
+packages="@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @mariozechner/pi-coding-agent@0.73.1"
+
+prefix=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)/.tools/agents
+bin=$prefix/node_modules/.bin
+stamp=$prefix/installed
+
+has_clis() {
+    [ -x "$bin/claude" ] && [ -x "$bin/codex" ] && [ -x "$bin/pi" ]
+}
+
+if has_clis && [ "$(cat "$stamp" 2>/dev/null)" = "$packages" ]; then
+    exit 0
+fi
+
+for tool in node npm; do
+    command -v "$tool" >/dev/null || {
+        echo "$tool is not on PATH. Install Node.js 20 or newer, with npm, and try again." >&2
+        exit 1
+    }
+done
+
+# Start clean and write the stamp last, so that an interrupted install is never taken as done.
+rm -rf "$prefix"
+mkdir -p "$prefix"
+# shellcheck disable=SC2086  # one argument per package
+npm install --prefix "$prefix" --save-exact --no-audit --no-fund --loglevel=error $packages
+
+has_clis || {
+    echo "npm finished, but $bin lacks one of claude, codex and pi." >&2
+    exit 1
+}
+echo "$packages" >"$stamp"
