@@ -67,7 +67,7 @@ class Request:
             content = item.get("content")
             if item.get("role") == "tool":
                 results.append(content)
-            elif item.get("type") == "function_call_output":
+            elif item.get("type") in ("function_call_output", "custom_tool_call_output"):
                 results.append(item["output"])
             elif isinstance(content, list):
                 results += [b.get("content") for b in content if b.get("type") == "tool_result"]
@@ -117,7 +117,7 @@ class ToolCall:
     """A part of `Blocks`."""
 
     name: str
-    arguments: Json
+    arguments: Json | str  # a string is free-form input, which only the responses protocol has
 
 
 @dataclass(frozen=True)
@@ -192,12 +192,19 @@ def _as_blocks(reply: Say | Blocks | Shell, request: Request) -> Blocks:
         if not parts and request.protocol == "chat":
             parts.append(RedactedThinking())  # chat cannot show it: a choice with null content
         return Blocks(parts, reply.input_tokens, reply.output_tokens, reply.truncated)
-    offered = [tool.get("function", tool).get("name") for tool in request.body.get("tools", [])]
-    name = next((name for name in _SHELL_TOOLS if name in offered), None)
-    if name is None:
-        raise ValueError(f"request {request.number} offers no shell tool, only {offered}")
-    parts.append(ToolCall(name, {_SHELL_TOOLS[name]: reply.command, **reply.arguments}))
-    return Blocks(parts, reply.input_tokens, reply.output_tokens)
+    return Blocks([*parts, _shell_call(reply, request)], reply.input_tokens, reply.output_tokens)
+
+
+def _shell_call(shell: Shell, request: Request) -> ToolCall:
+    offered = [tool.get("function", tool).get("name") for tool in request.body.get("tools") or []]
+    for name, parameter in _SHELL_TOOLS.items():
+        if name in offered:
+            return ToolCall(name, {parameter: shell.command, **shell.arguments})
+    if any(item.get("type") == "additional_tools" for item in request._conversation):
+        # With its default model, Codex offers its shell only from inside a JavaScript tool.
+        arguments = json.dumps({"cmd": shell.command, **shell.arguments})
+        return ToolCall("exec", f"text((await tools.exec_command({arguments})).output)")
+    raise ValueError(f"request {request.number} offers no shell tool, only {offered}")
 
 
 def _as_failure(window: UsageWindow, protocol: Protocol) -> Fail:
@@ -362,6 +369,9 @@ def _responses(answer: Blocks, request: Request) -> tuple[Json, list[Json]]:
                 item |= {"type": "reasoning", "summary": [summary]}
             case RedactedThinking(data):
                 item |= {"type": "reasoning", "summary": [], "encrypted_content": data}
+            case ToolCall(name, str(source)):
+                item |= {"type": "custom_tool_call", "name": name, "input": source}
+                item["call_id"] = _id("call", request, index)
             case ToolCall(name, arguments):
                 item |= {"type": "function_call", "name": name, "arguments": json.dumps(arguments)}
                 item["call_id"] = _id("call", request, index)
@@ -435,7 +445,11 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self) -> None:
-        self._send_error(Fail(404, f"no such endpoint: {self.path}"), "chat")
+        if self.headers.get("upgrade") == "websocket":
+            # Codex takes a 426 as "use HTTP", where it would retry anything else for seconds.
+            self._send_error(Fail(426, "no WebSockets here"), "responses")
+        else:
+            self._send_error(Fail(404, f"no such endpoint: {self.path}"), "chat")
 
     def do_POST(self) -> None:
         length = int(self.headers.get("content-length", 0))
@@ -450,6 +464,9 @@ class _Handler(BaseHTTPRequestHandler):
         model = self.server.model
         try:
             headers = {name.lower(): value for name, value in self.headers.items()}
+            if encoding := headers.get("content-encoding"):
+                # Codex with a ChatGPT login needs features.enable_request_compression=false.
+                raise ValueError(f"cannot read a {encoding} body: turn compression off")
             request = model._record(protocol, json.loads(payload), headers)
             self._send(model.script(request), request)
         except ConnectionError:
