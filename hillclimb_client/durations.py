@@ -9,7 +9,7 @@ _NUMBER = r"\d{1,9}(?:\.\d*)?|\.\d+"
 def parse_duration(text: str) -> float:
     """Return seconds. A bare number is seconds."""
     written = text.strip().lower()
-    if re.fullmatch(_NUMBER, written):
+    if re.fullmatch(rf"(?:{_NUMBER})(?:e[-+]?\d)?", written):
         return float(written)
     match = re.fullmatch("".join(rf"(?:({_NUMBER}) ?{unit} ?)?" for unit in _UNITS), written)
     if not written or not match:

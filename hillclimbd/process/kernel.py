@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import struct
 
 PR_SET_PDEATHSIG = 1
 PR_SET_NAME = 15
@@ -11,6 +12,9 @@ PR_SET_NO_NEW_PRIVS = 38
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
+_CAPABILITY_VERSION_3 = 0x20080522
+# CAP_CHOWN, CAP_DAC_OVERRIDE and CAP_FOWNER.
+_FILE_CAPABILITIES = 0b1011
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -31,6 +35,15 @@ def syscall(number: int, *arguments: int | bytes | None) -> int:
 
 def prctl(option: int, first: int | bytes, second: int | bytes = 0) -> None:
     _call("prctl", option, first, second, 0, 0)
+
+
+def drop_capabilities() -> None:
+    """Leave root only its rights over files. With the others it could read any process's keys."""
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
+    sets = (ctypes.c_uint32 * 6)()
+    _call("capget", ctypes.addressof(header), ctypes.addressof(sets))
+    effective, permitted = (held & _FILE_CAPABILITIES for held in sets[:2])
+    _call("capset", ctypes.addressof(header), struct.pack("6I", effective, permitted, 0, 0, 0, 0))
 
 
 def exchange(one: str, other: str) -> bool:

@@ -136,6 +136,8 @@ class _Supervision:
 
         rules = launch["rules"]
         kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
+        if rules and os.geteuid() == 0:
+            kernel.drop_capabilities()
         if rules and landlock.abi():
             writable = [*rules["writable"], self._temp]
             landlock.restrict(rules["hidden"], rules["readable"], writable, rules["offline"])

@@ -37,6 +37,8 @@ class _Share:
     requests: dict[Request, None] = field(default_factory=dict)
     last_served: "_Share | None" = None
     held: int = 0
+    # The most that any child had used when it was served.
+    mark: float = 0.0
     # Resource-seconds over weight, up to `settled_at`.
     used: float = 0.0
     settled_at: float = 0.0
@@ -56,10 +58,14 @@ class _Share:
     def settle(self, now: float) -> None:
         self.used, self.settled_at = self.used_at(now), now
 
+    def cost_of(self, turns: int) -> float:
+        return turns * (self.typical_turn_s or 1e-3) / self.weight
+
     def level(self, now: float) -> float:
         """Return the use at which a child starts to compete. With no contest, all is forgiven."""
         if self.waiting_children:
-            return min(child.used_at(now) for child in self.waiting_children)
+            # A child that waits on its own cap falls ever further behind, and sets no standard.
+            return max(self.mark, min(child.used_at(now) for child in self.waiting_children))
         return max(child.used_at(now) for child in self.children.values())
 
     def children_in_order(self, now: float) -> list["_Share"]:
@@ -67,8 +73,7 @@ class _Share:
             # Counting turns in progress spreads a burst of free cores over the shares. Counting
             # the turn just had makes shares that are about level alternate.
             turns = child.held + (child is self.last_served)
-            ahead = turns * (child.typical_turn_s or 1e-3) / child.weight
-            return child.used_at(now) + ahead, child.ticket
+            return child.used_at(now) + child.cost_of(turns), child.ticket
 
         return sorted(self.waiting_children, key=key)
 
@@ -91,7 +96,8 @@ class FairQueue:
         self._weight_of = weight_of
         for user, share in self._root.children.items():
             share.settle(now)
-            share.weight = weight_of(user)
+            # A cap that is lifted now leaves no credit behind.
+            share.weight, share.used = weight_of(user), max(share.used, self._root.mark)
 
     def add(self, request: Request, now: float) -> None:
         path = self._path(request.owner)
@@ -112,7 +118,10 @@ class FairQueue:
         for parent, share in reversed(path):
             if not share.waits:
                 del parent.waiting_children[share]
-                share.credit = max(parent.level(now) - share.used_at(now), 0.0)
+                # More than one round of a rival's turns is credit that it had no use for.
+                rounds = (rival.cost_of(rival.held + 1) for rival in parent.waiting_children)
+                behind = max(parent.level(now) - share.used_at(now), 0.0)
+                share.credit = min(behind, max(rounds, default=0.0))
 
     def grant(self, request: Request, now: float) -> None:
         self.withdraw(request, now)
@@ -121,7 +130,7 @@ class FairQueue:
             share.settle(now)
             share.held += request.width
             share.ticket = next(self._tickets)
-            parent.last_served = share
+            parent.last_served, parent.mark = share, max(parent.mark, share.used)
 
     def release(self, request: Request, now: float) -> None:
         assert request.granted_at is not None
