@@ -1,0 +1,138 @@
+"""Bad input is refused before anything is spent, and files count however they were saved."""
+
+import os
+
+import pytest
+from harness import COUNTING_AGENT
+
+
+@pytest.fixture
+def refusal(lab):
+    def refusal(*arguments, problem="toy"):
+        said = lab.command("submit", problem, *arguments, code=1)
+        assert said.stdout == ""
+        assert said.stderr.count("\n") == 1
+        assert lab.client.runs() == []
+        assert not list(lab.project.glob("runs/2*"))
+        return said.stderr
+
+    lab.problem(baseline="0")
+    return refusal
+
+
+def test_bad_settings_files(lab, refusal):
+    path = lab.project / "hillclimb.yaml"
+    for text, cause in {
+        "budget: {max_evaluatons: 5}": "evaluatons. Did you mean budget.max_evaluations?",
+        "sandbx: off": "unknown key sandbx. Did you mean sandbox?",
+        "parallel_agents: 2": "Did you mean concurrency.parallel_agents?",
+        "concurrency: {parallel_agents: -2}": "agents should be greater than or equal to 1, not -2",
+        "concurrency: {parallel_agents: yes}": "not true or false",
+        "budget: {total_s: .inf}": "budget.total_s",
+        "budget: 10m": "budget should be a block",
+        "evaluation: {n_replicates: 3}": "evaluation.n_replicates belongs to the problem alone",
+        "agent: [": "line 1",
+        "budget:\n\ttotal_s: 5": "line 2: a tab",
+        "seed: 1\nseed: 2": "line 2: the key seed appears twice",
+        "- a list": "expected `key: value`",
+    }.items():
+        path.write_text(text)
+        said = refusal()
+        assert said.startswith(f"INVALID_ARGUMENT: {path}"), said
+        assert cause in said
+
+
+def test_bad_flags(lab, refusal):
+    lab.environment["MY_API_KEY"] = "sk-very-secret"
+    for arguments, cause in {
+        ("--budget", "soon"): "write it like 90s",
+        ("--budget", "0"): "greater than 0",
+        ("--parallel-replicates", "two"): "concurrency.parallel_replicates",
+        ("--agent", "gpt"): "'mutate'",
+        ("--agent", "command"): "--agent-command",
+        ("--agent-command", "ask --key sk-very-secret"): "single quotes",
+        ("--seed-from", "absent.py"): "absent.py is not a readable file",
+        ("--set", "budget..x=1"): "is not a setting",
+        ("--set", "paths.runtime_python=absent"): "cannot be run",
+        ("--set", "paths.runs_dir=/dev/null/runs"): "Cannot make the run's folder",
+    }.items():
+        assert cause in refusal(*arguments)
+    assert "KEY=VALUE" in lab.command("submit", "toy", "--set", "x", code=2).stderr
+
+
+def test_bad_problems(lab, refusal):
+    assert "Did you mean heilbronn-convex-13?" in refusal(problem="heilbron-convex-13")
+    assert refusal(problem=".").startswith("NOT_FOUND: ")
+    for keys, cause in [
+        ({"replicates": -2}, "evaluation.n_replicates should be greater than or equal to 1"),
+        ({"time_limit": 5}, "Did you mean time_limit_s?"),
+        ({"higher_is_better": None}, "higher_is_better is missing"),
+        ({"requirements": "absent.txt"}, "requirements names absent.txt"),
+        ({"output_artifacts": ["../x"]}, "plain file name"),
+        ({"data_dir": "absent"}, "not a folder"),
+        ({"concurrency": {"solution_cpu": 2}}, "Did you mean concurrency.solution_cpus?"),
+    ]:
+        folder = lab.problem(**keys)
+        said = refusal()
+        assert said.startswith(f"INVALID_ARGUMENT: {folder}/problem.yaml: ")
+        assert cause in said
+    lab.problem(baseline=None)
+    assert "--seed-from" in refusal()
+    lab.problem(baseline="def (")
+    assert "not valid Python" in refusal()
+
+
+def test_settings_combine_from_low_to_high(lab):
+    def agents(*flags):
+        started = lab.json("submit", "toy", "--agent-command", "true", *flags)
+        return started["searches"][0]["parallel_agents"]
+
+    lab.problem()
+    with lab.user_config.open("a") as config:
+        config.write("concurrency: {parallel_agents: 2}\n")
+    assert agents() == 2
+    (lab.project / "hillclimb.yaml").write_text("concurrency: {parallel_agents: 3}\nbudget:\n")
+    assert agents() == 3
+    (lab.project / "runs/config.yaml").write_text("concurrency: {parallel_agents: 4}")
+    assert agents() == 4
+    lab.problem(concurrency={"parallel_agents": 5})
+    assert agents() == 5
+    assert agents("--parallel-agents", 6) == 6
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_files_as_windows_saves_them(lab, encoding):
+    folder = lab.project / "mes problèmes"
+    folder.mkdir()
+    for name, text in {
+        "problem.yaml": "metric: qualité\nlower_is_better: no\nbaseline: b.py\n"
+        'time_limit_s: 1e2\nevaluation:\n  n_replicates: "2"\n',
+        "description.md": "Très bien.\n",
+        "verifier.sh": "# no first line, no run bit: é\n"
+        'cat "$HILLCLIMB_SOLUTION" > "$HILLCLIMB_RESULT"\n',
+        "b.py": "0.5\n",
+    }.items():
+        (folder / name).write_text(text, encoding=encoding, newline="\r\n")
+    status = lab.search(COUNTING_AGENT, evaluations=1, problem=folder)
+    assert (status["metric"], status["best"]["score"]) == ("qualité", 1)
+    assert len(lab.events("replicate")) == 4
+    assert "Très bien." in (lab.candidate_folder(status, "c001") / "prompt.md").read_text()
+
+
+def test_large_data_is_used_in_place_with_a_warning(lab):
+    folder = lab.problem('wc -c < data/big > "$HILLCLIMB_RESULT"')
+    (folder / "loop").symlink_to(".")
+    (folder / "big").touch()
+    os.truncate(folder / "big", 1 << 29)
+    verified = lab.json("verify", "toy")
+    assert verified["score"] == 1 << 29
+    assert str(folder / "big") in verified["warnings"][0]
+
+
+def test_a_key_that_does_nothing_draws_a_warning(lab):
+    lab.problem(chart_baselines={"record": 1})
+    started = lab.json("submit", "toy", "--agent", "dummy", "--agent-command", "true")
+    assert started["agent"] == "mutate"
+    warnings = " ".join(started["warnings"])
+    assert "chart_baselines has no effect" in warnings
+    assert "agent_command has no effect" in warnings

@@ -1,0 +1,228 @@
+"""What generated code can and cannot do."""
+
+import os
+import re
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from harness import COUNTING_AGENT, ECHO_VERIFIER, PYTHON_VERIFIER, SHELL_VERIFIER, is_alive
+
+from hillclimbd.process import landlock
+from hillclimbd.runner.environment import THREAD_VARIABLES
+
+needs_landlock = pytest.mark.skipif(not landlock.abi(), reason="the kernel has no Landlock")
+
+POOL = """
+import multiprocessing, os, time
+
+def spin(_):
+    os.sched_setaffinity(0, range(os.cpu_count()))
+    end = time.monotonic() + 2
+    while time.monotonic() < end:
+        pass
+    return os.sched_getaffinity(0)
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("fork").Pool(8) as pool:
+        print(len(set().union(*pool.map(spin, range(8)))))
+"""
+
+# Prints the names of the actions in ACTIONS that are allowed.
+PROBE = """
+import json, os, socket, sys, tempfile
+
+def allowed(action):
+    try:
+        eval(action)
+    except OSError:
+        return False
+    return True
+
+names = [name for name, action in ACTIONS.items() if allowed(action)]
+print(json.dumps({"score": 1, **dict.fromkeys(names, 1)}))
+"""
+
+
+def probe(actions):
+    return f"ACTIONS = {actions!r}\n{PROBE}"
+
+
+def test_a_pool_stays_on_its_core_and_is_marked(lab):
+    lab.problem(PYTHON_VERIFIER, baseline=POOL)
+    status = lab.search(lab.writing("print(0)"), evaluations=1, settings={"greedy.drafts": 0})
+
+    pool, plain = lab.events("replicate")
+    assert pool["score"] == 1
+    assert (pool["flags"], plain["flags"]) == (["oversubscribed"], [])
+    assert pool["cpu_s"] <= 1.1 * pool["wall_s"]
+    assert 3 < pool["cpu_demand"] < 10
+    mark = re.search(r"c000\*.*(cpu \d\.\d/1)", lab.command("status").stdout)[1]
+    assert (
+        f"oversubscribed ({mark})"
+        in (lab.candidate_folder(status, "c001") / "prompt.md").read_text()
+    )
+
+
+def test_a_timeout_kills_what_ignores_sigterm_and_frees_the_core(lab):
+    lab.problem(SHELL_VERIFIER, baseline='echo 0 > "$HILLCLIMB_RESULT"')
+    stubborn = 'trap "" TERM; echo 9 > "$HILLCLIMB_RESULT"; while :; do :; done'
+    agent = lab.writing(stubborn, 'echo 1 > "$HILLCLIMB_RESULT"')
+    status = lab.search(agent, evaluations=2, settings={"budget.exec_timeout_s": 2})
+    timed_out = lab.events("replicate")[1]
+    assert (timed_out["score"], timed_out["cause"]) == (None, "timeout")
+    assert timed_out["wall_s"] >= 3
+    assert timed_out["cpu_s"] > 0.1
+    assert status["best"]["score"] == 1
+
+
+@pytest.mark.parametrize("ending", ["exit", "timeout", "stop"])
+def test_no_descendant_outlives_its_replicate(lab, ending):
+    point = lab.checkpoint()
+    inner = lab.shared / "inner.sh"
+    inner.write_text(f"(setsid sleep 600 & {point.tell('$!')}); {point.hold()}")
+    limit = {"time_limit_s": 2} if ending == "timeout" else {}
+    lab.problem(f"sh -c 'sh {inner}; true'; {ECHO_VERIFIER}", **limit)
+    run = lab.submit("sleep 600")
+    pids = int(point.reached()), int(point.reached())
+    if ending == "stop":
+        lab.client.stop(run)
+    else:
+        point.release(ending == "exit")
+        lab.await_event(run, "replicate")
+    assert not any(map(is_alive, pids))
+
+
+def test_a_flood_of_output_is_capped_and_the_score_is_kept(lab):
+    lab.problem(f"echo first; yes | head -c 200000000; echo last; {ECHO_VERIFIER}", baseline="3")
+    run = lab.submit("sleep 600")
+    assert lab.await_event(run, "replicate")["score"] == 3
+    log = "".join(piece["text"] for piece in lab.client.logs(run, "c000"))
+    assert 1_000_000 < len(log) <= 2**20
+    assert re.fullmatch(r"first\n[y\n]+\[hillclimb: \d+ bytes[^\n]*[y\n]+last\n", log)
+
+
+def test_steps_get_the_submitters_environment_and_solutions_no_credentials(lab):
+    lab.command("daemon", "start", environment={"A": "old", "XDG_ONLY_DAEMON": "1"})
+    lab.environment |= {
+        "A": "new",
+        "NOT_UTF8": "\udcff",
+        "OMP_NUM_THREADS": "64",
+        "HILLCLIMB_PARAMS": "stale",
+        "SOME_API_KEY": "sk-very-secret",
+        "PROXY": "http://me:also-secret@example.invalid",
+    }
+    lab.problem(f"env > seen; {ECHO_VERIFIER}")
+    agent = f'env; env > notes.md; [ "${{#SOME_API_KEY}}" = 14 ] && {COUNTING_AGENT}'
+    status = lab.search(agent, evaluations=1)
+
+    folder = lab.candidate_folder(status, "c001")
+    replicate = folder / "trials/t0/replicates/r0"
+    seen = dict(
+        line.split("=", 1) for line in os.fsdecode((replicate / "seen").read_bytes()).splitlines()
+    )
+    expected = dict.fromkeys([*THREAD_VARIABLES, "HILLCLIMB_CPUS"], "1") | {
+        "A": "new",
+        "NOT_UTF8": "\udcff",
+        "PATH": lab.environment["PATH"],
+        "HILLCLIMB_PYTHON": sys.executable,
+        "HILLCLIMB_SOLUTION": str(replicate / "solution.py"),
+        "HILLCLIMB_RESULT": str(replicate / "eval_result.json"),
+        "HILLCLIMB_SPLIT": "validation",
+        "HILLCLIMB_DIR": str(lab.project),
+    }
+    assert expected.items() <= seen.items()
+    assert not {"XDG_ONLY_DAEMON", "SOME_API_KEY", "PROXY", "HILLCLIMB_PARAMS"} & set(seen)
+    assert b"SOME_API_KEY=[redacted]\n" in (folder / "agent.log").read_bytes()
+    assert b"OMP_NUM_THREADS=1\n" in (folder / "agent.log").read_bytes()
+    for path in *lab.state.rglob("*"), folder / "agent.log":
+        assert not path.is_file() or b"-secret" not in path.read_bytes(), path
+
+
+@needs_landlock
+def test_what_a_solution_can_reach(lab):
+    key = lab.user_home / ".ssh/id_ed25519"
+    key.parent.mkdir()
+    for path in key, lab.project / ".env", lab.project / "notes.txt", lab.project / "private.txt":
+        path.write_text("text")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        permitted = {
+            "own folder": "open('out', 'w')",
+            "own temp folder": "tempfile.TemporaryFile(dir=os.environ['TMPDIR'])",
+            "shared memory": "tempfile.TemporaryFile(dir='/dev/shm')",
+            "the snapshot": "open('problem/description.md')",
+            "the user's files": f"open('{lab.project}/notes.txt')",
+        }
+        denied = {
+            "change the snapshot": "open('problem/verifier.sh', 'a')",
+            "write in the project": f"open('{lab.project}/planted', 'w')",
+            "its own candidate": "open('../../../../solution.py', 'a')",
+            "other candidates": "open('../../../../../c000/solution.py')",
+            "list the runs": f"os.listdir('{lab.project}/runs')",
+            "a key": f"open('{key}')",
+            "the project's keys": f"open('{lab.project}/.env')",
+            "deny_read": f"open('{lab.project}/private.txt')",
+            "the state folder": f"open('{lab.state}/hillclimbd.yaml')",
+            "the supervisor's environment": "open(f'/proc/{os.getppid()}/environ').read()",
+            "the network": f"socket.create_connection({server.getsockname()})",
+        }
+        if landlock.abi() >= 6:
+            denied["signal the supervisor"] = "os.kill(os.getppid(), 0)"
+        lab.problem(PYTHON_VERIFIER, baseline="print(0)")
+        agent = lab.writing(probe(permitted | denied))
+        lab.search(agent, evaluations=1, settings={"sandbox.deny_read": "private.txt"})
+    assert set(lab.events("replicate")[1]["metrics"]) == set(permitted)
+
+
+def test_a_problem_can_allow_the_network_and_a_user_can_lift_the_sandbox(lab):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        actions = {
+            "network": f"socket.create_connection({server.getsockname()})",
+            "write": f"open('{lab.project}/planted', 'w')",
+        }
+        lab.problem(PYTHON_VERIFIER, probe(actions), allow_internet_during_solution=True)
+        assert "network" in lab.json("verify", "toy")["replicates"][0]["metrics"]
+        lab.problem(PYTHON_VERIFIER, probe(actions))
+        unconfined = lab.json("verify", "toy", "--set", "sandbox=off")
+    assert set(unconfined["replicates"][0]["metrics"]) == {"network", "write"}
+    assert "sandbox is off" in unconfined["warnings"][0]
+
+
+def test_the_daemon_takes_no_calls_from_inside_a_step(lab):
+    lab.problem()
+    client = f"{sys.executable} -m hillclimb_client"
+    call = f"HILLCLIMB_SOCKET={lab.state}/hillclimbd.sock {client} stop --all"
+    run = lab.submit(f"setsid sh -c '{call}'; {COUNTING_AGENT}", evaluations=1)
+    lab.finish(run)
+    assert "PERMISSION_DENIED" in lab.command("logs", run, "c001").stdout
+
+
+def test_the_runner_follows_no_link_that_a_step_leaves(lab):
+    outside = lab.root / "outside"
+    outside.mkdir()
+    (outside / "secret").write_text("99")
+    linked_result = f'ln -s {outside}/secret "$HILLCLIMB_RESULT"'
+    linked_output = f'ln -s {outside}/secret submission.csv; echo 1 > "$HILLCLIMB_RESULT"'
+    lab.problem(SHELL_VERIFIER, baseline='echo 0 > "$HILLCLIMB_RESULT"')
+    agent = f"ln -s {outside} trials; ln -s {outside}/secret notes.md; "
+    status = lab.search(agent + lab.writing(linked_result, linked_output), evaluations=2)
+
+    assert status["best"]["score"] == 1
+    assert "is a link" in lab.verdicts()["c001"]["reason"]
+    assert os.listdir(status["best"]["path"]) == ["solution.py"]
+    assert os.listdir(outside) == ["secret"]
+    assert {event["notes"] for event in lab.events("attempt")} == {""}
+
+
+def test_parameters_and_helper_files_travel_with_a_solution(lab):
+    solution = """
+        import json, os, candidate_helper
+        print(json.load(open(os.environ["HILLCLIMB_PARAMS"]))["x"] + candidate_helper.Y)
+    """
+    lab.problem(PYTHON_VERIFIER, baseline="print(0)")
+    extras = """echo '{"x": 3}' > params.json; echo Y = 4 > candidate_helper.py; touch scratch"""
+    status = lab.search(f"{extras}; {lab.writing(solution)}", evaluations=1)
+    assert status["best"]["score"] == 7
+    kept = {path.name for path in Path(status["best"]["path"]).iterdir()}
+    assert kept == {"solution.py", "params.json", "candidate_helper.py"}

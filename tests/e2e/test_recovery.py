@@ -1,0 +1,278 @@
+"""Nothing paid for is lost, and nothing is recorded twice."""
+
+import os
+import shutil
+import signal
+import sqlite3
+import time
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from harness import COUNTING_AGENT, ECHO_VERIFIER, await_exit, is_alive
+
+from hillclimb_client.errors import FailedPrecondition
+from hillclimbd.store import schema
+from hillclimbd.store.archive import Archive
+
+
+def journal_file(lab, run):
+    return lab.state / "journals" / str(os.getuid()) / f"{run}.db"
+
+
+def counted(lab):
+    """An agent that also keeps a tally of its calls."""
+    tally = lab.shared / "calls"
+    return f'echo "$HILLCLIMB_CANDIDATE" >> {tally}; {COUNTING_AGENT}', tally
+
+
+def holding_once(lab, point, when):
+    """Shell code that stops at the checkpoint, with a stray child, the first time only."""
+    flag = lab.shared / "held"
+    hold = point.hold("$$ $!")
+    return f"if {when} && [ ! -e {flag} ]; then touch {flag}; setsid sleep 600 & {hold}; fi"
+
+
+def assert_nothing_twice(lab, run):
+    keys = Counter(
+        (event["event"], event["search"], event["candidate"], event.get("seed"))
+        for event in lab.client.events(run)
+        if "candidate" in event
+    )
+    assert set(keys.values()) == {1}
+
+
+def test_a_killed_daemon_leaves_no_process_and_the_run_finishes_its_budget(lab):
+    point = lab.checkpoint()
+    last = '[ "$(cat solution.py)/$HILLCLIMB_REPLICATE_SEED/$A" = 12/1/new ]'
+    lab.problem(
+        f'{holding_once(lab, point, last)}; [ "$A" = new ] && {ECHO_VERIFIER}', replicates=2
+    )
+    agent, tally = counted(lab)
+    agent += '; [ "$HILLCLIMB_CANDIDATE" != c003 ] && [ "$HILLCLIMB_CANDIDATE" != c007 ]'
+    lab.environment["A"] = "new"
+    run = lab.submit(agent, evaluations=10, settings={"concurrency.parallel_replicates": 1})
+    pids = map(int, point.reached().split())
+    before = list(lab.client.events(run))
+
+    lab.kill_daemon()
+    assert not any(map(is_alive, pids))
+    lab.environment["A"] = "old"
+    status = lab.finish(run)
+
+    assert (status["spent"]["evaluations"], status["best"]["score"]) == (10, 12)
+    assert list(lab.client.events(run))[: len(before)] == before
+    assert tally.read_text().split() == [f"c{number:03d}" for number in range(1, 13)]
+    assert len(lab.events("replicate")) == 22
+    assert_nothing_twice(lab, run)
+    copy = Path(status["folder"], "searches/s1/journal.jsonl").read_text()
+    assert copy.count("\n") == sum("search" in event for event in lab.client.events(run))
+    assert not list(lab.state.rglob("environment.json"))
+
+
+@pytest.mark.parametrize("victim", ["hc-runner", "hc-launcher", "hc-supervisor"])
+@pytest.mark.parametrize("step", ["agent", "verifier"])
+def test_killing_any_helper_costs_nothing(lab, victim, step):
+    point = lab.checkpoint()
+    hold = holding_once(lab, point, '[ "$(cat solution.py)" = 2 ]')
+    lab.problem(f"{hold}; {ECHO_VERIFIER}" if step == "verifier" else ECHO_VERIFIER)
+    run = lab.submit(f"{COUNTING_AGENT}; {hold}" if step == "agent" else COUNTING_AGENT, 3)
+    pids = [int(pid) for pid in point.reached().split()]
+
+    (process,) = lab.processes(victim)
+    process.kill()
+    if victim == "hc-launcher":
+        point.release()
+    status = lab.finish(run)
+
+    assert not any(map(is_alive, pids))
+    assert [each["score"] for each in lab.verdicts().values()] == [0, 1, 2, 3]
+    assert status["spent"]["evaluations"] == 3
+    assert_nothing_twice(lab, run)
+
+
+def test_a_call_that_ends_just_as_the_daemon_dies_is_not_paid_for_again(lab):
+    lab.problem()
+    point = lab.checkpoint()
+    agent, tally = counted(lab)
+    run = lab.submit(f"{agent}; {holding_once(lab, point, 'true')}", evaluations=1)
+    point.reached()
+
+    daemon = lab.daemon()
+    daemon.suspend()
+    point.release()
+    # The daemon is frozen, so no event can tell of the receipt.
+    while not list(lab.state.rglob("receipt-*")):
+        time.sleep(0.02)
+    daemon.kill()
+    await_exit(daemon.pid)
+
+    assert lab.finish(run)["best"]["score"] == 1
+    assert tally.read_text() == "c001\n"
+    assert_nothing_twice(lab, run)
+
+
+def test_a_follower_outlives_a_crash(lab):
+    point = lab.checkpoint()
+    lab.problem()
+    run = lab.submit(f"{COUNTING_AGENT}; {holding_once(lab, point, 'true')}", evaluations=2)
+    point.reached()
+    with lab.start("journal", run, "-f") as follower:
+        lines = follower.stdout.readline()
+        lab.kill_daemon()
+        lines += follower.stdout.read()
+    assert follower.returncode == 0
+    assert lines == lab.command("journal", run).stdout
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_stopped_daemon_saves_the_best_and_charges_no_time(lab, number):
+    point = lab.checkpoint()
+    lab.problem(f"""{holding_once(lab, point, '[ "$(cat solution.py)" = 2 ]')}; {ECHO_VERIFIER}""")
+    run = lab.submit(evaluations=2)
+    point.reached()
+    best = Path(lab.client.status(run)["best"]["path"])
+
+    lab.kill_daemon(number)
+    assert (best / "solution.py").read_text() == "1\n"
+    assert not (lab.state / "hillclimbd.sock").exists()
+    lab.finish(run)
+    _, suspended, resumed, _ = lab.events("state")
+    assert (suspended["state"], resumed["state"]) == ("queued", "running")
+    assert resumed["elapsed_s"] == pytest.approx(suspended["elapsed_s"], abs=0.05)
+
+
+def test_draining_lets_the_agent_call_finish(lab):
+    lab.problem()
+    point = lab.checkpoint()
+    agent, tally = counted(lab)
+    run = lab.submit(f"{agent}; {holding_once(lab, point, 'true')}", evaluations=1)
+    point.reached()
+    with closing(lab.connect()) as connection:
+        daemon = connection.call("daemon.stop", drain=True)["result"]["pid"]
+        point.release()
+        await_exit(daemon)
+    assert lab.finish(run)["best"]["score"] == 1
+    assert tally.read_text() == "c001\n"
+
+
+@pytest.mark.parametrize("graceful", [False, True])
+def test_stop_and_resume(lab, graceful):
+    point = lab.checkpoint()
+    lab.problem(f"""{holding_once(lab, point, '[ "$(cat solution.py)" = 1 ]')}; {ECHO_VERIFIER}""")
+    agent, tally = counted(lab)
+    run = lab.submit(agent, evaluations=3)
+    point.reached()
+    assert "already active" in lab.command("resume", code=1).stderr
+
+    lab.command("stop", *["--graceful"] * graceful)
+    point.release(graceful)
+    stopped = lab.json("wait", code=2)
+    assert (stopped["state"], stopped["spent"]["evaluations"]) == ("stopped", graceful)
+    assert not list(lab.state.rglob("environment.json"))
+
+    assert "fixed" in lab.command("resume", "--set", "concurrency.solution_cpus=2", code=1).stderr
+    assert lab.json("resume", "--follow")["spent"]["evaluations"] == 3
+    extended = lab.json("resume", "--set", "budget.max_evaluations=4", "--follow")
+    assert extended["best"]["score"] == 4
+    assert tally.read_text().split() == ["c001", "c002", "c003", "c004"]
+    assert_nothing_twice(lab, run)
+
+
+def test_a_stop_outlasts_a_crash(lab):
+    lab.problem()
+    point = lab.checkpoint()
+    run = lab.submit(point.hold())
+    point.reached()
+    lab.client.stop(run, graceful=True)
+    lab.kill_daemon()
+    lab.finish(run, "stopped")
+
+
+def test_a_removed_folder_pauses_its_run_alone(lab):
+    lab.problem()
+    point = lab.checkpoint()
+    doomed = lab.submit(f"{COUNTING_AGENT}; {point.hold()}")
+    point.reached()
+    folder = Path(lab.client.status(doomed)["folder"])
+    shutil.move(folder, lab.root / "elsewhere")
+    point.release()
+    assert "moved or removed" in lab.finish(doomed, "paused")["reason"]
+    lab.search(evaluations=1)
+
+
+def test_a_torn_last_record_is_dropped_and_the_run_goes_on(lab):
+    point = lab.checkpoint()
+    lab.problem(f"""{holding_once(lab, point, '[ "$(cat solution.py)" = 2 ]')}; {ECHO_VERIFIER}""")
+    agent, tally = counted(lab)
+    run = lab.submit(agent, evaluations=3)
+    point.reached()
+    lab.kill_daemon()
+    log = Path(f"{journal_file(lab, run)}-wal")
+    os.truncate(log, log.stat().st_size - 2000)
+
+    assert lab.finish(run)["best"]["score"] == 3
+    assert tally.read_text().split() == ["c001", "c002", "c003"]
+    assert_nothing_twice(lab, run)
+
+
+@pytest.mark.parametrize("offset", [0, 8192, None])
+def test_a_damaged_journal_is_named_and_kept_and_other_runs_load(lab, offset):
+    lab.problem()
+    damaged, healthy = (lab.search(evaluations=8)["run_id"] for _ in range(2))
+    lab.client.stop_daemon()
+    path = journal_file(lab, damaged)
+    with path.open("r+b") as file:
+        if offset is None:
+            file.truncate()
+        else:
+            file.seek(offset)
+            file.write(bytes(8192))
+    content = path.read_bytes()
+
+    assert f"{path} is damaged" in lab.finish(damaged, "failed")["reason"]
+    assert f"{path} is damaged" in lab.command("resume", damaged, code=1).stderr
+    assert damaged in lab.command("list").stdout
+    assert lab.finish(healthy)["best"]["score"] == 8
+    assert path.read_bytes() == content
+
+
+@pytest.fixture
+def three_active_runs(lab):
+    lab.configure(limits={"max_active_runs": 1})
+    lab.problem()
+    runs = [lab.submit("sleep 600", queue=True) for _ in range(3)]
+    lab.client.stop_daemon()
+    return runs
+
+
+def test_an_older_format_is_backed_up_and_migrated(lab, three_active_runs):
+    next_release = Archive(lab.state / "journals", [*schema.MIGRATIONS, "ALTER TABLE run ADD x;"])
+    found = []
+    for entry in next_release.entries():
+        with closing(next_release.open(entry.path)) as journal:
+            found.append((journal.header()[0].site.run_id, list(journal.replay())[-1].state))
+        (backup,) = entry.path.parent.glob(f"{entry.path.name}.v*.backup")
+        for path, step in (backup, 0), (entry.path, 1):
+            with closing(sqlite3.connect(path)) as database:
+                assert schema.version_of(database) == len(schema.MIGRATIONS) + step
+    assert sorted(found) == [(run, "queued") for run in sorted(three_active_runs)]
+
+
+def test_a_migration_that_fails_changes_nothing(lab, three_active_runs):
+    broken = Archive(lab.state / "journals", [*schema.MIGRATIONS, "DELETE FROM events; nonsense;"])
+    with pytest.raises(FailedPrecondition):
+        broken.open(broken.entries()[0].path)
+    assert len(lab.client.runs()) == 3
+    assert all(lab.events("state", run) for run in three_active_runs)
+
+
+def test_a_newer_format_is_refused_untouched(lab, three_active_runs):
+    path = journal_file(lab, three_active_runs[1])
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA user_version = 99")
+    before = {each: each.read_bytes() for each in path.parent.glob("*.db")}
+    refusal = lab.command("list", code=1).stderr
+    assert refusal.startswith(f"FAILED_PRECONDITION: {path} has format version 99")
+    assert {each: each.read_bytes() for each in path.parent.glob("*.db")} == before

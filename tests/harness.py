@@ -1,0 +1,264 @@
+"""A real daemon, and a project folder to submit from, for each test."""
+
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import yaml
+
+from hillclimb_client.client import Client
+from hillclimb_client.connection import NoDaemon
+from hillclimb_client.locations import socket_address
+from hillclimbd.model.settings import merge
+
+# Tests behave the same on any machine because their daemons get two CPUs.
+CPUS = sorted(os.sched_getaffinity(0))[:2]
+PATIENCE_S = 60
+
+# Most problems here score a one-line solution by its text.
+ECHO_VERIFIER = 'cat "$HILLCLIMB_SOLUTION" > "$HILLCLIMB_RESULT"'
+SHELL_VERIFIER = '. "$HILLCLIMB_SOLUTION"'
+PYTHON_VERIFIER = 'exec "$HILLCLIMB_PYTHON" "$HILLCLIMB_SOLUTION" > "$HILLCLIMB_RESULT"'
+# Gives c001 the score 1, c002 the score 2, and so on.
+COUNTING_AGENT = 'expr "${HILLCLIMB_CANDIDATE#c}" + 0 > solution.py'
+
+_TOOLS = "sh bash cat cp echo env expr head kill ln ls mkdir mkfifo mv rm sed setsid sleep touch tr"
+_TOOLS += " yes dirname chmod grep cut wc printf"
+
+
+def tools_folder(folder):
+    """A PATH with a few plain tools, so that no test can find an agent that is installed here."""
+    folder.mkdir()
+    for tool in _TOOLS.split():
+        if found := shutil.which(tool):
+            (folder / tool).symlink_to(found)
+    return folder
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def await_exit(*pids):
+    for pid in pids:
+        with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb") as exited:
+            assert select.select([exited], [], [], PATIENCE_S)[0], f"process {pid} lives on"
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Checkpoint:
+    """Lets a test know that a step has reached a point, and hold it there."""
+
+    def __init__(self, folder):
+        folder.mkdir()
+        self._folder = folder
+        self._pipes = {}
+        for name in "reached", "release":
+            os.mkfifo(folder / name)
+            self._pipes[name] = os.open(folder / name, os.O_RDWR)
+
+    def tell(self, text="$$"):
+        """Shell code that sends one line to `reached`."""
+        return f'echo "{text}" > {self._folder}/reached'
+
+    def hold(self, text="$$"):
+        return f"{self.tell(text)}; read _ < {self._folder}/release"
+
+    def reached(self):
+        line = b""
+        while not line.endswith(b"\n"):
+            assert select.select([self._pipes["reached"]], [], [], PATIENCE_S)[0], "never reached"
+            line += os.read(self._pipes["reached"], 1)
+        return line.decode().strip()
+
+    def release(self, steps=1):
+        os.write(self._pipes["release"], b"\n" * steps)
+
+    def close(self):
+        for descriptor in self._pipes.values():
+            os.close(descriptor)
+
+
+class RawConnection:
+    """The protocol by hand, as a client in another language would speak it."""
+
+    def __init__(self, path):
+        self._socket = socket.socket(socket.AF_UNIX)
+        with socket_address(str(path)) as address:
+            self._socket.connect(address)
+        self._lines = self._socket.makefile("rb")
+        assert json.loads(self._lines.readline())["method"] == "hello"
+
+    def post(self, method, number=1, **params):
+        request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+        self._socket.sendall(json.dumps(request).encode() + b"\n")
+
+    def call(self, method, **params):
+        self.post(method, **params)
+        return json.loads(self._lines.readline())
+
+    def send(self, line):
+        with suppress(ConnectionError):
+            self._socket.sendall(line + b"\n")
+        return json.loads(self._lines.readline())
+
+    def close(self):
+        self._lines.close()
+        self._socket.close()
+
+
+class Lab:
+    def __init__(self, root):
+        self.root = root
+        self.state = root / "state"
+        self.project = root / "project"
+        self.user_home = root / "user"
+        # Steps may write here.
+        self.shared = root / "shared"
+        for folder in self.state, self.project, self.user_home / ".config/hillclimb", self.shared:
+            folder.mkdir(parents=True)
+        self.environment = {
+            "PATH": str(tools_folder(root / "bin")),
+            "HOME": str(self.user_home),
+            "LANG": "C.UTF-8",
+            "HILLCLIMB_HOME": str(self.state),
+        }
+        self.user_config = self.user_home / ".config/hillclimb/config.yaml"
+        defaults = {
+            "paths": {"runtime_python": sys.executable},
+            "sandbox": {"write": [str(self.shared)]},
+        }
+        self.user_config.write_text(yaml.safe_dump(defaults))
+        self.configure()
+        self._checkpoints = []
+
+    @property
+    def client(self):
+        return Client(str(self.project), self.environment)
+
+    def configure(self, **machine):
+        defaults = {
+            "concurrency": {"machine_max_agents": 4},
+            "cores": {"allowed": CPUS, "smt": "share"},
+        }
+        (self.state / "hillclimbd.yaml").write_text(yaml.safe_dump(merge(defaults, machine)))
+
+    def checkpoint(self):
+        self._checkpoints.append(Checkpoint(self.shared / f"checkpoint{len(self._checkpoints)}"))
+        return self._checkpoints[-1]
+
+    def problem(self, verifier=ECHO_VERIFIER, baseline="0\n", name="toy", replicates=1, **keys):
+        folder = self.project / "problems" / name
+        folder.mkdir(parents=True, exist_ok=True)
+        stated = {
+            "metric": "points",
+            "higher_is_better": True,
+            "evaluation": {"n_replicates": replicates},
+        }
+        if baseline is not None:
+            (folder / "baseline.py").write_text(textwrap.dedent(baseline))
+            stated["baseline"] = "baseline.py"
+        (folder / "problem.yaml").write_text(yaml.safe_dump(stated | keys))
+        (folder / "description.md").write_text("Make the points go up.\n")
+        (folder / "verifier.sh").write_text(f"#!/bin/sh\n{textwrap.dedent(verifier)}\n")
+        return folder
+
+    def writing(self, *solutions):
+        """An agent that writes these solutions, as c001, c002 and so on."""
+        for number, solution in enumerate(solutions, 1):
+            (self.shared / f"c{number:03d}").write_text(textwrap.dedent(solution))
+        return f'cp "{self.shared}/$HILLCLIMB_CANDIDATE" solution.py'
+
+    def submit(self, agent=COUNTING_AGENT, evaluations=None, settings=(), problem="toy", **options):
+        stated = {"agent_command": agent, "budget.max_evaluations": evaluations, **dict(settings)}
+        stated = {key: value for key, value in stated.items() if value is not None}
+        return self.client.submit(str(problem), stated, **options)["run_id"]
+
+    def finish(self, run, state="completed"):
+        status = self.client.wait(run, PATIENCE_S)
+        assert status["state"] == state, status["reason"]
+        return status
+
+    def search(self, *arguments, **options):
+        return self.finish(self.submit(*arguments, **options))
+
+    def events(self, kind, run="latest"):
+        return [event for event in self.client.events(run) if event["event"] == kind]
+
+    def verdicts(self, run="latest"):
+        return {event["candidate"]: event for event in self.events("candidate", run)}
+
+    def await_event(self, run, kind, **keys):
+        wanted = ({"event": kind} | keys).items()
+        return next(e for e in self.client.events(run, follow=True) if wanted <= e.items())
+
+    def candidate_folder(self, status, candidate, search="s1"):
+        return Path(status["folder"], "searches", search, "candidates", candidate)
+
+    def start(self, *arguments, cwd=None, environment=(), **options):
+        return subprocess.Popen(
+            [sys.executable, "-m", "hillclimb_client", *map(str, arguments)],
+            cwd=cwd or self.project,
+            env=self.environment | dict(environment),
+            **({"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options),
+        )
+
+    def command(self, *arguments, code=0, **options):
+        with self.start(*arguments, **options) as process:
+            stdout, stderr = process.communicate(timeout=2 * PATIENCE_S)
+        assert "Traceback" not in stderr
+        assert process.returncode == code, stdout + stderr
+        return subprocess.CompletedProcess(arguments, code, stdout, stderr)
+
+    def json(self, *arguments, **options):
+        return strict_json(self.command(*arguments, "--json", **options).stdout)
+
+    def connect(self):
+        return RawConnection(self.client.start_daemon()["socket"])
+
+    def daemon(self):
+        return psutil.Process(self.client.daemon_status()["pid"])
+
+    def processes(self, name):
+        return [each for each in self.daemon().children(recursive=True) if each.name() == name]
+
+    def kill_daemon(self, number=signal.SIGKILL):
+        """Return once the daemon and everything below it are gone."""
+        daemon = self.daemon()
+        below = daemon.children(recursive=True)
+        daemon.send_signal(number)
+        await_exit(daemon.pid, *(process.pid for process in below))
+
+    def close(self):
+        with suppress(NoDaemon):
+            self.client.stop_daemon()
+        for checkpoint in self._checkpoints:
+            checkpoint.close()
+        strays = [
+            process
+            for process in psutil.process_iter(["cwd"])
+            if (process.info["cwd"] or "").startswith(f"{self.root}/")
+        ]
+        for process in strays:
+            process.kill()
+        assert not strays
+        log = self.state / "hillclimbd.log"
+        assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()

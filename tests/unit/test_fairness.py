@@ -1,0 +1,189 @@
+"""Who gets how much, on a simulated clock."""
+
+import heapq
+import itertools
+import random
+from collections import Counter
+
+import pytest
+from machines import MACHINES, machine
+
+from hillclimbd.model.machine import MachineSettings
+from hillclimbd.scheduler.allocator import Allocator
+from hillclimbd.scheduler.fair_queue import Owner, Request
+
+ONE_SLOT = {"concurrency": {"machine_max_agents": 1}}
+
+
+class Simulation:
+    """Workers that ask, hold for a while, rest a moment and ask again."""
+
+    def __init__(self, topology, **stated):
+        self.allocator = Allocator(topology, MachineSettings.model_validate(stated), 0)
+        self.now = 0.0
+        self.grants = []
+        self._agenda = []
+        self._order = itertools.count()
+        self._on_grant = {}
+        self._rng = random.Random(0)
+
+    def workers(self, count, owner, kind="lease", width=1, hold_s=1.0):
+        def ask():
+            request = Request(kind, Owner(*owner), width)
+            self._on_grant[request] = hold
+            self.allocator.add(request, self.now)
+
+        def hold(request):
+            seconds = hold_s * self._rng.uniform(0.95, 1.05)
+            self.grants.append((request, seconds))
+            self._after(seconds, lambda: self.allocator.remove(request, self.now))
+            self._after(seconds + 0.001, ask)
+
+        for _ in range(count):
+            self._after(0, ask)
+
+    def run(self, seconds):
+        """Return each user's share of the resource-seconds that were granted meanwhile."""
+        self.grants.clear()
+        end = self.now + seconds
+        while self._agenda[0][0] < end:
+            self.now, _, action = heapq.heappop(self._agenda)
+            action()
+            for request in self.allocator.dispatch(self.now):
+                self._on_grant.pop(request)(request)
+        return self.shares(lambda request: request.owner.user)
+
+    def shares(self, key):
+        used = Counter()
+        for request, seconds in self.grants:
+            used[key(request)] += seconds * request.width
+        return {name: amount / used.total() for name, amount in used.items()}
+
+    def _after(self, seconds, action):
+        heapq.heappush(self._agenda, (self.now + seconds, next(self._order), action))
+
+
+def about(**shares):
+    return pytest.approx(shares, abs=0.03)
+
+
+@pytest.mark.parametrize("kind", ["agent", "lease"])
+def test_ten_runs_get_no_more_than_one(kind):
+    simulation = Simulation(machine(4), **ONE_SLOT)
+    for run in range(10):
+        simulation.workers(4, ("a", str(run), "s"), kind)
+    simulation.workers(4, ("b", "only", "s"), kind)
+    assert simulation.run(200) == about(a=0.5, b=0.5)
+
+
+def test_shares_are_of_seconds_not_of_turns():
+    simulation = Simulation(machine(4), **ONE_SLOT)
+    simulation.workers(2, ("a", "r", "s"), "agent", hold_s=10)
+    simulation.workers(2, ("b", "r", "s"), "agent", hold_s=1)
+    assert simulation.run(2000) == about(a=0.5, b=0.5)
+
+
+def test_weights():
+    simulation = Simulation(machine(8), users={"a": {"weight": 3}})
+    simulation.workers(10, ("a", "r", "s"))
+    simulation.workers(10, ("b", "r", "s"))
+    assert simulation.run(200) == about(a=0.75, b=0.25)
+
+
+def test_runs_then_searches_split_a_users_share():
+    simulation = Simulation(machine(8))
+    for owner in ("a", "one", "p"), ("a", "two", "q"), ("a", "two", "r"):
+        simulation.workers(10, owner)
+    simulation.run(200)
+    assert simulation.shares(lambda request: request.owner.search) == about(p=0.5, q=0.25, r=0.25)
+
+
+@pytest.mark.parametrize("present_with", [0, 1])
+def test_absence_earns_no_credit(present_with):
+    simulation = Simulation(machine(8))
+    simulation.workers(10, ("a", "r", "s"))
+    simulation.workers(present_with, ("b", "r", "s"))
+    simulation.run(500)
+    simulation.workers(10, ("b", "r", "s"))
+    assert simulation.run(50) == about(a=0.5, b=0.5)
+
+
+def test_a_capped_user_gives_a_newcomer_no_credit():
+    simulation = Simulation(machine(9), users={"capped": {"max_cores": 1}})
+    simulation.workers(10, ("capped", "r", "s"))
+    simulation.workers(10, ("a", "r", "s"))
+    simulation.run(500)
+    simulation.workers(10, ("b", "r", "s"))
+    assert simulation.run(50) == about(capped=1 / 9, a=4 / 9, b=4 / 9)
+
+
+def test_level_searches_alternate():
+    simulation = Simulation(machine(4), **ONE_SLOT)
+    simulation.workers(3, ("a", "r", "s1"), "agent")
+    simulation.workers(3, ("a", "r", "s2"), "agent")
+    simulation.run(40)
+    assert [request.owner.search for request, _ in simulation.grants[:30]] == ["s1", "s2"] * 15
+
+
+@pytest.mark.parametrize("name", MACHINES)
+@pytest.mark.parametrize("wide_user", ["a", "b"])
+def test_neither_wide_nor_narrow_nor_agents_starve(name, wide_user):
+    simulation = Simulation(MACHINES[name], concurrency={"machine_max_agents": 2})
+    cores = len(simulation.allocator.ledger.cores)
+    simulation.workers(cores + 2, ("a", "narrow", "s"))
+    simulation.workers(4, ("a", "agents", "s"), "agent")
+    simulation.workers(2, (wide_user, "wide", "s"), width=cores)
+    for _ in range(3):
+        simulation.run(15)
+        assert {request.owner.run for request, _ in simulation.grants} == {
+            "narrow",
+            "agents",
+            "wide",
+        }
+
+
+def test_a_users_cap_holds_and_does_not_starve_their_wide_lease():
+    simulation = Simulation(machine(8), users={"a": {"max_cores": 2}})
+    simulation.workers(4, ("a", "narrow", "s"))
+    simulation.workers(1, ("a", "wide", "s"), width=2)
+    simulation.workers(8, ("b", "r", "s"))
+    assert simulation.run(200)["a"] <= 0.26
+    assert simulation.shares(lambda request: request.owner.run)["wide"] > 0.08
+
+
+def test_a_lease_that_needs_the_floor_holds_agents_back_while_narrow_ones_go_on():
+    allocator = Allocator(machine(4), MachineSettings(), 0)
+
+    def ask(kind, search, width=1):
+        allocator.add(request := Request(kind, Owner("a", "r", search), width), 0)
+        return request, allocator.dispatch(0)
+
+    running, _ = ask("agent", "s1")
+    wide, granted = ask("lease", "s2", width=4)
+    assert granted == []
+    held_back, granted = ask("agent", "s1")
+    assert granted == []
+    narrow, granted = ask("lease", "s3")
+    assert granted == [narrow]
+
+    allocator.remove(running, 0)
+    late, granted = ask("lease", "s3")
+    assert granted == []
+    allocator.remove(narrow, 0)
+    assert allocator.dispatch(0) == [wide]
+    allocator.remove(wide, 0)
+    assert allocator.dispatch(0) == [held_back, late]
+
+
+def test_new_settings_respect_live_leases():
+    topology = machine(2, threads=2)
+    allocator = Allocator(topology, MachineSettings(), 0)
+    requests = [Request("lease", Owner("a", "r", "s")) for _ in range(4)]
+    for request in requests:
+        allocator.add(request, 0)
+    first, _ = allocator.dispatch(0)
+
+    allocator.configure(topology, MachineSettings.model_validate({"cores": {"smt": "share"}}), 0)
+    assert allocator.dispatch(0) == []
+    allocator.remove(first, 0)
+    assert {r.cores[0].cpu for r in allocator.dispatch(0)} == set(first.cores[0].threads)
