@@ -1,0 +1,24 @@
+# Run settings, for a project's hillclimb.yaml or your ~/.config/hillclimb/config.yaml.
+# The values are the defaults. docs/settings.md lists every key.
+
+agent: mutate                 # needs no model
+# agent_command: python "$HILLCLIMB_DIR/my_agent.py"
+
+concurrency:
+  parallel_searches: 1        # independent searches in a run
+  parallel_agents: 1          # jobs in flight in each search
+  parallel_replicates: 0      # replicates of a trial at once; 0 means all
+  solution_cpus: 1            # cores for each replicate
+
+budget:
+  total_s: 10m                # for each search
+  max_evaluations: null       # trials for each search
+  agent_timeout_s: 30m
+  exec_timeout_s: 30m
+
+paths:
+  runtime_python: null        # an interpreter to use instead of a managed venv
+
+sandbox:                      # or simply `sandbox: off`
+  write: []                   # such as a cache that your agent keeps
+  deny_read: []               # more paths to hide from agents and solutions

@@ -1,0 +1,18 @@
+# Machine settings, for ~/.config/hillclimb/hillclimbd.yaml or $HILLCLIMB_HOME/hillclimbd.yaml.
+# The values are the defaults. `hillclimb daemon reload` applies a change.
+
+concurrency:
+  machine_max_agents: null    # agent processes at once; null: CPUs minus 2, from 1 to 8; 0: no cap
+
+cores:
+  allowed: null               # such as 2-15, to keep two CPUs for the desktop
+  agent_floor: null           # cores that all agents share; null: a quarter, from 1 to 8
+  smt: isolate                # `share` leases hardware threads, which disturb their siblings
+  mix_classes: false          # true lets verifiers use fast and slow cores alike
+  pinning: true
+
+limits:
+  max_active_runs: 30         # for each user
+  max_concurrency: 30         # the largest --parallel-agents
+
+users: {}                     # NAME: {weight: 2, max_cores: 8, max_agents: 2}
