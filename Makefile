@@ -6,7 +6,7 @@ READY := .venv/ready
 # The demo has a daemon of its own, so that it leaves nothing running and touches no real run.
 DEMO := cd .demo && HILLCLIMB_SOCKET= HILLCLIMB_HOME=home ../$(BIN)/hillclimb
 
-.PHONY: setup demo test lint bench clean
+.PHONY: setup demo test test-agents test-model lint bench clean
 
 setup: $(READY)
 
@@ -22,6 +22,14 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
+test-agents: $(READY)
+	sh scripts/install_agents.sh
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 2 tests/agents $(ARGS)
+
+test-model: $(READY)
+	sh scripts/install_model.sh $(PYTHON)
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --capture=no tests/model $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -32,4 +40,4 @@ bench: $(READY)
 	$(BIN)/python benchmarks/score_under_load.py
 
 clean:
-	rm -rf .venv .demo dist
+	rm -rf .venv .tools .demo dist

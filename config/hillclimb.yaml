@@ -1,7 +1,12 @@
 # Run settings, for a project's hillclimb.yaml or your ~/.config/hillclimb/config.yaml.
 # The values are the defaults. docs/settings.md lists every key.
 
-agent: mutate                 # needs no model
+agent: mutate                 # needs no model; or claude-code, codex, pi, openai, anthropic
+# model: NAME
+# base_url: http://localhost:11434/v1
+# routing:                    # another agent or a mix of models for one operator
+#   draft: {agent: claude-code}
+#   improve: {models: [{model: SMALL, weight: 4}, {model: LARGE, weight: 1}]}
 # agent_command: python "$HILLCLIMB_DIR/my_agent.py"
 
 concurrency:
@@ -11,7 +16,8 @@ concurrency:
   solution_cpus: 1            # cores for each replicate
 
 budget:
-  total_s: 10m                # for each search
+  total_s: null               # for each search, such as 1h; 10m for agents that cost nothing
+  max_cost_usd: null          # for the whole run
   max_evaluations: null       # trials for each search
   agent_timeout_s: 30m
   exec_timeout_s: 30m

@@ -3,6 +3,7 @@
 
 concurrency:
   machine_max_agents: null    # agent processes at once; null: CPUs minus 2, from 1 to 8; 0: no cap
+  machine_max_generators: 30  # direct model calls at once; 0: no cap
 
 cores:
   allowed: null               # such as 2-15, to keep two CPUs for the desktop

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 from hillclimb_client.connection import Connection, Dropped, Json, NoDaemon
+from hillclimb_client.errors import FailedPrecondition
 from hillclimb_client.locations import find_daemon
 
 # For a daemon that is not ours to start to come back after a crash.
@@ -80,6 +81,18 @@ class Client:
     def logs(self, run: str, candidate: str, follow: bool = False) -> Iterator[Json]:
         return self._stream("logs", {"run": run, "candidate": candidate, "follow": follow})
 
+    def try_solution(self) -> Json:
+        """For an agent inside an attempt: score the work so far."""
+        if not (token := self._environment.get("HILLCLIMB_ATTEMPT")):
+            raise FailedPrecondition(
+                "`hillclimb try` is for an agent inside an attempt. Use `hillclimb verify PROBLEM"
+                " --solution FILE` instead."
+            )
+        return self._call("try", token=token)
+
+    def doctor(self) -> Json:
+        return self._call("doctor", **self._whereabouts())
+
     def ps(self) -> Json:
         return self._call("ps")
 
@@ -130,13 +143,12 @@ class Client:
             select.select([exited], [], [])
         return connection.greeting
 
+    def _whereabouts(self) -> Json:
+        project = os.path.abspath(self._project or os.getcwd())
+        return {"project": project, "environment": self._environment}
+
     def _about(self, problem: str, settings: Mapping[str, Any] | None) -> Json:
-        return {
-            "project": os.path.abspath(self._project or os.getcwd()),
-            "problem": problem,
-            "settings": dict(settings or {}),
-            "environment": self._environment,
-        }
+        return self._whereabouts() | {"problem": problem, "settings": dict(settings or {})}
 
     def _call(self, method: str, **params: object) -> Json:
         return _result(self._stream(method, params))

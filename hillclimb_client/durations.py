@@ -1,6 +1,7 @@
 """Durations as people write them: `90`, `90s`, `1.5m`, `1h30m`."""
 
 import re
+import time
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER = r"\d{1,9}(?:\.\d*)?|\.\d+"
@@ -29,3 +30,9 @@ def format_duration(seconds: float) -> str:
     hours, minutes = divmod(minutes, 60)
     parts = [(hours, "h"), (minutes, "m")] if hours else [(minutes, "m"), (rest, "s")]
     return "".join(f"{amount}{unit}" for amount, unit in parts if amount)
+
+
+def format_time(moment: float) -> str:
+    """Return a local time of day, with its date if that is not today's."""
+    then = time.localtime(moment)
+    return time.strftime("%H:%M:%S" if then[:3] == time.localtime()[:3] else "%b %d %H:%M", then)

@@ -1,8 +1,19 @@
 """The one log format of the daemon and its runners."""
 
-import sys
+import os
+from contextlib import suppress
 
 import structlog
+
+
+class _StandardError:
+    """A full disk or a closed terminal costs the line, and not the work that it is about."""
+
+    def info(self, line: str) -> None:
+        with suppress(OSError):
+            os.write(2, f"{line}\n".encode(errors="replace"))
+
+    warning = error = exception = info
 
 
 def configure_logging() -> None:
@@ -14,6 +25,6 @@ def configure_logging() -> None:
             structlog.processors.format_exc_info,
             structlog.processors.LogfmtRenderer(key_order=["timestamp", "level", "event"]),
         ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=_StandardError,
         cache_logger_on_first_use=True,
     )

@@ -99,25 +99,29 @@ class Daemon:
         try:
             self._state.mkdir(0o700, parents=True, exist_ok=True)
             patience_s = 0 if self._arguments.ready_fd is None else _HANDOVER_S
-            claimed = await lock(self._state / "daemon.lock", patience_s)
+            claimed = await lock(claim := self._state / "daemon.lock", patience_s)
+            if claimed is not None:
+                claim.write_text(str(os.getpid()))
         except OSError as error:
             raise FailedPrecondition(
                 f"Cannot use {self._state} for state: {error.strerror}. Choose another folder."
             ) from None
         if claimed is None:
             raise FailedPrecondition(
-                f"Another hillclimbd is using {self._state}. Stop it with `hillclimb daemon stop`,"
-                " or choose another --state-dir."
+                f"Another hillclimbd (pid {claim.read_text()}) is using {self._state}. Stop it with"
+                " `hillclimb daemon stop` or SIGTERM, or choose another --state-dir."
             )
 
     async def _serve_clients(self, listener: socket.socket, runners: Runners) -> None:
         activity = Signal()
-        services = Services(self._scheduler, runners, self._run_limit)
+        services = Services(self._scheduler, runners, self._run_limit, str(self._socket))
         registry = Registry(services, Archive(self._state / "journals"), self._tasks, activity)
         admission = Admission(registry)
         self._registry = registry
         self._api = Api(
-            runners, lambda user: Session(user, registry, admission, self).methods(), activity
+            runners,
+            lambda user, in_step: Session(user, registry, admission, self).methods(in_step),
+            activity,
         )
         await self._tasks.start(self._handle_signals)
         registry.recover()

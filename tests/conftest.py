@@ -3,6 +3,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 from harness import Lab  # noqa: E402
+from scripted_model import Say, ScriptedModel  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -13,3 +14,10 @@ def lab(tmp_path):
     lab = Lab(tmp_path)
     yield lab
     lab.close()
+
+
+@pytest.fixture
+def model():
+    """A scripted server whose replies, by default, are programs that score 1, 2, 3 and so on."""
+    with ScriptedModel(lambda request: Say(f"Up.\n```python\n{request.number}\n```")) as server:
+        yield server

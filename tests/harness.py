@@ -44,6 +44,13 @@ def tools_folder(folder):
     return folder
 
 
+def require_loopback_only():
+    """Real agents and model servers must have no way to reach anything but the test."""
+    interfaces = psutil.net_if_stats()
+    up = {name for name, interface in interfaces.items() if interface.isup}
+    assert up == {"lo"}, "run these tests through their target in the Makefile"
+
+
 def strict_json(text):
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")
@@ -233,6 +240,23 @@ class Lab:
 
     def connect(self):
         return RawConnection(self.client.start_daemon()["socket"])
+
+    def files_holding(self, secret):
+        return [
+            path
+            for folder in (self.state, self.project)
+            for path in folder.rglob("*")
+            if path.is_file() and not path.is_symlink() and secret.encode() in path.read_bytes()
+        ]
+
+    def await_wait(self, run, text):
+        """Return the run's status once one of its jobs waits for something with this text."""
+        statuses = (update["status"] for update in self.client.updates(run) if "status" in update)
+        return next(
+            status
+            for status in statuses
+            if any(text in (job["waits_for"] or "") for job in status["searches"][0]["work"])
+        )
 
     def daemon(self):
         return psutil.Process(self.client.daemon_status()["pid"])

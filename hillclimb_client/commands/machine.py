@@ -13,6 +13,11 @@ def ps(client: Client, arguments: Namespace) -> None:
     report(client.ps(), arguments.json, machine.ledger)
 
 
+def doctor(client: Client, arguments: Namespace) -> None:
+    """Show the daemon, the sandbox's level, and for each agent whether it is ready and who pays."""
+    report(client.doctor(), arguments.json, machine.diagnosis)
+
+
 def start(client: Client, arguments: Namespace) -> None:
     """Start your personal daemon, if it is not running."""
     report(client.start_daemon(), arguments.json, machine.daemon)

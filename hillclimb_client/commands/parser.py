@@ -20,11 +20,24 @@ _SCORING_FLAGS = (
 )
 _SEARCH_FLAGS = (
     ("--parallel-searches", "concurrency.parallel_searches", "N", "searches (default 1)"),
-    ("--parallel-agents", "concurrency.parallel_agents", "M", "jobs in each search (default 1)"),
+    (
+        "--parallel-agents",
+        "concurrency.parallel_agents",
+        "M",
+        "jobs in each search (default 1; 10 with a direct model)",
+    ),
     *_SCORING_FLAGS,
-    ("--budget", "budget.total_s", "D", "time for each search: 90s, 10m, 1h30m (default 10m)"),
+    ("--budget", "budget.total_s", "D", "time for each search: 90s, 10m, 1h30m"),
     ("--max-evaluations", "budget.max_evaluations", "K", "trials for each search"),
-    ("--agent", "agent", "NAME", "mutate (the default; needs no model) or command"),
+    ("--max-cost", "budget.max_cost_usd", "USD", "dollars for the whole run"),
+    (
+        "--agent",
+        "agent",
+        "NAME",
+        "mutate (the default), command, claude-code, codex, pi, openai or anthropic",
+    ),
+    ("--model", "model", "NAME", "the model that the agent uses"),
+    ("--base-url", "base_url", "URL", "the model's server, such as http://localhost:11434/v1"),
     ("--agent-command", "agent_command", "CMD", "a shell command that edits solution.py"),
     ("--strategy", "strategy", "NAME", "greedy (the default)"),
 )
@@ -158,6 +171,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     summit.add_argument("problem", metavar="PROBLEM", nargs="?", help="default: the latest run's")
     summit.add_argument("--to", metavar="DIR", default="summit", help="default: summit")
 
+    add("try", solutions.try_solution)
+    add("doctor", machine.doctor)
     add("ps", machine.ps)
     actions = commands.add_parser("daemon", help="Start, stop or ask the daemon itself.")
     daemon = actions.add_subparsers(metavar="ACTION", required=True)

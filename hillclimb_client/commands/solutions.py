@@ -6,6 +6,7 @@ from argparse import Namespace
 from hillclimb_client.client import Client
 from hillclimb_client.connection import Json
 from hillclimb_client.errors import NotFound
+from hillclimb_client.protocol import is_companion
 from hillclimb_client.views import candidates
 from hillclimb_client.views.text import note, report, score
 
@@ -20,6 +21,13 @@ def verify(client: Client, arguments: Namespace) -> None:
     report(verified, arguments.json, candidates.verification)
 
 
+def try_solution(client: Client, arguments: Namespace) -> int:
+    """For an agent inside an attempt: score the work so far on leased cores."""
+    tried = client.try_solution()
+    report(tried, arguments.json, candidates.tried)
+    return int(tried["score"] is None)
+
+
 def summit(client: Client, arguments: Namespace) -> None:
     """Copy out the best solution of all runs on a problem."""
     import shutil  # Slow to import, and needed only here.
@@ -30,6 +38,8 @@ def summit(client: Client, arguments: Namespace) -> None:
     os.makedirs(target, exist_ok=True)
     for name in names:
         shutil.copyfile(os.path.join(best["path"], name), os.path.join(target, name))
+    for stale in filter(is_companion, sorted(set(os.listdir(target)) - set(names))):
+        note(f"warning: {stale} in {target} is not from this solution. Remove it before `verify`.")
     report(
         {"run_id": run["run_id"], "problem": run["problem"], **best, "to": target, "files": names},
         arguments.json,

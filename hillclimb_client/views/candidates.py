@@ -2,7 +2,7 @@
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import count, cpus, score, table
+from hillclimb_client.views.text import count, cpus, score, spending, table
 
 
 def load_mark(replicate: Json) -> str:
@@ -13,7 +13,7 @@ def load_mark(replicate: Json) -> str:
 
 
 def details(candidate: Json) -> str:
-    attempt, replicates = candidate["attempt"], candidate["replicates"]
+    calls, replicates = candidate["attempts"], candidate["replicates"]
     parent = f" of {candidate['parent']}" if candidate["parent"] else ""
     facts = [
         ("operator", candidate["operator"] + parent),
@@ -24,11 +24,7 @@ def details(candidate: Json) -> str:
         ("score", " ".join([score(candidate["score"]), *candidate["marks"]])),
         ("folder", candidate["path"]),
     ]
-    if attempt:
-        took = format_duration(attempt["ended_at"] - attempt["started_at"])
-        facts.append(
-            ("agent", f"took {took}, after {format_duration(attempt['queued_s'])} in the queue")
-        )
+    facts += [("call", describe_call(call)) for call in calls]
     lines = [
         f"{candidate['search']}/{candidate['candidate']} of run {candidate['run_id']}",
         *table(facts),
@@ -36,13 +32,29 @@ def details(candidate: Json) -> str:
     lines += ["", *_replicates(replicates)] if replicates else []
     failed = next((each for each in replicates if each["error"]), None)
     sections = {
-        "notes": attempt["notes"] if attempt else "",
+        "notes": calls[-1]["notes"] if calls else "",
         "report": replicates[0]["report"] if replicates else "",
         "end of the output": failed["output"] if failed else "",
         **{file["name"]: file["text"] for file in candidate["files"]},
     }
     lines += [f"\n==> {title} <==\n{text.rstrip()}" for title, text in sections.items() if text]
     return "\n".join(lines)
+
+
+def describe_call(call: Json) -> str:
+    parts = [" ".join(filter(None, (call["agent"], call["model"])))]
+    parts.append(format_duration(call["ended_at"] - call["started_at"]))
+    if call["tokens"]:
+        parts.append(("about " if call["estimated"] else "") + spending(call))
+    return ", ".join(parts + ([call["failure"].replace("_", " ")] if call["failure"] else []))
+
+
+def tried(result: Json) -> str:
+    outcome = "no score" if result["score"] is None else repr(result["score"])
+    lines = [f"{result['metric']}: {outcome}", result["feedback"]]
+    if "disturbed" in result["flags"]:
+        lines.append("It shared its cores with agents, so its timing means little.")
+    return "\n\n".join([*lines, f"{count(result['tries_left'], 'try', 'tries')} left."])
 
 
 def verification(verified: Json) -> str:

@@ -4,7 +4,7 @@ import time
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.candidates import load_mark
+from hillclimb_client.views.candidates import describe_call, load_mark
 from hillclimb_client.views.text import clip, cpus, score
 
 
@@ -25,15 +25,15 @@ def _what_happened(event: Json) -> str | None:
             return f"ended{reason}"
         case "attempt":
             task = event["operator"] + (f" {event['parent']}" if event["parent"] else "")
-            took = format_duration(event["ended_at"] - event["started_at"])
-            said = "failed" if event["error"] else clip(event["notes"].partition("\n")[0], 70)
-            return f"agent ({task}, {took}) {said}"
+            said = event["error"] if event["failure"] else event["notes"].partition("\n")[0]
+            return f"{task} ({describe_call(event)}) {clip(said, 120)}"
         case "replicate":
             where = (
                 f"seed {event['seed']}, {cpus(event['cores'])}, {format_duration(event['wall_s'])}"
             )
             result = "failed" if event["error"] else score(event["score"])
-            return f"verifier ({where}) {result} {load_mark(event)}"
+            what = "try" if event["split"] == "try" else "verifier"
+            return f"{what} ({where}) {result} {load_mark(event)}"
         case "candidate":
             scored = "" if event["score"] is None else f" {score(event['score'])}"
             return f"{event['status']}{scored}{reason}"

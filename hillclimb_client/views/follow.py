@@ -1,5 +1,6 @@
 """A run's progress as it happens: each new best, above a bar where there is a terminal."""
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -11,7 +12,7 @@ from rich.text import Text
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import clip, count, inert, score
+from hillclimb_client.views.text import clip, count, inert, score, spending, time_used
 
 _BAR_WIDTH = 20
 # Without a terminal, the bar is printed as a line this many times in a run.
@@ -62,8 +63,8 @@ class _Progress:
         name = f"{event['search']}/{event['candidate']}"
         if event["event"] == "attempt":
             self._notes[name] = event["notes"].partition("\n")[0]
-            if event["error"]:
-                self._print(event, f"{name}: {clip(event['error'], 200)}")
+            for remark in filter(None, (event["notice"], event["error"])):
+                self._print(event, f"{name}: {clip(remark, 200)}")
             return
         notes, value = self._notes.pop(name, ""), event["score"]
         baseline = event["operator"] == "baseline"
@@ -97,7 +98,9 @@ class _Progress:
 
     def _fraction(self) -> float:
         status = self._status
-        fractions: list[float] = [self._elapsed_s() / status["budget_s"]]
+        fractions: list[float] = [self._elapsed_s() / (status["budget_s"] or math.inf)]
+        if status["max_cost_usd"]:
+            fractions.append(status["spent"]["cost_usd"] / status["max_cost_usd"])
         if status["max_evaluations"]:
             most = status["max_evaluations"] * len(status["searches"])
             fractions.append(status["spent"]["evaluations"] / most)
@@ -108,10 +111,12 @@ class _Progress:
         if status["state"] == "queued":
             return str(status["reason"])
         parts = [
-            f"{format_duration(self._elapsed_s())} of {format_duration(status['budget_s'])}",
+            time_used(self._elapsed_s(), status["budget_s"]),
             count(status["spent"]["evaluations"], "evaluation"),
             f"best {score(status['best'] and status['best']['score'])}",
         ]
-        if status["state"] == "running" and self._elapsed_s() > status["budget_s"]:
+        if status["spent"]["tokens"]:
+            parts.append(spending(status["spent"]))
+        if status["state"] == "running" and self._elapsed_s() > (status["budget_s"] or math.inf):
             parts.append("finishing")
         return ", ".join(parts)

@@ -17,6 +17,12 @@ def ledger(machine: Json) -> str:
         f" {agents['waiting']} waiting, on a floor of {count(agents['floor'], 'core')}",
         *table([_holder(each) for each in agents["running"]], "  "),
     ]
+    if (calls := machine["generators"])["used"] or calls["waiting"]:
+        lines += [
+            f"Model calls: {calls['used']} of {calls['limit'] or 'unlimited'} slots used,"
+            f" {calls['waiting']} waiting",
+            *table([_holder(each) for each in calls["running"]], "  "),
+        ]
     if machine["queue"]:
         waiters = [
             (f"{each['place']}.", f"for {each['waits_for']}", *_holder(each))
@@ -45,3 +51,24 @@ def daemon(status: Json) -> str:
         f" with {count(status['active_runs'], 'active run')}"
     )
     return "\n".join([headline, *table(facts)])
+
+
+def diagnosis(found: Json) -> str:
+    sandbox = found["sandbox"]
+    means = f"Landlock version {sandbox['landlock']}" if sandbox["landlock"] else "no Landlock"
+    means += ", seccomp" if sandbox["seccomp"] else ", no seccomp"
+    agents = [("mutate", "ready", "costs nothing")]
+    for each in found["agents"]:
+        verdict = f"paid by {each['payer']}" if each["ready"] else each["problem"]
+        agents.append((each["agent"], "ready" if each["ready"] else "not ready", verdict))
+        agents += [("", "", f"installed at {each['program']}")] if each["program"] else []
+    return "\n".join(
+        [
+            daemon(found["daemon"]),
+            *(f"warning: {warning}" for warning in found["warnings"]),
+            f"\nSandbox: {sandbox['level']} ({means})",
+            *(f"  does not stop {gap}" for gap in sandbox["gaps"]),
+            "\nAgents:",
+            *table(agents, "  "),
+        ]
+    )

@@ -1,19 +1,34 @@
 """Runs as text."""
 
+import time
+
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import clip, count, cpus, score, table
+from hillclimb_client.views.text import (
+    clip,
+    count,
+    cpus,
+    dollars,
+    score,
+    spending,
+    table,
+    time_used,
+)
 
 
 def started(run: Json, verb: str, detached: bool) -> str:
     searches = run["searches"]
-    limits = format_duration(max(run["budget_s"] - run["elapsed_s"], 0))
-    if run["max_evaluations"]:
-        limits += f" or {count(run['max_evaluations'], 'evaluation')}"
+    limits = [
+        run["budget_s"] and format_duration(max(run["budget_s"] - run["elapsed_s"], 0)),
+        run["max_evaluations"] and count(run["max_evaluations"], "evaluation"),
+        run["max_cost_usd"] and dollars(run["max_cost_usd"]),
+    ]
     lines = [
         f"{verb} run {run['run_id']}",
         f"{count(len(searches), 'search', 'searches')} ×"
-        f" {count(searches[0]['parallel_agents'], run['agent'] + ' agent')}, for {limits}",
+        f" {count(searches[0]['parallel_agents'], 'agent')} ({run['agent']}),"
+        f" for {' or '.join(filter(None, limits))}",
+        *(f"Who pays for {payer}" for payer in run["payers"]),
     ]
     if detached:
         lines += [f"It is {run['state']}: {run['reason']}"] if run["reason"] else []
@@ -23,7 +38,9 @@ def started(run: Json, verb: str, detached: bool) -> str:
 
 def outcome(run: Json) -> str:
     lines = [_headline(run), *table(_result_rows(run))]
-    if run["state"] in ("stopped", "paused") and "hillclimb resume" not in run["reason"]:
+    if run["state"] in ("stopped", "paused") and not (
+        run["resume_at"] or "hillclimb resume" in run["reason"]
+    ):
         lines.append(f"To go on: hillclimb resume {run['run_id']}")
     return "\n".join(lines)
 
@@ -41,11 +58,12 @@ def listing(reply: Json) -> str:
             run["state"],
             score(run["best"] and run["best"]["score"]),
             str(run["spent"]["evaluations"]),
-            f"{format_duration(run['elapsed_s'])} of {format_duration(run['budget_s'])}",
+            time_used(run["elapsed_s"], run["budget_s"]),
+            dollars(run["spent"]["cost_usd"]),
         )
         for run in reply["runs"]
     ]
-    return "\n".join(table([("RUN", "STATE", "BEST", "EVALUATIONS", "TIME"), *rows]))
+    return "\n".join(table([("RUN", "STATE", "BEST", "EVALUATIONS", "TIME", "COST"), *rows]))
 
 
 def status(run: Json) -> str:
@@ -55,6 +73,8 @@ def status(run: Json) -> str:
     facts = [
         ("problem", f"{run['problem']}: {run['metric']}, {direction} is better"),
         ("agent", run["agent"]),
+        *(("paid by", payer) for payer in run["payers"]),
+        *(("notice", notice) for notice in run["notices"]),
         *_result_rows(run),
     ]
     lines = [_headline(run), *table(facts)]
@@ -72,13 +92,14 @@ def _result_rows(run: Json) -> list[tuple[str, str]]:
         return []
     spent, best = run["spent"], run["best"]
     used = (
-        f"{format_duration(run['elapsed_s'])} of {format_duration(run['budget_s'])},"
+        f"{time_used(run['elapsed_s'], run['budget_s'])},"
         f" {count(spent['evaluations'], 'evaluation')}"
     )
     if run["max_evaluations"]:
         used += f" of {run['max_evaluations'] * len(run['searches'])}"
     if spent["tokens"] or spent["cost_usd"]:
-        used += f", {spent['tokens']:,} tokens, ${spent['cost_usd']:.2f}"
+        used += f", {spending(spent)}"
+        used += f" of {dollars(run['max_cost_usd'])}" if run["max_cost_usd"] else ""
     if not best:
         return [("spent", used), ("best", "nothing has been scored")]
     baseline = next(
@@ -98,6 +119,7 @@ def _search(search: Json) -> list[str]:
         f"{search['search']}: {search['state']}, {count(search['evaluations'], 'evaluation')},"
         f" waited {format_duration(search['waited_s'])}"
     )
+    headline += f", {spending(search)}" if search["tokens"] else ""
     candidates = [
         (
             each["candidate"] + ("*" if each["candidate"] == best else ""),
@@ -109,13 +131,15 @@ def _search(search: Json) -> list[str]:
         )
         for each in search["candidates"]
     ]
-    work = [
-        (
-            each["purpose"],
-            f"waits for {each['waits_for']}, number {each['place']} in the queue"
-            if each["waits_for"]
-            else f"runs on {cpus(each['cores'])}",
-        )
-        for each in search["work"]
-    ]
+    work = [(each["purpose"], _doing(each)) for each in search["work"]]
     return [headline, *table(candidates, "  "), *table(work, "  > ")]
+
+
+def _doing(work: Json) -> str:
+    age = format_duration(max(time.time() - work["since"], 0))
+    if work["waits_for"]:
+        place = f", number {work['place']} in the queue" if work["place"] else ""
+        return f"waits for {work['waits_for']}{place} ({age})"
+    if work["cores"]:
+        return f"runs on {cpus(work['cores'])} ({age})"
+    return f"waits for the model's reply ({age})"

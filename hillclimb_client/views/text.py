@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from hillclimb_client.connection import Json
+from hillclimb_client.durations import format_duration
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -49,3 +50,18 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 def cpus(numbers: Sequence[int]) -> str:
     return ("CPU " if len(numbers) == 1 else "CPUs ") + ",".join(map(str, numbers))
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:.2f}"
+
+
+def spending(spent: Json) -> str:
+    """Dollars are left out where the model has no price."""
+    return f"{spent['tokens']:,} tokens" + (
+        f", {dollars(spent['cost_usd'])}" if spent["cost_usd"] else ""
+    )
+
+
+def time_used(elapsed_s: float, budget_s: float | None) -> str:
+    return format_duration(elapsed_s) + (f" of {format_duration(budget_s)}" if budget_s else "")

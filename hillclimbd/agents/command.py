@@ -1,16 +1,17 @@
 """The `command` agent: any program of the user's."""
 
-from pathlib import Path
-
 from hillclimb_client.errors import InvalidArgument
-from hillclimbd.model.settings import RunSettings
-from hillclimbd.model.steps import Attempt
+from hillclimbd.agents.base import Bench, Variables
+from hillclimbd.model.routes import MixEntry, Route
 
 
 class CommandAgent:
-    def check(self, settings: RunSettings, starting_points: list[Path]) -> None:
-        if not (settings.agent_command or "").strip():
+    def route(self, stated: MixEntry, environment: Variables) -> Route:
+        if not (stated.agent_command or "").strip():
             raise InvalidArgument("The command agent needs a command. Add --agent-command CMD.")
+        return Route(agent="command", program=stated.agent_command, model=stated.model)
 
-    def command(self, attempt: Attempt) -> list[str]:
-        return ["/bin/sh", "-c", attempt.site.settings.agent_command or ""]
+    async def write(self, bench: Bench) -> None:
+        route = bench.step.route
+        model = {"HILLCLIMB_MODEL": route.model} if route.model else {}
+        await bench.run(["/bin/sh", "-c", route.program or ""], bench.environment | model)

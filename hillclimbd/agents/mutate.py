@@ -4,27 +4,36 @@ import sys
 from pathlib import Path
 
 from hillclimb_client.errors import InvalidArgument
-from hillclimbd.agents import mutator
-from hillclimbd.model.settings import RunSettings
-from hillclimbd.model.steps import Attempt
+from hillclimbd.agents import markers, mutator
+from hillclimbd.agents.base import Bench, Variables
+from hillclimbd.model.documents import decode
+from hillclimbd.model.routes import MixEntry, Route
 
 
 class MutateAgent:
-    def check(self, settings: RunSettings, starting_points: list[Path]) -> None:
-        if not starting_points:
-            raise InvalidArgument(
-                "The mutate agent edits an existing program, and this problem has no baseline file."
-                " Add --seed-from FILE, or choose another agent with --agent-command CMD."
-            )
-        for path in starting_points:
-            try:
-                mutator.Source(path.read_bytes())
-            except mutator.NothingToEdit as error:
-                raise InvalidArgument(
-                    f"The mutate agent cannot edit {path}: {error}. Mend it, or choose another"
-                    " agent with --agent-command CMD."
-                ) from None
+    def route(self, stated: MixEntry, environment: Variables) -> Route:
+        return Route(agent="mutate")
 
-    def command(self, attempt: Attempt) -> list[str]:
-        seed = f"{attempt.site.settings.seed}/{attempt.search}/{attempt.candidate}"
-        return [sys.executable, "-I", "-S", mutator.__file__, seed]
+    async def write(self, bench: Bench) -> None:
+        step = bench.step
+        seed = f"{step.site.settings.seed}/{step.search}/{step.candidate}"
+        blocks = [f"{block.start}:{block.stop}" for block in markers.blocks(bench.source or "")]
+        command = [sys.executable, "-I", "-S", mutator.__file__, seed, *blocks]
+        await bench.run(command, bench.plain_environment)
+
+
+def require_editable(starting_points: list[Path]) -> None:
+    if not starting_points:
+        raise InvalidArgument(
+            "The mutate agent edits an existing program, and this problem has no baseline file."
+            " Add --seed-from FILE, or choose another agent with --agent."
+        )
+    for path in starting_points:
+        raw = path.read_bytes()
+        try:
+            mutator.Source(raw, markers.blocks(decode(raw)))
+        except mutator.NothingToEdit as error:
+            raise InvalidArgument(
+                f"The mutate agent cannot edit {path}: {error}. Mend it, or choose another agent"
+                " with --agent."
+            ) from None

@@ -1,7 +1,7 @@
-"""The program behind the `mutate` agent: `mutator.py SEED` edits the `solution.py` beside it.
+"""The program behind the `mutate` agent: `mutator.py SEED [FROM:TO ...]` edits `solution.py`.
 
-It changes numbers and operators in place, so the rest of the file stays as it was written. It runs
-alone, with nothing but the standard library.
+It changes numbers and operators in place, within the given ranges of lines if there are any, so the
+rest of the file stays as it was written. It runs alone, with nothing but the standard library.
 """
 
 import ast
@@ -13,7 +13,7 @@ import re
 import sys
 import tokenize
 from collections import namedtuple
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 _SWAPS: dict[type[ast.AST], tuple[str, list[str]]] = {
     ast.Add: ("+", ["-", "*"]),
@@ -44,7 +44,7 @@ class NothingToEdit(Exception):
 
 
 class Source:
-    def __init__(self, raw: bytes) -> None:
+    def __init__(self, raw: bytes, blocks: Sequence[range] = ()) -> None:
         try:
             self._encoding = tokenize.detect_encoding(io.BytesIO(raw).readline)[0]
             text = raw.decode(self._encoding)
@@ -56,7 +56,8 @@ class Source:
         self._line_starts = [0, *itertools.accumulate(lengths)]
         self._places: dict[str, list[Place]] = {}
         for place in self._find_places(tree):
-            self._places.setdefault(place.kind, []).append(place)
+            if not blocks or any(place.line in block for block in blocks):
+                self._places.setdefault(place.kind, []).append(place)
         if not self._places:
             raise NothingToEdit("it has no number or operator to change")
 
@@ -161,10 +162,11 @@ def _replacement(place: Place, rng: random.Random) -> str:
     return repr(float(f"{scaled:.4g}"))
 
 
-def main(seed: str) -> None:
+def main(seed: str, *ranges: str) -> None:
+    blocks = [range(*map(int, written.split(":"))) for written in ranges]
     try:
         with open("solution.py", "rb") as file:
-            edited, note = Source(file.read()).mutate(random.Random(seed))
+            edited, note = Source(file.read(), blocks).mutate(random.Random(seed))
     except (OSError, NothingToEdit) as error:
         sys.exit(f"cannot mutate solution.py: {error}")
     with open("solution.py", "wb") as file:
@@ -175,4 +177,4 @@ def main(seed: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -46,7 +46,7 @@ class CandidateReader:
             path=os.path.join(
                 self._site.folder, "searches", candidate.search, "candidates", candidate.id
             ),
-            attempt=next((each for each in self._events if isinstance(each, AttemptEnded)), None),
+            attempts=[each for each in self._events if isinstance(each, AttemptEnded)],
             replicates=[each for _, each in sorted(candidate.replicates.items())],
             files=code.files,
         )

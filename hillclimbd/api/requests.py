@@ -1,8 +1,10 @@
 """The methods of the client's protocol, with their parameters and replies."""
 
-from typing import Any
+import json
+import re
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration
 from hillclimbd.model.calls import Call, Done, Environment
@@ -12,20 +14,39 @@ from hillclimbd.model.status import (
     DaemonStatus,
     MachineStatus,
     RunStatus,
+    Tried,
     Verification,
 )
-from hillclimbd.model.steps import FileText
+from hillclimbd.model.steps import FileText, Health
+
+# The absolute path of the caller's folder. Other paths may be relative to it.
+Folder = Annotated[str, Field(pattern="^/[^\0]*$")]
 
 
-class OfProblem(Model):
-    # The absolute path of the caller's folder. Other paths may be relative to it.
-    project: str = Field(pattern="^/[^\0]*$")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class _Typed(Model):
+    """Parameters that a user typed."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _all_text_is_utf8(cls, fields: Any) -> Any:
+        """Names and paths are stored as JSON, which has no way to spell other bytes."""
+        for name, value in fields.items() if isinstance(fields, dict) else ():
+            if name != "environment" and _SURROGATE.search(json.dumps(value, ensure_ascii=False)):
+                raise ValueError(f"{name} holds bytes that are not UTF-8; rename or retype it")
+        return fields
+
+
+class OfProblem(_Typed):
+    project: Folder
     problem: str = Field(min_length=1)
     settings: dict[str, Any] = Field(default_factory=dict)
     environment: Environment
 
 
-class OfRun(Model):
+class OfRun(_Typed):
     run: str = Field(default="latest", min_length=1)
 
 
@@ -95,7 +116,7 @@ class OfCandidate(OfRun):
 class Shown(CandidateSummary):
     run_id: str
     path: str
-    attempt: AttemptEnded | None
+    attempts: list[AttemptEnded]
     replicates: list[ReplicateEnded]
     files: list[FileText]
 
@@ -109,6 +130,24 @@ class Logs(OfCandidate, Call[Done]):
 
     method = "logs"
     follow: bool = False
+
+
+class Try(Call[Tried]):
+    """The only method that is open to a step."""
+
+    method = "try"
+    token: str
+
+
+class Diagnosis(Health):
+    daemon: DaemonStatus
+    warnings: list[str]
+
+
+class Doctor(Call[Diagnosis]):
+    method = "doctor"
+    project: Folder
+    environment: Environment
 
 
 class Ps(Call[MachineStatus]):

@@ -44,10 +44,13 @@ def listening(path: Path) -> Iterator[socket.socket]:
             ) from None
         listener.listen(socket.SOMAXCONN)
         listener.setblocking(False)
+        ours = path.stat()
         try:
             yield listener
         finally:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):  # Its folder may have been removed, and made anew by another.
+                if os.path.samestat(ours, path.stat()):
+                    path.unlink()
 
 
 def _clear_stale(path: Path, address: str) -> None:
@@ -61,7 +64,7 @@ def _clear_stale(path: Path, address: str) -> None:
 
 class Api:
     def __init__(
-        self, runners: Runners, methods_for: Callable[[User], Methods], activity: Signal
+        self, runners: Runners, methods_for: Callable[[User, bool], Methods], activity: Signal
     ) -> None:
         """`activity` fires when a client comes or goes."""
         self._runners = runners
@@ -94,10 +97,11 @@ class Api:
             pid, uid, _ = struct.unpack("iII", peer)
             stream = await UNIXSocketStream.from_socket(connection)
             async with Link.over(stream, _MAX_REQUEST_BYTES) as link:
-                if refusal := self._refusal(pid, uid):
-                    link.post_error(None, refusal, APPLICATION_ERROR)
+                if uid != os.getuid():
+                    link.post_error(None, _not_your_daemon(), APPLICATION_ERROR)
                 else:
-                    methods = self._methods_for(User(uid=uid, name=user_name(uid)))
+                    user = User(uid=uid, name=user_name(uid))
+                    methods = self._methods_for(user, self._runners.is_inside_step(pid))
                     with self.open.while_open():
                         await Server(link, methods, _MAX_CALLS_PER_CLIENT).serve()
                     if self.open.closed:
@@ -111,15 +115,9 @@ class Api:
             self.clients -= 1
             self._activity.fire()
 
-    def _refusal(self, pid: int, uid: int) -> PermissionDenied | None:
-        if uid != os.getuid():
-            return PermissionDenied(
-                f"This daemon serves {user_name(os.getuid())} alone. Unset HILLCLIMB_SOCKET and"
-                " HILLCLIMB_HOME to use your own."
-            )
-        if self._runners.is_inside_step(pid):
-            return PermissionDenied(
-                "The daemon takes no calls from inside an agent or a verifier. Use a shell of"
-                " your own."
-            )
-        return None
+
+def _not_your_daemon() -> PermissionDenied:
+    return PermissionDenied(
+        f"This daemon serves {user_name(os.getuid())} alone. Unset HILLCLIMB_SOCKET and"
+        " HILLCLIMB_HOME to use your own."
+    )

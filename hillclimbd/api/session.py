@@ -1,20 +1,22 @@
 """The methods, as answered for one caller."""
 
 import json
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 import anyio
 
+from hillclimb_client.errors import FailedPrecondition, PermissionDenied
 from hillclimbd.api import requests
 from hillclimbd.api.candidates import CandidateReader
 from hillclimbd.engine import reports
 from hillclimbd.engine.admission import Admission
 from hillclimbd.engine.registry import Listing, Registry
 from hillclimbd.engine.verify import verify
+from hillclimbd.host.neighbours import neighbour_warnings
 from hillclimbd.model.calls import Done
 from hillclimbd.model.run import User
-from hillclimbd.model.status import DaemonStatus, MachineStatus, RunStatus, Verification
-from hillclimbd.model.steps import Load
+from hillclimbd.model.status import DaemonStatus, MachineStatus, RunStatus, Tried, Verification
+from hillclimbd.model.steps import Examine, Load
 from hillclimbd.rpc import Emit, Methods
 
 # A follower gets a busy run's status this often at most.
@@ -40,8 +42,9 @@ class Session:
         self._admission = admission
         self._control = control
 
-    def methods(self) -> Methods:
+    def methods(self, inside_step: bool) -> Methods:
         methods = Methods()
+        methods.add(requests.Doctor, self._doctor)
         methods.add(requests.Submit, self._submit)
         methods.add(requests.Resume, self._resume)
         methods.add(requests.Stop, self._stop)
@@ -56,6 +59,10 @@ class Session:
         methods.add_stream(requests.Events, self._events)
         methods.add_stream(requests.Logs, self._logs)
         methods.add_stream(requests.Verify, self._verify)
+        if inside_step:
+            for call, _ in list(methods.table.values()):
+                methods.add(call, _refuse_step)
+        methods.add(requests.Try, self._try)
         return methods
 
     def _find(self, call: requests.OfRun) -> Listing:
@@ -79,12 +86,12 @@ class Session:
 
     async def _stop(self, call: requests.Stop) -> requests.Runs:
         if call.all:
-            listings = [each for each in self._registry.of_user(self._user.uid) if each.live]
+            own = self._registry.of_user(self._user.uid)
+            listings = [each for each in own if each.live or each.alarm]
         else:
             listings = [self._find(call)]
         for listing in listings:
-            if listing.live:
-                listing.live.halt("stopped", f"stopped by {self._user.name}", call.graceful)
+            self._registry.stop(listing, f"stopped by {self._user.name}", call.graceful)
         if not call.graceful:
             for listing in listings:
                 await listing.at_rest()
@@ -127,6 +134,17 @@ class Session:
         await reader.stream_logs(emit, call.follow)
         return Done()
 
+    async def _try(self, call: requests.Try) -> Tried:
+        if score := self._registry.services.tries.get(call.token):
+            return await score()
+        raise FailedPrecondition("This attempt has ended. Use `hillclimb verify` instead.")
+
+    async def _doctor(self, call: requests.Doctor) -> requests.Diagnosis:
+        examine = Examine(project=call.project, environment=call.environment)
+        health = await self._registry.services.runners.call(self._user.uid, examine)
+        daemon = self._control.describe()
+        return requests.Diagnosis(**dict(health), daemon=daemon, warnings=neighbour_warnings())
+
     async def _ps(self, _call: requests.Ps) -> MachineStatus:
         return reports.machine_status(self._registry.services.scheduler)
 
@@ -140,6 +158,10 @@ class Session:
     async def _shutdown(self, call: requests.Shutdown) -> DaemonStatus:
         self._control.stop(call.drain)
         return self._control.describe()
+
+
+async def _refuse_step(_call: object) -> NoReturn:
+    raise PermissionDenied("An agent or a verifier may call nothing but `hillclimb try`.")
 
 
 def _load(call: requests.OfProblem, seeds: list[str], searching: bool) -> Load:

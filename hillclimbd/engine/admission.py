@@ -12,28 +12,27 @@ import anyio
 from hillclimb_client.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.engine.registry import Listing, Registry
 from hillclimbd.engine.run import Run
-from hillclimbd.host.neighbours import other_daemons_users
+from hillclimbd.host.neighbours import neighbour_warnings
 from hillclimbd.model.events import Resumed
+from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.model.steps import Create, Load, Open, Plan, Revise
+from hillclimbd.model.steps import Close, Create, Load, Open, Plan, Revise, Revised
 from hillclimbd.scheduler.forecast import oversubscription_warning
-from hillclimbd.search.state import budget_spent
+from hillclimbd.search.state import broken_problem, budget_spent
 
 
 class Admission:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._services = registry.services
-        # The ids of runs that are on their way in.
-        self._entering: set[str] = set()
 
     async def submit(
         self, user: User, load: Load, name: str | None, queue: bool
     ) -> tuple[Listing, list[str]]:
         """Return the new run and the warnings about it."""
         plan = await self._services.runners.call(user.uid, load)
-        warnings = plan.warnings + self._check(user, plan.settings, plan.problem.n_replicates)
+        warnings = plan.warnings + self._check(user, plan, plan.problem.n_replicates)
         name = name or plan.problem.id
         # A client that hangs up now must not leave a folder without a run.
         with anyio.CancelScope(shield=True):
@@ -43,11 +42,18 @@ class Admission:
                     created = await self._services.runners.call(user.uid, step)
                     if created.site:
                         spec = _spec(plan, created.site, user, name)
-                        run = Run(spec, self._registry.archive.create(spec))
-                        self._registry.activate(run, created.runtime_ready)
+                        await self._launch(spec, created.runtime_ready)
                         undo.pop_all()
                         break
         return self._registry.listings[run_id], warnings + created.warnings
+
+    async def _launch(self, spec: RunSpec, runtime_ready: bool) -> None:
+        try:
+            self._registry.activate(Run(spec, self._registry.archive.create(spec)), runtime_ready)
+        except Exception:
+            # No run will ever end and take the user's keys off the disk.
+            await self._services.runners.call(spec.owner.uid, Close(run_id=spec.site.run_id))
+            raise
 
     async def resume(
         self,
@@ -58,7 +64,7 @@ class Admission:
         environment: dict[str, str],
         queue: bool,
     ) -> list[str]:
-        if listing.live or listing.run_id in self._entering:
+        if listing.live or listing.run_id in self._registry.entering:
             raise FailedPrecondition(
                 f"Run {listing.run_id} is already active. Stop it first to change its settings."
             )
@@ -67,22 +73,24 @@ class Admission:
             journal = self._registry.open_journal(listing)
             undo.callback(journal.close)
             run = Run(journal.header()[0], journal)
+            if reason := broken_problem(run.state):
+                raise FailedPrecondition(reason)
             if more_time_s is not None:
                 changes = {**changes, "budget.total_s": run.clock.elapsed_s + more_time_s}
             revise = Revise(site=run.site, settings=dict(changes), environment=environment)
             revised = await runners.call(user.uid, revise)
-            warnings = self._check(user, revised.settings, run.site.problem.n_replicates)
+            warnings = self._check(user, revised, run.site.problem.n_replicates)
             _require_budget(run, revised.settings)
             with anyio.CancelScope(shield=True):
                 opened = await runners.call(user.uid, Open(site=run.site, environment=environment))
-                run.record(Resumed(settings=revised.settings))
+                run.record(Resumed(settings=revised.settings, routes=revised.routes))
                 self._registry.activate(run, opened.runtime_ready)
                 undo.pop_all()
         return revised.warnings + warnings
 
-    def _check(self, user: User, settings: RunSettings, replicates: int) -> list[str]:
+    def _check(self, user: User, plan: Plan | Revised, replicates: int) -> list[str]:
         """Refuse what this machine can never run, and warn of what will queue."""
-        scheduler, asked = self._services.scheduler, settings.concurrency
+        scheduler, asked = self._services.scheduler, plan.settings.concurrency
         if refusal := scheduler.refusal(user.name, asked.solution_cpus):
             raise InvalidArgument(str(refusal))
         most = scheduler.allocator.settings.limits.max_concurrency
@@ -92,20 +100,17 @@ class Admission:
                 f" limits.max_concurrency of {most}. Lower it, or raise that in hillclimbd.yaml."
             )
         warnings = []
-        if warning := oversubscription_warning(scheduler.allocator, user.name, asked, replicates):
+        on_floor = not all(route.direct for route in distinct(plan.routes))
+        allocator = scheduler.allocator
+        if warning := oversubscription_warning(allocator, user.name, asked, replicates, on_floor):
             warnings.append(warning)
-        if others := other_daemons_users():
-            warnings.append(
-                f"Another hillclimbd runs for {', '.join(others)}. Separate daemons may lease the"
-                " same cores, which lowers scores; give each its own cores.allowed."
-            )
-        return warnings
+        return warnings + neighbour_warnings()
 
     def _free_ids(self, name: str) -> Iterator[str]:
         slug = re.sub(r"[^\w.]+", "-", name).strip("-.")[:48] or "run"
         stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{slug}"
         for run_id in itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2))):
-            if run_id not in self._registry.listings and run_id not in self._entering:
+            if run_id not in self._registry.listings and run_id not in self._registry.entering:
                 yield run_id
 
     @contextmanager
@@ -115,13 +120,13 @@ class Admission:
         if not queue:
             run_limit.require_room(user.uid)
         run_limit.join(user.uid, run_id)
-        self._entering.add(run_id)
+        self._registry.entering.add(run_id)
         try:
             with ExitStack() as undo:
                 undo.callback(run_limit.leave, user.uid, run_id)
                 yield undo
         finally:
-            self._entering.remove(run_id)
+            self._registry.entering.remove(run_id)
 
 
 def _spec(plan: Plan, site: Site, user: User, name: str) -> RunSpec:
@@ -136,7 +141,15 @@ def _spec(plan: Plan, site: Site, user: User, name: str) -> RunSpec:
 
 
 def _require_budget(run: Run, settings: RunSettings) -> None:
-    searches = run.state.searches.values()
+    searches, cap = run.state.searches.values(), settings.budget.max_cost_usd
+    if (
+        cap == run.site.settings.budget.max_cost_usd
+        and "max_cost_usd" in (run.state.reason or "")
+        and run.state.state == "completed"
+    ):
+        raise FailedPrecondition(
+            f"Run {run.id} has {run.state.reason}. Raise it with --set budget.max_cost_usd=USD."
+        )
     spent = [budget_spent(each.tree, settings, run.clock.elapsed_s, 0) for each in searches]
     # A run that was halted at the very end of its budget has only its bookkeeping left.
     if all(spent) and all(each.ending for each in searches):

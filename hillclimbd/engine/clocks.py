@@ -6,38 +6,60 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+Doing = Literal["waiting", "working", "backing off"]
 
-class Stopwatch:
+
+class _Stopwatch:
     """Monotonic, so that a change to the wall clock changes no budget."""
 
     def __init__(self, elapsed_s: float) -> None:
         self._banked_s = elapsed_s
         self._since: float | None = None
+        self._jobs: Counter[Doing] = Counter()
+
+    @property
+    def runs(self) -> bool:
+        return self._since is not None
 
     @property
     def elapsed_s(self) -> float:
         return self._banked_s + (0 if self._since is None else time.monotonic() - self._since)
 
-    def set_running(self, running: bool) -> None:
+    def _set(self, running: bool) -> None:
         self._banked_s = self.elapsed_s
         self._since = time.monotonic() if running else None
 
 
-class WaitClock(Stopwatch):
+class RunClock(_Stopwatch):
+    """Runs while the run does, unless all that it can do is sit out a provider's refusal."""
+
+    _active = False
+
+    def set_active(self, active: bool) -> None:
+        self._active = active
+        self.count("working", 0)
+
+    def count(self, doing: Doing, change: int) -> None:
+        self._jobs[doing] += change
+        self._set(self._active and set(+self._jobs) != {"backing off"})
+
+
+class WaitClock(_Stopwatch):
     """Runs while some of a search's work waits in a queue and none of it runs."""
 
-    def __init__(self, elapsed_s: float) -> None:
+    def __init__(self, elapsed_s: float, run: RunClock) -> None:
         super().__init__(elapsed_s)
-        self._counts: Counter[str] = Counter()
+        self._run = run
 
     @contextmanager
-    def one(self, doing: Literal["waiting", "working"]) -> Iterator[None]:
+    def one(self, doing: Doing) -> Iterator[None]:
         self._count(doing, 1)
         try:
             yield
         finally:
             self._count(doing, -1)
 
-    def _count(self, doing: str, change: int) -> None:
-        self._counts[doing] += change
-        self.set_running(self._counts["waiting"] > 0 and self._counts["working"] == 0)
+    def _count(self, doing: Doing, change: int) -> None:
+        self._jobs[doing] += change
+        self._set(self._jobs["waiting"] > 0 and self._jobs["working"] == 0)
+        self._run.count(doing, change)

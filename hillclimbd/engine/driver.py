@@ -13,12 +13,15 @@ from hillclimbd.engine.run import Run
 from hillclimbd.engine.runtime import BUILDING, build_runtime
 from hillclimbd.engine.search import Search
 from hillclimbd.engine.services import Services, with_retries
-from hillclimbd.model.events import RestState, State, StateChanged
-from hillclimbd.model.steps import Close, Open
+from hillclimbd.model.events import ACTIVE_STATES, RestState, State, StateChanged
+from hillclimbd.model.routes import distinct
+from hillclimbd.model.steps import CallName, Close, FetchReceipts, Open
 from hillclimbd.tasks import first_cause
 
 # For the last write to the run's folder when the daemon stops.
 _PARTING_S = 3.0
+# Keeps a clock that stopped just short of its limit from being watched without pause.
+_STOPPED_CLOCK_S = 0.5
 
 log = structlog.get_logger()
 
@@ -42,21 +45,22 @@ class Driver:
 
     async def drive(self) -> None:
         """Whatever goes wrong in here ends this run alone."""
-        run = self._run
         try:
-            try:
-                if not run.state.halt:
-                    with run.intake.while_open():
-                        await self._prepare()
-                if not run.state.halt:
-                    await self._search()
-            except Exception as error:  # noqa: BLE001
-                self._halt_for(first_cause(error))
+            await self._halting_on_error(self._work)
             await self._come_to_rest()
         except anyio.get_cancelled_exc_class():
             with anyio.move_on_after(_PARTING_S, shield=True), suppress(HillclimbError):
                 await self._suspend()
             raise
+
+    async def _work(self) -> None:
+        run = self._run
+        if not run.state.halt:
+            with run.intake.while_open():
+                await self._prepare()
+        await self._record_receipts()
+        if not run.state.halt:
+            await self._search()
 
     async def _prepare(self) -> None:
         services, run = self._services, self._run
@@ -79,62 +83,76 @@ class Driver:
 
     async def _search(self) -> None:
         run = self._run
+        for route in distinct(run.site.routes):
+            self._services.throttles[run.uid, route.credential].strikes = 0
         searches = [Search(self._services, run, name) for name in run.state.searches]
         async with anyio.create_task_group() as background:
             background.start_soon(self._keep_time)
-            background.start_soon(self._pausing_on_fault, self._publisher.keep_up)
+            background.start_soon(self._halting_on_error, self._publisher.keep_up)
             with run.work.while_open():
                 async with anyio.create_task_group() as climbers:
                     for search in searches:
-                        climbers.start_soon(self._pausing_on_fault, search.climb)
+                        climbers.start_soon(self._halting_on_error, search.climb)
             background.cancel_scope.cancel()
+        await self._record_receipts()
         for search in searches:
             search.conclude()
 
-    async def _pausing_on_fault(self, task: Callable[[], Awaitable[object]]) -> None:
+    async def _record_receipts(self) -> None:
+        """Record the calls that ended, or spent something, unseen: in a crash or a halt."""
+        run = self._run
+        unwritten = [
+            candidate
+            for search in run.state.searches.values()
+            for candidate in search.tree.unsettled.values()
+            if not candidate.digest
+        ]
+        if not unwritten:
+            return
+        names = [CallName(search=c.search, candidate=c.id, call=c.calls) for c in unwritten]
+        fetch = FetchReceipts(run_id=run.id, calls=names)
+        receipts = await with_retries(partial(self._services.runners.call, run.uid, fetch))
+        found = zip(unwritten, receipts.outcomes, strict=True)
+        run.record(*(candidate.call_ended(outcome, 0) for candidate, outcome in found if outcome))
+
+    async def _halting_on_error(self, task: Callable[[], Awaitable[object]]) -> None:
         try:
             await task()
-        except* HillclimbError as faults:
-            self._run.pause_for(first_cause(faults))
+        except Exception as error:
+            if isinstance(cause := first_cause(error), HillclimbError):
+                self._run.pause_for(cause)
+                return
+            log.exception("run failed", run=self._run.id)
+            reason = f"hillclimbd failed with {cause!r:.300}. Its log has the details."
+            self._run.halt("failed", reason, graceful=False)
 
     async def _keep_time(self) -> None:
         run, budget = self._run, self._run.site.settings.budget
         for limit_s, gate in (
-            (budget.total_s, run.intake),
-            (budget.total_s + budget.grace, run.work),
+            (budget.time_limit_s, run.intake),
+            (budget.time_limit_s + budget.grace, run.work),
         ):
             # The event loop's clock is coarser than the run's, and may wake us early.
             while (left_s := limit_s - run.clock.elapsed_s) > 0:  # noqa: ASYNC110
-                await anyio.sleep(left_s + 0.001)
+                await anyio.sleep(left_s + (0.001 if run.clock.runs else _STOPPED_CLOCK_S))
             gate.close()
-
-    def _halt_for(self, error: BaseException) -> None:
-        if isinstance(error, HillclimbError):
-            self._run.pause_for(error)
-            return
-        log.error("run failed", run=self._run.id, exc_info=error)
-        reason = f"hillclimbd failed with {error!r:.300}. Its log has the details."
-        self._run.halt("failed", reason, graceful=False)
 
     async def _come_to_rest(self) -> None:
         """The folder is complete and the credentials are gone before the end is reported."""
         run = self._run
-        run.clock.set_running(False)
-        unfinished = [
-            (name, candidate)
-            for name, search in run.state.searches.items()
-            for candidate in search.tree.unsettled
-        ]
-        close = Close(run_id=run.id, unfinished=unfinished)
-        await self._pausing_on_fault(self._publisher.catch_up)
-        await self._pausing_on_fault(
-            partial(with_retries, partial(self._services.runners.call, run.uid, close))
-        )
-        state, reason = self._outcome()
+        run.clock.set_active(False)
+        await self._halting_on_error(self._publisher.catch_up)
+        if not self._resume_at:
+            close = partial(self._services.runners.call, run.uid, Close(run_id=run.id))
+            await self._halting_on_error(partial(with_retries, close))
         try:
-            self._enter(state, reason)
+            self._enter(*self._outcome())
         except HillclimbError as fault:
             run.state.state, run.state.reason, run.state.halt = "paused", str(fault), None
+
+    @property
+    def _resume_at(self) -> float | None:
+        return self._run.state.halt.resume_at if self._run.state.halt else None
 
     def _outcome(self) -> tuple[RestState, str]:
         state = self._run.state
@@ -150,13 +168,14 @@ class Driver:
 
     async def _suspend(self) -> None:
         """The daemon stops. The next one goes on from here."""
-        if not self._run.state.halt:
-            self._enter("queued", "waiting for the daemon to restart")
+        self._enter("queued", "waiting for the daemon to restart")
         await self._publisher.catch_up()
 
     def _enter(self, state: State, reason: str | None = None) -> None:
         run = self._run
-        run.clock.set_running(state == "running")
+        if run.state.halt and state in ACTIVE_STATES:  # A new state would erase the halt.
+            return
+        run.clock.set_active(state == "running")
         if (state, reason) != (run.state.state, run.state.reason):
-            run.record(StateChanged(state=state, reason=reason))
+            run.record(StateChanged(state=state, reason=reason, resume_at=self._resume_at))
             log.info("run", run=run.id, state=state, reason=reason)

@@ -1,10 +1,12 @@
 """All runs: those in progress in memory, and those at rest as their last status."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import anyio
 import structlog
 from anyio.abc import TaskGroup
 
@@ -14,12 +16,15 @@ from hillclimbd.engine.driver import Driver
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.services import Services
 from hillclimbd.host.neighbours import user_name
-from hillclimbd.model.events import ACTIVE_STATES
+from hillclimbd.model.events import ACTIVE_STATES, Resumed, StateChanged
 from hillclimbd.model.status import RunStatus
 from hillclimbd.model.validation import did_you_mean
 from hillclimbd.store.archive import Archive, Entry
 from hillclimbd.store.journal import Journal
 from hillclimbd.tasks import Signal
+
+# The event loop's clock stands still while the machine sleeps, and the provider's does not.
+_LONGEST_SLEEP_S = 60.0
 
 log = structlog.get_logger()
 
@@ -33,6 +38,8 @@ class Listing:
     # The run while it is queued or running, and then its last status.
     now: Run | RunStatus
     damaged: bool = False
+    # Cancels the wait of a paused run that is due to resume.
+    alarm: anyio.CancelScope | None = None
 
     @property
     def live(self) -> Run | None:
@@ -51,6 +58,9 @@ class Registry:
         self.services = services
         self.archive = archive
         self.listings: dict[str, Listing] = {}
+        # The ids of runs that are being submitted or resumed.
+        self.entering: set[str] = set()
+        # Runs that are queued, running or due to resume.
         self.active = 0
         self._activity = activity
         self._tasks = tasks
@@ -72,8 +82,18 @@ class Registry:
         driver = Driver(self.services, run, runtime_ready)
         if runtime_ready is not None:
             driver.show_next_state()
+        listing = self._list(run)
+        if listing.alarm:
+            listing.alarm.cancel()
+            listing.alarm = None
         self.active += 1
-        self._tasks.start_soon(self._drive, driver, run, self._list(run))
+        self._tasks.start_soon(self._drive, driver, run, listing)
+
+    def stop(self, listing: Listing, reason: str, graceful: bool) -> None:
+        if listing.alarm:  # It still has its environment on file, which only a driver removes.
+            self._wake(listing)
+        if listing.live:
+            listing.live.halt("stopped", reason, graceful)
 
     def find(self, uid: int, reference: str) -> Listing:
         """`reference` is an id, a unique prefix of one, a run's name, or `latest`."""
@@ -132,9 +152,9 @@ class Registry:
             journal.check()
             spec, status = journal.header()
             if status:
-                self.listings[entry.run_id] = Listing(
-                    entry.uid, entry.run_id, spec.created_at, entry.path, status
-                )
+                listing = Listing(entry.uid, entry.run_id, spec.created_at, entry.path, status)
+                self.listings[entry.run_id] = listing
+                self._set_alarm(listing, status.resume_at)
                 return []
             run = Run(spec, journal)
             if run.state.state not in ACTIVE_STATES:
@@ -177,3 +197,34 @@ class Registry:
         listing.now = reports.run_status(run, {})
         with suppress(HillclimbError):  # It only saves a replay.
             run.journal.keep_status(listing.now)
+        self._set_alarm(listing, run.state.resume_at)
+
+    def _set_alarm(self, listing: Listing, resume_at: float | None) -> None:
+        async def ring(alarm: anyio.CancelScope, at: float) -> None:
+            with alarm:
+                while (left_s := at - time.time()) > 0:  # noqa: ASYNC110
+                    await anyio.sleep(min(left_s + 0.001, _LONGEST_SLEEP_S))
+                try:
+                    self._wake(listing)
+                except HillclimbError as fault:
+                    log.error("cannot resume", run=listing.run_id, reason=str(fault))
+            self.active -= 1
+            self._activity.fire()
+
+        if resume_at:
+            listing.alarm = anyio.CancelScope()
+            self.active += 1
+            self._tasks.start_soon(ring, listing.alarm, resume_at)
+
+    def _wake(self, listing: Listing) -> None:
+        """Go on with a paused run, in the environment that was kept for it."""
+        if listing.run_id in self.entering:
+            return
+        with ExitStack() as undo:
+            journal = undo.enter_context(closing(self.open_journal(listing)))
+            run = Run(journal.header()[0], journal)
+            resumed = Resumed(settings=run.site.settings, routes=run.site.routes)
+            run.record(resumed, StateChanged(state="queued", reason="resuming"))
+            undo.pop_all()
+        self.services.run_limit.join(run.uid, run.id)
+        self.activate(run, runtime_ready=None)

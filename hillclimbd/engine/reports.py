@@ -1,16 +1,19 @@
 """The status of a run and of the machine, made from what is in memory."""
 
 import os
+import time
 from collections import defaultdict
 
 from hillclimbd.engine.run import Run
 from hillclimbd.model.events import ACTIVE_STATES
+from hillclimbd.model.routes import distinct
 from hillclimbd.model.status import (
     AgentsStatus,
     BestStatus,
     CoreStatus,
     Holder,
     MachineStatus,
+    PoolStatus,
     RunStatus,
     SearchStatus,
     Spent,
@@ -31,15 +34,17 @@ def work_by_search(scheduler: Scheduler) -> WorkBySearch:
     for ticket in (*running, *waiting):
         waits_for, place = waiting.get(ticket, (None, None))
         _, run_id, search = ticket.request.owner
-        cores = [core.cpu for core in ticket.request.cores]
+        cores = [core.cpu for core in (*ticket.request.cores, *ticket.request.borrowed)]
+        since = time.time() - time.monotonic() + (ticket.request.granted_at or ticket.asked_at)
         work[run_id, search].append(
-            Work(purpose=ticket.purpose, cores=cores, waits_for=waits_for, place=place)
+            Work(purpose=ticket.purpose, cores=cores, waits_for=waits_for, place=place, since=since)
         )
     return work
 
 
 def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
     state, site = run.state, run.site
+    routes = distinct(site.routes)
     reason = run.progress or state.reason
     if state.halt:
         reason = f"finishing the jobs in flight; {state.halt.reason}"
@@ -56,7 +61,11 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         problem=site.problem.id,
         metric=site.problem.metric,
         higher_is_better=site.problem.higher_is_better,
-        agent=site.settings.agent,
+        resume_at=state.resume_at,
+        agent=", ".join(dict.fromkeys(route.label for route in routes)),
+        payers=list(dict.fromkeys(f"{each.agent}: {each.payer}" for each in routes if each.payer)),
+        notices=list(state.notices),
+        max_cost_usd=site.settings.budget.max_cost_usd or None,
         project=site.project,
         source=site.source,
         folder=site.folder,
@@ -86,11 +95,13 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
         reason=search.ending,
         parallel_agents=run.site.settings.concurrency.parallel_agents,
         evaluations=tree.evaluations,
+        tokens=tree.tokens,
+        cost_usd=tree.cost_usd,
         waited_s=run.waits[name].elapsed_s,
         baseline=baseline.summary() if baseline else None,
         best=_best_status(run, tree.best),
         candidates=[each.summary() for each in sorted(shown, key=lambda each: each.number)],
-        work=work,
+        work=work + [wait for owner, wait in run.other_waits if owner == name],
     )
 
 
@@ -108,18 +119,20 @@ def machine_status(scheduler: Scheduler) -> MachineStatus:
     for lease in allocator.leases:
         holder = _holder(scheduler.tickets[lease])
         holders |= {thread: holder for core in lease.cores for thread in core.threads}
-    agents = allocator.queues["agent"]
+
+    def pool(kind: str, limit: int) -> PoolStatus:
+        tickets = scheduler.tickets.values()
+        running = [t for t in tickets if t.request.kind == kind and t.request.granted_at]
+        queue = allocator.queues[kind]
+        return PoolStatus(
+            used=queue.held, limit=limit, waiting=queue.waiting, running=list(map(_holder, running))
+        )
+
+    agents = pool("agent", allocator.max_agents or 0)
     return MachineStatus(
         pid=os.getpid(),
-        agents=AgentsStatus(
-            used=agents.held,
-            limit=allocator.max_agents or 0,
-            waiting=agents.waiting,
-            floor=allocator.ledger.floor_size,
-            running=[
-                _holder(t) for t in scheduler.tickets.values() if t.request in allocator.guests
-            ],
-        ),
+        agents=AgentsStatus(**dict(agents), floor=allocator.ledger.floor_size),
+        generators=pool("generator", allocator.settings.concurrency.machine_max_generators),
         cores=[
             CoreStatus(
                 cpus=list(core.threads),

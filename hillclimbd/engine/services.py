@@ -1,7 +1,8 @@
 """What every run shares, and how a fault in it is met."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import anyio
@@ -9,8 +10,10 @@ import structlog
 
 from hillclimb_client.errors import FailedPrecondition, HillclimbError
 from hillclimbd.host.runners import Runners
+from hillclimbd.model.status import Tried
 from hillclimbd.scheduler.run_limit import RunLimit
 from hillclimbd.scheduler.service import Scheduler
+from hillclimbd.scheduler.throttle import Throttle
 
 T = TypeVar("T")
 
@@ -24,6 +27,13 @@ class Services:
     scheduler: Scheduler
     runners: Runners
     run_limit: RunLimit
+    socket: str
+    # By user and credential.
+    throttles: dict[tuple[int, str], Throttle] = field(
+        default_factory=lambda: defaultdict(Throttle)
+    )
+    # By the token of an agent call in progress.
+    tries: dict[str, Callable[[], Awaitable[Tried]]] = field(default_factory=dict)
 
 
 async def with_retries(action: Callable[[], Awaitable[T]]) -> T:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import anyio
 
 from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidArgument
-from hillclimbd.engine.clocks import WaitClock
+from hillclimbd.engine.clocks import RunClock, WaitClock
 from hillclimbd.engine.runtime import BUILDING, build_runtime
 from hillclimbd.engine.services import Services
 from hillclimbd.engine.trial import Trial
@@ -45,7 +45,7 @@ async def verify(
         await services.runners.call(user.uid, plant)
         count = repeat or site.problem.n_replicates
         replicates: list[ReplicateEnded] = []
-        trial = Trial(services, user.uid, owner, site, "c000", count, WaitClock(0))
+        trial = Trial(services, user.uid, owner, site, "c000", count, WaitClock(0, RunClock(0)))
         await trial.run(range(count), replicates.append)
     finally:
         with anyio.CancelScope(shield=True), suppress(HillclimbError):

@@ -14,13 +14,17 @@ def beacon() -> socket.socket:
     return announcement
 
 
-def other_daemons_users() -> list[str]:
+def neighbour_warnings() -> list[str]:
     try:
         sockets = Path("/proc/net/unix").read_bytes()
     except OSError:
         return []
     uids = {int(uid) for uid in re.findall(rb" @hillclimbd/(\d{1,9})/", sockets)} - {os.getuid()}
-    return sorted(map(user_name, uids))
+    return [
+        f"Another hillclimbd runs for {user_name(uid)}. Separate daemons may lease the same cores,"
+        " which lowers scores; give each its own cores.allowed."
+        for uid in sorted(uids)
+    ]
 
 
 def user_name(uid: int) -> str:

@@ -54,8 +54,7 @@ class Runners:
         seat = self._seats.setdefault(uid, _Seat())
         async with seat.changing:
             if seat.runner is None:
-                with anyio.CancelScope(shield=True):  # The runner serves other callers too.
-                    seat.runner = await self._tasks.start(self._keep, uid, seat)
+                await self._start(uid, seat)
             assert seat.runner
             caller = seat.runner.caller
         try:
@@ -78,6 +77,16 @@ class Runners:
         except psutil.AccessDenied:
             return False
         return pid in runners
+
+    async def _start(self, uid: int, seat: _Seat) -> None:
+        try:
+            with anyio.CancelScope(shield=True):  # The runner serves other callers too.
+                seat.runner = await self._tasks.start(self._keep, uid, seat)
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot start a runner: {error}. If hillclimbd was reinstalled or its state folder"
+                " removed, run `hillclimb daemon stop`."
+            ) from None
 
     async def _keep(self, uid: int, seat: _Seat, task_status: TaskStatus[_Runner]) -> None:
         folder = self._state / "users" / str(uid)
@@ -129,8 +138,9 @@ class Runners:
             await process.wait()
         _kill(process)
         await process.aclose()
-        if (lifeline := await lock(folder / "lifeline", _PATIENCE_S)) is not None:
-            os.close(lifeline)
+        with suppress(OSError):
+            if (lifeline := await lock(folder / "lifeline", _PATIENCE_S)) is not None:
+                os.close(lifeline)
 
 
 def _kill(process: Process) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from hillclimb_client.durations import parse_duration
+from hillclimb_client.errors import InvalidArgument
 from hillclimbd.model.documents import parse_yaml
 
 _SIZE_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
@@ -58,10 +59,19 @@ def _cpus(value: object) -> object:
     return parse_cpu_list(str(value)) if isinstance(value, str | int) else value
 
 
-def _names(value: object) -> object:
-    if not isinstance(value, str):
+def inline_yaml(value: object) -> object:
+    """Let `--set` give a list or a block, as `[a, b]` or `{a: 1}`."""
+    if not (isinstance(value, str) and value.startswith(("[", "{"))):
         return value
-    return parse_yaml(value.encode(), "the list") if value.startswith("[") else [value]
+    try:
+        return parse_yaml(value.encode(), "its value")
+    except InvalidArgument as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
+def _names(value: object) -> object:
+    value = inline_yaml(value)
+    return [value] if isinstance(value, str) else value
 
 
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]

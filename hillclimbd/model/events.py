@@ -6,12 +6,14 @@ from pydantic import Field, TypeAdapter
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement
+from hillclimbd.model.routes import Routes
 from hillclimbd.model.settings import RunSettings
 
 RestState = Literal["paused", "stopped", "completed", "failed"]
 State = Literal["queued", "running", RestState]
 Operator = Literal["baseline", "seed", "draft", "debug", "improve"]
 Verdict = Literal["passing", "failing", "buggy", "abandoned"]
+Split = Literal["validation", "try"]
 
 ACTIVE_STATES = ("queued", "running")
 
@@ -29,6 +31,8 @@ class StateChanged(Stamped):
     event: Literal["state"] = "state"
     state: State
     reason: str | None = None
+    # When a paused run goes on by itself.
+    resume_at: float | None = None
 
 
 class HaltAsked(Stamped):
@@ -37,11 +41,13 @@ class HaltAsked(Stamped):
     event: Literal["halt"] = "halt"
     state: RestState
     reason: str
+    resume_at: float | None = None
 
 
 class Resumed(Stamped):
     event: Literal["resume"] = "resume"
     settings: RunSettings
+    routes: Routes
 
 
 class OfSearch(Stamped):
@@ -64,6 +70,7 @@ class CandidateOpened(OfCandidate):
     parent: str | None = None
     # Known at once for a baseline or a seed, which no agent writes.
     digest: str | None = None
+    code_bytes: int = 0
 
 
 class AttemptEnded(AttemptOutcome, OfCandidate):
@@ -77,7 +84,7 @@ class ReplicateEnded(Measurement, OfCandidate):
     event: Literal["replicate"] = "replicate"
     trial: int = 0
     seed: int
-    split: Literal["validation"] = "validation"
+    split: Split = "validation"
     queued_s: float
 
 
@@ -88,7 +95,7 @@ class CandidateJudged(OfCandidate):
     status: Verdict
     score: float | None = None
     reason: str | None = None
-    # The time ran out first. Extending the run takes the candidate up again.
+    # The budget ran out first. Extending the run takes the candidate up again.
     cut_short: bool = False
 
 

@@ -9,6 +9,7 @@ from hillclimbd.model.base import Count, CpuList, Model, PositiveCount
 
 class MachineConcurrency(Model):
     machine_max_agents: Count | None = None
+    machine_max_generators: Count = 30
 
 
 class Cores(Model):

@@ -1,24 +1,48 @@
 """What an agent call and a verifier run come to. Steps return these and events keep them."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
 from hillclimbd.model.base import Model
+from hillclimbd.model.routes import AgentName, Usage
 
 Cause = Literal["crash", "timeout", "no_score", "not_finite"]
-Flag = Literal["oversubscribed"]
+Flag = Literal["oversubscribed", "disturbed"]
+
+# These say nothing about the candidate, which keeps its place and gets another call.
+ProviderFault = Literal[
+    "rate_limit", "usage_window", "bad_login", "no_credit", "outage", "bad_request", "interrupted"
+]
+Failure = Literal[
+    ProviderFault, "stall", "timeout", "allowance", "crash", "empty_reply", "bad_reply", "bad_edit"
+]
+PROVIDER_FAULTS: tuple[Failure, ...] = get_args(ProviderFault)
 
 
 class AttemptOutcome(Model):
+    agent: AgentName
+    model: str | None = None
     started_at: float
     ended_at: float
+    failure: Failure | None = None
     error: str | None = None
-    # Of the files that the agent left; equal digests mean equal candidates.
+    retry_after_s: float | None = None
+    # Of the files that the agent left, if they are to be scored. Equal digests mean equal files.
     digest: str | None = None
+    code_bytes: int = 0
     notes: str = ""
+    # Something that the user should know, such as a parameter that the model refused.
+    notice: str | None = None
     tokens: int = 0
+    usage: Usage = Usage()
     cost_usd: float = 0.0
+    # The provider did not say what the call used.
+    estimated: bool = False
+
+    @property
+    def is_own_failure(self) -> bool:
+        return self.digest is None and self.failure not in PROVIDER_FAULTS
 
 
 class Measurement(Model):

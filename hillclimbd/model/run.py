@@ -4,6 +4,7 @@ import math
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.routes import Routes
 from hillclimbd.model.settings import RunSettings
 
 
@@ -22,6 +23,12 @@ class Site(Model):
     python: str
     problem: Problem
     settings: RunSettings
+    routes: Routes
+
+    @property
+    def blind(self) -> bool:
+        """Whether no agent reads its prompt, so that none can plan a draft or mend a fault."""
+        return all(route.agent == "mutate" for mix in self.routes.values() for route in mix)
 
     @property
     def time_limit_s(self) -> float:

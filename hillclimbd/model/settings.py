@@ -1,9 +1,10 @@
 """Run settings, and how layers of them combine."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from hillclimb_client.errors import InvalidArgument
 from hillclimbd.model.base import (
@@ -15,8 +16,7 @@ from hillclimbd.model.base import (
     PositiveDuration,
     Size,
 )
-
-AgentName = Literal["mutate", "command"]
+from hillclimbd.model.routes import AgentName, AgentOperator, Mix, MixEntry, Routing, flatten
 
 
 class Concurrency(Model):
@@ -30,17 +30,29 @@ class Concurrency(Model):
 
 
 class Budget(Model):
-    total_s: PositiveDuration = 600.0
+    # Submit makes this ten minutes for agents that cost nothing.
+    total_s: PositiveDuration | None = None
     grace_s: Duration | None = None
     max_evaluations: Count | None = None
+    max_cost_usd: float | None = Field(default=None, ge=0)
+    max_tries: Count = 5
     agent_timeout_s: PositiveDuration = 1800.0
     agent_stall_s: PositiveDuration | None = None
     exec_timeout_s: PositiveDuration = 1800.0
 
     @property
+    def time_limit_s(self) -> float:
+        return self.total_s or math.inf
+
+    @property
     def grace(self) -> float:
         """How long work in flight may go on once the time is up."""
-        return min(max(self.total_s / 10, 10), 300) if self.grace_s is None else self.grace_s
+        return min(max(self.time_limit_s / 10, 10), 300) if self.grace_s is None else self.grace_s
+
+
+class Generation(Model):
+    max_output_tokens: PositiveCount = 16_000
+    temperature: float | None = Field(default=None, ge=0, le=2)
 
 
 class Sandbox(Model):
@@ -66,9 +78,10 @@ class Greedy(Model):
     debug_depth: Count | None = None
 
 
-class RunSettings(Model):
+class RunSettings(Mix):
     agent: AgentName = "mutate"
-    agent_command: str | None = None
+    routing: Routing = Routing()
+    generation: Generation = Generation()
     strategy: Literal["greedy"] = "greedy"
     seed: Count = 0
     max_log_size: Size = 2**20
@@ -78,15 +91,8 @@ class RunSettings(Model):
     paths: Paths = Paths()
     sandbox: Sandbox = Sandbox()
 
-    @field_validator("agent", mode="before")
-    @classmethod
-    def _other_names(cls, name: object) -> object:
-        return "mutate" if name == "dummy" else name
-
-    @property
-    def agent_is_blind(self) -> bool:
-        """A blind agent reads no prompt, so it can neither plan a draft nor mend a fault."""
-        return self.agent == "mutate"
+    def mix_for(self, operator: AgentOperator) -> list[MixEntry]:
+        return flatten(self, self.routing.default, getattr(self.routing, operator))
 
 
 def merge(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]:

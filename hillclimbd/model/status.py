@@ -6,6 +6,7 @@ from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.events import Operator, ReplicateEnded, State, Verdict
+from hillclimbd.model.outcomes import Flag
 
 
 class CandidateSummary(Model):
@@ -41,6 +42,8 @@ class Work(Model):
     cores: list[int]
     waits_for: str | None
     place: int | None
+    # Since when it runs or waits.
+    since: float
 
 
 class SearchStatus(Model):
@@ -49,6 +52,8 @@ class SearchStatus(Model):
     reason: str | None
     parallel_agents: int
     evaluations: int
+    tokens: int
+    cost_usd: float
     waited_s: float
     baseline: CandidateSummary | None
     best: BestStatus | None
@@ -63,6 +68,7 @@ class RunStatus(Model):
     state: State
     reason: str | None
     created_at: float
+    resume_at: float | None = None
     # These are empty only for a run whose journal is damaged.
     name: str = ""
     problem: str = ""
@@ -73,8 +79,12 @@ class RunStatus(Model):
     source: str = ""
     folder: str = ""
     elapsed_s: float = 0.0
-    budget_s: float = 0.0
+    budget_s: float | None = None
     max_evaluations: int | None = None
+    max_cost_usd: float | None = None
+    # For each model in use, who pays.
+    payers: list[str] = Field(default_factory=list)
+    notices: list[str] = Field(default_factory=list)
     best: BestStatus | None = None
     spent: Spent = Spent()
     searches: list[SearchStatus] = Field(default_factory=list)
@@ -86,6 +96,14 @@ class Verification(Model):
     scores: list[float]
     replicates: list[ReplicateEnded]
     warnings: list[str]
+
+
+class Tried(Model):
+    metric: str
+    score: float | None
+    feedback: str
+    flags: list[Flag]
+    tries_left: int
 
 
 class Holder(Model):
@@ -107,18 +125,22 @@ class Waiter(Holder):
     place: int
 
 
-class AgentsStatus(Model):
+class PoolStatus(Model):
     used: int
     # 0 means no cap, as in the setting.
     limit: int
     waiting: int
-    floor: int
     running: list[Holder]
+
+
+class AgentsStatus(PoolStatus):
+    floor: int
 
 
 class MachineStatus(Model):
     pid: int
     agents: AgentsStatus
+    generators: PoolStatus
     cores: list[CoreStatus]
     queue: list[Waiter]
 

@@ -1,16 +1,19 @@
 """The steps that the daemon asks a runner for. Asking for any of them twice is harmless."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done, Environment
-from hillclimbd.model.events import Operator
+from hillclimbd.model.events import Operator, Split
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement
 from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.routes import AgentName, Route, Routes
 from hillclimbd.model.run import Site
 from hillclimbd.model.settings import RunSettings
+
+_MODELS_STALL_LIMIT_S = 900.0
 
 
 class Plan(Model):
@@ -22,6 +25,7 @@ class Plan(Model):
     problem: Problem
     brief: Brief
     settings: RunSettings
+    routes: Routes
     seeds: list[str]
     warnings: list[str]
 
@@ -39,6 +43,7 @@ class Load(Call[Plan]):
 
 class Revised(Model):
     settings: RunSettings
+    routes: Routes
     warnings: list[str]
 
 
@@ -81,12 +86,30 @@ class Open(Call[Opened]):
     environment: Environment | None = None
 
 
+class CallName(Model):
+    search: str
+    candidate: str
+    # How many calls the candidate has had before this one.
+    call: int
+
+
+class Receipts(Model):
+    outcomes: list[AttemptOutcome | None]
+
+
+class FetchReceipts(Call[Receipts]):
+    """Return what became of calls that the daemon did not see end, if they had begun."""
+
+    method = "fetch_receipts"
+    run_id: str
+    calls: list[CallName]
+
+
 class Close(Call[Done]):
-    """Forget a run's environment, and the receipts of all but its unfinished attempts."""
+    """Forget a run's environment and its receipts."""
 
     method = "close"
     run_id: str
-    unfinished: list[tuple[str, str]] = Field(default_factory=list)
 
 
 class Pinned(Model):
@@ -104,6 +127,7 @@ class BuildRuntime(Call[Done]):
 
 class Planted(Model):
     digest: str
+    code_bytes: int
 
 
 class Plant(Call[Planted]):
@@ -116,16 +140,36 @@ class Plant(Call[Planted]):
     seed: int | None
 
 
-class Attempt(Call[AttemptOutcome]):
+class Attempt(CallName, Call[AttemptOutcome]):
     method = "attempt"
     site: Site
-    search: str
-    candidate: str
     operator: Operator
+    route: Route
     # The candidate whose files the agent finds in its folder.
     start_from: str | None
     prompt: str
+    # What was wrong with the model's last reply, which this call is to mend.
+    repair: str | None
+    time_limit_s: float
+    allowance_usd: float | None
+    # Where `hillclimb try` connects, and how it names this call.
+    socket: str
+    try_token: str
     on: Pinned
+
+    @property
+    def stall_limit_s(self) -> float | None:
+        """A command may well work in silence. A model that does so for long has hung."""
+        usual_s = _MODELS_STALL_LIMIT_S if self.route.uses_model else None
+        return self.site.settings.budget.agent_stall_s or usual_s
+
+
+class HoldClock(Call[Done]):
+    """Stop or restart the clock behind an agent call's timeout and stall limit."""
+
+    method = "hold_clock"
+    try_token: str
+    held: bool
 
 
 class Replicate(Call[Measurement]):
@@ -133,6 +177,7 @@ class Replicate(Call[Measurement]):
     site: Site
     search: str
     candidate: str
+    split: Split = "validation"
     trial: int
     seed: int
     seeded: bool
@@ -186,3 +231,30 @@ class ReadLogs(Call[Files]):
     search: str
     candidate: str
     offsets: dict[str, int]
+
+
+class AgentHealth(Model):
+    agent: AgentName
+    ready: bool
+    # The coding agent's path. A direct model needs none.
+    program: str | None
+    payer: str | None
+    problem: str | None
+
+
+class SandboxHealth(Model):
+    level: Literal["full", "partial", "none"]
+    landlock: int
+    seccomp: bool
+    gaps: list[str]
+
+
+class Health(Model):
+    sandbox: SandboxHealth
+    agents: list[AgentHealth]
+
+
+class Examine(Call[Health]):
+    method = "examine"
+    project: str
+    environment: Environment

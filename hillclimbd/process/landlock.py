@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from hillclimbd.process.kernel import syscall
+from hillclimbd.process.messages import Rules
 
 # These numbers are the same on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -33,8 +34,9 @@ def abi() -> int:
         return 0
 
 
-def restrict(hidden: list[str], readable: list[str], writable: list[str], offline: bool) -> None:
-    """Confine this process for good. `readable` and `writable` may lie inside `hidden`."""
+def restrict(rules: Rules) -> None:
+    """Confine this process for good. What the rules allow may lie inside what they hide."""
+    offline = rules["offline"]
     version = abi()
     handled = _FIRST_ABI
     handled |= _REFER if version >= 2 else 0
@@ -44,10 +46,11 @@ def restrict(hidden: list[str], readable: list[str], writable: list[str], offlin
     attributes = struct.pack("QQQ", handled, 0, scopes)
     ruleset = syscall(_CREATE_RULESET, attributes, len(attributes), 0)
 
-    _allow(ruleset, _all_but(hidden), _READ)
-    _allow(ruleset, map(os.path.realpath, readable), _READ)
+    _allow(ruleset, _all_but(rules["hidden"]), _READ)
+    _allow(ruleset, map(os.path.realpath, rules["listable"]), _READ_DIR)
+    _allow(ruleset, map(os.path.realpath, rules["readable"]), _READ)
     # Without the right to make device files, root cannot reach the disk through one.
-    _allow(ruleset, map(os.path.realpath, writable), handled & ~(_MAKE_CHAR | _MAKE_BLOCK))
+    _allow(ruleset, map(os.path.realpath, rules["writable"]), handled & ~(_MAKE_CHAR | _MAKE_BLOCK))
     if handled & _RESOLVE_UNIX:
         _allow(ruleset, _NAME_SERVICES, _RESOLVE_UNIX)
     syscall(_RESTRICT_SELF, ruleset, 0)

@@ -13,7 +13,7 @@ import traceback
 from contextlib import suppress
 
 from hillclimbd.process import folders, kernel, tree
-from hillclimbd.process.supervisor import supervise, temp_folder
+from hillclimbd.process.supervisor import ENDING_SIGNALS, supervise, temp_folder
 
 
 class _Launcher:
@@ -77,7 +77,8 @@ class _Launcher:
     def _bury(self, exited: int) -> None:
         pid, control = self._supervisors.pop(exited)
         if os.waitpid(pid, 0)[1] != 0:
-            tree.sweep(spared={pid for pid, _ in self._supervisors.values()})
+            supervisors = {other for other, _ in self._supervisors.values()}
+            tree.sweep(spare=supervisors.__contains__)
             with suppress(OSError):
                 folders.remove(temp_folder(self._temp_root, pid))
         self._poller.unregister(exited)
@@ -92,6 +93,9 @@ def main() -> None:
     kernel.prctl(kernel.PR_SET_NAME, b"hc-launcher")
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # It goes when its runner and its supervisors have gone, and no sooner.
+    for request in ENDING_SIGNALS:
+        signal.signal(request, signal.SIG_IGN)
     _Launcher(socket.socket(fileno=runner), temp_root).serve()
 
 

@@ -5,6 +5,8 @@ from typing import Literal, TypedDict
 
 class Rules(TypedDict):
     hidden: list[str]
+    # Names can be seen below these, also where the contents are hidden.
+    listable: list[str]
     readable: list[str]
     writable: list[str]
     offline: bool
@@ -39,3 +41,8 @@ class Report(TypedDict):
     cpu_demand: float
     peak_memory_bytes: int
     tail: str
+
+
+# Single bytes that the runner may send while the program runs. The first two stop and restart the
+# clock behind its limits; the third says that it has printed something elsewhere than to the log.
+HOLD, RELEASE, HEARD = b"+", b"-", b"."

@@ -1,7 +1,6 @@
 """A program's output, kept within a size and free of secrets."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 
 REDACTED = b"[redacted]"
@@ -11,15 +10,17 @@ _TAIL_BYTES = 2000
 class Redactor:
     """Replaces secrets in a stream, also those that are split between two chunks."""
 
-    def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = sorted(map(os.fsencode, secrets), key=len, reverse=True)
+    def __init__(self, secrets: list[str]) -> None:
+        """The caller may add to `secrets` as the stream goes on."""
+        self._secrets = secrets
         self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
         data = self._held + chunk
-        for secret in self._secrets:
+        secrets = sorted(map(os.fsencode, self._secrets), key=len, reverse=True)
+        for secret in secrets:
             data = data.replace(secret, REDACTED)
-        end = len(data) - max((_overlap(data, secret) for secret in self._secrets), default=0)
+        end = len(data) - max((_overlap(data, secret) for secret in secrets), default=0)
         self._held = data[end:]
         return data[:end]
 
@@ -38,7 +39,7 @@ def _overlap(data: bytes, secret: bytes) -> int:
     return 0
 
 
-def redact(data: bytes, secrets: Iterable[str]) -> bytes:
+def redact(data: bytes, secrets: list[str]) -> bytes:
     redactor = Redactor(secrets)
     return redactor.feed(data) + redactor.flush()
 
@@ -48,7 +49,7 @@ class CappedLog:
 
     _MARK = b"\n[hillclimb: %d bytes of output are left out here; see max_log_size]\n"
 
-    def __init__(self, path: str, cap: int, secrets: Iterable[str]) -> None:
+    def __init__(self, path: str, cap: int, secrets: list[str]) -> None:
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         self._redactor = Redactor(secrets)
         self._end_bytes = cap // 4

@@ -15,6 +15,7 @@ import anyio
 from anyio.abc import UNIXSocketStream
 
 from hillclimb_client.durations import format_duration
+from hillclimbd.process import kernel, tree
 from hillclimbd.process.messages import Launch, Report
 
 OnLine = Callable[[bytes], Awaitable[None]]
@@ -26,6 +27,18 @@ class LaunchFault(OSError):
     """The program could not be started or supervised. This says nothing about the program."""
 
 
+class Intercom:
+    """Sends signs to a program's supervisor. Before and after the program's run, they are lost."""
+
+    def __init__(self) -> None:
+        self.line: socket.socket | None = None
+
+    def send(self, sign: bytes) -> None:
+        with suppress(OSError):
+            if self.line:
+                self.line.send(sign)
+
+
 class Spawner:
     """Runs programs through a launcher, which it starts on first use and replaces if it dies."""
 
@@ -33,6 +46,9 @@ class Spawner:
         # Short, because programs make sockets in their temp folders and addresses are limited.
         self.temp_root = os.path.join(tempfile.gettempdir(), f"hillclimb-{secrets.token_hex(6)}")
         self._lifeline = lifeline
+        self._lost_a_launcher = False
+        # The third subreaper, for what a launcher that was killed leaves behind.
+        kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
         self._launcher: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def close(self) -> None:
@@ -42,27 +58,31 @@ class Spawner:
             link.close()
             process.wait()
 
-    async def run(self, launch: Launch, on_line: OnLine | None = None) -> Report:
+    async def run(
+        self, launch: Launch, on_line: OnLine | None = None, intercom: Intercom | None = None
+    ) -> Report:
         """Return when no process of the program is left, also when cancelled.
 
         With `on_line`, standard output goes there instead of the log.
         """
         if on_line is None:
-            return await self._supervised(launch, None)
+            return await self._supervised(launch, None, intercom)
         output, output_end = os.pipe()
         os.set_blocking(output, False)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_relay, output, on_line)
                 try:
-                    report = await self._supervised(launch, output_end)
+                    report = await self._supervised(launch, output_end, intercom)
                 finally:
                     os.close(output_end)
             return report
         finally:
             os.close(output)
 
-    async def _supervised(self, launch: Launch, stdout: int | None) -> Report:
+    async def _supervised(
+        self, launch: Launch, stdout: int | None, intercom: Intercom | None
+    ) -> Report:
         ours, theirs = socket.socketpair()
         async with await UNIXSocketStream.from_socket(ours) as control:
             with theirs:
@@ -71,19 +91,32 @@ class Spawner:
             try:
                 with suppress(anyio.BrokenResourceError):
                     await control.send(json.dumps(launch).encode() + b"\n")
+                if intercom:
+                    intercom.line = ours
                 await _read_to_end(control, answer)
             except anyio.get_cancelled_exc_class():
                 with anyio.CancelScope(shield=True), suppress(OSError):
                     await control.send_eof()
                     await _read_to_end(control, answer)
                 raise
+            finally:
+                self._sweep_orphans()
         if not answer.endswith(b"\n"):
             raise LaunchFault("the program's supervisor was lost")
         message = json.loads(answer)
         if "fault" in message:
             raise LaunchFault(message["fault"])
         report: Report = message["report"]
+        if report["ending"] == "cancel":
+            raise LaunchFault("the program's supervisor was told to end")
         return report
+
+    def _sweep_orphans(self) -> None:
+        launcher = self._launcher[0] if self._launcher else None
+        self._lost_a_launcher |= launcher is None or launcher.poll() is not None
+        if self._lost_a_launcher:
+            own = launcher.pid if launcher else None
+            tree.sweep(spare=lambda pid: pid == own or tree.is_supervisor(pid))
 
     def _hand_over(self, descriptors: list[int]) -> None:
         if self._launcher:
@@ -91,6 +124,7 @@ class Spawner:
                 socket.send_fds(self._launcher[1], [b"\0"], descriptors)
                 return
             except ConnectionError:
+                self._lost_a_launcher = True
                 self.close()
         link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:

@@ -5,6 +5,7 @@ so a cancelled step and a killed runner are the same case.
 """
 
 import json
+import math
 import os
 import resource
 import select
@@ -15,11 +16,12 @@ from contextlib import suppress
 from typing import NoReturn
 
 from hillclimbd.process import folders, kernel, landlock, seccomp, tree
-from hillclimbd.process.messages import Ending, Launch, Report
+from hillclimbd.process.messages import HEARD, HOLD, Ending, Launch, Report
 from hillclimbd.process.output import CappedLog
 
 # Between SIGTERM and SIGKILL.
 GRACE_S = 1.0
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 # Samples of the tree come often at first, and then seldom enough to cost the program nothing.
 _FIRST_SAMPLE_S, _LONGEST_SAMPLE_S = 0.05, 0.5
@@ -29,8 +31,11 @@ _CHUNK_BYTES = 1 << 16
 def supervise(control: socket.socket, stdout: int | None, temp_root: str) -> None:
     """Run one program. With `stdout`, its standard output goes there instead of the log."""
     os.setsid()
-    kernel.prctl(kernel.PR_SET_NAME, b"hc-supervisor")
+    kernel.prctl(kernel.PR_SET_NAME, tree.SUPERVISOR_NAME)
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
+    # Asked to go, it first ends the program, which would otherwise run on unwatched.
+    for request in ENDING_SIGNALS:
+        signal.signal(request, lambda *_: control.shutdown(socket.SHUT_RD))
     line = control.makefile("rb").readline()
     if not line.endswith(b"\n"):
         return
@@ -58,6 +63,36 @@ def _make_private(folder: str) -> None:
     os.makedirs(folder, 0o700, exist_ok=True)
     if os.lstat(folder).st_uid != os.geteuid():
         raise PermissionError(f"{folder} belongs to another user")
+
+
+class _Limits:
+    """When a program has had its time. Nothing falls due while the runner holds the clock."""
+
+    def __init__(self, time_limit_s: float, stall_limit_s: float | None, start: float) -> None:
+        self._stall_limit_s = stall_limit_s or math.inf
+        self._timeout_at = start + time_limit_s
+        self._stall_at = start + self._stall_limit_s
+        self._held_since: float | None = None
+        self._cancelled = False
+
+    @property
+    def next_due(self) -> float:
+        return math.inf if self._held_since else min(self._timeout_at, self._stall_at)
+
+    def tell(self, signs: bytes, now: float) -> None:
+        """No bytes at all are the end of the control socket."""
+        self._cancelled = not signs or self._cancelled
+        self._stall_at = now + self._stall_limit_s
+        if last := signs.replace(HEARD, b"")[-1:]:
+            self._timeout_at += now - (self._held_since or now)
+            self._held_since = now if last == HOLD else None
+
+    def ending(self, now: float) -> Ending:
+        if self._cancelled:
+            return "cancel"
+        if now < self.next_due:
+            return "exit"
+        return "timeout" if now >= self._timeout_at else "stall"
 
 
 class _Supervision:
@@ -126,7 +161,7 @@ class _Supervision:
         # In a group of its own, a script's `kill 0` cannot reach the supervisor.
         os.setpgid(0, 0)
         kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
-        for inherited in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP):
+        for inherited in (signal.SIGPIPE, signal.SIGXFSZ, *ENDING_SIGNALS):
             signal.signal(inherited, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.dup2(os.open(launch["stdin"], os.O_RDONLY), 0)
@@ -139,8 +174,8 @@ class _Supervision:
         if rules and os.geteuid() == 0:
             kernel.drop_capabilities()
         if rules and landlock.abi():
-            writable = [*rules["writable"], self._temp]
-            landlock.restrict(rules["hidden"], rules["readable"], writable, rules["offline"])
+            rules["writable"].append(self._temp)
+            landlock.restrict(rules)
         if (rules or launch["cpus"]) and seccomp.available():
             seccomp.restrict(pinned=bool(launch["cpus"]), offline=bool(rules and rules["offline"]))
         own = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), self._temp) | {"PWD": launch["folder"]}
@@ -153,32 +188,37 @@ class _Supervision:
         for descriptor in (exited, output, self._control.fileno()):
             poller.register(descriptor, select.POLLIN)
         ending: Ending = "exit"
-        limit = start + self._launch["time_limit_s"]
-        stall_s = self._launch["stall_limit_s"] or float("inf")
-        heard, next_sample = start, start + _FIRST_SAMPLE_S
+        limits = _Limits(self._launch["time_limit_s"], self._launch["stall_limit_s"], start)
+        next_sample, kill_at = start + _FIRST_SAMPLE_S, math.inf
 
         while True:
-            wake = min(limit, heard + stall_s, next_sample)
+            wake = min(next_sample, limits.next_due if ending == "exit" else kill_at)
             ready = dict(poller.poll(max(wake - time.monotonic(), 0) * 1000))
             now = time.monotonic()
             if output in ready:
                 if chunk := os.read(output, _CHUNK_BYTES):
                     log.write(chunk)
-                    heard = now
+                    limits.tell(HEARD, now)
                 else:
                     poller.unregister(output)
-            if exited in ready or (ending != "exit" and now >= limit):
+            if exited in ready or now >= kill_at:
                 return ending
             if now >= next_sample:
                 self._sample(now - start)
                 next_sample = now + min(max((now - start) / 8, _FIRST_SAMPLE_S), _LONGEST_SAMPLE_S)
-            cancelled = self._control.fileno() in ready
-            if ending == "exit" and (cancelled or now >= min(limit, heard + stall_s)):
-                ending = "cancel" if cancelled else "timeout" if now >= limit else "stall"
+            if self._control.fileno() in ready:
+                limits.tell(self._hear(), now)
+            if ending == "exit" and (ending := limits.ending(now)) != "exit":
                 poller.unregister(self._control)
-                limit, stall_s = now + GRACE_S, float("inf")
+                kill_at = now + GRACE_S
                 for pid in tree.descendants():
                     tree.send(pid, signal.SIGTERM)
+
+    def _hear(self) -> bytes:
+        try:
+            return self._control.recv(_CHUNK_BYTES)
+        except ConnectionError:
+            return b""
 
     def _sample(self, age_s: float) -> None:
         runnable, resident_bytes = tree.sample()

@@ -2,8 +2,10 @@
 
 import os
 import signal
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+
+SUPERVISOR_NAME = b"hc-supervisor"
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
@@ -59,19 +61,24 @@ def sample() -> tuple[int, int]:
     return runnable, pages * _PAGE_BYTES
 
 
+def is_supervisor(pid: int) -> bool:
+    alive = _stat(f"/proc/{pid}")[_STATE : _STATE + 1] != [b"Z"]
+    return alive and _read(f"/proc/{pid}/comm").strip() == SUPERVISOR_NAME
+
+
 def send(pid: int, number: signal.Signals) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
 
 
-def sweep(spared: Container[int] = ()) -> dict[int, int]:
+def sweep(spare: Callable[[int], bool] = lambda pid: False) -> dict[int, int]:
     """Kill and reap every descendant of this subreaper, and return their wait statuses.
 
     Only children are killed, since their ids cannot be reused before we reap them. Each round makes
     the next generation our children.
     """
     statuses = {}
-    while doomed := [pid for pid in children(os.getpid()) if pid not in spared]:
+    while doomed := [pid for pid in children(os.getpid()) if not spare(pid)]:
         for pid in doomed:
             send(pid, signal.SIGKILL)
         for pid in doomed:

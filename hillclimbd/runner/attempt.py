@@ -1,104 +1,283 @@
 """One agent call, from laying out the candidate's folder to reading what the agent left."""
 
-import re
+import os
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from hillclimbd.agents import AGENTS
+import anyio
+from anyio.to_thread import run_sync
+
+from hillclimb_client.errors import HillclimbError
+from hillclimb_client.views.text import spending
+from hillclimbd.agents import AGENTS, markers
+from hillclimbd.agents.base import LAST_REPLY
+from hillclimbd.agents.failures import CallFailed
+from hillclimbd.agents.logins import Logins
 from hillclimbd.model.documents import decode
-from hillclimbd.model.outcomes import AttemptOutcome
+from hillclimbd.model.outcomes import AttemptOutcome, Failure
+from hillclimbd.model.routes import CODING_AGENTS, Usage
 from hillclimbd.model.steps import Attempt
-from hillclimbd.process import folders
-from hillclimbd.process.messages import Launch, Report
-from hillclimbd.process.output import redact
-from hillclimbd.process.spawner import describe_failure
-from hillclimbd.runner import files
+from hillclimbd.process import files, folders
+from hillclimbd.process.messages import HEARD, Launch
+from hillclimbd.process.output import CappedLog, redact
+from hillclimbd.process.spawner import Intercom, OnLine, Spawner, describe_failure
+from hillclimbd.runner import code
 from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.environment import for_steps, secrets_in
-from hillclimbd.runner.workspace import Workspace
+from hillclimbd.runner.environment import for_steps, secrets_in, without_credentials
+from hillclimbd.runner.soundness import require_sound_machine
+from hillclimbd.runner.vault import Vault
+from hillclimbd.runner.workspace import AGENT_LOG, AGENT_STDERR, Workspace
+from hillclimbd.tasks import first_cause
 
-AGENT_LOG = "agent.log"
-
-_MAX_LISTED_BYTES = 100_000
 _MAX_NOTES_CHARACTERS = 2000
 _MAX_QUOTED_CHARACTERS = 400
+# A coding agent that is stopped for one of these may well have left a better solution already.
+_CUT_OFF: tuple[Failure, ...] = ("timeout", "stall", "allowance")
+_GOING_ON = (
+    "\n# Where things stand\n\nYour work on this was interrupted. The folder is as you left it, so"
+    " look at it first and go on from there.\n"
+)
 
 
-def prepare(step: Attempt, environment: dict[str, str], confinement: Confinement) -> Launch:
-    site, workspace = step.site, Workspace(step.site.folder)
-    folder = workspace.candidate(step.search, step.candidate)
-    workspace.lay_out(folder)
-    code = (
-        files.read_code(workspace.candidate(step.search, step.start_from))
-        if step.start_from
-        else {}
-    )
-    files.write_code(folder, code)
-    prompt = folder / "prompt.md"
-    prompt.write_text(step.prompt + _listing(code), encoding="utf-8")
-    return Launch(
-        argv=AGENTS[site.settings.agent].command(step),
-        folder=str(folder),
-        environment=for_steps(environment, site)
-        | {
+@dataclass(frozen=True)
+class Equipment:
+    """What the runner has for all its calls."""
+
+    spawner: Spawner
+    confinement: Confinement
+    vault: Vault
+    logins: Logins
+    # The folder that puts `hillclimb` on an agent's PATH.
+    tools: Path
+
+
+class Call:
+    """The `Bench` that an agent works at."""
+
+    def __init__(self, step: Attempt, equipment: Equipment) -> None:
+        self.step = step
+        self.logins = equipment.logins
+        self.intercom = Intercom()
+        self.notice: str | None = None
+        self.earlier_reply: str | None = None
+        self._equipment = equipment
+        self._workspace = Workspace(step.site.folder)
+        self.folder = self._workspace.candidate(step.search, step.candidate)
+        self.private = equipment.vault.call_folder(step.site.run_id, step)
+
+        submitted = equipment.vault.environment(step.site.run_id)
+        self._secrets = secrets_in(submitted, step.site.routes)
+        self.environment = for_steps(submitted, step.site) | {
+            "PATH": f"{equipment.tools}:{submitted.get('PATH', os.defpath)}",
             "HILLCLIMB_SEARCH": step.search,
             "HILLCLIMB_CANDIDATE": step.candidate,
             "HILLCLIMB_OPERATOR": step.operator,
-        },
-        stdin=str(prompt),
-        cpus=step.on.cores if step.on.pin else None,
-        rules=confinement.rules(site, environment, folder, offline=False),
-        time_limit_s=site.settings.budget.agent_timeout_s,
-        stall_limit_s=site.settings.budget.agent_stall_s,
-        log=str(folder / AGENT_LOG),
-        log_cap=site.settings.max_log_size,
-        secrets=secrets_in(environment),
-    )
+            "HILLCLIMB_SOCKET": step.socket,
+            "HILLCLIMB_ATTEMPT": step.try_token,
+        }
+        self.plain_environment = without_credentials(self.environment, step.site.routes)
+        self._outcome = AttemptOutcome(
+            agent=step.route.agent, model=step.route.model, started_at=0, ended_at=0
+        )
 
-
-def collect(step: Attempt, launch: Launch, report: Report) -> AttemptOutcome:
-    folder = Path(launch["folder"])
-    folder.chmod(folder.stat().st_mode | 0o700)
-    # The runner makes replicates' folders there, so a link of that name could send it anywhere.
-    folders.remove(Workspace(step.site.folder).trials(step.search, step.candidate))
-    digest = None
-    if failure := describe_failure(report, launch):
-        said = " ".join(report["tail"].split())[-_MAX_QUOTED_CHARACTERS:]
-        error = f"the agent {failure}" + (f": {said}" if said else "")
-    else:
+    async def make(self) -> AttemptOutcome:
+        await run_sync(self._prepare)
+        self._outcome = self._outcome.model_copy(update={"started_at": time.time()})
+        failed: CallFailed | None = None
         try:
-            code = files.read_code(folder)
-        except files.Unusable as fault:
-            error = f"the agent left no usable solution: {fault}"
+            await AGENTS[self.step.route.agent].write(self)
+        except CallFailed as failure:
+            failed = failure
+        except BaseException:
+            with anyio.CancelScope(shield=True), suppress(OSError, HillclimbError):
+                await run_sync(self._tidy)
+            raise
+        self._outcome = self._outcome.model_copy(update={"ended_at": time.time()})
+        with anyio.CancelScope(shield=True):  # The call is paid for by now.
+            self._outcome = await run_sync(self._collect, failed)
+        return self._outcome
+
+    def say(self, text: str) -> None:
+        if self._transcript and text:
+            self._transcript.write(text.encode(errors="replace"))
+
+    def keep_secret(self, secrets: Iterable[str]) -> None:
+        self._secrets += set(secrets) - set(self._secrets)
+
+    def redact(self, text: str) -> str:
+        return redact(text.encode(errors="replace"), self._secrets).decode()
+
+    def charge(self, usage: Usage, cost_usd: float | None = None, estimated: bool = False) -> None:
+        price = self.step.route.price
+        spent = {
+            "usage": usage,
+            "tokens": usage.total,
+            "cost_usd": price.of(usage) if price else float(cost_usd or 0),
+            "estimated": estimated,
+        }
+        self._outcome = self._outcome.model_copy(update=spent)
+        if usage.total:
+            # If nothing more is heard of the call, this is how it ended.
+            cut_off = {"failure": "interrupted", "error": "the call was interrupted"}
+            self._keep_receipt(self._outcome.model_copy(update=cut_off | {"ended_at": time.time()}))
+
+    def check_allowance(self) -> None:
+        if self.step.allowance_usd and self._outcome.cost_usd >= self.step.allowance_usd:
+            raise CallFailed.over_allowance(self.step.allowance_usd)
+
+    async def run(
+        self,
+        argv: list[str],
+        environment: dict[str, str],
+        on_line: OnLine | None = None,
+        writable: Sequence[Path] = (),
+    ) -> None:
+        step, equipment = self.step, self._equipment
+        rules = equipment.confinement.rules(step.site, self.environment, self.folder, offline=False)
+        if rules:
+            rules["listable"] += [step.site.project] if step.route.agent == "command" else []
+            rules["writable"] += map(str, [self.private, *writable])
+            rules["readable"] += [str(equipment.tools), *_installation(argv[0], rules["hidden"])]
+        launch = Launch(
+            argv=argv,
+            folder=str(self.folder),
+            environment=environment,
+            stdin=str(self.folder / "prompt.md"),
+            cpus=step.on.cores if step.on.pin else None,
+            rules=rules,
+            time_limit_s=step.time_limit_s,
+            stall_limit_s=step.stall_limit_s,
+            log=str(self.folder / (AGENT_STDERR if on_line else AGENT_LOG)),
+            log_cap=step.site.settings.max_log_size,
+            secrets=self._secrets,
+        )
+
+        async def hear(line: bytes) -> None:
+            assert on_line
+            self.intercom.send(HEARD)
+            await on_line(line)
+
+        try:
+            report = await equipment.spawner.run(launch, hear if on_line else None, self.intercom)
+        except ExceptionGroup as failures:
+            raise first_cause(failures) from None
+        if predicate := describe_failure(report, launch):
+            said = " ".join(report["tail"].split())[-_MAX_QUOTED_CHARACTERS:]
+            failure: Failure = next(
+                (kind for kind in _CUT_OFF if kind == report["ending"]), "crash"
+            )
+            raise CallFailed(failure, f"the agent {predicate}" + (f": {said}" if said else ""))
+
+    def _prepare(self) -> None:
+        step, workspace = self.step, self._workspace
+        start = step.start_from and workspace.candidate(step.search, step.start_from)
+        self._given = code.read_code(start) if start else {}
+        self.source = decode(self._given[code.SOLUTION]) if self._given else None
+        self.prompt = step.prompt + code.listing(self._given)
+        if step.repair:
+            with suppress(files.Unusable):
+                reply = files.read_regular(self.folder / LAST_REPLY, code.MAX_CODE_BYTES)
+                self.earlier_reply = decode(reply)
+
+        if step.route.uses_model and self._has_earlier_work():
+            workspace.require()
+            for name in "prompt.md", AGENT_STDERR:
+                folders.remove(self.folder / name)
+            self.prompt += "" if step.route.direct else _GOING_ON
         else:
-            # The journal is about to promise that these files exist.
-            files.sync(*(folder / name for name in code), folder)
-            error, digest = None, files.digest(code)
-    return AttemptOutcome(
-        started_at=report["started_at"],
-        ended_at=report["ended_at"],
-        error=error,
-        digest=digest,
-        notes=_notes(folder, launch["secrets"]),
-    )
+            workspace.lay_out(self.folder)
+            code.write_code(self.folder, self._given)
+        (self.folder / "prompt.md").write_text(self.prompt, encoding="utf-8")
+        folders.remove(self.private)
+        self.private.mkdir(0o700, parents=True)
+        self._transcript = self._open_transcript() if step.route.uses_model else None
+
+    def _has_earlier_work(self) -> bool:
+        """Whether an earlier call of a model left something that was paid for."""
+        with suppress(files.Unusable):
+            changed = code.read_code(self.folder) != self._given
+            return self.step.call > 0 and (changed or self.step.route.direct)
+        return self.earlier_reply is not None
+
+    def _open_transcript(self) -> CappedLog:
+        path, cap = self.folder / AGENT_LOG, self.step.site.settings.max_log_size
+        earlier = b""
+        with suppress(files.Unusable):
+            earlier = files.read_regular(path, cap)
+        folders.remove(path)
+        transcript = CappedLog(str(path), cap, self._secrets)
+        transcript.write(earlier)
+        return transcript
+
+    def _tidy(self) -> None:
+        """Leave no key behind, and nothing that could mislead the runner."""
+        if self._transcript:
+            self._transcript.close()
+            self._transcript = None
+        folders.remove(self.private)
+        self._workspace.require()
+        self.folder.chmod(self.folder.stat().st_mode | 0o700)
+        # The runner makes replicates' folders there, so a link of that name could send it anywhere.
+        folders.remove(self._workspace.trials(self.step.search, self.step.candidate))
+        files.scrub(self.folder, self._secrets)
+
+    def _collect(self, failed: CallFailed | None) -> AttemptOutcome:
+        if failed:
+            self.say(f"[{failed}]\n")
+        if self._outcome.tokens:
+            self.say(f"[{spending(dict(self._outcome))}]\n")
+        self._tidy()
+        found: dict[str, object] = {"notes": self._notes(), "notice": self.notice}
+        salvage = failed and failed.failure in _CUT_OFF and self.step.route.agent in CODING_AGENTS
+        if not failed or salvage:
+            try:
+                written = self._read_solution()
+            except CallFailed as unusable:
+                failed = failed or unusable
+            else:
+                if not failed or written != self._given:
+                    found |= {"digest": code.digest(written), "code_bytes": code.size(written)}
+        if failed and failed.failure == "crash":
+            require_sound_machine(self.step.site)
+        if failed:
+            error = self.redact(str(failed))
+            found |= {
+                "failure": failed.failure,
+                "error": error,
+                "retry_after_s": failed.retry_after_s,
+            }
+        outcome = self._outcome.model_copy(update=found)
+        self._keep_receipt(outcome)
+        return outcome
+
+    def _read_solution(self) -> code.Code:
+        try:
+            written = code.read_code(self.folder)
+            markers.check_frame(self.source or "", decode(written[code.SOLUTION]))
+        except (files.Unusable, markers.MarkerError) as fault:
+            raise CallFailed("bad_reply", f"the agent left no usable solution: {fault}") from None
+        # The journal is about to promise that these files exist.
+        files.sync(*(self.folder / name for name in written), self.folder)
+        return written
+
+    def _notes(self) -> str:
+        with suppress(files.Unusable):
+            raw = files.read_regular(self.folder / "notes.md", code.MAX_CODE_BYTES)
+            return decode(raw).strip()[:_MAX_NOTES_CHARACTERS]
+        return ""
+
+    def _keep_receipt(self, outcome: AttemptOutcome) -> None:
+        with suppress(OSError):
+            self._equipment.vault.keep_receipt(self.step.site.run_id, self.step, outcome)
 
 
-def _notes(folder: Path, secrets: list[str]) -> str:
-    with suppress(files.Unusable):
-        raw = redact(files.read_regular(folder / "notes.md", files.MAX_CODE_BYTES), secrets)
-        return decode(raw).strip()[:_MAX_NOTES_CHARACTERS]
-    return ""
-
-
-def _listing(code: files.Code) -> str:
-    """Show the files too, for agents that only turn a prompt into a program."""
-    sections = []
-    for name, content in code.items():
-        if len(content) > _MAX_LISTED_BYTES:
-            sections.append(f"## {name}\n\nToo long to show here; read it in the folder.\n")
-            continue
-        text = decode(content).rstrip()
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-        language = "python" if name.endswith(".py") else "json"
-        sections.append(f"## {name}\n\n{fence}{language}\n{text}\n{fence}\n")
-    return "\n".join(["\n# Files in your folder\n", *sections]) if sections else ""
+def _installation(program: str, hidden: list[str]) -> list[str]:
+    """An agent may be installed beside its login, as in `~/.claude/local`."""
+    found = []
+    for path in {Path(program), Path(program).resolve()}:
+        for folder in filter(path.is_relative_to, hidden):
+            found.append(str(Path(folder, *path.relative_to(folder).parts[:1])))
+    return found

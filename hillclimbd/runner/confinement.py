@@ -19,6 +19,7 @@ _KEYS = (
     *(".claude", ".claude.json", ".codex", ".pi", ".gemini", ".password-store"),
     *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".local/share/keyrings"),
 )
+_LOGIN_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR")
 _DEVICES = (
     *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm"),
     *("/dev/dri", "/dev/kfd", *glob.glob("/dev/nvidia*")),
@@ -44,7 +45,12 @@ class Confinement:
                 site.settings.paths.runs_dir,
                 *(os.path.join(home, name) for home in homes for name in _KEYS),
                 *(os.path.join(folder, ".env") for folder in (site.project, site.source, config)),
+                *filter(None, map(environment.get, _LOGIN_FOLDERS)),
                 *sandbox.deny_read,
+            ],
+            # Python imports only from a folder that it can list.
+            listable=[
+                each for each in environment.get("PYTHONPATH", "").split(":") if os.path.isabs(each)
             ],
             readable=[str(workspace.problem), str(workspace.data), _venv(site), *sandbox.read],
             writable=[str(own), *_DEVICES, *sandbox.write],

@@ -1,10 +1,19 @@
 """The submitter's environment, as each kind of step gets it."""
 
+import io
+import os
 import re
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
+import dotenv
+
+from hillclimb_client.locations import xdg_folder
+from hillclimbd.model.documents import decode
+from hillclimbd.model.routes import Routes
 from hillclimbd.model.run import Site
+from hillclimbd.problems.problem_yaml import read_small
 
 THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"),
@@ -17,7 +26,7 @@ _PER_STEP = frozenset(
     f"HILLCLIMB_{name}"
     for name in (
         *("SOLUTION", "RESULT", "SPLIT", "PARAMS", "REPLICATE_SEED", "TRIAL_SEED"),
-        *("CANDIDATE", "OPERATOR", "SEARCH"),
+        *("CANDIDATE", "OPERATOR", "SEARCH", "MODEL", "ATTEMPT"),
     )
 )
 
@@ -33,17 +42,34 @@ _PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 _SHORTEST_SECRET = 8
 
 
-def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    found = [value for name, value in environment.items() if _SECRET_NAME.search(name)]
+def with_dotenv(environment: Mapping[str, str], project: str) -> dict[str, str]:
+    """Fill in what the shell has not set from the project's `.env`, and then from the user's."""
+    filled = dict(environment)
+    for folder in project, xdg_folder("XDG_CONFIG_HOME", ".config", environment):
+        if os.path.isfile(path := Path(folder, ".env")):
+            stream = io.StringIO(decode(read_small(path)))
+            for name, value in dotenv.dotenv_values(stream=stream, interpolate=False).items():
+                if value and not filled.get(name) and "\0" not in name + value:
+                    filled[name] = value
+    return filled
+
+
+def _is_secret(name: str, routes: Routes) -> bool:
+    named = any(name == route.key_variable for mix in routes.values() for route in mix)
+    return named or bool(_SECRET_NAME.search(name))
+
+
+def secrets_in(environment: Mapping[str, str], routes: Routes) -> list[str]:
+    found = [value.strip() for name, value in environment.items() if _is_secret(name, routes)]
     found += _PASSWORD_IN_URL.findall(" ".join(environment.values()))
     return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]
 
 
-def without_credentials(environment: Mapping[str, str]) -> dict[str, str]:
+def without_credentials(environment: Mapping[str, str], routes: Routes) -> dict[str, str]:
     return {
         name: value
         for name, value in environment.items()
-        if not (_SECRET_NAME.search(name) or name in _LOGIN_NAMES or _PASSWORD_IN_URL.search(value))
+        if not (_is_secret(name, routes) or name in _LOGIN_NAMES or _PASSWORD_IN_URL.search(value))
     }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from hillclimb_client.errors import InvalidArgument
 from hillclimb_client.locations import xdg_folder
 from hillclimbd.model.documents import parse_mapping
+from hillclimbd.model.routes import RouteSettings
 from hillclimbd.model.settings import RunSettings, merge, nest
 from hillclimbd.model.validation import validate
 from hillclimbd.problems.problem_yaml import read_small
@@ -19,6 +20,7 @@ _MACHINE_KEYS = (
     *("cores", "limits", "access", "users"),
 )
 _PROBLEM_KEYS = ("evaluation", "n_replicates", "report", "holdout", "metric", "higher_is_better")
+_OPTIONAL_KEYS = set(RouteSettings.model_fields) - {"agent"}
 
 Layer = dict[str, Any]
 
@@ -44,7 +46,7 @@ class Layers:
 
     def check(self, document: Mapping[str, Any], source: str) -> Layer:
         # A block with all of its lines commented out reads as null.
-        layer = {k: v for k, v in document.items() if v is not None or k == "agent_command"}
+        layer = {k: v for k, v in document.items() if v is not None or k in _OPTIONAL_KEYS}
         for key in _MACHINE_KEYS:
             block, _, name = key.rpartition(".")
             holder = layer.get(block) if block else layer
@@ -63,8 +65,10 @@ class Layers:
                     f"{source}: {named} belongs to the problem alone. Set {home} in problem.yaml."
                 )
         checked = validate(RunSettings, layer, source).model_dump(exclude_unset=True)
-        if checked.get("agent_command"):
+        if checked.get("agent_command") is not None:
             checked.setdefault("agent", "command")
+        if checked.get("model"):  # One model, named higher up, replaces a mix.
+            checked.setdefault("models", [])
         return checked
 
     def resolve(self, layer: Layer) -> RunSettings:

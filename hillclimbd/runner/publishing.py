@@ -7,11 +7,9 @@ from pathlib import Path
 
 from hillclimbd.model.documents import decode
 from hillclimbd.model.steps import Best, Files, FileText, Publish, ReadCode, ReadLogs
-from hillclimbd.process import folders, kernel
-from hillclimbd.runner import files
-from hillclimbd.runner.attempt import AGENT_LOG
-from hillclimbd.runner.replicate import VERIFIER_LOG
-from hillclimbd.runner.workspace import Workspace
+from hillclimbd.process import files, folders, kernel
+from hillclimbd.runner import code
+from hillclimbd.runner.workspace import AGENT_LOG, AGENT_STDERR, VERIFIER_LOG, Workspace
 
 _MAX_ARTIFACT_BYTES = 1 << 32
 _MAX_BATCH_BYTES = 1 << 20
@@ -35,10 +33,10 @@ def _replace_best(workspace: Workspace, best: Best, artifacts: list[str]) -> Non
     draft, current = search / ".best", search / "best"
     folders.remove(draft)
     draft.mkdir()
-    code = files.read_code(workspace.candidate(best.search, best.candidate))
-    files.write_code(draft, code)
+    written = code.read_code(workspace.candidate(best.search, best.candidate))
+    code.write_code(draft, written)
     replicate = workspace.replicate(best.search, best.candidate, best.trial, best.seed)
-    for name in set(artifacts) - set(code):
+    for name in set(artifacts) - set(written):
         with suppress(files.Unusable):  # Not every solution writes every output.
             files.copy_regular(replicate / name, draft / name, _MAX_ARTIFACT_BYTES)
     files.sync(*draft.iterdir(), draft)
@@ -54,10 +52,10 @@ def _replace_best(workspace: Workspace, best: Best, artifacts: list[str]) -> Non
 
 def read_code(step: ReadCode) -> Files:
     try:
-        code = files.read_code(Workspace(step.site.folder).candidate(step.search, step.candidate))
+        written = code.read_code(Workspace(step.site.folder).candidate(step.search, step.candidate))
     except files.Unusable:
-        code = {}
-    shown = {name: content[:_MAX_BATCH_BYTES] for name, content in code.items()}
+        written = {}
+    shown = {name: content[:_MAX_BATCH_BYTES] for name, content in written.items()}
     return Files(files=[FileText(name=n, text=decode(c), end=len(c)) for n, c in shown.items()])
 
 
@@ -68,6 +66,8 @@ def read_logs(step: ReadLogs) -> Files:
         name = str(path.relative_to(folder))
         start = step.offsets.get(name, 0)
         with suppress(files.Unusable), files.open_regular(path) as file:
+            if start > file.seek(0, os.SEEK_END):  # The step has started again.
+                start = 0
             file.seek(start)
             # A character that is cut in two is left for the next batch.
             text, used = codecs.utf_8_decode(file.read(room), "replace", False)
@@ -85,4 +85,8 @@ def _logs(candidate: Path) -> list[Path]:
         for path in candidate.glob(f"trials/t*/replicates/r*/{VERIFIER_LOG}")
         if path.resolve() == real / path.relative_to(candidate)
     ]
-    return [candidate / AGENT_LOG, *sorted(replicates, key=lambda path: (len(str(path)), path))]
+    return [
+        candidate / AGENT_LOG,
+        candidate / AGENT_STDERR,
+        *sorted(replicates, key=lambda path: (len(str(path)), path)),
+    ]

@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import re
 import secrets
 import sys
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import anyio
@@ -26,12 +27,13 @@ from hillclimbd.runner.workspace import Workspace
 
 _DEFAULT_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
 _TIME_LIMIT_S = 3600
-_LOCAL_PREFIXES = ("-r", "-c", "-e", "--requirement", "--constraint", "--editable", ".", "/")
+_INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
+_LOCAL_PACKAGE = re.compile(r"(?:(?:-e|--editable)[ =]*)?([./][^[;]*).*")
 
 # Solutions cannot write bytecode into the venv, so without it every replicate would compile.
 _SCRIPT = """exec 2>&1; set -e; uv=$1 python=$2 venv=$3; shift 3
 "$uv" venv --quiet --no-project --python "$python" "$venv"
-"$uv" pip install --compile-bytecode --python "$venv/bin/python" "$@"
+"$uv" pip install --no-editable --compile-bytecode --python "$venv/bin/python" "$@"
 """
 
 
@@ -41,18 +43,32 @@ def interpreter_for(
     """Return where the interpreter of this problem's runtime is, or will be."""
     wanted = _DEFAULT_PACKAGES
     if problem.requirements:
-        lines = decode((workspace.problem / problem.requirements).read_bytes()).splitlines()
-        wanted = sorted({line.partition(" #")[0].strip() for line in lines} - {""})
-        wanted = [line for line in wanted if not line.startswith("#")]
-        # The lines alone do not say what is in the files that they name.
-        if any(line.startswith(_LOCAL_PREFIXES) for line in wanted):
-            wanted.append(str(workspace.problem))
+        wanted = sorted(
+            _contents(workspace.problem / problem.requirements, workspace.problem, set())
+        )
     identity = "\n".join([os.path.realpath(sys.executable), sys.version, *wanted])
     cache = environment.get("HILLCLIMB_CACHE_DIR") or xdg_folder(
         "XDG_CACHE_HOME", ".cache", environment
     )
     name = hashlib.sha256(identity.encode()).hexdigest()[:16]
     return os.path.normpath(os.path.join(project, cache, "runtimes", name, "bin", "python"))
+
+
+def _contents(requirements: Path, folder: Path, seen: set[Path]) -> Iterator[str]:
+    """Yield what a requirements file asks for, with what is in the files that it names."""
+    seen.add(requirements.resolve())
+    for line in decode(requirements.read_bytes()).splitlines():
+        if line := re.sub(r"(^|\s)#.*", "", line).strip():
+            yield line
+        if included := _INCLUDE.fullmatch(line):
+            path = requirements.parent / included[1]
+            if path.is_file() and path.resolve() not in seen:
+                yield from _contents(path, folder, seen)
+        elif local := _LOCAL_PACKAGE.fullmatch(line):
+            package = folder / local[1].strip()
+            for path in filter(Path.is_file, [package, *package.rglob("*")]):
+                with path.open("rb") as file:
+                    yield f"{path.name} {hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
 class Runtimes:
@@ -88,7 +104,7 @@ class Runtimes:
     ) -> None:
         requirements = step.site.problem.requirements
         wanted = ["--requirements", requirements] if requirements else _DEFAULT_PACKAGES
-        hidden = secrets_in(environment)
+        hidden = secrets_in(environment, step.site.routes)
         arguments = [uv.find_uv_bin(), sys.executable, str(build / "venv"), *wanted]
         launch = Launch(
             argv=["/bin/sh", "-c", _SCRIPT, "build", *arguments],

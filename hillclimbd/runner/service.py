@@ -2,26 +2,28 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import anyio
 from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import InvalidArgument
+from hillclimbd.agents.logins import Logins
 from hillclimbd.model import steps
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement
 from hillclimbd.model.run import Site
-from hillclimbd.process import folders
+from hillclimbd.process import files, folders
+from hillclimbd.process.messages import HOLD, RELEASE
 from hillclimbd.process.spawner import Spawner
 from hillclimbd.rpc import Emit, Methods
-from hillclimbd.runner import attempt, files, publishing, replicate, runtimes, submission
+from hillclimbd.runner import attempt, code, doctor, publishing, replicate, runtimes, submission
 from hillclimbd.runner.confinement import Confinement
+from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.snapshot import take_snapshot
+from hillclimbd.runner.tools import install_tools
 from hillclimbd.runner.vault import Vault
 from hillclimbd.runner.workspace import Workspace
 
@@ -34,6 +36,15 @@ class Runner:
         self._state = state
         self._vault = Vault(private)
         self._confinement = Confinement(state, spawner.temp_root)
+        self._equipment = attempt.Equipment(
+            spawner,
+            self._confinement,
+            self._vault,
+            Logins(private / "logins"),
+            install_tools(private / "tools"),
+        )
+        # By their tokens.
+        self._calls: dict[str, attempt.Call] = {}
         self._runtimes = runtimes.Runtimes(spawner)
 
     def methods(self) -> Methods:
@@ -43,7 +54,9 @@ class Runner:
             steps.Revise: submission.revise,
             steps.Create: self._create,
             steps.Open: self._open,
-            steps.Close: lambda step: self._vault.close(step.run_id, step.unfinished),
+            steps.Close: lambda step: self._vault.close(step.run_id),
+            steps.FetchReceipts: self._fetch_receipts,
+            steps.Examine: doctor.examine,
             steps.Plant: _plant,
             steps.Publish: publishing.publish,
             steps.ReadCode: publishing.read_code,
@@ -52,22 +65,27 @@ class Runner:
         for step, function in blocking.items():
             methods.add(step, partial(_in_thread, function))
         methods.add(steps.Attempt, self._attempt)
+        methods.add(steps.HoldClock, self._hold_clock)
         methods.add(steps.Replicate, self._replicate)
         methods.add_stream(steps.BuildRuntime, self._build_runtime)
         return methods
 
     async def _attempt(self, step: steps.Attempt) -> AttemptOutcome:
-        run_id = step.site.run_id
-        if receipt := self._vault.receipt(run_id, step.search, step.candidate):
+        if receipt := self._vault.receipt(step.site.run_id, step):
             return receipt
-        environment = self._vault.environment(run_id)
-        launch = await run_sync(attempt.prepare, step, environment, self._confinement)
-        report = await self._spawner.run(launch)
-        with anyio.CancelScope(shield=True):  # The call is paid for by now.
-            outcome = await run_sync(attempt.collect, step, launch, report)
-        with suppress(OSError):
-            self._vault.keep_receipt(run_id, step.search, step.candidate, outcome)
-        return outcome
+        call = self._calls[step.try_token] = attempt.Call(step, self._equipment)
+        try:
+            return await call.make()
+        finally:
+            del self._calls[step.try_token]
+
+    async def _hold_clock(self, step: steps.HoldClock) -> Done:
+        if call := self._calls.get(step.try_token):
+            call.intercom.send(HOLD if step.held else RELEASE)
+        return Done()
+
+    def _fetch_receipts(self, step: steps.FetchReceipts) -> steps.Receipts:
+        return steps.Receipts(outcomes=[self._vault.receipt(step.run_id, c) for c in step.calls])
 
     async def _replicate(self, step: steps.Replicate) -> Measurement:
         environment = self._vault.environment(step.site.run_id)
@@ -85,6 +103,7 @@ class Runner:
             self._vault.scratch(step.run_id) if step.scratch else Path(paths.runs_dir, step.run_id)
         )
         workspace = Workspace(folder)
+        environment = with_dotenv(step.environment, plan.project)
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(folder):
@@ -99,9 +118,9 @@ class Runner:
             excluded = {self._state.resolve(), Path(paths.runs_dir).resolve()}
             warnings = take_snapshot(plan, workspace, excluded)
             python = paths.runtime_python or runtimes.interpreter_for(
-                plan.problem, workspace, plan.project, step.environment
+                plan.problem, workspace, plan.project, environment
             )
-            self._vault.keep_environment(step.run_id, step.environment, durable=not step.scratch)
+            self._vault.keep_environment(step.run_id, environment, durable=not step.scratch)
         except OSError as error:
             folders.remove(folder)
             raise InvalidArgument(
@@ -116,6 +135,7 @@ class Runner:
             python=python,
             problem=plan.problem,
             settings=plan.settings,
+            routes=plan.routes,
         )
         return steps.Created(site=site, runtime_ready=runtimes.is_ready(python), warnings=warnings)
 
@@ -124,7 +144,8 @@ class Runner:
         if step.environment is None:
             self._vault.environment(step.site.run_id)
         else:
-            self._vault.keep_environment(step.site.run_id, step.environment, durable=True)
+            environment = with_dotenv(step.environment, step.site.project)
+            self._vault.keep_environment(step.site.run_id, environment, durable=True)
         return steps.Opened(runtime_ready=runtimes.is_ready(step.site.python))
 
 
@@ -132,10 +153,10 @@ def _plant(step: steps.Plant) -> steps.Planted:
     workspace = Workspace(step.site.folder)
     folder = workspace.candidate(step.search, step.candidate)
     workspace.lay_out(folder)
-    code = files.read_code(workspace.starting_point(step.seed))
-    files.write_code(folder, code)
-    files.sync(*(folder / name for name in code), folder)
-    return steps.Planted(digest=files.digest(code))
+    written = code.read_code(workspace.starting_point(step.seed))
+    code.write_code(folder, written)
+    files.sync(*(folder / name for name in written), folder)
+    return steps.Planted(digest=code.digest(written), code_bytes=code.size(written))
 
 
 async def _in_thread(function: Callable[[Any], Model | None], step: Call[Any]) -> Model:

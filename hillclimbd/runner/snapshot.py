@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hillclimbd.model.documents import decode
 from hillclimbd.model.steps import Plan
-from hillclimbd.runner import files
+from hillclimbd.runner import code
 from hillclimbd.runner.workspace import Workspace
 
 # An entry of the problem's folder that is larger than either is linked to instead of copied.
@@ -91,11 +91,17 @@ def _entries(folder: Path, excluded: set[Path], above: set[Path]) -> list[Path]:
         entry
         for entry in sorted(folder.iterdir())
         if entry.name not in _LEFT_OUT
+        and not _holds_runs(entry)
         and (
             os.path.isfile(entry)
             or (os.path.isdir(entry) and entry.resolve() not in excluded | above)
         )
     ]
+
+
+def _holds_runs(entry: Path) -> bool:
+    """The problem's folder may once have been the folder of a submit."""
+    return entry.name == "runs" and any(entry.glob("*/problem"))
 
 
 def _make_runnable(verifier: Path) -> None:
@@ -113,6 +119,7 @@ def _make_runnable(verifier: Path) -> None:
 
 def _keep_starting_point(solution: Path, folder: Path) -> None:
     folder.mkdir(parents=True)
-    shutil.copyfile(solution, folder / files.SOLUTION)
-    if (params := solution.with_name(files.PARAMS)).is_file():
-        shutil.copyfile(params, folder / files.PARAMS)
+    shutil.copyfile(solution, folder / code.SOLUTION)
+    for name in code.companions(solution.parent):
+        if (companion := solution.with_name(name)) != solution and companion.is_file():
+            shutil.copyfile(companion, folder / name)

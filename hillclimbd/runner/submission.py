@@ -6,15 +6,16 @@ from operator import attrgetter
 from pathlib import Path
 
 from hillclimb_client.errors import InvalidArgument, NotFound
-from hillclimbd.agents import AGENTS
+from hillclimbd.model.routes import Routes, distinct
 from hillclimbd.model.settings import RunSettings, merge
 from hillclimbd.model.steps import Load, Plan, Revise, Revised
 from hillclimbd.problems import problem_yaml
 from hillclimbd.problems.locate import locate
+from hillclimbd.runner.code import MAX_CODE_BYTES, SOLUTION
 from hillclimbd.runner.confinement import sandbox_warnings
-from hillclimbd.runner.environment import secrets_in
-from hillclimbd.runner.files import MAX_CODE_BYTES, SOLUTION
-from hillclimbd.runner.layers import FLAGS, Layers
+from hillclimbd.runner.environment import with_dotenv
+from hillclimbd.runner.layers import FLAGS, Layer, Layers
+from hillclimbd.runner.routing import defaults_for, find_routes
 from hillclimbd.runner.workspace import Workspace
 
 # Changing these would change what the recorded scores mean, or where they lie.
@@ -23,7 +24,8 @@ _FIXED = ("concurrency.parallel_searches", "concurrency.solution_cpus", "paths")
 
 def load(step: Load) -> Plan:
     project = Path(step.project)
-    layers = Layers(project, step.environment)
+    environment = with_dotenv(step.environment, step.project)
+    layers = Layers(project, environment)
     flags = layers.from_flags(step.settings)
     files = layers.from_files(flags)
     path = locate(
@@ -40,13 +42,20 @@ def load(step: Load) -> Plan:
         _check_solution(solution)
     _check_interpreter(settings)
     warnings = layers.warnings + loaded.warnings + sandbox_warnings(settings.sandbox)
+    routes: Routes = {}
     if step.searching:
-        warnings += _check_agent(settings, starting_points, step.environment)
-        if "agent" not in stated:
+        if "agent" not in stated and (settings.model or settings.base_url):
+            raise InvalidArgument(
+                "A model needs an agent to use it. Add --agent claude-code, codex, pi, openai or"
+                " anthropic."
+            )
+        settings, routes, remarks = _route(layers, stated, starting_points, environment)
+        warnings += remarks
+        if "agent" not in stated and {route.agent for route in distinct(routes)} == {"mutate"}:
             warnings.append(
                 "No agent was chosen, so `mutate` makes random edits, with no model and at no cost."
-                " To use a model, add --agent-command CMD, where CMD is any program that reads a"
-                " prompt and edits solution.py."
+                " To use a model, add --agent claude-code, codex, pi, openai or anthropic"
+                " (`hillclimb doctor` shows which are ready), or --agent-command CMD."
             )
     return Plan(
         project=step.project,
@@ -55,6 +64,7 @@ def load(step: Load) -> Plan:
         problem=loaded.problem,
         brief=loaded.brief,
         settings=settings,
+        routes=routes,
         seeds=list(map(str, seeds)),
         warnings=warnings,
     )
@@ -64,17 +74,23 @@ def revise(step: Revise) -> Revised:
     site = step.site
     workspace = Workspace(site.folder)
     workspace.require()
-    layers = Layers(Path(site.project), step.environment)
-    before = site.settings.model_dump()
-    settings = layers.resolve(merge(before, layers.from_flags(step.settings)))
+    environment = with_dotenv(step.environment, site.project)
+    layers = Layers(Path(site.project), environment)
+    stated = merge(site.settings.model_dump(), layers.from_flags(step.settings))
+    starting_points = sorted(workspace.starting_point(None).parent.glob(f"*/{SOLUTION}"))
+    settings, routes, warnings = _route(layers, stated, starting_points, environment)
     for key in _FIXED:
         if attrgetter(key)(settings) != attrgetter(key)(site.settings):
             raise InvalidArgument(f"{FLAGS}: {key} is fixed for a run. Submit a new one instead.")
-    starting_points = sorted(workspace.starting_point(None).parent.glob(f"*/{SOLUTION}"))
-    warnings = _check_agent(settings, starting_points, step.environment)
-    return Revised(
-        settings=settings, warnings=layers.warnings + warnings + sandbox_warnings(settings.sandbox)
-    )
+    warnings += layers.warnings + sandbox_warnings(settings.sandbox)
+    return Revised(settings=settings, routes=routes, warnings=warnings)
+
+
+def _route(
+    layers: Layers, stated: Layer, starting_points: list[Path], environment: Mapping[str, str]
+) -> tuple[RunSettings, Routes, list[str]]:
+    routes, warnings = find_routes(layers.resolve(stated), starting_points, environment)
+    return layers.resolve(merge(stated, defaults_for(routes, stated))), routes, warnings
 
 
 def _check_solution(path: Path) -> None:
@@ -92,18 +108,3 @@ def _check_interpreter(settings: RunSettings) -> None:
         raise InvalidArgument(
             f"paths.runtime_python names {python}, which cannot be run. Give an interpreter's path."
         )
-
-
-def _check_agent(
-    settings: RunSettings, starting_points: list[Path], environment: Mapping[str, str]
-) -> list[str]:
-    AGENTS[settings.agent].check(settings, starting_points)
-    command = settings.agent_command or ""
-    if any(secret in command for secret in secrets_in(environment)):
-        raise InvalidArgument(
-            "agent_command holds the value of one of your keys, and commands are stored. Name the"
-            " variable in single quotes instead, so that the agent's shell expands it."
-        )
-    if command and settings.agent != "command":
-        return [f"agent_command has no effect, because the agent is {settings.agent}."]
-    return []

@@ -1,14 +1,13 @@
 """What the runner keeps of each run in its private folder, to go on after a restart."""
 
 import json
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from hillclimb_client.errors import FailedPrecondition
 from hillclimbd.model.outcomes import AttemptOutcome
+from hillclimbd.model.steps import CallName
 from hillclimbd.process import folders
-from hillclimbd.runner.files import write_durably
+from hillclimbd.process.files import write_durably
 
 _ENVIRONMENT = "environment.json"
 
@@ -38,29 +37,27 @@ class Vault:
             self._environments[run_id] = kept
         return self._environments[run_id]
 
-    def keep_receipt(
-        self, run_id: str, search: str, candidate: str, outcome: AttemptOutcome
-    ) -> None:
-        """With a receipt, a call that ends just as the daemon dies is not paid for again."""
-        path = self._folder(run_id) / _receipt(search, candidate)
-        path.write_text(outcome.model_dump_json(), encoding="utf-8")
+    def call_folder(self, run_id: str, call: CallName) -> Path:
+        return self._runs / run_id / f"call-{call.search}-{call.candidate}"
 
-    def receipt(self, run_id: str, search: str, candidate: str) -> AttemptOutcome | None:
+    def keep_receipt(self, run_id: str, call: CallName, outcome: AttemptOutcome) -> None:
+        """With a receipt, a call that ends just as the daemon dies is not paid for again."""
+        draft = self._folder(run_id) / f"{_receipt(call)}.new"
+        draft.write_text(outcome.model_dump_json(), encoding="utf-8")
+        draft.replace(draft.with_suffix(""))
+
+    def receipt(self, run_id: str, call: CallName) -> AttemptOutcome | None:
         try:
-            raw = (self._runs / run_id / _receipt(search, candidate)).read_bytes()
-            return AttemptOutcome.model_validate_json(raw)
+            return AttemptOutcome.model_validate_json(
+                (self._runs / run_id / _receipt(call)).read_bytes()
+            )
         except (FileNotFoundError, ValueError):
             return None
 
-    def close(self, run_id: str, unfinished: Iterable[tuple[str, str]]) -> None:
+    def close(self, run_id: str) -> None:
         self._environments.pop(run_id, None)
         folders.remove(self.scratch(run_id))
-        folder, wanted = self._runs / run_id, {_receipt(*each) for each in unfinished}
-        for path in folder.glob("*"):
-            if path.name not in wanted:
-                path.unlink()
-        with suppress(OSError):
-            folder.rmdir()
+        folders.remove(self._runs / run_id)
 
     def _folder(self, run_id: str) -> Path:
         folder = self._runs / run_id
@@ -68,5 +65,5 @@ class Vault:
         return folder
 
 
-def _receipt(search: str, candidate: str) -> str:
-    return f"receipt-{search}-{candidate}.json"
+def _receipt(call: CallName) -> str:
+    return f"receipt-{call.search}-{call.candidate}-{call.call}.json"

@@ -6,6 +6,10 @@ from pathlib import Path
 from hillclimb_client.errors import FailedPrecondition
 from hillclimbd.process import folders
 
+AGENT_LOG = "agent.log"
+AGENT_STDERR = "agent-stderr.log"
+VERIFIER_LOG = "verifier.log"
+
 
 class Workspace:
     def __init__(self, folder: str | Path) -> None:
@@ -33,6 +37,10 @@ class Workspace:
 
     def replicate(self, search: str, candidate: str, trial: int, seed: int) -> Path:
         return self.trials(search, candidate) / f"t{trial}" / "replicates" / f"r{seed}"
+
+    def try_(self, search: str, candidate: str, number: int) -> Path:
+        """Not in the candidate's folder, where its agent is still at work."""
+        return self.search(search) / "tries" / candidate / str(number)
 
     def lay_out(self, folder: Path) -> None:
         """Make a folder for a step to work in, without what an interrupted one left there."""

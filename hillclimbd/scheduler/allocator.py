@@ -14,7 +14,7 @@ class Allocator:
     """After `add`, `remove` or `configure`, `dispatch` says who may start."""
 
     def __init__(self, topology: Topology, settings: MachineSettings, now: float) -> None:
-        self.queues = {kind: FairQueue() for kind in ("agent", "chore", "lease")}
+        self.queues = {kind: FairQueue() for kind in ("agent", "chore", "generator", "lease")}
         self.leases: set[Request] = set()
         self.floor: tuple[Core, ...] = ()
         # The agents and chores that run on the floor.
@@ -72,11 +72,11 @@ class Allocator:
             self.leases.remove(request)
             self.ledger.give_back(request.cores)
         else:
-            self.guests.remove(request)
+            self.guests.discard(request)
 
     def dispatch(self, now: float) -> list[Request]:
         granted = []
-        while request := self._grant_one(now):
+        while request := self._grant_generator(now) or self._grant_one(now):
             self.queues[request.kind].grant(request, now)
             granted.append(request)
         return granted
@@ -93,6 +93,12 @@ class Allocator:
     def _machine_has_slot(self) -> bool:
         used = self.queues["agent"].held
         return self.admits_agents and (self.max_agents is None or used < self.max_agents)
+
+    def _grant_generator(self, now: float) -> Request | None:
+        queue, limit = self.queues["generator"], self.settings.concurrency.machine_max_generators
+        if not queue.waiting or not self.admits_agents or 0 < limit <= queue.held:
+            return None
+        return next(queue.heads(now))
 
     def _grant_one(self, now: float) -> Request | None:
         guest = None if self.holds_agents_back else self._next_guest(now)
@@ -140,9 +146,13 @@ class Allocator:
                 continue
             choice = self.ledger.choice(request.width)
             among = offered & choice
-            if len(among) >= request.width:
+            own = request.width
+            if request.for_agent:
+                own = min(own, self.beside_floor(request.width))
+            if len(among) >= own:
                 self._claims.pop(request, None)
-                request.cores = self.ledger.take(request.width, among)
+                request.cores = self.ledger.take(own, among) if own else ()
+                request.borrowed = self.floor[: request.width - own]
                 self.leases.add(request)
                 return request
             if among and not (self._needs_floor(request) and self.holds_agents_back):
@@ -153,4 +163,4 @@ class Allocator:
         return None
 
     def _needs_floor(self, request: Request) -> bool:
-        return request.width > self.beside_floor(request.width)
+        return not request.for_agent and request.width > self.beside_floor(request.width)

@@ -20,12 +20,16 @@ class Owner(NamedTuple):
 
 @dataclass(eq=False)
 class Request:
-    # An agent takes a slot and runs on the floor. A chore runs on the floor without a slot.
-    kind: Literal["agent", "chore", "lease"]
+    # An agent takes a slot and runs on the floor. A chore runs on the floor without a slot. A
+    # generator, which is a direct model call, takes a slot from a pool of its own and no core.
+    kind: Literal["agent", "chore", "generator", "lease"]
     owner: Owner
     width: int = 1
+    # A lease that a running agent waits for. It borrows from the floor what lies not beside it.
+    for_agent: bool = False
     granted_at: float | None = None
     cores: tuple[Core, ...] = ()
+    borrowed: tuple[Core, ...] = ()
 
 
 @dataclass(eq=False)
@@ -108,7 +112,11 @@ class FairQueue:
                 share.used = max(share.used, parent.level(now) - share.credit)
                 share.ticket = next(self._tickets)
                 parent.waiting_children[share] = None
-        path[-1][1].requests[request] = None
+        search = path[-1][1]
+        if request.for_agent:  # It keeps a slot idle, and must not wait behind a wider lease.
+            search.requests = {request: None} | search.requests
+        else:
+            search.requests[request] = None
         self.waiting += 1
 
     def withdraw(self, request: Request, now: float) -> None:

@@ -6,30 +6,33 @@ from hillclimbd.scheduler.allocator import Allocator
 
 
 def oversubscription_warning(
-    allocator: Allocator, user: str, asked: Concurrency, replicates: int
+    allocator: Allocator, user: str, asked: Concurrency, replicates: int, on_floor: bool = True
 ) -> str | None:
+    """`on_floor` is false for a run of direct model calls, which start no process."""
     width = asked.solution_cpus
     at_once = asked.replicates_at_once(replicates)
     jobs = asked.parallel_searches * asked.parallel_agents
     policy = allocator.policy(user)
     cores = len(allocator.ledger.cores)
     cap = policy.max_cores or cores
-    beside = min(allocator.beside_floor(width), cap)
+    choice = allocator.ledger.choice(width)
+    beside = min(allocator.beside_floor(width) if on_floor else len(choice), cap)
     if jobs * at_once * width <= beside:
         return None
 
-    choice = allocator.ledger.choice(width)
     verifiers = min(beside // width, jobs * at_once)
     verifiers_alone = min(min(len(choice), cap) // width, jobs * at_once)
     agents = min(jobs, allocator.max_agents or jobs, policy.max_agents or jobs)
-    if not verifiers:
-        outcome = f"{count(verifiers_alone, 'verifier')} will take turns with"
-    else:
-        outcome = f"{count(verifiers, 'verifier')} will run at once beside"
-    outcome += f" {count(agents, 'agent')}"
-    if verifiers and verifiers_alone > verifiers:
-        outcome += f" ({verifiers_alone} while no agent runs)"
-    limits = f"{count(cores, 'core')}, of which agents use {allocator.ledger.floor_size}"
+    limits = count(cores, "core")
+    outcome = f"{count(verifiers, 'verifier')} will run at once"
+    if on_floor:
+        limits += f", of which agents use {allocator.ledger.floor_size}"
+        outcome += f" beside {count(agents, 'agent')}"
+        if not verifiers:
+            alone = count(verifiers_alone, "verifier")
+            outcome = f"{alone} will take turns with {count(agents, 'agent')}"
+        elif verifiers_alone > verifiers:
+            outcome += f" ({verifiers_alone} while no agent runs)"
     if len(choice) < cores:
         limits += f" and verifiers keep to {len(choice)} of one speed (see cores.mix_classes)"
     if cap < cores:

@@ -42,17 +42,21 @@ class Scheduler:
         self.tickets: dict[Request, Ticket] = {}
         self._released = Signal()
 
-    def slot(self, owner: Owner, purpose: str) -> AbstractContextManager[Ticket]:
-        """Queue for one agent call on the floor."""
-        return self._queue(Request("agent", owner), purpose)
+    def slot(
+        self, owner: Owner, purpose: str, direct: bool = False
+    ) -> AbstractContextManager[Ticket]:
+        """Queue for one agent call: a process on the floor, or a direct call of a model."""
+        return self._queue(Request("generator" if direct else "agent", owner), purpose)
 
     def chore(self, owner: Owner, purpose: str) -> AbstractContextManager[Ticket]:
         """Queue for heavy work of our own on the floor."""
         return self._queue(Request("chore", owner), purpose)
 
-    def lease(self, owner: Owner, width: int, purpose: str) -> AbstractContextManager[Ticket]:
+    def lease(
+        self, owner: Owner, width: int, purpose: str, for_agent: bool = False
+    ) -> AbstractContextManager[Ticket]:
         """Queue for the sole use of `width` cores."""
-        return self._queue(Request("lease", owner, width), purpose)
+        return self._queue(Request("lease", owner, width, for_agent), purpose)
 
     def configure(self, topology: Topology, settings: MachineSettings) -> None:
         now = time.monotonic()
@@ -66,7 +70,7 @@ class Scheduler:
     async def drain(self) -> None:
         """Grant no more slots, and wait for the agent calls in progress."""
         self.allocator.admits_agents = False
-        while self.allocator.queues["agent"].held:
+        while any(self.allocator.queues[kind].held for kind in ("agent", "generator")):
             await self._released.wait()
 
     def refusal(self, user: str, width: int) -> FailedPrecondition | None:
@@ -93,6 +97,8 @@ class Scheduler:
     def _awaited(self, request: Request) -> str:
         if request.kind == "lease":
             return "a core" if request.width == 1 else f"{request.width} cores"
+        if request.kind == "generator":
+            return "a slot for a model call"
         if request.kind == "agent" and not self.allocator.slot_is_free(request.owner.user):
             return "an agent slot"
         return "the agents' floor"
@@ -115,7 +121,7 @@ class Scheduler:
     def _dispatch(self) -> None:
         pin = self.allocator.settings.cores.pinning
         for request in self.allocator.dispatch(time.monotonic()):
-            cores = [core.cpu for core in request.cores]
+            cores = sorted(core.cpu for core in (*request.cores, *request.borrowed))
             self._answer(self.tickets[request], Pinned(cores=cores, pin=pin))
 
     @staticmethod

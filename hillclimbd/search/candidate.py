@@ -12,7 +12,7 @@ from hillclimbd.model.events import (
     ReplicateEnded,
     Verdict,
 )
-from hillclimbd.model.outcomes import Measurement
+from hillclimbd.model.outcomes import AttemptOutcome, Measurement
 from hillclimbd.model.status import CandidateSummary
 
 
@@ -24,7 +24,11 @@ class Candidate:
     parent: str | None
     # None until its files are there.
     digest: str | None = None
+    code_bytes: int = 0
     notes: str = ""
+    calls: int = 0
+    own_failures: list[AttemptEnded] = field(default_factory=list)
+    tries: int = 0
     replicates: dict[int, ReplicateEnded] = field(default_factory=dict)
     status: Literal["pending", Verdict] = "pending"
     score: float | None = None
@@ -40,12 +44,25 @@ class Candidate:
 
     @classmethod
     def opened_by(cls, event: CandidateOpened) -> "Candidate":
-        return cls(event.search, event.candidate, event.operator, event.parent, event.digest)
+        return cls(
+            event.search,
+            event.candidate,
+            event.operator,
+            event.parent,
+            event.digest,
+            event.code_bytes,
+        )
 
     def apply(self, event: AttemptEnded | ReplicateEnded | CandidateJudged) -> None:
         match event:
             case AttemptEnded():
-                self.digest, self.notes = event.digest, event.notes
+                self.digest, self.code_bytes = event.digest, event.code_bytes
+                self.notes = event.notes
+                self.calls += 1
+                if event.is_own_failure:
+                    self.own_failures.append(event)
+            case ReplicateEnded(split="try"):
+                self.tries = max(self.tries, event.trial)
             case ReplicateEnded():
                 self.replicates[event.seed] = event
             case CandidateJudged():
@@ -81,6 +98,16 @@ class Candidate:
     def oversubscribed(self) -> Measurement | None:
         flagged = (each for each in self.replicates.values() if "oversubscribed" in each.flags)
         return max(flagged, key=lambda each: each.load, default=None)
+
+    def call_ended(self, outcome: AttemptOutcome, queued_s: float) -> AttemptEnded:
+        return AttemptEnded(
+            **dict(outcome),
+            search=self.search,
+            candidate=self.id,
+            operator=self.operator,
+            parent=self.parent,
+            queued_s=queued_s,
+        )
 
     def judgement(
         self,

@@ -3,7 +3,7 @@
 import itertools
 from typing import Literal, NamedTuple
 
-from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.run import Site
 from hillclimbd.search.candidate import Candidate
 from hillclimbd.search.tree import Tree
 
@@ -20,8 +20,8 @@ class Choice(NamedTuple):
     parent: Candidate | None = None
 
 
-def choose(tree: Tree, settings: RunSettings) -> Choice:
-    blind, stated = settings.agent_is_blind, settings.greedy
+def choose(tree: Tree, site: Site) -> Choice:
+    blind, stated = site.blind, site.settings.greedy
     drafts = (0 if blind else _DRAFTS) if stated.drafts is None else stated.drafts
     depth = (0 if blind else _DEBUG_DEPTH) if stated.debug_depth is None else stated.debug_depth
 

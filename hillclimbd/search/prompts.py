@@ -3,7 +3,9 @@
 import itertools
 
 from hillclimb_client.durations import format_duration
+from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import Brief
+from hillclimbd.model.routes import Route
 from hillclimbd.model.run import Site
 from hillclimbd.search.candidate import Candidate
 from hillclimbd.search.tree import Tree
@@ -25,8 +27,20 @@ _TASKS = {
     ),
 }
 
+_REPLY_RULES = """\
+- Begin your reply with one line that says what you changed and why. Then give either the whole new
+  `solution.py` in one fenced code block, or edits to it. An edit has this form, and the lines
+  under SEARCH must occur exactly once in the file:
 
-def write_prompt(site: Site, brief: Brief, tree: Tree, candidate: Candidate) -> str:
+<<<<<<< SEARCH
+the lines as they are
+=======
+the lines as they should be
+>>>>>>> REPLACE
+"""
+
+
+def write_prompt(site: Site, brief: Brief, tree: Tree, candidate: Candidate, route: Route) -> str:
     parent = tree.candidates[candidate.parent] if candidate.parent else None
     sections = {
         "Problem": brief.description,
@@ -34,11 +48,11 @@ def write_prompt(site: Site, brief: Brief, tree: Tree, candidate: Candidate) -> 
         "Scoring": _scoring(site),
         f"Your task: {candidate.operator}": _TASKS[candidate.operator],
         "Parent": _summary(parent) if parent else "",
-        "Feedback": _feedback(parent, site) if parent else "",
+        "Feedback": _parents_feedback(parent, site) if parent else "",
         "Best so far": "\n".join(
             f"- {_summary(each)}" for each in itertools.islice(tree.ranked(), _LISTED_CANDIDATES)
         ),
-        "Rules": _rules(site),
+        "Rules": _rules(site) + "\n" + (_REPLY_RULES if route.direct else _folder_rules(site)),
     }
     return "\n".join(f"# {title}\n\n{text.strip()}\n" for title, text in sections.items() if text)
 
@@ -59,15 +73,28 @@ def _rules(site: Site) -> str:
     cpus = site.settings.concurrency.solution_cpus
     network = "may use the network" if site.problem.allow_network else "has no network"
     return (
-        "- Work in the current folder, and leave your solution in `solution.py`. Only that file,"
-        " `params.json` and any `candidate_*.py` are scored.\n"
-        "- Say in the first line of `notes.md` what you changed and why.\n"
         f"- The solution gets {cpus} CPU {'core' if cpus == 1 else 'cores'}. Size every thread or"
         " process pool from the `HILLCLIMB_CPUS` environment variable, and never from"
         " `os.cpu_count()`: more workers only take turns on the same cores.\n"
         f"- The solution runs under `$HILLCLIMB_PYTHON`, {network}, and can write only in its"
-        " working folder. `problem/` and `data/` are there to read."
+        " working folder. `problem/` and `data/` are there to read.\n"
+        "- If the file has EVOLVE-BLOCK markers, change only the lines between them."
     )
+
+
+def _folder_rules(site: Site) -> str:
+    rules = (
+        "- Work in the current folder, and leave your solution in `solution.py`. Only that file,"
+        " `params.json` and any `candidate_*.py` are scored.\n"
+        "- Say in the first line of `notes.md` what you changed and why."
+    )
+    if tries := site.settings.budget.max_tries:
+        rules += (
+            f"\n- Run `hillclimb try` to have the verifier score your work so far, up to {tries}"
+            " times. It may have to wait for cores. Your own shell shares its cores with other"
+            " agents, so timings taken there mean little."
+        )
+    return rules
 
 
 def _summary(candidate: Candidate) -> str:
@@ -76,14 +103,19 @@ def _summary(candidate: Candidate) -> str:
     return f"{candidate.id} ({candidate.operator}) {outcome}" + (f": {note}" if note else "")
 
 
-def _feedback(parent: Candidate, site: Site) -> str:
-    replicate = parent.typical
+def _parents_feedback(parent: Candidate, site: Site) -> str:
+    scores = ", ".join(f"{score:.10g}" for score in parent.scores)
+    by_seed = f"Scores by seed: {scores}\n\n" if len(parent.scores) > 1 else ""
+    return by_seed + feedback(parent.typical, site, parent.oversubscribed)
+
+
+def feedback(replicate: Measurement, site: Site, heaviest: Measurement | None = None) -> str:
+    """`heaviest` is an oversubscribed replicate of the same trial."""
+    heaviest = heaviest or (replicate if "oversubscribed" in replicate.flags else None)
     parts = [
         f"It failed: {replicate.error}" if replicate.error else f"It took {replicate.wall_s:.2f} s."
     ]
-    if len(parent.scores) > 1:
-        parts.append("Scores by seed: " + ", ".join(f"{score:.10g}" for score in parent.scores))
-    if heaviest := parent.oversubscribed:
+    if heaviest:
         parts.append(
             f"It was oversubscribed ({heaviest.load_mark}): it kept {heaviest.load:.1f} threads or"
             f" processes runnable on {heaviest.cpus} CPU. Size its pools from `HILLCLIMB_CPUS`."

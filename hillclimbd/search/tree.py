@@ -24,6 +24,12 @@ class Tree:
         self.recent: deque[Candidate] = deque(maxlen=_RECENT)
         self.recently_marked: deque[Candidate] = deque(maxlen=_RECENT)
         self.evaluations = 0
+        self.tokens = 0
+        self.cost_usd = 0.0
+        # The calls that wrote a candidate, with their time and cost.
+        self.good_calls = 0
+        self.good_calls_s = 0.0
+        self.good_calls_usd = 0.0
         self.copies_in_a_row = 0
         # Drafts that are pending or passing, or whose repair passed.
         self.living_drafts = 0
@@ -36,6 +42,13 @@ class Tree:
     def ranked(self) -> Iterator[Candidate]:
         """Yield what can be built on: the best first, then the least built on, then the oldest."""
         return (self.candidates[entry[-1]] for entry in self._ranking)
+
+    def starting_point(self, candidate: Candidate) -> Candidate | None:
+        """Return whose files the agent is given. A draft gets the baseline's, as an example."""
+        if candidate.parent:
+            return self.candidates[candidate.parent]
+        first = next(iter(self.originals.values()), None)
+        return first if first and not first.by_agent else None
 
     def original_of(self, candidate: Candidate) -> Candidate | None:
         """Return the earlier candidate that this one is a copy of, byte for byte."""
@@ -51,11 +64,21 @@ class Tree:
         else:
             candidate = self.candidates[event.candidate]
             candidate.apply(event)
+        if isinstance(event, AttemptEnded):
+            self._charge(event)
         if candidate.digest:
             self.originals.setdefault(candidate.digest, candidate)
         if candidate.settled and candidate.id in self.unsettled:
             del self.unsettled[candidate.id]
             self._settle(candidate)
+
+    def _charge(self, call: AttemptEnded) -> None:
+        self.tokens += call.tokens
+        self.cost_usd += call.cost_usd
+        if call.digest:
+            self.good_calls += 1
+            self.good_calls_s += call.ended_at - call.started_at
+            self.good_calls_usd += call.cost_usd
 
     def _open(self, candidate: Candidate) -> None:
         self.candidates[candidate.id] = self.unsettled[candidate.id] = candidate

@@ -165,7 +165,8 @@ def test_a_runtime_is_built_once_for_each_set_of_requirements(lab):
     for name, wanted in ("toy", "answer"), ("twin", "answer  # the same\r\n"), ("broken", "absent"):
         solution = "import answer; print(answer.VALUE + 0)"
         folder = lab.problem(PYTHON_VERIFIER, solution, name=name, requirements="requirements.txt")
-        (folder / "requirements.txt").write_text(requirements + wanted)
+        (folder / "requirements.txt").write_text(f"{requirements}-r more.txt")
+        (folder / "more.txt").write_text(wanted)
 
     built = lab.command("verify", "toy")
     assert "points: 42" in built.stdout

@@ -51,6 +51,8 @@ def test_bad_flags(lab, refusal):
         ("--agent", "gpt"): "'mutate'",
         ("--agent", "command"): "--agent-command",
         ("--agent-command", "ask --key sk-very-secret"): "single quotes",
+        ("--agent-command", ""): "needs a command",
+        ("--name", "a\udcffb"): "not UTF-8",
         ("--seed-from", "absent.py"): "absent.py is not a readable file",
         ("--set", "budget..x=1"): "is not a setting",
         ("--set", "paths.runtime_python=absent"): "cannot be run",

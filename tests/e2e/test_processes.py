@@ -226,3 +226,15 @@ def test_parameters_and_helper_files_travel_with_a_solution(lab):
     assert status["best"]["score"] == 7
     kept = {path.name for path in Path(status["best"]["path"]).iterdir()}
     assert kept == {"solution.py", "params.json", "candidate_helper.py"}
+    lab.command("summit")
+    assert lab.json("verify", "toy", "--solution", "summit/solution.py")["score"] == 7
+
+
+def test_an_agent_can_import_from_the_project(lab):
+    lab.problem()
+    (lab.project / "helper.py").write_text("VALUE = '4'")
+    (lab.project / "agent.py").write_text(
+        "import helper; open('solution.py', 'w').write(helper.VALUE)"
+    )
+    agent = f'{sys.executable} "$HILLCLIMB_DIR/agent.py"'
+    assert lab.search(agent, evaluations=1)["best"]["score"] == 4

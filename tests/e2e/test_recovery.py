@@ -4,13 +4,15 @@ import os
 import shutil
 import signal
 import sqlite3
+import sys
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+import psutil
 import pytest
-from harness import COUNTING_AGENT, ECHO_VERIFIER, await_exit, is_alive
+from harness import COUNTING_AGENT, ECHO_VERIFIER, PYTHON_VERIFIER, await_exit, is_alive
 
 from hillclimb_client.errors import FailedPrecondition
 from hillclimbd.store import schema
@@ -90,6 +92,60 @@ def test_killing_any_helper_costs_nothing(lab, victim, step):
     assert [each["score"] for each in lab.verdicts().values()] == [0, 1, 2, 3]
     assert status["spent"]["evaluations"] == 3
     assert_nothing_twice(lab, run)
+
+
+def test_losing_the_launcher_and_then_a_supervisor_leaves_no_process(lab):
+    point = lab.checkpoint()
+    lab.problem(f"{holding_once(lab, point, 'true')}; {ECHO_VERIFIER}")
+    run = lab.submit(evaluations=1)
+    pids = [int(pid) for pid in point.reached().split()]
+    for process in *lab.processes("hc-launcher"), *lab.processes("hc-supervisor"):
+        process.kill()
+        await_exit(process.pid)
+    lab.await_event(run, "replicate")
+    assert not any(map(is_alive, pids))
+
+
+def test_sigterm_to_all_of_our_processes_leaves_none(lab):
+    point = lab.checkpoint()
+    lab.problem(f"{holding_once(lab, point, 'true')}; {ECHO_VERIFIER}")
+    run = lab.submit(evaluations=1)
+    pids = [int(pid) for pid in point.reached().split()]
+    daemon = lab.daemon()
+    ours = [daemon, *(each for each in daemon.children(True) if each.name().startswith("hc-"))]
+    for process in ours:
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+    await_exit(*pids, *(process.pid for process in ours))
+    lab.finish(run)
+    assert [each["score"] for each in lab.verdicts().values()] == [0, 1]
+
+
+def test_a_failure_for_want_of_the_runtime_is_not_the_candidates(lab):
+    (python := lab.root / "python").symlink_to(sys.executable)
+    point = lab.checkpoint()
+    lab.problem(f"{holding_once(lab, point, 'true')}; {PYTHON_VERIFIER}", baseline="print(3)")
+    run = lab.submit(lab.writing("print(1)"), 1, {"paths.runtime_python": str(python)})
+    point.reached()
+    python.unlink()
+    point.release()
+    assert f"{python} is gone" in lab.finish(run, "paused")["reason"]
+
+    python.symlink_to(sys.executable)
+    assert lab.json("resume", "--follow")["best"]["score"] == 3
+
+
+def test_a_runner_that_cannot_start_pauses_its_run_and_spares_the_daemon(lab):
+    lab.problem()
+    point = lab.checkpoint()
+    run = lab.submit(point.hold())
+    point.reached()
+    daemon, lifeline = lab.daemon(), lab.state / f"users/{os.getuid()}/lifeline"
+    lifeline.unlink()
+    lifeline.mkdir()
+    lab.processes("hc-runner")[0].kill()
+    assert "Cannot start a runner" in lab.finish(run, "paused")["reason"]
+    assert lab.daemon() == daemon
 
 
 def test_a_call_that_ends_just_as_the_daemon_dies_is_not_paid_for_again(lab):

@@ -98,6 +98,7 @@ def test_a_baseline_without_a_score_stops_the_run_before_any_agent(lab):
     done = lab.command("run", "toy", "--agent-command", COUNTING_AGENT, "--follow", code=1)
     assert 'no key "score"; it has seconds' in done.stdout
     assert lab.events("attempt") == []
+    assert "submit again" in lab.command("resume", code=1).stderr
 
 
 def test_a_run_that_never_scores_has_failed(lab):

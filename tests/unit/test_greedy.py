@@ -4,6 +4,8 @@ import pytest
 
 from hillclimbd.model.events import AttemptEnded, CandidateOpened, ReplicateEnded
 from hillclimbd.model.problem import Problem
+from hillclimbd.model.routes import Route
+from hillclimbd.model.run import Site
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.search import greedy
 from hillclimbd.search.candidate import median
@@ -19,12 +21,13 @@ class Climb:
             id="p", metric="m", higher_is_better=higher_is_better, verifier="v", output_artifacts=[]
         )
         self.tree = Tree(problem)
-        self.settings = RunSettings(agent=agent, greedy=stated)
+        routes = {"improve": [Route(agent=agent)]}
+        self.site = Site.model_construct(settings=RunSettings(greedy=stated), routes=routes)
         self.finish(self._open("baseline", None), 0)
 
     def start(self):
         """Return the new candidate's id, and what was chosen for it."""
-        operator, parent = greedy.choose(self.tree, self.settings)
+        operator, parent = greedy.choose(self.tree, self.site)
         parent_id = parent and parent.id
         return self._open(operator, parent_id), f"{operator} {parent_id or ''}".strip()
 
@@ -34,7 +37,9 @@ class Climb:
         about = {"search": "s1", "candidate": name, **TIMES}
         digest = score if isinstance(score, str) else name
         self.tree.apply(
-            AttemptEnded(**about, operator=candidate.operator, parent=None, digest=digest)
+            AttemptEnded(
+                **about, agent="command", operator=candidate.operator, parent=None, digest=digest
+            )
         )
         if isinstance(score, str):
             self.tree.apply(candidate.judgement("abandoned"))

@@ -1,19 +1,16 @@
 """Handling what a step left. The runner is not sandboxed, so it trusts none of it."""
 
-import hashlib
 import os
 import shutil
 import stat
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-SOLUTION = "solution.py"
-PARAMS = "params.json"
+from hillclimbd.process.output import redact
 
-MAX_CODE_BYTES = 1 << 23
-_MAX_CODE_FILES = 64
-
-Code = dict[str, bytes]
+_MAX_SCRUBBED_BYTES = 1 << 26
 
 
 class Unusable(OSError):
@@ -53,39 +50,24 @@ def _require_within(file: BinaryIO, path: Path, cap: int) -> None:
         raise Unusable(f"{path.name} is over the limit of {cap >> 20} MiB")
 
 
-def read_code(folder: Path) -> Code:
-    """Return the files that make a candidate. Whatever else lies in its folder is not scored."""
-    others = sorted(
-        name
-        for name in (os.listdir(folder) if folder.is_dir() else [])
-        if name == PARAMS
-        or (name.startswith("candidate_") and name.endswith(".py") and name.isprintable())
-    )
-    if len(others) > _MAX_CODE_FILES:
-        raise Unusable(f"there are more than {_MAX_CODE_FILES} candidate_*.py files")
-    return {name: read_regular(folder / name, MAX_CODE_BYTES) for name in (SOLUTION, *others)}
-
-
-def write_code(folder: Path, code: Code) -> None:
-    for name, content in code.items():
-        (folder / name).write_bytes(content)
-
-
-def digest(code: Code) -> str:
-    hashed = hashlib.sha256()
-    for name, content in code.items():
-        hashed.update(b"%b\0%d\0%b" % (name.encode(), len(content), content))
-    return hashed.hexdigest()
-
-
 def write_durably(path: Path, content: bytes) -> None:
     """Replace a private file, whole or not at all."""
-    draft = path.with_suffix(".new")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    with open(descriptor, "wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
+    os.replace(draft, path)
+
+
+def scrub(folder: Path, secrets: list[str]) -> None:
+    """Redact the secrets in every file below a folder."""
+    for parent, _, names in os.walk(folder) if secrets else ():
+        for path in (Path(parent, name) for name in names):
+            with suppress(OSError):
+                content = read_regular(path, _MAX_SCRUBBED_BYTES)
+                if (redacted := redact(content, secrets)) != content:
+                    write_durably(path, redacted)
 
 
 def sync(*paths: Path) -> None:

@@ -1,0 +1,98 @@
+"""The `anthropic` agent: the Messages API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+from hillclimbd.agents.direct import DirectModel, Message, Refusal, Stream
+from hillclimbd.model.routes import Route, Usage
+
+if TYPE_CHECKING:
+    import httpx2
+    from anthropic.types import RawMessageStreamEvent
+
+_USAGE_KEYS = {
+    "input_tokens": "input",
+    "output_tokens": "output",
+    "cache_read_input_tokens": "cache_read",
+    "cache_creation_input_tokens": "cache_write",
+}
+
+
+class AnthropicModel(DirectModel):
+    name = "anthropic"
+    default_url = "https://api.anthropic.com"
+    url_variable = "ANTHROPIC_BASE_URL"
+    key_variables: ClassVar[dict[str | None, tuple[str, ...]]] = {
+        None: ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    }
+
+    def load_sdk(self) -> None:
+        importlib.import_module("anthropic.resources.messages")
+
+    def parameters(self, route: Route, max_output_tokens: int) -> dict[str, Any]:
+        # Its limit on the output is required, so there is nothing to adapt about it.
+        return {}
+
+    async def request(
+        self,
+        http: "httpx2.AsyncClient",
+        messages: list[Message],
+        body: dict[str, Any],
+        stream: Stream,
+    ) -> None:
+        import anthropic
+
+        step, environment = stream.bench.step, stream.bench.environment
+        route = step.route
+        key = environment[route.key_variable].strip() if route.key_variable else "none"
+        bearer = route.key_variable == "ANTHROPIC_AUTH_TOKEN"
+        client = anthropic.AsyncAnthropic(
+            api_key=None if bearer else key,
+            auth_token=key if bearer else None,
+            # The SDK adds the version, which people copy along from other tools.
+            base_url=(route.base_url or "").removesuffix("/v1"),
+            http_client=http,
+            max_retries=0,
+            timeout=None,
+        )
+        try:
+            async with await client.messages.create(
+                model=route.model or "",
+                messages=cast(Any, messages),
+                max_tokens=step.site.settings.generation.max_output_tokens,
+                stream=True,
+                extra_body=body,
+            ) as events:
+                stream.begin()
+                async for event in events:
+                    stream.heard()
+                    _take(event, stream)
+        except anthropic.APIStatusError as error:
+            # An error event in the midst of a stream comes with the stream's status.
+            status = error.status_code if error.status_code >= 400 else None
+            raise Refusal(status, error.body, error.response.headers) from None
+        except anthropic.APIConnectionError as error:
+            raise Refusal.broken(error) from None
+
+
+def updated_usage(usage: Usage | None, reported: dict[str, Any]) -> Usage:
+    """Each report of a stream replaces the counts that it has, and leaves the others."""
+    counts = {ours: reported[key] for key, ours in _USAGE_KEYS.items() if reported.get(key)}
+    return Usage.model_validate(dict(usage or Usage()) | counts)
+
+
+def _take(event: "RawMessageStreamEvent", stream: Stream) -> None:
+    if event.type == "message_start" and event.message.usage:
+        stream.usage = updated_usage(None, dict(event.message.usage))
+    elif event.type == "content_block_start" and event.content_block.type == "text":
+        # Text blocks are joined as they are, unless that would run prose into a code fence.
+        stream.start_block()
+        stream.add(event.content_block.text or "")
+    elif event.type == "content_block_delta" and event.delta.type == "text_delta":
+        stream.add(event.delta.text)
+    elif event.type == "content_block_delta" and event.delta.type == "thinking_delta":
+        stream.add(event.delta.thinking, thinking=True)
+    elif event.type == "message_delta":
+        stream.usage = updated_usage(stream.usage, dict(event.usage or {}))
+        stream.truncated = event.delta.stop_reason == "max_tokens"
+        stream.finished = True

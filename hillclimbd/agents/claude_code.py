@@ -1,0 +1,140 @@
+"""The `claude-code` agent."""
+
+import re
+import time
+
+from hillclimbd.agents.anthropic import AnthropicModel, updated_usage
+from hillclimbd.agents.base import Bench, Variables, url_from
+from hillclimbd.agents.coding import CodingAgent, Event, Session, own_folder
+from hillclimbd.agents.failures import CallFailed, provider_fault
+from hillclimbd.agents.logins import Loan, read_json
+from hillclimbd.agents.prices import list_price
+from hillclimbd.model.routes import MixEntry, Price, Route, Usage
+
+_TOOLS = "Bash,Read,Write,Edit"
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_SUBSCRIPTION_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+
+
+class _Session(Session):
+    def __init__(self, bench: Bench, loan: Loan | None) -> None:
+        super().__init__(bench, loan)
+        # One entry for each request, for a call that ends without its totals.
+        self._requests: list[Usage] = []
+        self._price: Price | None = None
+        self._resets_at: float | None = None
+
+    def prepare(self) -> tuple[list[str], dict[str, str]]:
+        step, route, private = self.bench.step, self.route, self.bench.private
+        arguments = [
+            *("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"),
+            *("--setting-sources", "", "--strict-mcp-config", "--no-session-persistence"),
+            *("--permission-mode", "dontAsk", "--tools", _TOOLS, "--allowedTools", _TOOLS),
+            *(("--model", route.model) if route.model else ()),
+        ]
+        if step.allowance_usd and not route.price:
+            arguments += ["--max-budget-usd", f"{step.allowance_usd:.4f}"]
+        (private / "shell.env").write_text(
+            f"unset {' '.join({*_KEYS, route.key_variable or _KEYS[0]})}\n"
+        )
+        variables = {
+            "CLAUDE_CONFIG_DIR": str(private),
+            "CLAUDE_ENV_FILE": str(private / "shell.env"),
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+            # Announcing a retry is the only way in which it passes on Retry-After.
+            "CLAUDE_CODE_MAX_RETRIES": "1",
+            "DISABLE_AUTOUPDATER": "1",
+            # `hillclimb try` may wait long for cores.
+            "BASH_DEFAULT_TIMEOUT_MS": str(round(step.time_limit_s * 1000)),
+            "BASH_MAX_TIMEOUT_MS": str(round(step.time_limit_s * 1000)),
+        }
+        if route.base_url:
+            variables["ANTHROPIC_BASE_URL"] = route.base_url.removesuffix("/v1")
+        if self.loan:
+            variables["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(self.loan.copy.parent)
+            # For releases that lack that variable.
+            (private / self.loan.copy.name).symlink_to(self.loan.copy)
+        elif route.key_variable and route.key_variable not in (*_KEYS, _SUBSCRIPTION_TOKEN):
+            variables["ANTHROPIC_API_KEY"] = self.bench.environment[route.key_variable].strip()
+        return arguments, variables
+
+    def take(self, event: Event) -> None:
+        match event:
+            case {"type": "stream_event", "event": {"type": "message_start", "message": message}}:
+                self._price = self._price or _nearest_price(message["model"])
+                self._requests.append(Usage())
+                self._count(message["usage"])
+            case {"type": "stream_event", "event": {"type": "message_delta", "usage": usage}}:
+                self._count(usage)
+            case {"type": "assistant", "message": {"content": blocks}} if "error" not in event:
+                for block in blocks:
+                    if block["type"] == "tool_use":
+                        self.show_tool(block["name"], block["input"])
+                    self.show_text(block.get("text", ""))
+            case {"type": "user", "message": {"content": [*blocks]}}:
+                for block in blocks:
+                    self.show_result(block.get("content"))
+                if self.route.price:
+                    self.bench.check_allowance()
+            case {"type": "system", "subtype": "api_retry", "error_status": 429}:
+                # It would sit out the wait in its slot.
+                delay_s = event["retry_delay_ms"] / 1000
+                raise provider_fault(self.route, "rate_limit", "HTTP 429", delay_s)
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as limit}:
+                self._resets_at = limit.get("resetsAt")
+            case {"type": "result"}:
+                self._conclude(event)
+
+    def _count(self, reported: Event) -> None:
+        self._requests[-1] = updated_usage(self._requests[-1], reported)
+        usage = sum(self._requests, Usage())
+        self.bench.charge(usage, self._price.of(usage) if self._price else None, estimated=True)
+
+    def _conclude(self, result: Event) -> None:
+        totals = updated_usage(None, result.get("usage") or {})
+        # When it stops at its budget, its totals leave out the last request.
+        usage = max(totals, sum(self._requests, Usage()), key=lambda each: each.total)
+        self.bench.charge(usage, result.get("total_cost_usd"))
+        said = str(result.get("result") or result.get("errors") or result.get("subtype"))
+        if result.get("subtype") == "error_max_budget_usd":
+            self.failure = CallFailed.over_allowance(self.bench.step.allowance_usd)
+        elif result.get("is_error") and self._resets_at:
+            wait_s = max(self._resets_at - time.time(), 1)
+            self.failure = provider_fault(self.route, "usage_window", said, wait_s)
+        elif result.get("is_error"):
+            self.fail(said, result.get("api_error_status"))
+
+
+class ClaudeCode(CodingAgent):
+    name = "claude-code"
+    program = "claude"
+    package = "@anthropic-ai/claude-code"
+    session = _Session
+    overriding = ("CLAUDECODE", "CLAUDE_", "ANTHROPIC_BASE_URL")
+
+    def route(self, stated: MixEntry, environment: Variables) -> Route:
+        file = own_folder(environment, "CLAUDE_CONFIG_DIR", ".claude") / ".credentials.json"
+        login = (file, "your Claude subscription") if "claudeAiOauth" in read_json(file) else None
+        url = stated.base_url or url_from(environment, AnthropicModel.url_variable)
+        by_token = environment.get(_SUBSCRIPTION_TOKEN) and stated.agent_auth != "api-key"
+        if by_token and not stated.api_key_env:
+            as_key = stated.model_copy(
+                update={"api_key_env": _SUBSCRIPTION_TOKEN, "agent_auth": None}
+            )
+            route = self.paid_route(as_key, environment, None, _KEYS, url)
+            payer = f"your Claude subscription, through {_SUBSCRIPTION_TOKEN}"
+            return route.model_copy(
+                update={"payer": payer, "subscription": True, "reports_cost": True}
+            )
+        route = self.paid_route(stated, environment, login, _KEYS, url)
+        return route.model_copy(update={"reports_cost": True})
+
+
+def _nearest_price(model: str) -> Price | None:
+    """Claude Code knows new models before the price list does; an estimate can use an older one."""
+    if not (match := re.fullmatch(r"(claude-[a-z]+)-(\d{1,2})(?:-(\d{1,2}))?(?:-\d{8})?", model)):
+        return list_price(model, None)
+    family, major, minor = match[1], match[2], int(match[3] or 0)
+    names = [*(f"{family}-{major}-{older}" for older in range(minor, 0, -1)), f"{family}-{major}"]
+    return next(filter(None, (list_price(name, None) for name in names)), None)

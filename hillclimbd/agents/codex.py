@@ -1,0 +1,149 @@
+"""The `codex` agent."""
+
+import json
+import os
+import re
+import shlex
+import tomllib
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from hillclimbd.agents.base import Variables, url_from
+from hillclimbd.agents.coding import CodingAgent, Event, Session, own_folder
+from hillclimbd.agents.logins import read_json
+from hillclimbd.agents.openai import OpenAIModel
+from hillclimbd.agents.prices import list_price
+from hillclimbd.model.routes import MixEntry, Route, Usage
+from hillclimbd.process.files import open_regular
+
+_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
+_RECORD_TAIL_BYTES = 1 << 20
+
+# A login shell would drop `hillclimb` from PATH. The rest keeps out AGENTS.md files, hooks and
+# plugins, and the requests that those make at start-up.
+_CONFIG = """\
+check_for_update_on_startup = false
+analytics.enabled = false
+allow_login_shell = false
+project_doc_max_bytes = 0
+features = {{ shell_snapshot = false, hooks = false, plugins = false, apps = false }}
+shell_environment_policy.exclude = {hidden}
+model_provider = "hillclimb"
+
+[model_providers.hillclimb]
+name = "OpenAI"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+"""
+
+
+class _Session(Session):
+    def prepare(self) -> tuple[list[str], dict[str, str]]:
+        route, private = self.route, self.bench.private
+        config = _CONFIG.format(hidden=json.dumps([route.key_variable or _KEYS[0]]))
+        if route.base_url:
+            config = config.replace('"OpenAI"', '"hillclimb"')
+            config += f"base_url = {json.dumps(route.base_url)}\n"
+        if self.loan:
+            config += "requires_openai_auth = true\n"
+            (private / self.loan.copy.name).symlink_to(self.loan.copy)
+        elif route.key_variable:
+            config += f"env_key = {json.dumps(route.key_variable)}\n"
+        (private / "config.toml").write_text(config)
+        arguments = [
+            *("exec", "--json", "--skip-git-repo-check"),
+            # Its own sandbox cannot start inside ours, and is not needed there.
+            "--dangerously-bypass-approvals-and-sandbox",
+            *(("--model", route.model) if route.model else ()),
+            "-",
+        ]
+        # It tells of a usage window's end only in prose, in local time.
+        return arguments, {"CODEX_HOME": str(private), "TZ": "UTC"}
+
+    def take(self, event: Event) -> None:
+        match event:
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
+                self.show_text(text)
+            case {"type": "item.started", "item": {"type": "command_execution"} as item}:
+                self.show_tool("shell", {"command": _without_shell(item["command"])})
+            case {"type": "item.completed", "item": {"type": "command_execution"} as item}:
+                self.show_result(item.get("aggregated_output"))
+                self.finish()
+                self.bench.check_allowance()
+            case {"type": "item.completed", "item": {"type": "file_change", "changes": changes}}:
+                for change in changes:
+                    self.show_tool("edit", change)
+            case {"type": "turn.completed", "usage": usage}:
+                self.bench.charge(_usage(usage))
+            case {"type": "turn.failed", "error": {"message": said}}:
+                self.fail(said, retry_after_s=_seconds_to_reset(said))
+
+    def finish(self) -> None:
+        """Its events give the tokens only after a success. Its own record has them all along."""
+        for record in self.bench.private.glob("sessions/*/*/*/*.jsonl"):
+            with (
+                suppress(OSError, ValueError, LookupError, TypeError),
+                open_regular(record) as file,
+            ):
+                file.seek(max(file.seek(0, os.SEEK_END) - _RECORD_TAIL_BYTES, 0))
+                counts = re.findall(rb'"total_token_usage":(\{[^{}]*\})', file.read())
+                self.bench.charge(_usage(json.loads(counts[-1])))
+
+
+class Codex(CodingAgent):
+    name = "codex"
+    program = "codex"
+    package = "@openai/codex"
+    session = _Session
+    overriding = ("CODEX_HOME", "CODEX_SANDBOX", "CODEX_THREAD", "OPENAI_BASE_URL")
+
+    def route(self, stated: MixEntry, environment: Variables) -> Route:
+        folder = own_folder(environment, "CODEX_HOME", ".codex")
+        stored, login = read_json(file := folder / "auth.json"), None
+        if stored.get("tokens"):
+            login = file, "your ChatGPT subscription"
+        elif stored.get("OPENAI_API_KEY"):
+            login = file, f"the key in {file}"
+        stated = stated.model_copy(update={"model": stated.model or _usual_model(folder)})
+        url = stated.base_url or url_from(environment, OpenAIModel.url_variable)
+        route = self.paid_route(stated, environment, login, _KEYS, url, needs_key=url is None)
+        return route.model_copy(update={"price": stated.price or list_price(stated.model, url)})
+
+
+def _usual_model(folder: Path) -> str | None:
+    with suppress(OSError, ValueError):
+        config = tomllib.loads((folder / "config.toml").read_text())
+        # Another provider's model would not be found where this agent is sent.
+        if config.get("model_provider", "openai") == "openai" and config.get("model"):
+            return str(config["model"])
+    return None
+
+
+def _usage(reported: Event) -> Usage:
+    """Its input tokens include the cached ones."""
+    read, written = (reported.get(f"{kind}_input_tokens", 0) for kind in ("cached", "cache_write"))
+    fresh = max(reported["input_tokens"] - read - written, 0)
+    return Usage(
+        input=fresh, output=reported["output_tokens"], cache_read=read, cache_write=written
+    )
+
+
+def _without_shell(command: str) -> str:
+    with suppress(ValueError):
+        if len(words := shlex.split(command)) == 3 and words[1] in ("-c", "-lc"):
+            return words[2]
+    return command
+
+
+def _seconds_to_reset(said: str) -> float | None:
+    """Read "try again at 5:32 AM" or "at Dec 28th, 2026 4:32 AM"."""
+    match = re.search(r"again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+:\d\d [AP]M)", said)
+    if not match:
+        return None
+    now = datetime.now(UTC)
+    day = match[1] + match[2] if match[1] else now.strftime("%b %d, %Y")
+    minute = datetime.strptime(f"{day} {match[3]} +0000", "%b %d, %Y %I:%M %p %z")
+    # The seconds are cut off, so the reset is sure only when that minute is over.
+    return max((minute + timedelta(minutes=1) - now).total_seconds(), 1)

@@ -1,0 +1,191 @@
+"""What the coding agents share: a headless process whose events become one kind of transcript."""
+
+import json
+import os
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from hillclimb_client.errors import FailedPrecondition
+from hillclimbd.agents.base import Bench, Variables, credential_of, find_key
+from hillclimbd.agents.failures import (
+    CallFailed,
+    classify,
+    login_command,
+    provider_fault,
+    status_in,
+)
+from hillclimbd.agents.logins import Loan
+from hillclimbd.model.routes import AgentName, MixEntry, Route
+
+Event = dict[str, Any]
+
+_SHOWN_LINES = 12
+_SHOWN_CHARACTERS = 200
+
+
+class Session(ABC):
+    """One call of a coding agent."""
+
+    def __init__(self, bench: Bench, loan: Loan | None) -> None:
+        self.bench = bench
+        self.route = bench.step.route
+        self.loan = loan
+        # The agent's last word on the call, if that was a failure.
+        self.failure: CallFailed | None = None
+
+    @abstractmethod
+    def prepare(self) -> tuple[list[str], dict[str, str]]:
+        """Fill the private folder, and return the agent's arguments and its own variables."""
+
+    @abstractmethod
+    def take(self, event: Event) -> None:
+        """Act on one event. Raising `CallFailed` ends the call."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Settle the account, however the call ended."""
+
+    def fail(
+        self, said: str, status: int | None = None, retry_after_s: float | None = None
+    ) -> None:
+        failure = classify(status or status_in(said), said)
+        self.failure = provider_fault(self.route, failure, said, retry_after_s)
+
+    def show_text(self, text: str) -> None:
+        if text.strip():
+            self.bench.say(text.strip() + "\n")
+
+    def show_tool(self, name: str, arguments: dict[str, Any]) -> None:
+        if command := arguments.get("command"):
+            self.bench.say(f"$ {command}\n")
+        else:
+            path = str(arguments.get("file_path") or arguments.get("path") or "")
+            self.bench.say(f"> {name.lower()} {path.removeprefix(f'{self.bench.folder}/')}\n")
+
+    def show_result(self, content: str | list[Event] | None) -> None:
+        blocks = content if isinstance(content, list) else [{"text": content or ""}]
+        # Secrets go first, since one that is cut short would no longer be recognised.
+        text = self.bench.redact("\n".join(block.get("text", "") for block in blocks))
+        lines = text.strip().splitlines()
+        shown = [line[:_SHOWN_CHARACTERS] for line in lines[:_SHOWN_LINES]]
+        if len(lines) > _SHOWN_LINES:
+            shown.append(f"[{len(lines) - _SHOWN_LINES} more lines]")
+        self.bench.say("".join(f"  {line}".rstrip() + "\n" for line in shown))
+
+
+class CodingAgent(ABC):
+    name: ClassVar[AgentName]
+    program: ClassVar[str]
+    package: ClassVar[str]
+    session: ClassVar[type[Session]]
+    # Variables that would send the agent to another login, server or folder than the route's.
+    overriding: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def route(self, stated: MixEntry, environment: Variables) -> Route: ...
+
+    def locate(self, environment: Variables) -> str | None:
+        found = shutil.which(self.program, path=environment.get("PATH", os.defpath))
+        return found and os.path.abspath(found)
+
+    def paid_route(
+        self,
+        stated: MixEntry,
+        environment: Variables,
+        login: tuple[Path, str] | None,
+        keys: Sequence[str],
+        base_url: str | None,
+        needs_key: bool = True,
+    ) -> Route:
+        """Use the login (its file, and who pays for it) if there is one, and else a key."""
+        program = self.locate(environment)
+        if program is None:
+            raise FailedPrecondition(
+                f"`{self.program}` is not on your PATH. Install it: npm install -g {self.package}"
+            )
+        route = Route(
+            agent=self.name,
+            program=program,
+            model=stated.model,
+            base_url=base_url,
+            price=stated.price,
+        )
+        if login and stated.agent_auth != "api-key" and not stated.api_key_env:
+            file, payer = str(login[0]), login[1]
+            paid = {"login_file": file, "payer": payer, "credential": credential_of(base_url, file)}
+            return route.model_copy(update=paid | {"subscription": True})
+        log_in = f"Log in ({login_command(self.name)})"
+        if stated.agent_auth == "subscription":
+            raise FailedPrecondition(
+                f"{self.name} is not logged in, and agent_auth is subscription. {log_in}, or pay"
+                " by key with --set agent_auth=api-key."
+            )
+        if key := find_key(stated, keys, environment):
+            credential = credential_of(base_url, environment[key])
+            paid = {"key_variable": key, "payer": f"the key in {key}", "credential": credential}
+            return route.model_copy(update=paid)
+        if needs_key:
+            raise FailedPrecondition(
+                f"{self.name} has no login and no key. {log_in}, or set {keys[0]}."
+            )
+        return route.model_copy(update={"credential": credential_of(base_url, "")})
+
+    async def write(self, bench: Bench) -> None:
+        route = bench.step.route
+        with bench.logins.lend(route.login_file) if route.login_file else nullcontext() as loan:
+            session = self.session(bench, loan)
+
+            def keep_login() -> None:
+                bench.keep_secret(loan.sync() if loan else [])
+
+            async def on_line(line: bytes) -> None:
+                # The agent's shell can write here too, so nothing of a line's shape is certain.
+                with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                    event = json.loads(line)
+                    if event["type"] not in _FRAGMENTS:
+                        keep_login()
+                    session.take(event)
+
+            keep_login()
+            arguments, variables = session.prepare()
+            command = [route.program or self.program, *arguments]
+            writable = [loan.copy.parent] if loan else []
+            try:
+                await bench.run(command, self._environment(bench) | variables, on_line, writable)
+            except CallFailed as failed:
+                raise _explained(failed, session) from None
+            finally:
+                session.finish()
+                keep_login()
+            if session.failure:
+                raise session.failure
+
+    def _environment(self, bench: Bench) -> dict[str, str]:
+        """The route's key is the only credential, so no other can be billed."""
+        key = bench.step.route.key_variable
+        kept = {
+            n: v for n, v in bench.plain_environment.items() if not n.startswith(self.overriding)
+        }
+        proxies = {n: v for n, v in bench.environment.items() if n.lower().endswith("_proxy")}
+        return kept | proxies | ({key: bench.environment[key].strip()} if key else {})
+
+
+# Events that come by the thousand, with a few characters each.
+_FRAGMENTS = ("stream_event", "message_update", "tool_execution_update")
+
+
+def _explained(failed: CallFailed, session: Session) -> CallFailed:
+    """An exit code says less than the agent's events, or than what it printed before any."""
+    if failed.failure != "crash":
+        return failed
+    if session.failure is None and classify(None, str(failed)) == "bad_login":
+        return provider_fault(session.route, "bad_login", str(failed))
+    return session.failure or failed
+
+
+def own_folder(environment: Variables, variable: str, default: str) -> Path:
+    """Return the folder in which the user's own agent keeps its settings and login."""
+    return Path(environment.get(variable) or Path(environment.get("HOME") or Path.home(), default))

@@ -1,0 +1,328 @@
+"""What the direct models share: one streamed request, whose reply becomes the candidate."""
+
+import email.utils
+import functools
+import json
+import math
+import re
+import ssl
+import time
+import urllib.request
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import urlsplit
+
+import anyio
+from anyio.to_thread import run_sync
+
+from hillclimb_client.durations import format_duration
+from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+from hillclimbd.agents import markers
+from hillclimbd.agents.base import LAST_REPLY, Bench, Variables, credential_of, find_key, url_from
+from hillclimbd.agents.failures import CallFailed, classify, provider_fault
+from hillclimbd.agents.prices import list_price
+from hillclimbd.agents.replies import read_reply
+from hillclimbd.model.outcomes import Failure
+from hillclimbd.model.routes import AgentName, MixEntry, Route, Usage
+
+if TYPE_CHECKING:
+    import httpx2
+
+Message = dict[str, str]
+
+_BYTES_PER_TOKEN = 3.5
+# Far more than any tokenizer puts in a token. It stops a server that ignores the limit.
+_MOST_BYTES_PER_TOKEN = 32
+# A parameter that a server may refuse, and the one to send in its place.
+_STAND_INS = {
+    "max_tokens": "max_completion_tokens",
+    "max_completion_tokens": "max_tokens",
+    "temperature": None,
+    "stream_options": None,
+}
+_ABOUT_A_VALUE = re.compile(
+    r"too (large|high)|at most|maximum|exceed|less than|range|>", re.IGNORECASE
+)
+
+
+class Refusal(Exception):
+    """An SDK's error, reduced to what classifies it."""
+
+    def __init__(self, status: int | None, body: object, headers: Mapping[str, str]) -> None:
+        error = body.get("error", body) if isinstance(body, dict) else body
+        self.details: dict[str, Any] = error if isinstance(error, dict) else {}
+        super().__init__(str(self.details.get("message") or error or f"HTTP {status}"))
+        self.status = status
+        self.headers = headers
+
+    @classmethod
+    def broken(cls, error: BaseException) -> "Refusal":
+        cause = error.__cause__ or error
+        return cls(None, f"connection failed: {str(cause) or type(cause).__name__}", {})
+
+    @property
+    def failure(self) -> Failure:
+        if self.headers.get("anthropic-ratelimit-unified-status") == "rejected":
+            return "usage_window"
+        return classify(self.status, f"{self} {self.details}")
+
+    @property
+    def retry_after_s(self) -> float | None:
+        stated = self.headers.get("retry-after", "")
+        reset = self.details.get("resets_at") or self.headers.get(
+            "anthropic-ratelimit-unified-reset"
+        )
+        readings: tuple[Callable[[], float], ...] = (
+            lambda: float(self.headers["retry-after-ms"]) / 1000,
+            lambda: float(stated),
+            lambda: email.utils.parsedate_to_datetime(stated).timestamp() - time.time(),
+            lambda: float(reset or "") - time.time(),
+        )
+        for read in readings:
+            with suppress(KeyError, ValueError, TypeError):
+                if 0 < (seconds := read()) < 1e8:
+                    return seconds
+        return None
+
+
+@dataclass
+class Stream:
+    """Gathers a reply as it comes."""
+
+    bench: Bench
+    sent_bytes: int
+    watchdog: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    pieces: list[str] = field(default_factory=list)
+    received_bytes: int = 0
+    begun: bool = False
+    finished: bool = False
+    truncated: bool = False
+    # As the server last reported it.
+    usage: Usage | None = None
+    _at_block_start: bool = False
+
+    def heard(self) -> None:
+        self.watchdog.deadline = anyio.current_time() + (self.bench.step.stall_limit_s or math.inf)
+
+    def begin(self) -> None:
+        """The server has taken the request, so from here on it costs something."""
+        self.begun = True
+        self.charge()
+
+    def start_block(self) -> None:
+        self._at_block_start = True
+
+    def add(self, text: str, thinking: bool = False) -> None:
+        if text and self._at_block_start:
+            self._at_block_start = False
+            if text.startswith(("`", "<")) and self.pieces and not self.pieces[-1].endswith("\n"):
+                text = "\n" + text
+        self.bench.say(text)
+        self.received_bytes += len(text.encode(errors="replace"))
+        if text and not thinking:
+            self.pieces.append(text)
+        most = self.bench.step.site.settings.generation.max_output_tokens
+        if self.received_bytes > most * _MOST_BYTES_PER_TOKEN:
+            raise CallFailed("bad_reply", "the server ignored generation.max_output_tokens")
+
+    def charge(self) -> None:
+        if self.finished and self.usage:
+            self.bench.charge(self.usage)
+        elif self.begun:
+            known = self.usage or Usage(input=math.ceil(self.sent_bytes / _BYTES_PER_TOKEN))
+            most = self.bench.step.site.settings.generation.max_output_tokens
+            output = min(math.ceil(self.received_bytes / _BYTES_PER_TOKEN), most)
+            self.bench.charge(known.model_copy(update={"output": output}), estimated=True)
+
+
+class DirectModel(ABC):
+    name: ClassVar[AgentName]
+    default_url: ClassVar[str]
+    url_variable: ClassVar[str]
+    # By host, the variables that may hold its key. Under None, those for any other host.
+    key_variables: ClassVar[dict[str | None, tuple[str, ...]]]
+
+    def __init__(self) -> None:
+        # By server and model, the parameters that it has refused.
+        self._refused: dict[tuple[str | None, str | None], list[str]] = {}
+
+    @abstractmethod
+    def load_sdk(self) -> None:
+        """Import the SDK, which takes a second or so."""
+
+    @abstractmethod
+    def parameters(self, route: Route, max_output_tokens: int) -> dict[str, Any]:
+        """Return what a request holds besides its model and messages."""
+
+    @abstractmethod
+    async def request(
+        self,
+        http: "httpx2.AsyncClient",
+        messages: list[Message],
+        body: dict[str, Any],
+        stream: Stream,
+    ) -> None:
+        """Feed `stream` from one request, or raise `Refusal`."""
+
+    def route(self, stated: MixEntry, environment: Variables) -> Route:
+        url = stated.base_url or url_from(environment, self.url_variable) or self.default_url
+        host = urlsplit(url).hostname
+        usual = self.key_variables.get(host, ()) + self.key_variables[None]
+        key = find_key(stated, usual, environment)
+        if key is None and (url == self.default_url or host in self.key_variables):
+            raise FailedPrecondition(
+                f"The {self.name} agent has no key. Set {usual[0]} or put it in .env; for a server"
+                " of your own, give --base-url."
+            )
+        if not stated.model:
+            raise InvalidArgument(f"The {self.name} agent needs a model. Add --model NAME.")
+        self.load_sdk()  # Now, rather than on the first call's time.
+        return Route(
+            agent=self.name,
+            model=stated.model,
+            base_url=url,
+            key_variable=key,
+            credential=credential_of(url, environment[key] if key else ""),
+            payer=f"the key in {key}" if key else None,
+            price=stated.price or list_price(stated.model, url),
+        )
+
+    async def write(self, bench: Bench) -> None:
+        messages = _conversation(bench)
+        await run_sync(self.load_sdk)
+        stream = Stream(bench, sum(len(message["content"].encode()) for message in messages))
+        try:
+            await self._listen(messages, stream)
+        finally:
+            stream.charge()
+            bench.say("\n")
+        reply = "".join(stream.pieces).encode(errors="replace").decode()
+        if reply.strip():
+            (bench.folder / LAST_REPLY).write_text(reply, encoding="utf-8")
+        if stream.truncated:
+            raise CallFailed("bad_reply", "the reply was cut off at generation.max_output_tokens")
+        program = await run_sync(read_reply, reply, bench.source)
+        try:
+            markers.check_frame(bench.source or "", program.source)
+        except markers.MarkerError as error:
+            raise CallFailed("bad_edit", f"the program in the reply is refused: {error}") from None
+        (bench.folder / "solution.py").write_text(program.source, encoding="utf-8")
+        (bench.folder / "notes.md").write_text(program.notes, encoding="utf-8")
+
+    async def _listen(self, messages: list[Message], stream: Stream) -> None:
+        step = stream.bench.step
+        with anyio.move_on_after(step.time_limit_s), stream.watchdog:
+            stream.heard()
+            await self._request_adapting(messages, stream)
+            if not stream.finished:
+                raise provider_fault(step.route, "outage", "the reply broke off")
+            return
+        if stream.watchdog.cancelled_caught:
+            silence = format_duration(step.stall_limit_s or 0)
+            raise CallFailed("stall", f"the model stalled: it sent nothing for {silence}")
+        limit = format_duration(step.site.settings.budget.agent_timeout_s)
+        raise CallFailed("timeout", f"the model hit its timeout of {limit}")
+
+    async def _request_adapting(self, messages: list[Message], stream: Stream) -> None:
+        bench, route = stream.bench, stream.bench.step.route
+        refused = self._refused.setdefault((route.base_url, route.model), [])
+        while True:
+            body = self._body(bench, refused)
+            try:
+                return await self._request_once(messages, body, stream)
+            except Refusal as refusal:
+                failure = refusal.failure
+                culprit = _culprit(refusal, body) if failure == "bad_request" else None
+                if culprit is None or stream.begun or not self._can_do_without(culprit, refused):
+                    raise provider_fault(
+                        route, failure, str(refusal), refusal.retry_after_s
+                    ) from None
+            if culprit not in refused:
+                refused.append(culprit)
+                stand_in = _STAND_INS[culprit]
+                remedy = f"{stand_in} is sent in its place" if stand_in else "it is left out"
+                notice = f"{route.label} refused the parameter {culprit}, so {remedy}."
+                bench.notice = f"{bench.notice} {notice}" if bench.notice else notice
+                bench.say(f"[{notice}]\n")
+
+    async def _request_once(
+        self, messages: list[Message], body: dict[str, Any], stream: Stream
+    ) -> None:
+        import httpx2
+
+        try:
+            http = await run_sync(_http_client, stream.bench.step.route, stream.bench.environment)
+        except (OSError, ValueError, ImportError) as error:
+            raise Refusal(400, f"your proxy or SSL_CERT_FILE is unusable: {error}", {}) from None
+        try:
+            await self.request(http, messages, body, stream)
+        except (httpx2.HTTPError, json.JSONDecodeError) as error:
+            raise Refusal.broken(error) from None
+        finally:
+            with anyio.CancelScope(shield=True):
+                await http.aclose()
+
+    def _can_do_without(self, parameter: str, refused: list[str]) -> bool:
+        """Without any limit on its output, a call's cost would have no ceiling."""
+        return _STAND_INS[parameter] not in refused
+
+    def _body(self, bench: Bench, refused: list[str]) -> dict[str, Any]:
+        generation = bench.step.site.settings.generation
+        body = self.parameters(bench.step.route, generation.max_output_tokens)
+        if generation.temperature is not None:
+            body["temperature"] = generation.temperature
+        for parameter in [name for name in refused if name in body]:
+            value = body.pop(parameter)
+            if stand_in := _STAND_INS[parameter]:
+                body[stand_in] = value
+        return body
+
+
+def _culprit(refusal: Refusal, body: dict[str, Any]) -> str | None:
+    """Return the parameter that the server does not know, as opposed to one with a bad value."""
+    text = str(refusal)
+    named = [name for name in _STAND_INS if name in body and name in f"{text} {refusal.details}"]
+    if named and (_STAND_INS[named[0]] is None or not _ABOUT_A_VALUE.search(text)):
+        return named[0]
+    return None
+
+
+def _conversation(bench: Bench) -> list[Message]:
+    messages = [{"role": "user", "content": bench.prompt}]
+    if bench.step.repair and bench.earlier_reply:
+        complaint = (
+            f"That could not be used: {bench.step.repair}. Nothing was changed. Answer again, with"
+            " edits to the original file or with the whole file."
+        )
+        messages += [
+            {"role": "assistant", "content": bench.earlier_reply},
+            {"role": "user", "content": complaint},
+        ]
+    return messages
+
+
+def _http_client(route: Route, environment: Variables) -> "httpx2.AsyncClient":
+    """The proxy and the certificates are the submitter's, which the SDK cannot see by itself.
+
+    Each call gets a new connection, because some servers close theirs without saying so.
+    """
+    import httpx2
+
+    url = urlsplit(route.base_url or "")
+    proxies = {
+        name.lower().removesuffix("_proxy"): value
+        for name, value in sorted(environment.items())
+        if name.lower().endswith("_proxy")
+    }
+    bypassed = urllib.request.proxy_bypass_environment(url.netloc, proxies)  # type: ignore[attr-defined]
+    proxy = None if bypassed else proxies.get(url.scheme) or proxies.get("all")
+    trusted = _trust(environment.get("SSL_CERT_FILE"), environment.get("SSL_CERT_DIR"))
+    return httpx2.AsyncClient(proxy=proxy or None, verify=trusted, trust_env=False, timeout=None)
+
+
+@functools.cache
+def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=file or None, capath=folder or None)

@@ -1,0 +1,82 @@
+"""The `openai` agent: chat completions, at OpenAI or at any server that speaks them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+from hillclimbd.agents.direct import DirectModel, Message, Refusal, Stream
+from hillclimbd.model.routes import Route, Usage
+
+if TYPE_CHECKING:
+    import httpx2
+    from openai.types.chat import ChatCompletionChunk
+
+
+class OpenAIModel(DirectModel):
+    name = "openai"
+    default_url = "https://api.openai.com/v1"
+    url_variable = "OPENAI_BASE_URL"
+    key_variables: ClassVar[dict[str | None, tuple[str, ...]]] = {
+        "openrouter.ai": ("OPENROUTER_API_KEY",),
+        "generativelanguage.googleapis.com": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        None: ("OPENAI_API_KEY",),
+    }
+
+    def load_sdk(self) -> None:
+        importlib.import_module("openai.resources.chat")
+
+    def parameters(self, route: Route, max_output_tokens: int) -> dict[str, Any]:
+        # OpenAI's newer models take only the one name, and many other servers only the other.
+        limit = "max_completion_tokens" if route.base_url == self.default_url else "max_tokens"
+        return {limit: max_output_tokens, "stream_options": {"include_usage": True}}
+
+    async def request(
+        self,
+        http: "httpx2.AsyncClient",
+        messages: list[Message],
+        body: dict[str, Any],
+        stream: Stream,
+    ) -> None:
+        import openai
+
+        route, environment = stream.bench.step.route, stream.bench.environment
+        client = openai.AsyncOpenAI(
+            api_key=environment[route.key_variable].strip() if route.key_variable else "none",
+            organization=environment.get("OPENAI_ORG_ID"),
+            project=environment.get("OPENAI_PROJECT_ID"),
+            base_url=route.base_url,
+            http_client=http,
+            max_retries=0,
+            timeout=None,
+        )
+        try:
+            async with await client.chat.completions.create(
+                model=route.model or "", messages=cast(Any, messages), stream=True, extra_body=body
+            ) as chunks:
+                stream.begin()
+                async for chunk in chunks:
+                    stream.heard()
+                    _take(chunk, stream)
+        except openai.APIStatusError as error:
+            raise Refusal(error.status_code, error.body, error.response.headers) from None
+        except openai.APIConnectionError as error:
+            raise Refusal.broken(error) from None
+        except openai.APIError as error:  # An error event in the midst of a stream.
+            code = str(error.code)
+            raise Refusal(int(code) if code.isdigit() else 500, error.body, {}) from None
+
+
+def _take(chunk: "ChatCompletionChunk", stream: Stream) -> None:
+    """The SDK validates nothing, and other servers leave out what OpenAI always sends."""
+    for choice in chunk.choices or ():
+        for name in "reasoning_content", "reasoning", "content":
+            if isinstance(text := getattr(choice.delta, name, None), str):
+                stream.add(text, thinking=name != "content")
+        stream.finished |= bool(choice.finish_reason)
+        stream.truncated |= choice.finish_reason == "length"
+    if used := chunk.usage:
+        sent = used.prompt_tokens or 0
+        cached = getattr(used.prompt_tokens_details, "cached_tokens", 0) or 0
+        # Gemini counts thinking in the total, and not among the completion's tokens.
+        output = max(used.completion_tokens or 0, (used.total_tokens or 0) - sent)
+        stream.usage = Usage(input=max(sent - cached, 0), cache_read=cached, output=output)
+        stream.finished |= not chunk.choices

@@ -1,0 +1,130 @@
+"""The `pi` agent."""
+
+import json
+from pathlib import Path
+
+from hillclimb_client.errors import InvalidArgument
+from hillclimbd.agents.base import Bench, Variables
+from hillclimbd.agents.coding import CodingAgent, Event, Session, own_folder
+from hillclimbd.agents.logins import Loan, read_json, tokens_in
+from hillclimbd.agents.prices import list_price
+from hillclimbd.model.routes import MixEntry, Route, Usage
+
+# By provider. For any other, the variable is its name in capitals with `_API_KEY`.
+_KEYS = {
+    "anthropic": "ANTHROPIC_API_KEY",
+    "openai": "OPENAI_API_KEY",
+    "google": "GEMINI_API_KEY",
+    "openrouter": "OPENROUTER_API_KEY",
+}
+_OUR_PROVIDER = "hillclimb"
+
+
+def _folder(environment: Variables) -> Path:
+    return own_folder(environment, "PI_CODING_AGENT_DIR", ".pi/agent")
+
+
+class _Session(Session):
+    def __init__(self, bench: Bench, loan: Loan | None) -> None:
+        super().__init__(bench, loan)
+        self._usage = Usage()
+        self._cost_usd = 0.0
+
+    def prepare(self) -> tuple[list[str], dict[str, str]]:
+        route, private, model = self.route, self.bench.private, self.route.model
+        models = read_json(_folder(self.bench.environment) / "models.json")
+        self.bench.keep_secret(tokens_in(models))
+        if route.base_url:
+            provider = {
+                "baseUrl": route.base_url,
+                "api": "openai-completions",
+                "apiKey": route.key_variable or "none",
+                "models": [{"id": model}],
+            }
+            models, model = {"providers": {_OUR_PROVIDER: provider}}, f"{_OUR_PROVIDER}/{model}"
+        settings: Event = {"retry": {"enabled": False, "provider": {"maxRetries": 0}}}
+        if route.key_variable:
+            settings["shellCommandPrefix"] = f"unset {route.key_variable}"
+        (private / "settings.json").write_text(json.dumps(settings))
+        if models:
+            (private / "models.json").write_text(json.dumps(models))
+        if self.loan:
+            (private / self.loan.copy.name).symlink_to(self.loan.copy)
+        arguments = [
+            *("-p", "--mode", "json", "--no-session", "--no-extensions", "--no-skills"),
+            *("--no-prompt-templates", "--no-context-files"),
+            *(("--model", model) if model else ()),
+        ]
+        return arguments, {
+            "PI_CODING_AGENT_DIR": str(private),
+            "PI_OFFLINE": "1",
+            "PI_TELEMETRY": "0",
+        }
+
+    def take(self, event: Event) -> None:
+        match event:
+            case {"type": "message_end", "message": {"role": "assistant"} as message}:
+                self._take_message(message)
+            case {"type": "tool_execution_start"}:
+                self.show_tool(event["toolName"], event["args"])
+            case {"type": "tool_execution_end"}:
+                self.show_result(event["result"]["content"])
+                self.bench.check_allowance()
+
+    def _take_message(self, message: Event) -> None:
+        for block in message["content"]:
+            self.show_text(block.get("text", ""))
+        used = message["usage"]
+        self._usage += Usage(
+            input=used["input"],
+            output=used["output"],
+            cache_read=used["cacheRead"],
+            cache_write=used["cacheWrite"],
+        )
+        self._cost_usd += used["cost"]["total"]
+        self.bench.charge(self._usage, self._cost_usd)
+        # It exits with 0 after a provider's error too.
+        self.failure = None
+        if message["stopReason"] == "error":
+            self.fail(message.get("errorMessage") or "an unknown error")
+
+
+class Pi(CodingAgent):
+    name = "pi"
+    program = "pi"
+    package = "@mariozechner/pi-coding-agent"
+    session = _Session
+    overriding = ("PI_CODING_AGENT_",)
+
+    def route(self, stated: MixEntry, environment: Variables) -> Route:
+        if stated.base_url:
+            if not stated.model:
+                raise InvalidArgument("With --base-url, the pi agent needs --model NAME.")
+            keys = [_KEYS["openai"]]
+            route = self.paid_route(
+                stated, environment, None, keys, stated.base_url, needs_key=False
+            )
+            price = stated.price or list_price(stated.model, stated.base_url)
+            return route.model_copy(update={"price": price})
+
+        folder = _folder(environment)
+        usual = read_json(folder / "settings.json")
+        if not stated.model and usual.get("defaultProvider") and usual.get("defaultModel"):
+            model = f"{usual['defaultProvider']}/{usual['defaultModel']}"
+            stated = stated.model_copy(update={"model": model})
+        provider = (stated.model or "").rpartition("/")[0].partition("/")[0]
+        stored = read_json(file := folder / "auth.json")
+        has_login = provider in stored if provider else bool(stored)
+        login = (file, f"your pi login to {provider or ', '.join(stored)}") if has_login else None
+
+        keys = list(_KEYS.values())
+        custom = (read_json(folder / "models.json").get("providers") or {}).get(provider) or {}
+        if provider:
+            named = custom.get("apiKey") if custom.get("apiKey") in environment else None
+            keys = [named or _KEYS.get(provider, f"{provider.upper().replace('-', '_')}_API_KEY")]
+        route = self.paid_route(
+            stated, environment, login, keys, None, needs_key="apiKey" not in custom
+        )
+        # It knows the prices of its own providers' models, and of others only if it is told them.
+        priced = all("cost" in model for model in custom.get("models") or ())
+        return route.model_copy(update={"reports_cost": priced})

@@ -1,0 +1,203 @@
+"""Getting one candidate written: as many agent calls as that takes, within one deadline."""
+
+import time
+from collections import Counter
+from contextlib import AbstractContextManager
+from typing import cast
+
+import anyio
+
+from hillclimb_client.durations import format_duration, format_time
+from hillclimbd.engine.run import Run
+from hillclimbd.engine.services import Services, with_retries
+from hillclimbd.engine.tries import open_desk
+from hillclimbd.model import steps
+from hillclimbd.model.events import CandidateOpened
+from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome
+from hillclimbd.model.routes import AgentOperator, Route, Usage
+from hillclimbd.scheduler.service import Ticket
+from hillclimbd.scheduler.throttle import Throttle
+from hillclimbd.search import greedy, retries
+from hillclimbd.search.candidate import Candidate
+from hillclimbd.search.prompts import write_prompt
+from hillclimbd.search.state import too_late
+
+_MAX_FAILED_CALLS_IN_A_ROW = 5
+_FIRST_BACKOFF_S = 0.25
+
+# Rounds of refusals, with no success between, after which the run pauses.
+_MAX_STRIKES = {"outage": 5, "rate_limit": 10}
+_FIRST_PROVIDER_BACKOFF_S = 1.0
+# Not every coding agent passes on Retry-After, and starting one is dear.
+_FIRST_BLIND_BACKOFF_S = 5.0
+_UNKNOWN_WINDOW_S = 900.0
+# For what the runner adds to a prompt besides the parent's files.
+_FRAMING_TOKENS = 500
+
+
+class Mixer:
+    """Picks among an operator's routes, in exact proportion to their weights."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[Route] = Counter()
+
+    def pick(self, routes: list[Route]) -> Route:
+        route = min(routes, key=lambda each: (self._uses[each] + 0.5) / each.weight)
+        self._uses[route] += 1
+        return route
+
+
+class Attempt:
+    def __init__(
+        self, services: Services, run: Run, search: str, mixer: Mixer, candidate: Candidate | None
+    ) -> None:
+        """Without a `candidate`, one is chosen once there is a slot, to see the latest scores."""
+        self._services = services
+        self._run = run
+        self._search = search
+        self._tree = run.state.searches[search].tree
+        self._waits = run.waits[search]
+        self._mixer = mixer
+        self._candidate = candidate
+        self._route = mixer.pick(self._routes_for(candidate or self._choose()))
+        # Calls and backing off use it up. Waiting in a queue does not.
+        self._time_left_s = run.site.settings.budget.agent_timeout_s
+
+    async def write(self) -> Candidate | None:
+        """Return the candidate if it now has files to score."""
+        run = self._run
+        while not (self._candidate and self._candidate.digest):
+            if self._candidate and (reason := retries.reason_to_give_up(self._candidate)):
+                run.record(self._candidate.judgement("abandoned", reason=reason))
+                return None
+            if not self._may_call():
+                return None
+            await with_retries(self._call)
+        return self._candidate
+
+    def _may_call(self) -> bool:
+        run = self._run
+        late = too_late(self._tree, run.site, run.clock.elapsed_s)
+        return not (run.intake.closed or run.purse.empty or late)
+
+    async def _call(self) -> None:
+        """Make one call, or return without one if things changed while it waited."""
+        run, route = self._run, self._route
+        throttle = self._services.throttles[run.uid, route.credential]
+        with run.intake.while_open():
+            await self._back_off(throttle)
+        with self._services.scheduler.slot(run.owner(self._search), "agent", route.direct) as slot:
+            with self._waits.one("waiting"), run.intake.while_open():
+                await slot.granted()
+            if not (self._may_call() and throttle.has_room):
+                return
+            candidate = self._candidate or self._choose()
+            if route not in self._routes_for(candidate):
+                self._route = self._mixer.pick(self._routes_for(candidate))
+                return
+            prompt = write_prompt(run.site, run.spec.brief, self._tree, candidate, route)
+            allowance = run.purse.allowance(route, self._worst_usage(candidate, prompt))
+            if allowance is not None:
+                with run.purse.setting_aside(allowance), throttle.call() as began_at:
+                    outcome = await self._ask(self._open(candidate), prompt, allowance, slot)
+                    self._react(outcome, throttle, began_at)
+                return
+        with self._showing("room under budget.max_cost_usd"), run.intake.while_open():
+            await run.purse.wait_for_change()
+
+    async def _back_off(self, throttle: Throttle) -> None:
+        if failures := self._run.state.failed_calls_in_a_row:
+            await anyio.sleep(_FIRST_BACKOFF_S * 2 ** min(failures - 1, _MAX_FAILED_CALLS_IN_A_ROW))
+        if not throttle.has_room:
+            until = f" until {format_time(time.time() + throttle.delay_s)}"
+            awaited = "the provider, which refused calls" + (until if throttle.delay_s else "")
+            with self._waits.one("backing off"), self._showing(awaited):
+                await throttle.wait_for_room()
+
+    def _showing(self, awaited: str) -> AbstractContextManager[None]:
+        purpose = f"{self._candidate.id} agent" if self._candidate else "agent"
+        return self._run.showing_wait(self._search, purpose, awaited)
+
+    def _choose(self) -> Candidate:
+        operator, parent = greedy.choose(self._tree, self._run.site)
+        return Candidate(self._search, self._tree.next_id, operator, parent.id if parent else None)
+
+    def _routes_for(self, candidate: Candidate) -> list[Route]:
+        return self._run.site.routes[cast(AgentOperator, candidate.operator)]
+
+    def _open(self, chosen: Candidate) -> Candidate:
+        if self._candidate is None:
+            opened = CandidateOpened(
+                search=self._search,
+                candidate=chosen.id,
+                operator=chosen.operator,
+                parent=chosen.parent,
+            )
+            self._run.record(opened)
+            self._candidate = self._tree.candidates[chosen.id]
+        return self._candidate
+
+    def _worst_usage(self, candidate: Candidate, prompt: str) -> Usage:
+        """No token is shorter than a byte. A repair also sends back the earlier reply."""
+        output = self._run.site.settings.generation.max_output_tokens
+        start = self._tree.starting_point(candidate)
+        sent = len(prompt.encode()) + (start.code_bytes if start else 0) + _FRAMING_TOKENS
+        return Usage(
+            input=sent + (output if retries.fault_to_repair(candidate) else 0), output=output
+        )
+
+    async def _ask(
+        self, candidate: Candidate, prompt: str, allowance: float, slot: Ticket
+    ) -> AttemptOutcome:
+        run, start = self._run, self._tree.starting_point(candidate)
+        slot.purpose = f"{candidate.id} {self._route.label}, {candidate.operator}"
+        floor = await slot.granted()
+        async with open_desk(self._services, run, candidate) as desk:
+            step = steps.Attempt(
+                site=run.site,
+                search=self._search,
+                candidate=candidate.id,
+                call=candidate.calls,
+                operator=candidate.operator,
+                route=self._route,
+                start_from=start.id if start else None,
+                prompt=prompt,
+                repair=retries.fault_to_repair(candidate),
+                time_limit_s=max(self._time_left_s, 1.0),
+                allowance_usd=allowance or None,
+                socket=self._services.socket,
+                try_token=desk.token,
+                on=floor,
+            )
+            with self._waits.one("working"):
+                outcome = await self._services.runners.call(run.uid, step)
+            run.record(candidate.call_ended(outcome, slot.queued_s))
+        self._time_left_s -= outcome.ended_at - outcome.started_at
+        return outcome
+
+    def _react(self, outcome: AttemptOutcome, throttle: Throttle, began_at: float) -> None:
+        """The one place that decides what each kind of failure means for the run."""
+        run, failure, error = self._run, outcome.failure, outcome.error
+        if failure not in PROVIDER_FAULTS:
+            throttle.accepted(began_at)
+            if run.state.failed_calls_in_a_row >= _MAX_FAILED_CALLS_IN_A_ROW:
+                reason = f"{_MAX_FAILED_CALLS_IN_A_ROW} agent calls failed in a row; {error}"
+                run.halt("paused", reason, graceful=True)
+        elif failure == "usage_window" or (outcome.retry_after_s or 0) > max(self._time_left_s, 60):
+            resume_at = outcome.ended_at + (outcome.retry_after_s or _UNKNOWN_WINDOW_S)
+            reason = f"{error} The run goes on by itself at {format_time(resume_at)}."
+            run.halt("paused", reason, graceful=True, resume_at=resume_at)
+        elif failure in _MAX_STRIKES:
+            blind = failure == "rate_limit" and not self._route.direct
+            first_s = _FIRST_BLIND_BACKOFF_S if blind else _FIRST_PROVIDER_BACKOFF_S
+            # After the last strike the run pauses, and whoever resumes it wants a call at once.
+            last = throttle.strikes + 1 >= _MAX_STRIKES[failure]
+            throttle.refused(began_at, outcome.retry_after_s, 0 if last else first_s)
+            self._time_left_s -= throttle.delay_s
+            if throttle.strikes >= _MAX_STRIKES[failure]:
+                run.pause_for(f"{error} That happened {throttle.strikes} times in a row.")
+            elif self._time_left_s <= 0:
+                limit = format_duration(run.site.settings.budget.agent_timeout_s)
+                run.pause_for(f"{error} Retries used up budget.agent_timeout_s ({limit}).")
+        elif failure != "interrupted":
+            run.pause_for(error)

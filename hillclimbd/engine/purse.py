@@ -1,0 +1,54 @@
+"""Holding a run's spending cap with many calls in flight: money is set aside before each starts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hillclimbd.model.routes import Route, Usage
+from hillclimbd.search.state import RunState
+from hillclimbd.tasks import Signal
+
+# A coding agent that is cut off sooner than this has mostly wasted what it spent.
+_USEFUL_ALLOWANCE_USD = 1.0
+_LEAST_ALLOWANCE_USD = 0.01
+
+
+class Purse:
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._set_aside: list[float] = []
+        self._call_ended = Signal()
+        # No further call fits, and none is in flight that could leave change.
+        self.empty = False
+
+    def allowance(self, route: Route, worst: Usage) -> float | None:
+        """Return what to set aside for a call, or None if that is not there now."""
+        settings = self._state.site.settings
+        if not settings.budget.max_cost_usd or not route.uses_model:
+            return 0.0
+        left = settings.budget.max_cost_usd - self._state.cost_usd - sum(self._set_aside)
+        if route.direct:
+            assert route.price
+            most = route.price.of(worst)
+            return most if most <= left + 1e-9 else None
+        # A coding agent has no ceiling of its own, so it is given one: a share of what is left.
+        typical = self._state.typical_call_cost_usd
+        if left < max(typical, _LEAST_ALLOWANCE_USD):
+            return None
+        places = settings.concurrency.parallel_searches * settings.concurrency.parallel_agents
+        share = left / max(places - len(self._set_aside), 1)
+        return min(max(share, 2 * typical, _USEFUL_ALLOWANCE_USD), left)
+
+    @contextmanager
+    def setting_aside(self, dollars: float) -> Iterator[None]:
+        self._set_aside.append(dollars)
+        try:
+            yield
+        finally:
+            self._set_aside.remove(dollars)
+            self._call_ended.fire()
+
+    async def wait_for_change(self) -> None:
+        if self._set_aside:
+            await self._call_ended.wait()
+        else:
+            self.empty = True

@@ -1,0 +1,164 @@
+"""Which agent and model write a candidate: as stated in the settings, and as found at submit."""
+
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from hillclimbd.model.base import Model, inline_yaml
+
+AgentName = Literal["mutate", "command", "claude-code", "codex", "pi", "openai", "anthropic"]
+AgentOperator = Literal["draft", "debug", "improve"]
+
+CODING_AGENTS: tuple[AgentName, ...] = ("claude-code", "codex", "pi")
+DIRECT_MODELS: tuple[AgentName, ...] = ("openai", "anthropic")
+
+
+class Usage(Model):
+    """Tokens. The four kinds do not overlap."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{kind: count + getattr(other, kind) for kind, count in self})
+
+
+class Price(Model):
+    """Dollars for a million tokens. Cached tokens cost as much as others unless stated."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)
+
+    def of(self, usage: Usage) -> float:
+        rates = {kind: self.input if rate is None else rate for kind, rate in self}
+        return float(sum(count * rates[kind] for kind, count in usage) / 1e6)
+
+
+class RouteSettings(Model):
+    agent: AgentName | None = None
+    agent_command: str | None = None
+    agent_auth: Literal["auto", "subscription", "api-key"] | None = None
+    model: str | None = Field(default=None, min_length=1, coerce_numbers_to_str=True)
+    base_url: str | None = None
+    api_key_env: str | None = None
+    price: Annotated[Price | None, BeforeValidator(inline_yaml)] = None
+
+    @field_validator("agent", mode="before")
+    @classmethod
+    def _other_names(cls, name: object) -> object:
+        return "mutate" if name == "dummy" else name
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        parts = urlsplit(url or "http://unset")
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("should be a URL such as http://localhost:11434/v1")
+        if parts.username or parts.query:
+            raise ValueError("is stored, so it must hold no login or query; use api_key_env")
+        return url and url.rstrip("/")
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _variable_name(cls, name: str | None) -> str | None:
+        if name is not None and not name.isidentifier():
+            raise ValueError("should be the name of a variable, not the key itself")
+        return name
+
+
+class MixEntry(RouteSettings):
+    weight: float = Field(default=1.0, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, value: object) -> object:
+        return {"model": value} if isinstance(value, str) else value
+
+
+class Mix(RouteSettings):
+    models: Annotated[list[MixEntry], BeforeValidator(inline_yaml)] = Field(default_factory=list)
+
+
+class Routing(Model):
+    default: Mix = Mix()
+    draft: Mix = Mix()
+    debug: Mix = Mix()
+    improve: Mix = Mix()
+
+
+def flatten(*levels: Mix) -> list[MixEntry]:
+    """Combine levels, the most general first, into the entries that are to be mixed."""
+    common: dict[str, object] = {}
+    entries: list[MixEntry] = []
+    for level in levels:
+        if level.models or level.model or level.agent not in (None, common.get("agent")):
+            entries = level.models
+        common = _refine(common, level)
+    return [
+        MixEntry.model_validate(_refine(common, entry) | {"weight": entry.weight})
+        for entry in entries or [MixEntry()]
+    ]
+
+
+def _refine(general: dict[str, object], specific: RouteSettings) -> dict[str, object]:
+    stated = {
+        key: value
+        for key in RouteSettings.model_fields
+        if (value := getattr(specific, key)) is not None
+    }
+    if "agent_command" in stated and general:
+        stated.setdefault("agent", "command")
+    # One agent's model and server mean nothing to another, nor one model's price.
+    if stated.get("agent", general.get("agent")) != general.get("agent"):
+        general = {key: general[key] for key in ("agent_command", "agent_auth") if key in general}
+    elif general.get("model") not in (None, stated.get("model", general.get("model"))):
+        general = {key: value for key, value in general.items() if key != "price"}
+    return general | stated
+
+
+class Route(Model):
+    """An entry of a mix, checked against what is installed and who is logged in."""
+
+    agent: AgentName
+    weight: float = 1.0
+    model: str | None = None
+    base_url: str | None = None
+    # The command line of `command`, or the path of a coding agent.
+    program: str | None = None
+    # The calls are paid for through one of these, or neither.
+    key_variable: str | None = None
+    login_file: str | None = None
+    # Equal for routes that share a provider's rate limit. It does not reveal the key.
+    credential: str = ""
+    payer: str | None = None
+    subscription: bool = False
+    price: Price | None = None
+    reports_cost: bool = False
+
+    @property
+    def direct(self) -> bool:
+        return self.agent in DIRECT_MODELS
+
+    @property
+    def uses_model(self) -> bool:
+        return self.direct or self.agent in CODING_AGENTS
+
+    @property
+    def label(self) -> str:
+        return f"{self.agent} {self.model}" if self.model else self.agent
+
+
+Routes = dict[AgentOperator, list[Route]]
+
+
+def distinct(routes: Routes) -> list[Route]:
+    return list(dict.fromkeys(route for mix in routes.values() for route in mix))

@@ -1,0 +1,26 @@
+"""Telling a fault of the machine from a fault of the program that ran on it."""
+
+import os
+import tempfile
+
+from hillclimb_client.errors import FailedPrecondition
+from hillclimbd.model.run import Site
+from hillclimbd.runner.workspace import Workspace
+
+_PROBE_BYTES = 1 << 16
+
+
+def require_sound_machine(site: Site) -> None:
+    """Call this before blaming a step for its failure. It raises if any step would have failed."""
+    Workspace(site.folder).require()
+    if not os.path.exists(site.python):
+        remedy = "Put it back." if site.settings.paths.runtime_python else "It will be rebuilt."
+        raise FailedPrecondition(f"The runtime {site.python} is gone. {remedy}")
+    for folder in site.folder, tempfile.gettempdir():
+        try:
+            with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+                os.posix_fallocate(probe.fileno(), 0, _PROBE_BYTES)
+        except OSError as error:
+            raise FailedPrecondition(
+                f"Cannot write in {folder}: {error.strerror}. Mend that first."
+            ) from None

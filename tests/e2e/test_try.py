@@ -1,0 +1,101 @@
+"""`hillclimb try`, as an agent uses it."""
+
+import sys
+
+import pytest
+from harness import CPUS, ECHO_VERIFIER
+
+
+def tries(lab):
+    return [event for event in lab.events("replicate") if event["split"] == "try"]
+
+
+def test_a_try_gives_feedback_is_journaled_and_is_limited(lab):
+    lab.problem(f'echo "checked $HILLCLIMB_SPLIT"; {ECHO_VERIFIER}')
+    attempts = "; ".join(
+        f"echo {n} > solution.py; hillclimb try; echo code $?" for n in (9, "x", 8)
+    )
+    agent = f"rm solution.py; hillclimb try; {attempts}; echo 3 > solution.py"
+    status = lab.search(agent, evaluations=1, settings={"budget.max_tries": 2})
+
+    log = lab.command("logs", "c001").stdout
+    expected = [
+        *("nothing to score", "points: 9.0", "checked validation", "1 try left", "code 0"),
+        *("no score", "code 1", "has used its 2 tries", "code 4"),
+    ]
+    assert sorted(expected, key=log.index) == expected
+    assert [(each["trial"], each["score"]) for each in tries(lab)] == [(1, 9), (2, None)]
+    assert (status["best"]["score"], status["spent"]["evaluations"]) == (3, 1)
+    assert "`hillclimb try`" in (lab.candidate_folder(status, "c001") / "prompt.md").read_text()
+
+
+def test_try_is_for_agents_alone(lab):
+    assert "hillclimb verify" in lab.command("try", code=1).stderr
+    assert "has ended" in lab.command("try", code=1, environment={"HILLCLIMB_ATTEMPT": "0"}).stderr
+
+
+@pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+@pytest.mark.parametrize(
+    ("cpus", "width", "flags"), [(2, 1, []), (2, 2, ["disturbed"]), (1, 1, ["disturbed"])]
+)
+def test_a_try_never_waits_behind_a_lease_that_needs_the_floor(lab, cpus, width, flags):
+    lab.configure(cores={"allowed": CPUS[:cpus]})
+    lab.problem()
+    point = lab.checkpoint()
+    agent = f"{point.hold()}; echo 1 > solution.py; hillclimb try"
+    run = lab.submit(agent, evaluations=1, settings={"concurrency.solution_cpus": width})
+    point.reached()
+    wide = lab.submit(evaluations=1, settings={"concurrency.solution_cpus": cpus})
+    lab.await_wait(wide, "core")
+    point.release()
+
+    lab.finish(wide)
+    lab.finish(run)
+    (tried,) = (event for event in lab.events("replicate", run) if event["split"] == "try")
+    assert (tried["flags"], len(set(tried["cores"]))) == (flags, width)
+
+
+def test_an_agent_that_waits_for_its_try_has_not_stalled_nor_used_its_time(lab):
+    lab.problem(f'case "$HILLCLIMB_SOLUTION" in */tries/*) sleep 4;; esac; {ECHO_VERIFIER}')
+    limits = {"budget.agent_stall_s": 2, "budget.agent_timeout_s": 3}
+    status = lab.search("echo 1 > solution.py; hillclimb try", evaluations=1, settings=limits)
+    assert status["best"]["candidate"] == "c001"
+    assert tries(lab)[0]["wall_s"] >= 4
+
+
+FLOOD = """
+import json, os, socket
+
+def ask():
+    link = socket.socket(socket.AF_UNIX)
+    folder, name = os.path.split(os.environ["HILLCLIMB_SOCKET"])
+    link.connect(f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{name}")
+    lines = link.makefile()
+    lines.readline()
+    request = {"id": 1, "method": "try", "params": {"token": os.environ["HILLCLIMB_ATTEMPT"]}}
+    link.sendall(json.dumps(request).encode() + b"\\n")
+    return link, lines
+
+first = ask()
+open("started").read()
+print(ask()[1].readline())
+for link, lines in [first, *(ask() for _ in range(50))]:
+    lines.close()
+    link.close()
+open("solution.py", "w").write("1")
+"""
+
+
+def test_a_flood_of_tries_queues_one_at_a_time_and_leaves_nothing(lab):
+    point = lab.checkpoint()
+    hang = f"{point.tell()}; sleep 600"
+    lab.problem(f'case "$HILLCLIMB_SOLUTION" in */tries/*) {hang};; esac; {ECHO_VERIFIER}')
+    (lab.shared / "flood.py").write_text(FLOOD)
+    run = lab.submit(f"mkfifo started; {sys.executable} {lab.shared}/flood.py", evaluations=1)
+    point.reached()
+    (lab.candidate_folder(lab.client.status(), "c001") / "started").write_text("")
+
+    assert lab.finish(run)["best"]["score"] == 1
+    assert "Try 1 of c001 is still running" in lab.command("logs", "c001").stdout
+    assert len(list(lab.project.glob("runs/*/searches/s1/tries/c001/*"))) <= 5
+    assert not any(core["holder"] for core in lab.client.ps()["cores"])

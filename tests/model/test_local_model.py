@@ -1,0 +1,56 @@
+"""A search with a real, very small model behind llama.cpp. Its programs are expected to be poor."""
+
+import socket
+import subprocess
+import threading
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from harness import require_loopback_only
+
+INSTALLED = Path(__file__).parents[2] / ".tools/model"
+VERIFIER = """
+exec "$HILLCLIMB_PYTHON" -c '
+import json, os, solution
+right = sum(solution.is_even(n) == (n % 2 == 0) for n in range(100))
+json.dump({"score": right / 100}, open(os.environ["HILLCLIMB_RESULT"], "w"))'
+"""
+
+
+@pytest.fixture
+def server_url():
+    require_loopback_only()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [INSTALLED / "llama/bin/llama-server", "--model", INSTALLED / "model.gguf", "--jinja"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "-c", "8192", "-np", "1"]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, env={}, **output) as server:
+        try:
+            assert any("server is listening" in line for line in server.stdout)
+            threading.Thread(target=server.stdout.read, daemon=True).start()
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.terminate()
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("agent", ["openai", "anthropic"])
+def test_a_search(lab, server_url, agent):
+    folder = lab.problem(VERIFIER, baseline="def is_even(n):\n    return True\n", time_limit_s=5)
+    (folder / "description.md").write_text("Write a function `is_even(n)` that says if n is even.")
+    settings = {"agent": agent, "model": "smollm2", "base_url": server_url}
+    settings |= {"concurrency.parallel_agents": 1, "generation.max_output_tokens": 300}
+    run = lab.submit(None, 4, settings)
+    status = lab.client.wait(run)
+
+    calls = lab.events("attempt")
+    print(f"\n{lab.command('logs').stdout}{lab.command('status').stdout}")
+    print("Calls by failure:", dict(Counter(call["failure"] for call in calls)))
+    # Five unusable replies in a row pause a run, and this model may well give them.
+    assert status["state"] == "completed" or "5 agent calls failed" in status["reason"]
+    assert all(call["tokens"] and not call["estimated"] for call in calls)
+    assert {call["failure"] for call in calls} <= {None, "bad_reply", "bad_edit", "empty_reply"}
+    scored = {event["candidate"] for event in lab.events("replicate")}
+    assert scored <= {"c000", *(call["candidate"] for call in calls if not call["failure"])}
