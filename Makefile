@@ -38,6 +38,7 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/score_under_load.py
+	$(BIN)/python benchmarks/search_simulation.py
 
 clean:
 	rm -rf .venv .tools .demo dist

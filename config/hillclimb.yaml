@@ -9,9 +9,12 @@ agent: mutate                 # needs no model; or claude-code, codex, pi, opena
 #   improve: {models: [{model: SMALL, weight: 4}, {model: LARGE, weight: 1}]}
 # agent_command: python "$HILLCLIMB_DIR/my_agent.py"
 
+strategy: greedy              # or evolve
+learning: on                  # searches share lessons, and later runs start from them
+
 concurrency:
   parallel_searches: 1        # independent searches in a run
-  parallel_agents: 1          # jobs in flight in each search
+  parallel_agents: 1          # jobs in flight in each search, or `auto`
   parallel_replicates: 0      # replicates of a trial at once; 0 means all
   solution_cpus: 1            # cores for each replicate
 

@@ -55,15 +55,23 @@ class Client:
             queue=queue,
         )
 
+    def set(self, run: str, settings: Mapping[str, Any]) -> Json:
+        return self._call("set", run=run, settings=dict(settings))
+
     def verify(
         self,
         problem: str,
         solution: str | None = None,
         repeat: int | None = None,
         settings: Mapping[str, Any] | None = None,
+        holdout: bool = False,
         on_progress: Callable[[str], None] | None = None,
     ) -> Json:
-        params = self._about(problem, settings) | {"solution": solution, "repeat": repeat}
+        params = self._about(problem, settings) | {
+            "solution": solution,
+            "repeat": repeat,
+            "holdout": holdout,
+        }
         return _result(self._stream("verify", params), on_progress)
 
     def stop(self, run: str = "latest", graceful: bool = False, every: bool = False) -> list[Json]:

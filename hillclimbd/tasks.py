@@ -30,6 +30,9 @@ class Gate:
         self.closed = False
         self._scopes: set[anyio.CancelScope] = set()
 
+    def open(self) -> None:
+        self.closed = False
+
     def close(self) -> None:
         self.closed = True
         for scope in self._scopes:

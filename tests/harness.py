@@ -183,7 +183,7 @@ class Lab:
         if baseline is not None:
             (folder / "baseline.py").write_text(textwrap.dedent(baseline))
             stated["baseline"] = "baseline.py"
-        (folder / "problem.yaml").write_text(yaml.safe_dump(stated | keys))
+        (folder / "problem.yaml").write_text(yaml.safe_dump(merge(stated, keys)))
         (folder / "description.md").write_text("Make the points go up.\n")
         (folder / "verifier.sh").write_text(f"#!/bin/sh\n{textwrap.dedent(verifier)}\n")
         return folder

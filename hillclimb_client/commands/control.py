@@ -5,6 +5,7 @@ from argparse import Namespace
 from hillclimb_client.client import Client
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
+from hillclimb_client.errors import InvalidArgument
 from hillclimb_client.views import runs
 from hillclimb_client.views.text import note, report, say
 
@@ -39,6 +40,19 @@ def wait(client: Client, arguments: Namespace) -> int:
         return _TIMED_OUT
     report(status, arguments.json, runs.outcome)
     return _EXIT_CODES[status["state"]]
+
+
+def change(client: Client, arguments: Namespace) -> None:
+    """Change the concurrency or the budgets of a run in progress."""
+    words = arguments.words
+    run = "latest" if "=" in words[0] else words.pop(0)
+    if not words or not all("=" in word for word in words):
+        raise InvalidArgument("Give settings as KEY=VALUE, such as concurrency=4 or budget=2h.")
+    pairs = (word.split("=", 1) for word in words)
+    changed = client.set(run, {key: None if value == "null" else value for key, value in pairs})
+    for warning in changed["warnings"]:
+        note(f"warning: {warning}")
+    report(changed, arguments.json, lambda status: runs.started(status, "Changed", detached=False))
 
 
 def stop(client: Client, arguments: Namespace) -> None:

@@ -26,9 +26,16 @@ _SEARCH_FLAGS = (
         "M",
         "jobs in each search (default 1; 10 with a direct model)",
     ),
+    (
+        "--concurrency",
+        "concurrency.parallel_agents",
+        "M",
+        "the same: 1 to 30, auto, sequential (1), focused (4), balanced (10) or broad (20)",
+    ),
     *_SCORING_FLAGS,
     ("--budget", "budget.total_s", "D", "time for each search: 90s, 10m, 1h30m"),
     ("--max-evaluations", "budget.max_evaluations", "K", "trials for each search"),
+    ("--target", "budget.target", "SCORE", "end the run once this score is reached"),
     ("--max-cost", "budget.max_cost_usd", "USD", "dollars for the whole run"),
     (
         "--agent",
@@ -39,7 +46,7 @@ _SEARCH_FLAGS = (
     ("--model", "model", "NAME", "the model that the agent uses"),
     ("--base-url", "base_url", "URL", "the model's server, such as http://localhost:11434/v1"),
     ("--agent-command", "agent_command", "CMD", "a shell command that edits solution.py"),
-    ("--strategy", "strategy", "NAME", "greedy (the default)"),
+    ("--strategy", "strategy", "NAME", "greedy (the default) or evolve"),
 )
 
 _PROBLEM_HELP = "a folder, a problem.yaml, a name under problems/, or a bundled name"
@@ -56,7 +63,7 @@ class _Setting(argparse.Action):
         values: Any,
         option_string: str | None = None,
     ) -> None:
-        key, value = self.const, values
+        key, value = self.const, values if self.nargs is None else "off"
         if not key:
             key, equals, value = values.partition("=")
             if not equals:
@@ -127,6 +134,15 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     submit.add_argument(
         "--seed-from", metavar="F", action="append", default=[], help="a program to start from"
     )
+    for part in "holdout", "learning":
+        submit.add_argument(
+            f"--no-{part}",
+            action=_Setting,
+            dest="settings",
+            const=f"{part}.enabled",
+            nargs=0,
+            help=f"turn {part} off",
+        )
     submit.add_argument("--name", help="for the run's id (default: the problem's)")
 
     wait = add("wait", control.wait)
@@ -159,12 +175,18 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_starting(resume)
     _add_settings(resume, ())
 
+    change = add("set", control.change)
+    change.add_argument(
+        "words", metavar="[RUN] KEY=VALUE", nargs="+", help="such as concurrency=4 or budget=2h"
+    )
+
     verify = add("verify", solutions.verify)
     verify.add_argument("problem", metavar="PROBLEM", help=_PROBLEM_HELP)
     verify.add_argument("--solution", metavar="F", help="default: the baseline")
     verify.add_argument(
         "--repeat", "-n", metavar="N", type=int, help="default: the problem's replicates"
     )
+    verify.add_argument("--holdout", action="store_true", help="also run the hidden split")
     _add_settings(verify, _SCORING_FLAGS)
 
     summit = add("summit", solutions.summit)

@@ -14,7 +14,12 @@ from hillclimb_client.views.text import note, report, score
 def verify(client: Client, arguments: Namespace) -> None:
     """Score one solution on leased cores."""
     verified = client.verify(
-        arguments.problem, arguments.solution, arguments.repeat, arguments.settings, note
+        arguments.problem,
+        arguments.solution,
+        arguments.repeat,
+        arguments.settings,
+        arguments.holdout,
+        note,
     )
     for warning in verified["warnings"]:
         note(f"warning: {warning}")

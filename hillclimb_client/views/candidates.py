@@ -2,7 +2,7 @@
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import count, cpus, score, spending, table
+from hillclimb_client.views.text import count, cpus, score, spending, table, values
 
 
 def load_mark(replicate: Json) -> str:
@@ -24,13 +24,19 @@ def details(candidate: Json) -> str:
         ("score", " ".join([score(candidate["score"]), *candidate["marks"]])),
         ("folder", candidate["path"]),
     ]
+    if candidate["params"]:
+        trials = count(candidate["trials"], "trial")
+        facts.append(("with", f"{values(candidate['params'])} (the best of {trials})"))
+    facts += [("holdout", score(candidate["holdout"]))] if candidate["holdout"] is not None else []
     facts += [("call", describe_call(call)) for call in calls]
     lines = [
         f"{candidate['search']}/{candidate['candidate']} of run {candidate['run_id']}",
         *table(facts),
     ]
     lines += ["", *_replicates(replicates)] if replicates else []
-    failed = next((each for each in replicates if each["error"]), None)
+    failed = next(
+        (each for each in [*replicates, candidate["tests"]] if each and each["error"]), None
+    )
     sections = {
         "notes": calls[-1]["notes"] if calls else "",
         "report": replicates[0]["report"] if replicates else "",
@@ -61,7 +67,15 @@ def verification(verified: Json) -> str:
     runs = len(verified["scores"])
     median = f", the median of {count(runs, 'replicate')}" if runs > 1 else ""
     headline = f"{verified['metric']}: {verified['score']!r}{median}"
-    return "\n".join([*_replicates(verified["replicates"]), headline])
+    lines = [*_replicates(verified["replicates"]), headline]
+    if runs > 1:
+        lines.append(
+            f"noise: {verified['noise']:.4g} (median absolute deviation),"
+            f" {verified['standard_deviation']:.4g} (standard deviation)"
+        )
+    lines += ["unit tests: passed"] if verified["tests_passed"] else []
+    lines += [f"holdout: {verified['holdout']!r}"] if verified["holdout"] is not None else []
+    return "\n".join(lines)
 
 
 def _replicates(replicates: list[Json]) -> list[str]:

@@ -5,7 +5,7 @@ import time
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
 from hillclimb_client.views.candidates import describe_call, load_mark
-from hillclimb_client.views.text import clip, cpus, score
+from hillclimb_client.views.text import clip, cpus, score, values
 
 
 def describe(event: Json) -> str | None:
@@ -32,8 +32,14 @@ def _what_happened(event: Json) -> str | None:
                 f"seed {event['seed']}, {cpus(event['cores'])}, {format_duration(event['wall_s'])}"
             )
             result = "failed" if event["error"] else score(event["score"])
-            what = "try" if event["split"] == "try" else "verifier"
+            what = "verifier" if event["split"] == "validation" else event["split"]
             return f"{what} ({where}) {result} {load_mark(event)}"
+        case "tune":
+            return f"trial {event['trial']} with {values(event['params'])}"
+        case "tests":
+            return f"unit tests {'failed' if event['error'] else 'passed'}"
+        case "concurrency":
+            return f"concurrency from {event['from']} to {event['to']}{reason}"
         case "candidate":
             scored = "" if event["score"] is None else f" {score(event['score'])}"
             return f"{event['status']}{scored}{reason}"

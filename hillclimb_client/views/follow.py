@@ -12,7 +12,7 @@ from rich.text import Text
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import clip, count, inert, score, spending, time_used
+from hillclimb_client.views.text import clip, count, inert, score, spending, time_used, values
 
 _BAR_WIDTH = 20
 # Without a terminal, the bar is printed as a line this many times in a run.
@@ -36,7 +36,7 @@ class _Progress:
         self._status = status
         self._received_at = time.monotonic()
         self._best: float | None = None
-        self._notes: dict[str, str] = {}
+        self._notes: dict[tuple[str, int], str] = {}
         self._printed_bars = 0
         self._reason: str | None = None
 
@@ -58,18 +58,22 @@ class _Progress:
         return row
 
     def _on_event(self, event: Json) -> None:
-        if event["event"] not in ("attempt", "candidate"):
+        if event["event"] not in ("attempt", "tune", "candidate"):
             return
         name = f"{event['search']}/{event['candidate']}"
+        trial = name, event.get("trial", 0)
+        if event["event"] == "tune":
+            self._notes[trial] = f"tuned: {values(event['params'])}"
+            return
         if event["event"] == "attempt":
-            self._notes[name] = event["notes"].partition("\n")[0]
+            self._notes[trial] = event["notes"].partition("\n")[0]
             for remark in filter(None, (event["notice"], event["error"])):
                 self._print(event, f"{name}: {clip(remark, 200)}")
             return
-        notes, value = self._notes.pop(name, ""), event["score"]
-        baseline = event["operator"] == "baseline"
+        notes, value = self._notes.pop(trial, ""), event["score"]
+        baseline = event["operator"] == "baseline" and not event["trial"]
         sign = 1 if self._status["higher_is_better"] else -1
-        if value is not None and (self._best is None or sign * value > sign * self._best):
+        if event["leads"] and (self._best is None or sign * value > sign * self._best):
             self._best = value
             label = "baseline" if baseline else "new best"
             self._print(event, f"{label} {score(value):<12} {name}  {clip(notes, 70)}")

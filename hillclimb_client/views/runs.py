@@ -13,6 +13,7 @@ from hillclimb_client.views.text import (
     spending,
     table,
     time_used,
+    values,
 )
 
 
@@ -102,15 +103,39 @@ def _result_rows(run: Json) -> list[tuple[str, str]]:
         used += f" of {dollars(run['max_cost_usd'])}" if run["max_cost_usd"] else ""
     if not best:
         return [("spent", used), ("best", "nothing has been scored")]
-    baseline = next(
-        each["baseline"] for each in run["searches"] if each["search"] == best["search"]
-    )
+    search = next(each for each in run["searches"] if each["search"] == best["search"])
+    baseline, confirmed = search["baseline"], search["confirmation"]
     found = f"{score(best['score'])} by {best['search']}/{best['candidate']}"
-    if baseline["candidate"] == best["candidate"]:
+    if baseline["candidate"] == best["candidate"] and baseline["trials"] == 1:
         found += ", the baseline"
-    elif baseline["score"] is not None:
-        found += f" (baseline {score(baseline['score'])})"
-    return [("spent", used), ("best", found), ("result", best["path"])]
+    elif baseline["first_score"] is not None and not confirmed:
+        found += f" (baseline {score(baseline['first_score'])})"
+    rows = [("spent", used), ("best", found)]
+    rows += [("with", values(best["params"]))] if best["params"] else []
+    rows += [("holdout", score(best["holdout"]))] if best["holdout"] is not None else []
+    rows += _confirmation(confirmed) if confirmed else []
+    return [*rows, ("result", best["path"])]
+
+
+def _confirmation(confirmed: Json) -> list[tuple[str, str]]:
+    remeasured = "; ".join(
+        f"{_trial(each)} {each['score']:.6g} (SD {each['spread']:.2g})"
+        if each["score"] is not None
+        else f"{_trial(each)} failed"
+        for each in confirmed["finalists"]
+    )
+    seeds = max(each["replicates"] for each in confirmed["finalists"])
+    verdict = "none that stands out from the noise"
+    if gain := confirmed["gain"]:
+        interval = f"{gain['mean']:.4g} (95% interval {gain['low']:.4g} to {gain['high']:.4g})"
+        verdict = interval if confirmed["gain_is_real"] else f"{verdict}: {interval}"
+    elif (confirmed["winner"], confirmed["trial"]) != ("c000", 0):
+        verdict = "unknown, as the baseline has no score"
+    return [("confirmed", f"on {seeds} fresh seeds: {remeasured}"), ("gain", verdict)]
+
+
+def _trial(finalist: Json) -> str:
+    return str(finalist["candidate"]) + (f" trial {finalist['trial']}" if finalist["trial"] else "")
 
 
 def _search(search: Json) -> list[str]:
@@ -120,19 +145,21 @@ def _search(search: Json) -> list[str]:
         f" waited {format_duration(search['waited_s'])}"
     )
     headline += f", {spending(search)}" if search["tokens"] else ""
+    headline += f", noise {search['noise']:.3g}" if search["noise"] else ""
+    advice = [f"  advice: {search['advice']}"] if search["advice"] else []
     candidates = [
         (
             each["candidate"] + ("*" if each["candidate"] == best else ""),
             each["operator"] + (f" {each['parent']}" if each["parent"] else ""),
             each["status"],
             score(each["score"]),
-            " ".join(each["marks"]),
+            " ".join(each["marks"] + [f"{each['trials']} trials"] * (each["trials"] > 1)),
             clip(each["reason"] or each["notes"], 50),
         )
         for each in search["candidates"]
     ]
     work = [(each["purpose"], _doing(each)) for each in search["work"]]
-    return [headline, *table(candidates, "  "), *table(work, "  > ")]
+    return [headline, *advice, *table(candidates, "  "), *table(work, "  > ")]
 
 
 def _doing(work: Json) -> str:

@@ -65,3 +65,9 @@ def spending(spent: Json) -> str:
 
 def time_used(elapsed_s: float, budget_s: float | None) -> str:
     return format_duration(elapsed_s) + (f" of {format_duration(budget_s)}" if budget_s else "")
+
+
+def values(params: Json) -> str:
+    return ", ".join(
+        f"{n}={v:.4g}" if isinstance(v, float) else f"{n}={v}" for n, v in params.items()
+    )

@@ -27,8 +27,8 @@ class Bench(Protocol):
     # For the agent's own state. It is removed after the call, and no other step can read it.
     private: Path
     prompt: str
-    # The starting point's `solution.py`, if there is one.
-    source: str | None
+    # The starting point's files, if there is one.
+    sources: dict[str, str]
     # The submitter's, with what every step gets; and the same without credentials.
     environment: dict[str, str]
     plain_environment: dict[str, str]

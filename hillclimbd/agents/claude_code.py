@@ -5,7 +5,7 @@ import time
 
 from hillclimbd.agents.anthropic import AnthropicModel, updated_usage
 from hillclimbd.agents.base import Bench, Variables, url_from
-from hillclimbd.agents.coding import CodingAgent, Event, Session, own_folder
+from hillclimbd.agents.coding import CodingAgent, Event, Login, Session, own_folder
 from hillclimbd.agents.failures import CallFailed, provider_fault
 from hillclimbd.agents.logins import Loan, read_json
 from hillclimbd.agents.prices import list_price
@@ -115,8 +115,13 @@ class ClaudeCode(CodingAgent):
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         file = own_folder(environment, "CLAUDE_CONFIG_DIR", ".claude") / ".credentials.json"
-        login = (file, "your Claude subscription") if "claudeAiOauth" in read_json(file) else None
+        login = (
+            Login(file, "your Claude subscription") if "claudeAiOauth" in read_json(file) else None
+        )
         url = stated.base_url or url_from(environment, AnthropicModel.url_variable)
+        if url and environment.get(_KEYS[1]) and stated.agent_auth in (None, "auto"):
+            # That pair is how a gateway is set up, and a gateway is not to get the login.
+            stated = stated.model_copy(update={"api_key_env": stated.api_key_env or _KEYS[1]})
         by_token = environment.get(_SUBSCRIPTION_TOKEN) and stated.agent_auth != "api-key"
         if by_token and not stated.api_key_env:
             as_key = stated.model_copy(

@@ -9,8 +9,10 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import anyio
+
 from hillclimbd.agents.base import Variables, url_from
-from hillclimbd.agents.coding import CodingAgent, Event, Session, own_folder
+from hillclimbd.agents.coding import CodingAgent, Event, Login, Session, own_folder
 from hillclimbd.agents.logins import read_json
 from hillclimbd.agents.openai import OpenAIModel
 from hillclimbd.agents.prices import list_price
@@ -19,6 +21,7 @@ from hillclimbd.process.files import open_regular
 
 _KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
 _RECORD_TAIL_BYTES = 1 << 20
+_RECORD_PAUSE_S = 0.1
 
 # A login shell would drop `hillclimb` from PATH. The rest keeps out AGENTS.md files, hooks and
 # plugins, and the requests that those make at start-up.
@@ -40,6 +43,8 @@ stream_max_retries = 0
 
 
 class _Session(Session):
+    _record_bytes = 0
+
     def prepare(self) -> tuple[list[str], dict[str, str]]:
         route, private = self.route, self.bench.private
         config = _CONFIG.format(hidden=json.dumps([route.key_variable or _KEYS[0]]))
@@ -80,6 +85,13 @@ class _Session(Session):
             case {"type": "turn.failed", "error": {"message": said}}:
                 self.fail(said, retry_after_s=_seconds_to_reset(said))
 
+    async def watch(self) -> None:
+        """Many of its requests bring no event, so only its record shows what it has spent."""
+        while self.bench.step.allowance_usd:
+            await anyio.sleep(_RECORD_PAUSE_S)
+            self.finish()
+            self.bench.check_allowance()
+
     def finish(self) -> None:
         """Its events give the tokens only after a success. Its own record has them all along."""
         for record in self.bench.private.glob("sessions/*/*/*/*.jsonl"):
@@ -87,7 +99,10 @@ class _Session(Session):
                 suppress(OSError, ValueError, LookupError, TypeError),
                 open_regular(record) as file,
             ):
-                file.seek(max(file.seek(0, os.SEEK_END) - _RECORD_TAIL_BYTES, 0))
+                if (size := file.seek(0, os.SEEK_END)) == self._record_bytes:
+                    return
+                self._record_bytes = size
+                file.seek(max(size - _RECORD_TAIL_BYTES, 0))
                 counts = re.findall(rb'"total_token_usage":(\{[^{}]*\})', file.read())
                 self.bench.charge(_usage(json.loads(counts[-1])))
 
@@ -103,9 +118,9 @@ class Codex(CodingAgent):
         folder = own_folder(environment, "CODEX_HOME", ".codex")
         stored, login = read_json(file := folder / "auth.json"), None
         if stored.get("tokens"):
-            login = file, "your ChatGPT subscription"
+            login = Login(file, "your ChatGPT subscription")
         elif stored.get("OPENAI_API_KEY"):
-            login = file, f"the key in {file}"
+            login = Login(file, f"the key in {file}", subscription=False)
         stated = stated.model_copy(update={"model": stated.model or _usual_model(folder)})
         url = stated.base_url or url_from(environment, OpenAIModel.url_variable)
         route = self.paid_route(stated, environment, login, _KEYS, url, needs_key=url is None)

@@ -7,7 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
+
+import anyio
 
 from hillclimb_client.errors import FailedPrecondition
 from hillclimbd.agents.base import Bench, Variables, credential_of, find_key
@@ -20,11 +22,19 @@ from hillclimbd.agents.failures import (
 )
 from hillclimbd.agents.logins import Loan
 from hillclimbd.model.routes import AgentName, MixEntry, Route
+from hillclimbd.tasks import first_cause
 
 Event = dict[str, Any]
 
 _SHOWN_LINES = 12
 _SHOWN_CHARACTERS = 200
+
+
+class Login(NamedTuple):
+    file: Path
+    payer: str
+    # False for a key that the agent has stored.
+    subscription: bool = True
 
 
 class Session(ABC):
@@ -44,6 +54,9 @@ class Session(ABC):
     @abstractmethod
     def take(self, event: Event) -> None:
         """Act on one event. Raising `CallFailed` ends the call."""
+
+    async def watch(self) -> None:  # noqa: B027
+        """Run beside the agent, until it ends. Raising `CallFailed` ends the call."""
 
     def finish(self) -> None:  # noqa: B027
         """Settle the account, however the call ended."""
@@ -95,12 +108,12 @@ class CodingAgent(ABC):
         self,
         stated: MixEntry,
         environment: Variables,
-        login: tuple[Path, str] | None,
+        login: Login | None,
         keys: Sequence[str],
         base_url: str | None,
         needs_key: bool = True,
     ) -> Route:
-        """Use the login (its file, and who pays for it) if there is one, and else a key."""
+        """Use the login if there is one, and else a key."""
         program = self.locate(environment)
         if program is None:
             raise FailedPrecondition(
@@ -113,10 +126,15 @@ class CodingAgent(ABC):
             base_url=base_url,
             price=stated.price,
         )
-        if login and stated.agent_auth != "api-key" and not stated.api_key_env:
-            file, payer = str(login[0]), login[1]
-            paid = {"login_file": file, "payer": payer, "credential": credential_of(base_url, file)}
-            return route.model_copy(update=paid | {"subscription": True})
+        unwanted = "api-key" if login and login.subscription else "subscription"
+        if login and stated.agent_auth != unwanted and not stated.api_key_env:
+            file = str(login.file)
+            paid = {
+                "login_file": file,
+                "payer": login.payer,
+                "credential": credential_of(base_url, file),
+            }
+            return route.model_copy(update=paid | {"subscription": login.subscription})
         log_in = f"Log in ({login_command(self.name)})"
         if stated.agent_auth == "subscription":
             raise FailedPrecondition(
@@ -154,9 +172,14 @@ class CodingAgent(ABC):
             command = [route.program or self.program, *arguments]
             writable = [loan.copy.parent] if loan else []
             try:
-                await bench.run(command, self._environment(bench) | variables, on_line, writable)
-            except CallFailed as failed:
-                raise _explained(failed, session) from None
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(session.watch)
+                    await bench.run(
+                        command, self._environment(bench) | variables, on_line, writable
+                    )
+                    tasks.cancel_scope.cancel()
+            except ExceptionGroup as errors:
+                raise _explained(first_cause(errors), session) from None
             finally:
                 session.finish()
                 keep_login()
@@ -177,9 +200,9 @@ class CodingAgent(ABC):
 _FRAGMENTS = ("stream_event", "message_update", "tool_execution_update")
 
 
-def _explained(failed: CallFailed, session: Session) -> CallFailed:
+def _explained(failed: BaseException, session: Session) -> BaseException:
     """An exit code says less than the agent's events, or than what it printed before any."""
-    if failed.failure != "crash":
+    if not isinstance(failed, CallFailed) or failed.failure != "crash":
         return failed
     if session.failure is None and classify(None, str(failed)) == "bad_login":
         return provider_fault(session.route, "bad_login", str(failed))

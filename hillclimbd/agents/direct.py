@@ -2,7 +2,6 @@
 
 import email.utils
 import functools
-import json
 import math
 import re
 import ssl
@@ -129,10 +128,11 @@ class Stream:
             raise CallFailed("bad_reply", "the server ignored generation.max_output_tokens")
 
     def charge(self) -> None:
-        if self.finished and self.usage:
-            self.bench.charge(self.usage)
+        reported = self.usage if self.usage and self.usage.total else None
+        if self.finished and reported:
+            self.bench.charge(reported)
         elif self.begun:
-            known = self.usage or Usage(input=math.ceil(self.sent_bytes / _BYTES_PER_TOKEN))
+            known = reported or Usage(input=math.ceil(self.sent_bytes / _BYTES_PER_TOKEN))
             most = self.bench.step.site.settings.generation.max_output_tokens
             output = min(math.ceil(self.received_bytes / _BYTES_PER_TOKEN), most)
             self.bench.charge(known.model_copy(update={"output": output}), estimated=True)
@@ -204,12 +204,15 @@ class DirectModel(ABC):
             (bench.folder / LAST_REPLY).write_text(reply, encoding="utf-8")
         if stream.truncated:
             raise CallFailed("bad_reply", "the reply was cut off at generation.max_output_tokens")
-        program = await run_sync(read_reply, reply, bench.source)
-        try:
-            markers.check_frame(bench.source or "", program.source)
-        except markers.MarkerError as error:
-            raise CallFailed("bad_edit", f"the program in the reply is refused: {error}") from None
-        (bench.folder / "solution.py").write_text(program.source, encoding="utf-8")
+        names = [*bench.step.site.problem.solution, "params.json"]
+        program = await run_sync(read_reply, reply, bench.sources, names)
+        for name, content in program.files.items():
+            try:
+                markers.check_frame(bench.sources.get(name, ""), content)
+            except markers.MarkerError as error:
+                raise CallFailed("bad_edit", f"the reply's {name} is refused: {error}") from None
+        for name, content in program.files.items():
+            (bench.folder / name).write_text(content, encoding="utf-8")
         (bench.folder / "notes.md").write_text(program.notes, encoding="utf-8")
 
     async def _listen(self, messages: list[Message], stream: Stream) -> None:
@@ -259,8 +262,10 @@ class DirectModel(ABC):
             raise Refusal(400, f"your proxy or SSL_CERT_FILE is unusable: {error}", {}) from None
         try:
             await self.request(http, messages, body, stream)
-        except (httpx2.HTTPError, json.JSONDecodeError) as error:
+        except httpx2.HTTPError as error:
             raise Refusal.broken(error) from None
+        except (ValueError, TypeError, AttributeError) as error:  # The SDKs check no stream.
+            raise Refusal(502, f"the server sent a malformed reply ({error!r:.100})", {}) from None
         finally:
             with anyio.CancelScope(shield=True):
                 await http.aclose()

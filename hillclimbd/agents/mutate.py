@@ -7,6 +7,7 @@ from hillclimb_client.errors import InvalidArgument
 from hillclimbd.agents import markers, mutator
 from hillclimbd.agents.base import Bench, Variables
 from hillclimbd.model.documents import decode
+from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import MixEntry, Route
 
 
@@ -17,12 +18,18 @@ class MutateAgent:
     async def write(self, bench: Bench) -> None:
         step = bench.step
         seed = f"{step.site.settings.seed}/{step.search}/{step.candidate}"
-        blocks = [f"{block.start}:{block.stop}" for block in markers.blocks(bench.source or "")]
-        command = [sys.executable, "-I", "-S", mutator.__file__, seed, *blocks]
+        name = step.site.problem.solution[0]
+        source = bench.sources.get(name, "")
+        blocks = [f"{block.start}:{block.stop}" for block in markers.blocks(source)]
+        command = [sys.executable, "-I", "-S", mutator.__file__, name, seed, *blocks]
         await bench.run(command, bench.plain_environment)
 
 
-def require_editable(starting_points: list[Path]) -> None:
+def require_editable(problem: Problem, starting_points: list[Path]) -> None:
+    if not (name := problem.solution[0]).endswith(".py"):
+        raise InvalidArgument(
+            f"The mutate agent edits Python, not {name}. Choose one with --agent."
+        )
     if not starting_points:
         raise InvalidArgument(
             "The mutate agent edits an existing program, and this problem has no baseline file."

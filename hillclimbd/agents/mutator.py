@@ -1,4 +1,4 @@
-"""The program behind the `mutate` agent: `mutator.py SEED [FROM:TO ...]` edits `solution.py`.
+"""The program behind the `mutate` agent: `mutator.py FILE SEED [FROM:TO ...]`.
 
 It changes numbers and operators in place, within the given ranges of lines if there are any, so the
 rest of the file stays as it was written. It runs alone, with nothing but the standard library.
@@ -162,14 +162,14 @@ def _replacement(place: Place, rng: random.Random) -> str:
     return repr(float(f"{scaled:.4g}"))
 
 
-def main(seed: str, *ranges: str) -> None:
+def main(name: str, seed: str, *ranges: str) -> None:
     blocks = [range(*map(int, written.split(":"))) for written in ranges]
     try:
-        with open("solution.py", "rb") as file:
+        with open(name, "rb") as file:
             edited, note = Source(file.read(), blocks).mutate(random.Random(seed))
     except (OSError, NothingToEdit) as error:
-        sys.exit(f"cannot mutate solution.py: {error}")
-    with open("solution.py", "wb") as file:
+        sys.exit(f"cannot mutate {name}: {error}")
+    with open(name, "wb") as file:
         file.write(edited)
     with open("notes.md", "w", encoding="utf-8") as notes:
         notes.write(note + "\n")

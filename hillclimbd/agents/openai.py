@@ -56,6 +56,11 @@ class OpenAIModel(DirectModel):
                 async for chunk in chunks:
                     stream.heard()
                     _take(chunk, stream)
+                headers = chunks.response.headers
+                if "json" in headers.get("content-type", "") and not stream.pieces:
+                    raise Refusal(400, "the server does not stream its replies", {})
+                # Not every server gives a finish reason. With this framing, a cut is an error.
+                stream.finished |= "chunked" in headers.get("transfer-encoding", "")
         except openai.APIStatusError as error:
             raise Refusal(error.status_code, error.body, error.response.headers) from None
         except openai.APIConnectionError as error:
@@ -69,7 +74,10 @@ def _take(chunk: "ChatCompletionChunk", stream: Stream) -> None:
     """The SDK validates nothing, and other servers leave out what OpenAI always sends."""
     for choice in chunk.choices or ():
         for name in "reasoning_content", "reasoning", "content":
-            if isinstance(text := getattr(choice.delta, name, None), str):
+            text = getattr(choice.delta, name, None)
+            if isinstance(text, list):
+                text = "".join(part.get("text", "") for part in text)
+            if isinstance(text, str):
                 stream.add(text, thinking=name != "content")
         stream.finished |= bool(choice.finish_reason)
         stream.truncated |= choice.finish_reason == "length"

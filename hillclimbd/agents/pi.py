@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hillclimb_client.errors import InvalidArgument
 from hillclimbd.agents.base import Bench, Variables
-from hillclimbd.agents.coding import CodingAgent, Event, Session, own_folder
+from hillclimbd.agents.coding import CodingAgent, Event, Login, Session, own_folder
 from hillclimbd.agents.logins import Loan, read_json, tokens_in
 from hillclimbd.agents.prices import list_price
 from hillclimbd.model.routes import MixEntry, Route, Usage
@@ -115,7 +115,9 @@ class Pi(CodingAgent):
         provider = (stated.model or "").rpartition("/")[0].partition("/")[0]
         stored = read_json(file := folder / "auth.json")
         has_login = provider in stored if provider else bool(stored)
-        login = (file, f"your pi login to {provider or ', '.join(stored)}") if has_login else None
+        login = (
+            Login(file, f"your pi login to {provider or ', '.join(stored)}") if has_login else None
+        )
 
         keys = list(_KEYS.values())
         custom = (read_json(folder / "models.json").get("providers") or {}).get(provider) or {}

@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hillclimbd.agents.failures import CallFailed
@@ -13,51 +14,95 @@ _SEARCH, _DIVIDER, _REPLACE = (
 )
 _FENCE = re.compile(r"( *)(`{3,}|~{3,})\s*([^\s`]*)[^`]*")
 _PYTHON = ("python", "python3", "py")
+_NOT_CODE = ("", "text", "console", "json")
+_HEADING_WORDS = 3
 
 
 class Program(NamedTuple):
-    source: str
+    # Those that the reply changes.
+    files: dict[str, str]
     notes: str
 
 
-def read_reply(reply: str, source: str | None) -> Program:
-    """Apply a reply to `source`, whole or not at all."""
+class _Block(NamedTuple):
+    line: int
+    language: str
+    body: list[str]
+
+
+class _Edit(NamedTuple):
+    line: int
+    search: list[str]
+    replace: list[str]
+
+
+def read_reply(reply: str, sources: Mapping[str, str], names: Sequence[str]) -> Program:
+    """Apply a reply to `sources`, whole or not at all. Code without a name is for `names[0]`."""
     text = _THINKING.sub("", reply.replace("\r\n", "\n")).strip("\n")
     if not text.strip():
         raise CallFailed("empty_reply", "the model's reply was empty")
     lines = text.split("\n")
-    if any(map(_SEARCH.fullmatch, lines)):
-        program = (source or "").removesuffix("\n").split("\n")
-        for number, (search, replace) in enumerate(_edits(lines), 1):
-            program = _apply(program, search, replace, number)
-    else:
-        program = _whole_file(lines)
-    written = "\n".join(program).rstrip() + "\n"
-    if fault := _unsoundness(written):
-        raise CallFailed("bad_edit", f"the program in the reply {fault}")
-    return Program(written, "" if program is lines else _prose(lines))
+    blocks = [block for block in _fenced(lines) if not any(map(_SEARCH.fullmatch, block.body))]
+    named = [(_file_named(lines, block.line, names), block) for block in blocks]
+    written = {name: block.body for name, block in named if name}
+    if edits := _edits(lines):
+        written |= _edited(edits, lines, sources, names)
+    elif names[0] not in written:
+        unnamed = [block for name, block in named if not name]
+        if whole := _whole_file(unnamed, [] if blocks else lines, names[0]):
+            written[names[0]] = whole
+    if not written:
+        raise CallFailed("bad_reply", "the reply holds neither a whole program nor an edit")
+
+    files = {name: "\n".join(body).rstrip() + "\n" for name, body in written.items()}
+    for name, content in files.items():
+        if name.endswith(".py") and (fault := _unsoundness(content)):
+            raise CallFailed("bad_edit", f"{name}, as the reply leaves it, {fault}")
+    return Program(files, _prose(lines))
 
 
-def _edits(lines: list[str]) -> list[tuple[list[str], list[str]]]:
-    edits: list[tuple[list[str], list[str]]] = []
-    # 0 while reading the lines to search for, and 1 while reading their replacement.
-    part: int | None = None
-    for line in lines:
+def _file_named(lines: list[str], start: int, names: Sequence[str]) -> str | None:
+    """Return the file that a block's opening line names, or a short line just before it."""
+    above = lines[max(start - 2, 0) : start]
+    before = [line for line in above if line.strip() and not _FENCE.fullmatch(line)]
+    heading = before[-1] if before and len(before[-1].split()) <= _HEADING_WORDS else ""
+    words = re.findall(r"[\w.+-]*\w", f"{lines[start]} {heading}")
+    return next((word for word in words if word in names), None)
+
+
+def _edits(lines: list[str]) -> list[_Edit]:
+    edits: list[_Edit] = []
+    # The list that the lines being read belong to.
+    part: list[str] | None = None
+    for number, line in enumerate(lines):
         if part is None and _SEARCH.fullmatch(line):
-            edits.append(([], []))
-            part = 0
-        elif part == 0 and _DIVIDER.fullmatch(line):
-            part = 1
-        elif part == 1 and _REPLACE.fullmatch(line):
+            edits.append(_Edit(number, [], []))
+            part = edits[-1].search
+        elif edits and part is edits[-1].search and _DIVIDER.fullmatch(line):
+            part = edits[-1].replace
+        elif edits and part is edits[-1].replace and _REPLACE.fullmatch(line):
             part = None
         elif _SEARCH.fullmatch(line) or _REPLACE.fullmatch(line):
             break
         elif part is not None:
-            edits[-1][part].append(line)
+            part.append(line)
     else:
         if part is None:
             return edits
     raise CallFailed("bad_edit", "an edit lacks one of its lines SEARCH, ======= and REPLACE")
+
+
+def _edited(
+    edits: list[_Edit], lines: list[str], sources: Mapping[str, str], names: Sequence[str]
+) -> dict[str, list[str]]:
+    """An edit without a file's name is for the same file as the one before it."""
+    written: dict[str, list[str]] = {}
+    name = names[0]
+    for number, edit in enumerate(edits, 1):
+        name = _file_named(lines, edit.line, names) or name
+        program = written.get(name, sources.get(name, "").removesuffix("\n").split("\n"))
+        written[name] = _apply(program, edit.search, edit.replace, number)
+    return written
 
 
 def _apply(program: list[str], search: list[str], replace: list[str], number: int) -> list[str]:
@@ -98,28 +143,31 @@ def _shift(wanted: list[str], found: list[str]) -> tuple[str, str] | None:
     return (old, new) if shifted == [line.rstrip() for line in found] else None
 
 
-def _whole_file(lines: list[str]) -> list[str]:
-    blocks = _fenced(lines)
-    for languages in _PYTHON, ("",):
+def _whole_file(blocks: list[_Block], bare: list[str], name: str) -> list[str] | None:
+    """`bare` is a reply without blocks, which may be nothing but a Python program."""
+    python = name.endswith(".py")
+    labelled = [
+        b for b in blocks if (b.language in _PYTHON if python else b.language not in _NOT_CODE)
+    ]
+    if fitting := labelled or [block for block in blocks if not block.language]:
         # A shorter block beside it shows how to use the program, or the part that changed.
-        if fitting := [block for language, block in blocks if language in languages]:
-            return max(reversed(fitting), key=lambda block: sum(map(len, block)))
-    if not blocks and not _unsoundness("\n".join(lines)) and re.search(r"[=(]", "".join(lines)):
-        return lines
-    raise CallFailed("bad_reply", "the reply holds neither a whole program nor an edit")
+        return max((each.body for each in reversed(fitting)), key=lambda body: sum(map(len, body)))
+    text = "\n".join(bare)
+    return bare if python and re.search(r"[=(]", text) and not _unsoundness(text) else None
 
 
-def _fenced(lines: list[str]) -> list[tuple[str, list[str]]]:
-    """Return each closed code block with its language."""
+def _fenced(lines: list[str]) -> list[_Block]:
+    """Return each closed code block."""
     blocks = []
+    start = 0
     opening: re.Match[str] | None = None
     body: list[str] = []
-    for line in lines:
+    for number, line in enumerate(lines):
         fence = _FENCE.fullmatch(line)
         if opening is None:
-            opening, body = fence, []
+            opening, start, body = fence, number, []
         elif fence and not fence[3] and fence[2].startswith(opening[2]) and fence[1] == opening[1]:
-            blocks.append((opening[3].lower().partition(":")[0], body))
+            blocks.append(_Block(start, opening[3].lower().partition(":")[0], body))
             opening = None
         else:
             body.append(line.removeprefix(opening[1]))

@@ -8,7 +8,11 @@ import anyio
 from hillclimb_client.errors import NotFound
 from hillclimbd.api.requests import Shown
 from hillclimbd.engine.registry import Listing, Registry
-from hillclimbd.model.events import AttemptEnded, CandidateJudged, CandidateOpened, ReplicateEnded
+from hillclimbd.model.events import (
+    AttemptEnded,
+    CandidateEvent,
+    CandidateOpened,
+)
 from hillclimbd.model.status import RunStatus
 from hillclimbd.model.steps import ReadCode, ReadLogs
 from hillclimbd.rpc import Emit
@@ -31,14 +35,19 @@ class CandidateReader:
                 f"Run {listing.run_id} has no candidate {reference!r}. Name one like c003,"
                 " s2/c003 or best; `hillclimb logs` lists them."
             )
-        self._candidate = Candidate.opened_by(opened)
+        self._candidate = Candidate(opened)
 
     async def show(self) -> Shown:
         candidate = self._candidate
         for event in self._events:
-            if isinstance(event, AttemptEnded | ReplicateEnded | CandidateJudged):
+            if isinstance(event, CandidateEvent):
                 candidate.apply(event)
-        step = ReadCode(site=self._site, search=candidate.search, candidate=candidate.id)
+        step = ReadCode(
+            site=self._site,
+            search=candidate.search,
+            candidate=candidate.id,
+            values=candidate.trial.values,
+        )
         code = await self._runners.call(self._listing.uid, step)
         return Shown(
             **dict(candidate.summary()),
@@ -47,7 +56,8 @@ class CandidateReader:
                 self._site.folder, "searches", candidate.search, "candidates", candidate.id
             ),
             attempts=[each for each in self._events if isinstance(each, AttemptEnded)],
-            replicates=[each for _, each in sorted(candidate.replicates.items())],
+            replicates=[each for _, each in sorted(candidate.trial.replicates.items())],
+            tests=candidate.trial.tests,
             files=code.files,
         )
 

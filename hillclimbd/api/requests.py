@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration
 from hillclimbd.model.calls import Call, Done, Environment
-from hillclimbd.model.events import AttemptEnded, ReplicateEnded
+from hillclimbd.model.events import AttemptEnded, ReplicateEnded, TestsEnded
 from hillclimbd.model.status import (
     CandidateSummary,
     DaemonStatus,
@@ -69,12 +69,18 @@ class Resume(OfRun, Call[Started]):
     queue: bool = False
 
 
+class Set(OfRun, Call[Started]):
+    method = "set"
+    settings: dict[str, Any] = Field(min_length=1)
+
+
 class Verify(OfProblem, Call[Verification]):
     """Streams lines of progress."""
 
     method = "verify"
     solution: str | None = None
     repeat: PositiveCount | None = Field(default=None, le=10_000)
+    holdout: bool = False
 
 
 class Status(OfRun, Call[RunStatus]):
@@ -117,7 +123,9 @@ class Shown(CandidateSummary):
     run_id: str
     path: str
     attempts: list[AttemptEnded]
+    # Of its best trial.
     replicates: list[ReplicateEnded]
+    tests: TestsEnded | None
     files: list[FileText]
 
 

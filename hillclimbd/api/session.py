@@ -47,6 +47,7 @@ class Session:
         methods.add(requests.Doctor, self._doctor)
         methods.add(requests.Submit, self._submit)
         methods.add(requests.Resume, self._resume)
+        methods.add(requests.Set, self._set)
         methods.add(requests.Stop, self._stop)
         methods.add(requests.Wait, self._wait)
         methods.add(requests.Status, self._status)
@@ -80,9 +81,16 @@ class Session:
         )
         return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
 
+    async def _set(self, call: requests.Set) -> requests.Started:
+        listing = self._find(call)
+        warnings = await self._admission.change(self._user, listing, call.settings)
+        return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
+
     async def _verify(self, call: requests.Verify, emit: Emit) -> Verification:
         load = _load(call, [call.solution] if call.solution else [], searching=False)
-        return await verify(self._registry.services, self._user, load, call.repeat, emit)
+        return await verify(
+            self._registry.services, self._user, load, call.repeat, call.holdout, emit
+        )
 
     async def _stop(self, call: requests.Stop) -> requests.Runs:
         if call.all:

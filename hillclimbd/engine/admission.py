@@ -13,13 +13,14 @@ from hillclimb_client.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.engine.registry import Listing, Registry
 from hillclimbd.engine.run import Run
 from hillclimbd.host.neighbours import neighbour_warnings
-from hillclimbd.model.events import Resumed
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Close, Create, Load, Open, Plan, Revise, Revised
 from hillclimbd.scheduler.forecast import oversubscription_warning
-from hillclimbd.search.state import broken_problem, budget_spent
+from hillclimbd.search.stops import broken_problem, budget_spent
+
+_THROTTLED_FROM = 23
 
 
 class Admission:
@@ -41,11 +42,23 @@ class Admission:
                     step = Create(run_id=run_id, plan=plan, environment=load.environment)
                     created = await self._services.runners.call(user.uid, step)
                     if created.site:
-                        spec = _spec(plan, created.site, user, name)
+                        spec = self._spec(plan, created.site, user, name)
                         await self._launch(spec, created.runtime_ready)
                         undo.pop_all()
                         break
         return self._registry.listings[run_id], warnings + created.warnings
+
+    def _spec(self, plan: Plan, site: Site, user: User, name: str) -> RunSpec:
+        learns = site.settings.learning.enabled
+        return RunSpec(
+            site=site,
+            name=name,
+            owner=user,
+            created_at=time.time(),
+            brief=plan.brief,
+            seed_count=len(plan.seeds),
+            lessons=self._registry.lessons_for(user.uid, site) if learns else [],
+        )
 
     async def _launch(self, spec: RunSpec, runtime_ready: bool) -> None:
         try:
@@ -66,7 +79,7 @@ class Admission:
     ) -> list[str]:
         if listing.live or listing.run_id in self._registry.entering:
             raise FailedPrecondition(
-                f"Run {listing.run_id} is already active. Stop it first to change its settings."
+                f"Run {listing.run_id} is already active. `hillclimb set` changes its settings."
             )
         runners = self._services.runners
         with self._entering_line(user, listing.run_id, queue) as undo:
@@ -83,10 +96,26 @@ class Admission:
             _require_budget(run, revised.settings)
             with anyio.CancelScope(shield=True):
                 opened = await runners.call(user.uid, Open(site=run.site, environment=environment))
-                run.record(Resumed(settings=revised.settings, routes=revised.routes))
+                run.change_settings(revised.settings, revised.routes, reopens=True)
                 self._registry.activate(run, opened.runtime_ready)
                 undo.pop_all()
         return revised.warnings + warnings
+
+    async def change(self, user: User, listing: Listing, changes: Mapping[str, Any]) -> list[str]:
+        """Change the concurrency or the budgets of a run in progress."""
+        while (run := listing.live) and not (run.has_ended or run.state.halt):
+            site = run.site
+            revise = Revise(site=site, settings=dict(changes), environment=None)
+            revised = await self._services.runners.call(user.uid, revise)
+            warnings = self._check(user, revised, site.problem.n_replicates)
+            # It may have ended, or been changed by another call, while the runner was asked.
+            if listing.live and listing.live.site is site and not (run.has_ended or run.state.halt):
+                reopens = revised.settings.budget != site.settings.budget
+                run.change_settings(revised.settings, revised.routes, reopens)
+                return revised.warnings + warnings
+        raise FailedPrecondition(
+            f"Run {listing.run_id} is not in progress. Use `hillclimb resume --set KEY=VALUE`."
+        )
 
     def _check(self, user: User, plan: Plan | Revised, replicates: int) -> list[str]:
         """Refuse what this machine can never run, and warn of what will queue."""
@@ -94,12 +123,15 @@ class Admission:
         if refusal := scheduler.refusal(user.name, asked.solution_cpus):
             raise InvalidArgument(str(refusal))
         most = scheduler.allocator.settings.limits.max_concurrency
-        if asked.parallel_agents > most:
+        if asked.usual_places > most:
             raise InvalidArgument(
-                f"concurrency.parallel_agents is {asked.parallel_agents}, above the daemon's"
-                f" limits.max_concurrency of {most}. Lower it, or raise that in hillclimbd.yaml."
+                f"concurrency.parallel_agents is {asked.usual_places}, above the daemon's"
+                f" limits.max_concurrency of {most}. Lower it; with a quota of your own, raise that"
+                " in hillclimbd.yaml."
             )
         warnings = []
+        if (places := asked.usual_places) >= _THROTTLED_FROM:
+            warnings.append(f"With {places} calls at once, a shared model quota may throttle you.")
         on_floor = not all(route.direct for route in distinct(plan.routes))
         allocator = scheduler.allocator
         if warning := oversubscription_warning(allocator, user.name, asked, replicates, on_floor):
@@ -129,17 +161,6 @@ class Admission:
             self._registry.entering.remove(run_id)
 
 
-def _spec(plan: Plan, site: Site, user: User, name: str) -> RunSpec:
-    return RunSpec(
-        site=site,
-        name=name,
-        owner=user,
-        created_at=time.time(),
-        brief=plan.brief,
-        seed_count=len(plan.seeds),
-    )
-
-
 def _require_budget(run: Run, settings: RunSettings) -> None:
     searches, cap = run.state.searches.values(), settings.budget.max_cost_usd
     if (
@@ -150,10 +171,11 @@ def _require_budget(run: Run, settings: RunSettings) -> None:
         raise FailedPrecondition(
             f"Run {run.id} has {run.state.reason}. Raise it with --set budget.max_cost_usd=USD."
         )
-    spent = [budget_spent(each.tree, settings, run.clock.elapsed_s, 0) for each in searches]
+    budget, elapsed_s = settings.budget, run.clock.elapsed_s
+    spent = [budget_spent(run.state, each.tree, budget, elapsed_s, 0) for each in searches]
     # A run that was halted at the very end of its budget has only its bookkeeping left.
     if all(spent) and all(each.ending for each in searches):
         raise FailedPrecondition(
             f"Run {run.id} has {spent[0]}. Give it more with --budget DURATION or"
-            " --set budget.max_evaluations=N."
+            " --set budget.KEY=VALUE."
         )

@@ -12,18 +12,17 @@ from hillclimbd.engine.run import Run
 from hillclimbd.engine.services import Services, with_retries
 from hillclimbd.engine.tries import open_desk
 from hillclimbd.model import steps
-from hillclimbd.model.events import CandidateOpened
 from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome
 from hillclimbd.model.routes import AgentOperator, Route, Usage
 from hillclimbd.scheduler.service import Ticket
 from hillclimbd.scheduler.throttle import Throttle
-from hillclimbd.search import greedy, retries
+from hillclimbd.search import retries, stops
 from hillclimbd.search.candidate import Candidate
 from hillclimbd.search.prompts import write_prompt
-from hillclimbd.search.state import too_late
 
 _MAX_FAILED_CALLS_IN_A_ROW = 5
 _FIRST_BACKOFF_S = 0.25
+_MAX_INTERRUPTIONS = 3
 
 # Rounds of refusals, with no success between, after which the run pauses.
 _MAX_STRIKES = {"outage": 5, "rate_limit": 10}
@@ -60,13 +59,15 @@ class Attempt:
         self._mixer = mixer
         self._candidate = candidate
         self._route = mixer.pick(self._routes_for(candidate or self._choose()))
+        self._too_dear: set[Route] = set()
+        self._interruptions = 0
         # Calls and backing off use it up. Waiting in a queue does not.
         self._time_left_s = run.site.settings.budget.agent_timeout_s
 
     async def write(self) -> Candidate | None:
         """Return the candidate if it now has files to score."""
         run = self._run
-        while not (self._candidate and self._candidate.digest):
+        while not (self._candidate and self._candidate.written):
             if self._candidate and (reason := retries.reason_to_give_up(self._candidate)):
                 run.record(self._candidate.judgement("abandoned", reason=reason))
                 return None
@@ -77,8 +78,7 @@ class Attempt:
 
     def _may_call(self) -> bool:
         run = self._run
-        late = too_late(self._tree, run.site, run.clock.elapsed_s)
-        return not (run.intake.closed or run.purse.empty or late)
+        return not (run.intake.closed or run.reason_to_end(self._search))
 
     async def _call(self) -> None:
         """Make one call, or return without one if things changed while it waited."""
@@ -95,15 +95,27 @@ class Attempt:
             if route not in self._routes_for(candidate):
                 self._route = self._mixer.pick(self._routes_for(candidate))
                 return
-            prompt = write_prompt(run.site, run.spec.brief, self._tree, candidate, route)
+            prompt = write_prompt(run.state, run.spec.brief, candidate, route)
             allowance = run.purse.allowance(route, self._worst_usage(candidate, prompt))
             if allowance is not None:
                 with run.purse.setting_aside(allowance), throttle.call() as began_at:
                     outcome = await self._ask(self._open(candidate), prompt, allowance, slot)
                     self._react(outcome, throttle, began_at)
                 return
-        with self._showing("room under budget.max_cost_usd"), run.intake.while_open():
-            await run.purse.wait_for_change()
+        await self._find_money(candidate)
+
+    async def _find_money(self, candidate: Candidate) -> None:
+        """Wait for change from the calls in flight, or else turn to a cheaper route of the mix."""
+        purse = self._run.purse
+        if purse.expects_change:
+            with self._showing("room under budget.max_cost_usd"), self._run.intake.while_open():
+                await purse.wait_for_change()
+            return
+        self._too_dear.add(self._route)
+        if others := [each for each in self._routes_for(candidate) if each not in self._too_dear]:
+            self._route = self._mixer.pick(others)
+        else:
+            purse.empty = True
 
     async def _back_off(self, throttle: Throttle) -> None:
         if failures := self._run.state.failed_calls_in_a_row:
@@ -119,37 +131,31 @@ class Attempt:
         return self._run.showing_wait(self._search, purpose, awaited)
 
     def _choose(self) -> Candidate:
-        operator, parent = greedy.choose(self._tree, self._run.site)
-        return Candidate(self._search, self._tree.next_id, operator, parent.id if parent else None)
+        state = self._run.state
+        progress = stops.progress(state, self._tree, self._run.clock.elapsed_s)
+        return Candidate(state.next_attempt(state.searches[self._search], progress))
 
     def _routes_for(self, candidate: Candidate) -> list[Route]:
         return self._run.site.routes[cast(AgentOperator, candidate.operator)]
 
     def _open(self, chosen: Candidate) -> Candidate:
         if self._candidate is None:
-            opened = CandidateOpened(
-                search=self._search,
-                candidate=chosen.id,
-                operator=chosen.operator,
-                parent=chosen.parent,
-            )
-            self._run.record(opened)
+            self._run.record(chosen.origin)
             self._candidate = self._tree.candidates[chosen.id]
         return self._candidate
 
-    def _worst_usage(self, candidate: Candidate, prompt: str) -> Usage:
+    def _worst_usage(self, candidate: Candidate, prompt: steps.Prompt) -> Usage:
         """No token is shorter than a byte. A repair also sends back the earlier reply."""
         output = self._run.site.settings.generation.max_output_tokens
-        start = self._tree.starting_point(candidate)
-        sent = len(prompt.encode()) + (start.code_bytes if start else 0) + _FRAMING_TOKENS
+        sent = prompt.most_bytes + _FRAMING_TOKENS
         return Usage(
             input=sent + (output if retries.fault_to_repair(candidate) else 0), output=output
         )
 
     async def _ask(
-        self, candidate: Candidate, prompt: str, allowance: float, slot: Ticket
+        self, candidate: Candidate, prompt: steps.Prompt, allowance: float, slot: Ticket
     ) -> AttemptOutcome:
-        run, start = self._run, self._tree.starting_point(candidate)
+        run = self._run
         slot.purpose = f"{candidate.id} {self._route.label}, {candidate.operator}"
         floor = await slot.granted()
         async with open_desk(self._services, run, candidate) as desk:
@@ -160,7 +166,6 @@ class Attempt:
                 call=candidate.calls,
                 operator=candidate.operator,
                 route=self._route,
-                start_from=start.id if start else None,
                 prompt=prompt,
                 repair=retries.fault_to_repair(candidate),
                 time_limit_s=max(self._time_left_s, 1.0),
@@ -199,5 +204,9 @@ class Attempt:
             elif self._time_left_s <= 0:
                 limit = format_duration(run.site.settings.budget.agent_timeout_s)
                 run.pause_for(f"{error} Retries used up budget.agent_timeout_s ({limit}).")
-        elif failure != "interrupted":
+        elif failure == "interrupted":
+            self._interruptions += 1
+            if self._interruptions >= _MAX_INTERRUPTIONS:
+                run.pause_for("A paid call keeps being interrupted. The daemon's log may say why.")
+        else:
             run.pause_for(error)

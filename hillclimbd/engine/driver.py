@@ -13,7 +13,7 @@ from hillclimbd.engine.run import Run
 from hillclimbd.engine.runtime import BUILDING, build_runtime
 from hillclimbd.engine.search import Search
 from hillclimbd.engine.services import Services, with_retries
-from hillclimbd.model.events import ACTIVE_STATES, RestState, State, StateChanged
+from hillclimbd.model.events import ACTIVE_STATES, LessonsKept, RestState, State, StateChanged
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.steps import CallName, Close, FetchReceipts, Open
 from hillclimbd.tasks import first_cause
@@ -76,7 +76,7 @@ class Driver:
             try:
                 await build_runtime(services, run.uid, run.owner(), run.site, run.announce)
             except HillclimbError as fault:
-                run.halt("paused" if run.state.best else "failed", str(fault), graceful=False)
+                run.halt("paused" if run.state.selected else "failed", str(fault), graceful=False)
                 return
             self._runtime_ready = True
         self._enter("running")
@@ -85,18 +85,16 @@ class Driver:
         run = self._run
         for route in distinct(run.site.routes):
             self._services.throttles[run.uid, route.credential].strikes = 0
+        run.check_time()
         searches = [Search(self._services, run, name) for name in run.state.searches]
         async with anyio.create_task_group() as background:
             background.start_soon(self._keep_time)
             background.start_soon(self._halting_on_error, self._publisher.keep_up)
-            with run.work.while_open():
-                async with anyio.create_task_group() as climbers:
-                    for search in searches:
-                        climbers.start_soon(self._halting_on_error, search.climb)
+            async with anyio.create_task_group() as climbers:
+                for search in searches:
+                    climbers.start_soon(self._halting_on_error, search.live)
             background.cancel_scope.cancel()
         await self._record_receipts()
-        for search in searches:
-            search.conclude()
 
     async def _record_receipts(self) -> None:
         """Record the calls that ended, or spent something, unseen: in a crash or a halt."""
@@ -105,7 +103,7 @@ class Driver:
             candidate
             for search in run.state.searches.values()
             for candidate in search.tree.unsettled.values()
-            if not candidate.digest
+            if not candidate.written
         ]
         if not unwritten:
             return
@@ -127,15 +125,12 @@ class Driver:
             self._run.halt("failed", reason, graceful=False)
 
     async def _keep_time(self) -> None:
-        run, budget = self._run, self._run.site.settings.budget
-        for limit_s, gate in (
-            (budget.time_limit_s, run.intake),
-            (budget.time_limit_s + budget.grace, run.work),
-        ):
+        run = self._run
+        while True:
             # The event loop's clock is coarser than the run's, and may wake us early.
-            while (left_s := limit_s - run.clock.elapsed_s) > 0:  # noqa: ASYNC110
-                await anyio.sleep(left_s + (0.001 if run.clock.runs else _STOPPED_CLOCK_S))
-            gate.close()
+            late_s = 0.001 if run.clock.runs else _STOPPED_CLOCK_S
+            with anyio.move_on_after(run.check_time() + late_s):
+                await run.settings_changed.wait()
 
     async def _come_to_rest(self) -> None:
         """The folder is complete and the credentials are gone before the end is reported."""
@@ -146,6 +141,8 @@ class Driver:
             close = partial(self._services.runners.call, run.uid, Close(run_id=run.id))
             await self._halting_on_error(partial(with_retries, close))
         try:
+            if run.site.settings.learning.enabled:
+                run.record(LessonsKept(lessons=run.state.memory.lessons()))
             self._enter(*self._outcome())
         except HillclimbError as fault:
             run.state.state, run.state.reason, run.state.halt = "paused", str(fault), None
@@ -162,7 +159,7 @@ class Driver:
         endings = "; ".join(sorted({search.ending or "" for search in state.searches.values()}))
         if any(next(tree.ranked(), None) for tree in trees):
             return "completed", endings
-        latest = (each for tree in trees for each in reversed(tree.recent) if each.replicates)
+        latest = (each for tree in trees for each in reversed(tree.recent) if each.trial.replicates)
         last_failure = next((f"; in {each.id} {each.reason}" for each in latest), "")
         return "failed", f"Nothing was scored: it {endings}{last_failure}"
 

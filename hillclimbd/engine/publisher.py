@@ -52,8 +52,15 @@ class Publisher:
                 self._offsets[search] += len(text.encode())
 
     def _leaders(self) -> list[Best]:
+        results = (each.selected(self._run.site) for each in self._run.state.searches.values())
         return [
-            Best(search=name, candidate=best.id, trial=best.typical.trial, seed=best.typical.seed)
-            for name, search in self._run.state.searches.items()
-            if (best := search.tree.best) and best.replicates
+            Best(
+                search=best.search,
+                candidate=best.id,
+                trial=trial.number,
+                seed=trial.typical.seed,
+                values=trial.values,
+            )
+            for best, trial, _ in filter(None, results)
+            if best.written
         ]

@@ -26,6 +26,7 @@ class Purse:
         if not settings.budget.max_cost_usd or not route.uses_model:
             return 0.0
         left = settings.budget.max_cost_usd - self._state.cost_usd - sum(self._set_aside)
+        left -= self._state.doubtful_usd
         if route.direct:
             assert route.price
             most = route.price.of(worst)
@@ -34,7 +35,7 @@ class Purse:
         typical = self._state.typical_call_cost_usd
         if left < max(typical, _LEAST_ALLOWANCE_USD):
             return None
-        places = settings.concurrency.parallel_searches * settings.concurrency.parallel_agents
+        places = sum(search.controller.places for search in self._state.searches.values())
         share = left / max(places - len(self._set_aside), 1)
         return min(max(share, 2 * typical, _USEFUL_ALLOWANCE_USD), left)
 
@@ -47,8 +48,9 @@ class Purse:
             self._set_aside.remove(dollars)
             self._call_ended.fire()
 
+    @property
+    def expects_change(self) -> bool:
+        return bool(self._set_aside)
+
     async def wait_for_change(self) -> None:
-        if self._set_aside:
-            await self._call_ended.wait()
-        else:
-            self.empty = True
+        await self._call_ended.wait()

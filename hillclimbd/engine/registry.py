@@ -16,7 +16,9 @@ from hillclimbd.engine.driver import Driver
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.services import Services
 from hillclimbd.host.neighbours import user_name
-from hillclimbd.model.events import ACTIVE_STATES, Resumed, StateChanged
+from hillclimbd.model.events import ACTIVE_STATES, LessonsKept, SettingsChanged, StateChanged
+from hillclimbd.model.findings import Lesson
+from hillclimbd.model.run import Site
 from hillclimbd.model.status import RunStatus
 from hillclimbd.model.validation import did_you_mean
 from hillclimbd.store.archive import Archive, Entry
@@ -136,6 +138,27 @@ class Registry:
     def status(self, listing: Listing) -> RunStatus:
         return self.statuses([listing])[0]
 
+    def lessons_for(self, uid: int, site: Site) -> list[Lesson]:
+        """Return what the user's last run on this problem, in this project, had learnt."""
+        wanted = site.project, site.source, site.problem.metric
+        for listing in reversed(self.of_user(uid)):
+            now = listing.now
+            if isinstance(now, RunStatus):
+                alike = (now.project, now.source, now.metric) == wanted
+            else:
+                alike = (now.site.project, now.site.source, now.site.problem.metric) == wanted
+            if alike and (lessons := self._lessons_of(listing)):
+                return lessons
+        return []
+
+    def _lessons_of(self, listing: Listing) -> list[Lesson]:
+        if run := listing.live:
+            return run.state.memory.lessons() if run.site.settings.learning.enabled else []
+        with suppress(HillclimbError), self.reading(listing) as journal:
+            latest_first = reversed(journal.events_of(None, None))
+            return next((e.lessons for e in latest_first if isinstance(e, LessonsKept)), [])
+        return []
+
     def open_journal(self, listing: Listing) -> Journal:
         if listing.damaged:
             raise FailedPrecondition(self.status(listing).reason)
@@ -223,7 +246,9 @@ class Registry:
         with ExitStack() as undo:
             journal = undo.enter_context(closing(self.open_journal(listing)))
             run = Run(journal.header()[0], journal)
-            resumed = Resumed(settings=run.site.settings, routes=run.site.routes)
+            resumed = SettingsChanged(
+                settings=run.site.settings, routes=run.site.routes, reopens=False
+            )
             run.record(resumed, StateChanged(state="queued", reason="resuming"))
             undo.pop_all()
         self.services.run_limit.join(run.uid, run.id)

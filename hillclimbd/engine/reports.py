@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from hillclimbd.engine.run import Run
 from hillclimbd.model.events import ACTIVE_STATES
-from hillclimbd.model.routes import distinct
+from hillclimbd.model.routes import Route, distinct
 from hillclimbd.model.status import (
     AgentsStatus,
     BestStatus,
@@ -21,7 +21,8 @@ from hillclimbd.model.status import (
     Work,
 )
 from hillclimbd.scheduler.service import Scheduler, Ticket
-from hillclimbd.search.candidate import Candidate
+from hillclimbd.search.concurrency import AUTO_MOST
+from hillclimbd.search.selection import Selected
 
 WorkBySearch = dict[tuple[str, str], list[Work]]
 
@@ -63,7 +64,7 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         higher_is_better=site.problem.higher_is_better,
         resume_at=state.resume_at,
         agent=", ".join(dict.fromkeys(route.label for route in routes)),
-        payers=list(dict.fromkeys(f"{each.agent}: {each.payer}" for each in routes if each.payer)),
+        payers=list(dict.fromkeys(_who_pays(each) for each in routes if each.payer)),
         notices=list(state.notices),
         max_cost_usd=site.settings.budget.max_cost_usd or None,
         project=site.project,
@@ -72,7 +73,7 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         elapsed_s=run.clock.elapsed_s,
         budget_s=site.settings.budget.total_s,
         max_evaluations=site.settings.budget.max_evaluations or None,
-        best=_best_status(run, state.best),
+        best=_best_status(run, state.selected),
         spent=Spent(
             evaluations=sum(search.evaluations for search in searches),
             tokens=state.tokens,
@@ -86,30 +87,48 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
     search = run.state.searches[name]
     tree = search.tree
     shown = {*tree.recent, *tree.recently_marked, *tree.unsettled.values()}
-    shown.update([tree.best] if tree.best else [])
+    selected = search.selected(run.site)
+    shown.update(filter(None, [tree.best, selected.candidate if selected else None]))
+    fixed = run.site.settings.concurrency.parallel_agents != "auto"
+    advice = search.controller.advise(AUTO_MOST) if fixed else None
     baseline = tree.candidates.get("c000")
     ended = search.ending and (run.state.state in ACTIVE_STATES or tree.best)
     return SearchStatus(
         search=name,
         state="completed" if ended else run.state.state,
         reason=search.ending,
-        parallel_agents=run.site.settings.concurrency.parallel_agents,
-        evaluations=tree.evaluations,
-        tokens=tree.tokens,
-        cost_usd=tree.cost_usd,
+        parallel_agents=search.controller.places,
+        advice=f"try concurrency={advice.places}: {advice.reason}" if advice else None,
+        noise=tree.noise.floor,
+        confirmation=search.confirmation if search.ending else None,
+        evaluations=tree.tally.evaluations,
+        tokens=tree.tally.tokens,
+        cost_usd=tree.tally.cost_usd,
         waited_s=run.waits[name].elapsed_s,
         baseline=baseline.summary() if baseline else None,
-        best=_best_status(run, tree.best),
+        best=_best_status(run, selected),
         candidates=[each.summary() for each in sorted(shown, key=lambda each: each.number)],
         work=work + [wait for owner, wait in run.other_waits if owner == name],
     )
 
 
-def _best_status(run: Run, best: Candidate | None) -> BestStatus | None:
-    if best is None or best.score is None:
+def _best_status(run: Run, selected: Selected | None) -> BestStatus | None:
+    if selected is None:
         return None
-    path = os.path.join(run.site.folder, "searches", best.search, "best")
-    return BestStatus(search=best.search, candidate=best.id, score=best.score, path=path)
+    best = selected.candidate
+    return BestStatus(
+        search=best.search,
+        candidate=best.id,
+        score=selected.score,
+        path=os.path.join(run.site.folder, "searches", best.search, "best"),
+        params=selected.trial.values,
+        holdout=selected.trial.holdout_score,
+    )
+
+
+def _who_pays(route: Route) -> str:
+    server = f" at {route.base_url}" if route.base_url else ""
+    return f"{route.agent}{server}: {route.payer}"
 
 
 def machine_status(scheduler: Scheduler) -> MachineStatus:

@@ -1,5 +1,6 @@
 """A run in memory: its journal, the fold over it, and its clocks."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,10 +8,20 @@ from contextlib import contextmanager, suppress
 from hillclimb_client.errors import HillclimbError
 from hillclimbd.engine.clocks import RunClock, WaitClock
 from hillclimbd.engine.purse import Purse
-from hillclimbd.model.events import Event, HaltAsked, OfSearch, RestState
+from hillclimbd.model.events import (
+    ConcurrencyChanged,
+    Event,
+    HaltAsked,
+    OfSearch,
+    RestState,
+    SettingsChanged,
+)
+from hillclimbd.model.routes import Routes
 from hillclimbd.model.run import RunSpec, Site
+from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import Work
 from hillclimbd.scheduler.fair_queue import Owner
+from hillclimbd.search import stops
 from hillclimbd.search.state import RunState
 from hillclimbd.store.journal import Journal
 from hillclimbd.tasks import Gate, Signal
@@ -37,13 +48,68 @@ class Run:
         # Counts what `changed` has fired for, so that a busy reader can tell what it missed.
         self.revision = 0
         self.changed = Signal()
-        # Closing `intake` starts nothing new. Closing `work` ends what has started.
+        # Closing `intake` starts no new job, and closing `work` ends those that have started. Time
+        # closes both. Only a halt closes `alive`, which also ends the measuring of the finalists.
         self.intake = Gate()
         self.work = Gate()
+        self.alive = Gate()
+        # Each wakes a search to look at its jobs again.
+        self.nudges = {name: Signal() for name in self.state.searches}
+        self.settings_changed = Signal()
 
     @property
     def site(self) -> Site:
         return self.state.site
+
+    @property
+    def has_ended(self) -> bool:
+        return all(search.ending for search in self.state.searches.values())
+
+    def reason_to_end(self, search: str, promised: int = 0) -> str | None:
+        tree = self.state.searches[search].tree
+        reason = stops.reason_to_end(self.state, tree, self.clock.elapsed_s, promised)
+        if not reason and self.purse.empty:
+            return f"reached budget.max_cost_usd (${self.site.settings.budget.max_cost_usd:g})"
+        return reason
+
+    def check_time(self) -> float:
+        """Open or close the gates as the budget says, and return the time until that changes."""
+        budget, waits = self.site.settings.budget, [math.inf]
+        for gate, grace in (self.intake, 0), (self.work, budget.grace):
+            if (left_s := budget.time_limit_s + grace - self.clock.elapsed_s) <= 0:
+                gate.close()
+                continue
+            waits.append(left_s)
+            if not self.state.halt:
+                gate.open()
+        return min(waits)
+
+    def change_settings(self, settings: RunSettings, routes: Routes, reopens: bool) -> None:
+        before = self.site.settings.concurrency.parallel_agents
+        self.record(SettingsChanged(settings=settings, routes=routes, reopens=reopens))
+        if (stated := settings.concurrency.parallel_agents) not in (before, "auto"):
+            for search in self.state.searches:
+                self.change_places(search, int(stated), "it was set", automatic=False)
+        self.purse.empty = False
+        if self.state.state == "running":
+            self.check_time()
+        self.settings_changed.fire()
+        self.nudge_all()
+
+    def change_places(self, search: str, to: int, reason: str, automatic: bool) -> None:
+        before = self.state.searches[search].controller.places
+        change = {
+            "search": search,
+            "from": before,
+            "to": to,
+            "reason": reason,
+            "automatic": automatic,
+        }
+        self.record(ConcurrencyChanged.model_validate(change))
+
+    def nudge_all(self) -> None:
+        for nudge in self.nudges.values():
+            nudge.fire()
 
     def owner(self, search: str = "") -> Owner:
         return Owner(self.spec.owner.name, self.id, search)
@@ -89,6 +155,8 @@ class Run:
                 self.record(halt)
             self.state.halt = halt
         self.intake.close()
+        self.alive.close()
+        self.nudge_all()
         if not graceful:
             self.work.close()
 

@@ -1,5 +1,6 @@
-"""One search: keep M jobs in flight, each of which writes, scores and records a candidate."""
+"""One search: keep M jobs in flight, each of which writes or tunes a candidate and scores it."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
@@ -7,13 +8,17 @@ import anyio
 from hillclimb_client.errors import HillclimbError
 from hillclimbd.engine.attempt import Attempt, Mixer
 from hillclimbd.engine.run import Run
+from hillclimbd.engine.scoring import Scorer
 from hillclimbd.engine.services import Services, with_retries
-from hillclimbd.engine.trial import Trial
+from hillclimbd.engine.tuning import Tuner
 from hillclimbd.model.events import CandidateJudged, CandidateOpened, SearchEnded
 from hillclimbd.model.steps import Plant
 from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.state import broken_problem, budget_spent, only_copies, too_late
-from hillclimbd.tasks import Signal, first_cause
+from hillclimbd.search.concurrency import AUTO_MOST
+from hillclimbd.search.stops import broken_problem
+from hillclimbd.tasks import first_cause
+
+Job = Callable[[], Awaitable[None]]
 
 
 class Search:
@@ -23,77 +28,88 @@ class Search:
         self._name = name
         self._state = run.state.searches[name]
         self._tree = self._state.tree
-        self._waits = run.waits[name]
+        self._nudge = run.nudges[name]
+        self._scorer = Scorer(services, run, name)
+        self._tuner = Tuner(services, run, name)
         self._mixer = Mixer()
         self._jobs = 0
-        self._job_ended = Signal()
 
-    async def climb(self) -> None:
-        """Keep M jobs in flight until there is a reason to end."""
-        if self._state.ending:
-            return
-        await self._score_starting_points()
-        unfinished = list(self._tree.unsettled.values())
+    async def live(self) -> None:
+        """Until all searches have ended, since a larger budget may yet reopen this one."""
+        run = self._run
+        while not (run.state.halt or run.has_ended):
+            if self._state.ending:
+                await self._nudge.wait()
+                continue
+            with run.work.while_open():
+                await self._score_starting_points()
+                await self._climb()
+            with run.alive.while_open():
+                await self._conclude()
+
+    async def _climb(self) -> None:
+        unfinished: list[Job] = [
+            *(partial(self._attempt, each) for each in self._tree.unsettled.values()),
+            *(partial(self._scorer.score, c, trial) for trial, c in self._tree.tuning.items()),
+        ]
         async with anyio.create_task_group() as jobs:
             while True:
-                while self._has_place() and (unfinished or self._may_start()):
+                while self._jobs < self._state.controller.places and (
+                    unfinished or self._may_start()
+                ):
                     self._jobs += 1
-                    jobs.start_soon(self._job, unfinished.pop(0) if unfinished else None)
+                    jobs.start_soon(self._do, unfinished.pop(0) if unfinished else self._next_job())
                 if not self._jobs:
-                    break
-                await self._job_ended.wait()
-        self.conclude()
-
-    def conclude(self) -> None:
-        """Record the end of the search, unless its run is only being halted."""
-        if self._state.ending or self._run.state.halt:
-            return
-        reason = self._reason_to_end(promised=0)
-        assert reason
-        leftovers = [
-            each.judgement("abandoned", reason="the budget ran out first", cut_short=True)
-            for each in self._tree.unsettled.values()
-        ]
-        self._run.record(*leftovers, SearchEnded(search=self._name, reason=reason))
-
-    def _has_place(self) -> bool:
-        return self._jobs < self._run.site.settings.concurrency.parallel_agents
+                    return
+                await self._nudge.wait()
 
     def _may_start(self) -> bool:
-        return not self._run.intake.closed and not self._reason_to_end(promised=self._jobs)
+        return not (self._run.intake.closed or self._run.reason_to_end(self._name, self._jobs))
 
-    def _reason_to_end(self, promised: int) -> str | None:
-        site, elapsed_s = self._run.site, self._run.clock.elapsed_s
-        if spent := budget_spent(self._tree, site.settings, elapsed_s, promised):
-            return spent
-        if self._run.purse.empty:
-            return f"reached budget.max_cost_usd (${site.settings.budget.max_cost_usd:g})"
-        return too_late(self._tree, site, elapsed_s) or only_copies(self._tree, site)
+    def _next_job(self) -> Job:
+        candidate = self._tuner.claim()
+        return partial(self._tune, candidate) if candidate else partial(self._attempt, None)
 
-    async def _job(self, unfinished: Candidate | None) -> None:
+    async def _do(self, job: Job) -> None:
         try:
-            attempt = Attempt(self._services, self._run, self._name, self._mixer, unfinished)
-            if candidate := await attempt.write():
-                await self._score(candidate)
+            await job()
+            self._adjust_concurrency()
         except* HillclimbError as faults:
             self._run.pause_for(first_cause(faults))
         finally:
             self._jobs -= 1
-            self._job_ended.fire()
+            self._nudge.fire()
 
-    async def _score(self, candidate: Candidate) -> None:
-        run, replicates = self._run, self._run.site.problem.n_replicates
-        if original := self._tree.original_of(candidate):
-            run.record(candidate.judgement("abandoned", reason=f"the same as {original.id}"))
+    async def _attempt(self, unfinished: Candidate | None) -> None:
+        attempt = Attempt(self._services, self._run, self._name, self._mixer, unfinished)
+        if candidate := await attempt.write():
+            await self._scorer.score(candidate, candidate.trials[0])
+
+    async def _tune(self, candidate: Candidate) -> None:
+        if trial := await self._tuner.open_trial(candidate):
+            await self._scorer.score(candidate, trial)
+
+    def _adjust_concurrency(self) -> None:
+        if self._run.site.settings.concurrency.parallel_agents == "auto":
+            limit = self._services.scheduler.allocator.settings.limits.max_concurrency
+            if advice := self._state.controller.advise(min(limit, AUTO_MOST)):
+                self._run.change_places(self._name, advice.places, advice.reason, automatic=True)
+
+    async def _conclude(self) -> None:
+        run = self._run
+        if run.state.halt or not run.reason_to_end(self._name):
             return
-        if not candidate.failure:
-            owner = run.owner(self._name)
-            trial = Trial(
-                self._services, run.uid, owner, run.site, candidate.id, replicates, self._waits
+        confirmation = await self._scorer.finish()
+        if reason := run.reason_to_end(self._name):
+            cut_short = (
+                each.judgement("abandoned", reason="the budget ran out first")
+                for each in self._tree.unsettled.values()
             )
-            seeds = [seed for seed in range(replicates) if seed not in candidate.replicates]
-            await trial.run(seeds, on_end=run.record)
-        run.record(candidate.trial_judgement())
+            run.record(
+                *(verdict.model_copy(update={"cut_short": True}) for verdict in cut_short),
+                SearchEnded(search=self._name, reason=reason, confirmation=confirmation),
+            )
+            run.nudge_all()
 
     async def _score_starting_points(self) -> None:
         """Score the baseline and the seeds first, so that a broken problem costs no agent call."""
@@ -103,9 +119,8 @@ class Search:
             if name not in self._tree.candidates:
                 await self._plant(name, seed)
             candidate = self._tree.candidates[name]
-            if candidate.settled:
-                continue
-            await self._score(candidate)
+            if not candidate.settled:
+                await self._scorer.score(candidate, candidate.trials[0])
             if reason := broken_problem(run.state):
                 run.halt("failed", reason, graceful=False)
 
@@ -115,15 +130,14 @@ class Search:
             search=self._name, candidate=name, operator="baseline" if seed is None else "seed"
         )
         if seed is None and not problem.baseline_file:
-            run.record(opened, _without_code(opened, problem.baseline_score))
+            run.record(opened, _without_code(Candidate(opened), problem.baseline_score))
             return
         step = Plant(site=run.site, search=self._name, candidate=name, seed=seed)
         planted = await with_retries(partial(self._services.runners.call, run.uid, step))
         run.record(opened.model_copy(update=dict(planted)))
 
 
-def _without_code(baseline: CandidateOpened, stated_score: float | None) -> CandidateJudged:
-    candidate = Candidate.opened_by(baseline)
+def _without_code(baseline: Candidate, stated_score: float | None) -> CandidateJudged:
     if stated_score is None:
-        return candidate.judgement("abandoned", reason="the problem has no baseline")
-    return candidate.judgement("passing", stated_score)
+        return baseline.judgement("abandoned", reason="the problem has no baseline")
+    return baseline.judgement("passing", stated_score).model_copy(update={"leads": True})

@@ -80,6 +80,7 @@ class Desk:
                 candidate=candidate.id,
                 split="try",
                 trial=candidate.tries,
+                values=None,
                 seed=0,
                 seeded=run.site.problem.n_replicates > 1,
                 on=await lease.granted(),

@@ -10,23 +10,26 @@ from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidA
 from hillclimbd.engine.clocks import RunClock, WaitClock
 from hillclimbd.engine.runtime import BUILDING, build_runtime
 from hillclimbd.engine.services import Services
-from hillclimbd.engine.trial import Trial
-from hillclimbd.model.events import ReplicateEnded
+from hillclimbd.engine.trial import Measurer
+from hillclimbd.model.params import defaults
 from hillclimbd.model.run import Site, User
 from hillclimbd.model.status import Verification
 from hillclimbd.model.steps import Close, Create, Load, Plant
 from hillclimbd.rpc import Emit
 from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.search.candidate import median
+from hillclimbd.search.statistics import median, median_deviation, standard_deviation
+from hillclimbd.search.trial import Trial
 
 
 async def verify(
-    services: Services, user: User, load: Load, repeat: int | None, emit: Emit
+    services: Services, user: User, load: Load, repeat: int | None, holdout: bool, emit: Emit
 ) -> Verification:
     """Score the one seed of `load`, or else the problem's baseline."""
     plan = await services.runners.call(user.uid, load)
     if not plan.seeds and not plan.problem.baseline_file:
         raise InvalidArgument(f"{plan.source} has no baseline file. Name one with --solution.")
+    if holdout and not plan.problem.holdout:
+        raise InvalidArgument(f"{plan.source} has no holdout. Leave out --holdout.")
     if refusal := services.scheduler.refusal(user.name, plan.settings.concurrency.solution_cpus):
         raise InvalidArgument(str(refusal))
 
@@ -42,29 +45,41 @@ async def verify(
             await _build(services, user, owner, site, emit)
         seed = 0 if plan.seeds else None
         plant = Plant(site=site, search=owner.search, candidate="c000", seed=seed)
-        await services.runners.call(user.uid, plant)
+        planted = await services.runners.call(user.uid, plant)
+        trial = Trial(0, defaults(planted.params) if planted.params else None)
+        waits = WaitClock(0, RunClock(0))
+        measurer = Measurer(services, user.uid, owner, site, waits, "c000", 0, trial.values)
         count = repeat or site.problem.n_replicates
-        replicates: list[ReplicateEnded] = []
-        trial = Trial(services, user.uid, owner, site, "c000", count, WaitClock(0, RunClock(0)))
-        await trial.run(range(count), replicates.append)
+        await measurer.replicates("validation", range(count), count > 1, trial.apply)
+        if site.problem.unit_tests and not trial.failure:
+            trial.apply(await measurer.tests())
+        if holdout and not trial.failure:
+            trial.apply(await measurer.holdout())
     finally:
         with anyio.CancelScope(shield=True), suppress(HillclimbError):
             await services.runners.call(user.uid, Close(run_id=run_id))
 
-    if failed := next((each for each in replicates if each.score is None), None):
-        output = "\n".join(failed.output.strip().splitlines()[-12:])
-        raise FailedPrecondition(
-            f"The solution has no score: {failed.error}."
-            + (f" The end of the output:\n{output}" if output else "")
-        )
-    replicates.sort(key=lambda each: each.seed)
-    scores = [each.score for each in replicates if each.score is not None]
+    for measured in trial.failure, trial.tests, trial.holdout:
+        if measured and measured.error:
+            output = "\n".join(measured.output.strip().splitlines()[-12:])
+            where = " on the holdout" if measured is trial.holdout else ""
+            raise FailedPrecondition(
+                f"The solution has no score{where}: {measured.error}."
+                + (f" The end of the output:\n{output}" if output else "")
+            )
+    warnings = plan.warnings + created.warnings
+    if planted.params_error:
+        warnings.append(f"The defaults in the code were used: {planted.params_error}.")
     return Verification(
         metric=site.problem.metric,
-        score=median(scores),
-        scores=scores,
-        replicates=replicates,
-        warnings=plan.warnings + created.warnings,
+        score=median(trial.scores),
+        scores=trial.scores,
+        noise=median_deviation(trial.scores),
+        standard_deviation=standard_deviation(trial.scores),
+        holdout=trial.holdout_score,
+        tests_passed=True if trial.tests else None,
+        replicates=[each for _, each in sorted(trial.replicates.items())],
+        warnings=warnings,
     )
 
 

@@ -2,18 +2,20 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.outcomes import AttemptOutcome, Measurement
-from hillclimbd.model.routes import Routes
+from hillclimbd.model.findings import Confirmation, Lesson
+from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
+from hillclimbd.model.params import Values
+from hillclimbd.model.routes import AgentOperator, Routes
 from hillclimbd.model.settings import RunSettings
 
 RestState = Literal["paused", "stopped", "completed", "failed"]
 State = Literal["queued", "running", RestState]
-Operator = Literal["baseline", "seed", "draft", "debug", "improve"]
+Operator = Literal["baseline", "seed", AgentOperator]
 Verdict = Literal["passing", "failing", "buggy", "abandoned"]
-Split = Literal["validation", "try"]
+Split = Literal["validation", "holdout", "confirm", "try"]
 
 ACTIVE_STATES = ("queued", "running")
 
@@ -44,10 +46,17 @@ class HaltAsked(Stamped):
     resume_at: float | None = None
 
 
-class Resumed(Stamped):
-    event: Literal["resume"] = "resume"
+class SettingsChanged(Stamped):
+    event: Literal["settings"] = "settings"
     settings: RunSettings
     routes: Routes
+    # Searches that had ended go on.
+    reopens: bool
+
+
+class LessonsKept(Stamped):
+    event: Literal["lessons"] = "lessons"
+    lessons: list[Lesson]
 
 
 class OfSearch(Stamped):
@@ -58,19 +67,33 @@ class OfSearch(Stamped):
 class SearchEnded(OfSearch):
     event: Literal["search"] = "search"
     reason: str
+    confirmation: Confirmation | None = None
+
+
+class ConcurrencyChanged(OfSearch):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    event: Literal["concurrency"] = "concurrency"
+    before: int = Field(alias="from")
+    to: int
+    reason: str
+    automatic: bool
 
 
 class OfCandidate(OfSearch):
     candidate: str
 
 
-class CandidateOpened(OfCandidate):
+class CandidateOpened(Written, OfCandidate):
+    """The files of a baseline or a seed, which no agent writes, are known at once."""
+
     event: Literal["opened"] = "opened"
     operator: Operator
     parent: str | None = None
-    # Known at once for a baseline or a seed, which no agent writes.
-    digest: str | None = None
-    code_bytes: int = 0
+    # Such as "s2/c003".
+    inspirations: list[str] = Field(default_factory=list)
+    pivot: bool = False
+    island: int | None = None
 
 
 class AttemptEnded(AttemptOutcome, OfCandidate):
@@ -88,6 +111,28 @@ class ReplicateEnded(Measurement, OfCandidate):
     queued_s: float
 
 
+class TestsEnded(Measurement, OfCandidate):
+    """The unit tests passed if it has no error."""
+
+    event: Literal["tests"] = "tests"
+    trial: int
+    queued_s: float
+
+
+class TrialOpened(OfCandidate):
+    event: Literal["tune"] = "tune"
+    trial: int
+    params: Values
+
+
+class TrialJudged(OfCandidate):
+    event: Literal["trial"] = "trial"
+    trial: int
+    status: Verdict
+    score: float | None
+    reason: str | None
+
+
 class CandidateJudged(OfCandidate):
     event: Literal["candidate"] = "candidate"
     operator: Operator
@@ -95,18 +140,22 @@ class CandidateJudged(OfCandidate):
     status: Verdict
     score: float | None = None
     reason: str | None = None
+    # The trial that gives the score, and whether that makes it the search's champion.
+    trial: int = 0
+    leads: bool = False
     # The budget ran out first. Extending the run takes the candidate up again.
     cut_short: bool = False
 
 
-Event = (
-    StateChanged
-    | HaltAsked
-    | Resumed
-    | SearchEnded
-    | CandidateOpened
+CandidateEvent = (
+    CandidateOpened
     | AttemptEnded
     | ReplicateEnded
+    | TestsEnded
+    | TrialOpened
+    | TrialJudged
     | CandidateJudged
 )
+SearchEvent = CandidateEvent | SearchEnded | ConcurrencyChanged
+Event = SearchEvent | StateChanged | HaltAsked | SettingsChanged | LessonsKept
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from hillclimbd.model.base import Model
+from hillclimbd.model.params import Space
 from hillclimbd.model.routes import AgentName, Usage
 
 Cause = Literal["crash", "timeout", "no_score", "not_finite"]
@@ -20,7 +21,18 @@ Failure = Literal[
 PROVIDER_FAULTS: tuple[Failure, ...] = get_args(ProviderFault)
 
 
-class AttemptOutcome(Model):
+class Written(Model):
+    """What the daemon knows of a candidate's files."""
+
+    # Of all but `params.json`. None if there is nothing to score.
+    digest: str | None = None
+    code_bytes: int = 0
+    params: Space | None = None
+    # Why its `params.json` is not used.
+    params_error: str | None = None
+
+
+class AttemptOutcome(Written):
     agent: AgentName
     model: str | None = None
     started_at: float
@@ -28,9 +40,6 @@ class AttemptOutcome(Model):
     failure: Failure | None = None
     error: str | None = None
     retry_after_s: float | None = None
-    # Of the files that the agent left, if they are to be scored. Equal digests mean equal files.
-    digest: str | None = None
-    code_bytes: int = 0
     notes: str = ""
     # Something that the user should know, such as a parameter that the model refused.
     notice: str | None = None
@@ -39,6 +48,8 @@ class AttemptOutcome(Model):
     cost_usd: float = 0.0
     # The provider did not say what the call used.
     estimated: bool = False
+    # What an estimated call may have cost beyond `cost_usd`. It counts against the cap.
+    doubtful_usd: float = 0.0
 
     @property
     def is_own_failure(self) -> bool:

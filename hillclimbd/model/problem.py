@@ -1,6 +1,13 @@
 """A problem, whatever format it was written in."""
 
+from pydantic import Field
+
 from hillclimbd.model.base import Model
+
+
+class UnitTests(Model):
+    root: str
+    command: list[str]
 
 
 class Problem(Model):
@@ -9,12 +16,27 @@ class Problem(Model):
     id: str
     metric: str
     higher_is_better: bool
-    verifier: str
+    # The files that make a candidate. The first is the one that is run.
+    solution: list[str] = Field(default_factory=lambda: ["solution.py"])
+    # Either a verifier, or a scorer with what runs before it. Their arguments hold placeholders.
+    verifier: str | None = None
+    run: list[str] | None = None
+    score: list[str] | None = None
+    unit_tests: UnitTests | None = None
+    holdout: bool = False
+    # Absolute paths, as they are outside the snapshot.
+    private: list[str] = Field(default_factory=list)
+    holdout_inputs: list[str] = Field(default_factory=list)
+    # A file, or a folder with the solution's files.
     baseline_file: str | None = None
     baseline_score: float | None = None
     requirements: str | None = None
     output_artifacts: list[str]
     n_replicates: int = 1
+    min_improvement: float = 0.0
+    noise_k: float = 0.0
+    racing: bool = False
+    confirm_replicates: int = 6
     time_limit_s: float | None = None
     allow_network: bool = False
     report_in_prompts: bool = True
@@ -22,6 +44,10 @@ class Problem(Model):
     def rank(self, score: float) -> float:
         """Return a number that is lower for better scores."""
         return -score if self.higher_is_better else score
+
+    def gain(self, score: float, over: float) -> float:
+        """Return by how much `score` is better. It stays finite, as scores do."""
+        return min(max(self.rank(over) - self.rank(score), -1e308), 1e308)
 
 
 class Brief(Model):

@@ -1,5 +1,6 @@
 """Which agent and model write a candidate: as stated in the settings, and as found at submit."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -8,7 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from hillclimbd.model.base import Model, inline_yaml
 
 AgentName = Literal["mutate", "command", "claude-code", "codex", "pi", "openai", "anthropic"]
-AgentOperator = Literal["draft", "debug", "improve"]
+AgentOperator = Literal["draft", "debug", "improve", "ensemble"]
 
 CODING_AGENTS: tuple[AgentName, ...] = ("claude-code", "codex", "pi")
 DIRECT_MODELS: tuple[AgentName, ...] = ("openai", "anthropic")
@@ -93,6 +94,7 @@ class Routing(Model):
     draft: Mix = Mix()
     debug: Mix = Mix()
     improve: Mix = Mix()
+    ensemble: Mix = Mix()
 
 
 def flatten(*levels: Mix) -> list[MixEntry]:
@@ -117,12 +119,19 @@ def _refine(general: dict[str, object], specific: RouteSettings) -> dict[str, ob
     }
     if "agent_command" in stated and general:
         stated.setdefault("agent", "command")
-    # One agent's model and server mean nothing to another, nor one model's price.
-    if stated.get("agent", general.get("agent")) != general.get("agent"):
-        general = {key: general[key] for key in ("agent_command", "agent_auth") if key in general}
-    elif general.get("model") not in (None, stated.get("model", general.get("model"))):
-        general = {key: value for key, value in general.items() if key != "price"}
-    return general | stated
+    outdated = outdated_keys(general, stated)
+    return {key: value for key, value in general.items() if key not in outdated} | stated
+
+
+def outdated_keys(general: Mapping[str, object], specific: Mapping[str, object]) -> tuple[str, ...]:
+    """One agent's model and server mean nothing to another, nor one model's price."""
+
+    def changes(key: str) -> bool:
+        return general.get(key) is not None and specific.get(key, general[key]) != general[key]
+
+    if changes("agent"):
+        return "model", "models", "base_url", "api_key_env", "price"
+    return ("price",) if changes("model") else ()
 
 
 class Route(Model):

@@ -2,7 +2,10 @@
 
 import math
 
+from pydantic import Field
+
 from hillclimbd.model.base import Model
+from hillclimbd.model.findings import Lesson
 from hillclimbd.model.problem import Brief, Problem
 from hillclimbd.model.routes import Routes
 from hillclimbd.model.settings import RunSettings
@@ -31,6 +34,10 @@ class Site(Model):
         return all(route.agent == "mutate" for mix in self.routes.values() for route in mix)
 
     @property
+    def uses_holdout(self) -> bool:
+        return self.problem.holdout and self.settings.holdout.enabled
+
+    @property
     def time_limit_s(self) -> float:
         """The limit on one replicate: the problem's or the run's, whichever is shorter."""
         return min(self.problem.time_limit_s or math.inf, self.settings.budget.exec_timeout_s)
@@ -43,6 +50,8 @@ class RunSpec(Model):
     created_at: float
     brief: Brief
     seed_count: int
+    # From the last run on this problem in this project.
+    lessons: list[Lesson] = Field(default_factory=list)
 
     @property
     def searches(self) -> list[str]:

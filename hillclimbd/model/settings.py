@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
 from hillclimb_client.errors import InvalidArgument
 from hillclimbd.model.base import (
@@ -18,12 +18,31 @@ from hillclimbd.model.base import (
 )
 from hillclimbd.model.routes import AgentName, AgentOperator, Mix, MixEntry, Routing, flatten
 
+_NAMED_PLACES = {"sequential": 1, "focused": 4, "balanced": 10, "broad": 20}
+
+
+def _places(value: object) -> int | Literal["auto"]:
+    written = str(value).strip().lower()
+    if written == "auto":
+        return "auto"
+    if written.isdecimal() and len(written) < 7 and int(written) > 0:
+        return int(written)
+    if written not in _NAMED_PLACES:
+        words = ", ".join(["auto", *_NAMED_PLACES])
+        raise ValueError(f"should be a number from 1 or one of {words}, not {value!r:.40}")
+    return _NAMED_PLACES[written]
+
 
 class Concurrency(Model):
     parallel_searches: PositiveCount = Field(default=1, le=256)
-    parallel_agents: PositiveCount = 1
+    parallel_agents: Annotated[int | Literal["auto"], PlainValidator(_places)] = 1
     parallel_replicates: Count = 0
     solution_cpus: PositiveCount = 1
+
+    @property
+    def usual_places(self) -> int:
+        """M, or where `auto` starts."""
+        return 10 if self.parallel_agents == "auto" else self.parallel_agents
 
     def replicates_at_once(self, replicates: int) -> int:
         return min(self.parallel_replicates or replicates, replicates)
@@ -35,6 +54,9 @@ class Budget(Model):
     grace_s: Duration | None = None
     max_evaluations: Count | None = None
     max_cost_usd: float | None = Field(default=None, ge=0)
+    max_tokens: Count | None = None
+    target: float | None = None
+    patience: Count | None = None
     max_tries: Count = 5
     agent_timeout_s: PositiveDuration = 1800.0
     agent_stall_s: PositiveDuration | None = None
@@ -55,16 +77,27 @@ class Generation(Model):
     temperature: float | None = Field(default=None, ge=0, le=2)
 
 
-class Sandbox(Model):
+class Switchable(Model):
+    """A block that may also be written as plain `on` or `off`."""
+
     enabled: bool = True
-    read: Names = Field(default_factory=list)
-    write: Names = Field(default_factory=list)
-    deny_read: Names = Field(default_factory=list)
 
     @model_validator(mode="before")
     @classmethod
     def _on_or_off(cls, value: object) -> object:
         return {"enabled": value} if isinstance(value, bool | str) else value
+
+
+class Holdout(Switchable):
+    selection: Literal["rank-blend", "holdout", "val"] = "rank-blend"
+    top_k: Count = 5
+    timing: Literal["inline", "after"] = "inline"
+
+
+class Sandbox(Switchable):
+    read: Names = Field(default_factory=list)
+    write: Names = Field(default_factory=list)
+    deny_read: Names = Field(default_factory=list)
 
 
 class Paths(Model):
@@ -75,19 +108,38 @@ class Paths(Model):
 
 class Greedy(Model):
     drafts: Count | None = None
-    debug_depth: Count | None = None
+    stall: Count = 8
+    ensemble: bool = True
+
+
+class Evolve(Model):
+    islands: PositiveCount = Field(default=3, le=100)
+    population: PositiveCount = Field(default=4, le=1000)
+    migration_interval: PositiveCount = 5
+    inspirations: Count = Field(default=2, le=10)
+
+
+class Tuning(Model):
+    budget: Count | None = None
+    parallel: PositiveCount | None = None
+    burst: PositiveCount | None = None
 
 
 class RunSettings(Mix):
     agent: AgentName = "mutate"
     routing: Routing = Routing()
     generation: Generation = Generation()
-    strategy: Literal["greedy"] = "greedy"
+    strategy: Literal["greedy", "evolve"] = "greedy"
+    debug_depth: Count | None = None
     seed: Count = 0
     max_log_size: Size = 2**20
     budget: Budget = Budget()
     concurrency: Concurrency = Concurrency()
     greedy: Greedy = Greedy()
+    evolve: Evolve = Evolve()
+    tuning: Tuning = Tuning()
+    holdout: Holdout = Holdout()
+    learning: Switchable = Switchable()
     paths: Paths = Paths()
     sandbox: Sandbox = Sandbox()
 

@@ -6,7 +6,9 @@ from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.events import Operator, ReplicateEnded, State, Verdict
+from hillclimbd.model.findings import Confirmation
 from hillclimbd.model.outcomes import Flag
+from hillclimbd.model.params import Values
 
 
 class CandidateSummary(Model):
@@ -20,6 +22,12 @@ class CandidateSummary(Model):
     notes: str
     # Such as "cpu 6.9/1".
     marks: list[str]
+    trials: int
+    # Before any tuning.
+    first_score: float | None
+    # Those of its best trial.
+    params: Values | None
+    holdout: float | None
 
 
 class BestStatus(Model):
@@ -27,6 +35,8 @@ class BestStatus(Model):
     candidate: str
     score: float
     path: str
+    params: Values | None
+    holdout: float | None
 
 
 class Spent(Model):
@@ -51,6 +61,10 @@ class SearchStatus(Model):
     state: State
     reason: str | None
     parallel_agents: int
+    # What `auto` would do, for a search with a fixed value.
+    advice: str | None
+    noise: float
+    confirmation: Confirmation | None
     evaluations: int
     tokens: int
     cost_usd: float
@@ -94,6 +108,11 @@ class Verification(Model):
     metric: str
     score: float
     scores: list[float]
+    # The median absolute deviation of the scores, and their standard deviation.
+    noise: float
+    standard_deviation: float
+    holdout: float | None
+    tests_passed: bool | None
     replicates: list[ReplicateEnded]
     warnings: list[str]
 

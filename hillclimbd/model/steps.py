@@ -7,7 +7,8 @@ from pydantic import Field
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done, Environment
 from hillclimbd.model.events import Operator, Split
-from hillclimbd.model.outcomes import AttemptOutcome, Measurement
+from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
+from hillclimbd.model.params import Space, Values
 from hillclimbd.model.problem import Brief, Problem
 from hillclimbd.model.routes import AgentName, Route, Routes
 from hillclimbd.model.run import Site
@@ -53,7 +54,8 @@ class Revise(Call[Revised]):
     method = "revise"
     site: Site
     settings: dict[str, Any]
-    environment: Environment
+    # None for a run in progress, which keeps its environment and its agents.
+    environment: Environment | None
 
 
 class Created(Model):
@@ -125,12 +127,7 @@ class BuildRuntime(Call[Done]):
     on: Pinned
 
 
-class Planted(Model):
-    digest: str
-    code_bytes: int
-
-
-class Plant(Call[Planted]):
+class Plant(Call[Written]):
     """Make a candidate of the baseline, or of the numbered seed."""
 
     method = "plant"
@@ -140,14 +137,38 @@ class Plant(Call[Planted]):
     seed: int | None
 
 
+class Source(Model):
+    """A candidate's files, with the parameters of its best trial."""
+
+    search: str
+    candidate: str
+    values: Values | None
+    summary: str
+    code_bytes: int
+
+
+class Prompt(Model):
+    """The runner puts the files of the inspirations and of the start between the two texts."""
+
+    opening: str
+    inspirations: list[Source]
+    # What the agent finds in its folder.
+    start: Source | None
+    closing: str
+
+    @property
+    def most_bytes(self) -> int:
+        sources = [*self.inspirations, *filter(None, [self.start])]
+        files = sum(each.code_bytes + len(each.summary.encode()) for each in sources)
+        return len(self.opening.encode()) + files + len(self.closing.encode())
+
+
 class Attempt(CallName, Call[AttemptOutcome]):
     method = "attempt"
     site: Site
     operator: Operator
     route: Route
-    # The candidate whose files the agent finds in its folder.
-    start_from: str | None
-    prompt: str
+    prompt: Prompt
     # What was wrong with the model's last reply, which this call is to mend.
     repair: str | None
     time_limit_s: float
@@ -177,10 +198,32 @@ class Replicate(Call[Measurement]):
     site: Site
     search: str
     candidate: str
-    split: Split = "validation"
+    split: Split | Literal["tests"]
+    values: Values | None
     trial: int
     seed: int
     seeded: bool
+    on: Pinned
+
+
+class Observation(Model):
+    values: Values
+    ended: bool
+    # Lower is better. None for a trial that failed or is in flight.
+    loss: float | None
+
+
+class Proposal(Model):
+    # None if all that the tuner could think of is taken.
+    values: Values | None
+
+
+class Propose(Call[Proposal]):
+    method = "propose"
+    space: Space
+    history: list[Observation]
+    taken: list[Values]
+    seed: int
     on: Pinned
 
 
@@ -189,6 +232,7 @@ class Best(Model):
     candidate: str
     trial: int
     seed: int
+    values: Values | None
 
 
 class JournalPiece(Model):
@@ -221,6 +265,7 @@ class ReadCode(Call[Files]):
     site: Site
     search: str
     candidate: str
+    values: Values | None
 
 
 class ReadLogs(Call[Files]):

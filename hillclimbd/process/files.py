@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -60,13 +61,13 @@ def write_durably(path: Path, content: bytes) -> None:
     os.replace(draft, path)
 
 
-def scrub(folder: Path, secrets: list[str]) -> None:
-    """Redact the secrets in every file below a folder."""
-    for parent, _, names in os.walk(folder) if secrets else ():
+def scrub(folder: Path, secrets_for: Callable[[str], list[str]]) -> None:
+    """Redact secrets, which depend on its name, in every file below a folder."""
+    for parent, _, names in os.walk(folder):
         for path in (Path(parent, name) for name in names):
             with suppress(OSError):
                 content = read_regular(path, _MAX_SCRUBBED_BYTES)
-                if (redacted := redact(content, secrets)) != content:
+                if (redacted := redact(content, secrets_for(path.name))) != content:
                     write_durably(path, redacted)
 
 

@@ -22,3 +22,17 @@ def remove(path: str | os.PathLike[str]) -> None:
         pending += [os.path.join(current, name) for name in os.listdir(current)]
     for folder in reversed(folders):
         os.rmdir(folder)
+
+
+def remove_links(folder: str | os.PathLike[str]) -> None:
+    """Remove every link below a folder."""
+    pending = [os.fspath(folder)]
+    while pending:
+        current = pending.pop()
+        os.chmod(current, stat.S_IMODE(os.lstat(current).st_mode) | stat.S_IRWXU)
+        with os.scandir(current) as entries:
+            for entry in list(entries):
+                if entry.is_symlink():
+                    os.unlink(entry)
+                elif entry.is_dir():
+                    pending.append(entry.path)

@@ -179,7 +179,7 @@ class _Supervision:
         if (rules or launch["cpus"]) and seccomp.available():
             seccomp.restrict(pinned=bool(launch["cpus"]), offline=bool(rules and rules["offline"]))
         own = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), self._temp) | {"PWD": launch["folder"]}
-        os.execve(launch["argv"][0], launch["argv"], launch["environment"] | own)
+        os.execvpe(launch["argv"][0], launch["argv"], launch["environment"] | own)
 
     def _watch(self, child: int, output: int, log: CappedLog, start: float) -> Ending:
         """Return when the child has exited, or has had its time and its grace."""

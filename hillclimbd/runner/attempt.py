@@ -1,8 +1,9 @@
 """One agent call, from laying out the candidate's folder to reading what the agent left."""
 
+import itertools
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import HillclimbError
+from hillclimb_client.protocol import is_companion
 from hillclimb_client.views.text import spending
 from hillclimbd.agents import AGENTS, markers
 from hillclimbd.agents.base import LAST_REPLY
@@ -19,19 +21,21 @@ from hillclimbd.agents.logins import Logins
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import AttemptOutcome, Failure
 from hillclimbd.model.routes import CODING_AGENTS, Usage
-from hillclimbd.model.steps import Attempt
+from hillclimbd.model.steps import Attempt, Source
 from hillclimbd.process import files, folders
 from hillclimbd.process.messages import HEARD, Launch
 from hillclimbd.process.output import CappedLog, redact
 from hillclimbd.process.spawner import Intercom, OnLine, Spawner, describe_failure
 from hillclimbd.runner import code
 from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.environment import for_steps, secrets_in, without_credentials
+from hillclimbd.runner.environment import for_steps, keys_among, secrets_in, without_credentials
 from hillclimbd.runner.soundness import require_sound_machine
 from hillclimbd.runner.vault import Vault
 from hillclimbd.runner.workspace import AGENT_LOG, AGENT_STDERR, Workspace
 from hillclimbd.tasks import first_cause
 
+_MAX_LISTED_BYTES = 400_000
+_MAX_INSPIRATION_BYTES = 30_000
 _MAX_NOTES_CHARACTERS = 2000
 _MAX_QUOTED_CHARACTERS = 400
 # A coding agent that is stopped for one of these may well have left a better solution already.
@@ -64,6 +68,7 @@ class Call:
         self.notice: str | None = None
         self.earlier_reply: str | None = None
         self._equipment = equipment
+        self._names = step.site.problem.solution
         self._workspace = Workspace(step.site.folder)
         self.folder = self._workspace.candidate(step.search, step.candidate)
         self.private = equipment.vault.call_folder(step.site.run_id, step)
@@ -112,11 +117,15 @@ class Call:
 
     def charge(self, usage: Usage, cost_usd: float | None = None, estimated: bool = False) -> None:
         price = self.step.route.price
+        cost_usd = price.of(usage) if price else float(cost_usd or 0)
+        # A model may have thought, unseen, up to its limit before its reply was lost.
+        ceiling = (self.step.allowance_usd or 0) if estimated and self.step.route.direct else 0
         spent = {
             "usage": usage,
             "tokens": usage.total,
-            "cost_usd": price.of(usage) if price else float(cost_usd or 0),
+            "cost_usd": cost_usd,
             "estimated": estimated,
+            "doubtful_usd": max(ceiling - cost_usd, 0.0),
         }
         self._outcome = self._outcome.model_copy(update=spent)
         if usage.total:
@@ -173,10 +182,9 @@ class Call:
 
     def _prepare(self) -> None:
         step, workspace = self.step, self._workspace
-        start = step.start_from and workspace.candidate(step.search, step.start_from)
-        self._given = code.read_code(start) if start else {}
-        self.source = decode(self._given[code.SOLUTION]) if self._given else None
-        self.prompt = step.prompt + code.listing(self._given)
+        self._given = self._read(step.prompt.start) if step.prompt.start else {}
+        self.sources = {name: decode(content) for name, content in self._given.items()}
+        self.prompt = "\n".join([step.prompt.opening, *self._listings(), step.prompt.closing])
         if step.repair:
             with suppress(files.Unusable):
                 reply = files.read_regular(self.folder / LAST_REPLY, code.MAX_CODE_BYTES)
@@ -189,16 +197,38 @@ class Call:
             self.prompt += "" if step.route.direct else _GOING_ON
         else:
             workspace.lay_out(self.folder)
-            code.write_code(self.folder, self._given)
+            code.write_code(self.folder, self._given | self._members())
         (self.folder / "prompt.md").write_text(self.prompt, encoding="utf-8")
         folders.remove(self.private)
         self.private.mkdir(0o700, parents=True)
         self._transcript = self._open_transcript() if step.route.uses_model else None
 
+    def _read(self, source: Source) -> code.Code:
+        folder = self._workspace.candidate(source.search, source.candidate)
+        return code.with_values(code.read_code(folder, self._names), source.values, "default")
+
+    def _listings(self) -> Iterator[str]:
+        for other in self.step.prompt.inspirations:
+            shown = code.listing(self._read(other), _MAX_INSPIRATION_BYTES)
+            yield f"# Another program: {other.summary}\n\n{shown}"
+        if members := ", ".join(f"`{name}`" for name in self._members()):
+            yield f"Those programs lie beside your solution, and can be imported: {members}.\n"
+        if self._given:
+            yield f"# Your files\n\n{code.listing(self._given, _MAX_LISTED_BYTES)}"
+
+    def _members(self) -> code.Code:
+        """An ensemble of Python programs may call its members."""
+        main = self._names[0]
+        if self.step.operator != "ensemble" or not main.endswith(".py"):
+            return {}
+        names = (f"candidate_{number}.py" for number in itertools.count(1))
+        free = (name for name in names if name not in self._given)
+        return {next(free): self._read(member)[main] for member in self.step.prompt.inspirations}
+
     def _has_earlier_work(self) -> bool:
         """Whether an earlier call of a model left something that was paid for."""
         with suppress(files.Unusable):
-            changed = code.read_code(self.folder) != self._given
+            changed = code.read_code(self.folder, self._names) != self._given | self._members()
             return self.step.call > 0 and (changed or self.step.route.direct)
         return self.earlier_reply is not None
 
@@ -222,7 +252,12 @@ class Call:
         self.folder.chmod(self.folder.stat().st_mode | 0o700)
         # The runner makes replicates' folders there, so a link of that name could send it anywhere.
         folders.remove(self._workspace.trials(self.step.search, self.step.candidate))
-        files.scrub(self.folder, self._secrets)
+        if self._secrets:
+            files.scrub(self.folder, self._secrets_in_file)
+
+    def _secrets_in_file(self, name: str) -> list[str]:
+        is_code = name in self._names or is_companion(name)
+        return keys_among(self._secrets) if is_code else self._secrets
 
     def _collect(self, failed: CallFailed | None) -> AttemptOutcome:
         if failed:
@@ -238,8 +273,8 @@ class Call:
             except CallFailed as unusable:
                 failed = failed or unusable
             else:
-                if not failed or written != self._given:
-                    found |= {"digest": code.digest(written), "code_bytes": code.size(written)}
+                if not failed or written != self._given | self._members():
+                    found |= dict(code.describe(written))
         if failed and failed.failure == "crash":
             require_sound_machine(self.step.site)
         if failed:
@@ -255,8 +290,9 @@ class Call:
 
     def _read_solution(self) -> code.Code:
         try:
-            written = code.read_code(self.folder)
-            markers.check_frame(self.source or "", decode(written[code.SOLUTION]))
+            written = code.read_code(self.folder, self._names)
+            for name in self._names:
+                markers.check_frame(self.sources.get(name, ""), decode(written[name]))
         except (files.Unusable, markers.MarkerError) as fault:
             raise CallFailed("bad_reply", f"the agent left no usable solution: {fault}") from None
         # The journal is about to promise that these files exist.

@@ -1,20 +1,24 @@
 """The files that make a candidate."""
 
 import hashlib
+import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from hillclimb_client.protocol import is_companion
 from hillclimbd.model.documents import decode
+from hillclimbd.model.outcomes import Written
+from hillclimbd.model.params import Values
+from hillclimbd.problems.supplied.hillclimb import spaces
 from hillclimbd.process.files import Unusable, read_regular
 
-SOLUTION = "solution.py"
-PARAMS = "params.json"
+PARAMS = spaces.PARAMS_FILE
 
 MAX_CODE_BYTES = 1 << 23
-_MAX_CODE_FILES = 64
-_MAX_LISTED_BYTES = 400_000
+_MAX_COMPANIONS = 64
 
 Code = dict[str, bytes]
 
@@ -25,12 +29,12 @@ def companions(folder: Path) -> list[str]:
     return sorted(name for name in names if is_companion(name) and name.isprintable())
 
 
-def read_code(folder: Path) -> Code:
+def read_code(folder: Path, solution: Sequence[str]) -> Code:
     """Return the files that make a candidate. Whatever else lies in its folder is not scored."""
     others = companions(folder)
-    if len(others) > _MAX_CODE_FILES:
-        raise Unusable(f"there are more than {_MAX_CODE_FILES} candidate_*.py files")
-    return {name: read_regular(folder / name, MAX_CODE_BYTES) for name in (SOLUTION, *others)}
+    if len(others) > _MAX_COMPANIONS:
+        raise Unusable(f"there are more than {_MAX_COMPANIONS} candidate_*.py files")
+    return {name: read_regular(folder / name, MAX_CODE_BYTES) for name in (*solution, *others)}
 
 
 def write_code(folder: Path, code: Code) -> None:
@@ -38,26 +42,44 @@ def write_code(folder: Path, code: Code) -> None:
         (folder / name).write_bytes(content)
 
 
-def digest(code: Code) -> str:
+def describe(code: Code) -> Written:
     hashed = hashlib.sha256()
     for name, content in code.items():
-        hashed.update(b"%b\0%d\0%b" % (name.encode(), len(content), content))
-    return hashed.hexdigest()
+        if name != PARAMS:
+            hashed.update(b"%b\0%d\0%b" % (name.encode(), len(content), content))
+    found: dict[str, object] = {
+        "digest": hashed.hexdigest(),
+        "code_bytes": sum(map(len, code.values())),
+    }
+    try:
+        found["params"] = _declared(code) if PARAMS in code else None
+    except spaces.ParamsError as error:
+        found["params_error"] = str(error)
+    return Written.model_validate(found)
 
 
-def size(code: Code) -> int:
-    return sum(map(len, code.values()))
+def with_values(code: Code, values: Values | None, key: Literal["value", "default"]) -> Code:
+    """Set each parameter's `value`, for a trial, or its `default`, for a child."""
+    if values is None:
+        # An invalid declaration is kept from a trial, which then uses the defaults in the code.
+        return {name: each for name, each in code.items() if name != PARAMS or key == "default"}
+    entries = (
+        f'  "{name}": {json.dumps(entry | {key: values[name]})}'
+        for name, entry in _declared(code).items()
+    )
+    return code | {PARAMS: ("{\n" + ",\n".join(entries) + "\n}\n").encode()}
 
 
-def listing(code: Code) -> str:
-    """Show the files in a prompt, for agents that only turn a prompt into a program."""
+def listing(code: Code, most_bytes: int) -> str:
     sections = []
     for name, content in code.items():
-        if len(content) > _MAX_LISTED_BYTES:
-            sections.append(f"## {name}\n\nToo long to show here; read it in the folder.\n")
-            continue
-        text = decode(content).rstrip()
+        text = decode(content[:most_bytes]).rstrip()
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-        language = "python" if name.endswith(".py") else "json"
-        sections.append(f"## {name}\n\n{fence}{language}\n{text}\n{fence}\n")
-    return "\n".join(["\n# The files\n", *sections]) if sections else ""
+        language = "python" if name.endswith(".py") else Path(name).suffix[1:]
+        rest = "\nThe rest is too long to show.\n" if len(content) > most_bytes else ""
+        sections.append(f"## {name}\n\n{fence}{language}\n{text}\n{fence}\n{rest}")
+    return "\n".join(sections)
+
+
+def _declared(code: Code) -> dict[str, dict[str, object]]:
+    return spaces.parse(decode(code[PARAMS]).encode())

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hillclimb_client.locations import xdg_folder
+from hillclimbd.model.problem import Problem
 from hillclimbd.model.run import Site
 from hillclimbd.model.settings import Sandbox
 from hillclimbd.process import landlock, seccomp
 from hillclimbd.process.messages import Rules
-from hillclimbd.runner.workspace import Workspace
+from hillclimbd.runner.environment import SUPPLIED
+from hillclimbd.runner.workspace import PUBLIC, View, Workspace
 
 # Below the home folder.
 _KEYS = (
@@ -31,7 +33,12 @@ class Confinement:
         self._ours = [str(state), temp_root]
 
     def rules(
-        self, site: Site, environment: Mapping[str, str], own: Path, offline: bool
+        self,
+        site: Site,
+        environment: Mapping[str, str],
+        own: Path,
+        offline: bool,
+        view: View = PUBLIC,
     ) -> Rules | None:
         sandbox, workspace = site.settings.sandbox, Workspace(site.folder)
         if not sandbox.enabled:
@@ -46,16 +53,31 @@ class Confinement:
                 *(os.path.join(home, name) for home in homes for name in _KEYS),
                 *(os.path.join(folder, ".env") for folder in (site.project, site.source, config)),
                 *filter(None, map(environment.get, _LOGIN_FOLDERS)),
+                *site.problem.private,
+                *site.problem.holdout_inputs,
                 *sandbox.deny_read,
             ],
             # Python imports only from a folder that it can list.
             listable=[
                 each for each in environment.get("PYTHONPATH", "").split(":") if os.path.isabs(each)
             ],
-            readable=[str(workspace.problem), str(workspace.data), _venv(site), *sandbox.read],
+            readable=[
+                str(workspace.problem_in(view)),
+                *view.shown(site.problem),
+                *_own_data(workspace, view),
+                _venv(site),
+                SUPPLIED,
+                *sandbox.read,
+            ],
             writable=[str(own), *_DEVICES, *sandbox.write],
             offline=offline,
         )
+
+
+def _own_data(workspace: Workspace, view: View) -> list[str]:
+    """A link leads into the snapshot, or to large data in place, whose hidden parts stay so."""
+    data = workspace.data_in(view)
+    return [] if data.is_symlink() else [str(data)]
 
 
 def _venv(site: Site) -> str:
@@ -64,7 +86,15 @@ def _venv(site: Site) -> str:
     return site.python if site.settings.paths.runtime_python else str(folder)
 
 
-def sandbox_warnings(sandbox: Sandbox) -> list[str]:
+def sandbox_warnings(sandbox: Sandbox, problem: Problem) -> list[str]:
+    hidden = [*problem.private, *problem.holdout_inputs]
+    opened = [*sandbox.read, *sandbox.write] if sandbox.enabled and landlock.abi() else ["/"]
+    exposed = ", ".join(path for path in hidden if any(map(Path(path).is_relative_to, opened)))
+    leak = f"Nothing keeps agents and solutions from reading {exposed}, so scores can be gamed."
+    return _gaps(sandbox) + ([leak] if exposed else [])
+
+
+def _gaps(sandbox: Sandbox) -> list[str]:
     if not sandbox.enabled:
         return ["The sandbox is off: generated code can read and change all that you can."]
     warnings = []

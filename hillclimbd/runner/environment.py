@@ -13,7 +13,10 @@ from hillclimb_client.locations import xdg_folder
 from hillclimbd.model.documents import decode
 from hillclimbd.model.routes import Routes
 from hillclimbd.model.run import Site
+from hillclimbd.problems import supplied
 from hillclimbd.problems.problem_yaml import read_small
+
+SUPPLIED = os.path.dirname(supplied.__file__)
 
 THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"),
@@ -26,7 +29,7 @@ _PER_STEP = frozenset(
     f"HILLCLIMB_{name}"
     for name in (
         *("SOLUTION", "RESULT", "SPLIT", "PARAMS", "REPLICATE_SEED", "TRIAL_SEED"),
-        *("CANDIDATE", "OPERATOR", "SEARCH", "MODEL", "ATTEMPT"),
+        *("CANDIDATE", "OPERATOR", "SEARCH", "MODEL", "ATTEMPT", "TESTS"),
     )
 )
 
@@ -40,6 +43,7 @@ _LOGIN_NAMES = frozenset({"KAGGLE_USERNAME", "SSH_AUTH_SOCK", "GOOGLE_APPLICATIO
 _PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 # Replacing anything shorter would garble ordinary output.
 _SHORTEST_SECRET = 8
+_SHORTEST_KEY = 16
 
 
 def with_dotenv(environment: Mapping[str, str], project: str) -> dict[str, str]:
@@ -65,6 +69,11 @@ def secrets_in(environment: Mapping[str, str], routes: Routes) -> list[str]:
     return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]
 
 
+def keys_among(secrets: list[str]) -> list[str]:
+    """Return those that no program holds by chance, as it may a password such as 12345678."""
+    return [secret for secret in secrets if len(secret) >= _SHORTEST_KEY]
+
+
 def without_credentials(environment: Mapping[str, str], routes: Routes) -> dict[str, str]:
     return {
         name: value
@@ -83,6 +92,7 @@ def for_steps(environment: Mapping[str, str], site: Site) -> dict[str, str]:
             own if re.fullmatch("[1-9][0-9]{0,5}", own) and int(own) < cpus else str(cpus)
         )
     return inherited | {
+        "PYTHONPATH": ":".join(filter(None, (SUPPLIED, environment.get("PYTHONPATH")))),
         "HILLCLIMB_CPUS": str(cpus),
         "HILLCLIMB_DIR": site.project,
         "HILLCLIMB_PYTHON": site.python,

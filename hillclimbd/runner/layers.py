@@ -8,7 +8,7 @@ from typing import Any
 from hillclimb_client.errors import InvalidArgument
 from hillclimb_client.locations import xdg_folder
 from hillclimbd.model.documents import parse_mapping
-from hillclimbd.model.routes import RouteSettings
+from hillclimbd.model.routes import RouteSettings, outdated_keys
 from hillclimbd.model.settings import RunSettings, merge, nest
 from hillclimbd.model.validation import validate
 from hillclimbd.problems.problem_yaml import read_small
@@ -19,7 +19,8 @@ _MACHINE_KEYS = (
     *("concurrency.machine_max_agents", "concurrency.machine_max_generators"),
     *("cores", "limits", "access", "users"),
 )
-_PROBLEM_KEYS = ("evaluation", "n_replicates", "report", "holdout", "metric", "higher_is_better")
+_PROBLEM_KEYS = ("evaluation", "n_replicates", "report", "metric", "higher_is_better")
+_SHORT_KEYS = {"concurrency": "concurrency.parallel_agents", "budget": "budget.total_s"}
 _OPTIONAL_KEYS = set(RouteSettings.model_fields) - {"agent"}
 
 Layer = dict[str, Any]
@@ -35,14 +36,24 @@ class Layers:
 
     def from_files(self, flags: Layer) -> Layer:
         user_folder = Path(xdg_folder("XDG_CONFIG_HOME", ".config", self._environment))
-        lower = merge(
+        lower = self.stack(
             self._read(user_folder / "config.yaml"), self._read(self._project / "hillclimb.yaml")
         )
         runs_dir = Path(self.resolve(merge(lower, flags)).paths.runs_dir)
-        return merge(lower, self._read(runs_dir / "config.yaml"))
+        return self.stack(lower, self._read(runs_dir / "config.yaml"))
+
+    def stack(self, lowest: Layer, *higher: Layer) -> Layer:
+        """Merge layers. What was stated for one agent or model does not carry over to another."""
+        for layer in higher:
+            for key in outdated_keys(lowest, layer):
+                if lowest.get(key) and key not in layer:
+                    self.warnings.append(f"{key} is not used: it was for another agent or model.")
+                lowest = {name: value for name, value in lowest.items() if name != key}
+            lowest = merge(lowest, layer)
+        return lowest
 
     def from_flags(self, dotted: Mapping[str, Any]) -> Layer:
-        return self.check(nest(dotted), FLAGS)
+        return self.check(nest({_SHORT_KEYS.get(key, key): v for key, v in dotted.items()}), FLAGS)
 
     def check(self, document: Mapping[str, Any], source: str) -> Layer:
         # A block with all of its lines commented out reads as null.

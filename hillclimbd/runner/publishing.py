@@ -6,10 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from hillclimbd.model.documents import decode
+from hillclimbd.model.problem import Problem
 from hillclimbd.model.steps import Best, Files, FileText, Publish, ReadCode, ReadLogs
 from hillclimbd.process import files, folders, kernel
 from hillclimbd.runner import code
-from hillclimbd.runner.workspace import AGENT_LOG, AGENT_STDERR, VERIFIER_LOG, Workspace
+from hillclimbd.runner.workspace import (
+    AGENT_LOG,
+    AGENT_STDERR,
+    SOLUTION_LOG,
+    VERIFIER_LOG,
+    Workspace,
+)
 
 _MAX_ARTIFACT_BYTES = 1 << 32
 _MAX_BATCH_BYTES = 1 << 20
@@ -25,18 +32,21 @@ def publish(step: Publish) -> None:
             copy.seek(piece.offset)
             copy.write(piece.text.encode())
     for best in step.bests:
-        _replace_best(workspace, best, step.site.problem.output_artifacts)
+        _replace_best(workspace, best, step.site.problem)
 
 
-def _replace_best(workspace: Workspace, best: Best, artifacts: list[str]) -> None:
+def _replace_best(workspace: Workspace, best: Best, problem: Problem) -> None:
     search = workspace.search(best.search)
     draft, current = search / ".best", search / "best"
     folders.remove(draft)
     draft.mkdir()
-    written = code.read_code(workspace.candidate(best.search, best.candidate))
+    written = code.read_code(workspace.candidate(best.search, best.candidate), problem.solution)
+    written = code.with_values(written, best.values, "value")
     code.write_code(draft, written)
-    replicate = workspace.replicate(best.search, best.candidate, best.trial, best.seed)
-    for name in set(artifacts) - set(written):
+    replicate = workspace.replicate(
+        best.search, best.candidate, best.trial, "validation", best.seed
+    )
+    for name in set(problem.output_artifacts) - set(written):
         with suppress(files.Unusable):  # Not every solution writes every output.
             files.copy_regular(replicate / name, draft / name, _MAX_ARTIFACT_BYTES)
     files.sync(*draft.iterdir(), draft)
@@ -51,8 +61,10 @@ def _replace_best(workspace: Workspace, best: Best, artifacts: list[str]) -> Non
 
 
 def read_code(step: ReadCode) -> Files:
+    folder = Workspace(step.site.folder).candidate(step.search, step.candidate)
     try:
-        written = code.read_code(Workspace(step.site.folder).candidate(step.search, step.candidate))
+        written = code.read_code(folder, step.site.problem.solution)
+        written = code.with_values(written, step.values, "value") if step.values else written
     except files.Unusable:
         written = {}
     shown = {name: content[:_MAX_BATCH_BYTES] for name, content in written.items()}
@@ -82,7 +94,8 @@ def _logs(candidate: Path) -> list[Path]:
     real = candidate.resolve()
     replicates = [
         path
-        for path in candidate.glob(f"trials/t*/replicates/r*/{VERIFIER_LOG}")
+        for name in (SOLUTION_LOG, VERIFIER_LOG)
+        for path in candidate.glob(f"trials/t*/*/r*/{name}")
         if path.resolve() == real / path.relative_to(candidate)
     ]
     return [

@@ -1,104 +1,178 @@
 """One verifier run, from laying out its folder to its measurement."""
 
 import os
+import re
 import socket
+import sys
 from pathlib import Path
+
+from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import FailedPrecondition
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.steps import Replicate
-from hillclimbd.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, Result, parse_result
-from hillclimbd.process import files
+from hillclimbd.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, parse_result
+from hillclimbd.process import files, folders
 from hillclimbd.process.messages import Launch, Report
 from hillclimbd.process.output import redact
-from hillclimbd.process.spawner import describe_failure
+from hillclimbd.process.spawner import Spawner, describe_failure
 from hillclimbd.runner import code
 from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.environment import for_steps, secrets_in, without_credentials
+from hillclimbd.runner.environment import for_steps, keys_among, secrets_in, without_credentials
 from hillclimbd.runner.soundness import require_sound_machine
-from hillclimbd.runner.workspace import VERIFIER_LOG, Workspace
+from hillclimbd.runner.workspace import SOLUTION_LOG, VERIFIER_LOG, View, Workspace
 
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _OVERSUBSCRIBED_RATIO = 1.5
 # The samples of a shorter run say too little.
 _SHORTEST_JUDGED_S = 1.0
 
 
-def prepare(step: Replicate, environment: dict[str, str], confinement: Confinement) -> Launch:
-    site, workspace = step.site, Workspace(step.site.folder)
-    if step.split == "try":
-        folder = workspace.try_(step.search, step.candidate, step.trial)
-        written = _work_so_far(workspace.candidate(step.search, step.candidate))
-        secrets = secrets_in(environment, site.routes)
-        written = {name: redact(content, secrets) for name, content in written.items()}
-    else:
-        folder = workspace.replicate(step.search, step.candidate, step.trial, step.seed)
-        workspace.require()
-        written = code.read_code(workspace.candidate(step.search, step.candidate))
-    workspace.lay_out(folder)
-    code.write_code(folder, written)
-    variables = {
-        "HILLCLIMB_SOLUTION": str(folder / code.SOLUTION),
-        "HILLCLIMB_RESULT": str(folder / RESULT_FILE),
-        "HILLCLIMB_SPLIT": "validation",
-    }
-    if step.seeded:
-        variables["HILLCLIMB_REPLICATE_SEED"] = variables["HILLCLIMB_TRIAL_SEED"] = str(step.seed)
-    if code.PARAMS in written:
-        variables["HILLCLIMB_PARAMS"] = str(folder / code.PARAMS)
-    return Launch(
-        argv=[str(workspace.problem / site.problem.verifier)],
-        folder=str(folder),
-        environment=for_steps(without_credentials(environment, site.routes), site) | variables,
-        stdin=os.devnull,
-        cpus=step.on.cores if step.on.pin else None,
-        rules=confinement.rules(site, environment, folder, offline=not site.problem.allow_network),
-        time_limit_s=site.time_limit_s,
-        stall_limit_s=None,
-        log=str(folder / VERIFIER_LOG),
-        log_cap=site.settings.max_log_size,
-        secrets=[],
-    )
+class Measuring:
+    """A verifier, the unit tests, or a solution followed by its scorer."""
+
+    def __init__(
+        self, step: Replicate, environment: dict[str, str], confinement: Confinement
+    ) -> None:
+        self._step = step
+        self._site = step.site
+        self._environment = environment
+        self._confinement = confinement
+        self._workspace = Workspace(step.site.folder)
+        self._folder = self._workspace.replicate(
+            step.search, step.candidate, step.trial, step.split, step.seed
+        )
+        self._holdout = step.split == "holdout"
+        self._two_steps = bool(step.site.problem.score) and step.split != "tests"
+
+    async def measure(self, spawner: Spawner) -> Measurement:
+        launch = await run_sync(self._prepare)
+        first = last = await spawner.run(launch)
+        who = "the unit tests" if self._step.split == "tests" else "the verifier"
+        if self._two_steps:
+            who = "the solution"
+            if not describe_failure(first, launch):
+                who, launch = "the scorer", await run_sync(self._prepare_scorer)
+                last = await spawner.run(launch)
+        failure = describe_failure(last, launch)
+        return await run_sync(self._collect, first, last, failure and f"{who} {failure}")
+
+    def _prepare(self) -> Launch:
+        problem = self._site.problem
+        view = View.of(problem, private=False, holdout=self._holdout)
+        self._workspace.require()
+        written = self._read_code()
+        self._has_params = code.PARAMS in written
+        self._workspace.lay_out(self._folder, view)
+        code.write_code(self._folder, written)
+        if self._step.split == "tests":
+            assert problem.unit_tests
+            return self._launch(problem.unit_tests.command, view, VERIFIER_LOG, limited=False)
+        if problem.run:
+            return self._launch(problem.run, view, SOLUTION_LOG, limited=True)
+        command = [f"{{problem}}/{problem.verifier}", *["--holdout"] * self._holdout]
+        return self._launch(command, view, VERIFIER_LOG, limited=True)
+
+    def _read_code(self) -> code.Code:
+        step, names = self._step, self._site.problem.solution
+        candidate = self._workspace.candidate(step.search, step.candidate)
+        if step.split != "try":
+            return code.with_values(code.read_code(candidate, names), step.values, "value")
+        try:
+            written = code.read_code(candidate, names)
+        except files.Unusable as fault:
+            raise FailedPrecondition(f"There is nothing to score: {fault}.") from None
+        if fault_in_params := code.describe(written).params_error:
+            raise FailedPrecondition(f"Mend or remove {fault_in_params}.")
+        keys = keys_among(secrets_in(self._environment, self._site.routes))
+        return {name: redact(content, keys) for name, content in written.items()}
+
+    def _prepare_scorer(self) -> Launch:
+        """The solution is gone by now. Nothing that it left may lead the scorer astray."""
+        problem = self._site.problem
+        assert problem.score
+        view = View.of(problem, private=True, holdout=self._holdout)
+        folders.remove_links(self._folder)
+        for name in RESULT_FILE, VERIFIER_LOG:
+            folders.remove(self._folder / name)
+        self._workspace.link(self._folder, view)
+        command = [*problem.score, *["--holdout"] * self._holdout]
+        return self._launch(command, view, VERIFIER_LOG, limited=False)
+
+    def _launch(self, command: list[str], view: View, log: str, limited: bool) -> Launch:
+        step, site, folder = self._step, self._site, self._folder
+        snapshot = self._workspace.problem_in(view)
+        places = {
+            "python": site.python,
+            "engine_python": sys.executable,
+            "problem": str(snapshot),
+            "solution": str(folder / site.problem.solution[0]),
+            "result": str(folder / RESULT_FILE),
+            "tests": str(snapshot / site.problem.unit_tests.root)
+            if site.problem.unit_tests
+            else "",
+        }
+        variables = {
+            "HILLCLIMB_SOLUTION": places["solution"],
+            "HILLCLIMB_RESULT": places["result"],
+            "HILLCLIMB_SPLIT": step.split if step.split in ("holdout", "tests") else "validation",
+        }
+        if step.split == "tests":
+            variables["HILLCLIMB_TESTS"] = places["tests"]
+        if step.seeded:
+            variables["HILLCLIMB_REPLICATE_SEED"] = variables["HILLCLIMB_TRIAL_SEED"] = str(
+                step.seed
+            )
+        if self._has_params:
+            variables["HILLCLIMB_PARAMS"] = str(folder / code.PARAMS)
+        plain = for_steps(without_credentials(self._environment, site.routes), site)
+        offline = not site.problem.allow_network
+        return Launch(
+            argv=[_PLACEHOLDER.sub(lambda m: places.get(m[1], m[0]), word) for word in command],
+            folder=str(folder),
+            environment=plain | variables,
+            stdin=os.devnull,
+            cpus=step.on.cores if step.on.pin else None,
+            rules=self._confinement.rules(site, self._environment, folder, offline, view),
+            time_limit_s=site.time_limit_s if limited else site.settings.budget.exec_timeout_s,
+            stall_limit_s=None,
+            log=str(folder / log),
+            log_cap=site.settings.max_log_size,
+            secrets=[],
+        )
+
+    def _collect(self, first: Report, last: Report, failure: str | None) -> Measurement:
+        """The figures are those of the first step, which is the one that ran the solution."""
+        measured = Measurement(
+            score=None,
+            output=first["tail"] + ("" if last is first else last["tail"]),
+            cpus=len(self._step.on.cores),
+            cores=self._step.on.cores,
+            host=socket.gethostname(),
+            started_at=first["started_at"],
+            ended_at=last["ended_at"],
+            wall_s=first["wall_s"],
+            cpu_s=first["cpu_s"],
+            cpu_demand=first["cpu_demand"],
+            peak_memory_bytes=first["peak_memory_bytes"],
+        )
+        findings: dict[str, object] = {}
+        judged = measured.wall_s >= _SHORTEST_JUDGED_S
+        if judged and measured.load > _OVERSUBSCRIBED_RATIO * measured.cpus:
+            findings["flags"] = ["oversubscribed"]
+        try:
+            if failure:
+                raise NoScore(failure, "timeout" if last["ending"] == "timeout" else "crash")
+            if self._step.split != "tests":
+                findings |= vars(parse_result(_read_result(self._folder)))
+        except NoScore as no_score:
+            require_sound_machine(self._site)
+            findings |= {"cause": no_score.cause, "error": str(no_score)}
+        return measured.model_copy(update=findings)
 
 
-def _work_so_far(candidate: Path) -> code.Code:
+def _read_result(folder: Path) -> bytes:
     try:
-        return code.read_code(candidate)
+        return files.read_regular(folder / RESULT_FILE, MAX_RESULT_BYTES)
     except files.Unusable as fault:
-        raise FailedPrecondition(f"There is nothing to score: {fault}.") from None
-
-
-def collect(step: Replicate, launch: Launch, report: Report) -> Measurement:
-    measured = Measurement(
-        score=None,
-        output=report["tail"],
-        cpus=len(step.on.cores),
-        cores=step.on.cores,
-        host=socket.gethostname(),
-        started_at=report["started_at"],
-        ended_at=report["ended_at"],
-        wall_s=report["wall_s"],
-        cpu_s=report["cpu_s"],
-        cpu_demand=report["cpu_demand"],
-        peak_memory_bytes=report["peak_memory_bytes"],
-    )
-    findings: dict[str, object] = {}
-    judged = measured.wall_s >= _SHORTEST_JUDGED_S
-    if judged and measured.load > _OVERSUBSCRIBED_RATIO * measured.cpus:
-        findings["flags"] = ["oversubscribed"]
-    try:
-        findings |= vars(_result(launch, report))
-    except NoScore as failure:
-        require_sound_machine(step.site)
-        findings |= {"cause": failure.cause, "error": str(failure)}
-    return measured.model_copy(update=findings)
-
-
-def _result(launch: Launch, report: Report) -> Result:
-    if failure := describe_failure(report, launch):
-        timed_out = report["ending"] == "timeout"
-        raise NoScore(f"the verifier {failure}", "timeout" if timed_out else "crash")
-    try:
-        raw = files.read_regular(Path(launch["folder"]) / RESULT_FILE, MAX_RESULT_BYTES)
-    except files.Unusable as fault:
-        raise NoScore(f'the verifier wrote no "score" to $HILLCLIMB_RESULT: {fault}') from None
-    return parse_result(raw)
+        raise NoScore(f'no "score" was written to $HILLCLIMB_RESULT: {fault}') from None

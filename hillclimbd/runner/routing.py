@@ -8,12 +8,14 @@ from hillclimbd.agents import AGENTS, markers
 from hillclimbd.agents.base import Variables
 from hillclimbd.agents.mutate import require_editable
 from hillclimbd.model.documents import decode
+from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import AgentOperator, MixEntry, Route, Routes, Usage, distinct
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.environment import secrets_in
 
 _FREE_BUDGET_S = 600
 _DIRECT_JOBS = 10
+_SMALL_PROMPT_BYTES = 4000
 
 # The keys of a route that each agent acts on.
 _OF_MODELS = {"model", "base_url", "api_key_env", "price"}
@@ -21,7 +23,7 @@ _USED_KEYS = {"mutate": set(), "command": {"agent_command", "model"}}
 
 
 def find_routes(
-    settings: RunSettings, starting_points: list[Path], environment: Variables
+    settings: RunSettings, problem: Problem, starting_points: list[Path], environment: Variables
 ) -> tuple[Routes, list[str]]:
     """Return each operator's routes, and warnings about them."""
     mixes = {operator: settings.mix_for(operator) for operator in get_args(AgentOperator)}
@@ -35,9 +37,9 @@ def find_routes(
         except markers.MarkerError as error:
             raise InvalidArgument(f"{path}: {error}. Markers go in pairs, not nested.") from None
     if all(route.agent == "mutate" for route in routes["draft"]):
-        require_editable(starting_points)
+        require_editable(problem, starting_points)
     warnings = [warning for entry in entries for warning in _unused_keys(entry)]
-    warnings += [warning for route in distinct(routes) for warning in _check_cap(route, settings)]
+    warnings += [warning for route in distinct(routes) for warning in check_cap(route, settings)]
     return routes, list(dict.fromkeys(warnings))
 
 
@@ -84,7 +86,7 @@ def _unused_keys(entry: MixEntry) -> list[str]:
     ]
 
 
-def _check_cap(route: Route, settings: RunSettings) -> list[str]:
+def check_cap(route: Route, settings: RunSettings) -> list[str]:
     cap = settings.budget.max_cost_usd
     unpriced = route.agent != "mutate" and not (route.price or route.reports_cost)
     remedy = "Give it with --set price.input=USD --set price.output=USD, for a million tokens"
@@ -99,16 +101,18 @@ def _check_cap(route: Route, settings: RunSettings) -> list[str]:
     if not cap or not route.uses_model:
         return []
     if not route.direct:
-        calls = settings.concurrency.parallel_searches * settings.concurrency.parallel_agents
+        calls = settings.concurrency.parallel_searches * settings.concurrency.usual_places
         return [
             f"{route.agent} reports a request's cost only afterwards, so the run can overshoot"
             f" --max-cost by one model request for each agent in flight ({calls} at most)."
         ]
     assert route.price
-    most = route.price.of(Usage(output=settings.generation.max_output_tokens))
+    most = route.price.of(
+        Usage(input=_SMALL_PROMPT_BYTES, output=settings.generation.max_output_tokens)
+    )
     if most >= cap:
         raise InvalidArgument(
-            f"One reply of {route.label} may cost ${most:.4f}, which leaves no room under"
+            f"One call of {route.label} may cost ${most:.4f}, which leaves no room under"
             f" --max-cost {cap:g}. Raise that, or lower generation.max_output_tokens."
         )
     return []

@@ -13,13 +13,22 @@ from hillclimbd.agents.logins import Logins
 from hillclimbd.model import steps
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done
-from hillclimbd.model.outcomes import AttemptOutcome, Measurement
+from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.run import Site
 from hillclimbd.process import files, folders
 from hillclimbd.process.messages import HOLD, RELEASE
 from hillclimbd.process.spawner import Spawner
 from hillclimbd.rpc import Emit, Methods
-from hillclimbd.runner import attempt, code, doctor, publishing, replicate, runtimes, submission
+from hillclimbd.runner import (
+    attempt,
+    code,
+    doctor,
+    publishing,
+    replicate,
+    runtimes,
+    submission,
+    tuner,
+)
 from hillclimbd.runner.confinement import Confinement
 from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.snapshot import take_snapshot
@@ -58,6 +67,7 @@ class Runner:
             steps.FetchReceipts: self._fetch_receipts,
             steps.Examine: doctor.examine,
             steps.Plant: _plant,
+            steps.Propose: tuner.propose,
             steps.Publish: publishing.publish,
             steps.ReadCode: publishing.read_code,
             steps.ReadLogs: publishing.read_logs,
@@ -89,9 +99,9 @@ class Runner:
 
     async def _replicate(self, step: steps.Replicate) -> Measurement:
         environment = self._vault.environment(step.site.run_id)
-        launch = await run_sync(replicate.prepare, step, environment, self._confinement)
-        report = await self._spawner.run(launch)
-        return await run_sync(replicate.collect, step, launch, report)
+        return await replicate.Measuring(step, environment, self._confinement).measure(
+            self._spawner
+        )
 
     async def _build_runtime(self, step: steps.BuildRuntime, emit: Emit) -> Done:
         await self._runtimes.build(step, self._vault.environment(step.site.run_id), emit)
@@ -149,14 +159,14 @@ class Runner:
         return steps.Opened(runtime_ready=runtimes.is_ready(step.site.python))
 
 
-def _plant(step: steps.Plant) -> steps.Planted:
+def _plant(step: steps.Plant) -> Written:
     workspace = Workspace(step.site.folder)
     folder = workspace.candidate(step.search, step.candidate)
     workspace.lay_out(folder)
-    written = code.read_code(workspace.starting_point(step.seed))
+    written = code.read_code(workspace.starting_point(step.seed), step.site.problem.solution)
     code.write_code(folder, written)
     files.sync(*(folder / name for name in written), folder)
-    return steps.Planted(digest=code.digest(written), code_bytes=code.size(written))
+    return code.describe(written)
 
 
 async def _in_thread(function: Callable[[Any], Model | None], step: Call[Any]) -> Model:

@@ -1,44 +1,85 @@
 """Freezing a problem in a run's folder, so that later edits change no run."""
 
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from hillclimbd.model.documents import decode
+from hillclimbd.model.problem import Problem
 from hillclimbd.model.steps import Plan
 from hillclimbd.runner import code
-from hillclimbd.runner.workspace import Workspace
+from hillclimbd.runner.workspace import View, Workspace
 
 # An entry of the problem's folder that is larger than either is linked to instead of copied.
 _MAX_COPIED_BYTES = 1 << 28
 _MAX_COPIED_FILES = 10_000
 
+_IN_PROBLEM = "{problem}/"
 _LEFT_OUT = frozenset({".env", ".git", ".venv", "__pycache__"})
 
 
 def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> list[str]:
     """Return warnings. `excluded` holds resolved paths that may lie inside the problem."""
-    source, problem = Path(plan.source), plan.problem
-    needed = {Path(name).parts[0] for name in (problem.verifier, problem.requirements) if name}
-    linked = _copy_folder(source, workspace.problem, excluded, needed)
-    data = Path(plan.data or source)
-    if data.is_relative_to(source):
-        workspace.data.symlink_to(Path(workspace.problem.name) / data.relative_to(source))
-    else:
-        linked += _copy_folder(data, workspace.data, excluded, set())
-    _make_runnable(workspace.problem / problem.verifier)
-
-    if problem.baseline_file:
-        _keep_starting_point(source / problem.baseline_file, workspace.starting_point(None))
-    for number, seed in enumerate(plan.seeds):
-        _keep_starting_point(Path(seed), workspace.starting_point(number))
+    problem = plan.problem
+    linked: set[Path] = set()
+    for view in {View.of(problem, *flags) for flags in itertools.product((False, True), repeat=2)}:
+        withheld = set(map(Path, view.withheld(problem)))
+        linked.update(_take_view(plan, workspace, view, excluded | withheld))
+    for seed, sources in starting_points(problem, Path(plan.source), plan.seeds).items():
+        (folder := workspace.starting_point(seed)).mkdir(parents=True)
+        for name, source in sources.items():
+            shutil.copyfile(source, folder / name)
     if not linked:
         return []
     return [
-        f"Too large to copy, and so used in place: {', '.join(map(str, linked))}. Leave it"
+        f"Too large to copy, and so used in place: {', '.join(map(str, sorted(linked)))}. Leave it"
         " unchanged until the run has ended."
     ]
+
+
+def starting_points(
+    problem: Problem, source: Path, seeds: list[str]
+) -> dict[int | None, dict[str, Path]]:
+    """Return where each file of the baseline (under None) and of each seed comes from."""
+    found: dict[int | None, dict[str, Path]] = {}
+    if problem.baseline_file:
+        found[None] = _files_of(source / problem.baseline_file, problem.solution, {})
+    for number, seed in enumerate(seeds):
+        found[number] = _files_of(Path(seed), problem.solution, found.get(None, {}))
+    return found
+
+
+def _files_of(path: Path, solution: list[str], baseline: dict[str, Path]) -> dict[str, Path]:
+    """`path` is a folder, or the first file. Files that are not beside it are the baseline's."""
+    folder = path if path.is_dir() else path.parent
+    files = {solution[0]: folder / solution[0] if path.is_dir() else path}
+    for name in solution[1:]:
+        files[name] = (
+            folder / name if (folder / name).exists() else baseline.get(name, folder / name)
+        )
+    beside = (folder / name for name in code.companions(folder))
+    return files | {each.name: each for each in beside if each != path and each.is_file()}
+
+
+def _take_view(plan: Plan, workspace: Workspace, view: View, excluded: set[Path]) -> list[Path]:
+    source, problem, snapshot = Path(plan.source), plan.problem, workspace.problem_in(view)
+    tests = problem.unit_tests
+    commands = filter(None, [problem.run, problem.score, tests.command if tests else None])
+    programs = [each[0].removeprefix(_IN_PROBLEM) for each in commands if _IN_PROBLEM in each[0]]
+    programs += [problem.verifier] if problem.verifier else []
+    frozen = filter(None, [*programs, problem.requirements, tests.root if tests else None])
+    snapshot.parent.mkdir(parents=True, exist_ok=True)
+    linked = _copy_folder(source, snapshot, excluded, {name.partition("/")[0] for name in frozen})
+    data = Path(plan.data or source)
+    if data.is_relative_to(source):
+        workspace.data_in(view).symlink_to(Path(snapshot.name) / data.relative_to(source))
+    elif data not in excluded:
+        linked += _copy_folder(data, workspace.data_in(view), excluded, set())
+    for program in filter(Path.is_file, (snapshot / name for name in programs)):
+        _make_runnable(program)
+    return linked
 
 
 def _copy_folder(source: Path, target: Path, excluded: set[Path], needed: set[str]) -> list[Path]:
@@ -92,11 +133,15 @@ def _entries(folder: Path, excluded: set[Path], above: set[Path]) -> list[Path]:
         for entry in sorted(folder.iterdir())
         if entry.name not in _LEFT_OUT
         and not _holds_runs(entry)
-        and (
-            os.path.isfile(entry)
-            or (os.path.isdir(entry) and entry.resolve() not in excluded | above)
-        )
+        and (os.path.isfile(entry) or os.path.isdir(entry))
+        and not _is_shut_out(entry.resolve(), excluded, above)
     ]
+
+
+def _is_shut_out(path: Path, excluded: set[Path], above: set[Path]) -> bool:
+    """An excluded folder that holds the problem itself excludes nothing of it."""
+    holders = filter(path.is_relative_to, excluded)
+    return path in above or any(not any(f.is_relative_to(each) for f in above) for each in holders)
 
 
 def _holds_runs(entry: Path) -> bool:
@@ -115,11 +160,3 @@ def _make_runnable(verifier: Path) -> None:
             script = b"#!/usr/bin/env %b\n%b" % (interpreter, script)
         verifier.write_bytes(script)
     verifier.chmod(verifier.stat().st_mode | 0o100)
-
-
-def _keep_starting_point(solution: Path, folder: Path) -> None:
-    folder.mkdir(parents=True)
-    shutil.copyfile(solution, folder / code.SOLUTION)
-    for name in code.companions(solution.parent):
-        if (companion := solution.with_name(name)) != solution and companion.is_file():
-            shutil.copyfile(companion, folder / name)

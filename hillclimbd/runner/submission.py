@@ -6,16 +6,19 @@ from operator import attrgetter
 from pathlib import Path
 
 from hillclimb_client.errors import InvalidArgument, NotFound
-from hillclimbd.model.routes import Routes, distinct
+from hillclimbd.model.problem import Problem
+from hillclimbd.model.routes import DIRECT_MODELS, Routes, distinct
+from hillclimbd.model.run import Site
 from hillclimbd.model.settings import RunSettings, merge
 from hillclimbd.model.steps import Load, Plan, Revise, Revised
 from hillclimbd.problems import problem_yaml
 from hillclimbd.problems.locate import locate
-from hillclimbd.runner.code import MAX_CODE_BYTES, SOLUTION
+from hillclimbd.runner.code import MAX_CODE_BYTES
 from hillclimbd.runner.confinement import sandbox_warnings
 from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.layers import FLAGS, Layer, Layers
-from hillclimbd.runner.routing import defaults_for, find_routes
+from hillclimbd.runner.routing import check_cap, defaults_for, find_routes
+from hillclimbd.runner.snapshot import starting_points
 from hillclimbd.runner.workspace import Workspace
 
 # Changing these would change what the recorded scores mean, or where they lie.
@@ -32,16 +35,18 @@ def load(step: Load) -> Plan:
         step.problem, project, Path(layers.resolve(merge(files, flags)).paths.problems_dir)
     )
     loaded = problem_yaml.load(path)
-    stated = merge(merge(files, layers.check(loaded.settings, str(path))), flags)
+    stated = layers.stack(files, layers.check(loaded.settings, str(path)), flags)
     settings = layers.resolve(stated)
 
-    seeds = [Path(layers.path(seed)) for seed in step.seeds]
-    baseline = loaded.problem.baseline_file
-    starting_points = [loaded.folder / baseline, *seeds] if baseline else seeds
-    for solution in starting_points:
-        _check_solution(solution)
+    seeds = [layers.path(seed) for seed in step.seeds]
+    starts = starting_points(loaded.problem, loaded.folder, seeds).values()
+    for file in (file for start in starts for file in start.values()):
+        _check_solution(file)
+    programs = [start[loaded.problem.solution[0]] for start in starts]
     _check_interpreter(settings)
-    warnings = layers.warnings + loaded.warnings + sandbox_warnings(settings.sandbox)
+    warnings = (
+        layers.warnings + loaded.warnings + sandbox_warnings(settings.sandbox, loaded.problem)
+    )
     routes: Routes = {}
     if step.searching:
         if "agent" not in stated and (settings.model or settings.base_url):
@@ -49,7 +54,7 @@ def load(step: Load) -> Plan:
                 "A model needs an agent to use it. Add --agent claude-code, codex, pi, openai or"
                 " anthropic."
             )
-        settings, routes, remarks = _route(layers, stated, starting_points, environment)
+        settings, routes, remarks = _route(layers, stated, loaded.problem, programs, environment)
         warnings += remarks
         if "agent" not in stated and {route.agent for route in distinct(routes)} == {"mutate"}:
             warnings.append(
@@ -65,7 +70,7 @@ def load(step: Load) -> Plan:
         brief=loaded.brief,
         settings=settings,
         routes=routes,
-        seeds=list(map(str, seeds)),
+        seeds=seeds,
         warnings=warnings,
     )
 
@@ -74,22 +79,48 @@ def revise(step: Revise) -> Revised:
     site = step.site
     workspace = Workspace(site.folder)
     workspace.require()
+    if step.environment is None:
+        return _revise_in_progress(site, step.settings)
     environment = with_dotenv(step.environment, site.project)
     layers = Layers(Path(site.project), environment)
-    stated = merge(site.settings.model_dump(), layers.from_flags(step.settings))
-    starting_points = sorted(workspace.starting_point(None).parent.glob(f"*/{SOLUTION}"))
-    settings, routes, warnings = _route(layers, stated, starting_points, environment)
+    before, flags = site.settings.model_dump(), layers.from_flags(step.settings)
+    if before["agent"] in DIRECT_MODELS and flags.get("agent") not in (None, *DIRECT_MODELS):
+        del before["concurrency"]["parallel_agents"]  # What suits a direct model suits no other.
+    starts = sorted(workspace.starting_point(None).parent.glob("*"))
+    programs = [start / site.problem.solution[0] for start in starts]
+    stated = layers.stack(before, flags)
+    settings, routes, warnings = _route(layers, stated, site.problem, programs, environment)
     for key in _FIXED:
         if attrgetter(key)(settings) != attrgetter(key)(site.settings):
             raise InvalidArgument(f"{FLAGS}: {key} is fixed for a run. Submit a new one instead.")
-    warnings += layers.warnings + sandbox_warnings(settings.sandbox)
+    warnings += layers.warnings + sandbox_warnings(settings.sandbox, site.problem)
     return Revised(settings=settings, routes=routes, warnings=warnings)
 
 
+def _revise_in_progress(site: Site, changes: Mapping[str, object]) -> Revised:
+    layers = Layers(Path(site.project), {})
+    flags = layers.from_flags(changes)
+    others = set(flags) - {"budget", "concurrency"}
+    others |= set(flags.get("concurrency", ())) - {"parallel_agents", "parallel_replicates"}
+    if others:
+        raise InvalidArgument(
+            f"{min(others)} cannot change while a run goes on; only budget.*,"
+            " concurrency.parallel_agents and concurrency.parallel_replicates can."
+        )
+    stated = merge(site.settings.model_dump(), flags)
+    settings = layers.resolve(merge(stated, defaults_for(site.routes, stated)))
+    warnings = [each for route in distinct(site.routes) for each in check_cap(route, settings)]
+    return Revised(settings=settings, routes=site.routes, warnings=layers.warnings + warnings)
+
+
 def _route(
-    layers: Layers, stated: Layer, starting_points: list[Path], environment: Mapping[str, str]
+    layers: Layers,
+    stated: Layer,
+    problem: Problem,
+    programs: list[Path],
+    environment: Mapping[str, str],
 ) -> tuple[RunSettings, Routes, list[str]]:
-    routes, warnings = find_routes(layers.resolve(stated), starting_points, environment)
+    routes, warnings = find_routes(layers.resolve(stated), problem, programs, environment)
     return layers.resolve(merge(stated, defaults_for(routes, stated))), routes, warnings
 
 

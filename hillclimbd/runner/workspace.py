@@ -2,26 +2,55 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from hillclimb_client.errors import FailedPrecondition
+from hillclimbd.model.problem import Problem
 from hillclimbd.process import folders
 
 AGENT_LOG = "agent.log"
 AGENT_STDERR = "agent-stderr.log"
+SOLUTION_LOG = "solution.log"
 VERIFIER_LOG = "verifier.log"
+
+
+class View(NamedTuple):
+    """Which of a problem's hidden files a step sees. Each view has a snapshot of its own."""
+
+    private: bool = False
+    holdout: bool = False
+
+    @classmethod
+    def of(cls, problem: Problem, private: bool, holdout: bool) -> "View":
+        return cls(private and bool(problem.private), holdout and bool(problem.holdout_inputs))
+
+    def shown(self, problem: Problem) -> list[str]:
+        return problem.private * self.private + problem.holdout_inputs * self.holdout
+
+    def withheld(self, problem: Problem) -> list[str]:
+        return View(not self.private, not self.holdout).shown(problem)
+
+
+PUBLIC = View()
 
 
 class Workspace:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        self.problem = self.folder / "problem"
-        self.data = self.folder / "data"
+        self.problem = self.problem_in(PUBLIC)
 
     def require(self) -> None:
         if not self.problem.is_dir():
             raise FailedPrecondition(
                 f"The run's folder {self.folder} has been moved or removed. Put it back."
             )
+
+    def problem_in(self, view: View) -> Path:
+        name = "-".join(kind for kind, seen in view._asdict().items() if seen)
+        return (self.folder / "sealed" / name if name else self.folder) / "problem"
+
+    def data_in(self, view: View) -> Path:
+        return self.problem_in(view).with_name("data")
 
     def starting_point(self, seed: int | None) -> Path:
         return self.folder / "starts" / ("baseline" if seed is None else f"seed-{seed}")
@@ -35,17 +64,20 @@ class Workspace:
     def trials(self, search: str, candidate: str) -> Path:
         return self.candidate(search, candidate) / "trials"
 
-    def replicate(self, search: str, candidate: str, trial: int, seed: int) -> Path:
-        return self.trials(search, candidate) / f"t{trial}" / "replicates" / f"r{seed}"
+    def replicate(self, search: str, candidate: str, trial: int, split: str, seed: int) -> Path:
+        if split == "try":  # Not in the candidate's folder, where its agent is still at work.
+            return self.search(search) / "tries" / candidate / str(trial)
+        kind = "replicates" if split == "validation" else split
+        return self.trials(search, candidate) / f"t{trial}" / kind / f"r{seed}"
 
-    def try_(self, search: str, candidate: str, number: int) -> Path:
-        """Not in the candidate's folder, where its agent is still at work."""
-        return self.search(search) / "tries" / candidate / str(number)
-
-    def lay_out(self, folder: Path) -> None:
+    def lay_out(self, folder: Path, view: View = PUBLIC) -> None:
         """Make a folder for a step to work in, without what an interrupted one left there."""
         self.require()
         folders.remove(folder)
         folder.mkdir(parents=True)
-        for target in self.problem, self.data:
+        self.link(folder, view)
+
+    def link(self, folder: Path, view: View) -> None:
+        for target in self.problem_in(view), self.data_in(view):
+            folders.remove(folder / target.name)
             (folder / target.name).symlink_to(os.path.relpath(target, folder))

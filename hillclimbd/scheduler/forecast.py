@@ -11,7 +11,7 @@ def oversubscription_warning(
     """`on_floor` is false for a run of direct model calls, which start no process."""
     width = asked.solution_cpus
     at_once = asked.replicates_at_once(replicates)
-    jobs = asked.parallel_searches * asked.parallel_agents
+    jobs = asked.parallel_searches * asked.usual_places
     policy = allocator.policy(user)
     cores = len(allocator.ledger.cores)
     cap = policy.max_cores or cores
@@ -39,7 +39,7 @@ def oversubscription_warning(
         limits += f", and you may use {cap}"
     return (
         f"{count(asked.parallel_searches, 'search', 'searches')}"
-        f" × {count(asked.parallel_agents, 'agent')} × {count(at_once, 'replicate')}"
+        f" × {count(asked.usual_places, 'agent')} × {count(at_once, 'replicate')}"
         f" × {count(width, 'CPU')} = {count(jobs * at_once * width, 'core')} that this run could"
         f" keep busy. The machine has {limits}: {outcome}. The rest queues; scores are unaffected."
     )

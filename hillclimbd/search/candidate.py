@@ -1,35 +1,38 @@
 """One candidate, as a fold over its events."""
 
-import statistics
 from dataclasses import dataclass, field
 from typing import Literal
 
+from hillclimbd.model import params
 from hillclimbd.model.events import (
     AttemptEnded,
+    CandidateEvent,
     CandidateJudged,
     CandidateOpened,
     Operator,
     ReplicateEnded,
+    TestsEnded,
+    TrialJudged,
+    TrialOpened,
     Verdict,
 )
-from hillclimbd.model.outcomes import AttemptOutcome, Measurement
+from hillclimbd.model.outcomes import AttemptOutcome, Written
 from hillclimbd.model.status import CandidateSummary
+from hillclimbd.search.trial import Trial
 
 
 @dataclass(eq=False)
 class Candidate:
-    search: str
-    id: str
-    operator: Operator
-    parent: str | None
-    # None until its files are there.
-    digest: str | None = None
-    code_bytes: int = 0
+    origin: CandidateOpened
+    # Its digest is None until its files are there.
+    files: Written = field(default_factory=Written)
     notes: str = ""
     calls: int = 0
     own_failures: list[AttemptEnded] = field(default_factory=list)
     tries: int = 0
-    replicates: dict[int, ReplicateEnded] = field(default_factory=dict)
+    # The first has the parameters as written. The others are tune jobs.
+    trials: list[Trial] = field(default_factory=lambda: [Trial(0)])
+    best_trial: int = 0
     status: Literal["pending", Verdict] = "pending"
     score: float | None = None
     reason: str | None = None
@@ -42,62 +45,81 @@ class Candidate:
     # Repairs above it in an unbroken line, and those tried on it.
     repairs: int = 0
 
-    @classmethod
-    def opened_by(cls, event: CandidateOpened) -> "Candidate":
-        return cls(
-            event.search,
-            event.candidate,
-            event.operator,
-            event.parent,
-            event.digest,
-            event.code_bytes,
-        )
+    def __post_init__(self) -> None:
+        self._take_files(self.origin)
 
-    def apply(self, event: AttemptEnded | ReplicateEnded | CandidateJudged) -> None:
+    def apply(self, event: CandidateEvent) -> None:
         match event:
             case AttemptEnded():
-                self.digest, self.code_bytes = event.digest, event.code_bytes
+                self._take_files(event)
                 self.notes = event.notes
                 self.calls += 1
                 if event.is_own_failure:
                     self.own_failures.append(event)
             case ReplicateEnded(split="try"):
                 self.tries = max(self.tries, event.trial)
-            case ReplicateEnded():
-                self.replicates[event.seed] = event
+            case ReplicateEnded() | TestsEnded():
+                self.trials[event.trial].apply(event)
+            case TrialOpened():
+                self.trials.append(Trial(event.trial, event.params))
+            case TrialJudged():
+                trial = self.trials[event.trial]
+                trial.settled, trial.score = True, event.score
             case CandidateJudged():
                 self.status, self.score, self.reason = event.status, event.score, event.reason
-                self.settled = not event.cut_short
+                self.best_trial, self.settled = event.trial, not event.cut_short
+                self.trial.settled, self.trial.score = self.settled, event.score
+
+    def _take_files(self, files: Written) -> None:
+        self.files = files
+        self.trials[0].values = params.defaults(files.params) if files.params else None
+
+    @property
+    def search(self) -> str:
+        return self.origin.search
+
+    @property
+    def id(self) -> str:
+        return self.origin.candidate
+
+    @property
+    def name(self) -> str:
+        """Its name among the candidates of all the run's searches."""
+        return f"{self.search}/{self.id}"
 
     @property
     def number(self) -> int:
         return int(self.id.removeprefix("c"))
 
     @property
+    def operator(self) -> Operator:
+        return self.origin.operator
+
+    @property
+    def parent(self) -> str | None:
+        return self.origin.parent
+
+    @property
     def by_agent(self) -> bool:
         return self.operator not in ("baseline", "seed")
 
     @property
-    def failure(self) -> ReplicateEnded | None:
-        return next((each for each in self.replicates.values() if each.score is None), None)
+    def written(self) -> bool:
+        return self.files.digest is not None
 
     @property
-    def scores(self) -> list[float]:
-        return [each.score for _, each in sorted(self.replicates.items()) if each.score is not None]
+    def trial(self) -> Trial:
+        """The trial that gives it its score."""
+        return self.trials[self.best_trial]
 
     @property
-    def typical(self) -> ReplicateEnded:
-        """The replicate that stands for the candidate: the failed one, or the median one."""
-        if self.failure:
-            return self.failure
-        by_score = sorted(self.replicates.values(), key=lambda each: (each.score, each.seed))
-        middle = by_score[(len(by_score) - 1) // 2].score
-        return next(each for each in by_score if each.score == middle)
+    def headline(self) -> str:
+        return self.notes.partition("\n")[0]
 
-    @property
-    def oversubscribed(self) -> Measurement | None:
-        flagged = (each for each in self.replicates.values() if "oversubscribed" in each.flags)
-        return max(flagged, key=lambda each: each.load, default=None)
+    def identity(self, trial: Trial) -> str:
+        """Equal for trials of the same code with the same parameters."""
+        values = sorted((trial.values or {}).items())
+        return f"{self.files.digest} {params.shape(self.files.params or {})} {values}"
 
     def call_ended(self, outcome: AttemptOutcome, queued_s: float) -> AttemptEnded:
         return AttemptEnded(
@@ -110,11 +132,7 @@ class Candidate:
         )
 
     def judgement(
-        self,
-        status: Verdict,
-        score: float | None = None,
-        reason: str | None = None,
-        cut_short: bool = False,
+        self, status: Verdict, score: float | None = None, reason: str | None = None
     ) -> CandidateJudged:
         return CandidateJudged(
             search=self.search,
@@ -124,17 +142,10 @@ class Candidate:
             status=status,
             score=score,
             reason=reason,
-            cut_short=cut_short,
         )
 
-    def trial_judgement(self) -> CandidateJudged:
-        """Judge the candidate once a replicate has failed, or all have been scored."""
-        if self.failure:
-            return self.judgement("buggy", reason=self.failure.error)
-        return self.judgement("passing", median(self.scores))
-
     def summary(self) -> CandidateSummary:
-        heaviest = self.oversubscribed
+        heaviest = self.trial.oversubscribed
         return CandidateSummary(
             search=self.search,
             candidate=self.id,
@@ -143,12 +154,10 @@ class Candidate:
             status=self.status,
             score=self.score,
             reason=self.reason,
-            notes=self.notes.partition("\n")[0],
+            notes=self.headline,
             marks=[heaviest.load_mark] if heaviest else [],
+            trials=len(self.trials),
+            first_score=self.trials[0].score,
+            params=self.trial.values,
+            holdout=self.trial.holdout_score,
         )
-
-
-def median(scores: list[float]) -> float:
-    # Halving first keeps the mean of two huge scores finite.
-    low, high = statistics.median_low(scores), statistics.median_high(scores)
-    return low if low == high else low / 2 + high / 2

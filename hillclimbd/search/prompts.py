@@ -3,34 +3,45 @@
 import itertools
 
 from hillclimb_client.durations import format_duration
+from hillclimbd.model.findings import Lesson
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import Brief
 from hillclimbd.model.routes import Route
 from hillclimbd.model.run import Site
+from hillclimbd.model.steps import Prompt, Source
 from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.tree import Tree
+from hillclimbd.search.state import RunState
 
 _LISTED_CANDIDATES = 5
+_MAX_NOTE_CHARACTERS = 200
 
 _TASKS = {
     "draft": (
-        "Write a new solution. Take an approach that differs from those already tried. If a"
-        " `solution.py` is here, it only shows a valid shape, and you may replace it whole."
+        "Write a new solution. Take an approach that differs from those already tried. Any files"
+        " that you are given only show a valid shape, and you may replace them whole."
+    ),
+    "pivot": (
+        "The search has stalled: the latest attempts gained nothing. Write a new solution with an"
+        " approach that differs in kind from all those below, even if it starts out worse."
     ),
     "debug": (
-        "The `solution.py` here failed, as shown under Feedback. Find the cause and mend it, and"
-        " keep its approach."
+        "The solution that you are given failed, as shown under Feedback. Find the cause and mend"
+        " it, and keep its approach."
     ),
     "improve": (
-        "The `solution.py` here works. Change it so that it scores better. One well-reasoned"
-        " change teaches more than several at once."
+        "The solution that you are given works. Change it so that it scores better. One"
+        " well-reasoned change teaches more than several at once."
+    ),
+    "ensemble": (
+        "The budget is nearly spent. Combine the solution that you are given with the other"
+        " programs shown, so that the result scores better than any of them."
     ),
 }
 
 _REPLY_RULES = """\
-- Begin your reply with one line that says what you changed and why. Then give either the whole new
-  `solution.py` in one fenced code block, or edits to it. An edit has this form, and the lines
-  under SEARCH must occur exactly once in the file:
+- Begin your reply with one line that says what you changed and why. Then give either a whole new
+  file in a fenced code block, or edits. For any file but `{main}`, put its name on the line
+  before. An edit has this form, and the lines under SEARCH must occur exactly once in the file:
 
 <<<<<<< SEARCH
 the lines as they are
@@ -39,74 +50,42 @@ the lines as they should be
 >>>>>>> REPLACE
 """
 
+_PARAMS_RULE = """\
+- Numbers that are worth tuning can go in `params.json`, and are then tuned for you. Declare them as
+  `{"rate": {"type": "float", "low": 0.01, "high": 1, "log": true, "default": 0.1}}`, with the type
+  `float`, `int`, or `categorical` with `choices`. Python reads them with
+  `from hillclimb import spaces; spaces.params()`; other languages from the file."""
 
-def write_prompt(site: Site, brief: Brief, tree: Tree, candidate: Candidate, route: Route) -> str:
+
+def write_prompt(state: RunState, brief: Brief, candidate: Candidate, route: Route) -> Prompt:
+    site, tree = state.site, state.searches[candidate.search].tree
     parent = tree.candidates[candidate.parent] if candidate.parent else None
+    lessons = state.memory.lessons() if site.settings.learning.enabled else []
+    leaders = itertools.islice(tree.ranked(), _LISTED_CANDIDATES)
     sections = {
         "Problem": brief.description,
         "Contract": brief.contract,
         "Scoring": _scoring(site),
-        f"Your task: {candidate.operator}": _TASKS[candidate.operator],
+        f"Your task: {candidate.operator}": _TASKS[
+            "pivot" if candidate.origin.pivot else candidate.operator
+        ],
         "Parent": _summary(parent) if parent else "",
         "Feedback": _parents_feedback(parent, site) if parent else "",
-        "Best so far": "\n".join(
-            f"- {_summary(each)}" for each in itertools.islice(tree.ranked(), _LISTED_CANDIDATES)
-        ),
-        "Rules": _rules(site) + "\n" + (_REPLY_RULES if route.direct else _folder_rules(site)),
+        "Best so far": "\n".join(f"- {_summary(each)}" for each in leaders),
+        "Lessons": "\n".join(map(_lesson, lessons)),
     }
-    return "\n".join(f"# {title}\n\n{text.strip()}\n" for title, text in sections.items() if text)
-
-
-def _scoring(site: Site) -> str:
-    problem = site.problem
-    direction = "higher" if problem.higher_is_better else "lower"
-    text = f"A verifier runs your solution and measures `{problem.metric}`: {direction} is better."
-    if problem.n_replicates > 1:
-        text += (
-            f" The score is the median of {problem.n_replicates} runs, each with its own"
-            " `HILLCLIMB_REPLICATE_SEED`. If one fails, the solution has failed."
-        )
-    return f"{text} A run that takes longer than {format_duration(site.time_limit_s)} fails."
-
-
-def _rules(site: Site) -> str:
-    cpus = site.settings.concurrency.solution_cpus
-    network = "may use the network" if site.problem.allow_network else "has no network"
-    return (
-        f"- The solution gets {cpus} CPU {'core' if cpus == 1 else 'cores'}. Size every thread or"
-        " process pool from the `HILLCLIMB_CPUS` environment variable, and never from"
-        " `os.cpu_count()`: more workers only take turns on the same cores.\n"
-        f"- The solution runs under `$HILLCLIMB_PYTHON`, {network}, and can write only in its"
-        " working folder. `problem/` and `data/` are there to read.\n"
-        "- If the file has EVOLVE-BLOCK markers, change only the lines between them."
+    start = tree.starting_point(candidate)
+    how = (
+        _REPLY_RULES.format(main=site.problem.solution[0]) if route.direct else _folder_rules(site)
     )
-
-
-def _folder_rules(site: Site) -> str:
-    rules = (
-        "- Work in the current folder, and leave your solution in `solution.py`. Only that file,"
-        " `params.json` and any `candidate_*.py` are scored.\n"
-        "- Say in the first line of `notes.md` what you changed and why."
+    return Prompt(
+        opening="\n".join(
+            f"# {title}\n\n{text.strip()}\n" for title, text in sections.items() if text
+        ),
+        start=_source(start) if start else None,
+        inspirations=[_source(state.candidate(name)) for name in candidate.origin.inspirations],
+        closing=f"# Rules\n\n{_rules(site)}\n{how.strip()}\n",
     )
-    if tries := site.settings.budget.max_tries:
-        rules += (
-            f"\n- Run `hillclimb try` to have the verifier score your work so far, up to {tries}"
-            " times. It may have to wait for cores. Your own shell shares its cores with other"
-            " agents, so timings taken there mean little."
-        )
-    return rules
-
-
-def _summary(candidate: Candidate) -> str:
-    outcome = "failed" if candidate.score is None else f"scored {candidate.score:.10g}"
-    note = candidate.notes.partition("\n")[0]
-    return f"{candidate.id} ({candidate.operator}) {outcome}" + (f": {note}" if note else "")
-
-
-def _parents_feedback(parent: Candidate, site: Site) -> str:
-    scores = ", ".join(f"{score:.10g}" for score in parent.scores)
-    by_seed = f"Scores by seed: {scores}\n\n" if len(parent.scores) > 1 else ""
-    return by_seed + feedback(parent.typical, site, parent.oversubscribed)
 
 
 def feedback(replicate: Measurement, site: Site, heaviest: Measurement | None = None) -> str:
@@ -129,3 +108,85 @@ def feedback(replicate: Measurement, site: Site, heaviest: Measurement | None = 
     if replicate.output.strip():
         parts.append(f"The end of its output:\n\n````\n{replicate.output.strip()}\n````")
     return "\n\n".join(parts)
+
+
+def _parents_feedback(parent: Candidate, site: Site) -> str:
+    trial, parts = parent.trial, []
+    if trial.tests and trial.tests.error:
+        return feedback(trial.tests, site)
+    if parent.score is None and not trial.failure:
+        parts.append(f"It was scored, but {parent.reason}.")
+    if parent.files.params_error:
+        parts.append(f"It was not tuned, because of {parent.files.params_error}.")
+    if len(trial.scores) > 1:
+        parts.append("Scores by seed: " + ", ".join(f"{score:.10g}" for score in trial.scores))
+    return "\n\n".join([*parts, feedback(trial.typical, site, trial.oversubscribed)])
+
+
+def _source(candidate: Candidate) -> Source:
+    return Source(
+        search=candidate.search,
+        candidate=candidate.id,
+        values=candidate.trial.values,
+        summary=f"{candidate.search}/{_summary(candidate)}",
+        code_bytes=candidate.files.code_bytes,
+    )
+
+
+def _summary(candidate: Candidate) -> str:
+    outcome = "failed" if candidate.score is None else f"scored {candidate.score:.10g}"
+    note = candidate.headline[:_MAX_NOTE_CHARACTERS]
+    return f"{candidate.id} ({candidate.operator}) {outcome}" + (f": {note}" if note else "")
+
+
+def _lesson(lesson: Lesson) -> str:
+    outcome = f"failed: {lesson.failure}" if lesson.score is None else f"scored {lesson.score:.6g}"
+    if lesson.gain is not None:
+        change = f"{'better' if lesson.gain > 0 else 'worse'} by {abs(lesson.gain):.3g}"
+        outcome += f", {change if lesson.gain else 'no change'}"
+    return f"- {lesson.source} ({lesson.operator}): {lesson.note or 'no note'} -> {outcome}"
+
+
+def _scoring(site: Site) -> str:
+    problem = site.problem
+    direction = "higher" if problem.higher_is_better else "lower"
+    text = f"A verifier runs your solution and measures `{problem.metric}`: {direction} is better."
+    if problem.n_replicates > 1:
+        text += (
+            f" The score is the median of {problem.n_replicates} runs, each with its own"
+            " `HILLCLIMB_REPLICATE_SEED`. If one fails, the solution has failed."
+        )
+    if problem.unit_tests:
+        text += f" It must also pass the tests in `problem/{problem.unit_tests.root}`."
+    if site.uses_holdout:
+        text += " The final choice also rests on data that you never see, so do not overfit."
+    return f"{text} A run that takes longer than {format_duration(site.time_limit_s)} fails."
+
+
+def _rules(site: Site) -> str:
+    cpus = site.settings.concurrency.solution_cpus
+    network = "may use the network" if site.problem.allow_network else "has no network"
+    return (
+        f"- The solution gets {cpus} CPU {'core' if cpus == 1 else 'cores'}. Size every thread or"
+        " process pool from the `HILLCLIMB_CPUS` environment variable, and never from"
+        " `os.cpu_count()`: more workers only take turns on the same cores.\n"
+        f"- The solution {network}, and can write only in its working folder. `problem/` and"
+        " `data/` are there to read. Python code runs under `$HILLCLIMB_PYTHON`.\n"
+        "- If a file has EVOLVE-BLOCK markers, change only the lines between them."
+    ) + ("" if site.settings.tuning.budget == 0 else f"\n{_PARAMS_RULE}")
+
+
+def _folder_rules(site: Site) -> str:
+    names = ", ".join(f"`{name}`" for name in site.problem.solution)
+    rules = (
+        f"- Work in the current folder, and leave your solution in {names}. Besides that, only"
+        " `params.json` and any `candidate_*.py` are kept.\n"
+        "- Say in the first line of `notes.md` what you changed and why."
+    )
+    if tries := site.settings.budget.max_tries:
+        rules += (
+            f"\n- Run `hillclimb try` to have the verifier score your work so far, up to {tries}"
+            " times. It may have to wait for cores. Your own shell shares its cores with other"
+            " agents, so timings taken there mean little."
+        )
+    return rules

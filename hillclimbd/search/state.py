@@ -1,40 +1,53 @@
 """A run's state: a fold over its journal. Resuming is replaying."""
 
-from dataclasses import dataclass
+import random
 
-from hillclimb_client.durations import format_duration
-from hillclimbd.model.events import (
-    AttemptEnded,
-    Event,
-    HaltAsked,
-    OfSearch,
-    Resumed,
-    SearchEnded,
-    State,
-    StateChanged,
-)
+from hillclimbd.model import events
+from hillclimbd.model.events import CandidateOpened, Event, HaltAsked, State
+from hillclimbd.model.findings import Confirmation
 from hillclimbd.model.run import RunSpec, Site
-from hillclimbd.model.settings import RunSettings
+from hillclimbd.search import selection
 from hillclimbd.search.candidate import Candidate
+from hillclimbd.search.concurrency import Controller
+from hillclimbd.search.memory import Memory
+from hillclimbd.search.selection import Selected
+from hillclimbd.search.strategies import strategy_for
 from hillclimbd.search.tree import Tree
 
-_MAX_COPIES_IN_A_ROW = 5
-# A blind agent costs nothing, and repeats itself by chance.
-_MAX_BLIND_COPIES_IN_A_ROW = 100
 
-
-@dataclass
 class SearchState:
-    tree: Tree
-    waited_s: float = 0.0
-    # Why it ended, or None if it has not.
-    ending: str | None = None
+    def __init__(self, name: str, site: Site) -> None:
+        self.name = name
+        self.tree = Tree(site.problem)
+        self.strategy = strategy_for(self.tree, site)
+        self.controller = Controller(site.settings.concurrency.usual_places)
+        self.waited_s = 0.0
+        # Why it ended, or None if it has not.
+        self.ending: str | None = None
+        self.endings = 0
+        self.confirmation: Confirmation | None = None
+
+    def selected(self, site: Site) -> Selected | None:
+        if not (self.confirmation and self.ending):
+            return selection.provisional(self.tree, site)
+        winner = self.confirmation.winner, self.confirmation.trial
+        fresh = next(e for e in self.confirmation.finalists if (e.candidate, e.trial) == winner)
+        candidate = self.tree.candidates[fresh.candidate]
+        return Selected(candidate, candidate.trials[fresh.trial], fresh.score or 0.0)
+
+    @property
+    def fresh_seeds(self) -> range:
+        """Seeds that no trial has met, nor the confirmation of an earlier ending."""
+        count = self.tree.problem.confirm_replicates
+        first = self.tree.problem.n_replicates + self.endings * count
+        return range(first, first + count)
 
 
 class RunState:
     def __init__(self, spec: RunSpec) -> None:
         self.site = spec.site
-        self.searches = {name: SearchState(Tree(spec.site.problem)) for name in spec.searches}
+        self.searches = {name: SearchState(name, spec.site) for name in spec.searches}
+        self.memory = Memory(spec.lessons)
         self.state: State = "queued"
         self.reason: str | None = None
         self.resume_at: float | None = None
@@ -43,88 +56,116 @@ class RunState:
         self.elapsed_s = 0.0
         self.tokens = 0
         self.cost_usd = 0.0
+        self.doubtful_usd = 0.0
         self.failed_calls_in_a_row = 0
         self.notices: dict[str, None] = {}
 
     def apply(self, event: Event) -> None:
         self.seq, self.elapsed_s = event.seq, event.elapsed_s
-        if isinstance(event, OfSearch):
-            self.searches[event.search].waited_s = event.waited_s
         match event:
-            case StateChanged():
+            case events.StateChanged():
                 self.state, self.reason, self.halt = event.state, event.reason, None
                 self.resume_at = event.resume_at
-            case HaltAsked():
+            case events.HaltAsked():
                 self.halt = event
-            case Resumed():
-                self._resume(event)
-            case SearchEnded():
-                self.searches[event.search].ending = event.reason
+            case events.SettingsChanged():
+                self._change_settings(event)
+            case events.LessonsKept():
+                pass  # They are for later runs.
             case _:
-                self.searches[event.search].tree.apply(event)
-        if isinstance(event, AttemptEnded):
+                self._apply_to_search(self.searches[event.search], event)
+
+    def candidate(self, name: str) -> Candidate:
+        search, _, candidate = name.partition("/")
+        return self.searches[search].tree.candidates[candidate]
+
+    def next_attempt(self, search: SearchState, progress: float) -> CandidateOpened:
+        """Return the event that would open the search's next candidate. The same until it is."""
+        tree, settings = search.tree, self.site.settings
+        rng = random.Random(f"{settings.seed}/{search.name}/{tree.next_id}")
+        choice = search.strategy.choose(progress, rng)
+        shown = list(choice.inspirations)
+        stalled = choice.pivot or 0 < settings.greedy.stall <= tree.tally.since_best
+        if stalled and settings.learning.enabled and (rival := self._best_elsewhere(search)):
+            shown.append(rival)
+        return CandidateOpened(
+            search=search.name,
+            candidate=tree.next_id,
+            operator=choice.operator,
+            parent=choice.parent.id if choice.parent else None,
+            inspirations=[] if self.site.blind else [each.name for each in shown],
+            pivot=choice.pivot,
+            island=choice.island,
+        )
+
+    @property
+    def selected(self) -> Selected | None:
+        results = list(filter(None, (each.selected(self.site) for each in self.searches.values())))
+        rank = self.site.problem.rank
+        best = min(results, key=lambda result: rank(result.score), default=None)
+        return selection.select(results, self.site) or best
+
+    @property
+    def typical_call_cost_usd(self) -> float:
+        tallies = [search.tree.tally for search in self.searches.values()]
+        return sum(t.good_calls_usd for t in tallies) / max(sum(t.good_calls for t in tallies), 1)
+
+    def _best_elsewhere(self, search: SearchState) -> Candidate | None:
+        others = (each.tree.best for each in self.searches.values() if each is not search)
+        written = (best for best in others if best and best.by_agent)
+        return min(
+            written, key=lambda best: self.site.problem.rank(best.score or 0.0), default=None
+        )
+
+    def _apply_to_search(self, search: SearchState, event: events.SearchEvent) -> None:
+        search.waited_s = event.waited_s
+        if isinstance(event, events.SearchEnded):
+            search.ending, search.confirmation = event.reason, event.confirmation
+            search.endings += 1
+        elif isinstance(event, events.ConcurrencyChanged):
+            search.controller.changed(event.to, event.automatic)
+        else:
+            self._learn(search, search.tree.apply(event), event)
+
+    def _learn(
+        self, search: SearchState, candidate: Candidate, event: events.CandidateEvent
+    ) -> None:
+        if isinstance(event, events.AttemptEnded):
+            search.controller.saw_call(event)
             self.tokens += event.tokens
             self.cost_usd += event.cost_usd
+            self.doubtful_usd += event.doubtful_usd
             self.failed_calls_in_a_row += event.is_own_failure
             if event.digest:
                 self.failed_calls_in_a_row = 0
             if event.notice:
                 self.notices[event.notice] = None
+        elif isinstance(event, events.CandidateJudged) and candidate.settled:
+            search.strategy.observe(candidate)
+            if candidate.by_agent and event.trial == 0:
+                self.memory.observe(candidate, search.tree)
+                self._count_result(search, candidate, event, event.leads)
+        elif isinstance(event, events.TrialJudged):
+            self._count_result(search, candidate, event, search.tree.leads(event.score))
 
-    @property
-    def typical_call_cost_usd(self) -> float:
-        trees = [search.tree for search in self.searches.values()]
-        return sum(t.good_calls_usd for t in trees) / max(sum(t.good_calls for t in trees), 1)
+    def _count_result(
+        self,
+        search: SearchState,
+        candidate: Candidate,
+        verdict: events.CandidateJudged | events.TrialJudged,
+        leads: bool,
+    ) -> None:
+        if replicates := candidate.trials[verdict.trial].replicates.values():
+            wall_s = max(each.wall_s for each in replicates)
+            search.controller.saw_result(verdict.score is None, leads, wall_s)
 
-    @property
-    def best(self) -> Candidate | None:
-        rank = self.site.problem.rank
-        leaders = (search.tree.best for search in self.searches.values() if search.tree.best)
-        return min(leaders, key=lambda leader: rank(leader.score or 0.0), default=None)
-
-    def _resume(self, event: Resumed) -> None:
+    def _change_settings(self, event: events.SettingsChanged) -> None:
         self.site = self.site.model_copy(
             update={"settings": event.settings, "routes": event.routes}
         )
         self.failed_calls_in_a_row = 0
         for search in self.searches.values():
-            search.ending = None
-            search.tree.copies_in_a_row = 0
-
-
-def broken_problem(state: RunState) -> str | None:
-    """A verifier that succeeds on the baseline and gives no score will give none for anything."""
-    for search in state.searches.values():
-        baseline = search.tree.candidates.get("c000")
-        if baseline and baseline.failure and baseline.failure.cause == "no_score":
-            return (
-                f"The baseline has no score: {baseline.failure.error}. Mend the verifier in"
-                f" {state.site.source} and submit again."
-            )
-    return None
-
-
-def budget_spent(tree: Tree, settings: RunSettings, elapsed_s: float, promised: int) -> str | None:
-    """Say why a search may start no further attempt, with `promised` evaluations yet to come."""
-    budget = settings.budget
-    if budget.max_evaluations and tree.evaluations + promised >= budget.max_evaluations:
-        return f"reached budget.max_evaluations ({budget.max_evaluations})"
-    if elapsed_s >= budget.time_limit_s:
-        return f"used its time budget of {format_duration(budget.time_limit_s)}"
-    return None
-
-
-def too_late(tree: Tree, site: Site, elapsed_s: float) -> str | None:
-    """A paid call that is likely to be cut off by the end of the budget is money lost."""
-    budget = site.settings.budget
-    typical_s = tree.good_calls_s / max(tree.good_calls, 1)
-    if tree.tokens and elapsed_s + typical_s > budget.time_limit_s + budget.grace:
-        return "had too little of its time budget left for another call"
-    return None
-
-
-def only_copies(tree: Tree, site: Site) -> str | None:
-    limit = _MAX_BLIND_COPIES_IN_A_ROW if site.blind else _MAX_COPIES_IN_A_ROW
-    if tree.copies_in_a_row >= limit:
-        return f"the agent's last {limit} candidates were all copies of earlier ones"
-    return None
+            if event.reopens:
+                search.ending = None
+                search.tree.tally.copies_in_a_row = search.tree.tally.since_best = 0
+                search.strategy = strategy_for(search.tree, self.site)

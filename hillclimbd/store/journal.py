@@ -103,8 +103,9 @@ class Journal:
                     raise damage(self.path, f"event {expected} is missing")
                 yield EVENT.validate_json(body)
 
-    def events_of(self, search: str, candidate: str) -> list[Event]:
-        query = "SELECT body FROM events WHERE search = ? AND candidate = ? ORDER BY seq"
+    def events_of(self, search: str | None, candidate: str | None) -> list[Event]:
+        """With neither, return the events of the run as a whole."""
+        query = "SELECT body FROM events WHERE search IS ? AND candidate IS ? ORDER BY seq"
         with self._explained():
             rows = self._database.execute(query, [search, candidate])
             return [EVENT.validate_json(body) for (body,) in rows]

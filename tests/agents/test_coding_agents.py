@@ -146,7 +146,7 @@ def test_a_login_comes_before_a_stray_key_and_nothing_else_of_the_users_is_used(
     status = lab.finish(submit(lab, model, agent, **settings))
 
     assert {request.key for request in model.requests} == {TOKEN}
-    assert "your" in status["payers"][0]
+    assert ": your" in status["payers"][0]
     assert not mark.exists()
     assert not any("PERSONAL" in request.text for request in model.requests)
     assert {p: p.read_bytes() for p in lab.user_home.rglob("*") if p.is_file()} == before
@@ -262,6 +262,24 @@ def test_the_cap_is_overshot_by_one_request_at_most_and_the_work_is_scored(lab, 
     status = lab.finish(submit(lab, model, agent, None, budget__max_cost_usd=0.5))
     assert status["spent"]["cost_usd"] == pytest.approx(3 * REQUEST_USD)
     assert (failures(lab), status["best"]["score"]) == (["allowance"], 1001)
+
+
+def test_codex_keeps_to_the_cap_when_its_requests_bring_no_event(lab, model):
+    def slow(request):
+        time.sleep(1)  # A real model's latency.
+        return Shell("sleep 600", arguments={"yield_time_ms": 250})
+
+    model.script = slow
+    status = lab.finish(submit(lab, model, "codex", None, budget__max_cost_usd=0.5))
+    assert status["spent"]["cost_usd"] == pytest.approx(3 * REQUEST_USD)
+
+
+def test_a_gateway_gets_its_own_token_and_not_the_login(lab, model):
+    log_in(lab, model, "claude-code")
+    lab.environment["ANTHROPIC_AUTH_TOKEN"] = "made-up-gateway-token"
+    model.script = works()
+    lab.finish(submit(lab, model, "claude-code"))
+    assert {request.key for request in model.requests} == {"made-up-gateway-token"}
 
 
 def test_claude_code_reports_its_own_cost_and_keeps_to_its_share(lab, model):

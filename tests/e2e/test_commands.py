@@ -21,7 +21,7 @@ def test_the_json_has_the_promised_keys(lab):
     lab.command("wait", started["run_id"])
     status = lab.json("status")
     assert {"run_id", "owner", "state", "reason", "best", "spent", "searches"} <= set(status)
-    assert set(status["best"]) == {"search", "candidate", "score", "path"}
+    assert {"search", "candidate", "score", "path"} <= set(status["best"])
     assert {"search", "state", "parallel_agents"} <= set(status["searches"][0])
     assert lab.json("list") == {"runs": [status]}
 

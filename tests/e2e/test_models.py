@@ -419,6 +419,45 @@ def test_what_an_interrupted_call_spent_is_recorded_once(lab, model, ending):
     assert status["spent"]["tokens"] == sum(e["tokens"] for e in lab.events("attempt")) > 120
 
 
+def test_a_server_that_reports_no_usage_cannot_lift_the_cap(lab, model):
+    model.script = lambda request: program(request.number, input_tokens=0, output_tokens=0)
+    dear = {"price": {"input": 0, "output": 300}, "generation__max_output_tokens": 1000}
+    lab.finish(submit(lab, model, None, jobs=8, budget__max_cost_usd=1, **dear))
+    assert [event["estimated"] for event in lab.events("attempt")] == [True] * 3
+
+
+def test_a_malformed_stream_backs_off_like_an_outage(lab, model):
+    in_turn(model, program(1, input_tokens=0.5))
+    lab.finish(submit(lab, model))
+    assert failures(lab) == ["outage", None]
+
+
+def test_a_mix_goes_on_with_the_model_that_still_fits(lab, model):
+    models = [
+        {"model": name, "price": {"input": 0, "output": usd}}
+        for name, usd in (("dear", 60), ("cheap", 1))
+    ]
+    model.script = lambda request: program(request.number, output_tokens=16000)
+    lab.finish(submit(lab, model, 3, models=models, budget__max_cost_usd=1.1))
+    assert [request.body["model"] for request in model.requests] == ["dear", "cheap", "cheap"]
+
+
+def test_another_model_or_agent_inherits_no_price_and_no_server(lab, model):
+    lab.finish(submit(lab, model, price={"input": 0, "output": 0}))
+    more = "resume", "--set", "budget.max_evaluations=2"
+    assert lab.json(*more, "--set", "model=gpt-5.4", "--follow")["spent"]["cost_usd"] > 0
+    lab.environment["ANTHROPIC_BASE_URL"] = model.url
+    other = "--set", "agent=anthropic", "--set", "model=m", "--set", "budget.max_evaluations=3"
+    resumed = lab.json("resume", *other, "--follow")
+    assert resumed["payers"] == [f"anthropic at {model.url}: the key in ANTHROPIC_API_KEY"]
+
+
+def test_a_weak_password_is_not_cut_out_of_a_program(lab, model):
+    lab.environment["DB_PASSWORD"] = "12345678"
+    in_turn(model, program("1.412345678"))
+    assert lab.finish(submit(lab, model))["best"]["score"] == 1.412345678
+
+
 def test_model_calls_have_a_pool_of_their_own(lab, model):
     lab.configure(concurrency={"machine_max_agents": 1, "machine_max_generators": 3})
     model.script = lambda request: Hang()
@@ -432,6 +471,7 @@ def test_model_calls_have_a_pool_of_their_own(lab, model):
 
 def test_a_weighted_mix_and_an_agent_for_each_operator(lab, model):
     routing = {
+        "greedy__ensemble": False,
         "routing__draft__agent_command": COUNTING_AGENT,
         "routing__improve__models": "[{model: small, weight: 3}, large]",
     }

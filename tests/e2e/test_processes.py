@@ -215,17 +215,13 @@ def test_the_runner_follows_no_link_that_a_step_leaves(lab):
     assert {event["notes"] for event in lab.events("attempt")} == {""}
 
 
-def test_parameters_and_helper_files_travel_with_a_solution(lab):
-    solution = """
-        import json, os, candidate_helper
-        print(json.load(open(os.environ["HILLCLIMB_PARAMS"]))["x"] + candidate_helper.Y)
-    """
+def test_helper_files_travel_with_a_solution(lab):
     lab.problem(PYTHON_VERIFIER, baseline="print(0)")
-    extras = """echo '{"x": 3}' > params.json; echo Y = 4 > candidate_helper.py; touch scratch"""
-    status = lab.search(f"{extras}; {lab.writing(solution)}", evaluations=1)
+    solution = lab.writing("import candidate_helper; print(3 + candidate_helper.Y)")
+    status = lab.search(f"echo Y = 4 > candidate_helper.py; touch scratch; {solution}", 1)
     assert status["best"]["score"] == 7
     kept = {path.name for path in Path(status["best"]["path"]).iterdir()}
-    assert kept == {"solution.py", "params.json", "candidate_helper.py"}
+    assert kept == {"solution.py", "candidate_helper.py"}
     lab.command("summit")
     assert lab.json("verify", "toy", "--solution", "summit/solution.py")["score"] == 7
 

@@ -24,12 +24,13 @@ def heilbronn_score(path):
 
 
 def test_mutate_climbs_on_the_bundled_problem(lab):
-    done = lab.command("run", "heilbronn-convex-13", "--max-evaluations", 5, "--follow")
+    done = lab.command("run", "heilbronn-convex-13", "--max-evaluations", 8, "--follow")
     status = lab.client.status()
     assert "--agent-command" in done.stderr
     assert "new best" in done.stdout
     assert status["best"]["path"] in done.stdout
-    assert status["best"]["score"] > lab.verdicts()["c000"]["score"] > 0.01
+    assert status["best"]["score"] > lab.events("candidate")[0]["score"] > 0.01
+    assert (len(lab.events("tune")), len(lab.events("attempt"))) == (7, 1)
     submission = Path(status["best"]["path"], "submission.csv")
     assert math.isclose(heilbronn_score(submission), status["best"]["score"], rel_tol=1e-9)
 
@@ -56,7 +57,7 @@ def test_a_score_is_the_median_over_the_same_seeds(lab):
         set -- $(cat "$HILLCLIMB_SOLUTION"); shift "$HILLCLIMB_REPLICATE_SEED"
         echo "$1" > "$HILLCLIMB_RESULT"; echo "$1" > submission.csv
     """
-    lab.problem(verifier, baseline="1 2 3", replicates=3)
+    lab.problem(verifier, baseline="1 2 3", replicates=3, evaluation={"confirm_replicates": 0})
     status = lab.search(lab.writing("100 4 5"), evaluations=1)
 
     assert {name: each["score"] for name, each in lab.verdicts().items()} == {"c000": 2, "c001": 5}

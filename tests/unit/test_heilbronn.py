@@ -20,8 +20,15 @@ def as_csv(points):
 
 def score(folder, text):
     (folder / "submission.csv").write_text(text)
-    command = [sys.executable, CATALOG / "heilbronn-convex-13/score.py", "submission.csv", "result"]
-    scorer = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    command = [sys.executable, CATALOG / "heilbronn-convex-13/score.py"]
+    scorer = subprocess.run(
+        command,
+        cwd=folder,
+        env={"HILLCLIMB_RESULT": "result"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     assert "Traceback" not in scorer.stderr
     return None if scorer.returncode else json.loads((folder / "result").read_text())["score"]
 

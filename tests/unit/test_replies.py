@@ -1,14 +1,14 @@
 """Turning a model's reply into a program."""
 
 import ast
+from typing import NamedTuple
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hillclimbd.agents import markers
+from hillclimbd.agents import markers, replies
 from hillclimbd.agents.failures import CallFailed
-from hillclimbd.agents.replies import read_reply
 
 SOURCE = """\
 def f(x):
@@ -18,6 +18,16 @@ def f(x):
     y = 1
     return 0"""
 MARKED = "a = 1\n# EVOLVE-BLOCK-START\nb = 2\n# EVOLVE-BLOCK-END\nprint(a, b)"
+
+
+class Read(NamedTuple):
+    source: str
+    notes: str
+
+
+def read_reply(reply, source):
+    program = replies.read_reply(reply, {"solution.py": source} if source else {}, ["solution.py"])
+    return Read(program.files["solution.py"], program.notes)
 
 
 def edit(search, replace):
@@ -86,6 +96,17 @@ def test_a_reply_is_refused_whole_with_its_reason(reply, failure, cause):
     with pytest.raises(CallFailed, match=cause) as refused:
         read_reply(reply, SOURCE)
     assert refused.value.failure == failure
+
+
+def test_several_files_in_any_language():
+    sources = {"main.c": "int a = 1;", "util.h": "int a = 1;"}
+    names = [*sources, "params.json"]
+    reply = f"Why.\n**util.h**\n```c\n{edit('a = 1', 'a = 2')}```\n```json params.json\n{{}}\n```"
+    assert replies.read_reply(reply, sources, names).files == {
+        "util.h": "int a = 2;\n",
+        "params.json": "{}\n",
+    }
+    assert replies.read_reply("```c\nint b;\n```", sources, names).files == {"main.c": "int b;\n"}
 
 
 def test_successive_insertions_keep_the_markers_single_and_on_their_own_lines():

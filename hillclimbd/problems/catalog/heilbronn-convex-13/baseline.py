@@ -4,11 +4,9 @@ import math
 import random
 from itertools import combinations, pairwise
 
+from hillclimb import spaces
+
 SEED = 0
-STEPS = 20000
-STEP_SIZE = 0.1
-START_TEMPERATURE = 0.001
-END_TEMPERATURE = 0.0001
 
 
 def twice_area(a, b, c):
@@ -27,22 +25,28 @@ def twice_hull_area(points):
     return total
 
 
-def score(points):
-    smallest = min(abs(twice_area(a, b, c)) for a, b, c in combinations(points, 3))
-    return smallest / twice_hull_area(points)
+def score_if_above(points, least):
+    """Most moves fail at the first few triangles, so the rest are not looked at."""
+    hull = twice_hull_area(points)
+    smallest = math.inf
+    for triangle in combinations(points, 3):
+        smallest = min(smallest, abs(twice_area(*triangle)))
+        if smallest < least * hull:
+            return None
+    return smallest / hull
 
 
-def anneal(rng):
+def anneal(rng, steps, step_size, start_temperature, end_temperature):
     points = best_points = [(rng.random(), rng.random()) for _ in range(13)]
-    current = best = score(points)
-    for step in range(STEPS):
-        temperature = START_TEMPERATURE * (END_TEMPERATURE / START_TEMPERATURE) ** (step / STEPS)
-        moved = list(points)
-        index = rng.randrange(len(points))
-        x, y = moved[index]
-        moved[index] = rng.gauss(x, STEP_SIZE), rng.gauss(y, STEP_SIZE)
-        value = score(moved)
-        if value > current or rng.random() < math.exp((value - current) / temperature):
+    current = best = score_if_above(points, 0)
+    for step in range(steps):
+        temperature = start_temperature * (end_temperature / start_temperature) ** (step / steps)
+        others = list(points)
+        x, y = others.pop(rng.randrange(len(points)))
+        # The moved point goes first, so that its triangles do.
+        moved = [(rng.gauss(x, step_size), rng.gauss(y, step_size)), *others]
+        value = score_if_above(moved, current - temperature * rng.expovariate(1))
+        if value is not None:
             points, current = moved, value
             if current > best:
                 best_points, best = points, current
@@ -51,5 +55,5 @@ def anneal(rng):
 
 with open("submission.csv", "w") as file:
     file.write("id,x,y\n")
-    for number, (x, y) in enumerate(anneal(random.Random(SEED))):
+    for number, (x, y) in enumerate(anneal(random.Random(SEED), **spaces.params())):
         file.write(f"{number},{x!r},{y!r}\n")

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import sys
 from fractions import Fraction
 from itertools import combinations, pairwise
@@ -56,9 +57,8 @@ def main(submission: Path, result: Path) -> None:
         points = read_points(submission)
     except (OSError, ValueError, csv.Error) as error:
         sys.exit(f"{submission}: {error}")
-    result.unlink(missing_ok=True)
     result.write_text(json.dumps({"score": score(points), "hull_points": len(hull(points))}))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path("submission.csv"), Path(os.environ["HILLCLIMB_RESULT"]))

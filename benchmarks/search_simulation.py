@@ -1,0 +1,372 @@
+"""Which strategy, memory setting and concurrency find the best program? A seeded simulation.
+
+The decisions are those of the real `hillclimbd.search`, which is fed events as the engine feeds
+it. The clock, the agent and the scores are made up. docs/simulation.md has the method.
+"""
+
+import argparse
+import functools
+import heapq
+import itertools
+import math
+import random
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, get_args
+
+from landscapes import NOISY, PURE_NOISE, RUGGED, SMOOTH, Agent, Landscape, Program, Terrain
+
+from hillclimbd.model.events import (
+    CandidateOpened,
+    ConcurrencyChanged,
+    ReplicateEnded,
+    SearchEnded,
+    Split,
+)
+from hillclimbd.model.outcomes import AttemptOutcome
+from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.routes import AgentOperator, Route
+from hillclimbd.model.run import RunSpec, Site, User
+from hillclimbd.model.settings import RunSettings
+from hillclimbd.search import selection, stops
+from hillclimbd.search.candidate import Candidate
+from hillclimbd.search.concurrency import AUTO_MOST
+from hillclimbd.search.state import RunState, SearchState
+
+AUTO_TARGET = 0.95
+FALSE_GAIN_TARGET = 0.05
+# A rate near 5% cannot be told from 50 seeds.
+NOISE_SEEDS_PER_SEED = 10
+
+# Times are log-normal, with these medians.
+CALL_S, EVALUATION_S, TIME_SIGMA = 120.0, 30.0, 0.5
+# With the default setup, the two budgets buy about the same number of calls.
+CALLS, MINUTES = 120, 90
+TERRAINS = (SMOOTH, RUGGED, NOISY)
+FIXED_PLACES = (1, 4, 10, 20)
+
+Limit = Literal["calls", "time"]
+LIMITS: dict[Limit, str] = {
+    "calls": f"equal calls ({CALLS})",
+    "time": f"equal time ({MINUTES} minutes)",
+}
+# A job yields the seconds that it waits before its next events.
+Job = Iterator[float]
+
+
+@dataclass(frozen=True)
+class Setup:
+    strategy: Literal["independent", "greedy", "evolve"] = "greedy"
+    memory: bool = True
+    searches: int = 1
+    # For each search.
+    places: int | Literal["auto"] = 4
+    limit: Limit = "calls"
+
+    def settings(self, seed: int) -> RunSettings:
+        stated: dict[str, Any] = {
+            "seed": seed,
+            "strategy": self.strategy,
+            "learning": self.memory,
+            "concurrency": {"parallel_searches": self.searches, "parallel_agents": self.places},
+            "budget": {"max_evaluations": CALLS // self.searches}
+            if self.limit == "calls"
+            else {"total_s": 60 * MINUTES, "grace_s": 0},
+        }
+        if self.strategy == "independent":
+            only_drafts = {"drafts": 10**9, "ensemble": False}
+            stated |= {"strategy": "greedy", "greedy": only_drafts, "debug_depth": 0}
+        return RunSettings.model_validate(stated)
+
+
+class Result(NamedTuple):
+    true_value: float
+    calls: int
+    minutes: float
+    beat_baseline: bool
+    claimed_gain: bool
+
+
+class Simulation:
+    """One run, on a machine that has room for every job."""
+
+    def __init__(self, setup: Setup, terrain: Terrain, seed: int) -> None:
+        self._state = RunState(run_spec(setup, terrain, seed))
+        self._site = self._state.site
+        # Every setup meets the same landscapes, so that setups can be compared seed by seed.
+        self._landscape = Landscape(terrain, random.Random(f"landscape {seed}"))
+        self._agent = Agent(random.Random(f"agent {seed}"))
+        self._timing = random.Random(f"timing {seed}")
+        self._noise = random.Random(f"noise {seed}")
+        self._programs: dict[str, Program] = {}
+        self._now_s = 0.0
+        self._waiting: list[tuple[float, int, SearchState, Job]] = []
+        self._tie_breakers = itertools.count()
+
+    def run(self) -> Result:
+        searches = self._state.searches.values()
+        for search in searches:
+            self._advance(search, self._baseline(search))
+        while self._waiting and self._waiting[0][0] <= self._site.settings.budget.time_limit_s:
+            self._now_s, _, search, job = heapq.heappop(self._waiting)
+            self._advance(search, job)
+        for search in searches:
+            self._end(search)
+
+        selected = self._state.selected
+        assert selected, "the baseline always has a score"
+        confirmation = self._state.searches[selected.candidate.search].confirmation
+        return Result(
+            true_value=self._landscape.true_value(self._programs[selected.candidate.name]),
+            calls=sum(search.tree.tally.attempts for search in searches),
+            minutes=self._now_s / 60,
+            beat_baseline=any(each.tree.best and each.tree.best.by_agent for each in searches),
+            claimed_gain=bool(confirmation and confirmation.gain_is_real),
+        )
+
+    def _advance(self, search: SearchState, job: Job) -> None:
+        if (wait_s := next(job, None)) is not None:
+            entry = (self._now_s + wait_s, next(self._tie_breakers), search, job)
+            heapq.heappush(self._waiting, entry)
+        else:
+            self._follow_advice(search)
+            self._fill_places(search)
+
+    def _follow_advice(self, search: SearchState) -> None:
+        automatic = self._site.settings.concurrency.parallel_agents == "auto"
+        if automatic and (advice := search.controller.advise(AUTO_MOST)):
+            change = {"from": search.controller.places, "to": advice.places, "automatic": True}
+            about = {"search": search.name, "reason": advice.reason}
+            self._state.apply(ConcurrencyChanged.model_validate(about | change))
+
+    def _fill_places(self, search: SearchState) -> None:
+        tree = search.tree
+        while len(tree.unsettled) < search.controller.places:
+            # A copy is never evaluated. Counting it as promised makes the budget one of calls.
+            promised = tree.tally.attempts - tree.tally.evaluations
+            if stops.reason_to_end(self._state, tree, self._now_s, promised):
+                return
+            self._advance(search, self._attempt(search))
+
+    def _baseline(self, search: SearchState) -> Job:
+        program = self._landscape.baseline
+        opened = CandidateOpened(
+            search=search.name, candidate="c000", operator="baseline", digest=repr(program)
+        )
+        self._state.apply(opened)
+        candidate = search.tree.candidates[opened.candidate]
+        self._programs[candidate.name] = program
+        yield from self._evaluation(search, candidate)
+
+    def _attempt(self, search: SearchState) -> Job:
+        state, tree, started_s = self._state, search.tree, self._now_s
+        task = state.next_attempt(search, stops.progress(state, tree, started_s))
+        state.apply(task)
+        candidate = tree.candidates[task.candidate]
+        # Written before the wait, since a call cannot know what is learnt while it runs.
+        program, notes = self._agent.write(
+            task,
+            parent=self._programs[tree.candidates[task.parent].name] if task.parent else None,
+            inspirations=[self._programs[name] for name in task.inspirations],
+            lessons=state.memory.lessons() if self._site.settings.learning.enabled else [],
+        )
+        self._programs[candidate.name] = program
+        yield self._duration_s(CALL_S)
+
+        outcome = AttemptOutcome(
+            agent="command",
+            started_at=started_s,
+            ended_at=self._now_s,
+            # Two failed repairs are two different texts, although their design is the same.
+            digest=candidate.name if program.broken else repr(program),
+            notes=notes,
+        )
+        state.apply(candidate.call_ended(outcome, queued_s=0))
+        if original := tree.original_of(candidate):
+            state.apply(candidate.judgement("abandoned", reason=f"a copy of {original.id}"))
+        else:
+            yield from self._evaluation(search, candidate)
+
+    def _evaluation(self, search: SearchState, candidate: Candidate) -> Job:
+        """The replicates run side by side."""
+        wall_s = self._duration_s(EVALUATION_S)
+        yield wall_s
+        self._measure(candidate, range(self._site.problem.n_replicates), "validation", wall_s)
+        for verdict in search.tree.judge(candidate, candidate.trial):
+            self._state.apply(verdict)
+
+    def _end(self, search: SearchState) -> None:
+        for finalist, _ in selection.finalists(search.tree):
+            self._measure(finalist, search.fresh_seeds, "confirm", EVALUATION_S)
+        confirmation = selection.confirm(search.tree, self._site, search.fresh_seeds)
+        self._state.apply(SearchEnded(search=search.name, reason="done", confirmation=confirmation))
+
+    def _measure(self, candidate: Candidate, seeds: range, split: Split, wall_s: float) -> None:
+        for seed in seeds:
+            score = self._landscape.measure(self._programs[candidate.name], self._noise)
+            replicate = ReplicateEnded(
+                search=candidate.search,
+                candidate=candidate.id,
+                seed=seed,
+                split=split,
+                score=score,
+                error="it crashed" if score is None else None,
+                started_at=self._now_s - wall_s,
+                ended_at=self._now_s,
+                wall_s=wall_s,
+                queued_s=0,
+                host="simulated",
+                cpus=1,
+                cores=[0],
+                cpu_s=wall_s,
+                cpu_demand=1,
+                peak_memory_bytes=0,
+            )
+            self._state.apply(replicate)
+
+    def _duration_s(self, median_s: float) -> float:
+        return self._timing.lognormvariate(math.log(median_s), TIME_SIGMA)
+
+
+def run_spec(setup: Setup, terrain: Terrain, seed: int) -> RunSpec:
+    problem = Problem(
+        id=terrain.name,
+        metric="value",
+        higher_is_better=True,
+        output_artifacts=[],
+        n_replicates=terrain.replicates,
+    )
+    site = Site(
+        run_id="simulation",
+        project="",
+        folder="",
+        source="",
+        python="",
+        problem=problem,
+        settings=setup.settings(seed),
+        routes={operator: [Route(agent="command")] for operator in get_args(AgentOperator)},
+    )
+    return RunSpec(
+        site=site,
+        name="simulation",
+        owner=User(uid=0, name="simulation"),
+        created_at=0,
+        brief=Brief(description=""),
+        seed_count=0,
+    )
+
+
+@functools.cache
+def simulate(setup: Setup, terrain: Terrain, seeds: int) -> list[Result]:
+    return [Simulation(setup, terrain, seed).run() for seed in range(seeds)]
+
+
+def true_values(setup: Setup, terrain: Terrain, seeds: int) -> list[float]:
+    return [result.true_value for result in simulate(setup, terrain, seeds)]
+
+
+def standard_error(samples: Sequence[float]) -> float:
+    return statistics.stdev(samples) / math.sqrt(len(samples))
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+    print()
+
+
+def compare(factor: str, setups: dict[str, Setup], seeds: int) -> None:
+    def row(label: str, setup: Setup) -> list[str]:
+        columns = [true_values(setup, terrain, seeds) for terrain in TERRAINS]
+        results = [result for terrain in TERRAINS for result in simulate(setup, terrain, seeds)]
+        return [
+            label,
+            *(f"{statistics.fmean(each):.3f} ± {standard_error(each):.3f}" for each in columns),
+            f"{statistics.fmean(result.calls for result in results):.0f}",
+            f"{statistics.fmean(result.minutes for result in results):.0f}",
+        ]
+
+    header = [factor, *(terrain.name for terrain in TERRAINS), "Calls", "Minutes"]
+    for limit, budget in LIMITS.items():
+        rows = (row(label, replace(setup, limit=limit)) for label, setup in setups.items())
+        print_table(f"{factor}, at {budget}", header, rows)
+
+
+def judge_auto(seeds: int) -> None:
+    def row(limit: Limit, terrain: Terrain) -> list[str]:
+        fixed = {n: true_values(Setup(places=n, limit=limit), terrain, seeds) for n in FIXED_PLACES}
+        best = max(fixed, key=lambda places: statistics.fmean(fixed[places]))
+        auto = true_values(Setup(places="auto", limit=limit), terrain, seeds)
+        best_mean = statistics.fmean(fixed[best])
+        ratio = statistics.fmean(auto) / best_mean
+        # The delta method, for a ratio of means whose samples are paired by seed.
+        residuals = [own - ratio * other for own, other in zip(auto, fixed[best], strict=True)]
+        share = f"{ratio:.3f} ± {standard_error(residuals) / best_mean:.3f}"
+        verdict = "met" if ratio >= AUTO_TARGET else "missed"
+        return [f"Equal {limit}", terrain.name, str(best), share, verdict]
+
+    print_table(
+        f"Aim: `auto` within {1 - AUTO_TARGET:.0%} of the best fixed value",
+        ["Budget", "Landscape", "Best fixed value", "`auto` over it", "Aim"],
+        itertools.starmap(row, itertools.product(LIMITS, TERRAINS)),
+    )
+
+
+def judge_false_gains(setups: Sequence[Setup], seeds: int) -> None:
+    def row(setup: Setup) -> list[str]:
+        results = simulate(setup, PURE_NOISE, seeds)
+        claims = [result.claimed_gain for result in results]
+        rate = statistics.fmean(claims)
+        return [
+            str(setup.searches),
+            f"{statistics.fmean(result.beat_baseline for result in results):.1%}",
+            f"{sum(claims)} of {seeds}, {rate:.1%} ± {standard_error(claims):.1%}",
+            "met" if rate <= FALSE_GAIN_TARGET else "missed",
+        ]
+
+    print_table(
+        f"Aim: on pure noise, a gain claimed in at most {FALSE_GAIN_TARGET:.0%} of seeds",
+        ["Searches", "A score beat the baseline's", "A gain was claimed", "Aim"],
+        map(row, setups),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=50, help="for each figure (default: 50)")
+    seeds = parser.parse_args().seeds
+    if seeds < 2:
+        parser.error("a standard error takes at least 2 seeds")
+
+    print(f"A simulation over {seeds} seeds: the true value of the selected program, as mean ±")
+    print("standard error. The baseline is worth 0 and the best possible program 1.\n")
+    # The same four places as the default has, so that only the sharing differs.
+    two_searches = Setup(searches=2, places=2)
+    strategies = {
+        # With memory, its samples would not be independent.
+        "Independent sampling": Setup("independent", memory=False),
+        "`greedy`, memory off": Setup("greedy", memory=False),
+        "`greedy`": Setup("greedy"),
+        "`evolve`, memory off": Setup("evolve", memory=False),
+        "`evolve`": Setup("evolve"),
+        # A population needs many calls, so the order of the two may depend on how many there are.
+        "`greedy`, concurrency 20": Setup("greedy", places=20),
+        "`evolve`, concurrency 20": Setup("evolve", places=20),
+    }
+    memories = {
+        f"`{strategy}`, {word}": replace(two_searches, strategy=strategy, memory=memory)
+        for strategy in ("greedy", "evolve")
+        for word, memory in (("off", False), ("on", True))
+    }
+    concurrencies = {str(places): Setup(places=places) for places in FIXED_PLACES}
+    compare("Strategy", strategies, seeds)
+    compare("Memory in two searches", memories, seeds)
+    compare("Concurrency", concurrencies | {"`auto`": Setup(places="auto")}, seeds)
+    judge_auto(seeds)
+    judge_false_gains([Setup(), two_searches], seeds * NOISE_SEEDS_PER_SEED)
+
+
+if __name__ == "__main__":
+    main()

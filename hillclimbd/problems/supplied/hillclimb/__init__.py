@@ -1,0 +1,1 @@
+"""What hillclimbd supplies to solutions, in any runtime."""

@@ -1,0 +1,89 @@
+"""Proposing parameter values with Optuna. The study is rebuilt from the history on each call."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from hillclimbd.model.params import Param, Value
+from hillclimbd.model.steps import Pinned, Proposal, Propose
+
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+
+_TRIES_FOR_A_NEW_ONE = 16
+# Trials are dear, so the model takes over from random draws sooner than it does by default.
+_RANDOM_TRIALS = 6
+
+
+def propose(step: Propose) -> Proposal:
+    with _thread_on(step.on):
+        return _propose(step)
+
+
+def _propose(step: Propose) -> Proposal:
+    import optuna
+    from optuna.trial import TrialState, create_trial
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    distributions = {name: _distribution(param) for name, param in step.space.items()}
+    # The liar steers proposals away from the trials in flight.
+    sampler = optuna.samplers.TPESampler(
+        seed=step.seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True
+    )
+    study = optuna.create_study(sampler=sampler, direction="minimize")
+    worst = max((each.loss for each in step.history if each.loss is not None), default=0.0)
+    for each in step.history:
+        # A failure counts as a poor result, or the tuner would not learn to keep away from it.
+        loss = (
+            (worst + abs(worst) / 10 + 1e-9 if each.loss is None else each.loss)
+            if each.ended
+            else None
+        )
+        state = TrialState.COMPLETE if each.ended else TrialState.RUNNING
+        study.add_trial(
+            create_trial(state=state, value=loss, params=each.values, distributions=distributions)
+        )
+
+    for attempt in range(_TRIES_FOR_A_NEW_ONE):
+        drawn = study.ask(distributions).params
+        values = {name: _on_grid(step.space[name], value) for name, value in drawn.items()}
+        if values not in step.taken:
+            return Proposal(values=values)
+        study.sampler = optuna.samplers.RandomSampler(seed=step.seed + attempt)
+    return Proposal(values=None)
+
+
+def _distribution(param: Param) -> "BaseDistribution":
+    """Steps are applied afterwards: Optuna takes none with `log`, nor a default that is off one."""
+    from optuna import distributions
+
+    if param.choices:
+        return distributions.CategoricalDistribution(param.choices)
+    assert param.low is not None
+    assert param.high is not None
+    if param.type == "int":
+        return distributions.IntDistribution(int(param.low), int(param.high), log=param.log)
+    return distributions.FloatDistribution(param.low, param.high, log=param.log)
+
+
+def _on_grid(param: Param, value: Value) -> Value:
+    if not param.step:
+        return value
+    assert isinstance(value, int | float)
+    low, high = param.low or 0, param.high or 0
+    steps = min(round((value - low) / param.step), int((high - low) / param.step + 1e-9))
+    snapped = min(max(float(f"{low + steps * param.step:.12g}"), low), high)
+    return round(snapped) if param.type == "int" else snapped
+
+
+@contextmanager
+def _thread_on(floor: Pinned) -> Iterator[None]:
+    """The mask is this thread's alone."""
+    before = os.sched_getaffinity(0)
+    if floor.pin:
+        os.sched_setaffinity(0, floor.cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)

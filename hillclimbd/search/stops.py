@@ -1,0 +1,81 @@
+"""When a search should start nothing more."""
+
+from hillclimb_client.durations import format_duration
+from hillclimbd.model.run import Site
+from hillclimbd.model.settings import Budget
+from hillclimbd.search.state import RunState
+from hillclimbd.search.tree import Tree
+
+_MAX_COPIES_IN_A_ROW = 5
+# A blind agent costs nothing, and repeats itself by chance.
+_MAX_BLIND_COPIES_IN_A_ROW = 100
+
+
+def reason_to_end(state: RunState, tree: Tree, elapsed_s: float, promised: int) -> str | None:
+    """`promised` is the number of evaluations that jobs in flight may yet add."""
+    site = state.site
+    return (
+        budget_spent(state, tree, site.settings.budget, elapsed_s, promised)
+        or _too_late(tree, site.settings.budget, elapsed_s)
+        or _getting_nowhere(tree, site)
+    )
+
+
+def budget_spent(
+    state: RunState, tree: Tree, budget: Budget, elapsed_s: float, promised: int
+) -> str | None:
+    if budget.target is not None and any(
+        search.tree.best and tree.problem.gain(search.tree.best.score or 0.0, budget.target) >= 0
+        for search in state.searches.values()
+    ):
+        return f"reached its target of {budget.target:g}"
+    if budget.max_evaluations and tree.tally.evaluations + promised >= budget.max_evaluations:
+        return f"reached budget.max_evaluations ({budget.max_evaluations})"
+    if budget.max_tokens and tree.tally.tokens >= budget.max_tokens:
+        return f"reached budget.max_tokens ({budget.max_tokens:,})"
+    if elapsed_s >= budget.time_limit_s:
+        return f"used its time budget of {format_duration(budget.time_limit_s)}"
+    return None
+
+
+def progress(state: RunState, tree: Tree, elapsed_s: float) -> float:
+    """Return the share that is spent of whichever budget is closest to its end."""
+    budget, tally = state.site.settings.budget, tree.tally
+    begun = tally.evaluations + len(tree.unsettled) + len(tree.tuning)
+    spent = (
+        (elapsed_s, budget.total_s),
+        (begun, budget.max_evaluations),
+        (tally.tokens, budget.max_tokens),
+        (state.cost_usd, budget.max_cost_usd),
+    )
+    return max((used / limit for used, limit in spent if limit), default=0.0)
+
+
+def broken_problem(state: RunState) -> str | None:
+    """A verifier that succeeds on the baseline and gives no score will give none for anything."""
+    for search in state.searches.values():
+        baseline = search.tree.candidates.get("c000")
+        if baseline and (failure := baseline.trials[0].failure) and failure.cause == "no_score":
+            return (
+                f"The baseline has no score: {failure.error}. Mend the verifier in"
+                f" {state.site.source} and submit again."
+            )
+    return None
+
+
+def _too_late(tree: Tree, budget: Budget, elapsed_s: float) -> str | None:
+    """A paid call that is likely to be cut off by the end of the budget is money lost."""
+    typical_s = tree.tally.good_calls_s / max(tree.tally.good_calls, 1)
+    if tree.tally.tokens and elapsed_s + typical_s > budget.time_limit_s + budget.grace:
+        return "had too little of its time budget left for another call"
+    return None
+
+
+def _getting_nowhere(tree: Tree, site: Site) -> str | None:
+    patience = site.settings.budget.patience
+    if patience and tree.tally.since_best >= patience:
+        return f"found no new best in {patience} attempts (budget.patience)"
+    limit = _MAX_BLIND_COPIES_IN_A_ROW if site.blind else _MAX_COPIES_IN_A_ROW
+    if tree.tally.copies_in_a_row >= limit:
+        return f"the agent's last {limit} candidates were all copies of earlier ones"
+    return None

@@ -1,0 +1,79 @@
+"""The `evolve` strategy: a population on islands, which keeps more than one good idea alive."""
+
+import math
+import random
+
+from hillclimbd.model.run import Site
+from hillclimbd.search.candidate import Candidate
+from hillclimbd.search.statistics import median, median_deviation
+from hillclimbd.search.strategies.base import Choice, fault_to_mend
+from hillclimbd.search.tree import Tree
+
+# How steeply a parent's weight rises with its score, for each deviation above the island's median.
+_PRESSURE = 10
+# The weight of a median candidate, which is the least that the winner of an instance gets.
+_WINNERS_WEIGHT = 0.5
+
+
+class Evolve:
+    def __init__(self, tree: Tree, site: Site) -> None:
+        self._tree = tree
+        self._site = site
+        self._settings = site.settings.evolve
+        # Each with its best first.
+        self._islands: list[list[Candidate]] = [[] for _ in range(self._settings.islands)]
+        # By instance: the best value on it, and whose that is.
+        self._winners: dict[str, tuple[float, Candidate]] = {}
+        self._arrivals = 0
+
+    def observe(self, candidate: Candidate) -> None:
+        if candidate.score is None or not candidate.written:
+            return
+        for name, value in candidate.trial.typical.instances.items():
+            if (
+                name not in self._winners
+                or self._tree.problem.gain(value, self._winners[name][0]) > 0
+            ):
+                self._winners[name] = value, candidate
+        home = candidate.origin.island
+        for island in self._islands if home is None else [self._islands[home % len(self._islands)]]:
+            self._settle(island, candidate)
+        self._arrivals += 1
+        if self._arrivals % self._settings.migration_interval == 0:
+            leaders = [island[:1] for island in self._islands]
+            for island, visitors in zip(self._islands, leaders[-1:] + leaders[:-1], strict=True):
+                for visitor in visitors:
+                    self._settle(island, visitor)
+
+    def choose(self, progress: float, rng: random.Random) -> Choice:
+        if broken := fault_to_mend(self._tree, self._site):
+            return Choice("debug", broken, island=broken.origin.island)
+        attempts = self._tree.tally.attempts
+        number = attempts % len(self._islands)
+        island = self._islands[number]
+        # Each island begins with an approach of its own.
+        if not island or (attempts < len(self._islands) and not self._site.blind):
+            return Choice("draft", island=number)
+
+        winners = dict.fromkeys(candidate for _, candidate in self._winners.values())
+        pool = list(dict.fromkeys([*island, *winners]))
+        scores = [each.score or 0.0 for each in island]
+        middle, deviation = median(scores), median_deviation(scores) or 1e-300
+
+        def weight(candidate: Candidate) -> float:
+            lead = self._tree.problem.gain(candidate.score or 0.0, middle) / deviation
+            merit = (1 + math.tanh(_PRESSURE * lead / 2)) / 2
+            return max(merit, _WINNERS_WEIGHT * (candidate in winners)) / (1 + candidate.children)
+
+        parent = rng.choices(pool, list(map(weight, pool)))[0]
+        others = [each for each in pool if each is not parent]
+        # The best of the others shows what works, and the rest bring in something else.
+        rest = rng.sample(others[1:], min(max(self._settings.inspirations - 1, 0), len(others[1:])))
+        inspirations = (*others[:1], *rest)[: self._settings.inspirations]
+        return Choice("improve", parent, inspirations, island=number)
+
+    def _settle(self, island: list[Candidate], candidate: Candidate) -> None:
+        if candidate not in island:
+            island.append(candidate)
+        island.sort(key=lambda each: self._tree.problem.rank(each.score or 0.0))
+        del island[self._settings.population :]

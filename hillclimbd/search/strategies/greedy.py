@@ -1,0 +1,73 @@
+"""The `greedy` strategy: draft a few approaches and improve the best; combine them at the end."""
+
+import itertools
+import random
+
+from hillclimbd.model.run import Site
+from hillclimbd.search.candidate import Candidate
+from hillclimbd.search.strategies.base import Choice, fault_to_mend
+from hillclimbd.search.tree import Tree
+
+_DRAFTS = 3
+# A parent whose last children were all copies has nothing more to give.
+_STALE_AFTER = 3
+# A new approach seldom beats a polished one at once, so it is improved this often regardless.
+_TURNS_OF_A_NEW_APPROACH = 3
+_ENSEMBLE_FROM = 0.8
+_ENSEMBLE_MEMBERS = 3
+_ENSEMBLE_TRIES = 2
+
+
+class Greedy:
+    def __init__(self, tree: Tree, site: Site) -> None:
+        self._tree = tree
+        self._site = site
+        self._settings = site.settings.greedy
+        # The best candidate of the latest new approach, and the turns that it has left.
+        self._newcomer: Candidate | None = None
+        self._turns_left = 0
+        self._ensembles: dict[str, Candidate] = {}
+
+    def observe(self, candidate: Candidate) -> None:
+        newcomer = self._newcomer
+        if candidate.operator == "ensemble":
+            self._ensembles[candidate.id] = candidate
+        elif candidate.origin.pivot and candidate.score is not None:
+            self._newcomer, self._turns_left = candidate, _TURNS_OF_A_NEW_APPROACH
+        elif newcomer and candidate.parent == newcomer.id:
+            self._turns_left -= 1
+            if candidate.score is not None and self._tree.noise.beats(
+                candidate.score, newcomer.score
+            ):
+                self._newcomer = candidate
+
+    def choose(self, progress: float, rng: random.Random) -> Choice:
+        tree, settings, blind = self._tree, self._settings, self._site.blind
+        if broken := fault_to_mend(tree, self._site):
+            return Choice("debug", broken)
+        if progress >= _ENSEMBLE_FROM and not blind and (members := self._ensemble_members()):
+            return Choice("ensemble", members[0], tuple(members[1:]))
+        drafts = (0 if blind else _DRAFTS) if settings.drafts is None else settings.drafts
+        if tree.tally.living_drafts < drafts:
+            return Choice("draft")
+        if self._turns_left > 0 and self._newcomer and not self._newcomer.live_children:
+            return Choice("improve", self._newcomer)
+        if not blind and 0 < settings.stall <= tree.tally.since_change:
+            return Choice("draft", pivot=True)
+
+        # A blind agent repeats itself by chance, which says nothing about the parent.
+        fresh = (each for each in tree.ranked() if blind or each.copies_in_a_row < _STALE_AFTER)
+        leader = next(fresh, None)
+        return Choice("improve", leader) if leader else Choice("draft")
+
+    def _ensemble_members(self) -> list[Candidate]:
+        tried = self._ensembles.values()
+        if (
+            not self._settings.ensemble
+            or len(tried) >= _ENSEMBLE_TRIES
+            or any(each.status == "passing" for each in tried)
+            or any(each.operator == "ensemble" for each in self._tree.unsettled.values())
+        ):
+            return []
+        members = list(itertools.islice(self._tree.ranked(), _ENSEMBLE_MEMBERS))
+        return members if len(members) > 1 else []

@@ -1,0 +1,42 @@
+"""When a search's next job should be a tune job instead of an attempt."""
+
+import itertools
+import math
+from collections.abc import Container
+
+from hillclimbd.model.run import Site
+from hillclimbd.search.candidate import Candidate
+from hillclimbd.search.tree import Tree
+
+# Trials for each candidate, at once, and for each attempt. A blind agent's edits are mostly worse
+# than a tuner's guesses, so with it tuning gets most of the budget.
+_BESIDE_A_MODEL = (8, 1, 2)
+_BESIDE_A_BLIND_AGENT = (math.inf, math.inf, 4)
+_CONSIDERED = 3
+
+
+def candidate_to_tune(
+    tree: Tree, site: Site, proposing: list[Candidate], exhausted: Container[Candidate]
+) -> Candidate | None:
+    """`proposing` has an entry for each tune job that has no parameters yet."""
+    stated = site.settings.tuning
+    budget, parallel, burst = (
+        usual if value is None else value
+        for value, usual in zip(
+            (stated.budget, stated.parallel, stated.burst),
+            _BESIDE_A_BLIND_AGENT if site.blind else _BESIDE_A_MODEL,
+            strict=True,
+        )
+    )
+    too_many = len(tree.tuning) + len(proposing) >= parallel
+    too_often = tree.tally.tune_jobs + len(proposing) >= burst * (tree.tally.attempts + 1)
+    if too_many or too_often or tree.best is None:
+        return None
+    for candidate in itertools.islice(tree.ranked(), _CONSIDERED):
+        assert tree.best.score is not None
+        if tree.noise.beats(tree.best.score, candidate.score):
+            return None
+        tuned = len(candidate.trials) - 1 + proposing.count(candidate)
+        if candidate.files.params and tuned < budget and candidate not in exhausted:
+            return candidate
+    return None

@@ -1,0 +1,70 @@
+"""A search that is fed with events, as the engine would."""
+
+from hillclimbd.model.events import CandidateOpened, ReplicateEnded
+from hillclimbd.model.outcomes import AttemptOutcome
+from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.routes import Route
+from hillclimbd.model.run import RunSpec, Site, User
+from hillclimbd.model.settings import RunSettings
+from hillclimbd.search.state import RunState
+
+TIMES = {"started_at": 0, "ended_at": 1}
+USAGE = {"cpus": 1, "cores": [0], "host": "h", "cpu_s": 1, "cpu_demand": 1, "peak_memory_bytes": 0}
+
+
+class Climb:
+    def __init__(self, baseline=0, agent="command", problem=(), **settings):
+        keys = {"id": "p", "metric": "m", "higher_is_better": True, "output_artifacts": []}
+        self.site = Site(
+            **dict.fromkeys(("run_id", "project", "folder", "source", "python"), ""),
+            problem=Problem(**keys | dict(problem)),
+            settings=RunSettings(**settings),
+            routes={"improve": [Route(agent=agent)]},
+        )
+        owner, brief = User(uid=0, name="a"), Brief(description="")
+        self.state = RunState(
+            RunSpec(site=self.site, name="", owner=owner, created_at=0, brief=brief, seed_count=0)
+        )
+        self.search = self.state.searches["s1"]
+        self.tree = self.search.tree
+        self.progress = 0.0
+        self.state.apply(
+            CandidateOpened(search="s1", candidate="c000", operator="baseline", digest="c000")
+        )
+        self.score("c000", baseline)
+
+    def start(self):
+        """Return the new candidate's id, and what was chosen for it."""
+        self.state.apply(opened := self.state.next_attempt(self.search, self.progress))
+        operator = "pivot" if opened.pivot else opened.operator
+        return opened.candidate, f"{operator} {opened.parent or ''}".strip()
+
+    def finish(self, name, score, **measured):
+        """A score of None is a failure, a list gives replicates, and an id makes it a copy."""
+        candidate = self.tree.candidates[name]
+        digest = score if isinstance(score, str) else name
+        outcome = AttemptOutcome(agent="command", digest=digest, notes=f"note {name}", **TIMES)
+        self.state.apply(candidate.call_ended(outcome, 0))
+        if isinstance(score, str):
+            self.state.apply(candidate.judgement("abandoned"))
+        else:
+            self.score(name, score, **measured)
+
+    def score(self, name, score, **measured):
+        for seed, each in enumerate(score if isinstance(score, list) else [score]):
+            self.measure(name, each, seed=seed, **measured)
+        candidate = self.tree.candidates[name]
+        for verdict in self.tree.judge(candidate, candidate.trial):
+            self.state.apply(verdict)
+
+    def measure(self, name, score, seed=0, wall_s=60, **keys):
+        about = {"search": "s1", "candidate": name, "seed": seed, "wall_s": wall_s, "queued_s": 0}
+        self.state.apply(ReplicateEnded(**about, **TIMES, **USAGE, **keys, score=score))
+
+    def play(self, *scores, **measured):
+        choices = []
+        for score in scores:
+            name, choice = self.start()
+            self.finish(name, score, **measured)
+            choices.append(choice)
+        return choices
