@@ -231,7 +231,7 @@ class Lab:
     def command(self, *arguments, code=0, **options):
         with self.start(*arguments, **options) as process:
             stdout, stderr = process.communicate(timeout=2 * PATIENCE_S)
-        assert "Traceback" not in stderr
+        assert "Traceback" not in stderr.partition("The end of the output:")[0]
         assert process.returncode == code, stdout + stderr
         return subprocess.CompletedProcess(arguments, code, stdout, stderr)
 

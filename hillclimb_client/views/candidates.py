@@ -26,7 +26,7 @@ def details(candidate: Json) -> str:
     ]
     if candidate["params"]:
         trials = count(candidate["trials"], "trial")
-        facts.append(("with", f"{values(candidate['params'])} (the best of {trials})"))
+        facts.append(("with", f"{values(candidate['params'])} (of {trials})"))
     facts += [("holdout", score(candidate["holdout"]))] if candidate["holdout"] is not None else []
     facts += [("call", describe_call(call)) for call in calls]
     lines = [

@@ -113,6 +113,7 @@ def _result_rows(run: Json) -> list[tuple[str, str]]:
     rows = [("spent", used), ("best", found)]
     rows += [("with", values(best["params"]))] if best["params"] else []
     rows += [("holdout", score(best["holdout"]))] if best["holdout"] is not None else []
+    rows += [("holdout", f"failed: {best['holdout_error']}")] if best["holdout_error"] else []
     rows += _confirmation(confirmed) if confirmed else []
     return [*rows, ("result", best["path"])]
 
@@ -124,11 +125,14 @@ def _confirmation(confirmed: Json) -> list[tuple[str, str]]:
         else f"{_trial(each)} failed"
         for each in confirmed["finalists"]
     )
-    seeds = max(each["replicates"] for each in confirmed["finalists"])
+    seeds = confirmed["seeds"]
     verdict = "none that stands out from the noise"
     if gain := confirmed["gain"]:
         interval = f"{gain['mean']:.4g} (95% interval {gain['low']:.4g} to {gain['high']:.4g})"
+        verdict = "none; it is behind the baseline" if gain["high"] < 0 else verdict
         verdict = interval if confirmed["gain_is_real"] else f"{verdict}: {interval}"
+    elif confirmed["winner"] is None:
+        verdict = "none: every finalist failed on a fresh seed, so the best score is unconfirmed"
     elif (confirmed["winner"], confirmed["trial"]) != ("c000", 0):
         verdict = "unknown, as the baseline has no score"
     return [("confirmed", f"on {seeds} fresh seeds: {remeasured}"), ("gain", verdict)]

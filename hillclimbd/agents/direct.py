@@ -1,12 +1,9 @@
 """What the direct models share: one streamed request, whose reply becomes the candidate."""
 
 import email.utils
-import functools
 import math
 import re
-import ssl
 import time
-import urllib.request
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -22,6 +19,7 @@ from hillclimb_client.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.agents import markers
 from hillclimbd.agents.base import LAST_REPLY, Bench, Variables, credential_of, find_key, url_from
 from hillclimbd.agents.failures import CallFailed, classify, provider_fault
+from hillclimbd.agents.network import http_client
 from hillclimbd.agents.prices import list_price
 from hillclimbd.agents.replies import read_reply
 from hillclimbd.model.outcomes import Failure
@@ -257,7 +255,7 @@ class DirectModel(ABC):
         import httpx2
 
         try:
-            http = await run_sync(_http_client, stream.bench.step.route, stream.bench.environment)
+            http = await run_sync(http_client, stream.bench.step.route, stream.bench.environment)
         except (OSError, ValueError, ImportError) as error:
             raise Refusal(400, f"your proxy or SSL_CERT_FILE is unusable: {error}", {}) from None
         try:
@@ -307,27 +305,3 @@ def _conversation(bench: Bench) -> list[Message]:
             {"role": "user", "content": complaint},
         ]
     return messages
-
-
-def _http_client(route: Route, environment: Variables) -> "httpx2.AsyncClient":
-    """The proxy and the certificates are the submitter's, which the SDK cannot see by itself.
-
-    Each call gets a new connection, because some servers close theirs without saying so.
-    """
-    import httpx2
-
-    url = urlsplit(route.base_url or "")
-    proxies = {
-        name.lower().removesuffix("_proxy"): value
-        for name, value in sorted(environment.items())
-        if name.lower().endswith("_proxy")
-    }
-    bypassed = urllib.request.proxy_bypass_environment(url.netloc, proxies)  # type: ignore[attr-defined]
-    proxy = None if bypassed else proxies.get(url.scheme) or proxies.get("all")
-    trusted = _trust(environment.get("SSL_CERT_FILE"), environment.get("SSL_CERT_DIR"))
-    return httpx2.AsyncClient(proxy=proxy or None, verify=trusted, trust_env=False, timeout=None)
-
-
-@functools.cache
-def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=file or None, capath=folder or None)

@@ -28,7 +28,8 @@ class CandidateReader:
         self._runners = registry.services.runners
         with registry.reading(listing) as journal:
             self._site = journal.header()[0].site
-            meanings = _meanings(reference, registry.status(listing))
+            self._status = registry.status(listing)
+            meanings = _meanings(reference, self._status)
             self._events = next(filter(None, (journal.events_of(*each) for each in meanings)), [])
         if not self._events or not isinstance(opened := self._events[0], CandidateOpened):
             raise NotFound(
@@ -42,6 +43,13 @@ class CandidateReader:
         for event in self._events:
             if isinstance(event, CandidateEvent):
                 candidate.apply(event)
+        # The holdout or a confirmation may have preferred another trial than the best-scoring one.
+        for best in filter(None, (search.best for search in self._status.searches)):
+            if (best.search, best.candidate) == (candidate.search, candidate.id):
+                candidate.best_trial, candidate.score = (
+                    best.trial,
+                    candidate.trials[best.trial].score,
+                )
         step = ReadCode(
             site=self._site,
             search=candidate.search,

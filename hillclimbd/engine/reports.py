@@ -121,8 +121,10 @@ def _best_status(run: Run, selected: Selected | None) -> BestStatus | None:
         candidate=best.id,
         score=selected.score,
         path=os.path.join(run.site.folder, "searches", best.search, "best"),
+        trial=selected.trial.number,
         params=selected.trial.values,
         holdout=selected.trial.holdout_score,
+        holdout_error=selected.trial.holdout.error if selected.trial.holdout else None,
     )
 
 

@@ -8,6 +8,7 @@ from hillclimbd.engine.trial import Measurer
 from hillclimbd.model.findings import Confirmation
 from hillclimbd.search import selection
 from hillclimbd.search.candidate import Candidate
+from hillclimbd.search.tree import Entrant
 from hillclimbd.search.trial import Trial
 
 
@@ -58,7 +59,7 @@ class Scorer:
         return (
             score is not None
             and self._tree.noise.beats(score, candidate.score)
-            and selection.passes_holdout_gate(self._tree, site, candidate, score)
+            and selection.passes_holdout_gate(self._tree, site, Entrant(candidate, trial), score)
         )
 
     async def _hold_out(self, candidate: Candidate, trial: Trial) -> None:

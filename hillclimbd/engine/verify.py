@@ -65,11 +65,9 @@ async def verify(
             where = " on the holdout" if measured is trial.holdout else ""
             raise FailedPrecondition(
                 f"The solution has no score{where}: {measured.error}."
+                + (f" It ran without {planted.params_error}." if planted.params_error else "")
                 + (f" The end of the output:\n{output}" if output else "")
             )
-    warnings = plan.warnings + created.warnings
-    if planted.params_error:
-        warnings.append(f"The defaults in the code were used: {planted.params_error}.")
     return Verification(
         metric=site.problem.metric,
         score=median(trial.scores),
@@ -79,7 +77,7 @@ async def verify(
         holdout=trial.holdout_score,
         tests_passed=True if trial.tests else None,
         replicates=[each for _, each in sorted(trial.replicates.items())],
-        warnings=warnings,
+        warnings=plan.warnings + created.warnings,
     )
 
 

@@ -33,8 +33,10 @@ class Gain(Model):
 
 
 class Confirmation(Model):
-    winner: str
-    trial: int
+    # None if every finalist failed.
+    winner: str | None
+    trial: int | None
+    seeds: int
     finalists: list[Remeasured]
     # None when there is no baseline to compare with, or the baseline won.
     gain: Gain | None

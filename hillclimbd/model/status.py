@@ -35,8 +35,10 @@ class BestStatus(Model):
     candidate: str
     score: float
     path: str
+    trial: int
     params: Values | None
     holdout: float | None
+    holdout_error: str | None
 
 
 class Spent(Model):

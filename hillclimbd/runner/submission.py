@@ -13,7 +13,7 @@ from hillclimbd.model.settings import RunSettings, merge
 from hillclimbd.model.steps import Load, Plan, Revise, Revised
 from hillclimbd.problems import problem_yaml
 from hillclimbd.problems.locate import locate
-from hillclimbd.runner.code import MAX_CODE_BYTES
+from hillclimbd.runner.code import MAX_CODE_BYTES, PARAMS, describe
 from hillclimbd.runner.confinement import sandbox_warnings
 from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.layers import FLAGS, Layer, Layers
@@ -47,6 +47,7 @@ def load(step: Load) -> Plan:
     warnings = (
         layers.warnings + loaded.warnings + sandbox_warnings(settings.sandbox, loaded.problem)
     )
+    warnings += [each for start in starts for each in _unused_params(start.get(PARAMS))]
     routes: Routes = {}
     if step.searching:
         if "agent" not in stated and (settings.model or settings.base_url):
@@ -131,6 +132,15 @@ def _check_solution(path: Path) -> None:
         raise InvalidArgument(
             f"{path} is over the limit of {MAX_CODE_BYTES >> 20} MiB. Shorten it."
         )
+
+
+def _unused_params(path: Path | None) -> list[str]:
+    fault = describe({PARAMS: path.read_bytes()}).params_error if path else None
+    return (
+        [f"{path.parent}/{fault}. So it is not used, and nothing is tuned."]
+        if path and fault
+        else []
+    )
 
 
 def _check_interpreter(settings: RunSettings) -> None:

@@ -28,7 +28,7 @@ class SearchState:
         self.confirmation: Confirmation | None = None
 
     def selected(self, site: Site) -> Selected | None:
-        if not (self.confirmation and self.ending):
+        if not (self.ending and self.confirmation and self.confirmation.winner):
             return selection.provisional(self.tree, site)
         winner = self.confirmation.winner, self.confirmation.trial
         fresh = next(e for e in self.confirmation.finalists if (e.candidate, e.trial) == winner)

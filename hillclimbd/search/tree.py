@@ -4,6 +4,7 @@ import bisect
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hillclimbd.model import params
 from hillclimbd.model.events import (
@@ -22,6 +23,11 @@ from hillclimbd.search.trial import Trial
 
 _RECENT = 8
 _TUNING_HISTORY = 200
+
+
+class Entrant(NamedTuple):
+    candidate: Candidate
+    trial: Trial
 
 
 @dataclass
@@ -54,7 +60,7 @@ class Tree:
         self.best: Candidate | None = None
         # Broken candidates that no repair has been scored for, oldest first.
         self.broken: dict[str, Candidate] = {}
-        self.held_out: dict[str, Candidate] = {}
+        self.held_out: dict[Trial, Candidate] = {}
         self.recent: deque[Candidate] = deque(maxlen=_RECENT)
         self.recently_marked: deque[Candidate] = deque(maxlen=_RECENT)
         self.tally = Tally()
@@ -64,6 +70,7 @@ class Tree:
         # Children inherit their parent's space, and with it what tuning has learnt about it.
         self._tuned: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=_TUNING_HISTORY))
         self._ranking: list[tuple[float, int, int, str]] = []
+        self._trial_ranking: list[Entrant] = []
 
     @property
     def next_id(self) -> str:
@@ -72,6 +79,10 @@ class Tree:
     def ranked(self) -> Iterator[Candidate]:
         """Yield what can be built on: the best first, then the least built on, then the oldest."""
         return (self.candidates[entry[-1]] for entry in self._ranking)
+
+    def ranked_trials(self) -> Iterator[Entrant]:
+        """Yield all the passing trials: the best first, and then the oldest."""
+        return iter(self._trial_ranking)
 
     def starting_point(self, candidate: Candidate) -> Candidate | None:
         """Return whose files the agent is given. A draft gets the baseline's, as an example."""
@@ -121,8 +132,9 @@ class Tree:
             case TrialJudged():
                 self.tally.evaluations += 1
                 del self.tuning[candidate.trials[event.trial]]
+                self._rank_trial(Entrant(candidate, candidate.trials[event.trial]))
             case ReplicateEnded(split="holdout"):
-                self.held_out[candidate.id] = candidate
+                self.held_out[candidate.trials[event.trial]] = candidate
             case ReplicateEnded(split="validation"):
                 scores = candidate.trials[event.trial].scores
                 if len(scores) == self.problem.n_replicates:
@@ -166,6 +178,7 @@ class Tree:
         if candidate.settled and candidate.id in self.unsettled:
             del self.unsettled[candidate.id]
             self._settle(candidate)
+            self._rank_trial(Entrant(candidate, candidate.trials[0]))
         if verdict.leads:
             self.best = candidate
             self.tally.since_best = self.tally.since_change = 0
@@ -200,6 +213,11 @@ class Tree:
         while candidate.operator == "debug" and candidate.parent:
             candidate = self.candidates[candidate.parent]
         return candidate.operator == "draft"
+
+    def _rank_trial(self, entrant: Entrant) -> None:
+        if entrant.trial.score is not None and entrant.candidate.written:
+            rank = self.problem.rank
+            bisect.insort(self._trial_ranking, entrant, key=lambda e: rank(e.trial.score or 0.0))
 
     def _rank(self, candidate: Candidate) -> None:
         if entry := self._entry(candidate):

@@ -200,3 +200,23 @@ def test_frozen_unit_tests(lab):
     ]
     assert "two is wrong" in (lab.candidate_folder(status, "c003") / "prompt.md").read_text()
     assert "the unit tests exited with code 1" in lab.command("verify", "toy", code=1).stderr
+
+
+@pytest.mark.parametrize("keys", [{"replicates": 2}, {"holdout": True}])
+def test_a_stated_baseline_stands_until_it_is_beaten(lab, keys):
+    folder = lab.problem(NOISY if "replicates" in keys else ECHO_VERIFIER, baseline=None, **keys)
+    with (folder / "problem.yaml").open("a") as problem:
+        problem.write("baseline: 50\n")
+    best = lab.search(evaluations=2)["best"]
+    assert (best["candidate"], best["score"], Path(best["path"]).exists()) == ("c000", 50, False)
+
+
+def test_confirmation_keeps_to_the_smallest_gain_that_counts(lab):
+    lab.problem(NOISY, replicates=2, evaluation={"min_improvement": 50})
+    assert lab.search(lab.writing("10"), evaluations=1)["best"]["candidate"] == "c000"
+
+
+def test_it_is_said_when_every_finalist_fails_on_a_fresh_seed(lab):
+    lab.problem(f'[ "$HILLCLIMB_REPLICATE_SEED" != 5 ] || exit 1; {NOISY}', replicates=2)
+    lab.search(lab.writing("10"), evaluations=1)
+    assert "every finalist failed" in lab.command("status").stdout

@@ -484,3 +484,9 @@ def test_a_weighted_mix_and_an_agent_for_each_operator(lab, model):
         ("improve", "openai", "large"): 2,
     }
     assert Counter(request.body["model"] for request in model.requests) == {"small": 6, "large": 2}
+
+
+def test_the_submitters_proxy_is_used(lab, model):
+    lab.environment["HTTP_PROXY"] = model.url
+    lab.finish(submit(lab, model, base_url="http://127.0.0.1:1/v1"))
+    assert model.requests[0].headers["host"] == "127.0.0.1:1"

@@ -78,7 +78,38 @@ def test_a_tuned_baseline_is_confirmed_against_the_baseline_as_given(lab, folder
     status = lab.search(TOUCH, evaluations=6, settings={"tuning.burst": 6})
     confirmed = status["searches"][0]["confirmation"]
     assert (confirmed["winner"], confirmed["gain_is_real"]) == ("c000", True)
-    assert [each["trial"] for each in confirmed["finalists"]] == [confirmed["trial"], 0]
+    assert [each["trial"] > 0 for each in confirmed["finalists"]] == [True, True, True, False]
     assert confirmed["gain"]["mean"] == pytest.approx(
         6 - abs(status["best"]["params"]["x"] - 7), abs=0.3
     )
+
+
+def test_the_user_hears_of_an_invalid_declaration_of_their_own(lab, folder):
+    (folder / "params.json").write_text(json.dumps(SPACE).replace("}}", "},}"))
+    assert f"warning: {folder}/params.json: " in lab.command("verify", "toy").stderr
+    (folder / "baseline.py").write_text(DISTANCE.replace("{'x': 0}", ""))
+    assert "It ran without params.json: " in lab.command("verify", "toy", code=1).stderr
+
+
+@pytest.mark.parametrize("timing", ["inline", "after"])
+@pytest.mark.parametrize("on_holdout", ["print(x)", "assert x == 1; print(x)"])
+def test_the_holdout_rejects_tuning_that_does_worse_there_or_crashes(
+    lab, folder, timing, on_holdout
+):
+    solution = f"""
+        import os
+        from hillclimb import spaces
+        x = spaces.params()["x"]
+        if os.environ["HILLCLIMB_SPLIT"] == "holdout":
+            {on_holdout}
+        else:
+            print(-x)
+    """
+    lab.problem(PYTHON_VERIFIER, solution, higher_is_better=False, holdout=True)
+    (folder / "params.json").write_text(json.dumps({"x": SPACE["x"] | {"low": 1}}))
+    settings = {"tuning.burst": 4, "holdout": {"selection": "holdout", "timing": timing}}
+    status = lab.search(TOUCH, evaluations=4, settings=settings)
+    assert lab.verdicts()["c000"]["score"] < -1
+    assert (status["best"]["params"], status["best"]["holdout"]) == ({"x": 1}, 1)
+    assert json.loads(Path(status["best"]["path"], "params.json").read_text())["x"]["value"] == 1
+    assert lab.json("show")["params"] == {"x": 1}

@@ -19,6 +19,11 @@ def test_values_overlay_defaults(tmp_path):
     assert (found, type(found["a"])) == ({"a": 1, "b": 0.5, "c": 2}, float)
 
 
+def test_numbers_as_people_write_them():
+    declared = {"n": {"type": "int", "low": "1", "high": 9.0, "default": "3"}}
+    assert repr(spaces.parse(json.dumps(declared).encode())["n"]["default"]) == "3"
+
+
 @pytest.mark.parametrize(
     "declared",
     [

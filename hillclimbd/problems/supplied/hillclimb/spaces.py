@@ -10,6 +10,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 __all__ = ["PARAMS_ENV", "PARAMS_FILE", "PARAM_TYPES", "ParamsError", "params"]
@@ -60,6 +61,8 @@ def _entry(name: str, entry: Any) -> dict[str, Any]:
         set(entry) - {"type", "default", "value"} - ({"choices"} if categorical else _RANGE_KEYS)
     )
     _require(not unknown, f"{name} has the unknown key {min(unknown, default='')!a}")
+    if not categorical:
+        entry = {key: _as_number(item, entry["type"]) for key, item in entry.items()}
     values = [entry["default"], entry.get("value", entry["default"])]
     (_check_choices if categorical else _check_range)(name, entry, values)
     value = float(values[1]) if entry["type"] == "float" else values[1]
@@ -91,6 +94,14 @@ def _check_range(name: str, entry: dict[str, Any], values: list[Any]) -> None:
     _require(step is None or step > 0, f"{name} needs a step above 0")
     _require(isinstance(entry.get("log", False), bool), f"{name} needs true or false as its log")
     _require(not entry.get("log") or entry["low"] > 0, f"{name} needs a low above 0 to use log")
+
+
+def _as_number(item: Any, kind: str) -> Any:
+    """Take `"3"` for 3, and 3.0 too where an int is meant."""
+    if isinstance(item, str):
+        with suppress(ValueError):
+            item = float(item)
+    return int(item) if kind == "int" and isinstance(item, float) and item.is_integer() else item
 
 
 def _is_number(value: Any) -> bool:
