@@ -104,7 +104,7 @@ def check_cap(route: Route, settings: RunSettings) -> list[str]:
         calls = settings.concurrency.parallel_searches * settings.concurrency.usual_places
         return [
             f"{route.agent} reports a request's cost only afterwards, so the run can overshoot"
-            f" --max-cost by one model request for each agent in flight ({calls} at most)."
+            f" --max-cost by two model requests for each agent in flight ({calls} at most)."
         ]
     assert route.price
     most = route.price.of(

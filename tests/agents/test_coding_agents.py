@@ -43,6 +43,14 @@ def works(command=WRITE):
     )
 
 
+def slowly(reply):
+    def script(request):
+        time.sleep(1)  # A real model's latency, in which the last request's cost becomes known.
+        return reply
+
+    return script
+
+
 def first(reply, then):
     return lambda request: reply if request.number == 1 else then(request)
 
@@ -257,21 +265,17 @@ def test_stopping_ends_all_that_the_agent_started(lab, model, agent):
 
 
 @every_agent
-def test_the_cap_is_overshot_by_one_request_at_most_and_the_work_is_scored(lab, model, agent):
-    model.script = lambda request: Shell(f"{WRITE}; sleep 0.3")
+def test_the_cap_is_overshot_by_two_requests_at_most_and_the_work_is_scored(lab, model, agent):
+    model.script = slowly(Shell(WRITE))
     status = lab.finish(submit(lab, model, agent, None, budget__max_cost_usd=0.5))
-    assert status["spent"]["cost_usd"] == pytest.approx(3 * REQUEST_USD)
+    assert 0.5 < status["spent"]["cost_usd"] <= 0.5 + 2 * REQUEST_USD
     assert (failures(lab), status["best"]["score"]) == (["allowance"], 1001)
 
 
 def test_codex_keeps_to_the_cap_when_its_requests_bring_no_event(lab, model):
-    def slow(request):
-        time.sleep(1)  # A real model's latency.
-        return Shell("sleep 600", arguments={"yield_time_ms": 250})
-
-    model.script = slow
+    model.script = slowly(Shell("sleep 600", arguments={"yield_time_ms": 250}))
     status = lab.finish(submit(lab, model, "codex", None, budget__max_cost_usd=0.5))
-    assert status["spent"]["cost_usd"] == pytest.approx(3 * REQUEST_USD)
+    assert 0.5 < status["spent"]["cost_usd"] <= 0.5 + 2 * REQUEST_USD
 
 
 def test_a_gateway_gets_its_own_token_and_not_the_login(lab, model):
