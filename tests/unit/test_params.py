@@ -9,6 +9,13 @@ from hillclimbd.runner import code
 from hillclimbd.runner.tuner import propose
 
 RATE = {"type": "float", "low": 0.01, "high": 1, "default": 1}
+CLEAN = {
+    "n": {"type": "int", "low": 1, "high": 9, "default": 3, "value": 7},
+    "rate": {"type": "float", "low": 1e-6, "high": 1, "log": True, "default": 1e-4},
+    "größe": {"type": "categorical", "choices": ["é", "3"], "default": "é"},
+    "width": {"type": "categorical", "choices": [8, 16], "default": 16},
+    "on": {"type": "categorical", "choices": [True, False], "default": True},
+}
 
 
 def test_values_overlay_defaults(tmp_path):
@@ -19,9 +26,96 @@ def test_values_overlay_defaults(tmp_path):
     assert (found, type(found["a"])) == ({"a": 1, "b": 0.5, "c": 2}, float)
 
 
-def test_numbers_as_people_write_them():
-    declared = {"n": {"type": "int", "low": "1", "high": 9.0, "default": "3"}}
-    assert repr(spaces.parse(json.dumps(declared).encode())["n"]["default"]) == "3"
+def test_the_path_comes_before_the_variable_and_that_before_the_folder(tmp_path, monkeypatch):
+    for name in "params", "variable", "path":
+        (tmp_path / f"{name}.json").write_text(json.dumps({name: RATE}))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv(spaces.PARAMS_ENV, raising=False)
+    assert spaces.params() == {"params": 1}
+    monkeypatch.setenv(spaces.PARAMS_ENV, "variable.json")
+    assert (spaces.params(), spaces.params(path="path.json")) == ({"variable": 1}, {"path": 1})
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "latin-1"])
+def test_files_as_editors_save_them(tmp_path, encoding, line_end):
+    text = json.dumps(CLEAN, indent=2, ensure_ascii=False).replace("\n", line_end)
+    (path := tmp_path / "params.json").write_bytes(text.encode(encoding))
+    assert spaces.load_params_file(path) == CLEAN
+    assert spaces.params(path=path) == {
+        "n": 7,
+        "rate": 0.0001,
+        "größe": "é",
+        "width": 16,
+        "on": True,
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"),
+    [
+        ("n", {"low": "1", "high": 9.0, "default": " 3 ", "value": "7e0", "type": "Int"}),
+        ("rate", {"default": "1e-4", "log": "true"}),
+        ("rate", {"log": "Yes", "step": None}),
+        ("rate", {"log": 1}),
+        ("width", {"default": "16"}),
+        ("on", {"default": "yes"}),
+    ],
+)
+def test_values_as_people_type_them(name, typed):
+    found, clean = (
+        spaces.parse(json.dumps({name: entry}).encode())
+        for entry in (CLEAN[name] | typed, CLEAN[name])
+    )
+    assert repr(found) == repr(clean)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("", "line 1 column 1"),
+        (" " * 70_000, "over 65536 bytes"),
+        ("[" * 60_000, "nested over 8 deep"),
+        ('{"a": 1, "a": 2}', "'a' appears twice"),
+        (json.dumps({f"p{n}": RATE for n in range(101)}), "1 to 100 entries"),
+        (json.dumps({"a": RATE | {"default": "0,5"}}), "a has '0,5' as its default"),
+    ],
+    ids=["empty", "large", "deep", "a key twice", "many", "a decimal comma"],
+)
+def test_a_bad_file_raises_with_its_path_and_the_reason(tmp_path, text, reason):
+    (path := tmp_path / "params.json").write_text(text)
+    with pytest.raises(spaces.ParamsError, match=reason) as raised:
+        spaces.params(path=path)
+    assert str(raised.value).startswith(f"{path}: ")
+
+
+def test_brackets_in_a_string_are_not_nesting():
+    choice = '\\"' + "[" * 20
+    declared = {"a": {"type": "categorical", "choices": [choice], "default": choice}}
+    assert spaces.parse(json.dumps(declared).encode()) == declared
+
+
+def test_each_bad_entry_is_a_violation():
+    assert spaces.check_params_space(CLEAN) == []
+    found = spaces.check_params_space({"a": 3, "b": RATE, "c": RATE | {"step": 0}})
+    assert [each.path for each in found] == ["params.json[a]", "params.json[c]"]
+
+
+def test_a_trial_gets_values_and_a_child_gets_defaults():
+    declared = {"a": RATE | {"value": 0.2}, "b": RATE}
+    trial = spaces.with_values(declared, {"b": 0.5})
+    assert trial == {"a": RATE | {"value": 1}, "b": RATE | {"value": 0.5}}
+    assert spaces.params_values(trial) == {"a": 1, "b": 0.5}
+    assert spaces.fold_defaults(trial, {"b": 0.5}) == {"a": RATE, "b": RATE | {"default": 0.5}}
+    assert spaces.params_values(declared) == {"a": 0.2, "b": 1}
+
+
+def test_a_description_has_a_line_for_each_parameter():
+    lines = spaces.describe_params(CLEAN, {"width": 8}).splitlines()
+    assert lines[-2:] == [
+        "rate = 0.0001 (float from 1e-06 to 1, on a log scale)",
+        "width = 16 (8 or 16); now 8",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -34,6 +128,15 @@ def test_numbers_as_people_write_them():
         {"a": RATE | {"default": 2}},
         {"a": RATE | {"low": 0, "log": True}},
         {"a": RATE | {"high": float("inf")}},
+        {"a": RATE | {"high": 10**400}},
+        {"a": RATE | {"default": "nan"}},
+        {"a": RATE | {"default": True}},
+        {"a": RATE | {"value": 2}},
+        {"a": RATE | {"log": "maybe"}},
+        {"a": RATE | {"type": ["float"]}},
+        {"\ud800": RATE},
+        {"a": {"type": "categorical", "choices": [0, 1], "default": True}},
+        {"a": {"type": "categorical", "choices": [1, 1.0], "default": 1}},
         {"a": RATE | {"type": "int"}},
         {"a": RATE | {"choices": [1]}},
         {"a": {"type": "categorical", "choices": [1, "1"], "default": 1}},

@@ -1,0 +1,67 @@
+"""Tunable parameters and output formats: `from hillclimb import spaces`.
+
+This runs in the problem's runtime, so it imports with the standard library of Python 3.9 alone.
+Its imports are relative because the runner loads it too, under a longer name.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .base import InterfaceError, Space, Violation
+from .declaration import PARAM_TYPES, PARAMS_FILE, ParamsError, check_params_space
+from .params_file import PARAMS_ENV, load_params_file, params, parse
+from .values import describe_params, fold_defaults, params_values, with_values
+
+if TYPE_CHECKING:
+    from .arrays import Array
+    from .callables import Callable
+    from .columns import Float, Int
+    from .dicts import Dict
+    from .interface import describe_interface, load_interface, main
+    from .tables import Table
+
+__all__ = [
+    "PARAMS_ENV",
+    "PARAMS_FILE",
+    "PARAM_TYPES",
+    "Array",
+    "Callable",
+    "Dict",
+    "Float",
+    "Int",
+    "InterfaceError",
+    "ParamsError",
+    "Space",
+    "Table",
+    "Violation",
+    "check_params_space",
+    "describe_interface",
+    "describe_params",
+    "fold_defaults",
+    "load_interface",
+    "load_params_file",
+    "main",
+    "params",
+    "params_values",
+    "parse",
+    "with_values",
+]
+
+# A solution that only reads its parameters may be on the clock, so these load on first use.
+_MODULE_OF = {
+    "Array": "arrays",
+    "Callable": "callables",
+    "Dict": "dicts",
+    "Float": "columns",
+    "Int": "columns",
+    "Table": "tables",
+    "describe_interface": "interface",
+    "load_interface": "interface",
+    "main": "interface",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)
