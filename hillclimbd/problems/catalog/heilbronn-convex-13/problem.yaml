@@ -5,3 +5,5 @@ score: score.py
 requirements: requirements.txt
 output_artifacts: [submission.csv]
 time_limit_s: 10
+chart_baselines:
+  best known: 0.030936889034896

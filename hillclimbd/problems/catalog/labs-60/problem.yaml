@@ -1,0 +1,11 @@
+metric: energy
+higher_is_better: false
+solution: [main.c, search.c, search.h, params.c, params.h]
+baseline: baseline
+run: [sh, build-and-run.sh]
+score: score.py
+requirements: requirements.txt
+output_artifacts: [submission.csv]
+time_limit_s: 10
+chart_baselines:
+  best known: 218

@@ -1,0 +1,97 @@
+"""Each bundled problem, searched through the `hillclimb` command."""
+
+import csv
+import shutil
+from itertools import combinations, permutations
+from pathlib import Path
+
+import pytest
+import yaml
+
+from hillclimbd.problems.locate import CATALOG, PROBLEM_FILE
+
+
+def search(lab, problem, *flags):
+    """Spend one tune job and one attempt. Return the status and the baseline's verdict."""
+    options = "--max-evaluations", 2, "--set", "tuning.burst=1", "--follow"
+    done = lab.command("run", problem, *options, *flags)
+    status = lab.client.status()
+    assert status["state"] == "completed"
+    assert status["best"]["path"] in done.stdout
+    baseline, [tuned] = lab.events("candidate")[0], lab.events("trial")
+    assert tuned["status"] == baseline["status"] == "passing"
+    assert tuned["score"] != baseline["score"], "the baseline does not read its parameters"
+    assert len(lab.events("attempt")) == 1
+    return status, baseline
+
+
+def best_files(status):
+    return {path.name for path in Path(status["best"]["path"]).iterdir()}
+
+
+def best_rows(status):
+    with Path(status["best"]["path"], "submission.csv").open() as file:
+        return [{key: float(cell) for key, cell in row.items()} for row in csv.DictReader(file)]
+
+
+def best_known(problem):
+    stated = yaml.safe_load((CATALOG / problem / PROBLEM_FILE).read_text())
+    return stated["chart_baselines"]["best known"]
+
+
+def heilbronn_score(rows):
+    """Independent of the bundled scorer: floats, and a hull found by trying every edge."""
+    points = [complex(row["x"], row["y"]) for row in rows]
+
+    def area(a, b, c):
+        return ((b - a).conjugate() * (c - a)).imag / 2
+
+    edges = [e for e in permutations(points, 2) if all(area(*e, p) >= 0 for p in points)]
+    smallest = min(abs(area(*triangle)) for triangle in combinations(points, 3))
+    return smallest / sum(area(0, *edge) for edge in edges)
+
+
+def test_heilbronn(lab):
+    status, baseline = search(lab, "heilbronn-convex-13")
+    assert 0.01 < baseline["score"] < status["best"]["score"] < best_known("heilbronn-convex-13")
+    assert status["best"]["score"] == pytest.approx(heilbronn_score(best_rows(status)), rel=1e-9)
+
+
+def test_circle_packing(lab):
+    status, baseline = search(lab, "circle-packing")
+    assert 2.4 < baseline["score"] <= status["best"]["score"] < best_known("circle-packing")
+    assert status["best"]["score"] == pytest.approx(sum(row["r"] for row in best_rows(status)))
+
+
+def test_count_inversions(lab):
+    # The confirmation would take twice as long as the search.
+    copy = shutil.copytree(CATALOG / "count-inversions", lab.project / "problems/count-inversions")
+    stated = yaml.safe_load((copy / PROBLEM_FILE).read_text())
+    stated["evaluation"]["confirm_replicates"] = 0
+    (copy / PROBLEM_FILE).write_text(yaml.safe_dump(stated))
+
+    status, _ = search(lab, "count-inversions")
+    runs = [e for e in lab.events("replicate") if (e["candidate"], e["trial"]) == ("c000", 0)]
+    assert [0 < each["score"] < each["wall_s"] for each in runs] == [True] * 3
+    assert runs[0]["ended_at"] <= runs[1]["started_at"]
+    assert lab.events("tests")[0]["error"] is None
+    assert "timing.json" in best_files(status)
+
+
+def test_noisy_regression(lab):
+    status, baseline = search(lab, "noisy-regression")
+    # From the noise in the targets, to the error of predicting their mean.
+    assert 0.5 < baseline["score"] < 2
+    assert 0.5 < status["best"]["holdout"] < 2
+    assert {"validation", "confirm", "holdout"} == {e["split"] for e in lab.events("replicate")}
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_labs(lab):
+    for tool in "cc", "as", "ld":
+        Path(lab.environment["PATH"], tool).symlink_to(shutil.which(tool))
+    agent = "sed -i 's/SEED = 0/SEED = 1/' search.c"
+    status, baseline = search(lab, "labs-60", "--agent-command", agent)
+    assert best_known("labs-60") < status["best"]["score"] <= baseline["score"] < 600
+    assert lab.verdicts()["c001"]["score"] not in (None, baseline["score"])
+    assert {"main.c", "search.c", "params.h", "submission.csv"} <= best_files(status)
