@@ -17,6 +17,8 @@ concurrency:
   parallel_agents: 1          # jobs in flight in each search, or `auto`
   parallel_replicates: 0      # replicates of a trial at once; 0 means all
   solution_cpus: 1            # cores for each replicate
+  solution_memory: null       # reserved for each replicate, and its cap, such as 4G
+  solution_gpus: 0
 
 budget:
   total_s: null               # for each search, such as 1h; 10m for agents that cost nothing

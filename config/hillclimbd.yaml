@@ -1,4 +1,4 @@
-# Machine settings, for ~/.config/hillclimb/hillclimbd.yaml or $HILLCLIMB_HOME/hillclimbd.yaml.
+# Machine settings, for hillclimbd.yaml in /etc/hillclimb, ~/.config/hillclimb or $HILLCLIMB_HOME.
 # The values are the defaults. `hillclimb daemon reload` applies a change.
 
 concurrency:
@@ -11,6 +11,20 @@ cores:
   smt: isolate                # `share` leases hardware threads, which disturb their siblings
   mix_classes: false          # true lets verifiers use fast and slow cores alike
   pinning: true
+
+memory:
+  limit: null                 # what --solution-memory may reserve in all; null: 90% of the machine's
+
+gpus:
+  devices: null               # such as [0, 1]; null: ask nvidia-smi; []: lease none
+
+access:                       # for a root daemon
+  group: null                 # null: every local user
+  admins: []
+
+retention:                    # best/ always stays
+  max_age_s: null             # such as 30d
+  max_runs: null              # for each user
 
 limits:
   max_active_runs: 30         # for each user

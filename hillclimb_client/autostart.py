@@ -16,7 +16,7 @@ _MAX_LOG_BYTES = 1 << 24
 
 # Runs bring their own environment, so the daemon gets no credentials and only what it needs.
 _PASSED = ("HOME", "PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
-_PASSED_PREFIXES = ("XDG_", "PYTHON")
+_PASSED_PREFIXES = ("XDG_", "PYTHON", "MANAGERPID")
 
 
 def connect_or_start(home: Home, environment: Mapping[str, str]) -> Connection:

@@ -4,6 +4,7 @@ import os
 import select
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from hillclimb_client.connection import Connection, Dropped, Json, NoDaemon
@@ -19,12 +20,16 @@ class Client:
     """Each call opens a connection of its own, so a client outlives any daemon."""
 
     def __init__(
-        self, project: str | None = None, environment: Mapping[str, str] | None = None
+        self,
+        project: str | None = None,
+        environment: Mapping[str, str] | None = None,
+        autostart: bool = True,
     ) -> None:
         """`environment` decides which daemon is used, and is what runs get."""
         self._project = project
         self._environment = dict(os.environ if environment is None else environment)
-        self._socket, self._home = find_daemon(self._environment)
+        self._socket, home = find_daemon(self._environment)
+        self._home = home if autostart else None
 
     def submit(
         self,
@@ -36,7 +41,9 @@ class Client:
     ) -> Json:
         """`settings` has dotted keys, such as `budget.total_s`."""
         about = self._about(problem, settings)
-        return self._call("submit", **about, seeds=list(seeds), name=name, queue=queue)
+        return self._call(
+            "submit", **about, seeds=list(seeds), name=name, queue=queue, umask=_umask()
+        )
 
     def resume(
         self,
@@ -80,8 +87,15 @@ class Client:
     def status(self, run: str = "latest") -> Json:
         return self._call("status", run=run)
 
-    def runs(self) -> list[Json]:
-        return list(self._call("list")["runs"])
+    def runs(self, everyones: bool = False) -> list[Json]:
+        return list(self._call("list", all=everyones)["runs"])
+
+    def run_updates(self) -> Iterator[list[Json]]:
+        """Yield what `runs` returns, at once and again after each change."""
+        return (item["runs"] for item in self._lasting("list", lambda: {"follow": True}))
+
+    def remove(self, run: str, best: bool = False) -> Json:
+        return self._call("rm", run=run, best=best)
 
     def show(self, run: str, candidate: str) -> Json:
         return self._call("show", run=run, candidate=candidate)
@@ -103,6 +117,13 @@ class Client:
 
     def ps(self) -> Json:
         return self._call("ps")
+
+    def ledger_updates(self) -> Iterator[Json]:
+        """Yield what `ps` returns, at once and again after each change."""
+        return self._lasting("ps", lambda: {"follow": True})
+
+    def metrics(self) -> Json:
+        return self._call("metrics")
 
     def wait(self, run: str = "latest", timeout_s: float | None = None) -> Json:
         """Return the run's status once it is at rest, or raise `TimeoutError`."""
@@ -207,3 +228,10 @@ def _result(
             return result
         if on_item:
             on_item(item)
+
+
+def _umask() -> int:
+    """`os.umask` can only tell it by changing it, under the feet of other threads."""
+    with suppress(OSError, ValueError), open("/proc/self/status", "rb") as status:
+        return int(status.read().partition(b"\nUmask:")[2].partition(b"\n")[0], 8)
+    return 0o077

@@ -8,13 +8,15 @@ from contextlib import suppress
 from typing import Any
 
 from hillclimb_client.errors import FailedPrecondition, PermissionDenied, Unavailable, error_from
-from hillclimb_client.locations import socket_address
+from hillclimb_client.locations import SYSTEM_SOCKET, socket_address
 from hillclimb_client.protocol import PROTOCOL, RELEASE
 
 Json = dict[str, Any]
 
 # A daemon greets once it has read its journals.
 _GREETING_S = 60.0
+_OWN_START = "`hillclimb daemon start`, or `hillclimbd --socket` for a socket that you name"
+_SYSTEM_START = "`systemctl restart hillclimbd.socket`, as root"
 
 
 class NoDaemon(Unavailable):
@@ -83,7 +85,7 @@ class Connection:
         except OSError as error:
             raise NoDaemon(
                 f"No daemon answers at {self._path} ({error.strerror}). Start one with"
-                " `hillclimb daemon start`, or `hillclimbd --socket` for a socket that you name."
+                f" {_SYSTEM_START if self._path == SYSTEM_SOCKET else _OWN_START}."
             ) from None
 
     def _receive_greeting(self) -> Json:

@@ -2,29 +2,45 @@
 
 import os
 from contextlib import suppress
+from functools import partialmethod
 
 import structlog
+from structlog.typing import Processor
 
 
 class _StandardError:
     """A full disk or a closed terminal costs the line, and not the work that it is about."""
 
-    def info(self, line: str) -> None:
-        with suppress(OSError):
-            os.write(2, f"{line}\n".encode(errors="replace"))
+    def __init__(self, to_journald: bool) -> None:
+        self._to_journald = to_journald
 
-    warning = error = exception = info
+    def _write(self, priority: int, line: str) -> None:
+        prefix = f"<{priority}>" if self._to_journald else ""
+        with suppress(OSError):
+            os.write(2, f"{prefix}{line}\n".encode(errors="replace"))
+
+    info = partialmethod(_write, 6)
+    warning = partialmethod(_write, 4)
+    error = exception = partialmethod(_write, 3)
 
 
 def configure_logging() -> None:
     """Write logfmt lines to standard error. Tracebacks omit locals, which may hold credentials."""
+    to_journald = False
+    with suppress(OSError):
+        stream = os.fstat(2)
+        to_journald = os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+    # journald has the time already.
+    stamps: list[Processor] = [] if to_journald else [structlog.processors.TimeStamper(fmt="iso")]
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
+            *stamps,
             structlog.processors.format_exc_info,
-            structlog.processors.LogfmtRenderer(key_order=["timestamp", "level", "event"]),
+            structlog.processors.LogfmtRenderer(
+                key_order=["timestamp", "level", "event"], drop_missing=True
+            ),
         ],
-        logger_factory=_StandardError,
+        logger_factory=lambda: _StandardError(to_journald),
         cache_logger_on_first_use=True,
     )

@@ -8,16 +8,23 @@ import itertools
 import json
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import anyio
 import structlog
 from anyio.abc import ByteStream
+from anyio.lowlevel import checkpoint
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from hillclimb_client.errors import HillclimbError, InvalidArgument, ResourceExhausted, error_from
+from hillclimb_client.errors import (
+    HillclimbError,
+    InvalidArgument,
+    PermissionDenied,
+    ResourceExhausted,
+    error_from,
+)
 from hillclimb_client.protocol import PROTOCOL, RELEASE
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Reply
@@ -83,6 +90,7 @@ class Link:
             await self._written.wait()
 
     async def receive(self) -> bytes:
+        await checkpoint()  # A burst of buffered lines must not keep other links waiting.
         try:
             return await self._lines.receive_until(b"\n", self._max_message_bytes)
         except anyio.DelimiterNotFound:
@@ -122,7 +130,15 @@ class Methods:
 class Server:
     """Answers the calls of one link, each in a task of its own."""
 
-    def __init__(self, link: Link, methods: Methods, max_calls: int) -> None:
+    def __init__(
+        self,
+        link: Link,
+        methods: Methods,
+        max_calls: int,
+        admit: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        """Each call runs inside `admit`, which may refuse it."""
+        self._admit = admit
         self._link = link
         self._methods = methods
         self._places = anyio.Semaphore(max_calls)
@@ -199,7 +215,8 @@ class Server:
         except InvalidArgument as error:
             return error, INVALID_PARAMS
         try:
-            return await handler(parameters, emit)
+            with self._admit():
+                return await handler(parameters, emit)
         except Exception as error:
             cause = first_cause(error)
             if isinstance(cause, HillclimbError):
@@ -207,7 +224,8 @@ class Server:
             if isinstance(cause, OSError):  # A fault of the machine, not a bug.
                 where = f"{cause.filename}: " if cause.filename else ""
                 message = f"{where}{cause.strerror or cause}. Mend that first."
-                return HillclimbError(message), APPLICATION_ERROR
+                kind = PermissionDenied if isinstance(cause, PermissionError) else HillclimbError
+                return kind(message), APPLICATION_ERROR
             log.exception("call failed", method=name)
             message = f"{name} failed with {cause!r:.300}. The daemon's log has the details."
             return HillclimbError(message), APPLICATION_ERROR
@@ -223,17 +241,20 @@ class _Pending:
 class Caller:
     """Makes calls over one link, any number at once."""
 
-    def __init__(self, link: Link, patience_s: float, on_hang: Callable[[], None]) -> None:
+    def __init__(
+        self, link: Link, patience_s: Callable[[], float], on_hang: Callable[[], None]
+    ) -> None:
         """`on_hang` must end the link. It is used when a cancelled call outlasts `patience_s`."""
         self._link = link
         self._patience_s = patience_s
         self._on_hang = on_hang
         self._ids = itertools.count(1)
         self._pending: dict[int, _Pending] = {}
+        self._abandoned = False
 
     async def listen(self) -> None:
-        """Hand out replies until the link is lost."""
-        with suppress(LinkLost, ValueError):
+        """Hand out replies until the link is lost, or the other end talks nonsense."""
+        with suppress(LinkLost, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             while True:
                 message = json.loads(await self._link.receive())
                 if message.get("method") == "item":
@@ -245,21 +266,31 @@ class Caller:
                     pending.settled.set()
 
     def abandon(self) -> None:
-        """Make the calls in progress raise `LinkLost`."""
+        """Make the calls in progress raise `LinkLost`, and all later ones."""
+        self._abandoned = True
         while self._pending:
             self._pending.popitem()[1].settled.set()
 
-    async def call(self, call: Call[Reply], on_item: Callable[[Any], None] | None = None) -> Reply:
+    async def call(
+        self,
+        call: Call[Reply],
+        on_item: Callable[[Any], None] | None = None,
+        abandon_on_cancel: bool = False,
+    ) -> Reply:
         """Also when cancelled, return only after the other end has finished with the call."""
+        if self._abandoned:
+            raise LinkLost
         call_id = next(self._ids)
         self._link.post(id=call_id, method=call.method, params=call.model_dump())
         pending = self._pending[call_id] = _Pending(on_item)
         try:
             await pending.settled.wait()
         except anyio.get_cancelled_exc_class():
+            if abandon_on_cancel:
+                raise
             self._link.post(method="cancel", params={"id": call_id})
             with anyio.CancelScope(shield=True):
-                with anyio.move_on_after(self._patience_s) as patience:
+                with anyio.move_on_after(self._patience_s()) as patience:
                     await pending.settled.wait()
                 if patience.cancelled_caught:
                     self._on_hang()
@@ -267,6 +298,9 @@ class Caller:
             raise
         if pending.reply is None:
             raise LinkLost
-        if error := pending.reply.get("error"):
-            raise error_from(error["data"]["code"], error["message"])
-        return call.parse_reply(pending.reply["result"])
+        try:
+            if error := pending.reply.get("error"):
+                raise error_from(error["data"]["code"], str(error["message"]))
+            return call.parse_reply(pending.reply["result"])
+        except (ValueError, LookupError, TypeError):
+            raise HillclimbError(f"The reply to {call.method} is malformed.") from None

@@ -11,13 +11,23 @@ class Signal:
 
     def __init__(self) -> None:
         self._event: anyio.Event | None = None
+        # Lets a busy reader tell that it has missed some.
+        self.count = 0
+        # Fires whenever this one does.
+        self.relay: Signal | None = None
 
     def fire(self) -> None:
+        self.count += 1
         if self._event:
             self._event.set()
             self._event = None
+        if self.relay:
+            self.relay.fire()
 
-    async def wait(self) -> None:
+    async def wait(self, seen: int | None = None) -> None:
+        """Return at once if it has fired since its count was `seen`."""
+        if seen not in (None, self.count):
+            return
         if not self._event:
             self._event = anyio.Event()
         await self._event.wait()

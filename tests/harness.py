@@ -1,5 +1,6 @@
 """A real daemon, and a project folder to submit from, for each test."""
 
+import itertools
 import json
 import os
 import select
@@ -13,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 import yaml
 
 from hillclimb_client.client import Client
@@ -32,7 +34,15 @@ PYTHON_VERIFIER = 'exec "$HILLCLIMB_PYTHON" "$HILLCLIMB_SOLUTION" > "$HILLCLIMB_
 COUNTING_AGENT = 'expr "${HILLCLIMB_CANDIDATE#c}" + 0 > solution.py'
 
 _TOOLS = "sh bash cat cp echo env expr head kill ln ls mkdir mkfifo mv rm sed setsid sleep touch tr"
-_TOOLS += " yes dirname chmod grep cut wc printf"
+_TOOLS += " id yes dirname chmod grep cut wc printf"
+
+
+needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+
+
+def most_at_once(events):
+    edges = sorted([(e["started_at"], 1) for e in events] + [(e["ended_at"], -1) for e in events])
+    return max(itertools.accumulate(change for _, change in edges))
 
 
 def tools_folder(folder):
@@ -69,6 +79,18 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def notifications():
+    """A socket such as systemd hears a service on."""
+    manager = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    manager.bind("")
+    manager.settimeout(PATIENCE_S)
+    return manager
+
+
+def address_of(manager):
+    return "@" + manager.getsockname()[1:].decode()
 
 
 class Checkpoint:
@@ -112,7 +134,10 @@ class RawConnection:
         with socket_address(str(path)) as address:
             self._socket.connect(address)
         self._lines = self._socket.makefile("rb")
-        assert json.loads(self._lines.readline())["method"] == "hello"
+        self.greeting = self.receive()
+
+    def receive(self):
+        return json.loads(self._lines.readline())
 
     def post(self, method, number=1, **params):
         request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
@@ -120,12 +145,12 @@ class RawConnection:
 
     def call(self, method, **params):
         self.post(method, **params)
-        return json.loads(self._lines.readline())
+        return self.receive()
 
     def send(self, line):
         with suppress(ConnectionError):
             self._socket.sendall(line + b"\n")
-        return json.loads(self._lines.readline())
+        return self.receive()
 
     def close(self):
         self._lines.close()
@@ -239,7 +264,9 @@ class Lab:
         return strict_json(self.command(*arguments, "--json", **options).stdout)
 
     def connect(self):
-        return RawConnection(self.client.start_daemon()["socket"])
+        if not (path := self.state / "hillclimbd.sock").exists():
+            self.client.start_daemon()
+        return RawConnection(path)
 
     def files_holding(self, secret):
         return [
@@ -271,11 +298,14 @@ class Lab:
         daemon.send_signal(number)
         await_exit(daemon.pid, *(process.pid for process in below))
 
+    def close_checkpoints(self):
+        for checkpoint in self._checkpoints:
+            checkpoint.close()
+
     def close(self):
         with suppress(NoDaemon):
             self.client.stop_daemon()
-        for checkpoint in self._checkpoints:
-            checkpoint.close()
+        self.close_checkpoints()
         strays = [
             process
             for process in psutil.process_iter(["cwd"])

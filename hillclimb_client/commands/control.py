@@ -64,6 +64,11 @@ def stop(client: Client, arguments: Namespace) -> None:
         report(stopped[0], arguments.json, runs.outcome)
 
 
+def remove(client: Client, arguments: Namespace) -> None:
+    """Remove a run that is at rest: its journal and its folder, all but best/."""
+    report(client.remove(arguments.run, arguments.best), arguments.json, runs.removed)
+
+
 def _see_off(client: Client, started: Json, arguments: Namespace, verb: str) -> int:
     for warning in started["warnings"]:
         note(f"warning: {warning}")

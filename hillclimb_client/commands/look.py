@@ -3,6 +3,7 @@
 import json
 import re
 from argparse import Namespace
+from functools import partial
 
 from hillclimb_client.client import Client
 from hillclimb_client.views import candidates, runs
@@ -12,7 +13,11 @@ from hillclimb_client.views.text import note, report, say
 
 def list_runs(client: Client, arguments: Namespace) -> None:
     """List your runs."""
-    report({"runs": client.runs()}, arguments.json, runs.listing)
+    report(
+        {"runs": client.runs(arguments.all)},
+        arguments.json,
+        partial(runs.listing, owners=arguments.all),
+    )
 
 
 def status(client: Client, arguments: Namespace) -> None:

@@ -5,12 +5,17 @@ from argparse import Namespace
 from hillclimb_client.client import Client
 from hillclimb_client.connection import NoDaemon
 from hillclimb_client.views import machine
-from hillclimb_client.views.text import report
+from hillclimb_client.views.text import note, report
 
 
 def ps(client: Client, arguments: Namespace) -> None:
     """Show who holds each core and agent slot, and who waits."""
-    report(client.ps(), arguments.json, machine.ledger)
+    report(client.ps(), arguments.json, machine.usage if arguments.usage else machine.ledger)
+
+
+def metrics(client: Client, arguments: Namespace) -> None:
+    """Print queue lengths, waits, use and spend in Prometheus's text format."""
+    report(client.metrics(), arguments.json, machine.prometheus)
 
 
 def doctor(client: Client, arguments: Namespace) -> None:
@@ -30,7 +35,10 @@ def status(client: Client, arguments: Namespace) -> None:
 
 def reload(client: Client, arguments: Namespace) -> None:
     """Apply the settings in hillclimbd.yaml. A bad file changes nothing."""
-    report(client.reload_daemon(), arguments.json, lambda daemon: f"Reloaded {daemon['config']}")
+    reloaded = client.reload_daemon()
+    for warning in reloaded["warnings"]:
+        note(f"warning: {warning}")
+    report(reloaded, arguments.json, lambda daemon: f"Reloaded {daemon['config']}")
 
 
 def stop(client: Client, arguments: Namespace) -> None:

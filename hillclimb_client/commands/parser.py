@@ -17,6 +17,13 @@ _SCORING_FLAGS = (
         "replicates of a trial at once; 0 means all (default 0)",
     ),
     ("--solution-cpus", "concurrency.solution_cpus", "C", "cores for each replicate (default 1)"),
+    (
+        "--solution-memory",
+        "concurrency.solution_memory",
+        "SIZE",
+        "reserved for each replicate, and its cap: 512M, 4G",
+    ),
+    ("--solution-gpus", "concurrency.solution_gpus", "G", "GPUs for each replicate (default 0)"),
 )
 _SEARCH_FLAGS = (
     ("--parallel-searches", "concurrency.parallel_searches", "N", "searches (default 1)"),
@@ -149,7 +156,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_run(wait)
     wait.add_argument("--timeout", metavar="D", type=_duration, help="give up, with exit code 124")
 
-    add("list", look.list_runs)
+    add("list", look.list_runs).add_argument(
+        "--all", action="store_true", help="every user's runs, for an admin"
+    )
     _add_run(add("status", look.status))
 
     show = add("show", look.show)
@@ -180,6 +189,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "words", metavar="[RUN] KEY=VALUE", nargs="+", help="such as concurrency=4 or budget=2h"
     )
 
+    remove = add("rm", control.remove)
+    remove.add_argument("run", metavar="RUN", help="an id, a unique prefix, or latest")
+    remove.add_argument("--best", action="store_true", help="remove its best/ folders too")
+
     verify = add("verify", solutions.verify)
     verify.add_argument("problem", metavar="PROBLEM", help=_PROBLEM_HELP)
     verify.add_argument("--solution", metavar="F", help="default: the baseline")
@@ -195,7 +208,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     add("try", solutions.try_solution)
     add("doctor", machine.doctor)
-    add("ps", machine.ps)
+    add("ps", machine.ps).add_argument(
+        "--usage", action="store_true", help="show each user's core-hours and agent-hours"
+    )
+    add("metrics", machine.metrics)
     actions = commands.add_parser("daemon", help="Start, stop or ask the daemon itself.")
     daemon = actions.add_subparsers(metavar="ACTION", required=True)
     add("start", machine.start, to=daemon)

@@ -2,14 +2,17 @@
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import count, cpus, score, spending, table, values
+from hillclimb_client.views.text import count, cpus, score, size, spending, table, values
 
 
-def load_mark(replicate: Json) -> str:
-    if "oversubscribed" not in replicate["flags"]:
-        return ""
-    load = max(replicate["cpu_demand"], replicate["cpu_s"] / replicate["wall_s"])
-    return f"cpu {load:.1f}/{replicate['cpus']}"
+def marks(replicate: Json) -> str:
+    found = []
+    if "oversubscribed" in replicate["flags"]:
+        load = max(replicate["cpu_demand"], replicate["cpu_s"] / replicate["wall_s"])
+        found.append(f"cpu {load:.1f}/{replicate['cpus']}")
+    if "disturbed" in replicate["flags"]:
+        found.append("disturbed, so measured again" if replicate["discarded"] else "disturbed")
+    return " ".join(found)
 
 
 def details(candidate: Json) -> str:
@@ -58,8 +61,6 @@ def describe_call(call: Json) -> str:
 def tried(result: Json) -> str:
     outcome = "no score" if result["score"] is None else repr(result["score"])
     lines = [f"{result['metric']}: {outcome}", result["feedback"]]
-    if "disturbed" in result["flags"]:
-        lines.append("It shared its cores with agents, so its timing means little.")
     return "\n\n".join([*lines, f"{count(result['tries_left'], 'try', 'tries')} left."])
 
 
@@ -86,8 +87,8 @@ def _replicates(replicates: list[Json]) -> list[str]:
             cpus(each["cores"]),
             f"{each['wall_s']:.2f}s",
             f"{each['cpu_s']:.2f}s",
-            f"{each['peak_memory_bytes'] / 2**20:.0f} MiB",
-            load_mark(each),
+            size(each["peak_memory_bytes"]),
+            marks(each),
             each["error"] or ", ".join(f"{n} {value:g}" for n, value in each["metrics"].items()),
         )
         for each in replicates

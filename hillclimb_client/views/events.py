@@ -4,7 +4,7 @@ import time
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.candidates import describe_call, load_mark
+from hillclimb_client.views.candidates import describe_call, marks
 from hillclimb_client.views.text import clip, cpus, score, values
 
 
@@ -33,7 +33,7 @@ def _what_happened(event: Json) -> str | None:
             )
             result = "failed" if event["error"] else score(event["score"])
             what = "verifier" if event["split"] == "validation" else event["split"]
-            return f"{what} ({where}) {result} {load_mark(event)}"
+            return f"{what} ({where}) {result} {marks(event)}"
         case "tune":
             return f"trial {event['trial']} with {values(event['params'])}"
         case "tests":

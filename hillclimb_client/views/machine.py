@@ -1,10 +1,11 @@
 """The machine's ledger and the daemon as text."""
 
+import json
 import time
 
 from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import count, cpus, table
+from hillclimb_client.durations import format_duration, format_time
+from hillclimb_client.views.text import count, cpus, size, table
 
 
 def ledger(machine: Json) -> str:
@@ -12,7 +13,17 @@ def ledger(machine: Json) -> str:
     leased = sum(core["holder"] is not None for core in cores)
     lines = [
         f"Cores: {leased} of {len(cores)} leased",
-        *table([(cpus(core["cpus"]), *_holder(core["holder"])) for core in cores], "  "),
+        *table(
+            [
+                (
+                    cpus(core["cpus"]),
+                    *_holder(core["holder"]),
+                    "busy with outside work" * core["busy"],
+                )
+                for core in cores
+            ],
+            "  ",
+        ),
         f"Agents: {agents['used']} of {agents['limit'] or 'unlimited'} slots used,"
         f" {agents['waiting']} waiting, on a floor of {count(agents['floor'], 'core')}",
         *table([_holder(each) for each in agents["running"]], "  "),
@@ -23,12 +34,53 @@ def ledger(machine: Json) -> str:
             f" {calls['waiting']} waiting",
             *table([_holder(each) for each in calls["running"]], "  "),
         ]
+    if (memory := machine["memory"])["reserved_bytes"]:
+        lines.append(
+            f"Memory: {size(memory['reserved_bytes'])} of {size(memory['limit_bytes'])} reserved"
+        )
+    if gpus := machine["gpus"]:
+        lines += [
+            f"GPUs: {sum(gpu['holder'] is not None for gpu in gpus)} of {len(gpus)} leased",
+            *table([(f"GPU {gpu['device']}", *_holder(gpu["holder"])) for gpu in gpus], "  "),
+        ]
     if machine["queue"]:
         waiters = [
             (f"{each['place']}.", f"for {each['waits_for']}", *_holder(each))
             for each in machine["queue"]
         ]
         lines += ["Waiting:", *table(waiters, "  ")]
+    return "\n".join(lines)
+
+
+def usage(machine: Json) -> str:
+    users, since = machine["users"], format_time(machine["usage_since"])
+    if not users:
+        return f"Nobody has used the machine since {since}."
+    measures = ["core", "agent"] + ["gpu"] * any(user["gpu_s"] for user in users)
+    header = "USER", "WEIGHT", *(f"{each.upper()}-HOURS" for each in measures), "HOLDS NOW"
+    rows = [
+        (
+            user["user"],
+            f"{user['weight']:g}",
+            *(f"{user[f'{each}_s'] / 3600:.3f}" for each in measures),
+            f"{count(user['cores'], 'core')}, {count(user['agents'], 'slot')}",
+        )
+        for user in users
+    ]
+    return "\n".join([f"Since {since}", *table([header, *rows])])
+
+
+def prometheus(reply: Json) -> str:
+    lines = []
+    for metric in reply["metrics"]:
+        name = metric["name"]
+        lines += [f"# HELP {name} {metric['help']}", f"# TYPE {name} {metric['kind']}"]
+        for sample in metric["samples"]:
+            # JSON quotes a name just as Prometheus does.
+            pairs = (
+                f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in sample["labels"].items()
+            )
+            lines.append(f"{name}{{{','.join(pairs)}}} {sample['value']:.15g}")
     return "\n".join(lines)
 
 
@@ -45,6 +97,7 @@ def daemon(status: Json) -> str:
         ("socket", status["socket"]),
         ("settings", status["config"]),
         ("state", status["state_dir"]),
+        ("serves", "the machine's users" if status["shared"] else "its own user alone"),
     ]
     headline = (
         f"hillclimbd {status['release']} has run for {age} as pid {status['pid']},"
@@ -68,7 +121,17 @@ def diagnosis(found: Json) -> str:
             *(f"warning: {warning}" for warning in found["warnings"]),
             f"\nSandbox: {sandbox['level']} ({means})",
             *(f"  does not stop {gap}" for gap in sandbox["gaps"]),
+            f"\nLimits: {_means(found['daemon']['cgroup_controllers'])}",
+            f"  memory to reserve: {size(found['memory']['limit_bytes'])}",
+            f"  GPUs to lease: {', '.join(found['gpus']) or 'none'}",
             "\nAgents:",
             *table(agents, "  "),
         ]
     )
+
+
+def _means(controllers: list[str] | None) -> str:
+    if controllers is None:
+        return "held by the launcher, which samples memory; there is no delegated cgroup"
+    others = "" if "memory" in controllers else "; the launcher samples memory"
+    return f"a cgroup for each step ({', '.join(controllers) or 'no controller'}){others}"

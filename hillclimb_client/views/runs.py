@@ -50,12 +50,19 @@ def stopped(reply: Json) -> str:
     return "\n".join(map(_headline, reply["runs"])) or "No run was active."
 
 
-def listing(reply: Json) -> str:
+def removed(reply: Json) -> str:
+    return "\n".join(
+        [f"Removed run {reply['run_id']}", *(f"Kept {path}" for path in reply["kept"])]
+    )
+
+
+def listing(reply: Json, owners: bool) -> str:
     if not reply["runs"]:
         return "No runs yet. To begin: hillclimb run heilbronn-convex-13 --budget 1m --follow"
     rows = [
         (
             run["run_id"],
+            run["owner"] * owners,
             run["state"],
             score(run["best"] and run["best"]["score"]),
             str(run["spent"]["evaluations"]),
@@ -64,7 +71,9 @@ def listing(reply: Json) -> str:
         )
         for run in reply["runs"]
     ]
-    return "\n".join(table([("RUN", "STATE", "BEST", "EVALUATIONS", "TIME", "COST"), *rows]))
+    return "\n".join(
+        table([("RUN", "OWNER" * owners, "STATE", "BEST", "EVALUATIONS", "TIME", "COST"), *rows])
+    )
 
 
 def status(run: Json) -> str:

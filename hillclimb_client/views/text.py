@@ -71,3 +71,8 @@ def values(params: Json) -> str:
     return ", ".join(
         f"{n}={v:.4g}" if isinstance(v, float) else f"{n}={v}" for n, v in params.items()
     )
+
+
+def size(number_of_bytes: float) -> str:
+    gibibytes = number_of_bytes / 2**30
+    return f"{gibibytes:.4g} GiB" if gibibytes >= 1 else f"{number_of_bytes / 2**20:.0f} MiB"

@@ -13,6 +13,8 @@ from hillclimbd.model.status import (
     CandidateSummary,
     DaemonStatus,
     MachineStatus,
+    MemoryStatus,
+    Metric,
     RunStatus,
     Tried,
     Verification,
@@ -57,8 +59,9 @@ class Started(RunStatus):
 class Submit(OfProblem, Call[Started]):
     method = "submit"
     seeds: list[str] = Field(default_factory=list)
-    name: str | None = None
+    name: str | None = Field(default=None, max_length=200)
     queue: bool = False
+    umask: int = Field(default=0o077, ge=0, le=0o777)
 
 
 class Resume(OfRun, Call[Started]):
@@ -96,7 +99,23 @@ class Runs(Model):
 
 
 class List(Call[Runs]):
+    """With `follow`, streams the list whenever it changes."""
+
     method = "list"
+    # Every user's runs, for an admin.
+    all: bool = False
+    follow: bool = False
+
+
+class Removed(Model):
+    run_id: str
+    # The `best/` folders that are still there.
+    kept: list[str]
+
+
+class Remove(OfRun, Call[Removed]):
+    method = "rm"
+    best: bool = False
 
 
 class Stop(OfRun, Call[Runs]):
@@ -149,6 +168,8 @@ class Try(Call[Tried]):
 
 class Diagnosis(Health):
     daemon: DaemonStatus
+    memory: MemoryStatus
+    gpus: list[str]
     warnings: list[str]
 
 
@@ -159,14 +180,29 @@ class Doctor(Call[Diagnosis]):
 
 
 class Ps(Call[MachineStatus]):
+    """With `follow`, streams the ledger whenever it changes."""
+
     method = "ps"
+    follow: bool = False
+
+
+class Metrics(Model):
+    metrics: list[Metric]
+
+
+class Measure(Call[Metrics]):
+    method = "metrics"
 
 
 class Describe(Call[DaemonStatus]):
     method = "daemon.status"
 
 
-class Reload(Call[DaemonStatus]):
+class Reloaded(DaemonStatus):
+    warnings: list[str]
+
+
+class Reload(Call[Reloaded]):
     method = "daemon.reload"
 
 

@@ -1,25 +1,29 @@
-"""The Unix socket: who is calling, and whether they may."""
+"""The Unix socket, and how much of the daemon each user may take up through it."""
 
 import os
 import socket
-import struct
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
 import structlog
-from anyio.abc import UNIXSocketStream
 
-from hillclimb_client.errors import FailedPrecondition, PermissionDenied
+from hillclimb_client.errors import (
+    FailedPrecondition,
+    HillclimbError,
+    ResourceExhausted,
+)
 from hillclimb_client.locations import socket_address
-from hillclimbd.host.neighbours import user_name
-from hillclimbd.host.runners import Runners
-from hillclimbd.model.run import User
+from hillclimbd.api.access import Credentials, Doorman, Peer
+from hillclimbd.model.machine import Limits
 from hillclimbd.rpc import APPLICATION_ERROR, Link, Methods, Server
 from hillclimbd.tasks import Gate, Signal
+from hillclimbd.wire import Wire
 
-_MAX_REQUEST_BYTES = 1 << 22
+_MAX_REQUEST_BYTES = 1 << 20
 _MAX_CALLS_PER_CLIENT = 32
 # For a client to take its last message.
 _PARTING_S = 0.5
@@ -29,21 +33,23 @@ log = structlog.get_logger()
 
 
 @contextmanager
-def listening(path: Path) -> Iterator[socket.socket]:
+def listening(path: Path, shared: bool) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as listener:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            for folder in reversed([each for each in path.parents if not each.exists()]):
+                folder.mkdir()
+                folder.chmod(0o755 if shared else 0o700)
             with socket_address(str(path)) as address:
                 _clear_stale(path, address)
                 listener.bind(address)
-            # Nobody can connect before `listen`, so the umask opens no window.
-            path.chmod(0o600)
+            # Nobody can connect before `listen`, so the umask opens no window. A shared socket is
+            # open to all, because the daemon can tell a stranger what to do and a mode cannot.
+            path.chmod(0o666 if shared else 0o600)
         except OSError as error:
             raise FailedPrecondition(
                 f"Cannot listen on {path}: {error.strerror}. Choose another with --socket."
             ) from None
         listener.listen(socket.SOMAXCONN)
-        listener.setblocking(False)
         ours = path.stat()
         try:
             yield listener
@@ -64,17 +70,29 @@ def _clear_stale(path: Path, address: str) -> None:
 
 class Api:
     def __init__(
-        self, runners: Runners, methods_for: Callable[[User, bool], Methods], activity: Signal
+        self,
+        doorman: Doorman,
+        methods_for: Callable[[Peer, int], Methods],
+        limits: Callable[[], Limits],
+        activity: Signal,
     ) -> None:
-        """`activity` fires when a client comes or goes."""
-        self._runners = runners
+        """`methods_for` takes a caller and its pid. `activity` fires when one comes or goes."""
+        self._doorman = doorman
         self._methods_for = methods_for
-        self.clients = 0
+        self._limits = limits
         self._activity = activity
+        # Each by uid.
+        self._connections: Counter[int] = Counter()
+        self._calls: Counter[int] = Counter()
         self.open = Gate()
 
-    async def serve(self, listener: socket.socket) -> None:
+    @property
+    def clients(self) -> int:
+        return self._connections.total()
+
+    async def serve(self, listener: socket.socket, inherited: bool) -> None:
         """Return once `open` is closed and every client has been told."""
+        listener.setblocking(False)
         async with anyio.create_task_group() as clients:
             with self.open.while_open():
                 while True:
@@ -86,38 +104,47 @@ class Api:
                     except OSError as error:  # Out of descriptors: the backlog holds the clients.
                         log.warning("cannot accept", error=str(error))
                         await anyio.sleep(_ACCEPT_PAUSE_S)
-            # From here on, a new client is refused at once and starts the next daemon.
-            listener.shutdown(socket.SHUT_RDWR)
+            # From here on, a new client is refused at once and starts the next daemon. On
+            # systemd's socket, it waits for that daemon instead.
+            if not inherited:
+                listener.shutdown(socket.SHUT_RDWR)
 
     async def _serve_client(self, connection: socket.socket) -> None:
-        self.clients += 1
-        self._activity.fire()
         try:
-            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            pid, uid, _ = struct.unpack("iII", peer)
-            stream = await UNIXSocketStream.from_socket(connection)
-            async with Link.over(stream, _MAX_REQUEST_BYTES) as link:
-                if uid != os.getuid():
-                    link.post_error(None, _not_your_daemon(), APPLICATION_ERROR)
-                else:
-                    user = User(uid=uid, name=user_name(uid))
-                    methods = self._methods_for(user, self._runners.is_inside_step(pid))
-                    with self.open.while_open():
-                        await Server(link, methods, _MAX_CALLS_PER_CLIENT).serve()
-                    if self.open.closed:
-                        link.post(method="goodbye", params={})
-                with anyio.move_on_after(_PARTING_S):
-                    await link.drain()
+            with connection:
+                caller = Credentials.of(connection)
+                stream = Wire(connection)
+                async with Link.over(stream, _MAX_REQUEST_BYTES) as link:
+                    try:
+                        with self._counted(self._connections, caller.uid, "connections"):
+                            self._activity.fire()
+                            await self._converse(link, caller)
+                    except HillclimbError as refusal:
+                        link.post_error(None, refusal, APPLICATION_ERROR)
+                    with anyio.move_on_after(_PARTING_S):
+                        await link.drain()
         except Exception:
             log.exception("connection failed")
         finally:
-            connection.close()
-            self.clients -= 1
             self._activity.fire()
 
+    async def _converse(self, link: Link, caller: Credentials) -> None:
+        with self.open.while_open():
+            methods = self._methods_for(await self._doorman.admit(caller), caller.pid)
+            admit_call = partial(self._counted, self._calls, caller.uid, "calls in progress")
+            await Server(link, methods, _MAX_CALLS_PER_CLIENT, admit_call).serve()
+        if self.open.closed:
+            link.post(method="goodbye", params={})
 
-def _not_your_daemon() -> PermissionDenied:
-    return PermissionDenied(
-        f"This daemon serves {user_name(os.getuid())} alone. Unset HILLCLIMB_SOCKET and"
-        " HILLCLIMB_HOME to use your own."
-    )
+    @contextmanager
+    def _counted(self, counts: Counter[int], uid: int, things: str) -> Iterator[None]:
+        if counts[uid] >= (limit := self._limits().max_connections):
+            raise ResourceExhausted(
+                f"You have {counts[uid]} {things}, and limits.max_connections is {limit}. End"
+                " some, such as commands that follow or wait."
+            )
+        counts[uid] += 1
+        try:
+            yield
+        finally:
+            counts[uid] -= 1

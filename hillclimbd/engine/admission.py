@@ -9,10 +9,11 @@ from typing import Any
 
 import anyio
 
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+from hillclimb_client.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
 from hillclimbd.engine.registry import Listing, Registry
 from hillclimbd.engine.run import Run
 from hillclimbd.host.neighbours import neighbour_warnings
+from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.settings import RunSettings
@@ -29,20 +30,23 @@ class Admission:
         self._services = registry.services
 
     async def submit(
-        self, user: User, load: Load, name: str | None, queue: bool
+        self, user: User, load: Load, name: str | None, queue: bool, umask: int
     ) -> tuple[Listing, list[str]]:
         """Return the new run and the warnings about it."""
         plan = await self._services.runners.call(user.uid, load)
-        warnings = plan.warnings + self._check(user, plan, plan.problem.n_replicates)
+        warnings = plan.warnings + self._check(user, plan, plan.problem)
+        warnings += self._gpu_warnings(plan, load.environment)
         name = name or plan.problem.id
         # A client that hangs up now must not leave a folder without a run.
         with anyio.CancelScope(shield=True):
             for run_id in self._free_ids(name):
                 with self._entering_line(user, run_id, queue) as undo:
-                    step = Create(run_id=run_id, plan=plan, environment=load.environment)
+                    step = Create(
+                        run_id=run_id, plan=plan, environment=load.environment, umask=umask
+                    )
                     created = await self._services.runners.call(user.uid, step)
-                    if created.site:
-                        spec = self._spec(plan, created.site, user, name)
+                    if created.folder:
+                        spec = self._spec(plan, step.site(created), user, name)
                         await self._launch(spec, created.runtime_ready)
                         undo.pop_all()
                         break
@@ -70,7 +74,6 @@ class Admission:
 
     async def resume(
         self,
-        user: User,
         listing: Listing,
         changes: Mapping[str, Any],
         more_time_s: float | None,
@@ -81,7 +84,7 @@ class Admission:
             raise FailedPrecondition(
                 f"Run {listing.run_id} is already active. `hillclimb set` changes its settings."
             )
-        runners = self._services.runners
+        runners, user = self._services.runners, listing.owner
         with self._entering_line(user, listing.run_id, queue) as undo:
             journal = self._registry.open_journal(listing)
             undo.callback(journal.close)
@@ -92,7 +95,7 @@ class Admission:
                 changes = {**changes, "budget.total_s": run.clock.elapsed_s + more_time_s}
             revise = Revise(site=run.site, settings=dict(changes), environment=environment)
             revised = await runners.call(user.uid, revise)
-            warnings = self._check(user, revised, run.site.problem.n_replicates)
+            warnings = self._check(user, revised, run.site.problem)
             _require_budget(run, revised.settings)
             with anyio.CancelScope(shield=True):
                 opened = await runners.call(user.uid, Open(site=run.site, environment=environment))
@@ -101,13 +104,13 @@ class Admission:
                 undo.pop_all()
         return revised.warnings + warnings
 
-    async def change(self, user: User, listing: Listing, changes: Mapping[str, Any]) -> list[str]:
+    async def change(self, listing: Listing, changes: Mapping[str, Any]) -> list[str]:
         """Change the concurrency or the budgets of a run in progress."""
         while (run := listing.live) and not (run.has_ended or run.state.halt):
-            site = run.site
+            site, user = run.site, listing.owner
             revise = Revise(site=site, settings=dict(changes), environment=None)
             revised = await self._services.runners.call(user.uid, revise)
-            warnings = self._check(user, revised, site.problem.n_replicates)
+            warnings = self._check(user, revised, site.problem)
             # It may have ended, or been changed by another call, while the runner was asked.
             if listing.live and listing.live.site is site and not (run.has_ended or run.state.halt):
                 reopens = revised.settings.budget != site.settings.budget
@@ -117,13 +120,18 @@ class Admission:
             f"Run {listing.run_id} is not in progress. Use `hillclimb resume --set KEY=VALUE`."
         )
 
-    def _check(self, user: User, plan: Plan | Revised, replicates: int) -> list[str]:
+    def _check(self, user: User, plan: Plan | Revised, problem: Problem) -> list[str]:
         """Refuse what this machine can never run, and warn of what will queue."""
         scheduler, asked = self._services.scheduler, plan.settings.concurrency
-        if refusal := scheduler.refusal(user.name, asked.solution_cpus):
+        alone, limits = problem.isolation == "machine", scheduler.allocator.settings.limits
+        if refusal := scheduler.refusal(user.name, asked.needs(alone)):
             raise InvalidArgument(str(refusal))
-        most = scheduler.allocator.settings.limits.max_concurrency
-        if asked.usual_places > most:
+        if asked.parallel_searches > limits.max_searches:
+            raise ResourceExhausted(
+                f"concurrency.parallel_searches is {asked.parallel_searches}, above the daemon's"
+                f" limits.max_searches of {limits.max_searches}. Lower it."
+            )
+        if asked.usual_places > (most := limits.max_concurrency):
             raise InvalidArgument(
                 f"concurrency.parallel_agents is {asked.usual_places}, above the daemon's"
                 f" limits.max_concurrency of {most}. Lower it; with a quota of your own, raise that"
@@ -133,10 +141,25 @@ class Admission:
         if (places := asked.usual_places) >= _THROTTLED_FROM:
             warnings.append(f"With {places} calls at once, a shared model quota may throttle you.")
         on_floor = not all(route.direct for route in distinct(plan.routes))
-        allocator = scheduler.allocator
-        if warning := oversubscription_warning(allocator, user.name, asked, replicates, on_floor):
+        allocator, replicates = scheduler.allocator, problem.n_replicates
+        if alone:
+            warnings.append(
+                "With evaluation.isolation: machine, each replicate waits until nothing else of"
+                " hillclimbd's runs, and holds up everyone's work meanwhile."
+            )
+        elif warning := oversubscription_warning(allocator, user.name, asked, replicates, on_floor):
             warnings.append(warning)
         return warnings + neighbour_warnings()
+
+    def _gpu_warnings(self, plan: Plan, environment: Mapping[str, str]) -> list[str]:
+        leased = self._services.scheduler.allocator.stock.gpus
+        if not (leased and environment.get("CUDA_VISIBLE_DEVICES")):
+            return []
+        asked = plan.settings.concurrency.solution_gpus
+        return [
+            "Your CUDA_VISIBLE_DEVICES is not passed on: the daemon leases the GPUs, and"
+            f" --solution-gpus asks for {asked}."
+        ]
 
     def _free_ids(self, name: str) -> Iterator[str]:
         slug = re.sub(r"[^\w.]+", "-", name).strip("-.")[:48] or "run"
@@ -149,8 +172,7 @@ class Admission:
     def _entering_line(self, user: User, run_id: str, queue: bool) -> Iterator[ExitStack]:
         """Take a place among the user's runs, which is given up unless the stack is popped."""
         run_limit = self._services.run_limit
-        if not queue:
-            run_limit.require_room(user.uid)
+        run_limit.require_room(user.uid, may_queue=queue)
         run_limit.join(user.uid, run_id)
         self._registry.entering.add(run_id)
         try:

@@ -175,7 +175,7 @@ class Attempt:
                 on=floor,
             )
             with self._waits.one("working"):
-                outcome = await self._services.runners.call(run.uid, step)
+                outcome = await self._services.runners.call(run.uid, step, timer=desk.timer)
             run.record(candidate.call_ended(outcome, slot.queued_s))
         self._time_left_s -= outcome.ended_at - outcome.started_at
         return outcome

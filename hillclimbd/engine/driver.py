@@ -26,6 +26,10 @@ _STOPPED_CLOCK_S = 0.5
 log = structlog.get_logger()
 
 
+def describe_bug(error: Exception) -> str:
+    return f"hillclimbd failed with {first_cause(error)!a:.300}. Its log has the details."
+
+
 class Driver:
     def __init__(self, services: Services, run: Run, runtime_ready: bool | None) -> None:
         """`runtime_ready` is None after a restart, when no runner has been asked yet."""
@@ -121,8 +125,7 @@ class Driver:
                 self._run.pause_for(cause)
                 return
             log.exception("run failed", run=self._run.id)
-            reason = f"hillclimbd failed with {cause!r:.300}. Its log has the details."
-            self._run.halt("failed", reason, graceful=False)
+            self._run.halt("failed", describe_bug(error), graceful=False)
 
     async def _keep_time(self) -> None:
         run = self._run

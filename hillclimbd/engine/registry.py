@@ -1,6 +1,7 @@
 """All runs: those in progress in memory, and those at rest as their last status."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -10,17 +11,16 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidArgument, NotFound
+from hillclimb_client.errors import FailedPrecondition, HillclimbError
 from hillclimbd.engine import reports
-from hillclimbd.engine.driver import Driver
+from hillclimbd.engine.driver import Driver, describe_bug
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.services import Services
-from hillclimbd.host.neighbours import user_name
+from hillclimbd.host.accounts import user_name
 from hillclimbd.model.events import ACTIVE_STATES, LessonsKept, SettingsChanged, StateChanged
 from hillclimbd.model.findings import Lesson
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import Site, User
 from hillclimbd.model.status import RunStatus
-from hillclimbd.model.validation import did_you_mean
 from hillclimbd.store.archive import Archive, Entry
 from hillclimbd.store.journal import Journal
 from hillclimbd.tasks import Signal
@@ -47,6 +47,14 @@ class Listing:
     def live(self) -> Run | None:
         return self.now if isinstance(self.now, Run) else None
 
+    @property
+    def owner(self) -> User:
+        return (
+            self.now.spec.owner
+            if isinstance(self.now, Run)
+            else User(uid=self.uid, name=self.now.owner)
+        )
+
     async def at_rest(self) -> None:
         while run := self.live:
             await run.changed.wait()
@@ -60,10 +68,12 @@ class Registry:
         self.services = services
         self.archive = archive
         self.listings: dict[str, Listing] = {}
-        # The ids of runs that are being submitted or resumed.
+        # The ids of runs that are being submitted, resumed or removed.
         self.entering: set[str] = set()
         # Runs that are queued, running or due to resume.
         self.active = 0
+        self.any_changed = Signal()
+        self._changed: dict[int, Signal] = defaultdict(Signal)
         self._activity = activity
         self._tasks = tasks
 
@@ -75,16 +85,20 @@ class Registry:
                 interrupted += self._load(entry)
             except HillclimbError as fault:
                 self._list_damaged(entry, str(fault))
+            except Exception as error:  # One user's journal must not keep the daemon down.
+                log.exception("replay failed", run=entry.run_id)
+                self._list_damaged(entry, describe_bug(error))
         for run in sorted(interrupted, key=lambda r: (r.clock.elapsed_s == 0, r.spec.created_at)):
             self.services.run_limit.join(run.uid, run.id)
             self.activate(run, runtime_ready=None)
 
     def activate(self, run: Run, runtime_ready: bool | None) -> None:
         """Start driving a run that has joined its owner's line."""
-        driver = Driver(self.services, run, runtime_ready)
+        driver, scheduler = Driver(self.services, run, runtime_ready), self.services.scheduler
         if runtime_ready is not None:
             driver.show_next_state()
         listing = self._list(run)
+        scheduler.watchers[run.id], run.meter = run.changed, scheduler.meter
         if listing.alarm:
             listing.alarm.cancel()
             listing.alarm = None
@@ -97,33 +111,14 @@ class Registry:
         if listing.live:
             listing.live.halt("stopped", reason, graceful)
 
-    def find(self, uid: int, reference: str) -> Listing:
-        """`reference` is an id, a unique prefix of one, a run's name, or `latest`."""
-        if (exact := self.listings.get(reference)) and exact.uid == uid:
-            return exact
-        own = self.of_user(uid)
-        if reference == "latest":
-            if not own:
-                raise NotFound("You have no runs yet. Start one with `hillclimb submit PROBLEM`.")
-            return own[-1]
-        matches = [each for each in own if each.run_id.startswith(reference)] or [
-            each for each in own if each.run_id.split("-", 2)[-1] == reference
-        ]
-        if len(matches) > 1:
-            some = ", ".join(each.run_id for each in matches[-3:])
-            raise InvalidArgument(
-                f"{reference!r} fits {len(matches)} runs ({some}). Give more of the id."
-            )
-        if not matches:
-            hint = did_you_mean(reference, (each.run_id for each in own))
-            raise NotFound(
-                f"You have no run {reference!r}.{hint} `hillclimb list` shows your runs."
-            )
-        return matches[0]
+    def changed(self, uid: int) -> Signal:
+        """Return what fires for any change of one user's runs."""
+        self._changed[uid].relay = self.any_changed
+        return self._changed[uid]
 
-    def of_user(self, uid: int) -> list[Listing]:
-        """Oldest first."""
-        own = (each for each in self.listings.values() if each.uid == uid)
+    def of_user(self, uid: int | None) -> list[Listing]:
+        """Oldest first. None means every user."""
+        own = (each for each in self.listings.values() if uid in (None, each.uid))
         return sorted(own, key=lambda each: each.created_at)
 
     def statuses(self, listings: list[Listing]) -> list[RunStatus]:
@@ -189,27 +184,29 @@ class Registry:
     def _list(self, run: Run) -> Listing:
         fresh = Listing(run.uid, run.id, run.spec.created_at, run.journal.path, run)
         listing = self.listings.setdefault(run.id, fresh)
-        listing.now = run
+        listing.now, run.changed.relay = run, self.changed(run.uid)
+        run.changed.fire()
         return listing
 
     def _list_damaged(self, entry: Entry, reason: str) -> None:
         log.error("journal unreadable", run=entry.run_id, reason=reason)
         changed_at = entry.path.stat().st_mtime
-        status = RunStatus(
-            run_id=entry.run_id,
-            owner=user_name(entry.uid),
-            state="failed",
-            reason=reason,
-            created_at=changed_at,
-        )
+        status = _failed(entry.run_id, user_name(entry.uid), reason, changed_at)
         self.listings[entry.run_id] = Listing(
             entry.uid, entry.run_id, changed_at, entry.path, status, damaged=True
         )
 
     async def _drive(self, driver: Driver, run: Run, listing: Listing) -> None:
-        with closing(run.journal):
-            await driver.drive()
-            self._lay_to_rest(run, listing)
+        try:
+            with closing(run.journal):
+                await driver.drive()
+                self._lay_to_rest(run, listing)
+        except Exception as error:  # Nor may one user's run bring it down.
+            log.exception("run failed", run=run.id)
+            listing.now = _failed(
+                run.id, run.spec.owner.name, describe_bug(error), listing.created_at
+            )
+            run.announce()
         self.services.run_limit.leave(run.uid, run.id)
         self.services.scheduler.forget(run.spec.owner.name, run.id)
         self.active -= 1
@@ -253,3 +250,9 @@ class Registry:
             undo.pop_all()
         self.services.run_limit.join(run.uid, run.id)
         self.activate(run, runtime_ready=None)
+
+
+def _failed(run_id: str, owner: str, reason: str, created_at: float) -> RunStatus:
+    return RunStatus(
+        run_id=run_id, owner=owner, state="failed", reason=reason, created_at=created_at
+    )

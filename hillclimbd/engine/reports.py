@@ -1,4 +1,4 @@
-"""The status of a run and of the machine, made from what is in memory."""
+"""The status of a run, made from what is in memory."""
 
 import os
 import time
@@ -8,19 +8,13 @@ from hillclimbd.engine.run import Run
 from hillclimbd.model.events import ACTIVE_STATES
 from hillclimbd.model.routes import Route, distinct
 from hillclimbd.model.status import (
-    AgentsStatus,
     BestStatus,
-    CoreStatus,
-    Holder,
-    MachineStatus,
-    PoolStatus,
     RunStatus,
     SearchStatus,
     Spent,
-    Waiter,
     Work,
 )
-from hillclimbd.scheduler.service import Scheduler, Ticket
+from hillclimbd.scheduler.service import Scheduler
 from hillclimbd.search.concurrency import AUTO_MOST
 from hillclimbd.search.selection import Selected
 
@@ -63,6 +57,7 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         metric=site.problem.metric,
         higher_is_better=site.problem.higher_is_better,
         resume_at=state.resume_at,
+        ended_at=None if state.state in ACTIVE_STATES else state.state_since,
         agent=", ".join(dict.fromkeys(route.label for route in routes)),
         payers=list(dict.fromkeys(_who_pays(each) for each in routes if each.payer)),
         notices=list(state.notices),
@@ -131,45 +126,3 @@ def _best_status(run: Run, selected: Selected | None) -> BestStatus | None:
 def _who_pays(route: Route) -> str:
     server = f" at {route.base_url}" if route.base_url else ""
     return f"{route.agent}{server}: {route.payer}"
-
-
-def machine_status(scheduler: Scheduler) -> MachineStatus:
-    allocator = scheduler.allocator
-    floor = Holder(user=None, run_id=None, search=None, purpose="the agents' floor")
-    holders = {thread: floor for core in allocator.floor for thread in core.threads}
-    for lease in allocator.leases:
-        holder = _holder(scheduler.tickets[lease])
-        holders |= {thread: holder for core in lease.cores for thread in core.threads}
-
-    def pool(kind: str, limit: int) -> PoolStatus:
-        tickets = scheduler.tickets.values()
-        running = [t for t in tickets if t.request.kind == kind and t.request.granted_at]
-        queue = allocator.queues[kind]
-        return PoolStatus(
-            used=queue.held, limit=limit, waiting=queue.waiting, running=list(map(_holder, running))
-        )
-
-    agents = pool("agent", allocator.max_agents or 0)
-    return MachineStatus(
-        pid=os.getpid(),
-        agents=AgentsStatus(**dict(agents), floor=allocator.ledger.floor_size),
-        generators=pool("generator", allocator.settings.concurrency.machine_max_generators),
-        cores=[
-            CoreStatus(
-                cpus=list(core.threads),
-                node=core.node,
-                speed_class=core.speed_class,
-                holder=next((holders[each] for each in core.threads if each in holders), None),
-            )
-            for _, core in sorted(allocator.ledger.cores.items())
-        ],
-        queue=[
-            Waiter(**dict(_holder(ticket)), waits_for=waits_for, place=place)
-            for ticket, (waits_for, place) in scheduler.waiting().items()
-        ],
-    )
-
-
-def _holder(ticket: Ticket) -> Holder:
-    user, run_id, search = ticket.request.owner
-    return Holder(user=user, run_id=run_id, search=search or None, purpose=ticket.purpose)

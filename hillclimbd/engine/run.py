@@ -9,6 +9,7 @@ from hillclimb_client.errors import HillclimbError
 from hillclimbd.engine.clocks import RunClock, WaitClock
 from hillclimbd.engine.purse import Purse
 from hillclimbd.model.events import (
+    AttemptEnded,
     ConcurrencyChanged,
     Event,
     HaltAsked,
@@ -21,6 +22,7 @@ from hillclimbd.model.run import RunSpec, Site
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import Work
 from hillclimbd.scheduler.fair_queue import Owner
+from hillclimbd.scheduler.meter import Meter
 from hillclimbd.search import stops
 from hillclimbd.search.state import RunState
 from hillclimbd.store.journal import Journal
@@ -41,12 +43,12 @@ class Run:
             name: WaitClock(each.waited_s, self.clock) for name, each in self.state.searches.items()
         }
         self.purse = Purse(self.state)
+        # Told of what the run spends from now on.
+        self.meter: Meter | None = None
         # What jobs wait for outside the scheduler's queues, each with its search.
         self.other_waits: list[tuple[str, Work]] = []
         # Shown in place of the journaled reason, such as a line of the runtime's build.
         self.progress: str | None = None
-        # Counts what `changed` has fired for, so that a busy reader can tell what it missed.
-        self.revision = 0
         self.changed = Signal()
         # Closing `intake` starts no new job, and closing `work` ends those that have started. Time
         # closes both. Only a halt closes `alive`, which also ends the measuring of the finalists.
@@ -124,11 +126,12 @@ class Run:
         ]
         for event in self.journal.append(timed, self.state.seq, self.clock.elapsed_s):
             self.state.apply(event)
+            if isinstance(event, AttemptEnded) and self.meter:
+                self.meter.add(self.spec.owner.name, tokens=event.tokens, cost_usd=event.cost_usd)
         self.announce()
 
     def announce(self, progress: str | None = None) -> None:
         self.progress = progress
-        self.revision += 1
         self.changed.fire()
 
     @contextmanager

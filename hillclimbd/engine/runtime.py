@@ -16,6 +16,8 @@ async def build_runtime(
     async def build() -> None:
         with services.scheduler.chore(owner, BUILDING) as chore:
             step = BuildRuntime(site=site, on=await chore.granted())
-            await services.runners.call(uid, step, lambda line: on_progress(f"{BUILDING}: {line}"))
+            await services.runners.call(
+                uid, step, lambda line: on_progress(f"{BUILDING}: {line!s:.300}")
+            )
 
     await with_retries(build)

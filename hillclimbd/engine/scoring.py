@@ -37,7 +37,7 @@ class Scorer:
         if problem.unit_tests and not (trial.failure or trial.tests):
             run.record(await measurer.tests())
         if self._is_due_for_holdout(candidate, trial):
-            run.record(await measurer.holdout())
+            await measurer.holdout(run.record)
         run.record(*tree.judge(candidate, trial))
 
     async def finish(self) -> Confirmation | None:
@@ -64,7 +64,7 @@ class Scorer:
 
     async def _hold_out(self, candidate: Candidate, trial: Trial) -> None:
         if not trial.holdout:
-            self._run.record(await self._measurer(candidate, trial).holdout())
+            await self._measurer(candidate, trial).holdout(self._run.record)
 
     async def _measure_again(self, candidate: Candidate, trial: Trial, seeds: range) -> None:
         done = trial.confirmations

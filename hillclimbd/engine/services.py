@@ -9,6 +9,7 @@ import anyio
 import structlog
 
 from hillclimb_client.errors import FailedPrecondition, HillclimbError
+from hillclimbd.host.load import LoadWatch
 from hillclimbd.host.runners import Runners
 from hillclimbd.model.status import Tried
 from hillclimbd.scheduler.run_limit import RunLimit
@@ -27,13 +28,14 @@ class Services:
     scheduler: Scheduler
     runners: Runners
     run_limit: RunLimit
+    load: LoadWatch
     socket: str
     # By user and credential.
     throttles: dict[tuple[int, str], Throttle] = field(
         default_factory=lambda: defaultdict(Throttle)
     )
-    # By the token of an agent call in progress.
-    tries: dict[str, Callable[[], Awaitable[Tried]]] = field(default_factory=dict)
+    # By user and the token of an agent call in progress.
+    tries: dict[tuple[int, str], Callable[[], Awaitable[Tried]]] = field(default_factory=dict)
 
 
 async def with_retries(action: Callable[[], Awaitable[T]]) -> T:

@@ -15,6 +15,7 @@ from hillclimbd.model.run import Site
 from hillclimbd.model.steps import Replicate
 from hillclimbd.scheduler.fair_queue import Owner
 
+_DISTURBED_RETRIES = 2
 _PURPOSES = {"validation": "verifier, seed {}", "confirm": "confirmation, seed {}"}
 
 
@@ -42,10 +43,10 @@ class Measurer:
 
         async def take_seeds() -> None:
             for seed in remaining:
-                measured = await with_retries(partial(self._measure, split, seed, seeded))
+                replicate = await self._replicate(split, seed, seeded, on_end)
                 if tasks.cancel_scope.cancel_called:
                     return
-                on_end(replicate := ReplicateEnded(**measured, split=split, seed=seed))
+                on_end(replicate)
                 if replicate.score is None or enough():
                     tasks.cancel_scope.cancel()
                     return
@@ -57,15 +58,26 @@ class Measurer:
     async def tests(self) -> TestsEnded:
         return TestsEnded(**await with_retries(partial(self._measure, "tests", 0, False)))
 
-    async def holdout(self) -> ReplicateEnded:
-        measured = await with_retries(partial(self._measure, "holdout", 0, False))
-        return ReplicateEnded(**measured, split="holdout", seed=0)
+    async def holdout(self, on_end: Callable[[ReplicateEnded], None]) -> None:
+        on_end(await self._replicate("holdout", 0, False, on_end))
+
+    async def _replicate(
+        self, split: Split, seed: int, seeded: bool, on_discard: Callable[[ReplicateEnded], None]
+    ) -> ReplicateEnded:
+        retries = _DISTURBED_RETRIES if self.site.problem.on_disturbance == "retry" else 0
+        while True:
+            measured = await with_retries(partial(self._measure, split, seed, seeded))
+            replicate = ReplicateEnded(**measured, split=split, seed=seed)
+            if not retries or "disturbed" not in replicate.flags:
+                return replicate
+            on_discard(replicate.model_copy(update={"discarded": True}))
+            retries -= 1
 
     async def _measure(
         self, split: Split | Literal["tests"], seed: int, seeded: bool
     ) -> dict[str, Any]:
         """Return the fields that the events of all splits share."""
-        width = self.site.settings.concurrency.solution_cpus
+        needs = self.site.needs(timed=split != "tests")
         subject = self.candidate + (f" trial {self.trial}" if self.trial else "")
         purpose = f"{subject} {_PURPOSES.get(split, split).format(seed)}"
         about: dict[str, Any] = {
@@ -73,7 +85,8 @@ class Measurer:
             "candidate": self.candidate,
             "trial": self.trial,
         }
-        with self.services.scheduler.lease(self.owner, width, purpose) as lease:
+        await self.services.load.survey(needs.cores)
+        with self.services.scheduler.lease(self.owner, needs, purpose) as lease:
             with self.waits.one("waiting"):
                 cores = await lease.granted()
             step = Replicate(
@@ -87,4 +100,5 @@ class Measurer:
             )
             with self.waits.one("working"):
                 measured = await self.services.runners.call(self.uid, step)
+            self.services.load.learn(cores.cores, measured)
         return dict(measured) | about | {"queued_s": lease.queued_s}

@@ -1,5 +1,6 @@
 """`hillclimb try`: scoring an agent's work so far, while its call goes on."""
 
+import math
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -22,6 +23,8 @@ class Desk:
 
     def __init__(self, services: Services, run: Run, candidate: Candidate) -> None:
         self.token = secrets.token_hex(16)
+        # Cuts off a call whose supervisor hangs.
+        self.timer = anyio.CancelScope()
         self._services = services
         self._run = run
         self._candidate = candidate
@@ -70,10 +73,10 @@ class Desk:
 
     async def _replicate(self) -> ReplicateEnded:
         run, candidate = self._run, self._candidate
-        width = run.site.settings.concurrency.solution_cpus
+        needs = run.site.needs(timed=False)
         purpose = f"{candidate.id} try {candidate.tries}"
         scheduler = self._services.scheduler
-        with scheduler.lease(run.owner(candidate.search), width, purpose, for_agent=True) as lease:
+        with scheduler.lease(run.owner(candidate.search), needs, purpose, for_agent=True) as lease:
             step = Replicate(
                 site=run.site,
                 search=candidate.search,
@@ -86,7 +89,8 @@ class Desk:
                 on=await lease.granted(),
             )
             measured = await self._services.runners.call(run.uid, step)
-        if lease.request.borrowed:
+        crowded = lease.request.borrowed or run.site.problem.isolation == "machine"
+        if crowded and "disturbed" not in measured.flags:
             measured = measured.model_copy(update={"flags": [*measured.flags, "disturbed"]})
         return ReplicateEnded(
             **dict(measured),
@@ -102,10 +106,12 @@ class Desk:
     async def _agent_clock_held(self) -> AsyncIterator[None]:
         """An agent that waits for its score has neither stalled nor used its time."""
         call, uid = self._services.runners.call, self._run.uid
+        left_s, self.timer.deadline = self.timer.deadline - anyio.current_time(), math.inf
         try:
             await call(uid, HoldClock(try_token=self.token, held=True))
             yield
         finally:
+            self.timer.deadline = anyio.current_time() + left_s
             with anyio.CancelScope(shield=True), suppress(HillclimbError):
                 await call(uid, HoldClock(try_token=self.token, held=False))
 
@@ -114,10 +120,10 @@ class Desk:
 async def open_desk(services: Services, run: Run, candidate: Candidate) -> AsyncIterator[Desk]:
     """A try may be on the floor, so it must be over before the call gives back its slot."""
     desk = Desk(services, run, candidate)
-    services.tries[desk.token] = desk.score
+    services.tries[run.uid, desk.token] = desk.score
     try:
         yield desk
     finally:
-        del services.tries[desk.token]
+        del services.tries[run.uid, desk.token]
         with anyio.CancelScope(shield=True):
             await desk.close()

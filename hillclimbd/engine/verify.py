@@ -1,6 +1,5 @@
 """Scoring one solution on leased cores, outside any run."""
 
-import math
 import secrets
 from contextlib import suppress
 
@@ -20,6 +19,8 @@ from hillclimbd.scheduler.fair_queue import Owner
 from hillclimbd.search.statistics import median, median_deviation, standard_deviation
 from hillclimbd.search.trial import Trial
 
+_UNREAD_LINES = 1000
+
 
 async def verify(
     services: Services, user: User, load: Load, repeat: int | None, holdout: bool, emit: Emit
@@ -30,34 +31,32 @@ async def verify(
         raise InvalidArgument(f"{plan.source} has no baseline file. Name one with --solution.")
     if holdout and not plan.problem.holdout:
         raise InvalidArgument(f"{plan.source} has no holdout. Leave out --holdout.")
-    if refusal := services.scheduler.refusal(user.name, plan.settings.concurrency.solution_cpus):
+    needs = plan.settings.concurrency.needs(alone=plan.problem.isolation == "machine")
+    if refusal := services.scheduler.refusal(user.name, needs):
         raise InvalidArgument(str(refusal))
 
+    run_id = f"verify-{secrets.token_hex(6)}"
+    create = Create(run_id=run_id, plan=plan, environment=load.environment, scratch=True)
     # One share for all of a user's `verify` calls, so that many of them cannot crowd out a run.
     owner = Owner(user.name, "verify", "verify")
-    run_id = f"verify-{secrets.token_hex(6)}"
-    try:
-        create = Create(run_id=run_id, plan=plan, environment=load.environment, scratch=True)
-        created = await services.runners.call(user.uid, create)
-        site = created.site
-        assert site
-        if not created.runtime_ready:
-            await _build(services, user, owner, site, emit)
-        seed = 0 if plan.seeds else None
-        plant = Plant(site=site, search=owner.search, candidate="c000", seed=seed)
-        planted = await services.runners.call(user.uid, plant)
-        trial = Trial(0, defaults(planted.params) if planted.params else None)
-        waits = WaitClock(0, RunClock(0))
-        measurer = Measurer(services, user.uid, owner, site, waits, "c000", 0, trial.values)
-        count = repeat or site.problem.n_replicates
-        await measurer.replicates("validation", range(count), count > 1, trial.apply)
-        if site.problem.unit_tests and not trial.failure:
-            trial.apply(await measurer.tests())
-        if holdout and not trial.failure:
-            trial.apply(await measurer.holdout())
-    finally:
-        with anyio.CancelScope(shield=True), suppress(HillclimbError):
-            await services.runners.call(user.uid, Close(run_id=run_id))
+    # The runner alone holds the environment and the folder.
+    with services.runners.in_use(user.uid):
+        try:
+            created = await services.runners.call(user.uid, create)
+            site = create.site(created)
+            if not created.runtime_ready:
+                await _build(services, user, owner, site, emit)
+            seed = 0 if plan.seeds else None
+            plant = Plant(site=site, search=owner.search, candidate="c000", seed=seed)
+            planted = await services.runners.call(user.uid, plant)
+
+            trial = Trial(0, defaults(planted.params) if planted.params else None)
+            waits = WaitClock(0, RunClock(0))
+            measurer = Measurer(services, user.uid, owner, site, waits, "c000", 0, trial.values)
+            await _measure(measurer, trial, repeat or site.problem.n_replicates, holdout)
+        finally:
+            with anyio.CancelScope(shield=True), suppress(HillclimbError):
+                await services.runners.call(user.uid, Close(run_id=run_id))
 
     for measured in trial.failure, trial.tests, trial.holdout:
         if measured and measured.error:
@@ -81,16 +80,28 @@ async def verify(
     )
 
 
+async def _measure(measurer: Measurer, trial: Trial, count: int, holdout: bool) -> None:
+    await measurer.replicates("validation", range(count), count > 1, trial.apply)
+    if measurer.site.problem.unit_tests and not trial.failure:
+        trial.apply(await measurer.tests())
+    if holdout and not trial.failure:
+        await measurer.holdout(trial.apply)
+
+
 async def _build(services: Services, user: User, owner: Owner, site: Site, emit: Emit) -> None:
     await emit(BUILDING)
-    send, lines = anyio.create_memory_object_stream[str](math.inf)
+    send, lines = anyio.create_memory_object_stream[str](_UNREAD_LINES)
 
     async def relay() -> None:
         with lines:
             async for line in lines:
                 await emit(line)
 
+    def offer(line: str) -> None:
+        with suppress(anyio.WouldBlock):
+            send.send_nowait(line)
+
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(relay)
         with send:
-            await build_runtime(services, user.uid, owner, site, send.send_nowait)
+            await build_runtime(services, user.uid, owner, site, offer)

@@ -1,16 +1,20 @@
-"""Reading the daemon's own settings file."""
+"""Reading the daemon's own settings file, and checking it against the machine."""
 
+import dataclasses
 from pathlib import Path
 
 from hillclimb_client.errors import InvalidArgument
+from hillclimbd.host.accounts import group_id, is_known
+from hillclimbd.host.topology import find_gpus, read_topology
 from hillclimbd.model.documents import parse_mapping
-from hillclimbd.model.machine import MachineSettings
+from hillclimbd.model.machine import Access, MachineSettings
 from hillclimbd.model.validation import validate
 from hillclimbd.scheduler.ledger import Ledger
+from hillclimbd.scheduler.stock import Stock
 from hillclimbd.scheduler.topology import Topology
 
 
-def read_settings(path: Path, topology: Topology, required: bool) -> MachineSettings:
+def read_machine(path: Path, required: bool) -> tuple[Topology, MachineSettings]:
     try:
         raw = path.read_bytes()
     except OSError as error:
@@ -21,8 +25,30 @@ def read_settings(path: Path, topology: Topology, required: bool) -> MachineSett
         key: value for key, value in parse_mapping(raw, str(path)).items() if value is not None
     }
     settings = validate(MachineSettings, blocks, str(path))
+    topology = read_topology()
+    if settings.gpus.devices is None:
+        topology = dataclasses.replace(topology, gpus=find_gpus())
     try:
         Ledger(topology, settings.cores)
+        Stock(topology, settings)
     except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error}") from None
-    return settings
+    if (group := settings.access.group) and group_id(group) is None:
+        raise InvalidArgument(f"{path}: access.group names {group}, which is no group. Create it.")
+    return topology, settings
+
+
+def settings_warnings(settings: MachineSettings, shared: bool) -> list[str]:
+    """These are no errors, because an account may go, or come later, while the file stays."""
+    named = {"users": settings.users, "access.admins": settings.access.admins}
+    warnings = [
+        f"hillclimbd.yaml: {key} names {user}, which is no user's name here."
+        for key, users in named.items()
+        for user in users
+        if not is_known(user)
+    ]
+    if not shared and settings.access != Access():
+        warnings.append(
+            "hillclimbd.yaml: access has no effect, because this daemon serves its own user alone."
+        )
+    return warnings

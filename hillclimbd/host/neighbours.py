@@ -1,10 +1,11 @@
 """Seeing other users' personal daemons, whose verifiers ours cannot keep off its cores."""
 
 import os
-import pwd
 import re
 import socket
 from pathlib import Path
+
+from hillclimbd.host.accounts import user_name
 
 
 def beacon() -> socket.socket:
@@ -22,13 +23,6 @@ def neighbour_warnings() -> list[str]:
     uids = {int(uid) for uid in re.findall(rb" @hillclimbd/(\d{1,9})/", sockets)} - {os.getuid()}
     return [
         f"Another hillclimbd runs for {user_name(uid)}. Separate daemons may lease the same cores,"
-        " which lowers scores; give each its own cores.allowed."
+        " which lowers scores; share the system service, or give each its own cores.allowed."
         for uid in sorted(uids)
     ]
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)

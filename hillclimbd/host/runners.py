@@ -1,11 +1,9 @@
-"""Starting each user's runner, and replacing it when it is lost."""
+"""Each user's runner: started on demand, watched, and replaced when it is lost or hangs."""
 
-import os
 import socket
-import subprocess
-import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,60 +11,97 @@ from typing import Any
 import anyio
 import psutil
 import structlog
-from anyio.abc import Process, TaskGroup, TaskStatus, UNIXSocketStream
+from anyio.abc import TaskGroup, TaskStatus
 
-from hillclimb_client.errors import Unavailable
-from hillclimbd.host.locks import lock
+from hillclimb_client.errors import HillclimbError, Unavailable
+from hillclimbd.host.accounts import Accounts
+from hillclimbd.host.cgroups import Cgroups
+from hillclimbd.host.runner_process import RunnerProcess
 from hillclimbd.model.calls import Call, Reply
+from hillclimbd.model.machine import Limits
+from hillclimbd.model.steps import Ping, Placed
 from hillclimbd.rpc import Caller, Link, LinkLost
+from hillclimbd.tasks import Signal
+from hillclimbd.wire import Wire
 
-_MAX_REPLY_BYTES = 1 << 26
-# For a cancelled step to end, and for a lost runner's processes to go. Either takes a second.
-_PATIENCE_S = 15.0
+_MAX_REPLY_BYTES = 1 << 27
+# An unused runner goes, which frees its memory and lets the next one have the user's new groups.
+_IDLE_S = 300.0
+# A runner greets once it has loaded, which on a busy machine may take longer than any reply.
+_LOADING_S = 60.0
+_PINGS_IN_A_TIMEOUT = 4
 
 log = structlog.get_logger()
 
 
 @dataclass
-class _Runner:
-    process: Process
-    caller: Caller
-
-
-@dataclass
 class _Seat:
-    runner: _Runner | None = None
-    # Held while a runner starts, and while a lost one's processes go.
-    changing: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
+    caller: Caller | None = None
+    pid: int | None = None
+    uses: int = 0
+    used: Signal = field(default_factory=Signal)
+    starting: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
+    # Held for a runner's whole life, until the last of its processes is gone.
+    taken: anyio.Lock = field(default_factory=anyio.Lock)
 
 
 class Runners:
-    def __init__(self, tasks: TaskGroup, state: Path) -> None:
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        state: Path,
+        accounts: Accounts,
+        cgroups: Cgroups | None,
+        limits: Callable[[], Limits],
+    ) -> None:
         """Cancelling `tasks` ends the runners and all that they started."""
         self._tasks = tasks
         self._state = state
-        self._seats: dict[int, _Seat] = {}
+        self._accounts = accounts
+        self._cgroups = cgroups
+        self._limits = limits
+        self._seats: dict[int, _Seat] = defaultdict(_Seat)
 
     async def call(
-        self, uid: int, step: Call[Reply], on_item: Callable[[Any], None] | None = None
+        self,
+        uid: int,
+        step: Call[Reply],
+        on_item: Callable[[Any], None] | None = None,
+        timer: anyio.CancelScope | None = None,
     ) -> Reply:
-        """However this ends, the step's processes are gone by then."""
-        seat = self._seats.setdefault(uid, _Seat())
-        async with seat.changing:
-            if seat.runner is None:
-                await self._start(uid, seat)
-            assert seat.runner
-            caller = seat.runner.caller
+        """However this ends, the step's processes are gone by then.
+
+        A step that holds cores is cut off once it is overdue. With `timer`, the caller can move
+        that deadline.
+        """
+        with self.in_use(uid):
+            caller = await self._caller(uid)
+            try:
+                with timer or anyio.CancelScope() as timer:
+                    if isinstance(step, Placed):
+                        timer.deadline = anyio.current_time() + step.longest_s + self._patience_s()
+                    async with self._contained(uid, step) as contained:
+                        return await caller.call(contained, on_item)
+            except LinkLost:
+                raise Unavailable(
+                    "The runner process was lost. The daemon's log may say why."
+                ) from None
+        raise Unavailable("A step outlasted its time limit, because its supervisor hung.")
+
+    @contextmanager
+    def in_use(self, uid: int) -> Iterator[None]:
+        """Keep the user's runner, also between steps."""
+        seat = self._seats[uid]
+        seat.uses += 1
+        seat.used.fire()
         try:
-            return await caller.call(step, on_item)
-        except LinkLost:
-            raise Unavailable(
-                "The runner process was lost. The daemon's log may say why."
-            ) from None
+            yield
+        finally:
+            seat.uses -= 1
 
     def is_inside_step(self, pid: int) -> bool:
         """Supervisors are subreapers, so nothing that a step starts leaves its runner's tree."""
-        runners = {seat.runner.process.pid for seat in self._seats.values() if seat.runner}
+        runners = {seat.pid for seat in self._seats.values() if seat.pid}
         if not runners or pid == 0:  # 0 is a peer in an outer PID namespace.
             return False
         try:
@@ -78,72 +113,81 @@ class Runners:
             return False
         return pid in runners
 
-    async def _start(self, uid: int, seat: _Seat) -> None:
-        try:
-            with anyio.CancelScope(shield=True):  # The runner serves other callers too.
-                seat.runner = await self._tasks.start(self._keep, uid, seat)
-        except OSError as error:
-            raise Unavailable(
-                f"Cannot start a runner: {error}. If hillclimbd was reinstalled or its state folder"
-                " removed, run `hillclimb daemon stop`."
-            ) from None
+    def _patience_s(self) -> float:
+        return self._limits().runner_timeout_s
 
-    async def _keep(self, uid: int, seat: _Seat, task_status: TaskStatus[_Runner]) -> None:
-        folder = self._state / "users" / str(uid)
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            process = await self._spawn(folder, theirs)
-            stream = await UNIXSocketStream.from_socket(ours.dup())
-        log.info("runner started", uid=uid, pid=process.pid)
-        try:
-            async with Link.over(stream, _MAX_REPLY_BYTES) as link:
-                caller = Caller(link, _PATIENCE_S, on_hang=lambda: _kill(process))
-                task_status.started(_Runner(process, caller))
-                await caller.listen()
-            log.warning("runner lost", uid=uid, pid=process.pid)
-        finally:
-            with anyio.CancelScope(shield=True):
-                async with seat.changing:
-                    await self._bury(process, folder)
-                    seat.runner = None
-                    caller.abandon()
+    @asynccontextmanager
+    async def _contained(self, uid: int, step: Call[Reply]) -> AsyncIterator[Call[Reply]]:
+        if not (self._cgroups and isinstance(step, Placed) and step.starts_processes):
+            yield step
+            return
+        async with self._cgroups.step(uid, step.on, self._limits().max_step_tasks) as on:
+            yield step.model_copy(update={"on": on})
 
-    async def _spawn(self, folder: Path, link: socket.socket) -> Process:
-        # The runner, its launcher and the supervisors share this lock: while any of them lives,
-        # even from a daemon that was killed, its verifiers may still be on their cores.
-        lifeline = await lock(folder / "lifeline", _PATIENCE_S)
-        if lifeline is None:
-            raise Unavailable(
-                f"Processes of an earlier runner are still alive. `fuser {folder}/lifeline` lists"
-                " them; end them and try again."
-            )
-        try:
-            passed = [link.fileno(), lifeline]
-            command = [sys.executable, "-P", "-m", "hillclimbd.runner"]
-            return await anyio.open_process(
-                [*command, *map(str, passed), self._state, folder],
-                stdin=subprocess.DEVNULL,
-                stdout=None,
-                stderr=None,
-                cwd="/",
-                pass_fds=passed,
-                start_new_session=True,
-            )
-        finally:
-            os.close(lifeline)
+    async def _caller(self, uid: int) -> Caller:
+        seat = self._seats[uid]
+        async with seat.starting:
+            if seat.caller:
+                return seat.caller
+            try:
+                with anyio.CancelScope(shield=True):  # The runner serves other callers too.
+                    caller: Caller = await self._tasks.start(self._keep, uid, seat)
+            except OSError as error:
+                raise Unavailable(
+                    f"Cannot start a runner: {error}. If hillclimbd was reinstalled or its state"
+                    " folder removed, run `hillclimb daemon stop`."
+                ) from None
+            return caller
 
-    async def _bury(self, process: Process, folder: Path) -> None:
-        with anyio.move_on_after(_PATIENCE_S):
-            await process.wait()
-        _kill(process)
-        await process.aclose()
-        with suppress(OSError):
-            if (lifeline := await lock(folder / "lifeline", _PATIENCE_S)) is not None:
-                os.close(lifeline)
+    async def _keep(self, uid: int, seat: _Seat, task_status: TaskStatus[Caller]) -> None:
+        async with seat.taken:
+            process = RunnerProcess(uid, self._state, self._accounts, self._cgroups)
+            ours, theirs = socket.socketpair()
+            with ours, theirs:
+                await process.start(theirs, self._patience_s())
+                stream = Wire(ours.dup())
+            log.info("runner started", uid=uid, pid=process.pid)
+            self._tasks.start_soon(process.relay_log)
+            seat.pid, hung = process.pid, False
 
+            def dismiss(hangs: bool) -> None:
+                nonlocal hung
+                hung |= hangs
+                seat.caller = None if seat.caller is caller else seat.caller
+                duties.cancel_scope.cancel()
 
-def _kill(process: Process) -> None:
-    if process.returncode is None:
-        with suppress(ProcessLookupError):
-            process.kill()
+            try:
+                async with (
+                    Link.over(stream, _MAX_REPLY_BYTES) as link,
+                    anyio.create_task_group() as duties,
+                ):
+                    seat.caller = caller = Caller(link, self._patience_s, lambda: dismiss(True))
+                    duties.start_soon(self._watch, seat, caller, dismiss)
+                    task_status.started(caller)
+                    await caller.listen()
+                    log.warning("runner lost", uid=uid, pid=process.pid)
+                    dismiss(hangs=False)
+            finally:
+                seat.caller = None
+                if hung:
+                    log.warning("runner hangs, and is killed", uid=uid, pid=process.pid)
+                with anyio.CancelScope(shield=True):
+                    await process.bury(0 if hung else self._patience_s())
+                seat.pid = None
+                caller.abandon()
+
+    async def _watch(self, seat: _Seat, caller: Caller, dismiss: Callable[[bool], None]) -> None:
+        """Dismiss a runner that is not used, or that is used and does not answer."""
+        patience_s = _LOADING_S
+        while True:
+            if not seat.uses:
+                with anyio.move_on_after(_IDLE_S) as idle:
+                    await seat.used.wait()
+                if idle.cancelled_caught and not seat.uses:
+                    return dismiss(False)
+            with anyio.move_on_after(patience_s) as silence, suppress(HillclimbError):
+                await caller.call(Ping(), abandon_on_cancel=True)
+            if silence.cancelled_caught:
+                return dismiss(True)
+            patience_s = self._patience_s()
+            await anyio.sleep(patience_s / _PINGS_IN_A_TIMEOUT)

@@ -2,14 +2,21 @@
 
 import itertools
 import os
+import re
+import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import structlog
 
 from hillclimbd.model.base import parse_cpu_list
 from hillclimbd.scheduler.topology import Core, Topology
 
 # Cores of one design differ by a few percent in their top speed. A larger step is another class.
 _CLASS_STEP = 0.8
+_GPU_QUERY_S = 20.0
+
+log = structlog.get_logger()
 
 
 def read_topology(root: Path = Path("/"), mask: Iterable[int] | None = None) -> Topology:
@@ -26,7 +33,22 @@ def read_topology(root: Path = Path("/"), mask: Iterable[int] | None = None) -> 
     for cpu in numbers:
         siblings = parse_cpu_list(_read(system / f"cpu/cpu{cpu}/topology/thread_siblings_list"))
         cpus.append(Core(cpu, tuple(siblings or [cpu]), nodes.get(cpu, 0), classes[cpu]))
-    return Topology(tuple(cpus), min(_quotas(root), default=None))
+    memory = min(_memory_limits(root), default=0)
+    return Topology(tuple(cpus), min(_quotas(root), default=None), memory)
+
+
+def find_gpus() -> tuple[str, ...]:
+    command = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+    try:
+        listed = subprocess.run(
+            command, capture_output=True, text=True, timeout=_GPU_QUERY_S, check=True
+        )
+    except FileNotFoundError:
+        return ()
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        log.warning("nvidia-smi failed, so no GPU is leased; see gpus.devices", error=str(error))
+        return ()
+    return tuple(line for line in map(str.strip, listed.stdout.splitlines()) if line.isdecimal())
 
 
 def _read(path: Path) -> str:
@@ -51,16 +73,28 @@ def _speed_classes(root: Path, cpus: list[int]) -> dict[int, int]:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """Yield the CPU quota of this process's cgroup and of each above it, in either version."""
+    for folder in _cgroups(root, "cpu"):
+        quota = _read(folder / "cpu.max").split() or [
+            _read(folder / "cpu.cfs_quota_us"),
+            _read(folder / "cpu.cfs_period_us"),
+        ]
+        if all(map(str.isdigit, quota)):
+            yield int(quota[0]) / int(quota[1])
+
+
+def _memory_limits(root: Path) -> Iterator[int]:
+    if total := re.search(r"MemTotal: *(\d+) kB", _read(root / "proc/meminfo")):
+        yield int(total[1]) * 1024
+    for folder in _cgroups(root, "memory"):
+        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+        if limit.isdigit():
+            yield int(limit)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """Yield this process's cgroup and each above it, in either version."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        for group in (Path(name), *Path(name).parents):
-            folder = root / "sys/fs/cgroup" / controllers / group.relative_to("/")
-            quota = _read(folder / "cpu.max").split() or [
-                _read(folder / "cpu.cfs_quota_us"),
-                _read(folder / "cpu.cfs_period_us"),
-            ]
-            if all(map(str.isdigit, quota)):
-                yield int(quota[0]) / int(quota[1])
+        if not controllers or controller in controllers.split(","):
+            for group in (Path(name), *Path(name).parents):
+                yield root / "sys/fs/cgroup" / controllers / group.relative_to("/")

@@ -71,7 +71,7 @@ def inline_yaml(value: object) -> object:
 
 def _names(value: object) -> object:
     value = inline_yaml(value)
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int) else value
 
 
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
@@ -80,4 +80,6 @@ Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=1e9)]
 PositiveDuration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
 Size = Annotated[int, BeforeValidator(_bytes), Field(ge=1024)]
 CpuList = Annotated[list[Count], BeforeValidator(_cpus), Field(min_length=1)]
-Names = Annotated[list[str], BeforeValidator(_names)]
+# YAML reads some names as numbers.
+Word = Annotated[str, Field(coerce_numbers_to_str=True)]
+Names = Annotated[list[Word], BeforeValidator(_names)]

@@ -109,6 +109,8 @@ class ReplicateEnded(Measurement, OfCandidate):
     seed: int
     split: Split = "validation"
     queued_s: float
+    # It was disturbed and is measured again, so it counts for nothing.
+    discarded: bool = False
 
 
 class TestsEnded(Measurement, OfCandidate):

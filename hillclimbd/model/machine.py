@@ -4,7 +4,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from hillclimbd.model.base import Count, CpuList, Model, PositiveCount
+from hillclimbd.model.base import (
+    Count,
+    CpuList,
+    Model,
+    Names,
+    PositiveCount,
+    PositiveDuration,
+    Size,
+    Word,
+)
 
 
 class MachineConcurrency(Model):
@@ -22,7 +31,30 @@ class Cores(Model):
 
 class Limits(Model):
     max_active_runs: PositiveCount = 30
+    max_queued_runs: Count = 100
+    max_searches: PositiveCount = 64
     max_concurrency: PositiveCount = 30
+    max_connections: PositiveCount = 256
+    max_step_tasks: PositiveCount = 4096
+    runner_timeout_s: PositiveDuration = 30.0
+
+
+class Memory(Model):
+    limit: Size | None = None
+
+
+class Gpus(Model):
+    devices: Names | None = None
+
+
+class Access(Model):
+    group: Word | None = None
+    admins: Names = Field(default_factory=list)
+
+
+class Retention(Model):
+    max_age_s: PositiveDuration | None = None
+    max_runs: PositiveCount | None = None
 
 
 class UserPolicy(Model):
@@ -34,5 +66,9 @@ class UserPolicy(Model):
 class MachineSettings(Model):
     concurrency: MachineConcurrency = MachineConcurrency()
     cores: Cores = Cores()
+    memory: Memory = Memory()
+    gpus: Gpus = Gpus()
     limits: Limits = Limits()
-    users: dict[str, UserPolicy] = Field(default_factory=dict)
+    retention: Retention = Retention()
+    access: Access = Access()
+    users: dict[Word, UserPolicy] = Field(default_factory=dict)

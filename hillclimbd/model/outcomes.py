@@ -8,7 +8,7 @@ from hillclimbd.model.base import Model
 from hillclimbd.model.params import Space
 from hillclimbd.model.routes import AgentName, Usage
 
-Cause = Literal["crash", "timeout", "no_score", "not_finite"]
+Cause = Literal["crash", "timeout", "out_of_memory", "no_score", "not_finite"]
 Flag = Literal["oversubscribed", "disturbed"]
 
 # These say nothing about the candidate, which keeps its place and gets another call.
@@ -66,12 +66,15 @@ class Measurement(Model):
     output: str = ""
     cpus: int
     cores: list[int]
+    gpus: list[str] = Field(default_factory=list)
     host: str
     started_at: float
     ended_at: float
     wall_s: float
     cpu_s: float
     cpu_demand: float
+    # What other processes took of its cores and their sibling threads meanwhile.
+    outside_cpu_s: float = 0.0
     peak_memory_bytes: int
     flags: list[Flag] = Field(default_factory=list)
 

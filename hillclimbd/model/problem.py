@@ -1,5 +1,7 @@
 """A problem, whatever format it was written in."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from hillclimbd.model.base import Model
@@ -36,6 +38,8 @@ class Problem(Model):
     min_improvement: float = 0.0
     noise_k: float = 0.0
     racing: bool = False
+    isolation: Literal["cores", "machine"] = "cores"
+    on_disturbance: Literal["flag", "retry"] = "flag"
     confirm_replicates: int = 6
     time_limit_s: float | None = None
     allow_network: bool = False

@@ -8,7 +8,7 @@ from hillclimbd.model.base import Model
 from hillclimbd.model.findings import Lesson
 from hillclimbd.model.problem import Brief, Problem
 from hillclimbd.model.routes import Routes
-from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.settings import Needs, RunSettings
 
 
 class User(Model):
@@ -32,6 +32,10 @@ class Site(Model):
     def blind(self) -> bool:
         """Whether no agent reads its prompt, so that none can plan a draft or mend a fault."""
         return all(route.agent == "mutate" for mix in self.routes.values() for route in mix)
+
+    def needs(self, timed: bool = True) -> Needs:
+        """`timed` is false for what gives no score, and so never has the machine to itself."""
+        return self.settings.concurrency.needs(timed and self.problem.isolation == "machine")
 
     @property
     def uses_holdout(self) -> bool:

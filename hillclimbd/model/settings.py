@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from hillclimb_client.errors import InvalidArgument
 from hillclimbd.model.base import (
@@ -18,6 +18,7 @@ from hillclimbd.model.base import (
 )
 from hillclimbd.model.routes import AgentName, AgentOperator, Mix, MixEntry, Routing, flatten
 
+_LEAST_MEMORY_BYTES = 1 << 24
 _NAMED_PLACES = {"sequential": 1, "focused": 4, "balanced": 10, "broad": 20}
 
 
@@ -33,11 +34,33 @@ def _places(value: object) -> int | Literal["auto"]:
     return _NAMED_PLACES[written]
 
 
+class Needs(NamedTuple):
+    """What one lease holds."""
+
+    cores: int = 1
+    memory_bytes: int = 0
+    gpus: int = 0
+    # Nothing else of ours runs beside it.
+    alone: bool = False
+
+
 class Concurrency(Model):
-    parallel_searches: PositiveCount = Field(default=1, le=256)
+    parallel_searches: PositiveCount = 1
     parallel_agents: Annotated[int | Literal["auto"], PlainValidator(_places)] = 1
     parallel_replicates: Count = 0
     solution_cpus: PositiveCount = 1
+    solution_memory: Size | None = None
+    solution_gpus: Count = 0
+
+    def needs(self, alone: bool) -> Needs:
+        return Needs(self.solution_cpus, self.solution_memory or 0, self.solution_gpus, alone)
+
+    @field_validator("solution_memory")
+    @classmethod
+    def _enough_to_start_in(cls, size: int | None) -> int | None:
+        if size and size < _LEAST_MEMORY_BYTES:
+            raise ValueError(f"{size} bytes is less than 16M; give it with a unit, such as 2G")
+        return size
 
     @property
     def usual_places(self) -> int:

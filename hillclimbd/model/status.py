@@ -85,6 +85,8 @@ class RunStatus(Model):
     reason: str | None
     created_at: float
     resume_at: float | None = None
+    # When it came to rest.
+    ended_at: float | None = None
     # These are empty only for a run whose journal is damaged.
     name: str = ""
     problem: str = ""
@@ -139,6 +141,31 @@ class CoreStatus(Model):
     node: int
     speed_class: int
     holder: Holder | None
+    # Outside processes kept it busy when it was last looked at.
+    busy: bool
+
+
+class GpuStatus(Model):
+    device: str
+    holder: Holder | None
+
+
+class MemoryStatus(Model):
+    reserved_bytes: int
+    limit_bytes: int
+
+
+class UserStatus(Model):
+    user: str
+    weight: float
+    # What the user holds now, and the requests that wait.
+    cores: int
+    agents: int
+    waiting: int
+    # Totals since `usage_since`. Direct model calls count as agents.
+    core_s: float
+    agent_s: float
+    gpu_s: float
 
 
 class Waiter(Holder):
@@ -163,7 +190,23 @@ class MachineStatus(Model):
     agents: AgentsStatus
     generators: PoolStatus
     cores: list[CoreStatus]
+    memory: MemoryStatus
+    gpus: list[GpuStatus]
     queue: list[Waiter]
+    users: list[UserStatus]
+    usage_since: float
+
+
+class Sample(Model):
+    labels: dict[str, str]
+    value: float
+
+
+class Metric(Model):
+    name: str
+    kind: Literal["gauge", "counter"]
+    help: str
+    samples: list[Sample]
 
 
 class DaemonStatus(Model):
@@ -175,3 +218,7 @@ class DaemonStatus(Model):
     config: str
     state_dir: str
     active_runs: int
+    # Whether it serves other users than its own.
+    shared: bool
+    # The controllers that each step's cgroup has. None without a delegated cgroup.
+    cgroup_controllers: list[str] | None

@@ -15,6 +15,7 @@ from hillclimbd.model.run import Site
 from hillclimbd.model.settings import RunSettings
 
 _MODELS_STALL_LIMIT_S = 900.0
+_CHORE_LIMIT_S = 3600.0
 
 
 class Plan(Model):
@@ -60,7 +61,8 @@ class Revise(Call[Revised]):
 
 class Created(Model):
     # None when the folder is taken, so that the daemon can try another id.
-    site: Site | None
+    folder: str | None
+    python: str = ""
     runtime_ready: bool = False
     warnings: list[str] = Field(default_factory=list)
 
@@ -74,6 +76,23 @@ class Create(Call[Created]):
     environment: Environment
     # The folder is private, and goes when the run is closed.
     scratch: bool = False
+    # The submitter's, which decides who else may look into the folder.
+    umask: int = 0o077
+
+    def site(self, created: Created) -> Site:
+        """The id and the settings are those that the daemon checked, whatever a runner says."""
+        assert created.folder
+        plan = self.plan
+        return Site(
+            run_id=self.run_id,
+            project=plan.project,
+            folder=created.folder,
+            source=plan.source,
+            python=created.python,
+            problem=plan.problem,
+            settings=plan.settings,
+            routes=plan.routes,
+        )
 
 
 class Opened(Model):
@@ -114,17 +133,49 @@ class Close(Call[Done]):
     run_id: str
 
 
+class Remove(Call[Done]):
+    """Remove a run's folder."""
+
+    method = "remove"
+    site: Site
+    keep_best: bool
+
+
+class Ping(Call[Done]):
+    method = "ping"
+
+
 class Pinned(Model):
     cores: list[int]
     pin: bool
+    # The other hardware threads of those cores, which are to stay idle.
+    siblings: list[int] = Field(default_factory=list)
+    memory_bytes: int | None = None
+    # None on a machine that leases no GPUs.
+    gpus: list[str] | None = None
+    # The folder of the step's own cgroup, if the daemon has cgroups to give.
+    cgroup: str | None = None
 
 
-class BuildRuntime(Call[Done]):
+class Placed(Model):
+    """A step that holds a lease or a slot, and so must end."""
+
+    on: Pinned
+
+    @property
+    def longest_s(self) -> float:
+        return _CHORE_LIMIT_S
+
+    @property
+    def starts_processes(self) -> bool:
+        return True
+
+
+class BuildRuntime(Placed, Call[Done]):
     """Streams the builder's output, a line at a time."""
 
     method = "build_runtime"
     site: Site
-    on: Pinned
 
 
 class Plant(Call[Written]):
@@ -163,7 +214,7 @@ class Prompt(Model):
         return len(self.opening.encode()) + files + len(self.closing.encode())
 
 
-class Attempt(CallName, Call[AttemptOutcome]):
+class Attempt(CallName, Placed, Call[AttemptOutcome]):
     method = "attempt"
     site: Site
     operator: Operator
@@ -176,7 +227,14 @@ class Attempt(CallName, Call[AttemptOutcome]):
     # Where `hillclimb try` connects, and how it names this call.
     socket: str
     try_token: str
-    on: Pinned
+
+    @property
+    def longest_s(self) -> float:
+        return self.time_limit_s
+
+    @property
+    def starts_processes(self) -> bool:
+        return not self.route.direct
 
     @property
     def stall_limit_s(self) -> float | None:
@@ -193,7 +251,7 @@ class HoldClock(Call[Done]):
     held: bool
 
 
-class Replicate(Call[Measurement]):
+class Replicate(Placed, Call[Measurement]):
     method = "replicate"
     site: Site
     search: str
@@ -203,7 +261,13 @@ class Replicate(Call[Measurement]):
     trial: int
     seed: int
     seeded: bool
-    on: Pinned
+
+    @property
+    def longest_s(self) -> float:
+        usual_s = self.site.settings.budget.exec_timeout_s
+        if self.split == "tests":
+            return usual_s
+        return self.site.time_limit_s + (usual_s if self.site.problem.score else 0)
 
 
 class Observation(Model):
@@ -218,13 +282,16 @@ class Proposal(Model):
     values: Values | None
 
 
-class Propose(Call[Proposal]):
+class Propose(Placed, Call[Proposal]):
     method = "propose"
     space: Space
     history: list[Observation]
     taken: list[Values]
     seed: int
-    on: Pinned
+
+    @property
+    def starts_processes(self) -> bool:
+        return False
 
 
 class Best(Model):

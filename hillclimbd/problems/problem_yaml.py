@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, Field, field_validator, model_validator
 
 from hillclimb_client.errors import InvalidArgument
-from hillclimbd.model.base import Count, Model, Names, PositiveCount, PositiveDuration
+from hillclimbd.model.base import Count, Model, Names, PositiveCount, PositiveDuration, Word
 from hillclimbd.model.documents import decode, parse_mapping
 from hillclimbd.model.problem import Brief, Problem, UnitTests
 from hillclimbd.model.validation import validate
@@ -25,8 +25,7 @@ _IGNORED_KEYS = (
 # The runner keeps files of these names beside a solution.
 _RESERVED_NAMES = ("problem", "data", "trials", "prompt.md", "notes.md", "params.json")
 
-_Word = Annotated[str, Field(coerce_numbers_to_str=True)]
-_Command = str | Annotated[list[_Word], Field(min_length=1)]
+_Command = str | Annotated[list[Word], Field(min_length=1)]
 
 
 class _Evaluation(Model):
@@ -34,6 +33,8 @@ class _Evaluation(Model):
     min_improvement: float = Field(default=0, ge=0)
     noise_k: float = Field(default=0, ge=0, le=1000)
     racing: bool = False
+    isolation: Literal["cores", "machine"] = "cores"
+    on_disturbance: Literal["flag", "retry"] = "flag"
     confirm_replicates: Count = Field(default=6, le=1000)
 
     @field_validator("confirm_replicates")

@@ -79,3 +79,11 @@ def sync(*paths: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def sync_tree(top: Path) -> None:
+    """See that a new folder outlasts a power cut, with all that is in it."""
+    for folder, _, names in os.walk(top):
+        paths = (Path(folder, name) for name in names)
+        sync(*(path for path in paths if not path.is_symlink()), Path(folder))
+    sync(top.parent.resolve())

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import struct
 
 PR_SET_PDEATHSIG = 1
@@ -35,6 +36,11 @@ def syscall(number: int, *arguments: int | bytes | None) -> int:
 
 def prctl(option: int, first: int | bytes, second: int | bytes = 0) -> None:
     _call("prctl", option, first, second, 0, 0)
+
+
+def wake_when_orphaned() -> None:
+    """A process that someone has stopped would not see its parent go, and would keep its cores."""
+    prctl(PR_SET_PDEATHSIG, signal.SIGCONT)
 
 
 def drop_capabilities() -> None:

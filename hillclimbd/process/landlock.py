@@ -71,8 +71,11 @@ def _all_but(hidden: list[str]) -> Iterator[str]:
         if folder not in above:
             yield folder
             continue
+        # A folder such as /home may be open to pass through, and not to list.
+        children = {path for path in above if os.path.dirname(path) == folder != path}
         with suppress(OSError), os.scandir(folder) as entries:
-            pending += [entry.path for entry in entries if entry.path not in targets]
+            children.update(entry.path for entry in entries)
+        pending += children - targets
 
 
 def _allow(ruleset: int, paths: Iterable[str], rights: int) -> None:

@@ -36,6 +36,8 @@ class _Launcher:
                 else:
                     self._poller.unregister(self._runner)
                     serving = False
+                    for supervisor, _ in self._supervisors.values():
+                        tree.send(supervisor, signal.SIGCONT)
         with suppress(OSError):
             folders.remove(self._temp_root)
 
@@ -92,6 +94,7 @@ def main() -> None:
     os.set_inheritable(lifeline, False)
     kernel.prctl(kernel.PR_SET_NAME, b"hc-launcher")
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
+    kernel.wake_when_orphaned()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # It goes when its runner and its supervisors have gone, and no sooner.
     for request in ENDING_SIGNALS:

@@ -18,6 +18,10 @@ class Launch(TypedDict):
     environment: dict[str, str]
     stdin: str
     cpus: list[int] | None
+    # The CPUs on which the time that other processes take is to be measured.
+    watched: list[int]
+    memory_bytes: int | None
+    cgroup: str | None
     # None runs the program without a sandbox.
     rules: Rules | None
     time_limit_s: float
@@ -27,19 +31,23 @@ class Launch(TypedDict):
     secrets: list[str]
 
 
-Ending = Literal["exit", "timeout", "stall", "cancel"]
+Ending = Literal["exit", "timeout", "stall", "memory", "cancel"]
 
 
-class Report(TypedDict):
+class Figures(TypedDict):
+    cpu_s: float
+    cpu_demand: float
+    outside_cpu_s: float
+    peak_memory_bytes: int
+
+
+class Report(Figures):
     ending: Ending
     # Negative for a signal.
     exit_code: int
     started_at: float
     ended_at: float
     wall_s: float
-    cpu_s: float
-    cpu_demand: float
-    peak_memory_bytes: int
     tail: str
 
 

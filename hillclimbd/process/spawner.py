@@ -12,11 +12,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import anyio
-from anyio.abc import UNIXSocketStream
 
 from hillclimb_client.durations import format_duration
+from hillclimb_client.views.text import size
 from hillclimbd.process import kernel, tree
 from hillclimbd.process.messages import Launch, Report
+from hillclimbd.wire import Wire
 
 OnLine = Callable[[bytes], Awaitable[None]]
 
@@ -53,6 +54,7 @@ class Spawner:
 
     def close(self) -> None:
         if self._launcher:
+            self._wake_helpers()
             process, link = self._launcher
             self._launcher = None
             link.close()
@@ -84,7 +86,7 @@ class Spawner:
         self, launch: Launch, stdout: int | None, intercom: Intercom | None
     ) -> Report:
         ours, theirs = socket.socketpair()
-        async with await UNIXSocketStream.from_socket(ours) as control:
+        async with Wire(ours) as control:
             with theirs:
                 self._hand_over([theirs.fileno()] + ([] if stdout is None else [stdout]))
             answer = bytearray()
@@ -97,6 +99,7 @@ class Spawner:
             except anyio.get_cancelled_exc_class():
                 with anyio.CancelScope(shield=True), suppress(OSError):
                     await control.send_eof()
+                    self._wake_helpers()
                     await _read_to_end(control, answer)
                 raise
             finally:
@@ -110,6 +113,12 @@ class Spawner:
         if report["ending"] == "cancel":
             raise LaunchFault("the program's supervisor was told to end")
         return report
+
+    def _wake_helpers(self) -> None:
+        """One that somebody has stopped would never end its program."""
+        if self._launcher and self._launcher[0].poll() is None:
+            for pid in (launcher := self._launcher[0].pid), *tree.children(launcher):
+                tree.send(pid, signal.SIGCONT)
 
     def _sweep_orphans(self) -> None:
         launcher = self._launcher[0] if self._launcher else None
@@ -139,7 +148,7 @@ class Spawner:
         socket.send_fds(link, [b"\0"], descriptors)
 
 
-async def _read_to_end(stream: UNIXSocketStream, into: bytearray) -> None:
+async def _read_to_end(stream: Wire, into: bytearray) -> None:
     with suppress(anyio.BrokenResourceError):
         async for chunk in stream:
             into += chunk
@@ -166,6 +175,9 @@ def describe_failure(report: Report, launch: Launch) -> str | None:
         return f"hit its timeout of {format_duration(launch['time_limit_s'])}"
     if report["ending"] == "stall":
         return f"stalled: it printed nothing for {format_duration(launch['stall_limit_s'] or 0)}"
+    if report["ending"] == "memory":
+        cap = launch["memory_bytes"]
+        return "ran out of memory" + (f": it may use {size(cap)}" if cap else "")
     code = report["exit_code"]
     if code == 0:
         return None

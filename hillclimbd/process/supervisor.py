@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from hillclimbd.process import folders, kernel, landlock, seccomp, tree
+from hillclimbd.process.gauge import Gauge
 from hillclimbd.process.messages import HEARD, HOLD, Ending, Launch, Report
 from hillclimbd.process.output import CappedLog
 
@@ -23,8 +24,8 @@ from hillclimbd.process.output import CappedLog
 GRACE_S = 1.0
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
-# Samples of the tree come often at first, and then seldom enough to cost the program nothing.
-_FIRST_SAMPLE_S, _LONGEST_SAMPLE_S = 0.05, 0.5
+# When the machine runs out of memory, the kernel is to end a step before anything else.
+_OOM_SCORE = b"500"
 _CHUNK_BYTES = 1 << 16
 
 
@@ -33,6 +34,7 @@ def supervise(control: socket.socket, stdout: int | None, temp_root: str) -> Non
     os.setsid()
     kernel.prctl(kernel.PR_SET_NAME, tree.SUPERVISOR_NAME)
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
+    kernel.wake_when_orphaned()
     # Asked to go, it first ends the program, which would otherwise run on unwatched.
     for request in ENDING_SIGNALS:
         signal.signal(request, lambda *_: control.shutdown(socket.SHUT_RD))
@@ -101,8 +103,6 @@ class _Supervision:
         self._control = control
         self._temp = temp
         self._statuses: dict[int, int] = {}
-        self._runnable_s = self._sampled_s = 0.0
-        self._peak_bytes = 0
 
     def run(self, stdout: int | None) -> Report:
         launch = self._launch
@@ -111,30 +111,29 @@ class _Supervision:
             os.sched_setaffinity(0, launch["cpus"])
         log = CappedLog(launch["log"], launch["log_cap"], launch["secrets"])
         output, output_end = os.pipe()
+        gauge = Gauge(launch)
         child = self._start(output_end if stdout is None else stdout, output_end)
         started_at, start = time.time(), time.monotonic()
         os.close(output_end)
 
-        ending = self._watch(child, output, log, start)
+        ending = self._watch(child, output, log, gauge, start)
         wall_s = time.monotonic() - start
+        if launch["cgroup"]:
+            with suppress(OSError):  # Before Linux 5.14, the sweep has to do.
+                _write(f"{launch['cgroup']}/cgroup.kill", b"1")
         self._statuses |= tree.sweep()
         os.set_blocking(output, False)
         with suppress(BlockingIOError):
             while chunk := os.read(output, _CHUNK_BYTES):
                 log.write(chunk)
 
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        cpu_s = usage.ru_utime + usage.ru_stime
-        sampled = self._runnable_s / self._sampled_s if self._sampled_s else None
         return Report(
-            ending=ending,
+            **gauge.figures(wall_s),
+            ending="memory" if ending != "cancel" and gauge.ran_out_of_memory else ending,
             exit_code=os.waitstatus_to_exitcode(self._statuses[child]),
             started_at=started_at,
             ended_at=started_at + wall_s,
             wall_s=wall_s,
-            cpu_s=cpu_s,
-            cpu_demand=min(cpu_s / wall_s, 1.0) if sampled is None else sampled,
-            peak_memory_bytes=max(self._peak_bytes, usage.ru_maxrss * 1024),
             tail=log.close(),
         )
 
@@ -160,6 +159,10 @@ class _Supervision:
         launch = self._launch
         # In a group of its own, a script's `kill 0` cannot reach the supervisor.
         os.setpgid(0, 0)
+        if launch["cgroup"]:
+            _write(f"{launch['cgroup']}/cgroup.procs", b"0")
+        with suppress(OSError):  # It may be higher already.
+            _write("/proc/self/oom_score_adj", _OOM_SCORE)
         kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
         for inherited in (signal.SIGPIPE, signal.SIGXFSZ, *ENDING_SIGNALS):
             signal.signal(inherited, signal.SIG_DFL)
@@ -181,7 +184,7 @@ class _Supervision:
         own = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), self._temp) | {"PWD": launch["folder"]}
         os.execvpe(launch["argv"][0], launch["argv"], launch["environment"] | own)
 
-    def _watch(self, child: int, output: int, log: CappedLog, start: float) -> Ending:
+    def _watch(self, child: int, output: int, log: CappedLog, gauge: Gauge, start: float) -> Ending:
         """Return when the child has exited, or has had its time and its grace."""
         exited = os.pidfd_open(child)
         poller = select.poll()
@@ -189,9 +192,10 @@ class _Supervision:
             poller.register(descriptor, select.POLLIN)
         ending: Ending = "exit"
         limits = _Limits(self._launch["time_limit_s"], self._launch["stall_limit_s"], start)
-        next_sample, kill_at = start + _FIRST_SAMPLE_S, math.inf
+        kill_at = math.inf
 
         while True:
+            next_sample = start + gauge.next_sample_s
             wake = min(next_sample, limits.next_due if ending == "exit" else kill_at)
             ready = dict(poller.poll(max(wake - time.monotonic(), 0) * 1000))
             now = time.monotonic()
@@ -204,8 +208,9 @@ class _Supervision:
             if exited in ready or now >= kill_at:
                 return ending
             if now >= next_sample:
-                self._sample(now - start)
-                next_sample = now + min(max((now - start) / 8, _FIRST_SAMPLE_S), _LONGEST_SAMPLE_S)
+                if gauge.sample(now - start):
+                    return "memory" if ending == "exit" else ending
+                self._reap_orphans()
             if self._control.fileno() in ready:
                 limits.tell(self._hear(), now)
             if ending == "exit" and (ending := limits.ending(now)) != "exit":
@@ -220,12 +225,13 @@ class _Supervision:
         except ConnectionError:
             return b""
 
-    def _sample(self, age_s: float) -> None:
-        runnable, resident_bytes = tree.sample()
-        self._runnable_s += runnable * (age_s - self._sampled_s)
-        self._sampled_s = age_s
-        self._peak_bytes = max(self._peak_bytes, resident_bytes)
-        # Orphans that have ended would otherwise pile up as zombies.
+    def _reap_orphans(self) -> None:
+        """Those that have ended would otherwise pile up as zombies."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 self._statuses[ended[0]] = ended[1]
+
+
+def _write(path: str, value: bytes) -> None:
+    with open(path, "wb", buffering=0) as file:
+        file.write(value)

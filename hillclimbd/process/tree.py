@@ -14,7 +14,7 @@ _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _STATE, _PARENT, _RESIDENT_PAGES = 0, 1, 21
 
 
-def _read(path: str) -> bytes:
+def read(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()
@@ -23,7 +23,7 @@ def _read(path: str) -> bytes:
 
 
 def _stat(path: str) -> list[bytes]:
-    return _read(f"{path}/stat").rpartition(b")")[2].split()
+    return read(f"{path}/stat").rpartition(b")")[2].split()
 
 
 def _threads(pid: int) -> list[str]:
@@ -35,7 +35,7 @@ def _threads(pid: int) -> list[str]:
 
 def children(pid: int) -> list[int]:
     if _KERNEL_LISTS_CHILDREN:
-        return [int(c) for thread in _threads(pid) for c in _read(f"{thread}/children").split()]
+        return [int(c) for thread in _threads(pid) for c in read(f"{thread}/children").split()]
     return [
         int(other)
         for other in os.listdir("/proc")
@@ -61,9 +61,30 @@ def sample() -> tuple[int, int]:
     return runnable, pages * _PAGE_BYTES
 
 
+def counters(path: str) -> dict[bytes, int]:
+    """Read a file of the kernel's whose lines are a name and a number."""
+    rows = (line.split() for line in read(path).splitlines())
+    return {row[0].rstrip(b":"): int(row[1]) for row in rows if row[1:] and row[1].isdigit()}
+
+
+def memory() -> tuple[int, int]:
+    """Return the bytes that descendants have allocated, and the most that one has of files.
+
+    A page that several share is counted once. That is slow to find out, unlike `sample`.
+    """
+    allocated = of_files = 0
+    for pid in descendants():
+        whole, shares = counters(f"/proc/{pid}/status"), counters(f"/proc/{pid}/smaps_rollup")
+        # A process can hide its maps, and an old kernel does not break them down.
+        allocated += shares.get(b"Pss_Anon", whole.get(b"RssAnon", 0))
+        allocated += shares.get(b"Pss_Shmem", whole.get(b"RssShmem", 0)) + shares.get(b"SwapPss", 0)
+        of_files = max(of_files, whole.get(b"RssFile", 0))
+    return allocated * 1024, of_files * 1024
+
+
 def is_supervisor(pid: int) -> bool:
     alive = _stat(f"/proc/{pid}")[_STATE : _STATE + 1] != [b"Z"]
-    return alive and _read(f"/proc/{pid}/comm").strip() == SUPERVISOR_NAME
+    return alive and read(f"/proc/{pid}/comm").strip() == SUPERVISOR_NAME
 
 
 def send(pid: int, number: signal.Signals) -> None:

@@ -7,13 +7,13 @@ from contextlib import closing
 from pathlib import Path
 
 import anyio
-from anyio.abc import UNIXSocketStream
 
 from hillclimbd.logs import configure_logging
 from hillclimbd.process import kernel
 from hillclimbd.process.spawner import Spawner
 from hillclimbd.rpc import Link, Server
 from hillclimbd.runner.service import Runner
+from hillclimbd.wire import Wire
 
 _MAX_STEP_BYTES = 1 << 26
 # The scheduler is what limits the steps in progress.
@@ -22,7 +22,7 @@ _MAX_STEPS = 1 << 20
 
 async def serve(daemon: socket.socket, runner: Runner) -> None:
     """Return when the daemon is gone, and with it every step."""
-    async with Link.over(await UNIXSocketStream.from_socket(daemon), _MAX_STEP_BYTES) as link:
+    async with Link.over(Wire(daemon), _MAX_STEP_BYTES) as link:
         await Server(link, runner.methods(), _MAX_STEPS).serve()
 
 
@@ -31,6 +31,7 @@ def main() -> None:
     state, private = map(Path, sys.argv[3:5])
     os.set_inheritable(link, False)
     kernel.prctl(kernel.PR_SET_NAME, b"hc-runner")
+    kernel.wake_when_orphaned()
     configure_logging()
     with closing(Spawner(lifeline)) as spawner:
         runner = Runner(spawner, state, private)

@@ -75,7 +75,7 @@ class Call:
 
         submitted = equipment.vault.environment(step.site.run_id)
         self._secrets = secrets_in(submitted, step.site.routes)
-        self.environment = for_steps(submitted, step.site) | {
+        self.environment = for_steps(submitted, step.site, step.on) | {
             "PATH": f"{equipment.tools}:{submitted.get('PATH', os.defpath)}",
             "HILLCLIMB_SEARCH": step.search,
             "HILLCLIMB_CANDIDATE": step.candidate,
@@ -156,6 +156,9 @@ class Call:
             environment=environment,
             stdin=str(self.folder / "prompt.md"),
             cpus=step.on.cores if step.on.pin else None,
+            watched=[],
+            memory_bytes=None,
+            cgroup=step.on.cgroup,
             rules=rules,
             time_limit_s=step.time_limit_s,
             stall_limit_s=step.stall_limit_s,

@@ -13,6 +13,7 @@ from hillclimb_client.locations import xdg_folder
 from hillclimbd.model.documents import decode
 from hillclimbd.model.routes import Routes
 from hillclimbd.model.run import Site
+from hillclimbd.model.steps import Pinned
 from hillclimbd.problems import supplied
 from hillclimbd.problems.problem_yaml import read_small
 
@@ -82,7 +83,7 @@ def without_credentials(environment: Mapping[str, str], routes: Routes) -> dict[
     }
 
 
-def for_steps(environment: Mapping[str, str], site: Site) -> dict[str, str]:
+def for_steps(environment: Mapping[str, str], site: Site, on: Pinned) -> dict[str, str]:
     """Add what agents and verifiers both get, and cap the thread pools."""
     cpus = site.settings.concurrency.solution_cpus
     inherited = {name: value for name, value in environment.items() if name not in _PER_STEP}
@@ -91,6 +92,9 @@ def for_steps(environment: Mapping[str, str], site: Site) -> dict[str, str]:
         inherited[name] = (
             own if re.fullmatch("[1-9][0-9]{0,5}", own) and int(own) < cpus else str(cpus)
         )
+    if on.gpus is not None:
+        # In this order, CUDA numbers the devices as nvidia-smi does.
+        inherited |= {"CUDA_VISIBLE_DEVICES": ",".join(on.gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return inherited | {
         "PYTHONPATH": ":".join(filter(None, (SUPPLIED, environment.get("PYTHONPATH")))),
         "HILLCLIMB_CPUS": str(cpus),

@@ -8,6 +8,7 @@ from typing import Any
 from hillclimb_client.errors import InvalidArgument
 from hillclimb_client.locations import xdg_folder
 from hillclimbd.model.documents import parse_mapping
+from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.routes import RouteSettings, outdated_keys
 from hillclimbd.model.settings import RunSettings, merge, nest
 from hillclimbd.model.validation import validate
@@ -17,7 +18,7 @@ FLAGS = "the command line"
 
 _MACHINE_KEYS = (
     *("concurrency.machine_max_agents", "concurrency.machine_max_generators"),
-    *("cores", "limits", "access", "users"),
+    *(key for key in MachineSettings.model_fields if key != "concurrency"),
 )
 _PROBLEM_KEYS = ("evaluation", "n_replicates", "report", "metric", "higher_is_better")
 _SHORT_KEYS = {"concurrency": "concurrency.parallel_agents", "budget": "budget.total_s"}

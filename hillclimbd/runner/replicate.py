@@ -9,11 +9,11 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import FailedPrecondition
-from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.steps import Replicate
+from hillclimbd.model.outcomes import Cause, Flag, Measurement
+from hillclimbd.model.steps import Pinned, Replicate
 from hillclimbd.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, parse_result
 from hillclimbd.process import files, folders
-from hillclimbd.process.messages import Launch, Report
+from hillclimbd.process.messages import Ending, Launch, Report
 from hillclimbd.process.output import redact
 from hillclimbd.process.spawner import Spawner, describe_failure
 from hillclimbd.runner import code
@@ -26,6 +26,10 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _OVERSUBSCRIBED_RATIO = 1.5
 # The samples of a shorter run say too little.
 _SHORTEST_JUDGED_S = 1.0
+_DISTURBED_SHARE = 0.1
+# The kernel reports a CPU's time in hundredths of a second, and charges it by sampling.
+_DOUBT_FOR_EACH_CPU_S = 0.03
+_CAUSES: dict[Ending, Cause] = {"timeout": "timeout", "memory": "out_of_memory"}
 
 
 class Measuring:
@@ -125,7 +129,7 @@ class Measuring:
             )
         if self._has_params:
             variables["HILLCLIMB_PARAMS"] = str(folder / code.PARAMS)
-        plain = for_steps(without_credentials(self._environment, site.routes), site)
+        plain = for_steps(without_credentials(self._environment, site.routes), site, step.on)
         offline = not site.problem.allow_network
         return Launch(
             argv=[_PLACEHOLDER.sub(lambda m: places.get(m[1], m[0]), word) for word in command],
@@ -133,6 +137,9 @@ class Measuring:
             environment=plain | variables,
             stdin=os.devnull,
             cpus=step.on.cores if step.on.pin else None,
+            watched=step.on.cores + step.on.siblings if step.on.pin else [],
+            memory_bytes=step.on.memory_bytes,
+            cgroup=step.on.cgroup,
             rules=self._confinement.rules(site, self._environment, folder, offline, view),
             time_limit_s=site.time_limit_s if limited else site.settings.budget.exec_timeout_s,
             stall_limit_s=None,
@@ -148,27 +155,41 @@ class Measuring:
             output=first["tail"] + ("" if last is first else last["tail"]),
             cpus=len(self._step.on.cores),
             cores=self._step.on.cores,
+            gpus=self._step.on.gpus or [],
             host=socket.gethostname(),
             started_at=first["started_at"],
             ended_at=last["ended_at"],
             wall_s=first["wall_s"],
             cpu_s=first["cpu_s"],
             cpu_demand=first["cpu_demand"],
+            outside_cpu_s=first["outside_cpu_s"],
             peak_memory_bytes=first["peak_memory_bytes"],
         )
-        findings: dict[str, object] = {}
-        judged = measured.wall_s >= _SHORTEST_JUDGED_S
-        if judged and measured.load > _OVERSUBSCRIBED_RATIO * measured.cpus:
-            findings["flags"] = ["oversubscribed"]
+        flags: list[Flag] = ["oversubscribed"] if _is_oversubscribed(measured) else []
+        # A scorer may do the timing itself, so its turn counts too.
+        if any(_is_disturbed(report, self._step.on) for report in (first, last)):
+            flags.append("disturbed")
+        findings: dict[str, object] = {"flags": flags}
         try:
             if failure:
-                raise NoScore(failure, "timeout" if last["ending"] == "timeout" else "crash")
+                raise NoScore(failure, _CAUSES.get(last["ending"], "crash"))
             if self._step.split != "tests":
                 findings |= vars(parse_result(_read_result(self._folder)))
         except NoScore as no_score:
             require_sound_machine(self._site)
             findings |= {"cause": no_score.cause, "error": str(no_score)}
         return measured.model_copy(update=findings)
+
+
+def _is_oversubscribed(measured: Measurement) -> bool:
+    judged = measured.wall_s >= _SHORTEST_JUDGED_S
+    return judged and measured.load > _OVERSUBSCRIBED_RATIO * measured.cpus
+
+
+def _is_disturbed(report: Report, on: Pinned) -> bool:
+    doubt_s = _DOUBT_FOR_EACH_CPU_S * len(on.cores + on.siblings)
+    tolerated_s = _DISTURBED_SHARE * report["wall_s"] * len(on.cores)
+    return report["outside_cpu_s"] > max(tolerated_s, doubt_s)
 
 
 def _read_result(folder: Path) -> bytes:

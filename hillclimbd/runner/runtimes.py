@@ -26,7 +26,6 @@ from hillclimbd.runner.environment import secrets_in
 from hillclimbd.runner.workspace import Workspace
 
 _DEFAULT_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
-_TIME_LIMIT_S = 3600
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
 _LOCAL_PACKAGE = re.compile(r"(?:(?:-e|--editable)[ =]*)?([./][^[;]*).*")
 
@@ -112,8 +111,11 @@ class Runtimes:
             environment=environment | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"},
             stdin=os.devnull,
             cpus=step.on.cores if step.on.pin else None,
+            watched=[],
+            memory_bytes=None,
+            cgroup=step.on.cgroup,
             rules=None,
-            time_limit_s=_TIME_LIMIT_S,
+            time_limit_s=step.longest_s,
             stall_limit_s=None,
             log=str(build / "errors.log"),
             log_cap=1 << 16,

@@ -14,7 +14,6 @@ from hillclimbd.model import steps
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
-from hillclimbd.model.run import Site
 from hillclimbd.process import files, folders
 from hillclimbd.process.messages import HOLD, RELEASE
 from hillclimbd.process.spawner import Spawner
@@ -64,6 +63,7 @@ class Runner:
             steps.Create: self._create,
             steps.Open: self._open,
             steps.Close: lambda step: self._vault.close(step.run_id),
+            steps.Remove: lambda step: Workspace(step.site.folder).remove(step.keep_best),
             steps.FetchReceipts: self._fetch_receipts,
             steps.Examine: doctor.examine,
             steps.Plant: _plant,
@@ -74,6 +74,7 @@ class Runner:
         }
         for step, function in blocking.items():
             methods.add(step, partial(_in_thread, function))
+        methods.add(steps.Ping, _pong)
         methods.add(steps.Attempt, self._attempt)
         methods.add(steps.HoldClock, self._hold_clock)
         methods.add(steps.Replicate, self._replicate)
@@ -115,10 +116,11 @@ class Runner:
         workspace = Workspace(folder)
         environment = with_dotenv(step.environment, plan.project)
         try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
+            mode = 0o777 & ~step.umask | 0o700
+            folder.parent.mkdir(mode, parents=True, exist_ok=True)
             if os.path.lexists(folder):
-                return steps.Created(site=None)
-            folder.mkdir()
+                return steps.Created(folder=None)
+            folder.mkdir(mode)
         except OSError as error:
             raise InvalidArgument(
                 f"Cannot make the run's folder in {folder.parent}: {error.strerror}. Submit from a"
@@ -127,6 +129,8 @@ class Runner:
         try:
             excluded = {self._state.resolve(), Path(paths.runs_dir).resolve()}
             warnings = take_snapshot(plan, workspace, excluded)
+            if not step.scratch:
+                files.sync_tree(folder)  # The journal is about to promise that it exists.
             python = paths.runtime_python or runtimes.interpreter_for(
                 plan.problem, workspace, plan.project, environment
             )
@@ -137,17 +141,10 @@ class Runner:
                 f"Cannot copy the problem for the run: {error.filename}: {error.strerror}. Mend"
                 " that, or move the file out of the problem's folder."
             ) from None
-        site = Site(
-            run_id=step.run_id,
-            project=plan.project,
-            folder=str(folder),
-            source=plan.source,
-            python=python,
-            problem=plan.problem,
-            settings=plan.settings,
-            routes=plan.routes,
+        ready = runtimes.is_ready(python)
+        return steps.Created(
+            folder=str(folder), python=python, runtime_ready=ready, warnings=warnings
         )
-        return steps.Created(site=site, runtime_ready=runtimes.is_ready(python), warnings=warnings)
 
     def _open(self, step: steps.Open) -> steps.Opened:
         Workspace(step.site.folder).require()
@@ -157,6 +154,10 @@ class Runner:
             environment = with_dotenv(step.environment, step.site.project)
             self._vault.keep_environment(step.site.run_id, environment, durable=True)
         return steps.Opened(runtime_ready=runtimes.is_ready(step.site.python))
+
+
+async def _pong(_step: steps.Ping) -> Done:
+    return Done()
 
 
 def _plant(step: steps.Plant) -> Written:

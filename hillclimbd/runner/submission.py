@@ -22,7 +22,12 @@ from hillclimbd.runner.snapshot import starting_points
 from hillclimbd.runner.workspace import Workspace
 
 # Changing these would change what the recorded scores mean, or where they lie.
-_FIXED = ("concurrency.parallel_searches", "concurrency.solution_cpus", "paths")
+_FIXED = (
+    "concurrency.parallel_searches",
+    "concurrency.solution_cpus",
+    "concurrency.solution_gpus",
+    "paths",
+)
 
 
 def load(step: Load) -> Plan:

@@ -1,6 +1,7 @@
 """The layout of a run's folder."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,3 +82,16 @@ class Workspace:
         for target in self.problem_in(view), self.data_in(view):
             folders.remove(folder / target.name)
             (folder / target.name).symlink_to(os.path.relpath(target, folder))
+
+    def remove(self, keep_best: bool) -> None:
+        """Remove what a run made. Files that someone else has put beside it stay."""
+        searches = self.folder / "searches"
+        doomed = [self.folder / name for name in ("problem", "data", "sealed", "starts")]
+        for search in [] if searches.is_symlink() else searches.glob("s*"):
+            names = ["candidates", "tries", "journal.jsonl", ".best", ".old"]
+            doomed += [search / name for name in names + ["best"] * (not keep_best)]
+        for path in doomed:
+            folders.remove(path)
+        for folder in *searches.glob("s*"), searches, self.folder:
+            with suppress(OSError):
+                folder.rmdir()

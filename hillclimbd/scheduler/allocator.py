@@ -2,9 +2,12 @@
 
 import itertools
 
+from hillclimb_client.views.text import count, size
 from hillclimbd.model.machine import MachineSettings, UserPolicy
+from hillclimbd.model.settings import Needs
 from hillclimbd.scheduler.fair_queue import FairQueue, Request
 from hillclimbd.scheduler.ledger import Ledger
+from hillclimbd.scheduler.stock import Stock
 from hillclimbd.scheduler.topology import Core, Topology
 
 _NO_POLICY = UserPolicy()
@@ -26,8 +29,9 @@ class Allocator:
 
     def configure(self, topology: Topology, settings: MachineSettings, now: float) -> None:
         """Apply settings to future grants. Bad ones raise and change nothing."""
-        leased = [*self.floor, *(core for request in self.leases for core in request.cores)]
-        self.ledger = Ledger(topology, settings.cores, leased)
+        leased = [*self.floor, *(c for each in self.leases for c in (*each.cores, *each.idled))]
+        ledger = Ledger(topology, settings.cores, leased)
+        self.ledger, self.stock = ledger, Stock(topology, settings, self.leases)
         self.settings = settings
         stated = settings.concurrency.machine_max_agents
         default = min(max(topology.usable_cpus(settings.cores) - 2, 1), 8)
@@ -43,12 +47,24 @@ class Allocator:
     def policy(self, user: str) -> UserPolicy:
         return self.settings.users.get(user, _NO_POLICY)
 
-    def why_impossible(self, user: str, width: int) -> str | None:
-        """Say why a lease can never be granted, as opposed to not yet."""
-        if width > len(self.ledger.cores):
-            return f"the daemon has only {len(self.ledger.cores)} to lease"
-        if (cap := self.policy(user).max_cores) and width > cap:
-            return f"users.{user}.max_cores allows only {cap}"
+    def why_impossible(self, user: str, needs: Needs) -> str | None:
+        """Say why a lease can never be granted, as opposed to not yet, and what to do."""
+        cores, cap, stock = len(self.ledger.cores), self.policy(user).max_cores, self.stock
+        capped = f"users.{user}.max_cores allows only {cap}"
+        if needs.cores > min(cores, cap or cores):
+            cause = f"the daemon has only {cores} to lease" if needs.cores > cores else capped
+            return _too_much("cpus", f"{needs.cores} cores at once", cause)
+        if needs.memory_bytes > stock.memory_bytes:
+            cause = f"memory.limit allows only {size(stock.memory_bytes)}"
+            return _too_much("memory", size(needs.memory_bytes), cause)
+        if needs.gpus > len(stock.gpus):
+            cause = f"the daemon has {len(stock.gpus)}, from nvidia-smi or gpus.devices"
+            return _too_much("gpus", count(needs.gpus, "GPU"), cause)
+        if needs.alone and cap and cap < cores:
+            return (
+                f"evaluation.isolation: machine takes all {cores} cores, but {capped}. Remove it"
+                " from problem.yaml, or raise that limit in hillclimbd.yaml."
+            )
         return None
 
     def beside_floor(self, width: int) -> int:
@@ -59,6 +75,9 @@ class Allocator:
         return len(choice) - min(self.ledger.floor_size, len(choice & self.ledger.floor_choice))
 
     def add(self, request: Request, now: float) -> None:
+        # A lease is charged for the resource of which it takes the largest share.
+        share = self.stock.largest_share(request.needs)
+        request.charge = max(self._span(request), share * len(self.ledger.cores))
         self.queues[request.kind].add(request, now)
 
     def remove(self, request: Request, now: float) -> None:
@@ -70,7 +89,8 @@ class Allocator:
         self.queues[request.kind].release(request, now)
         if request.kind == "lease":
             self.leases.remove(request)
-            self.ledger.give_back(request.cores)
+            self.ledger.give_back((*request.cores, *request.idled))
+            self.stock.give_back(request)
         else:
             self.guests.discard(request)
 
@@ -98,6 +118,8 @@ class Allocator:
         queue, limit = self.queues["generator"], self.settings.concurrency.machine_max_generators
         if not queue.waiting or not self.admits_agents or 0 < limit <= queue.held:
             return None
+        if any(each.needs.alone for each in (*self._claims, *self.leases)):
+            return None
         return next(queue.heads(now))
 
     def _grant_one(self, now: float) -> Request | None:
@@ -109,7 +131,7 @@ class Allocator:
             among = self.ledger.free & self.ledger.floor_choice
             if len(among) < self.ledger.floor_size:
                 return self._grant_lease(now, floor_gathers=True)
-            self.floor = self.ledger.take(self.ledger.floor_size, among)
+            self.floor = self.ledger.take(self.ledger.floor_size, among, for_floor=True)
         if guest and not self._floor_is_stale:
             guest.cores = self.floor
             self.guests.add(guest)
@@ -130,37 +152,68 @@ class Allocator:
         queue = self.queues["lease"]
         # What a request cannot get yet is kept from those behind it.
         offered = self.ledger.free - (self.ledger.floor_choice if floor_gathers else frozenset())
+        spare_bytes, spare_gpus = self.stock.free_bytes, len(self.stock.free_gpus)
         capped_users = set()
-        for request in itertools.chain(list(self._claims), queue.heads(now)):
-            user = request.owner.user
+        claims = list(self._claims)
+        for request in itertools.chain(claims, (r for r in queue.heads(now) if r not in claims)):
+            user, needs = request.owner.user, request.needs
             cap = self.policy(user).max_cores
             if user in capped_users or (cap and queue.held_by(user) + request.width > cap):
                 capped_users.add(user)
                 self._claims.pop(request, None)
                 continue
-            if self._needs_floor(request) and (self.floor or floor_gathers):
-                # Narrower leases go on until the floor is given back. Between two leases of this
-                # kind, the agents get a turn.
-                if self.floor and not self.holds_agents_back:
-                    self._claims[request] = None
+            calls_go_on = needs.alone and self.queues["generator"].held
+            if self._needs_floor(request) and (self.floor or floor_gathers or calls_go_on):
+                # Narrower leases go on until the agents have finished.
+                if not floor_gathers:
+                    self._claim(request)
                 continue
-            choice = self.ledger.choice(request.width)
+            if needs.gpus > spare_gpus or needs.memory_bytes > spare_bytes:
+                # It gathers what it lacks, and leaves the cores to others meanwhile.
+                if spare_gpus if needs.gpus > spare_gpus else spare_bytes:
+                    self._claim(request)
+                    spare_gpus = max(spare_gpus - needs.gpus, 0)
+                    spare_bytes = max(spare_bytes - needs.memory_bytes, 0)
+                continue
+            choice, own = self.ledger.choice(self._span(request)), self._span(request)
             among = offered & choice
-            own = request.width
             if request.for_agent:
-                own = min(own, self.beside_floor(request.width))
+                own = min(own, self.beside_floor(own))
             if len(among) >= own:
-                self._claims.pop(request, None)
-                request.cores = self.ledger.take(own, among) if own else ()
-                request.borrowed = self.floor[: request.width - own]
-                self.leases.add(request)
-                return request
-            if among and not (self._needs_floor(request) and self.holds_agents_back):
-                self._claims[request] = None
+                return self._place(request, min(own, request.width), among)
+            if among:
+                self._claim(request)
             offered -= choice
             if not offered:
                 break
         return None
 
+    def _claim(self, request: Request) -> None:
+        """Between two leases that need the floor's cores, the agents get a turn."""
+        if not (self._needs_floor(request) and self.holds_agents_back):
+            self._claims[request] = None
+
+    def _place(self, lease: Request, own: int, among: set[int]) -> Request:
+        ledger = self.ledger
+        self._claims.pop(lease, None)
+        lease.cores = ledger.take(own, among & ledger.choice(lease.width)) if own else ()
+        lease.borrowed = self.floor[: lease.width - own]
+        if lease.needs.alone and ledger.free:
+            lease.idled = ledger.take(len(ledger.free), set(ledger.free))
+        self.stock.take(lease)
+        self.leases.add(lease)
+        return lease
+
+    def _span(self, request: Request) -> int:
+        return len(self.ledger.cores) if request.needs.alone else request.width
+
     def _needs_floor(self, request: Request) -> bool:
-        return not request.for_agent and request.width > self.beside_floor(request.width)
+        span = self._span(request)
+        return not request.for_agent and span > self.beside_floor(span)
+
+
+def _too_much(what: str, asked: str, cause: str) -> str:
+    return (
+        f"concurrency.solution_{what} asks for {asked}, but {cause}. Lower --solution-{what}, or"
+        " raise that limit in hillclimbd.yaml."
+    )

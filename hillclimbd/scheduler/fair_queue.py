@@ -9,7 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from hillclimbd.model.settings import Needs
 from hillclimbd.scheduler.topology import Core
+
+_ONE = Needs()
 
 
 class Owner(NamedTuple):
@@ -24,12 +27,21 @@ class Request:
     # generator, which is a direct model call, takes a slot from a pool of its own and no core.
     kind: Literal["agent", "chore", "generator", "lease"]
     owner: Owner
-    width: int = 1
+    needs: Needs = _ONE
     # A lease that a running agent waits for. It borrows from the floor what lies not beside it.
     for_agent: bool = False
+    # What each second of holding it adds to its owner's use.
+    charge: float = 1.0
     granted_at: float | None = None
     cores: tuple[Core, ...] = ()
     borrowed: tuple[Core, ...] = ()
+    # The rest of the machine, for a lease that runs alone.
+    idled: tuple[Core, ...] = ()
+    gpus: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return self.needs.cores
 
 
 @dataclass(eq=False)
@@ -41,6 +53,8 @@ class _Share:
     requests: dict[Request, None] = field(default_factory=dict)
     last_served: "_Share | None" = None
     held: int = 0
+    # The sum of the charges of what it holds.
+    rate: float = 0.0
     # The most that any child had used when it was served.
     mark: float = 0.0
     # Resource-seconds over weight, up to `settled_at`.
@@ -57,12 +71,12 @@ class _Share:
         return bool(self.requests or self.waiting_children)
 
     def used_at(self, now: float) -> float:
-        return self.used + self.held * (now - self.settled_at) / self.weight
+        return self.used + self.rate * (now - self.settled_at) / self.weight
 
     def settle(self, now: float) -> None:
         self.used, self.settled_at = self.used_at(now), now
 
-    def cost_of(self, turns: int) -> float:
+    def cost_of(self, turns: float) -> float:
         return turns * (self.typical_turn_s or 1e-3) / self.weight
 
     def level(self, now: float) -> float:
@@ -76,7 +90,7 @@ class _Share:
         def key(child: "_Share") -> tuple[float, int]:
             # Counting turns in progress spreads a burst of free cores over the shares. Counting
             # the turn just had makes shares that are about level alternate.
-            turns = child.held + (child is self.last_served)
+            turns = child.rate + (child is self.last_served)
             return child.used_at(now) + child.cost_of(turns), child.ticket
 
         return sorted(self.waiting_children, key=key)
@@ -127,7 +141,7 @@ class FairQueue:
             if not share.waits:
                 del parent.waiting_children[share]
                 # More than one round of a rival's turns is credit that it had no use for.
-                rounds = (rival.cost_of(rival.held + 1) for rival in parent.waiting_children)
+                rounds = (rival.cost_of(rival.rate + 1) for rival in parent.waiting_children)
                 behind = max(parent.level(now) - share.used_at(now), 0.0)
                 share.credit = min(behind, max(rounds, default=0.0))
 
@@ -136,7 +150,11 @@ class FairQueue:
         request.granted_at = now
         for parent, share in self._path(request.owner):
             share.settle(now)
+            if request.needs.memory_bytes or request.needs.gpus:
+                # Being passed over for lack of these earns this one turn, and no more.
+                share.used = max(share.used, parent.mark)
             share.held += request.width
+            share.rate += request.charge
             share.ticket = next(self._tickets)
             parent.last_served, parent.mark = share, max(parent.mark, share.used)
 
@@ -146,6 +164,7 @@ class FairQueue:
         for _, share in self._path(request.owner):
             share.settle(now)
             share.held -= request.width
+            share.rate = share.rate - request.charge if share.held else 0.0
             share.typical_turn_s = 0.75 * (share.typical_turn_s or turn_s) + 0.25 * turn_s
 
     def forget(self, user: str, run: str) -> None:

@@ -1,6 +1,6 @@
 """What a run asks of the machine, beside what it will get."""
 
-from hillclimb_client.views.text import count
+from hillclimb_client.views.text import count, size
 from hillclimbd.model.settings import Concurrency
 from hillclimbd.scheduler.allocator import Allocator
 
@@ -17,6 +17,8 @@ def oversubscription_warning(
     cap = policy.max_cores or cores
     choice = allocator.ledger.choice(width)
     beside = min(allocator.beside_floor(width) if on_floor else len(choice), cap)
+    if warning := _shortage(allocator, asked, min(jobs * at_once, cap // width)):
+        return warning
     if jobs * at_once * width <= beside:
         return None
 
@@ -43,3 +45,17 @@ def oversubscription_warning(
         f" × {count(width, 'CPU')} = {count(jobs * at_once * width, 'core')} that this run could"
         f" keep busy. The machine has {limits}: {outcome}. The rest queues; scores are unaffected."
     )
+
+
+def _shortage(allocator: Allocator, asked: Concurrency, verifiers: int) -> str | None:
+    """Say so if memory or GPUs allow fewer verifiers at once than the cores would."""
+    stock, fitting = allocator.stock, []
+    if each := asked.solution_memory:
+        limit = f"{size(stock.memory_bytes)} of memory at {size(each)} each"
+        fitting.append((stock.memory_bytes // each, limit))
+    if each := asked.solution_gpus:
+        fitting.append((len(stock.gpus) // each, f"{count(len(stock.gpus), 'GPU')} at {each} each"))
+    if not fitting or min(fitting)[0] >= verifiers:
+        return None
+    most, limit = min(fitting)
+    return f"With {limit}, {count(most, 'verifier')} will run at once. The rest queues."

@@ -35,18 +35,24 @@ class Ledger:
         self._core_of_thread = {t: core for core in self.cores.values() for t in core.threads}
         self._held_threads = {thread for core in leased for thread in core.threads}
         self.free = {cpu for cpu, core in self.cores.items() if self._is_free(core)}
+        # Those that outside processes keep busy.
+        self.busy: set[int] = set()
 
     def choice(self, width: int) -> frozenset[int]:
         """Return the cores that leases of this width use: one class, so that scores compare."""
         return next((cores for cores in self._classes if len(cores) >= width), self._all)
 
-    def take(self, width: int, among: Set[int]) -> tuple[Core, ...]:
+    def take(self, width: int, among: Set[int], for_floor: bool = False) -> tuple[Core, ...]:
         """Lease `width` of the cores in `among`, which must be free and enough."""
-        group = self._tightest_group(width, [self.cores[cpu] for cpu in among])
+        # The floor leaves the quiet cores to the verifiers.
+        shunned = among - self.busy if for_floor else among & self.busy
+        group = self._tightest_group(width, [self.cores[cpu] for cpu in among], shunned)
         on_node: dict[int, int] = defaultdict(int)
         for core in group:
             on_node[core.node] += 1
-        group.sort(key=lambda core: (core.speed_class, -on_node[core.node], core.node, -core.cpu))
+        group.sort(
+            key=lambda c: (c.speed_class, -on_node[c.node], c.node, c.cpu in shunned, -c.cpu)
+        )
         lease = tuple(sorted(group[:width], key=lambda core: core.cpu))
         for core in lease:
             self.free.remove(core.cpu)
@@ -70,14 +76,16 @@ class Ledger:
         ]
 
     @staticmethod
-    def _tightest_group(width: int, cores: list[Core]) -> list[Core]:
+    def _tightest_group(width: int, cores: list[Core], shunned: Set[int]) -> list[Core]:
+        def preference(group: list[Core]) -> tuple[int, ...]:
+            shortfall = max(width - sum(core.cpu not in shunned for core in group), 0)
+            # The smallest that fits leaves the larger ones whole for wide leases.
+            return min(core.speed_class for core in group), shortfall, len(group), group[0].node
+
         for grouping in _GROUPINGS:
             groups: dict[Hashable, list[Core]] = defaultdict(list)
             for core in cores:
                 groups[grouping(core)].append(core)
             if fitting := [group for group in groups.values() if len(group) >= width]:
-                # The smallest that fits leaves the larger ones whole for wide leases.
-                return min(
-                    fitting, key=lambda g: (min(c.speed_class for c in g), len(g), g[0].node)
-                )
+                return min(fitting, key=preference)
         raise ValueError(f"{len(cores)} cores cannot hold a lease of {width}")

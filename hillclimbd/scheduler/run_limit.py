@@ -3,26 +3,34 @@
 from collections import defaultdict
 
 from hillclimb_client.errors import ResourceExhausted
+from hillclimbd.model.machine import Limits
 from hillclimbd.tasks import Signal
 
 
 class RunLimit:
-    """A user's runs stand in one line, and the first `limit` of them may go."""
+    """A user's runs stand in one line, and the first `max_active_runs` of them may go."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._lines: dict[int, list[str]] = defaultdict(list)
         self._moved = Signal()
 
-    def resize(self, limit: int) -> None:
-        self._limit = limit
+    def resize(self, limits: Limits) -> None:
+        self._limits = limits
         self._moved.fire()
 
-    def require_room(self, uid: int) -> None:
-        if len(self._lines[uid]) >= self._limit:
+    def require_room(self, uid: int, may_queue: bool) -> None:
+        active, queued = self._limits.max_active_runs, self._limits.max_queued_runs
+        standing = len(self._lines[uid])
+        if standing >= active + queued and may_queue:
             raise ResourceExhausted(
-                f"You have {len(self._lines[uid])} active runs, and limits.max_active_runs is"
-                f" {self._limit}. Stop one, or add --queue to wait for a place."
+                f"You have {standing - active} runs waiting for a place, and limits.max_queued_runs"
+                f" is {queued}. Stop one, or submit this one later."
+            )
+        if standing >= active and not may_queue:
+            raise ResourceExhausted(
+                f"You have {standing} active runs, and limits.max_active_runs is {active}. Stop"
+                " one, or add --queue to wait for a place."
             )
 
     def join(self, uid: int, run_id: str) -> None:
@@ -34,7 +42,7 @@ class RunLimit:
 
     def place(self, uid: int, run_id: str) -> int:
         """Return 0 for a run that may go, and else its place among those that wait."""
-        return max(self._lines[uid].index(run_id) + 1 - self._limit, 0)
+        return max(self._lines[uid].index(run_id) + 1 - self._limits.max_active_runs, 0)
 
     async def wait(self, uid: int, run_id: str) -> None:
         while self.place(uid, run_id):

@@ -7,10 +7,13 @@ from contextlib import AbstractContextManager, contextmanager
 import anyio
 
 from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.views.text import count, size
 from hillclimbd.model.machine import MachineSettings
+from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
 from hillclimbd.scheduler.allocator import Allocator
 from hillclimbd.scheduler.fair_queue import Owner, Request
+from hillclimbd.scheduler.meter import Meter, Totals
 from hillclimbd.scheduler.topology import Topology
 from hillclimbd.tasks import Signal
 
@@ -40,7 +43,10 @@ class Scheduler:
     def __init__(self, topology: Topology, settings: MachineSettings) -> None:
         self.allocator = Allocator(topology, settings, time.monotonic())
         self.tickets: dict[Request, Ticket] = {}
-        self._released = Signal()
+        self.meter = Meter(since=time.time())
+        # It fires for every change of the ledger, and each of the others for those of one run.
+        self.changed = Signal()
+        self.watchers: dict[str, Signal] = {}
 
     def slot(
         self, owner: Owner, purpose: str, direct: bool = False
@@ -53,35 +59,41 @@ class Scheduler:
         return self._queue(Request("chore", owner), purpose)
 
     def lease(
-        self, owner: Owner, width: int, purpose: str, for_agent: bool = False
+        self, owner: Owner, needs: Needs, purpose: str, for_agent: bool = False
     ) -> AbstractContextManager[Ticket]:
-        """Queue for the sole use of `width` cores."""
-        return self._queue(Request("lease", owner, width, for_agent), purpose)
+        """Queue for the sole use of cores, with memory and GPUs."""
+        return self._queue(Request("lease", owner, needs, for_agent), purpose)
 
     def configure(self, topology: Topology, settings: MachineSettings) -> None:
         now = time.monotonic()
         self.allocator.configure(topology, settings, now)
         for request in self.allocator.queues["lease"].in_order(now):
-            if refusal := self.refusal(request.owner.user, request.width):
+            if refusal := self.refusal(request.owner.user, request.needs):
                 self.allocator.remove(request, now)
                 self._answer(self.tickets.pop(request), refusal)
         self._dispatch()
+        self.changed.fire()
 
     async def drain(self) -> None:
         """Grant no more slots, and wait for the agent calls in progress."""
         self.allocator.admits_agents = False
         while any(self.allocator.queues[kind].held for kind in ("agent", "generator")):
-            await self._released.wait()
+            await self.changed.wait()
 
-    def refusal(self, user: str, width: int) -> FailedPrecondition | None:
-        if cause := self.allocator.why_impossible(user, width):
-            return FailedPrecondition(
-                f"concurrency.solution_cpus asks for {width} cores at once, but {cause}."
-                " Lower --solution-cpus, or raise that limit in hillclimbd.yaml."
-            )
-        return None
+    def refusal(self, user: str, needs: Needs) -> FailedPrecondition | None:
+        cause = self.allocator.why_impossible(user, needs)
+        return FailedPrecondition(cause) if cause else None
+
+    def usage(self) -> Totals:
+        """Return the meter's totals, with what is held now counted up to now."""
+        totals = {user: dict(own) for user, own in self.meter.totals.items()}
+        reading, now = Meter(self.meter.since, totals), time.monotonic()
+        for request in self.tickets:
+            reading.held(request, now)
+        return totals
 
     def forget(self, user: str, run: str) -> None:
+        self.watchers.pop(run, None)
         for queue in self.allocator.queues.values():
             queue.forget(user, run)
 
@@ -95,6 +107,13 @@ class Scheduler:
         }
 
     def _awaited(self, request: Request) -> str:
+        needs, stock = request.needs, self.allocator.stock
+        if needs.alone:
+            return "the whole machine"
+        if needs.gpus > len(stock.free_gpus):
+            return count(needs.gpus, "GPU")
+        if needs.memory_bytes > stock.free_bytes:
+            return f"{size(needs.memory_bytes)} of memory"
         if request.kind == "lease":
             return "a core" if request.width == 1 else f"{request.width} cores"
         if request.kind == "generator":
@@ -105,24 +124,42 @@ class Scheduler:
 
     @contextmanager
     def _queue(self, request: Request, purpose: str) -> Iterator[Ticket]:
-        if request.kind == "lease" and (refusal := self.refusal(request.owner.user, request.width)):
+        if request.kind == "lease" and (refusal := self.refusal(request.owner.user, request.needs)):
             raise refusal
         ticket = self.tickets[request] = Ticket(request, purpose)
         self.allocator.add(request, ticket.asked_at)
         try:
             self._dispatch()
+            self._announce(request)
             yield ticket
         finally:
             if self.tickets.pop(request, None):
-                self.allocator.remove(request, time.monotonic())
+                self.allocator.remove(request, now := time.monotonic())
+                self.meter.held(request, now)
                 self._dispatch()
-                self._released.fire()
+                self._announce(request)
 
     def _dispatch(self) -> None:
-        pin = self.allocator.settings.cores.pinning
         for request in self.allocator.dispatch(time.monotonic()):
-            cores = sorted(core.cpu for core in (*request.cores, *request.borrowed))
-            self._answer(self.tickets[request], Pinned(cores=cores, pin=pin))
+            ticket = self.tickets[request]
+            self.meter.granted(request, ticket.queued_s)
+            self._answer(ticket, self._pinned(request))
+            self._announce(request)
+
+    def _pinned(self, request: Request) -> Pinned:
+        cores = (*request.cores, *request.borrowed)
+        return Pinned(
+            cores=sorted(core.cpu for core in cores),
+            pin=self.allocator.settings.cores.pinning,
+            siblings=[thread for core in cores for thread in core.threads if thread != core.cpu],
+            memory_bytes=request.needs.memory_bytes or None,
+            gpus=list(request.gpus) if self.allocator.stock.gpus else None,
+        )
+
+    def _announce(self, request: Request) -> None:
+        self.changed.fire()
+        if watcher := self.watchers.get(request.owner.run):
+            watcher.fire()
 
     @staticmethod
     def _answer(ticket: Ticket, answer: Pinned | FailedPrecondition) -> None:

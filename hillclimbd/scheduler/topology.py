@@ -25,6 +25,8 @@ class Topology:
     cpus: tuple[Core, ...]
     # In CPUs, from the daemon's cgroup.
     quota: float | None = None
+    memory_bytes: int = 0
+    gpus: tuple[str, ...] = ()
 
     def usable_cpus(self, settings: Cores) -> int:
         return len(self._within_quota(self._allowed(settings)))

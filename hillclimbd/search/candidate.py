@@ -145,7 +145,6 @@ class Candidate:
         )
 
     def summary(self) -> CandidateSummary:
-        heaviest = self.trial.oversubscribed
         return CandidateSummary(
             search=self.search,
             candidate=self.id,
@@ -155,7 +154,7 @@ class Candidate:
             score=self.score,
             reason=self.reason,
             notes=self.headline,
-            marks=[heaviest.load_mark] if heaviest else [],
+            marks=self.trial.marks,
             trials=len(self.trials),
             first_score=self.trials[0].score,
             params=self.trial.values,

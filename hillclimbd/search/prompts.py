@@ -3,6 +3,7 @@
 import itertools
 
 from hillclimb_client.durations import format_duration
+from hillclimb_client.views.text import count, size
 from hillclimbd.model.findings import Lesson
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import Brief
@@ -99,6 +100,8 @@ def feedback(replicate: Measurement, site: Site, heaviest: Measurement | None = 
             f"It was oversubscribed ({heaviest.load_mark}): it kept {heaviest.load:.1f} threads or"
             f" processes runnable on {heaviest.cpus} CPU. Size its pools from `HILLCLIMB_CPUS`."
         )
+    if "disturbed" in replicate.flags:
+        parts.append("It shared its cores with other processes, so its timing means little.")
     if site.problem.report_in_prompts:
         if replicate.metrics:
             pairs = (f"{name} = {value:.6g}" for name, value in replicate.metrics.items())
@@ -164,10 +167,13 @@ def _scoring(site: Site) -> str:
 
 
 def _rules(site: Site) -> str:
-    cpus = site.settings.concurrency.solution_cpus
+    asked = site.settings.concurrency
+    limits = [count(asked.solution_cpus, "CPU core")]
+    limits += [f"{size(asked.solution_memory)} of memory"] if asked.solution_memory else []
+    limits += [count(asked.solution_gpus, "GPU")] if asked.solution_gpus else []
     network = "may use the network" if site.problem.allow_network else "has no network"
     return (
-        f"- The solution gets {cpus} CPU {'core' if cpus == 1 else 'cores'}. Size every thread or"
+        f"- The solution gets {' and '.join(limits)}. Size every thread or"
         " process pool from the `HILLCLIMB_CPUS` environment variable, and never from"
         " `os.cpu_count()`: more workers only take turns on the same cores.\n"
         f"- The solution {network}, and can write only in its working folder. `problem/` and"

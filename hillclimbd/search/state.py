@@ -51,6 +51,7 @@ class RunState:
         self.state: State = "queued"
         self.reason: str | None = None
         self.resume_at: float | None = None
+        self.state_since = spec.created_at
         self.halt: HaltAsked | None = None
         self.seq = 0
         self.elapsed_s = 0.0
@@ -65,7 +66,7 @@ class RunState:
         match event:
             case events.StateChanged():
                 self.state, self.reason, self.halt = event.state, event.reason, None
-                self.resume_at = event.resume_at
+                self.resume_at, self.state_since = event.resume_at, event.time
             case events.HaltAsked():
                 self.halt = event
             case events.SettingsChanged():

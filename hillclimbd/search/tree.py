@@ -133,9 +133,9 @@ class Tree:
                 self.tally.evaluations += 1
                 del self.tuning[candidate.trials[event.trial]]
                 self._rank_trial(Entrant(candidate, candidate.trials[event.trial]))
-            case ReplicateEnded(split="holdout"):
+            case ReplicateEnded(split="holdout", discarded=False):
                 self.held_out[candidate.trials[event.trial]] = candidate
-            case ReplicateEnded(split="validation"):
+            case ReplicateEnded(split="validation", discarded=False):
                 scores = candidate.trials[event.trial].scores
                 if len(scores) == self.problem.n_replicates:
                     self.noise.add(scores)

@@ -24,6 +24,8 @@ class Trial:
     def apply(self, event: ReplicateEnded | TestsEnded) -> None:
         if isinstance(event, TestsEnded):
             self.tests = event
+        elif event.discarded:
+            return
         elif event.split == "holdout":
             self.holdout = event
         elif event.split == "confirm":
@@ -51,6 +53,12 @@ class Trial:
     def oversubscribed(self) -> Measurement | None:
         flagged = (each for each in self.replicates.values() if "oversubscribed" in each.flags)
         return max(flagged, key=lambda each: each.load, default=None)
+
+    @property
+    def marks(self) -> list[str]:
+        marks = [heaviest.load_mark] if (heaviest := self.oversubscribed) else []
+        disturbed = any("disturbed" in each.flags for each in self.replicates.values())
+        return marks + ["disturbed"] * disturbed
 
     @property
     def holdout_score(self) -> float | None:

@@ -1,6 +1,7 @@
 """The folder of all journals: `<uid>/<run id>.db`."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -72,3 +73,10 @@ class Archive:
         os.fsync(folder)
         os.close(folder)
         return Journal(path)
+
+    def remove(self, path: Path) -> None:
+        """Remove a journal, with its write-ahead log and its backups."""
+        path.unlink(missing_ok=True)
+        for beside in path.parent.iterdir():
+            if re.fullmatch(rf"{re.escape(path.name)}(-wal|-shm|\.v\d+\.backup)", beside.name):
+                beside.unlink(missing_ok=True)

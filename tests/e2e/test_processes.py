@@ -55,7 +55,7 @@ def test_a_pool_stays_on_its_core_and_is_marked(lab):
 
     pool, plain = lab.events("replicate")
     assert pool["score"] == 1
-    assert (pool["flags"], plain["flags"]) == (["oversubscribed"], [])
+    assert ["oversubscribed" in each["flags"] for each in (pool, plain)] == [True, False]
     assert pool["cpu_s"] <= 1.1 * pool["wall_s"]
     assert 3 < pool["cpu_demand"] < 10
     mark = re.search(r"c000\*.*(cpu \d\.\d/1)", lab.command("status").stdout)[1]

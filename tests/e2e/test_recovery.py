@@ -140,7 +140,7 @@ def test_a_runner_that_cannot_start_pauses_its_run_and_spares_the_daemon(lab):
     point = lab.checkpoint()
     run = lab.submit(point.hold())
     point.reached()
-    daemon, lifeline = lab.daemon(), lab.state / f"users/{os.getuid()}/lifeline"
+    daemon, lifeline = lab.daemon(), lab.state / f"users/{os.getuid()}.lifeline"
     lifeline.unlink()
     lifeline.mkdir()
     lab.processes("hc-runner")[0].kill()

@@ -1,19 +1,19 @@
 """Slots, leases and the floor, seen from outside."""
 
-import itertools
 import os
 
 import pytest
-from harness import COUNTING_AGENT, CPUS, ECHO_VERIFIER, PYTHON_VERIFIER, SHELL_VERIFIER
+from harness import (
+    COUNTING_AGENT,
+    CPUS,
+    ECHO_VERIFIER,
+    PYTHON_VERIFIER,
+    SHELL_VERIFIER,
+    most_at_once,
+    needs_two_cpus,
+)
 
 from hillclimb_client.client import Client
-
-needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
-
-
-def most_at_once(events):
-    edges = sorted([(e["started_at"], 1) for e in events] + [(e["ended_at"], -1) for e in events])
-    return max(itertools.accumulate(change for _, change in edges))
 
 
 @needs_two_cpus

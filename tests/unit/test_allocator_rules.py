@@ -13,12 +13,14 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from machines import MACHINES
+from machines import GIB, MACHINES
 
 from hillclimbd.model.machine import MachineSettings
+from hillclimbd.model.settings import Needs
 from hillclimbd.scheduler.allocator import Allocator
 from hillclimbd.scheduler.fair_queue import Owner, Request
 
+KINDS = "lease", "agent", "chore", "generator"
 owners = st.builds(Owner, st.sampled_from("ab"), st.sampled_from("xy"), st.sampled_from("12"))
 machine_settings = st.fixed_dictionaries(
     {
@@ -51,13 +53,23 @@ class Machine(RuleBasedStateMachine):
     def waiting(self, *kinds):
         return [r for r in self.requests if r.kind in kinds and r.granted_at is None]
 
-    @rule(owner=owners, kind=st.sampled_from(["agent", "agent", "chore"]))
+    @rule(owner=owners, kind=st.sampled_from(["agent", "agent", "chore", "generator"]))
     def ask_for_floor(self, owner, kind):
         self.add(Request(kind, owner))
 
     @rule(owner=owners, share=st.sampled_from([0, 0, 0, 0.3, 0.5, 0.8, 1]))
     def ask_for_cores(self, owner, share):
-        self.add(Request("lease", owner, max(round(share * len(self.ledger.cores)), 1)))
+        self.add(Request("lease", owner, Needs(max(round(share * len(self.ledger.cores)), 1))))
+
+    @rule(
+        owner=owners,
+        memory=st.sampled_from([0, 10, 50]),
+        gpus=st.integers(0, 3),
+        alone=st.booleans(),
+    )
+    def ask_for_more_than_cores(self, owner, memory, gpus, alone):
+        gpus = min(gpus, len(self.topology.gpus))
+        self.add(Request("lease", owner, Needs(1, memory * GIB, gpus, alone)))
 
     @precondition(lambda self: self.requests)
     @rule(index=st.integers(0, 100))
@@ -91,13 +103,25 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def no_thread_is_in_two_leases(self):
-        leases = [self.allocator.floor, *(request.cores for request in self.granted("lease"))]
+        leases = [self.allocator.floor, *(r.cores + r.idled for r in self.granted("lease"))]
         held = [thread for lease in leases for core in lease for thread in core.threads]
         assert len(held) == len(set(held))
         free = {
             cpu for cpu, core in self.ledger.cores.items() if set(core.threads).isdisjoint(held)
         }
         assert self.ledger.free == free
+
+    @invariant()
+    def memory_and_gpus_are_never_promised_twice(self):
+        leases = self.granted("lease")
+        assert sum(r.needs.memory_bytes for r in leases) <= self.allocator.stock.memory_bytes
+        gpus = [gpu for request in leases for gpu in request.gpus]
+        assert len(set(gpus)) == len(gpus) == sum(request.needs.gpus for request in leases)
+
+    @invariant()
+    def a_lease_of_the_whole_machine_is_alone(self):
+        running = self.granted(*KINDS)
+        assert len(running) == 1 or not any(request.needs.alone for request in running)
 
     @invariant()
     def siblings_stay_together(self):
@@ -116,7 +140,7 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def nothing_idles_except_to_gather(self):
         leases = self.waiting("lease")
-        if any(request.width > 1 for request in leases):
+        if any(request.needs != Needs() for request in leases):
             return
         slot_is_free = len(self.granted("agent")) != self.allocator.max_agents
         floor_is_wanted = self.waiting("chore") or (self.waiting("agent") and slot_is_free)
@@ -129,7 +153,7 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         """Whatever still waits gets its turn, and then all is free."""
         while self.requests:
-            self.end_or_cancel(self.requests.index(self.granted("lease", "agent", "chore")[0]))
+            self.end_or_cancel(self.requests.index(self.granted(*KINDS)[0]))
         if hasattr(self, "allocator"):
             assert self.ledger.free == set(self.ledger.cores)
             assert not any(queue.waiting or queue.held for queue in self.allocator.queues.values())

@@ -6,9 +6,10 @@ import random
 from collections import Counter
 
 import pytest
-from machines import MACHINES, machine
+from machines import GIB, MACHINES, machine
 
 from hillclimbd.model.machine import MachineSettings
+from hillclimbd.model.settings import Needs
 from hillclimbd.scheduler.allocator import Allocator
 from hillclimbd.scheduler.fair_queue import Owner, Request
 
@@ -27,9 +28,9 @@ class Simulation:
         self._on_grant = {}
         self._rng = random.Random(0)
 
-    def workers(self, count, owner, kind="lease", width=1, hold_s=1.0):
+    def workers(self, count, owner, kind="lease", width=1, hold_s=1.0, **more):
         def ask():
-            request = Request(kind, Owner(*owner), width)
+            request = Request(kind, Owner(*owner), Needs(width, **more))
             self._on_grant[request] = hold
             self.allocator.add(request, self.now)
 
@@ -155,7 +156,7 @@ def test_a_lease_that_needs_the_floor_holds_agents_back_while_narrow_ones_go_on(
     allocator = Allocator(machine(4), MachineSettings(), 0)
 
     def ask(kind, search, width=1):
-        allocator.add(request := Request(kind, Owner("a", "r", search), width), 0)
+        allocator.add(request := Request(kind, Owner("a", "r", search), Needs(width)), 0)
         return request, allocator.dispatch(0)
 
     running, _ = ask("agent", "s1")
@@ -187,3 +188,35 @@ def test_new_settings_respect_live_leases():
     assert allocator.dispatch(0) == []
     allocator.remove(first, 0)
     assert {r.cores[0].cpu for r in allocator.dispatch(0)} == set(first.cores[0].threads)
+
+
+def test_a_user_of_many_cores_still_gets_turns_on_the_only_gpu():
+    simulation = Simulation(machine(16, gpus=1))
+    simulation.workers(30, ("a", "cpu", "s"))
+    simulation.workers(2, ("a", "gpu", "s"), gpus=1)
+    simulation.workers(10, ("b", "gpu", "s"), gpus=1)
+    simulation.run(500)
+    on_gpu = Counter(request.owner.user for request, _ in simulation.grants if request.gpus)
+    assert min(on_gpu["a"], on_gpu["b"]) > 5
+    assert on_gpu.total() > 450
+
+
+def test_small_reservations_do_not_starve_a_large_one_and_others_go_on():
+    simulation = Simulation(machine(8), memory={"limit": 8 * GIB})
+    simulation.workers(8, ("a", "small", "s"), memory_bytes=3 * GIB)
+    simulation.workers(1, ("b", "large", "s"), memory_bytes=8 * GIB)
+    simulation.workers(8, ("c", "none", "s"))
+    simulation.run(300)
+    turns = Counter(request.owner.user for request, _ in simulation.grants)
+    assert turns["b"] > 50
+    assert turns.total() > 0.95 * 8 * 300
+
+
+@pytest.mark.parametrize("kind", ["agent", "generator", "lease"])
+def test_leases_of_the_whole_machine_take_turns_with_all_other_work(kind):
+    simulation = Simulation(machine(8))
+    simulation.workers(5, ("a", "timed", "s"), alone=True)
+    simulation.workers(5, ("b", "other", "s"), kind=kind)
+    simulation.run(300)
+    turns = Counter(request.owner.user for request, _ in simulation.grants)
+    assert min(turns["a"], turns["b"]) > 50

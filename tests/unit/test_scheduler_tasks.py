@@ -6,7 +6,7 @@ from machines import machine
 
 from hillclimb_client.errors import FailedPrecondition
 from hillclimbd.model.machine import MachineSettings
-from hillclimbd.model.settings import Concurrency
+from hillclimbd.model.settings import Concurrency, Needs
 from hillclimbd.scheduler.fair_queue import Owner
 from hillclimbd.scheduler.forecast import oversubscription_warning
 from hillclimbd.scheduler.service import Scheduler
@@ -22,7 +22,7 @@ async def test_cancelling_at_any_point_frees_everything(turns):
         with scheduler.slot(OWNER, "agent") as slot:
             await slot.granted()
             await anyio.lowlevel.checkpoint()
-        with scheduler.lease(OWNER, width, "verifier") as lease:
+        with scheduler.lease(OWNER, Needs(width), "verifier") as lease:
             await lease.granted()
             await anyio.lowlevel.checkpoint()
 
@@ -39,7 +39,10 @@ async def test_cancelling_at_any_point_frees_everything(turns):
 
 async def test_a_reload_refuses_the_waiters_that_can_no_longer_fit():
     scheduler = Scheduler(machine(2), MachineSettings())
-    with scheduler.lease(OWNER, 1, "narrow"), scheduler.lease(OWNER, 2, "wide") as wide:
+    with (
+        scheduler.lease(OWNER, Needs(1), "narrow"),
+        scheduler.lease(OWNER, Needs(2), "wide") as wide,
+    ):
         capped = MachineSettings.model_validate({"users": {"a": {"max_cores": 1}}})
         scheduler.configure(machine(2), capped)
         with pytest.raises(FailedPrecondition, match=r"users\.a\.max_cores allows only 1"):

@@ -83,3 +83,11 @@ def test_a_cgroups_quota_limits_the_ledger(tmp_path, files, cores):
 def test_defaults_follow_the_machine(topology, agents, floor):
     allocator = Allocator(topology, MachineSettings(), 0)
     assert (allocator.max_agents, allocator.ledger.floor_size) == (agents, floor)
+
+
+def test_leases_shun_busy_cores_within_a_node_and_the_floor_takes_them():
+    ledger = Ledger(machine(8, nodes=2), Cores())
+    ledger.busy = {0, 1, 2, 7}
+    assert {core.cpu for core in ledger.take(3, set(ledger.free))} == {4, 5, 6}
+    assert {core.cpu for core in ledger.take(2, set(ledger.free), for_floor=True)} <= {0, 1, 2}
+    assert [core.cpu for core in ledger.take(1, set(ledger.free))] == [3]

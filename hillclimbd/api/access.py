@@ -1,0 +1,115 @@
+"""Who is calling, whether they may, and which runs are theirs to name."""
+
+import os
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from anyio.to_thread import run_sync
+
+from hillclimb_client.errors import InvalidArgument, NotFound, PermissionDenied
+from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.host.accounts import Account, Accounts, group_id, user_name
+from hillclimbd.model.machine import Access
+from hillclimbd.model.run import User
+from hillclimbd.model.validation import did_you_mean
+
+_SO_PEERGROUPS = 59
+# The most that Python's getsockopt can return.
+_GROUPS_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Peer:
+    user: User
+    admin: bool
+
+    def may_see(self, uid: int) -> bool:
+        return self.admin or uid == self.user.uid
+
+    def require_admin(self, deed: str) -> None:
+        if not self.admin:
+            raise PermissionDenied(f"Only root and access.admins may {deed}. Ask one of them.")
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """As the kernel recorded them when the caller connected."""
+
+    pid: int
+    uid: int
+    groups: tuple[int, ...]
+
+    @classmethod
+    def of(cls, connection: socket.socket) -> "Credentials":
+        ask = connection.getsockopt
+        pid, uid, gid = struct.unpack("iII", ask(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        groups = [gid]
+        with suppress(OSError):  # Too many to fit. The name service knows them too.
+            groups += memoryview(ask(socket.SOL_SOCKET, _SO_PEERGROUPS, _GROUPS_BYTES)).cast("I")
+        return cls(pid, uid, tuple(dict.fromkeys(groups)))
+
+
+class Doorman:
+    def __init__(self, accounts: Accounts, shared: bool, access: Callable[[], Access]) -> None:
+        self._accounts = accounts
+        self._shared = shared
+        self._access = access
+        self._owner = Peer(User(uid=os.getuid(), name=user_name(os.getuid())), admin=True)
+
+    async def admit(self, caller: Credentials) -> Peer:
+        if caller.uid == self._owner.user.uid:
+            return self._owner
+        if not self._shared:
+            raise PermissionDenied(
+                f"This daemon serves {self._owner.user.name} alone. Unset HILLCLIMB_SOCKET and"
+                " HILLCLIMB_HOME to use your own."
+            )
+        access = self._access()
+        account = await run_sync(self._check, caller, access)
+        return Peer(User(uid=account.uid, name=account.name), account.name in access.admins)
+
+    def _check(self, caller: Credentials, access: Access) -> Account:
+        account = self._accounts.look_up(caller.uid, caller.groups)
+        # With the account's groups, joining takes no new login.
+        groups = account.groups + caller.groups
+        is_member = access.group is None or group_id(access.group) in groups
+        if not (is_member or account.name in access.admins):
+            raise PermissionDenied(
+                f"Only members of the group {access.group} may use this daemon. An administrator"
+                f" can add you: usermod -aG {access.group} {account.name}"
+            )
+        self._accounts.remember(account)
+        return account
+
+
+def find_run(registry: Registry, peer: Peer, reference: str) -> Listing:
+    """`reference` is an id, a unique prefix of one, a run's name, or the caller's `latest`."""
+    if exact := registry.listings.get(reference):
+        if not peer.may_see(exact.uid):
+            raise PermissionDenied(f"Run {reference} is another user's. Ask them, or an admin.")
+        return exact
+    own = registry.of_user(peer.user.uid)
+    if reference == "latest":
+        if not own:
+            raise NotFound("You have no runs yet. Start one with `hillclimb submit PROBLEM`.")
+        return own[-1]
+    visible = [each for each in registry.listings.values() if peer.may_see(each.uid)]
+    matches = _matching(reference, own) or _matching(reference, visible)
+    if len(matches) > 1:
+        some = ", ".join(each.run_id for each in matches[-3:])
+        raise InvalidArgument(
+            f"{reference!r} fits {len(matches)} runs ({some}). Give more of the id."
+        )
+    if not matches:
+        hint = did_you_mean(reference, (each.run_id for each in own))
+        raise NotFound(f"You have no run {reference!r}.{hint} `hillclimb list` shows your runs.")
+    return matches[0]
+
+
+def _matching(reference: str, listings: list[Listing]) -> list[Listing]:
+    return [each for each in listings if each.run_id.startswith(reference)] or [
+        each for each in listings if each.run_id.split("-", 2)[-1] == reference
+    ]

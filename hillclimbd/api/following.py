@@ -1,0 +1,25 @@
+"""Streaming a view whenever it changes, at a cost that the daemon can bear."""
+
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import anyio
+
+from hillclimbd.model.base import Model
+from hillclimbd.rpc import Emit
+from hillclimbd.tasks import Signal
+
+_SHORTEST_PAUSE_S = 0.25
+# However large the view, a follower takes this share of the event loop at most.
+_LARGEST_SHARE = 0.02
+
+
+async def follow(view: Callable[[], Model], changed: Signal, emit: Emit) -> NoReturn:
+    while True:
+        seen, began = changed.count, time.monotonic()
+        item = view().model_dump()
+        took_s = time.monotonic() - began
+        await emit(item)
+        await anyio.sleep(max(_SHORTEST_PAUSE_S, took_s / _LARGEST_SHARE))
+        await changed.wait(seen)

@@ -1,0 +1,90 @@
+"""The machine's ledger, as one caller may see it."""
+
+import os
+from collections import Counter
+
+from hillclimbd.api.access import Peer
+from hillclimbd.model.status import (
+    AgentsStatus,
+    CoreStatus,
+    GpuStatus,
+    Holder,
+    MachineStatus,
+    MemoryStatus,
+    PoolStatus,
+    UserStatus,
+    Waiter,
+)
+from hillclimbd.scheduler.service import Scheduler, Ticket
+
+_FLOOR = Holder(user=None, run_id=None, search=None, purpose="the agents' floor")
+# All that other users learn of a piece of work. Even a run's id would name its problem.
+_KINDS = {"agent": "agent", "chore": "chore", "generator": "model call", "lease": "verifier"}
+
+
+def machine_status(scheduler: Scheduler, peer: Peer) -> MachineStatus:
+    allocator, stock = scheduler.allocator, scheduler.allocator.stock
+
+    def holder(ticket: Ticket) -> Holder:
+        user, run_id, search = ticket.request.owner
+        if peer.admin or user == peer.user.name:
+            return Holder(user=user, run_id=run_id, search=search or None, purpose=ticket.purpose)
+        return Holder(user=user, run_id=None, search=None, purpose=_KINDS[ticket.request.kind])
+
+    def pool(kind: str, limit: int) -> PoolStatus:
+        tickets = scheduler.tickets.values()
+        running = [t for t in tickets if t.request.kind == kind and t.request.granted_at]
+        queue = allocator.queues[kind]
+        return PoolStatus(
+            used=queue.held, limit=limit, waiting=queue.waiting, running=list(map(holder, running))
+        )
+
+    of_thread = {thread: _FLOOR for core in allocator.floor for thread in core.threads}
+    of_gpu: dict[str, Holder] = {}
+    for lease in allocator.leases:
+        held_by = holder(scheduler.tickets[lease])
+        of_thread |= {t: held_by for core in (*lease.cores, *lease.idled) for t in core.threads}
+        of_gpu |= dict.fromkeys(lease.gpus, held_by)
+    agents = pool("agent", allocator.max_agents or 0)
+    return MachineStatus(
+        pid=os.getpid(),
+        agents=AgentsStatus(**dict(agents), floor=allocator.ledger.floor_size),
+        generators=pool("generator", allocator.settings.concurrency.machine_max_generators),
+        cores=[
+            CoreStatus(
+                cpus=list(core.threads),
+                node=core.node,
+                speed_class=core.speed_class,
+                holder=next((of_thread[each] for each in core.threads if each in of_thread), None),
+                busy=core.cpu in allocator.ledger.busy,
+            )
+            for _, core in sorted(allocator.ledger.cores.items())
+        ],
+        memory=MemoryStatus(reserved_bytes=stock.reserved_bytes, limit_bytes=stock.memory_bytes),
+        gpus=[GpuStatus(device=gpu, holder=of_gpu.get(gpu)) for gpu in stock.gpus],
+        queue=[
+            Waiter(**dict(holder(ticket)), waits_for=waits_for, place=place)
+            for ticket, (waits_for, place) in scheduler.waiting().items()
+        ],
+        users=user_statuses(scheduler),
+        usage_since=scheduler.meter.since,
+    )
+
+
+def user_statuses(scheduler: Scheduler) -> list[UserStatus]:
+    allocator, totals = scheduler.allocator, scheduler.usage()
+    waiting = Counter(each.owner.user for each in scheduler.tickets if each.granted_at is None)
+    cores: Counter[str] = Counter()
+    for lease in allocator.leases:
+        cores[lease.owner.user] += len(lease.cores) + len(lease.idled)
+    return [
+        UserStatus(
+            user=user,
+            weight=allocator.policy(user).weight,
+            cores=cores[user],
+            agents=sum(allocator.queues[kind].held_by(user) for kind in ("agent", "generator")),
+            waiting=waiting[user],
+            **{key: totals.get(user, {}).get(key, 0) for key in ("core_s", "agent_s", "gpu_s")},
+        )
+        for user in sorted({*totals, *waiting})
+    ]

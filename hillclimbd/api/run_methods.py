@@ -1,0 +1,176 @@
+"""The methods about runs, as answered for one caller."""
+
+import json
+from collections.abc import Mapping
+
+import anyio
+from anyio.to_thread import run_sync
+
+from hillclimb_client.errors import FailedPrecondition, PermissionDenied
+from hillclimbd.api import requests
+from hillclimbd.api.access import Peer, find_run
+from hillclimbd.api.candidates import CandidateReader
+from hillclimbd.api.following import follow
+from hillclimbd.engine.admission import Admission
+from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.engine.removal import remove
+from hillclimbd.engine.verify import verify
+from hillclimbd.host.accounts import Accounts
+from hillclimbd.model.calls import Done
+from hillclimbd.model.status import RunStatus, Tried, Verification
+from hillclimbd.model.steps import Load
+from hillclimbd.rpc import Emit, Methods
+
+# A follower gets a busy run's status this often at most.
+_STATUS_PAUSE_S = 0.1
+
+
+class RunMethods:
+    def __init__(self, peer: Peer, registry: Registry, accounts: Accounts) -> None:
+        self._peer = peer
+        self._user = peer.user
+        self._registry = registry
+        self._accounts = accounts
+        self._admission = Admission(registry)
+
+    def add_to(self, methods: Methods) -> None:
+        methods.add(requests.Submit, self._submit)
+        methods.add(requests.Resume, self._resume)
+        methods.add(requests.Set, self._set)
+        methods.add(requests.Stop, self._stop)
+        methods.add(requests.Remove, self._remove)
+        methods.add(requests.Wait, self._wait)
+        methods.add(requests.Status, self._status)
+        methods.add(requests.Show, self._show)
+        methods.add(requests.Try, self._try)
+        methods.add_stream(requests.List, self._list)
+        methods.add_stream(requests.Events, self._events)
+        methods.add_stream(requests.Logs, self._logs)
+        methods.add_stream(requests.Verify, self._verify)
+
+    def _find(self, call: requests.OfRun) -> Listing:
+        return find_run(self._registry, self._peer, call.run)
+
+    async def _submit(self, call: requests.Submit) -> requests.Started:
+        load = _load(call, call.seeds, searching=True)
+        listing, warnings = await self._admission.submit(
+            self._user, load, call.name, call.queue, call.umask
+        )
+        return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
+
+    async def _resume(self, call: requests.Resume) -> requests.Started:
+        listing = self._find(call)
+        environment, warnings = call.environment, []
+        if listing.uid != self._user.uid:
+            # An admin's keys must not reach the owner, nor an admin's commands run as the owner.
+            _require_only_limits(call.settings)
+            environment = (await run_sync(self._accounts.look_up, listing.uid)).environment
+            warnings.append(
+                f"The run goes on without the variables of {listing.owner.name}'s shell. Only their"
+                " own `resume` can bring those back."
+            )
+        warnings += await self._admission.resume(
+            listing, call.settings, call.budget, environment, call.queue
+        )
+        return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
+
+    async def _set(self, call: requests.Set) -> requests.Started:
+        listing = self._find(call)
+        warnings = await self._admission.change(listing, call.settings)
+        return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
+
+    async def _verify(self, call: requests.Verify, emit: Emit) -> Verification:
+        load = _load(call, [call.solution] if call.solution else [], searching=False)
+        return await verify(
+            self._registry.services, self._user, load, call.repeat, call.holdout, emit
+        )
+
+    async def _stop(self, call: requests.Stop) -> requests.Runs:
+        if call.all:
+            own = self._registry.of_user(self._user.uid)
+            listings = [each for each in own if each.live or each.alarm]
+        else:
+            listings = [self._find(call)]
+        for listing in listings:
+            self._registry.stop(listing, f"stopped by {self._user.name}", call.graceful)
+        if not call.graceful:
+            for listing in listings:
+                await listing.at_rest()
+        return requests.Runs(runs=self._registry.statuses(listings))
+
+    async def _remove(self, call: requests.Remove) -> requests.Removed:
+        listing = self._find(call)
+        kept = [each.best.path for each in self._registry.status(listing).searches if each.best]
+        await remove(self._registry, listing, keep_best=not call.best)
+        return requests.Removed(run_id=listing.run_id, kept=[] if call.best else kept)
+
+    async def _wait(self, call: requests.Wait) -> RunStatus:
+        listing = self._find(call)
+        await listing.at_rest()
+        return self._registry.status(listing)
+
+    async def _status(self, call: requests.Status) -> RunStatus:
+        return self._registry.status(self._find(call))
+
+    async def _list(self, call: requests.List, emit: Emit) -> requests.Runs:
+        registry, uid = self._registry, self._user.uid
+        if call.all:
+            self._peer.require_admin("list everyone's runs")
+
+        def runs() -> requests.Runs:
+            return requests.Runs(
+                runs=registry.statuses(registry.of_user(None if call.all else uid))
+            )
+
+        if call.follow:
+            await follow(runs, registry.any_changed if call.all else registry.changed(uid), emit)
+        return runs()
+
+    async def _events(self, call: requests.Events, emit: Emit) -> RunStatus:
+        """Each follower reads the journal at its own pace, so a slow one delays nobody."""
+        listing, after = self._find(call), call.after
+        with self._registry.reading(listing) as journal:
+            while True:
+                run = listing.live
+                seen = run.changed.count if run else 0
+                while lines := journal.lines(after):
+                    await emit({"events": [json.loads(line.body) for line in lines]})
+                    after = lines[-1].seq
+                if not (call.follow and run):
+                    return self._registry.status(listing)
+                if call.status:
+                    await emit({"status": self._registry.status(listing).model_dump()})
+                    await anyio.sleep(_STATUS_PAUSE_S)
+                await run.changed.wait(seen)
+
+    async def _show(self, call: requests.Show) -> requests.Shown:
+        return await CandidateReader(self._registry, self._find(call), call.candidate).show()
+
+    async def _logs(self, call: requests.Logs, emit: Emit) -> Done:
+        reader = CandidateReader(self._registry, self._find(call), call.candidate)
+        await reader.stream_logs(emit, call.follow)
+        return Done()
+
+    async def _try(self, call: requests.Try) -> Tried:
+        if score := self._registry.services.tries.get((self._user.uid, call.token)):
+            return await score()
+        raise FailedPrecondition("This attempt has ended. Use `hillclimb verify` instead.")
+
+
+def _require_only_limits(settings: Mapping[str, object]) -> None:
+    if others := [key for key in settings if key.split(".")[0] not in ("budget", "concurrency")]:
+        raise PermissionDenied(
+            f"Only its owner may change {others[0]} of a run. You may change budget.* and"
+            " concurrency.*."
+        )
+
+
+def _load(call: requests.OfProblem, seeds: list[str], searching: bool) -> Load:
+    return Load(
+        project=call.project,
+        problem=call.problem,
+        settings=call.settings,
+        seeds=seeds,
+        environment=call.environment,
+        searching=searching,
+    )

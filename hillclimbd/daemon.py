@@ -1,0 +1,212 @@
+"""The daemon's parts, wired together, from its start to its stop."""
+
+import math
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import anyio
+import structlog
+from anyio.abc import TaskStatus
+from anyio.to_thread import run_sync
+
+from hillclimb_client.errors import FailedPrecondition, HillclimbError
+from hillclimb_client.locations import socket_in
+from hillclimb_client.protocol import PROTOCOL, RELEASE
+from hillclimbd.api.access import Doorman
+from hillclimbd.api.server import Api, listening
+from hillclimbd.api.session import methods_for
+from hillclimbd.engine.registry import Registry
+from hillclimbd.engine.removal import enforce_retention
+from hillclimbd.engine.services import Services
+from hillclimbd.host.accounts import Accounts
+from hillclimbd.host.cgroups import Cgroups
+from hillclimbd.host.config import read_machine, settings_warnings
+from hillclimbd.host.load import LoadWatch
+from hillclimbd.host.locks import lock
+from hillclimbd.host.neighbours import beacon, neighbour_warnings
+from hillclimbd.host.runners import Runners
+from hillclimbd.host.systemd import Manager, logout_warnings
+from hillclimbd.model.machine import Limits
+from hillclimbd.model.status import DaemonStatus
+from hillclimbd.scheduler.meter import Meter
+from hillclimbd.scheduler.run_limit import RunLimit
+from hillclimbd.scheduler.service import Scheduler
+from hillclimbd.store.archive import Archive
+from hillclimbd.store.usage import Usage, read_usage, write_usage
+from hillclimbd.tasks import Signal
+
+# A client may start us while the last daemon is still on its way out.
+_HANDOVER_S = 20.0
+# A crash loses this much of the users' totals at most.
+_USAGE_PAUSE_S = 60.0
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Options:
+    state: Path
+    socket: Path | None
+    config: Path
+    config_required: bool
+    idle_exit_s: float
+    # By the first command that needed it, for that user alone.
+    autostarted: bool
+
+
+class Daemon:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._state = options.state
+        self._shared = os.getuid() == 0 and not options.autostarted
+        self._started_at = time.time()
+        self._systemd = Manager()
+        self._cgroups = None if options.autostarted else Cgroups.delegated()
+        topology, settings = read_machine(options.config, options.config_required)
+        self._scheduler = Scheduler(topology, settings)
+        self._run_limit = RunLimit(settings.limits)
+        self._accounts = Accounts(self._state / "users")
+        # The first fires when a client comes or goes, the second when a run comes to rest or the
+        # settings change.
+        self._activity, self._runs_changed = Signal(), Signal()
+        self._runs_changed.relay = self._activity
+
+    async def serve(self, on_ready: Callable[[], None]) -> None:
+        await self._claim_state_folder()
+        inherited = self._systemd.listener()
+        own = self._options.socket or Path(socket_in(str(self._state)))
+        self._socket = inherited.getsockname() if inherited else str(own)
+        opened = nullcontext(inherited) if inherited else listening(own, self._shared)
+        with beacon(), opened as listener:
+            # Runners outlive runs, and runs outlive clients, so each can clean up through the next.
+            async with anyio.create_task_group() as lasting:
+                lasting.start_soon(self._systemd.feed_watchdog)
+                await lasting.start(self._keep_usage)
+                runners = Runners(lasting, self._state, self._accounts, self._cgroups, self._limits)
+                async with anyio.create_task_group() as self._tasks:
+                    await self._start(runners)
+                    log.info("ready", pid=os.getpid(), socket=self._socket, release=RELEASE)
+                    self._systemd.notify("READY=1")
+                    on_ready()
+                    await self._api.serve(listener, inherited=bool(inherited))
+                    self._systemd.notify("STOPPING=1")
+                    self._tasks.cancel_scope.cancel()
+                lasting.cancel_scope.cancel()
+        log.info("stopped")
+
+    def describe(self) -> DaemonStatus:
+        return DaemonStatus(
+            pid=os.getpid(),
+            release=RELEASE,
+            protocol=PROTOCOL,
+            started_at=self._started_at,
+            socket=self._socket,
+            config=str(self._options.config),
+            state_dir=str(self._state),
+            active_runs=self._registry.active,
+            shared=self._shared,
+            cgroup_controllers=self._cgroups.controllers if self._cgroups else None,
+        )
+
+    def warnings(self) -> list[str]:
+        of_settings = settings_warnings(self._scheduler.allocator.settings, self._shared)
+        return of_settings + neighbour_warnings() + logout_warnings()
+
+    async def reload(self) -> None:
+        options = self._options
+        topology, settings = await run_sync(read_machine, options.config, options.config_required)
+        self._scheduler.configure(topology, settings)
+        self._run_limit.resize(settings.limits)
+        self._runs_changed.fire()
+        log.info("reloaded")
+
+    def stop(self, drain: bool) -> None:
+        async def close() -> None:
+            if drain:
+                await self._scheduler.drain()
+            self._api.open.close()
+
+        self._tasks.start_soon(close)
+
+    def _limits(self) -> Limits:
+        return self._scheduler.allocator.settings.limits
+
+    async def _claim_state_folder(self) -> None:
+        try:
+            self._state.mkdir(0o700, parents=True, exist_ok=True)
+            patience_s = _HANDOVER_S if self._options.autostarted else 0
+            claimed = await lock(claim := self._state / "daemon.lock", patience_s)
+            if claimed is not None:
+                claim.write_text(str(os.getpid()))
+                self._lay_out_state_folder()
+        except OSError as error:
+            raise FailedPrecondition(
+                f"Cannot use {self._state} for state: {error.strerror}. Choose another folder."
+            ) from None
+        if claimed is None:
+            raise FailedPrecondition(
+                f"Another hillclimbd (pid {claim.read_text()}) is using {self._state}. Stop it with"
+                " `hillclimb daemon stop` or SIGTERM, or choose another --state-dir."
+            )
+
+    def _lay_out_state_folder(self) -> None:
+        """Each user's runner has to pass through to its own folder, and must see no other."""
+        for name in "journals", "users":
+            (self._state / name).mkdir(0o700, exist_ok=True)
+        for folder in (self._state, self._state / "users") if self._shared else ():
+            folder.chmod(folder.stat().st_mode | 0o011)
+
+    async def _start(self, runners: Runners) -> None:
+        scheduler, tasks = self._scheduler, self._tasks
+        load = LoadWatch(scheduler.allocator)
+        services = Services(scheduler, runners, self._run_limit, load, self._socket)
+        archive = Archive(self._state / "journals")
+        self._registry = registry = Registry(services, archive, tasks, self._runs_changed)
+        doorman = Doorman(self._accounts, self._shared, lambda: scheduler.allocator.settings.access)
+        methods = partial(methods_for, registry, self._accounts, self)
+        self._api = Api(doorman, methods, self._limits, self._activity)
+        await tasks.start(self._handle_signals)
+        registry.recover()
+        tasks.start_soon(enforce_retention, registry, self._runs_changed)
+        tasks.start_soon(self._exit_when_idle)
+        for warning in settings_warnings(scheduler.allocator.settings, self._shared):
+            log.warning(warning)
+
+    async def _handle_signals(self, task_status: TaskStatus[None]) -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            task_status.started()
+            async for number in signals:
+                if number != signal.SIGHUP:
+                    self.stop(drain=False)
+                    continue
+                try:
+                    await self.reload()
+                except HillclimbError as error:
+                    log.error("the settings stay as they were", cause=str(error))
+
+    async def _keep_usage(self, task_status: TaskStatus[None]) -> None:
+        scheduler, path = self._scheduler, self._state / "usage.json"
+        if stored := read_usage(path):
+            scheduler.meter = Meter(stored.since, stored.users)
+        task_status.started()
+        while True:
+            if not scheduler.tickets:
+                await scheduler.changed.wait()
+            try:
+                await anyio.sleep(_USAGE_PAUSE_S)
+            finally:
+                write_usage(path, Usage(since=scheduler.meter.since, users=scheduler.usage()))
+
+    async def _exit_when_idle(self) -> None:
+        while True:
+            idle = not self._api.clients and not self._registry.active
+            with anyio.move_on_after(self._options.idle_exit_s if idle else math.inf) as timer:
+                await self._activity.wait()
+            if timer.cancelled_caught and not self._api.clients:
+                return self.stop(drain=False)

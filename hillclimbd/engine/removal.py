@@ -1,0 +1,80 @@
+"""Removing runs that are at rest: one on request, and old ones by the retention settings."""
+
+import math
+import time
+from collections.abc import Iterator
+
+import anyio
+import structlog
+
+from hillclimb_client.errors import FailedPrecondition, HillclimbError
+from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.model.machine import Retention
+from hillclimbd.model.status import RunStatus
+from hillclimbd.model.steps import Close, Remove
+from hillclimbd.tasks import Signal
+
+# After a folder could not be removed. It also bounds what a sleeping machine's clock can lose.
+_LONGEST_PAUSE_S = 3600.0
+
+log = structlog.get_logger()
+
+
+async def remove(registry: Registry, listing: Listing, keep_best: bool) -> None:
+    """The journal goes last, so a removal that is cut short can be repeated."""
+    run_id, runners = listing.run_id, registry.services.runners
+    if listing.live or listing.alarm or run_id in registry.entering:
+        raise FailedPrecondition(f"Run {run_id} is active. First: hillclimb stop {run_id}")
+    registry.entering.add(run_id)
+    try:
+        with anyio.CancelScope(shield=True):
+            if not listing.damaged:
+                with registry.reading(listing) as journal:
+                    site = journal.header()[0].site
+                await runners.call(listing.uid, Remove(site=site, keep_best=keep_best))
+            await runners.call(listing.uid, Close(run_id=run_id))
+            registry.archive.remove(listing.path)
+            del registry.listings[run_id]
+            registry.changed(listing.uid).fire()
+    finally:
+        registry.entering.remove(run_id)
+
+
+async def enforce_retention(registry: Registry, changed: Signal) -> None:
+    """`changed` fires when a run comes to rest, and when the settings are reloaded."""
+    not_before: dict[str, float] = {}
+    while True:
+        seen, next_at = changed.count, math.inf
+        retention = registry.services.scheduler.allocator.settings.retention
+        for listing, status, due_at in list(_due_times(registry, retention)):
+            due_at = max(due_at, not_before.get(listing.run_id, 0))
+            # It may have been resumed or removed while an earlier one was.
+            if due_at <= time.time() and listing.now is status and listing.path.exists():
+                try:
+                    await remove(registry, listing, keep_best=True)
+                    log.info("run removed by retention", run=listing.run_id)
+                    continue
+                except (HillclimbError, OSError) as fault:
+                    log.warning("cannot remove", run=listing.run_id, reason=str(fault))
+                    due_at = not_before[listing.run_id] = time.time() + _LONGEST_PAUSE_S
+            next_at = min(next_at, due_at)
+        with anyio.move_on_after(min(next_at - time.time() + 0.001, _LONGEST_PAUSE_S)):
+            await changed.wait(seen)
+
+
+def _due_times(
+    registry: Registry, retention: Retention
+) -> Iterator[tuple[Listing, RunStatus, float]]:
+    """A paused run has work to go on with, and a damaged one may yet be restored. Both stay."""
+    if retention == Retention():
+        return
+    for uid in {listing.uid for listing in registry.listings.values()}:
+        ended = [
+            (each.now.ended_at, each, each.now)
+            for each in registry.of_user(uid)
+            if isinstance(each.now, RunStatus) and each.now.ended_at and each.now.state != "paused"
+        ]
+        ended.sort(key=lambda entry: -entry[0])
+        for newer, (ended_at, listing, status) in enumerate(ended):
+            surplus = newer >= (retention.max_runs or math.inf)
+            yield listing, status, 0 if surplus else ended_at + (retention.max_age_s or math.inf)

@@ -1,0 +1,149 @@
+"""Memory, GPUs and outside load."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from harness import (
+    COUNTING_AGENT,
+    CPUS,
+    ECHO_VERIFIER,
+    PYTHON_VERIFIER,
+    most_at_once,
+    needs_two_cpus,
+)
+
+from hillclimbd.host.accounts import user_name
+
+SHARING = """
+import os, time
+shared = bytearray(b"x") * (30 << 20)
+children = [os.fork() or (time.sleep(0.4), os._exit(0)) for _ in range(4)]
+print(len([os.wait() for _ in children]))
+"""
+GROWING = """
+import os, time
+for _ in range(4):
+    if not os.fork():
+        own = bytearray(b"x") * (30 << 20)
+        time.sleep(600)
+os.wait()
+"""
+
+
+@contextmanager
+def outside_load(cpu):
+    spin = f"import os; os.sched_setaffinity(0, [{cpu}]); print(flush=True)\nwhile True: pass"
+    with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as hog:
+        try:
+            hog.stdout.readline()
+            yield hog
+        finally:
+            hog.kill()
+
+
+def test_a_crash_and_too_much_memory_have_causes_of_their_own(lab):
+    lab.problem(PYTHON_VERIFIER, baseline="print(0)")
+    greedy = 'print(len(b"x" * (256 << 20)))'
+    agent = lab.writing("import os; os.abort()", greedy, GROWING, SHARING, "print(9)")
+    status = lab.search(agent, evaluations=5, settings={"concurrency.solution_memory": "64M"})
+    replicates = lab.events("replicate")[1:]
+    causes = [each["cause"] for each in replicates]
+    assert causes == ["crash", "out_of_memory", "out_of_memory", None, None]
+    assert replicates[1]["error"] == "the verifier ran out of memory: it may use 64 MiB"
+    assert "64 MiB of memory" in (lab.candidate_folder(status, "c001") / "prompt.md").read_text()
+    assert status["best"]["score"] == 9
+
+
+@needs_two_cpus
+def test_memory_is_reserved(lab):
+    lab.configure(memory={"limit": "1G"})
+    point = lab.checkpoint()
+    lab.problem(f"{point.hold()}; {ECHO_VERIFIER}", replicates=2)
+    flags = "toy", "--agent-command", COUNTING_AGENT, "--solution-memory"
+    assert "memory.limit allows only 1 GiB" in lab.command("run", *flags, "2G", code=1).stderr
+    assert "with a unit" in lab.command("run", *flags, "4096", code=1).stderr
+    assert "1 verifier will run at once" in lab.command("run", *flags, "600M").stderr
+    lab.await_wait("latest", "600 MiB of memory")
+    assert "Memory: 600 MiB of 1 GiB reserved" in lab.command("ps").stdout
+
+
+@needs_two_cpus
+def test_gpus_are_found_and_leased_exclusively(lab):
+    listing = lab.root / "bin/nvidia-smi"
+    listing.write_text("#!/bin/sh\necho 0; echo 1\n")
+    listing.chmod(0o755)
+    point = lab.checkpoint()
+    seen = point.hold("[$CUDA_VISIBLE_DEVICES]")
+    lab.problem(f"{seen}; {ECHO_VERIFIER}", replicates=2)
+    lab.environment["CUDA_VISIBLE_DEVICES"] = "0,1"
+
+    run = lab.submit(seen, settings={"concurrency.solution_gpus": 1})
+    assert {point.reached(), point.reached()} == {"[0]", "[1]"}
+    assert "GPUs: 2 of 2 leased" in lab.command("ps").stdout
+    point.release(2)
+    assert point.reached() == "[]"  # The agent.
+    assert sorted(each["gpus"] for each in lab.events("replicate")) == [["0"], ["1"]]
+    lab.client.stop(run)
+
+    lab.configure(gpus={"devices": ["GPU-abc"]})
+    lab.command("daemon", "reload")
+    assert lab.json("doctor")["gpus"] == ["GPU-abc"]
+    assert "the daemon has 1" in lab.command("verify", "toy", "--solution-gpus", 2, code=1).stderr
+    run = lab.submit(settings={"concurrency.solution_gpus": 1})
+    assert point.reached() == "[GPU-abc]"
+    lab.await_wait(run, "1 GPU")
+    lab.client.stop(run)
+
+    assert "--solution-gpus" in lab.command("submit", "toy", "--agent-command", "true").stderr
+    assert point.reached() == "[]"
+
+
+@pytest.mark.parametrize(("policy", "discarded"), [("flag", 0), ("retry", 2)])
+def test_outside_load_is_flagged_and_measured_again_on_request(lab, policy, discarded):
+    lab.configure(cores={"allowed": CPUS[:1]})
+    lab.problem(f"sleep 0.3; {ECHO_VERIFIER}", evaluation={"on_disturbance": policy})
+    with outside_load(CPUS[0]):
+        status = lab.search(evaluations=1)
+    replicates = [each for each in lab.events("replicate") if each["candidate"] == "c001"]
+    assert [each["discarded"] for each in replicates] == [True] * discarded + [False]
+    assert all("disturbed" in each["flags"] and each["outside_cpu_s"] > 0 for each in replicates)
+    assert (status["spent"]["evaluations"], status["best"]["score"]) == (1, 1)
+    assert "disturbed" in lab.command("status").stdout
+    assert lab.client.ps()["cores"][0]["busy"]
+
+
+@needs_two_cpus
+def test_a_busy_core_is_noticed_before_the_first_lease(lab):
+    lab.problem()
+    with outside_load(CPUS[1]):
+        (replicate,) = lab.json("verify", "toy")["replicates"]
+        busy = [core["cpus"] for core in lab.client.ps()["cores"] if core["busy"]]
+    assert CPUS[1:] in busy
+    # Other tests may keep the first one busy too.
+    assert replicate["cores"] == CPUS[:1] or len(busy) == 2
+
+
+@needs_two_cpus
+def test_an_isolated_replicate_has_the_machine_to_itself(lab, model):
+    timed = "import os, time; time.sleep(0.1); print(len(os.sched_getaffinity(0)))"
+    lab.problem(f"sleep 0.05; {ECHO_VERIFIER}")
+    lab.problem(PYTHON_VERIFIER, timed, "timed", replicates=3, evaluation={"isolation": "machine"})
+    direct = {"agent": "openai", "model": "m", "base_url": model.url + "/v1"}
+    others = [lab.submit(f"sleep 0.1; {COUNTING_AGENT}"), lab.submit(None, settings=direct)]
+    for run in others:
+        lab.await_event(run, "attempt")
+    verified = lab.json("verify", "timed")
+    lab.command("stop", "--all")
+
+    assert verified["scores"] == [1, 1, 1]
+    work = [e for run in others for kind in ("attempt", "replicate") for e in lab.events(kind, run)]
+    for alone in verified["replicates"]:
+        rest = work + [each for each in verified["replicates"] if each is not alone]
+        assert all(most_at_once([alone, other]) == 1 for other in rest)
+
+    lab.configure(users={user_name(os.getuid()): {"max_cores": 1}})
+    lab.command("daemon", "reload")
+    assert "max_cores allows only 1" in lab.command("verify", "timed", code=1).stderr

@@ -1,0 +1,182 @@
+"""Several Unix users on one root daemon."""
+
+import json
+import os
+import signal
+import stat
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+from harness import COUNTING_AGENT, CPUS, ECHO_VERIFIER, is_alive
+from workstation import GROUPS, workstation
+
+from hillclimbd.api import requests
+
+
+@pytest.fixture
+def machine():
+    with workstation() as machine:
+        machine.alice.problem()
+        machine.bob.problem()
+        yield machine
+
+
+def test_work_runs_as_its_owner_and_resumes_with_nobody_there(machine):
+    alice = machine.alice
+    point = alice.checkpoint()
+    agent = f'{point.hold()}; env > seen; cat "$HOME/note" >> seen; {COUNTING_AGENT}'
+    (alice.user_home / "note").write_text("from home")
+    run = alice.submit(agent, "--max-evaluations", 1, umask=0o027)
+
+    step = psutil.Process(int(point.reached()))
+    (runner,) = machine.processes("hc-runner")
+    for process in runner, step:
+        lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+        status = {key: value.split() for key, _, value in (line.partition(":") for line in lines)}
+        assert set(status["Uid"] + status["Gid"]) == {str(alice.uid)}
+        assert set(map(int, status["Groups"])) == {alice.uid, *(gid for gid, _ in GROUPS.values())}
+        assert {int(status[f"Cap{kind}"][0], 16) for kind in ("Inh", "Prm", "Eff", "Amb")} == {0}
+        assert "DAEMONS_OWN" not in process.environ()
+
+    machine.kill_daemon()
+    machine.boot()
+    point.reached()
+    point.release()
+    status = alice.json("wait", run)
+    assert (status["owner"], status["best"]["score"]) == ("alice", 1)
+    assert (alice.candidate_folder(status, "c001") / "seen").read_text().endswith("from home")
+    made = [*(alice.project / "runs").rglob("*"), *machine.state.glob(f"users/{alice.uid}/**/*")]
+    assert {path.lstat().st_uid for path in made} == {alice.uid}
+    assert stat.S_IMODE(os.stat(status["folder"]).st_mode) == 0o750
+    assert stat.S_IMODE(machine.socket.stat().st_mode) == 0o666
+    assert stat.S_IMODE((machine.state / "journals").stat().st_mode) == 0o700
+
+
+def test_no_method_gives_one_user_anothers_work(machine):
+    alice, bob = machine.alice, machine.bob
+    point = alice.checkpoint()
+    problem = alice.problem(name="sekrit")
+    agent = point.hold("$HILLCLIMB_ATTEMPT")
+    run = alice.json("submit", "sekrit", "--agent-command", agent, "--parallel-agents", 9)["run_id"]
+    token = point.reached()
+    alice.root.chmod(0o700)
+
+    own = {"project": str(bob.project), "environment": bob.environment}
+    of_run = [{"run": name} for name in (run, run[:-2], "sekrit", "latest")]
+    of_problem = [
+        own | {"problem": str(problem)},
+        own | {"problem": str(problem / "problem.yaml")},
+        own | {"problem": "sekrit", "project": str(alice.project)},
+    ]
+    baseline = str(problem / "baseline.py")
+    refused = {
+        **dict.fromkeys(["status", "wait", "stop", "events", "rm"], of_run),
+        "show": [each | {"candidate": "c000"} for each in of_run],
+        "logs": [each | {"candidate": "c000"} for each in of_run],
+        "set": [each | {"settings": {"budget": 1}} for each in of_run],
+        "resume": [each | {"environment": {}} for each in of_run],
+        "submit": [*of_problem, own | {"problem": "toy", "seeds": [baseline]}],
+        "verify": [*of_problem, own | {"problem": "toy", "solution": baseline}],
+        "try": [{"token": token}],
+        "list": [{"all": True}],
+        "daemon.reload": [{}],
+        "daemon.stop": [{}],
+    }
+    answered = {"list": {}, "stop": {"all": True}, "ps": {}, "metrics": {}, "daemon.status": {}}
+    answered["doctor"] = own | {"project": str(alice.project)}
+    every_method = {call.method for call in vars(requests).values() if hasattr(call, "method")}
+    assert {*refused, *answered} == every_method
+
+    bob.command("list")
+    with closing(bob.connect()) as connection:
+        for method, cases in refused.items():
+            for params in cases:
+                error = connection.call(method, **params)["error"]
+                codes = "PERMISSION_DENIED", "NOT_FOUND", "FAILED_PRECONDITION"
+                assert error["data"]["code"] in codes, (method, params, error)
+                assert run not in error["message"] or params["run"] == run
+        replies = {name: connection.call(name, **sent)["result"] for name, sent in answered.items()}
+    assert "sekrit" not in json.dumps(replies)
+    assert "c00" not in json.dumps(replies)
+    assert {each["user"] for each in replies["ps"]["agents"]["running"]} == {"alice"}
+    assert alice.json("status", run)["state"] == "running"
+    assert run in alice.command("ps").stdout
+
+
+def test_the_group_decides_who_connects_and_admins_steer_without_their_keys(machine):
+    alice, carol, dora = machine.alice, machine.carol, machine.dora
+    refusal = carol.command("list", code=1).stderr
+    assert refusal.startswith("PERMISSION_DENIED: ")
+    assert "usermod -aG climbers carol" in refusal
+
+    point = alice.checkpoint()
+    run = alice.submit(point.hold("$(id -u) ${DORAS_API_KEY:-none}"))
+    point.reached()
+    assert [each["owner"] for each in dora.json("list", "--all")["runs"]] == ["alice"]
+    assert dora.json("show", run, "c000")["files"][0]["text"] == "0\n"
+    assert dora.json("stop", run)["reason"] == "stopped by dora"
+    forbidden = dora.command("resume", run, "--set", "agent_command=id", code=1)
+    assert "Only its owner may change agent_command" in forbidden.stderr
+    dora.command("resume", run, environment={"DORAS_API_KEY": "0123456789"})
+    assert point.reached() == f"{alice.uid} none"
+
+    machine.configure(access={"group": None, "admins": ["dorah"]})
+    assert "names dorah" in dora.command("daemon", "reload").stderr
+    assert carol.json("list") == {"runs": []}
+    dora.command("stop", run, code=1)
+
+
+def test_a_uid_without_an_account_is_served_and_resumed(machine):
+    machine.configure(access={"group": None})
+    machine.command("daemon", "reload")
+    stranger = machine.carol
+    stranger.uid = 42999
+    stranger.problem()
+    point = stranger.checkpoint()
+    for path in stranger.root, *stranger.root.rglob("*"):
+        os.chown(path, 0, 0, follow_symlinks=False)
+    stranger.submit(point.hold("$(id -u) $(id -G)"))
+    assert point.reached() == "42999 42999"
+    machine.kill_daemon()
+    machine.boot()
+    assert point.reached() == "42999 42999"
+
+
+def test_ten_runs_get_no_more_than_one(machine):
+    machine.configure(concurrency={"machine_max_agents": 1})
+    machine.command("daemon", "reload")
+    agent = f"sleep 0.05; {COUNTING_AGENT}"
+    machine.alice.command("list")
+    with closing(machine.alice.connect()) as connection:
+        about = {"project": str(machine.alice.project), "environment": machine.alice.environment}
+        for _ in range(10):
+            connection.call("submit", **about, problem="toy", settings={"agent_command": agent})
+    one = machine.bob.submit(agent, "--parallel-agents", 4)
+
+    def agent_seconds_after(evaluations):
+        machine.await_event(one, "candidate", candidate=f"c{evaluations:03d}")
+        return Counter({user["user"]: user["agent_s"] for user in machine.client.ps()["users"]})
+
+    before = agent_seconds_after(3)
+    used = agent_seconds_after(45) - before
+    assert used["bob"] / used.total() == pytest.approx(0.5, abs=0.05)
+    assert "alice" in machine.bob.command("ps", "--usage").stdout
+
+
+def test_a_stopped_runner_loses_its_lease_and_harms_nobody_else(machine):
+    machine.configure(cores={"allowed": CPUS[:1]}, limits={"runner_timeout_s": 3})
+    machine.command("daemon", "reload")
+    alice, point = machine.alice, machine.alice.checkpoint()
+    alice.problem(f"[ -e {alice.shared}/again ] || {{ {point.hold()}; }}; {ECHO_VERIFIER}")
+    run = alice.submit(COUNTING_AGENT, "--max-evaluations", 1)
+    verifier = int(point.reached())
+    (alice.shared / "again").touch()
+    for process in machine.daemon().children(recursive=True):
+        process.send_signal(signal.SIGSTOP)
+
+    assert machine.bob.json("verify", "toy")["score"] == 0
+    assert not is_alive(verifier)
+    assert alice.json("wait", run)["best"]["score"] == 1
