@@ -66,7 +66,7 @@ def _read(raw: object) -> tuple[Declaration, list[Violation]]:
 
 def _entry(stated: object) -> Entry:
     if not isinstance(stated, dict):
-        raise _Fault("is a bare value", "an object with a type and a default")
+        raise _Fault("needs a default and a type", "an object, not a bare value")
     entry = {key: item for key, item in stated.items() if item is not None}
     kind = entry["type"] = str(entry.get("type")).strip().lower()
     _require(kind in PARAM_TYPES, "has no known type", f"one of {', '.join(PARAM_TYPES)}")
