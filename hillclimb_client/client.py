@@ -1,5 +1,6 @@
 """The daemon's methods as Python calls. The commands are built on this."""
 
+import binascii
 import os
 import select
 import time
@@ -44,6 +45,12 @@ class Client:
         return self._call(
             "submit", **about, seeds=list(seeds), name=name, queue=queue, umask=_umask()
         )
+
+    def dry_run(
+        self, problem: str, settings: Mapping[str, Any] | None = None, seeds: Sequence[str] = ()
+    ) -> Json:
+        """Check a submission and return its resolved settings. Nothing is started."""
+        return self._call("dry_run", **self._about(problem, settings), seeds=list(seeds))
 
     def resume(
         self,
@@ -99,6 +106,27 @@ class Client:
 
     def show(self, run: str, candidate: str) -> Json:
         return self._call("show", run=run, candidate=candidate)
+
+    def setup(self, run: str = "latest") -> Json:
+        """Return the problem, the settings, the platform and the packages of a run."""
+        return self._call("setup", run=run)
+
+    def plot(
+        self, run: str = "latest", on_progress: Callable[[str], None] | None = None
+    ) -> bytes | None:
+        """Return the PNG that the problem's `plot.py` draws of the best solution, if it can."""
+        params = {"run": run, "environment": self._environment}
+        png = _result(self._stream("plot", params), on_progress)["png"]
+        return binascii.a2b_base64(png) if png else None
+
+    def problems(self) -> list[Json]:
+        return list(self._call("problem.list", **self._whereabouts())["problems"])
+
+    def problem_files(self, name: str, new: bool = False) -> Json:
+        return self._call("problem.files", **self._whereabouts(), name=name, new=new)
+
+    def suite(self, file: str) -> Json:
+        return self._call("suite", **self._whereabouts(), file=file)
 
     def logs(self, run: str, candidate: str, follow: bool = False) -> Iterator[Json]:
         return self._stream("logs", {"run": run, "candidate": candidate, "follow": follow})

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 SYSTEM_SOCKET = "/run/hillclimb/hillclimbd.sock"
+PROJECT_FILE = "hillclimb.yaml"
 
 # The kernel's limit on the length of a socket's address.
 _MAX_ADDRESS_BYTES = 107
@@ -31,6 +32,14 @@ class Home:
         # Not in XDG_RUNTIME_DIR, which cron lacks and a logout removes while runs go on.
         self.socket = socket_in(self.state)
         self.log = os.path.join(self.state, "hillclimbd.log")
+
+
+def find_project(folder: str, environment: Mapping[str, str]) -> str:
+    """Return the folder whose settings, problems and runs apply to a command run in `folder`."""
+    if named := environment.get("HILLCLIMB_DIR"):
+        return os.path.normpath(os.path.join(folder, named))
+    places = folder, os.path.join(folder, "hillclimb")
+    return next((p for p in places if os.path.isfile(os.path.join(p, PROJECT_FILE))), folder)
 
 
 def socket_in(state_folder: str) -> str:

@@ -19,5 +19,5 @@ version=$(/usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])
     --python-version "$version" --constraint constraints.txt --dest $share/wheels \
     $share/dist/*.whl pytest
 rm $share/wheels/hillclimbd-*.whl
-cp .venv/bin/uv tests/system/* $share
+cp .venv/bin/uv tests/system/*.py tests/system/run.sh $share
 VM_TIMEOUT=${VM_TIMEOUT:-2400} bash scripts/vm.sh run $vm $share

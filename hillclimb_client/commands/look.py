@@ -8,27 +8,30 @@ from functools import partial
 from hillclimb_client.client import Client
 from hillclimb_client.views import candidates, runs
 from hillclimb_client.views.events import describe
+from hillclimb_client.views.runs import FIRST_RUN
 from hillclimb_client.views.text import note, report, say
 
 
 def list_runs(client: Client, arguments: Namespace) -> None:
     """List your runs."""
-    report(
-        {"runs": client.runs(arguments.all)},
-        arguments.json,
-        partial(runs.listing, owners=arguments.all),
-    )
+    found = client.runs(arguments.all)
+    view = partial(runs.listing, owners=arguments.all)
+    report({"runs": found}, arguments.json, view, "status RUN" if found else FIRST_RUN)
 
 
 def status(client: Client, arguments: Namespace) -> None:
     """Show a run's best score, budget and jobs, and what each job waits for."""
-    report(client.status(arguments.run), arguments.json, runs.status)
+    found = client.status(arguments.run)
+    report(found, arguments.json, runs.status, runs.next_step(found))
 
 
 def show(client: Client, arguments: Namespace) -> None:
     """Show a candidate (by default the best): its scores, feedback and code."""
     run, candidate = _run_and_candidate(arguments)
-    report(client.show(run, candidate or "best"), arguments.json, candidates.details)
+    shown = client.show(run, candidate or "best")
+    logs_of_it = f"logs {shown['run_id']} {shown['search']}/{shown['candidate']}"
+    then = logs_of_it if candidate else "summit  (copies the best solution out)"
+    report(shown, arguments.json, candidates.details, then)
 
 
 def logs(client: Client, arguments: Namespace) -> None:

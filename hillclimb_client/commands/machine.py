@@ -5,12 +5,14 @@ from argparse import Namespace
 from hillclimb_client.client import Client
 from hillclimb_client.connection import NoDaemon
 from hillclimb_client.views import machine
-from hillclimb_client.views.text import note, report
+from hillclimb_client.views.runs import FIRST_RUN
+from hillclimb_client.views.text import report, warn
 
 
 def ps(client: Client, arguments: Namespace) -> None:
     """Show who holds each core and agent slot, and who waits."""
-    report(client.ps(), arguments.json, machine.usage if arguments.usage else machine.ledger)
+    view = machine.usage if arguments.usage else machine.ledger
+    report(client.ps(), arguments.json, view, "top  (the same, live)")
 
 
 def metrics(client: Client, arguments: Namespace) -> None:
@@ -20,25 +22,28 @@ def metrics(client: Client, arguments: Namespace) -> None:
 
 def doctor(client: Client, arguments: Namespace) -> None:
     """Show the daemon, the sandbox's level, and for each agent whether it is ready and who pays."""
-    report(client.doctor(), arguments.json, machine.diagnosis)
+    health = client.doctor()
+    ready = next((each["agent"] for each in health["agents"] if each["ready"]), None)
+    model = " --model NAME" if ready in ("openai", "anthropic") else ""
+    then = f"run PROBLEM --agent {ready}{model} --max-cost 2" if ready else FIRST_RUN
+    report(health, arguments.json, machine.diagnosis, then)
 
 
 def start(client: Client, arguments: Namespace) -> None:
     """Start your personal daemon, if it is not running."""
-    report(client.start_daemon(), arguments.json, machine.daemon)
+    report(client.start_daemon(), arguments.json, machine.daemon, "doctor")
 
 
 def status(client: Client, arguments: Namespace) -> None:
     """Show the daemon's process, release and files. This starts none."""
-    report(client.daemon_status(), arguments.json, machine.daemon)
+    report(client.daemon_status(), arguments.json, machine.daemon, "ps")
 
 
 def reload(client: Client, arguments: Namespace) -> None:
     """Apply the settings in hillclimbd.yaml. A bad file changes nothing."""
     reloaded = client.reload_daemon()
-    for warning in reloaded["warnings"]:
-        note(f"warning: {warning}")
-    report(reloaded, arguments.json, lambda daemon: f"Reloaded {daemon['config']}")
+    warn(reloaded["warnings"])
+    report(reloaded, arguments.json, lambda daemon: f"Reloaded {daemon['config']}", "ps")
 
 
 def stop(client: Client, arguments: Namespace) -> None:
@@ -48,4 +53,4 @@ def stop(client: Client, arguments: Namespace) -> None:
     except NoDaemon:
         pid = None
     text = f"Stopped the daemon (pid {pid})." if pid else "No daemon was running."
-    report({"pid": pid}, arguments.json, lambda _: text)
+    report({"pid": pid}, arguments.json, lambda _: text, "daemon start")

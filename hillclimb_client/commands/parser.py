@@ -1,82 +1,198 @@
-"""The commands and their flags."""
+"""The commands and their arguments."""
 
 import argparse
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hillclimb_client.commands import control, look, machine, solutions
+from hillclimb_client.commands import (
+    completion,
+    control,
+    flags,
+    look,
+    machine,
+    project,
+    solutions,
+    starting,
+)
 from hillclimb_client.durations import parse_duration
 from hillclimb_client.protocol import RELEASE
+from hillclimb_client.views.runs import FIRST_RUN
 
-# A flag, its setting, the name of its value, and its help. The daemon checks the values.
-_SCORING_FLAGS = (
-    (
-        "--parallel-replicates",
-        "concurrency.parallel_replicates",
-        "P",
-        "replicates of a trial at once; 0 means all (default 0)",
-    ),
-    ("--solution-cpus", "concurrency.solution_cpus", "C", "cores for each replicate (default 1)"),
-    (
-        "--solution-memory",
-        "concurrency.solution_memory",
-        "SIZE",
-        "reserved for each replicate, and its cap: 512M, 4G",
-    ),
-    ("--solution-gpus", "concurrency.solution_gpus", "G", "GPUs for each replicate (default 0)"),
-)
-_SEARCH_FLAGS = (
-    ("--parallel-searches", "concurrency.parallel_searches", "N", "searches (default 1)"),
-    (
-        "--parallel-agents",
-        "concurrency.parallel_agents",
-        "M",
-        "jobs in each search (default 1; 10 with a direct model)",
-    ),
-    (
-        "--concurrency",
-        "concurrency.parallel_agents",
-        "M",
-        "the same: 1 to 30, auto, sequential (1), focused (4), balanced (10) or broad (20)",
-    ),
-    *_SCORING_FLAGS,
-    ("--budget", "budget.total_s", "D", "time for each search: 90s, 10m, 1h30m"),
-    ("--max-evaluations", "budget.max_evaluations", "K", "trials for each search"),
-    ("--target", "budget.target", "SCORE", "end the run once this score is reached"),
-    ("--max-cost", "budget.max_cost_usd", "USD", "dollars for the whole run"),
-    (
-        "--agent",
-        "agent",
-        "NAME",
-        "mutate (the default), command, claude-code, codex, pi, openai or anthropic",
-    ),
-    ("--model", "model", "NAME", "the model that the agent uses"),
-    ("--base-url", "base_url", "URL", "the model's server, such as http://localhost:11434/v1"),
-    ("--agent-command", "agent_command", "CMD", "a shell command that edits solution.py"),
-    ("--strategy", "strategy", "NAME", "greedy (the default) or evolve"),
-)
-
-_PROBLEM_HELP = "a folder, a problem.yaml, a name under problems/, or a bundled name"
-_CANDIDATE_HELP = "such as c003, s2/c003 or best"
+_PROBLEM = "a folder, a problem.yaml, a name under problems/, or a bundled name"
+_RUN = "an id, a unique prefix, or latest"
+_CANDIDATE = "such as c003, s2/c003 or best"
+_COMPLETERS = {
+    "RUN": completion.runs,
+    "PROBLEM": completion.problems,
+    "CANDIDATE": completion.among("best"),
+}
 
 
-class _Setting(argparse.Action):
-    """Collects flags and `--set KEY=VALUE` in one mapping, where the last one wins."""
+class _Help(argparse.HelpFormatter):
+    """Wraps the text as usual, and leaves each example on its line."""
 
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: Any,
-        option_string: str | None = None,
-    ) -> None:
-        key, value = self.const, values if self.nargs is None else "off"
-        if not key:
-            key, equals, value = values.partition("=")
-            if not equals:
-                parser.error(f"--set takes KEY=VALUE, such as budget.total_s=90s, not {values!r}")
-            value = None if value == "null" else value
-        namespace.settings = {**namespace.settings, key.strip(): value}
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return text if text.startswith("example") else super()._fill_text(text, width, indent)
+
+
+class _Command(argparse.ArgumentParser):
+    def word(self, name: str, text: str, **options: Any) -> "_Command":
+        action: Any = self.add_argument(name.lower(), metavar=name, help=text, **options)
+        if name in _COMPLETERS:
+            action.completer = _COMPLETERS[name]
+        return self
+
+    def run(self) -> "_Command":
+        return self.word("RUN", f"{_RUN} (the default)", nargs="?", default="latest")
+
+    def switch(self, names: str, text: str) -> "_Command":
+        self.add_argument(*names.split(), action="store_true", help=text)
+        return self
+
+    def option(self, names: str, value: str, text: str, **options: Any) -> "_Command":
+        self.add_argument(*names.split(), metavar=value, help=text, **options)
+        return self
+
+
+class _Commands:
+    def __init__(self, parser: argparse.ArgumentParser, word: str) -> None:
+        self._choices = parser.add_subparsers(metavar=word, required=True, parser_class=_Command)
+
+    def add(
+        self, names: str, function: Callable[..., int | None], *examples: str, json: bool = True
+    ) -> _Command:
+        command = self._parser(names, function.__doc__, examples)
+        command.set_defaults(command=function)
+        return command.switch("--json", "print JSON and nothing else") if json else command
+
+    def group(self, name: str, text: str, example: str) -> "_Commands":
+        return _Commands(self._parser(name, text, [example]), "ACTION")
+
+    def _parser(self, names: str, text: str | None, examples: Sequence[str]) -> _Command:
+        name, *aliases = names.split()
+        lines = (each if "hillclimb " in each else f"hillclimb {each}" for each in examples)
+        return self._choices.add_parser(
+            name,
+            aliases=aliases,
+            help=text,
+            description=text,
+            epilog="\n  ".join(["examples:" if examples[1:] else "example:", *lines]),
+            formatter_class=_Help,
+            # Abbreviations would stop working whenever a release adds a flag.
+            allow_abbrev=False,
+        )
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="hillclimb",
+        description="Search for better programs, on cores that nothing else is using.",
+        epilog=f"example:\n  hillclimb {FIRST_RUN}",
+        formatter_class=_Help,
+    )
+    parser.add_argument("--version", action="version", version=f"hillclimb {RELEASE}")
+    commands = _Commands(parser, "COMMAND")
+    for add in _add_starting, _add_looking, _add_control, _add_solutions, _add_set_up, _add_machine:
+        add(commands)
+    completion.answer_the_shell(parser)
+    return parser.parse_args(argv)
+
+
+def _add_starting(commands: _Commands) -> None:
+    submit = commands.add(
+        "submit run",
+        starting.submit,
+        FIRST_RUN,
+        "submit problems/mine --agent claude-code --concurrency 4 --max-cost 5",
+    )
+    submit.word("PROBLEM", f"{_PROBLEM}; or a suite file")
+    submit.option("--name", "NAME", "for the run's id (default: the problem's)")
+    submit.switch("--dry-run", "show the settings, their sources and the cores, and start nothing")
+    resume = commands.add("resume", starting.resume, "resume latest --budget 30m").run()
+    resume.option("--budget", "D", "go on for this long from now")
+    for command in submit, resume:
+        command.switch("--follow -f --no-detach", "show progress to the end; Ctrl-C detaches")
+        command.add_argument("--detach", dest="follow", action="store_false", help="the default")
+        command.switch("--queue", "wait if too many runs are active")
+        flags.add(command, flags.ANY)
+
+    flags.add(submit.add_argument_group("limits"), flags.LIMITS)
+    flags.add(submit.add_argument_group("the agent"), flags.AGENTS)
+    flags.add(search := submit.add_argument_group("the search"), flags.SEARCH)
+    search.add_argument(
+        "--seed-from", metavar="F", action="append", default=[], help="a program to start from"
+    )
+    flags.add_switch(search, "holdout", "leave out the problem's hidden split, or use it")
+    flags.add_switch(search, "learning", "keep lessons out of prompts, or pass them on")
+    flags.add(submit.add_argument_group("replicates"), flags.SCORING)
+
+
+def _add_looking(commands: _Commands) -> None:
+    listing = commands.add("list", look.list_runs, "list")
+    listing.switch("--all", "every user's runs, for an admin")
+    commands.add("status", look.status, "status", "status 20260301 --json").run()
+    show = commands.add("show", look.show, "show", "show latest s2/c003").run()
+    logs = commands.add("logs", look.logs, "logs -f", "logs latest c003").run()
+    for command in show, logs:
+        command.word("CANDIDATE", _CANDIDATE, nargs="?")
+    journal = commands.add("journal", look.journal, "journal latest > events.jsonl").run()
+    for command in logs, journal:
+        command.switch("--follow -f", "go on as more comes")
+
+
+def _add_control(commands: _Commands) -> None:
+    wait = commands.add("wait", control.wait, "wait latest --timeout 1h").run()
+    wait.option("--timeout", "D", "give up, with exit code 124", type=_duration)
+    stop = commands.add("stop", control.stop, "stop latest --graceful").run()
+    stop.switch("--graceful", "let the jobs in flight finish")
+    stop.switch("--all", "all of your active runs")
+    change = commands.add("set", control.change, "set latest concurrency=4 budget=2h")
+    words: Any = change.add_argument(
+        "words", metavar="[RUN] KEY=VALUE", nargs="+", help="budget.*, or the concurrency"
+    )
+    words.completer = completion.runs
+    remove = commands.add("rm", control.remove, "rm latest").word("RUN", _RUN)
+    remove.switch("--best", "remove its best/ folders too")
+
+
+def _add_solutions(commands: _Commands) -> None:
+    verify = commands.add(
+        "verify", solutions.verify, "verify circle-packing --solution mine.py --repeat 5"
+    )
+    verify.word("PROBLEM", _PROBLEM).option("--solution", "F", "default: the baseline")
+    verify.option("--repeat -n", "N", "default: the problem's replicates", type=int)
+    verify.switch("--holdout", "also run the hidden split")
+    flags.add(verify, flags.ANY)
+    flags.add(verify.add_argument_group("replicates"), flags.SCORING)
+    summit = commands.add("summit", solutions.summit, "summit circle-packing --to winner")
+    summit.word("PROBLEM", "default: the latest run's", nargs="?")
+    summit.option("--to", "DIR", "default: summit", default="summit")
+    commands.add("try", solutions.try_solution, "try")
+
+
+def _add_set_up(commands: _Commands) -> None:
+    init = commands.add("init", project.init, "init")
+    init.word("FOLDER", "default: the current one", nargs="?", default=".")
+    problem = commands.group("problem", "List, copy or write problems.", "problem new mine")
+    problem.add("list", project.list_problems, "problem list")
+    problem.add("get", project.get, "problem get circle-packing").word("PROBLEM", "a bundled name")
+    problem.add("new", project.new, "problem new mine").word("NAME", "for its folder")
+    commands.add("doctor", machine.doctor, "doctor")
+    example = 'eval "$(hillclimb completion bash)"'
+    shell = commands.add("completion", completion.completion, example, json=False)
+    shell.word("SHELL", "bash, zsh or fish", choices=completion.SHELLS)
+
+
+def _add_machine(commands: _Commands) -> None:
+    ps = commands.add("ps", machine.ps, "ps", "ps --usage")
+    ps.switch("--usage", "show each user's core-hours and agent-hours")
+    commands.add("metrics", machine.metrics, "metrics > hillclimb.prom")
+    daemon = commands.group("daemon", "Start, stop or ask the daemon itself.", "daemon status")
+    daemon.add("start", machine.start, "daemon start")
+    daemon.add("status", machine.status, "daemon status")
+    daemon.add("reload", machine.reload, "daemon reload")
+    stop = daemon.add("stop", machine.stop, "daemon stop --drain")
+    stop.switch("--drain", "let agent calls finish first")
 
 
 def _duration(text: str) -> float:
@@ -84,140 +200,3 @@ def _duration(text: str) -> float:
         return parse_duration(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def _add_settings(command: argparse.ArgumentParser, flags: Sequence[tuple[str, ...]]) -> None:
-    command.set_defaults(settings={})
-    set_flag = ("--set", "", "KEY=VALUE", "any run setting; repeatable")
-    for flag, key, value, text in (*flags, set_flag):
-        command.add_argument(
-            flag, action=_Setting, dest="settings", const=key, metavar=value, help=text
-        )
-
-
-def _add_starting(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--follow", "--no-detach", "-f", action="store_true", help="show progress to the end"
-    )
-    command.add_argument("--queue", action="store_true", help="wait if too many runs are active")
-
-
-def _add_run(command: argparse.ArgumentParser) -> None:
-    text = "an id, a unique prefix, or latest (the default)"
-    command.add_argument("run", metavar="RUN", nargs="?", default="latest", help=text)
-
-
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="hillclimb",
-        description="Search for better programs, on cores that nothing else is using.",
-        epilog="To begin: hillclimb run heilbronn-convex-13 --budget 1m --follow",
-    )
-    parser.add_argument("--version", action="version", version=f"hillclimb {RELEASE}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-
-    def add(
-        name: str,
-        function: Callable[..., int | None],
-        aliases: Sequence[str] = (),
-        to: Any = commands,
-    ) -> argparse.ArgumentParser:
-        # Abbreviations would stop working whenever a release adds a flag.
-        command: argparse.ArgumentParser = to.add_parser(
-            name,
-            aliases=aliases,
-            help=function.__doc__,
-            description=function.__doc__,
-            allow_abbrev=False,
-        )
-        command.add_argument("--json", action="store_true", help="print JSON and nothing else")
-        command.set_defaults(command=function)
-        return command
-
-    submit = add("submit", control.submit, aliases=["run"])
-    submit.add_argument("problem", metavar="PROBLEM", help=_PROBLEM_HELP)
-    _add_starting(submit)
-    _add_settings(submit, _SEARCH_FLAGS)
-    submit.add_argument(
-        "--seed-from", metavar="F", action="append", default=[], help="a program to start from"
-    )
-    for part in "holdout", "learning":
-        submit.add_argument(
-            f"--no-{part}",
-            action=_Setting,
-            dest="settings",
-            const=f"{part}.enabled",
-            nargs=0,
-            help=f"turn {part} off",
-        )
-    submit.add_argument("--name", help="for the run's id (default: the problem's)")
-
-    wait = add("wait", control.wait)
-    _add_run(wait)
-    wait.add_argument("--timeout", metavar="D", type=_duration, help="give up, with exit code 124")
-
-    add("list", look.list_runs).add_argument(
-        "--all", action="store_true", help="every user's runs, for an admin"
-    )
-    _add_run(add("status", look.status))
-
-    show = add("show", look.show)
-    _add_run(show)
-    show.add_argument("candidate", metavar="CANDIDATE", nargs="?", help=_CANDIDATE_HELP)
-
-    logs = add("logs", look.logs)
-    _add_run(logs)
-    logs.add_argument("candidate", metavar="CANDIDATE", nargs="?", help=_CANDIDATE_HELP)
-    journal = add("journal", look.journal)
-    _add_run(journal)
-    for command in logs, journal:
-        command.add_argument("--follow", "-f", action="store_true", help="go on as more comes")
-
-    stop = add("stop", control.stop)
-    _add_run(stop)
-    stop.add_argument("--graceful", action="store_true", help="let the jobs in flight finish")
-    stop.add_argument("--all", action="store_true", help="all of your active runs")
-
-    resume = add("resume", control.resume)
-    _add_run(resume)
-    resume.add_argument("--budget", metavar="D", help="go on for this long from now")
-    _add_starting(resume)
-    _add_settings(resume, ())
-
-    change = add("set", control.change)
-    change.add_argument(
-        "words", metavar="[RUN] KEY=VALUE", nargs="+", help="such as concurrency=4 or budget=2h"
-    )
-
-    remove = add("rm", control.remove)
-    remove.add_argument("run", metavar="RUN", help="an id, a unique prefix, or latest")
-    remove.add_argument("--best", action="store_true", help="remove its best/ folders too")
-
-    verify = add("verify", solutions.verify)
-    verify.add_argument("problem", metavar="PROBLEM", help=_PROBLEM_HELP)
-    verify.add_argument("--solution", metavar="F", help="default: the baseline")
-    verify.add_argument(
-        "--repeat", "-n", metavar="N", type=int, help="default: the problem's replicates"
-    )
-    verify.add_argument("--holdout", action="store_true", help="also run the hidden split")
-    _add_settings(verify, _SCORING_FLAGS)
-
-    summit = add("summit", solutions.summit)
-    summit.add_argument("problem", metavar="PROBLEM", nargs="?", help="default: the latest run's")
-    summit.add_argument("--to", metavar="DIR", default="summit", help="default: summit")
-
-    add("try", solutions.try_solution)
-    add("doctor", machine.doctor)
-    add("ps", machine.ps).add_argument(
-        "--usage", action="store_true", help="show each user's core-hours and agent-hours"
-    )
-    add("metrics", machine.metrics)
-    actions = commands.add_parser("daemon", help="Start, stop or ask the daemon itself.")
-    daemon = actions.add_subparsers(metavar="ACTION", required=True)
-    add("start", machine.start, to=daemon)
-    add("status", machine.status, to=daemon)
-    add("reload", machine.reload, to=daemon)
-    add("stop", machine.stop, to=daemon).add_argument(
-        "--drain", action="store_true", help="let agent calls finish first"
-    )
-    return parser.parse_args(argv)

@@ -1,14 +1,18 @@
 """The commands that score a solution and fetch the best one."""
 
 import os
+import shlex
 from argparse import Namespace
 
 from hillclimb_client.client import Client
 from hillclimb_client.connection import Json
 from hillclimb_client.errors import NotFound
+from hillclimb_client.locations import find_project
 from hillclimb_client.protocol import is_companion
 from hillclimb_client.views import candidates
-from hillclimb_client.views.text import note, report, score
+from hillclimb_client.views.text import note, report, score, warn
+
+_CATALOG = "/hillclimbd/problems/catalog"
 
 
 def verify(client: Client, arguments: Namespace) -> None:
@@ -21,9 +25,12 @@ def verify(client: Client, arguments: Namespace) -> None:
         arguments.holdout,
         note,
     )
-    for warning in verified["warnings"]:
-        note(f"warning: {warning}")
-    report(verified, arguments.json, candidates.verification)
+    warn(verified["warnings"])
+    words = ["run", arguments.problem]
+    words += ["--seed-from", arguments.solution] if arguments.solution else []
+    for key, value in arguments.settings.items():
+        words += ["--set", f"{key}={'null' if value is None else value}"]
+    report(verified, arguments.json, candidates.verification, f"{shlex.join(words)} --follow")
 
 
 def try_solution(client: Client, arguments: Namespace) -> int:
@@ -52,6 +59,7 @@ def summit(client: Client, arguments: Namespace) -> None:
             f"Copied {', '.join(names)} to {target}\n{run['metric']} {score(best['score'])}, from"
             f" {best['search']}/{best['candidate']} of run {run['run_id']}"
         ),
+        shlex.join(["verify", _name_of(run), "--solution", arguments.to]),
     )
 
 
@@ -67,7 +75,8 @@ def _best_run(runs: list[Json], problem: str | None) -> Json:
             or problem in (run["problem"], os.path.basename(run["source"]))
         ]
     # Two projects may use one name for different problems.
-    scored = [run for run in scored if run["project"] == os.getcwd()] or scored
+    project = find_project(os.getcwd(), os.environ)
+    scored = [run for run in scored if run["project"] == project] or scored
     if not scored:
         about = f" on {problem}" if problem else ""
         raise NotFound(f"No run{about} has a best solution yet. `hillclimb list` shows your runs.")
@@ -76,3 +85,10 @@ def _best_run(runs: list[Json], problem: str | None) -> Json:
     rivals = [run for run in scored if all(run[key] == latest[key] for key in alike)]
     sign = 1 if latest["higher_is_better"] else -1
     return max(rivals, key=lambda run: sign * float(run["best"]["score"]))
+
+
+def _name_of(run: Json) -> str:
+    """A problem under problems/ or in the catalog goes by its folder's name."""
+    shelf, name = os.path.split(run["source"])
+    by_name = shelf == os.path.join(run["project"], "problems") or shelf.endswith(_CATALOG)
+    return str(name if by_name else run["source"])

@@ -21,6 +21,8 @@ def _what_happened(event: Json) -> str | None:
     match event["event"]:
         case "state":
             return f"{event['state']}{reason}"
+        case "notice":
+            return str(event["text"])
         case "search":
             return f"ended{reason}"
         case "attempt":

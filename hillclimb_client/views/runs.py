@@ -16,8 +16,10 @@ from hillclimb_client.views.text import (
     values,
 )
 
+FIRST_RUN = "run heilbronn-convex-13 --budget 1m --follow"
 
-def started(run: Json, verb: str, detached: bool) -> str:
+
+def started(run: Json, verb: str, detached: bool = False) -> str:
     searches = run["searches"]
     limits = [
         run["budget_s"] and format_duration(max(run["budget_s"] - run["elapsed_s"], 0)),
@@ -31,19 +33,24 @@ def started(run: Json, verb: str, detached: bool) -> str:
         f" for {' or '.join(filter(None, limits))}",
         *(f"Who pays for {payer}" for payer in run["payers"]),
     ]
-    if detached:
-        lines += [f"It is {run['state']}: {run['reason']}"] if run["reason"] else []
-        lines.append(f"Next: hillclimb status {run['run_id']}  (or wait, logs -f, stop)")
+    if detached and run["reason"]:
+        lines.append(f"It is {run['state']}: {run['reason']}")
     return "\n".join(lines)
 
 
 def outcome(run: Json) -> str:
-    lines = [_headline(run), *table(_result_rows(run))]
-    if run["state"] in ("stopped", "paused") and not (
-        run["resume_at"] or "hillclimb resume" in run["reason"]
-    ):
-        lines.append(f"To go on: hillclimb resume {run['run_id']}")
-    return "\n".join(lines)
+    return "\n".join([_headline(run), *table(_result_rows(run))])
+
+
+def next_step(run: Json) -> str | None:
+    name, state = run["run_id"], run["state"]
+    if state in ("queued", "running") or run["resume_at"]:
+        return f"watch {name}  (or status, wait, logs -f, stop)"
+    if state == "completed":
+        return f"show {name}  (or report, summit, resume --budget D)"
+    if state == "failed":
+        return f"logs {name}" if run["searches"] else None
+    return f"resume {name}"
 
 
 def stopped(reply: Json) -> str:
@@ -56,9 +63,9 @@ def removed(reply: Json) -> str:
     )
 
 
-def listing(reply: Json, owners: bool) -> str:
+def listing(reply: Json, owners: bool = False) -> str:
     if not reply["runs"]:
-        return "No runs yet. To begin: hillclimb run heilbronn-convex-13 --budget 1m --follow"
+        return "No runs yet."
     rows = [
         (
             run["run_id"],

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
@@ -24,8 +24,17 @@ def note(text: str) -> None:
     print(inert(text), file=sys.stderr)
 
 
-def report(data: Json, as_json: bool, view: Callable[[Json], str]) -> None:
-    say(json.dumps(data) if as_json else view(data))
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"warning: {warning}")
+
+
+def report(data: Json, as_json: bool, view: Callable[[Json], str], then: str | None = None) -> None:
+    """`then` is the likely next command, without `hillclimb`."""
+    if as_json:
+        say(json.dumps(data))
+    else:
+        say(view(data) + (f"\nNext: hillclimb {then}" if then else ""))
 
 
 def score(value: float | None) -> str:

@@ -1,13 +1,13 @@
 """The `mutate` agent: random edits to the parent's source, with no model."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from hillclimb_client.errors import InvalidArgument
 from hillclimbd.agents import markers, mutator
 from hillclimbd.agents.base import Bench, Variables
 from hillclimbd.model.documents import decode
-from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import MixEntry, Route
 
 
@@ -25,20 +25,15 @@ class MutateAgent:
         await bench.run(command, bench.plain_environment)
 
 
-def require_editable(problem: Problem, starting_points: list[Path]) -> None:
-    if not (name := problem.solution[0]).endswith(".py"):
-        raise InvalidArgument(
-            f"The mutate agent edits Python, not {name}. Choose one with --agent."
-        )
-    if not starting_points:
+def require_editable(name: str, programs: Mapping[Path, bytes]) -> None:
+    if not programs:
         raise InvalidArgument(
             "The mutate agent edits an existing program, and this problem has no baseline file."
             " Add --seed-from FILE, or choose another agent with --agent."
         )
-    for path in starting_points:
-        raw = path.read_bytes()
+    for path, raw in programs.items():
         try:
-            mutator.Source(raw, markers.blocks(decode(raw)))
+            mutator.Source(raw, markers.blocks(decode(raw)), name.endswith(".py"))
         except mutator.NothingToEdit as error:
             raise InvalidArgument(
                 f"The mutate agent cannot edit {path}: {error}. Mend it, or choose another agent"

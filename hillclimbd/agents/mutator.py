@@ -5,6 +5,7 @@ rest of the file stays as it was written. It runs alone, with nothing but the st
 """
 
 import ast
+import bisect
 import io
 import itertools
 import math
@@ -35,6 +36,13 @@ _CHANCE_OF_ANOTHER_EDIT = 0.35
 _SPREADS = (0.1, 0.4, 0.9)
 _TRIES = 100
 
+# In other languages only numbers are changed, outside strings and the usual kinds of comment.
+_FOREIGN_TOKEN = re.compile(
+    rb"""(?s:/\*.*?\*/)|//.*|\#(?!define).*|"(?:\\.|[^"\\\n])*"|'[^'\n]'"""
+    rb"|(?<![\w.$])(?P<number>(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+(?:[eE][-+]?[0-9]+)?)?)(?![\w.])"
+)
+_FOREIGN_NAME = re.compile(rb"\b([A-Z][A-Z0-9_]+)(?:: *\w+)? *(?:=|<-)? *-?$")
+
 # `start` and `end` count bytes of UTF-8. `value` is a number, or the operators that could stand in.
 Place = namedtuple("Place", "kind line name start end value")
 
@@ -44,18 +52,20 @@ class NothingToEdit(Exception):
 
 
 class Source:
-    def __init__(self, raw: bytes, blocks: Sequence[range] = ()) -> None:
+    def __init__(self, raw: bytes, blocks: Sequence[range] = (), is_python: bool = True) -> None:
+        # Latin-1 gives back any bytes as they were.
+        self._is_python, self._encoding, tree = is_python, "latin-1", None
         try:
-            self._encoding = tokenize.detect_encoding(io.BytesIO(raw).readline)[0]
-            text = raw.decode(self._encoding)
-            tree = ast.parse(text)
+            if is_python:
+                self._encoding = tokenize.detect_encoding(io.BytesIO(raw).readline)[0]
+                tree = ast.parse(raw.decode(self._encoding))
         except (SyntaxError, ValueError, RecursionError) as error:
             raise NothingToEdit(f"it is not valid Python: {error}") from None
-        self._bytes = text.encode()
+        self._bytes = raw.decode(self._encoding).encode()
         lengths = map(len, self._bytes.splitlines(keepends=True))
         self._line_starts = [0, *itertools.accumulate(lengths)]
         self._places: dict[str, list[Place]] = {}
-        for place in self._find_places(tree):
+        for place in self._find_places(tree) if tree else self._find_numbers():
             if not blocks or any(place.line in block for block in blocks):
                 self._places.setdefault(place.kind, []).append(place)
         if not self._places:
@@ -70,7 +80,8 @@ class Source:
                 edited = edited[: place.start] + new.encode() + edited[place.end :]
                 notes.append(f"{place.name or f'line {place.line}'}: {old} -> {new}")
             try:
-                ast.parse(edited.decode())
+                if self._is_python:
+                    ast.parse(edited.decode())
             except SyntaxError:
                 continue
             return edited.decode().encode(self._encoding), "; ".join(reversed(notes))
@@ -84,6 +95,18 @@ class Source:
             place = rng.choice(self._places[kind])
             picked[place.start] = place
         return list(picked.values())
+
+    def _find_numbers(self) -> Iterator[Place]:
+        for found in _FOREIGN_TOKEN.finditer(self._bytes):
+            if written := found["number"]:
+                value = float(written) if b"." in written else int(written)
+                line = bisect.bisect_right(self._line_starts, found.start())
+                named = _FOREIGN_NAME.search(
+                    self._bytes[self._line_starts[line - 1] : found.start()]
+                )
+                name = named and named[1].decode()
+                kind = "constant" if name else "float" if b"." in written else "integer"
+                yield Place(kind, line, name, *found.span(), value)
 
     def _find_places(self, tree: ast.AST) -> Iterator[Place]:
         pending: list[tuple[ast.AST, str | None]] = [(tree, None)]
@@ -166,7 +189,9 @@ def main(name: str, seed: str, *ranges: str) -> None:
     blocks = [range(*map(int, written.split(":"))) for written in ranges]
     try:
         with open(name, "rb") as file:
-            edited, note = Source(file.read(), blocks).mutate(random.Random(seed))
+            edited, note = Source(file.read(), blocks, name.endswith(".py")).mutate(
+                random.Random(seed)
+            )
     except (OSError, NothingToEdit) as error:
         sys.exit(f"cannot mutate {name}: {error}")
     with open(name, "wb") as file:

@@ -1,6 +1,6 @@
 """The methods about the machine and the daemon, as answered for one caller."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from anyio.to_thread import run_sync
 
@@ -9,6 +9,9 @@ from hillclimbd.api.access import Peer
 from hillclimbd.api.following import follow
 from hillclimbd.api.ledger import machine_status
 from hillclimbd.engine.registry import Registry
+from hillclimbd.model import shelf
+from hillclimbd.model.base import Model
+from hillclimbd.model.calls import Call
 from hillclimbd.model.status import DaemonStatus, MachineStatus
 from hillclimbd.model.steps import Examine
 from hillclimbd.rpc import Emit, Methods
@@ -40,6 +43,12 @@ class MachineMethods:
         methods.add(requests.Reload, self._reload)
         methods.add(requests.Shutdown, self._shutdown)
         methods.add_stream(requests.Ps, self._ps)
+        for call in shelf.ListProblems, shelf.FetchProblem, shelf.ReadSuite:
+            methods.add(call, self._pass_on)
+
+    async def _pass_on(self, call: Call[Any]) -> Model:
+        reply: Model = await self._registry.services.runners.call(self._peer.user.uid, call)
+        return reply
 
     async def _doctor(self, call: requests.Doctor) -> requests.Diagnosis:
         examine = Examine(project=call.project, environment=call.environment)

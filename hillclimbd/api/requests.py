@@ -1,14 +1,15 @@
 """The methods of the client's protocol, with their parameters and replies."""
 
-import json
-import re
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration
-from hillclimbd.model.calls import Call, Done, Environment
-from hillclimbd.model.events import AttemptEnded, ReplicateEnded, TestsEnded
+from hillclimbd.model.calls import Call, Done, Environment, InProject, Typed
+from hillclimbd.model.events import AttemptEnded, Platform, ReplicateEnded, TestsEnded
+from hillclimbd.model.hooks import Picture
+from hillclimbd.model.problem import Problem
+from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import (
     CandidateSummary,
     DaemonStatus,
@@ -21,34 +22,13 @@ from hillclimbd.model.status import (
 )
 from hillclimbd.model.steps import FileText, Health
 
-# The absolute path of the caller's folder. Other paths may be relative to it.
-Folder = Annotated[str, Field(pattern="^/[^\0]*$")]
 
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-class _Typed(Model):
-    """Parameters that a user typed."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _all_text_is_utf8(cls, fields: Any) -> Any:
-        """Names and paths are stored as JSON, which has no way to spell other bytes."""
-        for name, value in fields.items() if isinstance(fields, dict) else ():
-            if name != "environment" and _SURROGATE.search(json.dumps(value, ensure_ascii=False)):
-                raise ValueError(f"{name} holds bytes that are not UTF-8; rename or retype it")
-        return fields
-
-
-class OfProblem(_Typed):
-    project: Folder
+class OfProblem(InProject):
     problem: str = Field(min_length=1)
     settings: dict[str, Any] = Field(default_factory=dict)
-    environment: Environment
 
 
-class OfRun(_Typed):
+class OfRun(Typed):
     run: str = Field(default="latest", min_length=1)
 
 
@@ -62,6 +42,25 @@ class Submit(OfProblem, Call[Started]):
     name: str | None = Field(default=None, max_length=200)
     queue: bool = False
     umask: int = Field(default=0o077, ge=0, le=0o777)
+
+
+class Preview(Model):
+    problem: Problem
+    source: str
+    settings: RunSettings
+    # By dotted key. The others have their defaults.
+    sources: dict[str, str]
+    payers: list[str]
+    # N × M × P × C, and how much of that can run at once.
+    cores: str
+    warnings: list[str]
+
+
+class DryRun(OfProblem, Call[Preview]):
+    """Check a submission, and start nothing."""
+
+    method = "dry_run"
+    seeds: list[str] = Field(default_factory=list)
 
 
 class Resume(OfRun, Call[Started]):
@@ -133,6 +132,26 @@ class Events(OfRun, Call[RunStatus]):
     status: bool = False
 
 
+class Setup(Model):
+    problem: Problem
+    description: str
+    settings: RunSettings
+    # None until the run has begun.
+    platform: Platform | None
+    packages: list[str]
+
+
+class FetchSetup(OfRun, Call[Setup]):
+    method = "setup"
+
+
+class Plot(OfRun, Call[Picture]):
+    """Streams lines of progress."""
+
+    method = "plot"
+    environment: Environment
+
+
 class OfCandidate(OfRun):
     # `c003`, `s2/c003` or `best`.
     candidate: str
@@ -173,10 +192,8 @@ class Diagnosis(Health):
     warnings: list[str]
 
 
-class Doctor(Call[Diagnosis]):
+class Doctor(InProject, Call[Diagnosis]):
     method = "doctor"
-    project: Folder
-    environment: Environment
 
 
 class Ps(Call[MachineStatus]):

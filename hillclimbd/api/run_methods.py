@@ -12,11 +12,14 @@ from hillclimbd.api.access import Peer, find_run
 from hillclimbd.api.candidates import CandidateReader
 from hillclimbd.api.following import follow
 from hillclimbd.engine.admission import Admission
+from hillclimbd.engine.plotting import plot
 from hillclimbd.engine.registry import Listing, Registry
 from hillclimbd.engine.removal import remove
+from hillclimbd.engine.reports import payers
 from hillclimbd.engine.verify import verify
 from hillclimbd.host.accounts import Accounts
 from hillclimbd.model.calls import Done
+from hillclimbd.model.hooks import Picture
 from hillclimbd.model.status import RunStatus, Tried, Verification
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc import Emit, Methods
@@ -35,6 +38,7 @@ class RunMethods:
 
     def add_to(self, methods: Methods) -> None:
         methods.add(requests.Submit, self._submit)
+        methods.add(requests.DryRun, self._dry_run)
         methods.add(requests.Resume, self._resume)
         methods.add(requests.Set, self._set)
         methods.add(requests.Stop, self._stop)
@@ -42,11 +46,13 @@ class RunMethods:
         methods.add(requests.Wait, self._wait)
         methods.add(requests.Status, self._status)
         methods.add(requests.Show, self._show)
+        methods.add(requests.FetchSetup, self._setup)
         methods.add(requests.Try, self._try)
         methods.add_stream(requests.List, self._list)
         methods.add_stream(requests.Events, self._events)
         methods.add_stream(requests.Logs, self._logs)
         methods.add_stream(requests.Verify, self._verify)
+        methods.add_stream(requests.Plot, self._plot)
 
     def _find(self, call: requests.OfRun) -> Listing:
         return find_run(self._registry, self._peer, call.run)
@@ -58,13 +64,30 @@ class RunMethods:
         )
         return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
 
+    async def _dry_run(self, call: requests.DryRun) -> requests.Preview:
+        load = _load(call, call.seeds, searching=True)
+        plan, warnings = await self._admission.examine(self._user, load)
+        return requests.Preview(
+            problem=plan.problem,
+            source=plan.source,
+            settings=plan.settings,
+            sources=plan.sources,
+            payers=payers(plan.routes),
+            cores=self._admission.arithmetic(self._user, plan),
+            warnings=warnings,
+        )
+
+    async def _environment_for(self, listing: Listing, offered: dict[str, str]) -> dict[str, str]:
+        """An admin's keys must not reach the owner's processes."""
+        if listing.uid == self._user.uid:
+            return offered
+        return (await run_sync(self._accounts.look_up, listing.uid)).environment
+
     async def _resume(self, call: requests.Resume) -> requests.Started:
         listing = self._find(call)
-        environment, warnings = call.environment, []
+        environment, warnings = await self._environment_for(listing, call.environment), []
         if listing.uid != self._user.uid:
-            # An admin's keys must not reach the owner, nor an admin's commands run as the owner.
-            _require_only_limits(call.settings)
-            environment = (await run_sync(self._accounts.look_up, listing.uid)).environment
+            _require_only_limits(call.settings)  # Or an admin's commands would run as the owner.
             warnings.append(
                 f"The run goes on without the variables of {listing.owner.name}'s shell. Only their"
                 " own `resume` can bring those back."
@@ -145,6 +168,25 @@ class RunMethods:
 
     async def _show(self, call: requests.Show) -> requests.Shown:
         return await CandidateReader(self._registry, self._find(call), call.candidate).show()
+
+    async def _setup(self, call: requests.FetchSetup) -> requests.Setup:
+        spec, state = self._registry.outline(self._find(call))
+        return requests.Setup(
+            problem=state.site.problem,
+            description=spec.brief.description,
+            settings=state.site.settings,
+            platform=state.setup.platform if state.setup else None,
+            packages=state.setup.packages if state.setup else [],
+        )
+
+    async def _plot(self, call: requests.Plot, emit: Emit) -> Picture:
+        listing = self._find(call)
+        site, best = self._registry.outline(listing)[1].site, self._registry.status(listing).best
+        if not (site.problem.plot and best):
+            return Picture(png=None)
+        environment = await self._environment_for(listing, call.environment)
+        services = self._registry.services
+        return await plot(services, listing.owner, site, best.search, environment, emit)
 
     async def _logs(self, call: requests.Logs, emit: Emit) -> Done:
         reader = CandidateReader(self._registry, self._find(call), call.candidate)

@@ -18,7 +18,7 @@ from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Close, Create, Load, Open, Plan, Revise, Revised
-from hillclimbd.scheduler.forecast import oversubscription_warning
+from hillclimbd.scheduler.forecast import Forecast
 from hillclimbd.search.stops import broken_problem, budget_spent
 
 _THROTTLED_FROM = 23
@@ -29,13 +29,22 @@ class Admission:
         self._registry = registry
         self._services = registry.services
 
+    async def examine(self, user: User, load: Load) -> tuple[Plan, list[str]]:
+        """Return what a submission would run, and the warnings about it."""
+        plan = await self._services.runners.call(user.uid, load)
+        warnings = plan.warnings + self._check(user, plan, plan.problem)
+        return plan, warnings + self._gpu_warnings(plan, load.environment)
+
+    def arithmetic(self, user: User, plan: Plan) -> str:
+        allocator, asked = self._services.scheduler.allocator, plan.settings.concurrency
+        replicates = plan.problem.n_replicates
+        return Forecast(allocator, user.name, asked, replicates, _on_floor(plan)).arithmetic()
+
     async def submit(
         self, user: User, load: Load, name: str | None, queue: bool, umask: int
     ) -> tuple[Listing, list[str]]:
         """Return the new run and the warnings about it."""
-        plan = await self._services.runners.call(user.uid, load)
-        warnings = plan.warnings + self._check(user, plan, plan.problem)
-        warnings += self._gpu_warnings(plan, load.environment)
+        plan, warnings = await self.examine(user, load)
         name = name or plan.problem.id
         # A client that hangs up now must not leave a folder without a run.
         with anyio.CancelScope(shield=True):
@@ -140,14 +149,15 @@ class Admission:
         warnings = []
         if (places := asked.usual_places) >= _THROTTLED_FROM:
             warnings.append(f"With {places} calls at once, a shared model quota may throttle you.")
-        on_floor = not all(route.direct for route in distinct(plan.routes))
-        allocator, replicates = scheduler.allocator, problem.n_replicates
+        forecast = Forecast(
+            scheduler.allocator, user.name, asked, problem.n_replicates, _on_floor(plan)
+        )
         if alone:
             warnings.append(
                 "With evaluation.isolation: machine, each replicate waits until nothing else of"
                 " hillclimbd's runs, and holds up everyone's work meanwhile."
             )
-        elif warning := oversubscription_warning(allocator, user.name, asked, replicates, on_floor):
+        elif warning := forecast.warning():
             warnings.append(warning)
         return warnings + neighbour_warnings()
 
@@ -181,6 +191,10 @@ class Admission:
                 yield undo
         finally:
             self._registry.entering.remove(run_id)
+
+
+def _on_floor(plan: Plan | Revised) -> bool:
+    return not all(route.direct for route in distinct(plan.routes))
 
 
 def _require_budget(run: Run, settings: RunSettings) -> None:

@@ -9,13 +9,22 @@ import structlog
 
 from hillclimb_client.errors import HillclimbError
 from hillclimbd.engine.publisher import Publisher
+from hillclimbd.engine.reports import run_status
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.runtime import BUILDING, build_runtime
 from hillclimbd.engine.search import Search
-from hillclimbd.engine.services import Services, with_retries
-from hillclimbd.model.events import ACTIVE_STATES, LessonsKept, RestState, State, StateChanged
+from hillclimbd.engine.services import Services, run_chore, with_retries
+from hillclimbd.model.events import (
+    ACTIVE_STATES,
+    LessonsKept,
+    Noticed,
+    RestState,
+    State,
+    StateChanged,
+)
+from hillclimbd.model.hooks import DescribeInterface, Inspect, Notify
 from hillclimbd.model.routes import distinct
-from hillclimbd.model.steps import CallName, Close, FetchReceipts, Open
+from hillclimbd.model.steps import CallName, Close, FetchReceipts, Open, Pinned
 from hillclimbd.tasks import first_cause
 
 # For the last write to the run's folder when the daemon stops.
@@ -75,15 +84,30 @@ class Driver:
             self._runtime_ready = opened.runtime_ready
             self.show_next_state()
         await services.run_limit.wait(run.uid, run.id)
-        if not self._runtime_ready:
-            self.show_next_state()
-            try:
+        try:
+            if not self._runtime_ready:
+                self.show_next_state()
                 await build_runtime(services, run.uid, run.owner(), run.site, run.announce)
-            except HillclimbError as fault:
-                run.halt("paused" if run.state.selected else "failed", str(fault), graceful=False)
-                return
-            self._runtime_ready = True
-        self._enter("running")
+                self._runtime_ready = True
+            self._enter("running")
+            if not run.state.setup:
+                await self._record_setup()
+        except HillclimbError as fault:
+            run.halt("paused" if run.state.selected else "failed", str(fault), graceful=False)
+
+    async def _record_setup(self) -> None:
+        services, run = self._services, self._run
+        setup = await with_retries(partial(services.runners.call, run.uid, Inspect(site=run.site)))
+        if run.site.problem.interface:
+            described = await run_chore(
+                services,
+                run.uid,
+                run.owner(),
+                "reading the interface",
+                lambda on: DescribeInterface(site=run.site, on=on),
+            )
+            setup = setup.model_copy(update={"interface": described.text})
+        run.record(setup)
 
     async def _search(self) -> None:
         run = self._run
@@ -140,6 +164,8 @@ class Driver:
         run = self._run
         run.clock.set_active(False)
         await self._halting_on_error(self._publisher.catch_up)
+        if run.site.settings.on_finish:
+            await self._notify()
         if not self._resume_at:
             close = partial(self._services.runners.call, run.uid, Close(run_id=run.id))
             await self._halting_on_error(partial(with_retries, close))
@@ -149,6 +175,20 @@ class Driver:
             self._enter(*self._outcome())
         except HillclimbError as fault:
             run.state.state, run.state.reason, run.state.halt = "paused", str(fault), None
+
+    async def _notify(self) -> None:
+        """It takes no place in a queue, where it could hold up a `stop` for long."""
+        run, (state, reason) = self._run, self._outcome()
+        ending = {"state": state, "reason": reason, "resume_at": self._resume_at}
+        status = run_status(run, {}).model_dump() | ending
+        step = Notify(site=run.site, status=status, on=Pinned(cores=[], pin=False))
+        try:
+            failure = (await self._services.runners.call(run.uid, step)).text
+        except HillclimbError as fault:
+            failure = f"could not be run: {fault}"
+        if failure:
+            with suppress(HillclimbError):
+                run.record(Noticed(text=f"on_finish {failure}"))
 
     @property
     def _resume_at(self) -> float | None:

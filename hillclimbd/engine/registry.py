@@ -19,8 +19,9 @@ from hillclimbd.engine.services import Services
 from hillclimbd.host.accounts import user_name
 from hillclimbd.model.events import ACTIVE_STATES, LessonsKept, SettingsChanged, StateChanged
 from hillclimbd.model.findings import Lesson
-from hillclimbd.model.run import Site, User
+from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.status import RunStatus
+from hillclimbd.search.state import RunState
 from hillclimbd.store.archive import Archive, Entry
 from hillclimbd.store.journal import Journal
 from hillclimbd.tasks import Signal
@@ -153,6 +154,15 @@ class Registry:
             latest_first = reversed(journal.events_of(None, None))
             return next((e.lessons for e in latest_first if isinstance(e, LessonsKept)), [])
         return []
+
+    def outline(self, listing: Listing) -> tuple[RunSpec, RunState]:
+        """Fold only the events of the run as a whole, which are few."""
+        with self.reading(listing) as journal:
+            spec, _ = journal.header()
+            state = RunState(spec)
+            for event in journal.events_of(None, None):
+                state.apply(event)
+        return spec, state
 
     def open_journal(self, listing: Listing) -> Journal:
         if listing.damaged:

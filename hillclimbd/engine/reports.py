@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from hillclimbd.engine.run import Run
 from hillclimbd.model.events import ACTIVE_STATES
-from hillclimbd.model.routes import Route, distinct
+from hillclimbd.model.routes import Route, Routes, distinct
 from hillclimbd.model.status import (
     BestStatus,
     RunStatus,
@@ -59,7 +59,7 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         resume_at=state.resume_at,
         ended_at=None if state.state in ACTIVE_STATES else state.state_since,
         agent=", ".join(dict.fromkeys(route.label for route in routes)),
-        payers=list(dict.fromkeys(_who_pays(each) for each in routes if each.payer)),
+        payers=payers(site.routes),
         notices=list(state.notices),
         max_cost_usd=site.settings.budget.max_cost_usd or None,
         project=site.project,
@@ -121,6 +121,10 @@ def _best_status(run: Run, selected: Selected | None) -> BestStatus | None:
         holdout=selected.trial.holdout_score,
         holdout_error=selected.trial.holdout.error if selected.trial.holdout else None,
     )
+
+
+def payers(routes: Routes) -> list[str]:
+    return list(dict.fromkeys(_who_pays(each) for each in distinct(routes) if each.payer))
 
 
 def _who_pays(route: Route) -> str:

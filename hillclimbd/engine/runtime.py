@@ -1,23 +1,61 @@
 """Having a run's runtime venv built, on the agents' floor."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
-from hillclimbd.engine.services import Services, with_retries
+import anyio
+
+from hillclimbd.engine.services import Services, run_chore
 from hillclimbd.model.run import Site
 from hillclimbd.model.steps import BuildRuntime
+from hillclimbd.rpc import Emit
 from hillclimbd.scheduler.fair_queue import Owner
 
 BUILDING = "building the runtime"
 
+_UNREAD_LINES = 1000
+
 
 async def build_runtime(
-    services: Services, uid: int, owner: Owner, site: Site, on_progress: Callable[[str], None]
+    services: Services,
+    uid: int,
+    owner: Owner,
+    site: Site,
+    on_progress: Callable[[str], None],
+    environment: dict[str, str] | None = None,
 ) -> None:
-    async def build() -> None:
-        with services.scheduler.chore(owner, BUILDING) as chore:
-            step = BuildRuntime(site=site, on=await chore.granted())
-            await services.runners.call(
-                uid, step, lambda line: on_progress(f"{BUILDING}: {line!s:.300}")
-            )
+    await run_chore(
+        services,
+        uid,
+        owner,
+        BUILDING,
+        lambda on: BuildRuntime(site=site, on=on, environment=environment),
+        lambda line: on_progress(f"{BUILDING}: {line!s:.300}"),
+    )
 
-    await with_retries(build)
+
+async def build_for_client(
+    services: Services,
+    uid: int,
+    owner: Owner,
+    site: Site,
+    emit: Emit,
+    environment: dict[str, str] | None = None,
+) -> None:
+    """A client that does not read the progress loses some of it, and delays nothing."""
+    await emit(BUILDING)
+    send, lines = anyio.create_memory_object_stream[str](_UNREAD_LINES)
+
+    async def relay() -> None:
+        with lines:
+            async for line in lines:
+                await emit(line)
+
+    def offer(line: str) -> None:
+        with suppress(anyio.WouldBlock):
+            send.send_nowait(line)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(relay)
+        with send:
+            await build_runtime(services, uid, owner, site, offer, environment)

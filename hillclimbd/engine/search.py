@@ -129,7 +129,7 @@ class Search:
         opened = CandidateOpened(
             search=self._name, candidate=name, operator="baseline" if seed is None else "seed"
         )
-        if seed is None and not problem.baseline_file:
+        if seed is None and not problem.has_baseline_code:
             run.record(opened, _without_code(Candidate(opened), problem.baseline_score))
             return
         step = Plant(site=run.site, search=self._name, candidate=name, seed=seed)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 import structlog
@@ -11,7 +11,10 @@ import structlog
 from hillclimb_client.errors import FailedPrecondition, HillclimbError
 from hillclimbd.host.load import LoadWatch
 from hillclimbd.host.runners import Runners
+from hillclimbd.model.calls import Call, Reply
 from hillclimbd.model.status import Tried
+from hillclimbd.model.steps import Pinned
+from hillclimbd.scheduler.fair_queue import Owner
 from hillclimbd.scheduler.run_limit import RunLimit
 from hillclimbd.scheduler.service import Scheduler
 from hillclimbd.scheduler.throttle import Throttle
@@ -49,3 +52,20 @@ async def with_retries(action: Callable[[], Awaitable[T]]) -> T:
             log.warning("retrying", fault=str(fault))
         await anyio.sleep(delay_s)
     return await action()
+
+
+async def run_chore(
+    services: Services,
+    uid: int,
+    owner: Owner,
+    purpose: str,
+    step_on: Callable[[Pinned], Call[Reply]],
+    on_item: Callable[[Any], None] | None = None,
+) -> Reply:
+    """Have a step that is neither an agent nor a verifier run on the agents' floor."""
+
+    async def run() -> Reply:
+        with services.scheduler.chore(owner, purpose) as chore:
+            return await services.runners.call(uid, step_on(await chore.granted()), on_item)
+
+    return await with_retries(run)

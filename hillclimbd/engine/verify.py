@@ -7,11 +7,12 @@ import anyio
 
 from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidArgument
 from hillclimbd.engine.clocks import RunClock, WaitClock
-from hillclimbd.engine.runtime import BUILDING, build_runtime
-from hillclimbd.engine.services import Services
+from hillclimbd.engine.runtime import build_for_client
+from hillclimbd.engine.services import Services, run_chore
 from hillclimbd.engine.trial import Measurer
+from hillclimbd.model.hooks import CheckInterface
 from hillclimbd.model.params import defaults
-from hillclimbd.model.run import Site, User
+from hillclimbd.model.run import User
 from hillclimbd.model.status import Verification
 from hillclimbd.model.steps import Close, Create, Load, Plant
 from hillclimbd.rpc import Emit
@@ -19,15 +20,13 @@ from hillclimbd.scheduler.fair_queue import Owner
 from hillclimbd.search.statistics import median, median_deviation, standard_deviation
 from hillclimbd.search.trial import Trial
 
-_UNREAD_LINES = 1000
-
 
 async def verify(
     services: Services, user: User, load: Load, repeat: int | None, holdout: bool, emit: Emit
 ) -> Verification:
     """Score the one seed of `load`, or else the problem's baseline."""
     plan = await services.runners.call(user.uid, load)
-    if not plan.seeds and not plan.problem.baseline_file:
+    if not plan.seeds and not plan.problem.has_baseline_code:
         raise InvalidArgument(f"{plan.source} has no baseline file. Name one with --solution.")
     if holdout and not plan.problem.holdout:
         raise InvalidArgument(f"{plan.source} has no holdout. Leave out --holdout.")
@@ -45,25 +44,27 @@ async def verify(
             created = await services.runners.call(user.uid, create)
             site = create.site(created)
             if not created.runtime_ready:
-                await _build(services, user, owner, site, emit)
-            seed = 0 if plan.seeds else None
-            plant = Plant(site=site, search=owner.search, candidate="c000", seed=seed)
+                await build_for_client(services, user.uid, owner, site, emit)
+            name, seed = ("c001", 0) if plan.seeds else ("c000", None)
+            plant = Plant(site=site, search=owner.search, candidate=name, seed=seed)
             planted = await services.runners.call(user.uid, plant)
 
             trial = Trial(0, defaults(planted.params) if planted.params else None)
             waits = WaitClock(0, RunClock(0))
-            measurer = Measurer(services, user.uid, owner, site, waits, "c000", 0, trial.values)
+            measurer = Measurer(services, user.uid, owner, site, waits, name, 0, trial.values)
             await _measure(measurer, trial, repeat or site.problem.n_replicates, holdout)
+            if site.problem.interface and not trial.failure:
+                await _check_interface(measurer)
         finally:
             with anyio.CancelScope(shield=True), suppress(HillclimbError):
                 await services.runners.call(user.uid, Close(run_id=run_id))
 
     for measured in trial.failure, trial.tests, trial.holdout:
         if measured and measured.error:
-            output = "\n".join(measured.output.strip().splitlines()[-12:])
+            output = "\n".join(f"{measured.output}\n{measured.report}".strip().splitlines()[-12:])
             where = " on the holdout" if measured is trial.holdout else ""
             raise FailedPrecondition(
-                f"The solution has no score{where}: {measured.error}."
+                f"The solution has no score{where}: {measured.error.rstrip('.')}."
                 + (f" It ran without {planted.params_error}." if planted.params_error else "")
                 + (f" The end of the output:\n{output}" if output else "")
             )
@@ -88,20 +89,18 @@ async def _measure(measurer: Measurer, trial: Trial, count: int, holdout: bool) 
         await measurer.holdout(trial.apply)
 
 
-async def _build(services: Services, user: User, owner: Owner, site: Site, emit: Emit) -> None:
-    await emit(BUILDING)
-    send, lines = anyio.create_memory_object_stream[str](_UNREAD_LINES)
-
-    async def relay() -> None:
-        with lines:
-            async for line in lines:
-                await emit(line)
-
-    def offer(line: str) -> None:
-        with suppress(anyio.WouldBlock):
-            send.send_nowait(line)
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(relay)
-        with send:
-            await build_runtime(services, user.uid, owner, site, offer)
+async def _check_interface(measurer: Measurer) -> None:
+    site, owner = measurer.site, measurer.owner
+    violations = await run_chore(
+        measurer.services,
+        measurer.uid,
+        owner,
+        "checking the interface",
+        lambda on: CheckInterface(
+            site=site, search=owner.search, candidate=measurer.candidate, on=on
+        ),
+    )
+    if violations.text:
+        raise FailedPrecondition(
+            f"The solution's output does not fit {site.problem.interface}:\n{violations.text}"
+        )

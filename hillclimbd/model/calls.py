@@ -1,12 +1,16 @@
 """A typed request, for both of the daemon's links."""
 
+import json
+import re
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
-from pydantic import PlainValidator
+from pydantic import Field, PlainValidator, model_validator
 
 from hillclimbd.model.base import Model
 
 Reply = TypeVar("Reply", bound=Model)
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Call(Model, Generic[Reply]):
@@ -38,3 +42,22 @@ def _environment(value: Any) -> dict[str, str]:
 
 
 Environment = Annotated[dict[str, str], PlainValidator(_environment)]
+
+
+class Typed(Model):
+    """Parameters that a user typed."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _all_text_is_utf8(cls, fields: Any) -> Any:
+        """Names and paths are stored as JSON, which has no way to spell other bytes."""
+        for name, value in fields.items() if isinstance(fields, dict) else ():
+            if name != "environment" and _SURROGATE.search(json.dumps(value, ensure_ascii=False)):
+                raise ValueError(f"{name} holds bytes that are not UTF-8; rename or retype it")
+        return fields
+
+
+class InProject(Typed):
+    # The absolute path of the caller's folder. Other paths may be relative to it.
+    project: str = Field(pattern="^/[^\0]*$")
+    environment: Environment

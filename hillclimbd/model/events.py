@@ -54,6 +54,34 @@ class SettingsChanged(Stamped):
     reopens: bool
 
 
+class Platform(Model):
+    release: str
+    python: str
+    kernel: str
+    host: str
+    cpu_model: str
+    cpus: int
+    memory_bytes: int
+
+
+class SetUp(Stamped):
+    """What the run began on."""
+
+    event: Literal["setup"] = "setup"
+    platform: Platform
+    # Those of the runtime, such as `numpy==2.3.1`.
+    packages: list[str]
+    # The problem's `interface.py` in words.
+    interface: str = ""
+
+
+class Noticed(Stamped):
+    """Something that the user should know, and that changes nothing."""
+
+    event: Literal["notice"] = "notice"
+    text: str
+
+
 class LessonsKept(Stamped):
     event: Literal["lessons"] = "lessons"
     lessons: list[Lesson]
@@ -159,5 +187,7 @@ CandidateEvent = (
     | CandidateJudged
 )
 SearchEvent = CandidateEvent | SearchEnded | ConcurrencyChanged
-Event = SearchEvent | StateChanged | HaltAsked | SettingsChanged | LessonsKept
-EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+Event = SearchEvent | StateChanged | HaltAsked | SettingsChanged | SetUp | Noticed | LessonsKept
+EVENT: TypeAdapter[Event] = TypeAdapter(
+    Annotated[Event, Field(discriminator="event")], config=ConfigDict(defer_build=True)
+)

@@ -21,7 +21,7 @@ class Problem(Model):
     # The files that make a candidate. The first is the one that is run.
     solution: list[str] = Field(default_factory=lambda: ["solution.py"])
     # Either a verifier, or a scorer with what runs before it. Their arguments hold placeholders.
-    verifier: str | None = None
+    verifier: list[str] | None = None
     run: list[str] | None = None
     score: list[str] | None = None
     unit_tests: UnitTests | None = None
@@ -29,11 +29,20 @@ class Problem(Model):
     # Absolute paths, as they are outside the snapshot.
     private: list[str] = Field(default_factory=list)
     holdout_inputs: list[str] = Field(default_factory=list)
+    # Also absolute, and seen by no step at all.
+    secret: list[str] = Field(default_factory=list)
     # A file, or a folder with the solution's files.
     baseline_file: str | None = None
     baseline_score: float | None = None
+    # The files that the baseline finds in its folder, each with its source.
+    baseline_files: dict[str, str] = Field(default_factory=dict)
+    chart_baselines: dict[str, float] = Field(default_factory=dict)
+    interface: str | None = None
+    plot: str | None = None
+    # The runtime gets both.
     requirements: str | None = None
-    output_artifacts: list[str]
+    packages: list[str] = Field(default_factory=list)
+    output_artifacts: list[str] = Field(default_factory=list)
     n_replicates: int = 1
     min_improvement: float = 0.0
     noise_k: float = 0.0
@@ -44,6 +53,11 @@ class Problem(Model):
     time_limit_s: float | None = None
     allow_network: bool = False
     report_in_prompts: bool = True
+    output_in_prompts: bool = True
+
+    @property
+    def has_baseline_code(self) -> bool:
+        return bool(self.baseline_file or self.baseline_files)
 
     def rank(self, score: float) -> float:
         """Return a number that is lower for better scores."""

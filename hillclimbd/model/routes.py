@@ -47,7 +47,7 @@ class Price(Model):
 class RouteSettings(Model):
     agent: AgentName | None = None
     agent_command: str | None = None
-    agent_auth: Literal["auto", "subscription", "api-key"] | None = None
+    agent_auth: Literal["auto", "subscription", "api-key", "openrouter"] | None = None
     model: str | None = Field(default=None, min_length=1, coerce_numbers_to_str=True)
     base_url: str | None = None
     api_key_env: str | None = None
@@ -56,7 +56,7 @@ class RouteSettings(Model):
     @field_validator("agent", mode="before")
     @classmethod
     def _other_names(cls, name: object) -> object:
-        return "mutate" if name == "dummy" else name
+        return "mutate" if name in ("dummy", "toy") else name
 
     @field_validator("base_url")
     @classmethod

@@ -156,6 +156,7 @@ class RunSettings(Mix):
     debug_depth: Count | None = None
     seed: Count = 0
     max_log_size: Size = 2**20
+    on_finish: str | None = None
     budget: Budget = Budget()
     concurrency: Concurrency = Concurrency()
     greedy: Greedy = Greedy()

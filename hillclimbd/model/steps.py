@@ -27,6 +27,8 @@ class Plan(Model):
     problem: Problem
     brief: Brief
     settings: RunSettings
+    # Where each stated setting comes from, by its dotted key.
+    sources: dict[str, str]
     routes: Routes
     seeds: list[str]
     warnings: list[str]
@@ -176,6 +178,8 @@ class BuildRuntime(Placed, Call[Done]):
 
     method = "build_runtime"
     site: Site
+    # For a run at rest, which has none on file.
+    environment: Environment | None = None
 
 
 class Plant(Call[Written]):

@@ -1,15 +1,19 @@
 """Validation whose errors name the file, the key and the nearest right name."""
 
 import difflib
-from collections.abc import Iterable, Iterator
-from typing import TypeVar, get_args
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from hillclimb_client.errors import InvalidArgument
 
 M = TypeVar("M", bound=BaseModel)
+
+# How similar two names are. A slip of the finger in the right block beats any name elsewhere.
+_SLIP, _ALIKE = 0.85, 0.6
 
 
 def validate(model: type[M], data: object, source: str) -> M:
@@ -19,6 +23,18 @@ def validate(model: type[M], data: object, source: str) -> M:
         # A misspelt key also makes the right one missing, and explains both.
         first = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
         raise InvalidArgument(f"{source}: {_explain(first, model)}") from None
+
+
+def without_blanks(model: type[BaseModel], document: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the keys that a file leaves blank, unless null means something for them."""
+    kept = {}
+    for key, value in document.items():
+        field = model.model_fields.get(key)
+        if field and value is None and field.default is not None:
+            continue
+        inner = next(_models_in(field), None) if field and isinstance(value, dict) else None
+        kept[key] = without_blanks(inner, value) if inner else value
+    return kept
 
 
 def did_you_mean(wrong: str, names: Iterable[str]) -> str:
@@ -47,15 +63,23 @@ def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
 def _suggest_key(wrong: str, model: type[BaseModel]) -> str:
     """Match on the last part of the key, so that one in the wrong block is found too."""
     block, _, name = wrong.rpartition(".")
-    keys = sorted(_keys(model), key=lambda key: key.rpartition(".")[0] == block)
-    by_name = {key.rpartition(".")[2]: key for key in keys}
-    nearest = difflib.get_close_matches(name, by_name, n=1)
-    return f" Did you mean {by_name[nearest[0]]}?" if nearest else ""
+    keys = sorted(_keys(model), key=lambda key: (key.rpartition(".")[0] == block, -len(key)))
+    siblings = {k.rpartition(".")[2]: k for k in keys if k.rpartition(".")[0] == block}
+    everywhere = {key.rpartition(".")[2]: key for key in keys}
+    for by_name, cutoff in (siblings, _SLIP), (everywhere, _ALIKE):
+        if nearest := difflib.get_close_matches(name, by_name, n=1, cutoff=cutoff):
+            return f" Did you mean {by_name[nearest[0]]}?"
+    return ""
 
 
 def _keys(model: type[BaseModel]) -> Iterator[str]:
     for name, field in model.model_fields.items():
         yield name
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                yield from (f"{name}.{key}" for key in _keys(kind))
+        for inner in _models_in(field):
+            yield from (f"{name}.{key}" for key in _keys(inner))
+
+
+def _models_in(field: FieldInfo) -> Iterator[type[BaseModel]]:
+    for kind in (field.annotation, *get_args(field.annotation)):
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            yield kind

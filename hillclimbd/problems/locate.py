@@ -1,31 +1,57 @@
 """Finding the problem that a user named."""
 
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from hillclimb_client.errors import NotFound
+from hillclimb_client.errors import InvalidArgument, NotFound
 from hillclimbd.model.validation import did_you_mean
+from hillclimbd.problems.formats import FORMATS, problem_yaml
+from hillclimbd.problems.formats.base import Loaded
 
 CATALOG = Path(__file__).parent / "catalog"
-PROBLEM_FILE = "problem.yaml"
+
+Loader = Callable[[Mapping[str, Any]], Loaded]
 
 
-def locate(target: str, project: Path, problems_dir: Path) -> Path:
-    """Return the problem file of a path, of a name under `problems_dir`, or of a bundled name."""
-    named = project / target
-    if named.is_file() and named.suffix in (".yaml", ".yml"):
-        return named
+def locate(target: str, folder: Path, problems_dir: Path) -> Loader:
+    """`target` is a path from `folder`, a name under `problems_dir`, or a bundled name."""
+    if "://" in target:
+        raise InvalidArgument(
+            f"{target} names a provider of problems, and hillclimbd has none. Put the problem in a"
+            " folder, and name that."
+        )
+    named = folder / target
+    if os.path.isfile(named) and named.suffix in (".yaml", ".yml"):
+        return partial(problem_yaml.load, named)
     places = [named, problems_dir / target, CATALOG / target]
-    for folder in places:
-        if (folder / PROBLEM_FILE).is_file():
-            return folder / PROBLEM_FILE
-    if existing := next((place for place in places if place.exists()), None):
-        raise NotFound(f"{existing} is not a folder with a {PROBLEM_FILE}. Name one that is.")
-    own, bundled = (_names(folder) for folder in (problems_dir, CATALOG))
+    if loader := next(filter(None, map(loader_for, places)), None):
+        return loader
+    if existing := next(filter(os.path.exists, places), None):
+        raise NotFound(
+            f"{existing} is not a problem. That is a folder with problem.yaml; or with"
+            " initial_program.* and evaluator.py; or with initial.* and evaluate.py."
+            " `hillclimb problem new NAME` writes one."
+        )
+    bundled = list(problems_in(CATALOG))
     raise NotFound(
         f"There is no problem {target!r} here, under {problems_dir} or in the catalog."
-        + (did_you_mean(target, own + bundled) or f" The catalog has: {', '.join(bundled)}.")
+        + (
+            did_you_mean(target, [*problems_in(problems_dir), *bundled])
+            or f" The catalog has: {', '.join(bundled)}."
+        )
     )
 
 
-def _names(folder: Path) -> list[str]:
-    return sorted(path.parent.name for path in folder.glob(f"*/{PROBLEM_FILE}"))
+def loader_for(folder: Path) -> Loader | None:
+    for kind in FORMATS if os.path.isdir(folder) else ():
+        if mark := kind.recognise(folder):
+            return partial(kind.load, mark)
+    return None
+
+
+def problems_in(folder: Path) -> dict[str, Loader]:
+    readable = (each for each in sorted(folder.glob("*")) if os.access(each, os.R_OK | os.X_OK))
+    return {each.name: loader for each in readable if (loader := loader_for(each))}

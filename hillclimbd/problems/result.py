@@ -3,26 +3,31 @@
 import itertools
 import json
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Cause
+from hillclimbd.problems.supplied.hillclimb.spaces.params_file import json_depth
 
 RESULT_FILE = "eval_result.json"
 MAX_RESULT_BYTES = 1 << 22
+_MAX_DEPTH = 100
 
 # These bound what one replicate adds to the journal and to a prompt.
 _MAX_METRICS = 100
 _MAX_INSTANCES = 10_000
 _MAX_NAME_CHARACTERS = 200
 _MAX_REPORT_CHARACTERS = 4000
+_MAX_ERROR_CHARACTERS = 500
 
 
 class NoScore(Exception):
-    def __init__(self, message: str, cause: Cause = "no_score") -> None:
+    def __init__(self, message: str, cause: Cause = "no_score", report: str = "") -> None:
         super().__init__(message)
         self.cause = cause
+        self.report = report
 
 
 @dataclass(frozen=True)
@@ -38,26 +43,32 @@ def parse_result(raw: bytes) -> Result:
     document = _parse(decode(raw).strip())
     if not isinstance(document, dict):
         return Result(_score(document))
+    # A report of any other split could leak what agents must not see.
+    stated = document.get("report") if document.get("split") == "validation" else None
+    report = _shorten(_as_text(stated), _MAX_REPORT_CHARACTERS) if stated else ""
+    if document.get("score") is None and isinstance(error := document.get("error"), str) and error:
+        cause: Cause = "rejected" if "score" in document else "no_score"
+        raise NoScore(_shorten(error, _MAX_ERROR_CHARACTERS), cause, report)
     if "score" not in document:
         keys = _shorten(", ".join(document), _MAX_NAME_CHARACTERS) or "nothing"
         raise NoScore(f'the result has no key "score"; it has {keys}')
     score = _score(document.pop("score"))
     instances = document.get("instances")
-    # A report of any other split could leak what agents must not see.
-    report = document.get("report") if document.get("split") == "validation" else None
     return Result(
         score=score,
         metrics=_numbers(document, _MAX_METRICS),
         instances=_numbers(instances, _MAX_INSTANCES) if isinstance(instances, dict) else {},
-        report=_shorten(_as_text(report), _MAX_REPORT_CHARACTERS) if report else "",
+        report=report,
     )
 
 
 def _parse(text: str) -> object:
+    if text.count("[") + text.count("{") > _MAX_DEPTH and json_depth(text) > _MAX_DEPTH:
+        raise NoScore(f'the result is nested over {_MAX_DEPTH} deep, so its "score" was not read')
     try:
         # As floats, integers of any length become infinite instead of raising.
         return json.loads(text, parse_int=float)
-    except (ValueError, RecursionError):
+    except ValueError:
         pass
     try:
         return float(text)  # Shell tools print `.5`, `nan` and `inf`, which JSON lacks.
@@ -66,7 +77,15 @@ def _parse(text: str) -> object:
         raise NoScore(f'the result is {shown}, not a number or JSON with a "score"') from None
 
 
-def _score(value: object) -> float:
+def _number(value: object) -> object:
+    """Shell scripts quote their numbers."""
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
+def _score(written: object) -> float:
+    value = _number(written)
     if not isinstance(value, float):
         raise NoScore(f'the result\'s "score" is {_shorten(json.dumps(value), 80)}, not a number')
     if not math.isfinite(value):
@@ -77,8 +96,8 @@ def _score(value: object) -> float:
 def _numbers(mapping: dict[str, Any], most: int) -> dict[str, float]:
     finite = (
         (_shorten(name, _MAX_NAME_CHARACTERS), value)
-        for name, value in mapping.items()
-        if isinstance(value, float) and math.isfinite(value)
+        for name, written in mapping.items()
+        if isinstance(value := _number(written), float) and math.isfinite(value)
     )
     return dict(itertools.islice(finite, most))
 

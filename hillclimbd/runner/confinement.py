@@ -55,6 +55,7 @@ class Confinement:
                 *filter(None, map(environment.get, _LOGIN_FOLDERS)),
                 *site.problem.private,
                 *site.problem.holdout_inputs,
+                *site.problem.secret,
                 *sandbox.deny_read,
             ],
             # Python imports only from a folder that it can list.

@@ -1,7 +1,5 @@
 """What `hillclimb doctor` learns from the user's side."""
 
-from pathlib import Path
-
 from hillclimb_client.errors import HillclimbError
 from hillclimbd.agents import AGENTS
 from hillclimbd.agents.base import Variables
@@ -10,8 +8,7 @@ from hillclimbd.model.routes import CODING_AGENTS, DIRECT_MODELS, AgentName, Mix
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import AgentHealth, Examine, Health, SandboxHealth
 from hillclimbd.process import landlock, seccomp
-from hillclimbd.runner.environment import with_dotenv
-from hillclimbd.runner.layers import Layers
+from hillclimbd.runner.project import Project
 
 # By the version of Landlock that closes it.
 _GAPS = {
@@ -23,8 +20,8 @@ _GAPS = {
 
 
 def examine(step: Examine) -> Health:
-    environment = with_dotenv(step.environment, step.project)
-    layers = Layers(Path(step.project), environment)
+    project = Project(step.project, step.environment)
+    environment, layers = project.environment, project.layers
     settings = layers.resolve(layers.from_files({}))
     agents = [_agent(name, settings, environment) for name in CODING_AGENTS + DIRECT_MODELS]
     return Health(sandbox=_sandbox(settings), agents=agents)

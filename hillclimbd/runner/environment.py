@@ -10,12 +10,11 @@ from pathlib import Path
 import dotenv
 
 from hillclimb_client.locations import xdg_folder
-from hillclimbd.model.documents import decode
 from hillclimbd.model.routes import Routes
 from hillclimbd.model.run import Site
 from hillclimbd.model.steps import Pinned
 from hillclimbd.problems import supplied
-from hillclimbd.problems.problem_yaml import read_small
+from hillclimbd.problems.reading import read_text
 
 SUPPLIED = os.path.dirname(supplied.__file__)
 
@@ -52,7 +51,7 @@ def with_dotenv(environment: Mapping[str, str], project: str) -> dict[str, str]:
     filled = dict(environment)
     for folder in project, xdg_folder("XDG_CONFIG_HOME", ".config", environment):
         if os.path.isfile(path := Path(folder, ".env")):
-            stream = io.StringIO(decode(read_small(path)))
+            stream = io.StringIO(read_text(path))
             for name, value in dotenv.dotenv_values(stream=stream, interpolate=False).items():
                 if value and not filled.get(name) and "\0" not in name + value:
                     filled[name] = value

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from hillclimb_client.errors import InvalidArgument
-from hillclimb_client.locations import xdg_folder
-from hillclimbd.model.documents import parse_mapping
+from hillclimb_client.locations import PROJECT_FILE, xdg_folder
 from hillclimbd.model.machine import MachineSettings
-from hillclimbd.model.routes import RouteSettings, outdated_keys
+from hillclimbd.model.routes import outdated_keys
 from hillclimbd.model.settings import RunSettings, merge, nest
-from hillclimbd.model.validation import validate
-from hillclimbd.problems.problem_yaml import read_small
+from hillclimbd.model.validation import validate, without_blanks
+from hillclimbd.problems.formats.base import Scoring
+from hillclimbd.problems.reading import read_mapping
+from hillclimbd.runner.spellings import Translation, leaves
 
 FLAGS = "the command line"
 
@@ -20,9 +21,6 @@ _MACHINE_KEYS = (
     *("concurrency.machine_max_agents", "concurrency.machine_max_generators"),
     *(key for key in MachineSettings.model_fields if key != "concurrency"),
 )
-_PROBLEM_KEYS = ("evaluation", "n_replicates", "report", "metric", "higher_is_better")
-_SHORT_KEYS = {"concurrency": "concurrency.parallel_agents", "budget": "budget.total_s"}
-_OPTIONAL_KEYS = set(RouteSettings.model_fields) - {"agent"}
 
 Layer = dict[str, Any]
 
@@ -34,14 +32,26 @@ class Layers:
         self._project = project
         self._environment = environment
         self.warnings: list[str] = []
+        self._checked: dict[str, Layer] = {}
 
     def from_files(self, flags: Layer) -> Layer:
         user_folder = Path(xdg_folder("XDG_CONFIG_HOME", ".config", self._environment))
         lower = self.stack(
-            self._read(user_folder / "config.yaml"), self._read(self._project / "hillclimb.yaml")
+            self._read(user_folder / "config.yaml"), self._read(self._project / PROJECT_FILE)
         )
         runs_dir = Path(self.resolve(merge(lower, flags)).paths.runs_dir)
-        return self.stack(lower, self._read(runs_dir / "config.yaml"))
+        files = self.stack(lower, self._read(runs_dir / "config.yaml"))
+        if switch := self._environment.get("HILLCLIMB_SANDBOX"):
+            return merge(files, self.check({"sandbox": switch}, "HILLCLIMB_SANDBOX"))
+        return files
+
+    def from_flags(self, dotted: Mapping[str, Any]) -> tuple[Layer, Layer]:
+        """Return the run settings, and apart from them the keys that are the problem's."""
+        layer: Layer = {}
+        for key, value in dotted.items():
+            layer = merge(layer, self._translate(nest({key: value}), FLAGS))
+        scoring = _take_scoring(layer)
+        return self.check(layer, FLAGS), scoring
 
     def stack(self, lowest: Layer, *higher: Layer) -> Layer:
         """Merge layers. What was stated for one agent or model does not carry over to another."""
@@ -53,12 +63,8 @@ class Layers:
             lowest = merge(lowest, layer)
         return lowest
 
-    def from_flags(self, dotted: Mapping[str, Any]) -> Layer:
-        return self.check(nest({_SHORT_KEYS.get(key, key): v for key, v in dotted.items()}), FLAGS)
-
     def check(self, document: Mapping[str, Any], source: str) -> Layer:
-        # A block with all of its lines commented out reads as null.
-        layer = {k: v for k, v in document.items() if v is not None or k in _OPTIONAL_KEYS}
+        layer = self._translate(document, source)
         for key in _MACHINE_KEYS:
             block, _, name = key.rpartition(".")
             holder = layer.get(block) if block else layer
@@ -68,20 +74,26 @@ class Layers:
                     f"{source}: {key} is a machine setting and has no effect here. It belongs in"
                     " the daemon's hillclimbd.yaml, which `hillclimb daemon status` names."
                 )
-        for key in _PROBLEM_KEYS:
-            if key in layer:
-                inner = layer[key] if isinstance(layer[key], dict) else {}
-                named = next((f"{key}.{name}" for name in inner), key)
-                home = "evaluation.n_replicates" if key == "n_replicates" else "it"
+        for key, value in leaves(_take_scoring(layer)):
+            if value is not None:
                 raise InvalidArgument(
-                    f"{source}: {named} belongs to the problem alone. Set {home} in problem.yaml."
+                    f"{source}: {key} belongs to the problem alone. Set it in problem.yaml."
                 )
-        checked = validate(RunSettings, layer, source).model_dump(exclude_unset=True)
+        stated = validate(RunSettings, without_blanks(RunSettings, layer), source)
+        checked = self._checked[source] = stated.model_dump(exclude_unset=True)
         if checked.get("agent_command") is not None:
             checked.setdefault("agent", "command")
         if checked.get("model"):  # One model, named higher up, replaces a mix.
             checked.setdefault("models", [])
+        elif checked.get("models"):
+            checked.setdefault("model", None)
         return checked
+
+    def sources(self, stated: Layer) -> dict[str, str]:
+        """Return where each dotted key of the stacked layers comes from."""
+        low_to_high = sorted(self._checked, key=FLAGS.__eq__)
+        found = {key: each for each in low_to_high for key, _ in leaves(self._checked[each])}
+        return {key: found[key] for key, _ in leaves(stated) if key in found}
 
     def resolve(self, layer: Layer) -> RunSettings:
         """Return the settings with every path absolute."""
@@ -94,13 +106,20 @@ class Layers:
         }
         return RunSettings.model_validate(merge(layer, {"paths": paths, "sandbox": sandbox}))
 
-    def path(self, written: str) -> str:
+    def path(self, written: str, start: Path | None = None) -> str:
         """Links stay as they are, or a venv's interpreter would lose its packages."""
         if written == "~" or written.startswith("~/"):
             written = self._environment.get("HOME", os.path.expanduser("~")) + written[1:]
-        return os.path.normpath(self._project / written)
+        return os.path.normpath((start or self._project) / written)
+
+    def _translate(self, document: Mapping[str, Any], source: str) -> Layer:
+        translation = Translation(document, source, self._project)
+        self.warnings += translation.warnings
+        return translation.layer
 
     def _read(self, path: Path) -> Layer:
-        if not os.path.exists(path):
-            return {}
-        return self.check(parse_mapping(read_small(path), str(path)), str(path))
+        return self.check(read_mapping(path), str(path)) if os.path.exists(path) else {}
+
+
+def _take_scoring(layer: Layer) -> Layer:
+    return {key: layer.pop(key) for key in Scoring.model_fields if key in layer}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import sys
 from pathlib import Path
@@ -68,13 +69,18 @@ class Measuring:
         written = self._read_code()
         self._has_params = code.PARAMS in written
         self._workspace.lay_out(self._folder, view)
+        for name, source in (
+            problem.baseline_files.items() if self._step.candidate == "c000" else ()
+        ):
+            shutil.copyfile(self._workspace.problem / source, self._folder / name)
         code.write_code(self._folder, written)
         if self._step.split == "tests":
             assert problem.unit_tests
             return self._launch(problem.unit_tests.command, view, VERIFIER_LOG, limited=False)
         if problem.run:
             return self._launch(problem.run, view, SOLUTION_LOG, limited=True)
-        command = [f"{{problem}}/{problem.verifier}", *["--holdout"] * self._holdout]
+        assert problem.verifier
+        command = [*problem.verifier, *["--holdout"] * self._holdout]
         return self._launch(command, view, VERIFIER_LOG, limited=True)
 
     def _read_code(self) -> code.Code:
@@ -177,7 +183,7 @@ class Measuring:
                 findings |= vars(parse_result(_read_result(self._folder)))
         except NoScore as no_score:
             require_sound_machine(self._site)
-            findings |= {"cause": no_score.cause, "error": str(no_score)}
+            findings |= {"cause": no_score.cause, "error": str(no_score), "report": no_score.report}
         return measured.model_copy(update=findings)
 
 

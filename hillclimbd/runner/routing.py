@@ -1,6 +1,5 @@
 """Checking each agent and model that a run would use, before anything is spent."""
 
-from pathlib import Path
 from typing import Any, get_args
 
 from hillclimb_client.errors import InvalidArgument
@@ -9,9 +8,18 @@ from hillclimbd.agents.base import Variables
 from hillclimbd.agents.mutate import require_editable
 from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
-from hillclimbd.model.routes import AgentOperator, MixEntry, Route, Routes, Usage, distinct
+from hillclimbd.model.routes import (
+    CODING_AGENTS,
+    AgentOperator,
+    MixEntry,
+    Route,
+    Routes,
+    Usage,
+    distinct,
+)
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.environment import secrets_in
+from hillclimbd.runner.starts import Start
 
 _FREE_BUDGET_S = 600
 _DIRECT_JOBS = 10
@@ -23,7 +31,7 @@ _USED_KEYS = {"mutate": set(), "command": {"agent_command", "model"}}
 
 
 def find_routes(
-    settings: RunSettings, problem: Problem, starting_points: list[Path], environment: Variables
+    settings: RunSettings, problem: Problem, starts: list[Start], environment: Variables
 ) -> tuple[Routes, list[str]]:
     """Return each operator's routes, and warnings about them."""
     mixes = {operator: settings.mix_for(operator) for operator in get_args(AgentOperator)}
@@ -31,13 +39,15 @@ def find_routes(
     found = {entry: _route(entry, environment) for entry in entries}
     routes = {operator: [found[entry] for entry in mix] for operator, mix in mixes.items()}
 
-    for path in starting_points:
+    programs = {start.origin: start.code[problem.solution[0]] for start in starts}
+    for path, raw in programs.items():
         try:
-            markers.blocks(decode(path.read_bytes()))
+            markers.blocks(decode(raw))
         except markers.MarkerError as error:
             raise InvalidArgument(f"{path}: {error}. Markers go in pairs, not nested.") from None
     if all(route.agent == "mutate" for route in routes["draft"]):
-        require_editable(problem, starting_points)
+        require_editable(problem.solution[0], programs)
+    _refuse_keys("on_finish", settings.on_finish, environment)
     warnings = [warning for entry in entries for warning in _unused_keys(entry)]
     warnings += [warning for route in distinct(routes) for warning in check_cap(route, settings)]
     return routes, list(dict.fromkeys(warnings))
@@ -69,12 +79,21 @@ def defaults_for(routes: Routes, stated: dict[str, Any]) -> dict[str, Any]:
 
 def _route(entry: MixEntry, environment: Variables) -> Route:
     assert entry.agent
-    if any(secret in (entry.agent_command or "") for secret in secrets_in(environment, {})):
+    _refuse_keys("agent_command", entry.agent_command, environment)
+    if entry.agent_auth == "openrouter" and entry.agent in CODING_AGENTS:
         raise InvalidArgument(
-            "agent_command holds the value of one of your keys, and commands are stored. Name the"
-            " variable in single quotes instead, so that the agent's shell expands it."
+            f"agent_auth: {entry.agent} cannot be billed through OpenRouter here. Use --agent"
+            " openai --base-url https://openrouter.ai/api/v1, or --set agent_auth=auto."
         )
     return AGENTS[entry.agent].route(entry, environment).model_copy(update={"weight": entry.weight})
+
+
+def _refuse_keys(key: str, command: str | None, environment: Variables) -> None:
+    if command and any(secret in command for secret in secrets_in(environment, {})):
+        raise InvalidArgument(
+            f"{key} holds the value of one of your keys, and commands are stored. Name the"
+            " variable in single quotes instead, so that the command's own shell expands it."
+        )
 
 
 def _unused_keys(entry: MixEntry) -> list[str]:

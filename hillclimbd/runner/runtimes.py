@@ -25,14 +25,13 @@ from hillclimbd.rpc import Emit
 from hillclimbd.runner.environment import secrets_in
 from hillclimbd.runner.workspace import Workspace
 
-_DEFAULT_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
 _LOCAL_PACKAGE = re.compile(r"(?:(?:-e|--editable)[ =]*)?([./][^[;]*).*")
 
 # Solutions cannot write bytecode into the venv, so without it every replicate would compile.
 _SCRIPT = """exec 2>&1; set -e; uv=$1 python=$2 venv=$3; shift 3
 "$uv" venv --quiet --no-project --python "$python" "$venv"
-"$uv" pip install --no-editable --compile-bytecode --python "$venv/bin/python" "$@"
+[ $# = 0 ] || "$uv" pip install --no-editable --compile-bytecode --python "$venv/bin/python" "$@"
 """
 
 
@@ -40,17 +39,18 @@ def interpreter_for(
     problem: Problem, workspace: Workspace, project: str, environment: Mapping[str, str]
 ) -> str:
     """Return where the interpreter of this problem's runtime is, or will be."""
-    wanted = _DEFAULT_PACKAGES
-    if problem.requirements:
-        wanted = sorted(
-            _contents(workspace.problem / problem.requirements, workspace.problem, set())
-        )
+    wanted = _wanted(problem, workspace)
     identity = "\n".join([os.path.realpath(sys.executable), sys.version, *wanted])
     cache = environment.get("HILLCLIMB_CACHE_DIR") or xdg_folder(
         "XDG_CACHE_HOME", ".cache", environment
     )
     name = hashlib.sha256(identity.encode()).hexdigest()[:16]
     return os.path.normpath(os.path.join(project, cache, "runtimes", name, "bin", "python"))
+
+
+def _wanted(problem: Problem, workspace: Workspace) -> list[str]:
+    folder, name = workspace.problem, problem.requirements
+    return sorted([*problem.packages, *(_contents(folder / name, folder, set()) if name else ())])
 
 
 def _contents(requirements: Path, folder: Path, seen: set[Path]) -> Iterator[str]:
@@ -101,13 +101,16 @@ class Runtimes:
     async def _install(
         self, step: BuildRuntime, build: Path, environment: dict[str, str], emit: Emit
     ) -> None:
-        requirements = step.site.problem.requirements
-        wanted = ["--requirements", requirements] if requirements else _DEFAULT_PACKAGES
+        problem, workspace = step.site.problem, Workspace(step.site.folder)
+        requirements, wanted = problem.requirements, []
+        if await anyio.to_thread.run_sync(_wanted, problem, workspace):
+            wanted = ["--requirements", requirements] if requirements else []
+            wanted += ["--", *problem.packages]
         hidden = secrets_in(environment, step.site.routes)
         arguments = [uv.find_uv_bin(), sys.executable, str(build / "venv"), *wanted]
         launch = Launch(
             argv=["/bin/sh", "-c", _SCRIPT, "build", *arguments],
-            folder=str(Workspace(step.site.folder).problem),
+            folder=str(workspace.problem),
             environment=environment | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"},
             stdin=os.devnull,
             cpus=step.on.cores if step.on.pin else None,

@@ -10,7 +10,7 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import InvalidArgument
 from hillclimbd.agents.logins import Logins
-from hillclimbd.model import steps
+from hillclimbd.model import hooks, shelf, steps
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
@@ -22,14 +22,18 @@ from hillclimbd.runner import (
     attempt,
     code,
     doctor,
+    platform,
+    project,
     publishing,
     replicate,
     runtimes,
     submission,
+    suites,
     tuner,
 )
 from hillclimbd.runner.confinement import Confinement
 from hillclimbd.runner.environment import with_dotenv
+from hillclimbd.runner.hooks import Hooks
 from hillclimbd.runner.snapshot import take_snapshot
 from hillclimbd.runner.tools import install_tools
 from hillclimbd.runner.vault import Vault
@@ -54,6 +58,7 @@ class Runner:
         # By their tokens.
         self._calls: dict[str, attempt.Call] = {}
         self._runtimes = runtimes.Runtimes(spawner)
+        self._hooks = Hooks(spawner, self._confinement, self._vault)
 
     def methods(self) -> Methods:
         methods = Methods()
@@ -71,6 +76,11 @@ class Runner:
             steps.Publish: publishing.publish,
             steps.ReadCode: publishing.read_code,
             steps.ReadLogs: publishing.read_logs,
+            hooks.Inspect: platform.inspect,
+            hooks.FindRuntime: _find_runtime,
+            shelf.ListProblems: project.list_problems,
+            shelf.FetchProblem: project.fetch_problem,
+            shelf.ReadSuite: suites.read_suite,
         }
         for step, function in blocking.items():
             methods.add(step, partial(_in_thread, function))
@@ -78,6 +88,10 @@ class Runner:
         methods.add(steps.Attempt, self._attempt)
         methods.add(steps.HoldClock, self._hold_clock)
         methods.add(steps.Replicate, self._replicate)
+        methods.add(hooks.DescribeInterface, self._hooks.describe)
+        methods.add(hooks.CheckInterface, self._hooks.check)
+        methods.add(hooks.Draw, self._hooks.draw)
+        methods.add(hooks.Notify, self._hooks.notify)
         methods.add_stream(steps.BuildRuntime, self._build_runtime)
         return methods
 
@@ -105,7 +119,11 @@ class Runner:
         )
 
     async def _build_runtime(self, step: steps.BuildRuntime, emit: Emit) -> Done:
-        await self._runtimes.build(step, self._vault.environment(step.site.run_id), emit)
+        if step.environment is None:
+            environment = self._vault.environment(step.site.run_id)
+        else:
+            environment = await run_sync(with_dotenv, step.environment, step.site.project)
+        await self._runtimes.build(step, environment, emit)
         return Done()
 
     def _create(self, step: steps.Create) -> steps.Created:
@@ -158,6 +176,15 @@ class Runner:
 
 async def _pong(_step: steps.Ping) -> Done:
     return Done()
+
+
+def _find_runtime(step: hooks.FindRuntime) -> hooks.Runtime:
+    site, workspace = step.site, Workspace(step.site.folder)
+    workspace.require()
+    python = site.settings.paths.runtime_python or runtimes.interpreter_for(
+        site.problem, workspace, site.project, with_dotenv(step.environment, site.project)
+    )
+    return hooks.Runtime(python=python, ready=runtimes.is_ready(python))
 
 
 def _plant(step: steps.Plant) -> Written:

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from hillclimbd.model.documents import decode
-from hillclimbd.model.problem import Problem
 from hillclimbd.model.steps import Plan
+from hillclimbd.problems import mending
 from hillclimbd.runner import code
+from hillclimbd.runner.starts import read_starts
 from hillclimbd.runner.workspace import View, Workspace
 
 # An entry of the problem's folder that is larger than either is linked to instead of copied.
@@ -24,13 +24,15 @@ def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> list
     """Return warnings. `excluded` holds resolved paths that may lie inside the problem."""
     problem = plan.problem
     linked: set[Path] = set()
+    excluded = excluded | {
+        Path(p).resolve() for p in problem.secret + plan.settings.sandbox.deny_read
+    }
     for view in {View.of(problem, *flags) for flags in itertools.product((False, True), repeat=2)}:
         withheld = set(map(Path, view.withheld(problem)))
         linked.update(_take_view(plan, workspace, view, excluded | withheld))
-    for seed, sources in starting_points(problem, Path(plan.source), plan.seeds).items():
+    for seed, start in read_starts(problem, Path(plan.source), plan.seeds).items():
         (folder := workspace.starting_point(seed)).mkdir(parents=True)
-        for name, source in sources.items():
-            shutil.copyfile(source, folder / name)
+        code.write_code(folder, start.code)
     if not linked:
         return []
     return [
@@ -39,36 +41,13 @@ def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> list
     ]
 
 
-def starting_points(
-    problem: Problem, source: Path, seeds: list[str]
-) -> dict[int | None, dict[str, Path]]:
-    """Return where each file of the baseline (under None) and of each seed comes from."""
-    found: dict[int | None, dict[str, Path]] = {}
-    if problem.baseline_file:
-        found[None] = _files_of(source / problem.baseline_file, problem.solution, {})
-    for number, seed in enumerate(seeds):
-        found[number] = _files_of(Path(seed), problem.solution, found.get(None, {}))
-    return found
-
-
-def _files_of(path: Path, solution: list[str], baseline: dict[str, Path]) -> dict[str, Path]:
-    """`path` is a folder, or the first file. Files that are not beside it are the baseline's."""
-    folder = path if path.is_dir() else path.parent
-    files = {solution[0]: folder / solution[0] if path.is_dir() else path}
-    for name in solution[1:]:
-        files[name] = (
-            folder / name if (folder / name).exists() else baseline.get(name, folder / name)
-        )
-    beside = (folder / name for name in code.companions(folder))
-    return files | {each.name: each for each in beside if each != path and each.is_file()}
-
-
 def _take_view(plan: Plan, workspace: Workspace, view: View, excluded: set[Path]) -> list[Path]:
     source, problem, snapshot = Path(plan.source), plan.problem, workspace.problem_in(view)
     tests = problem.unit_tests
-    commands = filter(None, [problem.run, problem.score, tests.command if tests else None])
+    commands = filter(
+        None, [problem.verifier, problem.run, problem.score, tests.command if tests else None]
+    )
     programs = [each[0].removeprefix(_IN_PROBLEM) for each in commands if _IN_PROBLEM in each[0]]
-    programs += [problem.verifier] if problem.verifier else []
     frozen = filter(None, [*programs, problem.requirements, tests.root if tests else None])
     snapshot.parent.mkdir(parents=True, exist_ok=True)
     linked = _copy_folder(source, snapshot, excluded, {name.partition("/")[0] for name in frozen})
@@ -78,7 +57,9 @@ def _take_view(plan: Plan, workspace: Workspace, view: View, excluded: set[Path]
     elif data not in excluded:
         linked += _copy_folder(data, workspace.data_in(view), excluded, set())
     for program in filter(Path.is_file, (snapshot / name for name in programs)):
-        _make_runnable(program)
+        mending.make_runnable(program)
+    if problem.requirements:
+        mending.mend_text(snapshot / problem.requirements)
     return linked
 
 
@@ -104,6 +85,7 @@ def _copy_folder(source: Path, target: Path, excluded: set[Path], needed: set[st
             else:
                 shutil.copyfile(path, copy)
                 copy.chmod(path.stat().st_mode & 0o777 | 0o600)
+                mending.mend_script(copy)
     return linked
 
 
@@ -147,16 +129,3 @@ def _is_shut_out(path: Path, excluded: set[Path], above: set[Path]) -> bool:
 def _holds_runs(entry: Path) -> bool:
     """The problem's folder may once have been the folder of a submit."""
     return entry.name == "runs" and any(entry.glob("*/problem"))
-
-
-def _make_runnable(verifier: Path) -> None:
-    """Mend what editors and archives do to a script: its line ends, run bit and first line."""
-    raw = verifier.read_bytes()
-    if not raw.startswith(b"\x7fELF"):
-        as_unix_saves_it = b"\r" not in raw and raw.startswith(b"#!")
-        script = raw if as_unix_saves_it else decode(raw).encode()
-        if not script.startswith(b"#!"):
-            interpreter = b"python3" if verifier.suffix == ".py" else b"bash"
-            script = b"#!/usr/bin/env %b\n%b" % (interpreter, script)
-        verifier.write_bytes(script)
-    verifier.chmod(verifier.stat().st_mode | 0o100)

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from operator import attrgetter
 from pathlib import Path
 
-from hillclimb_client.errors import InvalidArgument, NotFound
+from hillclimb_client.errors import InvalidArgument
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import DIRECT_MODELS, Routes, distinct
 from hillclimbd.model.run import Site
 from hillclimbd.model.settings import RunSettings, merge
 from hillclimbd.model.steps import Load, Plan, Revise, Revised
-from hillclimbd.problems import problem_yaml
 from hillclimbd.problems.locate import locate
-from hillclimbd.runner.code import MAX_CODE_BYTES, PARAMS, describe
 from hillclimbd.runner.confinement import sandbox_warnings
 from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.layers import FLAGS, Layer, Layers
+from hillclimbd.runner.project import Project
 from hillclimbd.runner.routing import check_cap, defaults_for, find_routes
-from hillclimbd.runner.snapshot import starting_points
+from hillclimbd.runner.spellings import leaves
+from hillclimbd.runner.starts import Start, read_start, read_starts
 from hillclimbd.runner.workspace import Workspace
 
 # Changing these would change what the recorded scores mean, or where they lie.
@@ -28,53 +28,49 @@ _FIXED = (
     "concurrency.solution_gpus",
     "paths",
 )
+_MODEL_AGENTS = "--agent claude-code, codex, pi, openai or anthropic"
 
 
 def load(step: Load) -> Plan:
-    project = Path(step.project)
-    environment = with_dotenv(step.environment, step.project)
-    layers = Layers(project, environment)
-    flags = layers.from_flags(step.settings)
+    project = Project(step.project, step.environment)
+    layers = project.layers
+    flags, scoring = layers.from_flags(step.settings)
     files = layers.from_files(flags)
-    path = locate(
-        step.problem, project, Path(layers.resolve(merge(files, flags)).paths.problems_dir)
-    )
-    loaded = problem_yaml.load(path)
-    stated = layers.stack(files, layers.check(loaded.settings, str(path)), flags)
+    problems_dir = Path(layers.resolve(merge(files, flags)).paths.problems_dir)
+    loaded = locate(step.problem, Path(step.project), problems_dir)(scoring)
+    own = layers.check(loaded.settings, str(loaded.settings_file))
+    stated = layers.stack(files, own, flags)
     settings = layers.resolve(stated)
 
-    seeds = [layers.path(seed) for seed in step.seeds]
-    starts = starting_points(loaded.problem, loaded.folder, seeds).values()
-    for file in (file for start in starts for file in start.values()):
-        _check_solution(file)
-    programs = [start[loaded.problem.solution[0]] for start in starts]
+    seeds = [layers.path(seed, Path(step.project)) for seed in step.seeds]
+    starts = list(read_starts(loaded.problem, loaded.folder, seeds).values())
     _check_interpreter(settings)
-    warnings = (
-        layers.warnings + loaded.warnings + sandbox_warnings(settings.sandbox, loaded.problem)
-    )
-    warnings += [each for start in starts for each in _unused_params(start.get(PARAMS))]
+    warnings = layers.warnings + loaded.warnings
+    warnings += sandbox_warnings(settings.sandbox, loaded.problem)
+    warnings += [each for start in starts for each in start.warnings()]
     routes: Routes = {}
     if step.searching:
-        if "agent" not in stated and (settings.model or settings.base_url):
-            raise InvalidArgument(
-                "A model needs an agent to use it. Add --agent claude-code, codex, pi, openai or"
-                " anthropic."
-            )
-        settings, routes, remarks = _route(layers, stated, loaded.problem, programs, environment)
+        unchosen = "agent" not in stated and not stated.get("routing")
+        if unchosen and (flags.get("model") or flags.get("base_url")):
+            raise InvalidArgument(f"A model needs an agent to use it. Add {_MODEL_AGENTS}.")
+        settings, routes, remarks = _route(
+            layers, stated, loaded.problem, starts, project.environment
+        )
         warnings += remarks
         if "agent" not in stated and {route.agent for route in distinct(routes)} == {"mutate"}:
             warnings.append(
                 "No agent was chosen, so `mutate` makes random edits, with no model and at no cost."
-                " To use a model, add --agent claude-code, codex, pi, openai or anthropic"
-                " (`hillclimb doctor` shows which are ready), or --agent-command CMD."
+                f" To use a model, add {_MODEL_AGENTS} (`hillclimb doctor` shows which are ready),"
+                " or --agent-command CMD."
             )
     return Plan(
-        project=step.project,
+        project=str(project.folder),
         source=str(loaded.folder),
         data=str(loaded.data) if loaded.data else None,
         problem=loaded.problem,
         brief=loaded.brief,
         settings=settings,
+        sources=layers.sources(stated),
         routes=routes,
         seeds=seeds,
         warnings=warnings,
@@ -89,13 +85,13 @@ def revise(step: Revise) -> Revised:
         return _revise_in_progress(site, step.settings)
     environment = with_dotenv(step.environment, site.project)
     layers = Layers(Path(site.project), environment)
-    before, flags = site.settings.model_dump(), layers.from_flags(step.settings)
+    before, flags = site.settings.model_dump(), _changes(layers, step.settings)
     if before["agent"] in DIRECT_MODELS and flags.get("agent") not in (None, *DIRECT_MODELS):
         del before["concurrency"]["parallel_agents"]  # What suits a direct model suits no other.
-    starts = sorted(workspace.starting_point(None).parent.glob("*"))
-    programs = [start / site.problem.solution[0] for start in starts]
+    folders = sorted(workspace.starting_point(None).parent.glob("*"))
+    starts = [read_start(folder, site.problem.solution, {}) for folder in folders]
     stated = layers.stack(before, flags)
-    settings, routes, warnings = _route(layers, stated, site.problem, programs, environment)
+    settings, routes, warnings = _route(layers, stated, site.problem, starts, environment)
     for key in _FIXED:
         if attrgetter(key)(settings) != attrgetter(key)(site.settings):
             raise InvalidArgument(f"{FLAGS}: {key} is fixed for a run. Submit a new one instead.")
@@ -105,7 +101,7 @@ def revise(step: Revise) -> Revised:
 
 def _revise_in_progress(site: Site, changes: Mapping[str, object]) -> Revised:
     layers = Layers(Path(site.project), {})
-    flags = layers.from_flags(changes)
+    flags = _changes(layers, changes)
     others = set(flags) - {"budget", "concurrency"}
     others |= set(flags.get("concurrency", ())) - {"parallel_agents", "parallel_replicates"}
     if others:
@@ -119,33 +115,24 @@ def _revise_in_progress(site: Site, changes: Mapping[str, object]) -> Revised:
     return Revised(settings=settings, routes=site.routes, warnings=layers.warnings + warnings)
 
 
+def _changes(layers: Layers, dotted: Mapping[str, object]) -> Layer:
+    flags, scoring = layers.from_flags(dotted)
+    for key, _ in leaves(scoring):
+        raise InvalidArgument(
+            f"{FLAGS}: {key} belongs to the problem alone. Submit a new run to change it."
+        )
+    return flags
+
+
 def _route(
     layers: Layers,
     stated: Layer,
     problem: Problem,
-    programs: list[Path],
+    starts: list[Start],
     environment: Mapping[str, str],
 ) -> tuple[RunSettings, Routes, list[str]]:
-    routes, warnings = find_routes(layers.resolve(stated), problem, programs, environment)
+    routes, warnings = find_routes(layers.resolve(stated), problem, starts, environment)
     return layers.resolve(merge(stated, defaults_for(routes, stated))), routes, warnings
-
-
-def _check_solution(path: Path) -> None:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        raise NotFound(f"{path} is not a readable file. Name a solution's source file.")
-    if path.stat().st_size > MAX_CODE_BYTES:
-        raise InvalidArgument(
-            f"{path} is over the limit of {MAX_CODE_BYTES >> 20} MiB. Shorten it."
-        )
-
-
-def _unused_params(path: Path | None) -> list[str]:
-    fault = describe({PARAMS: path.read_bytes()}).params_error if path else None
-    return (
-        [f"{path.parent}/{fault}. So it is not used, and nothing is tuned."]
-        if path and fault
-        else []
-    )
 
 
 def _check_interpreter(settings: RunSettings) -> None:

@@ -5,57 +5,76 @@ from hillclimbd.model.settings import Concurrency
 from hillclimbd.scheduler.allocator import Allocator
 
 
-def oversubscription_warning(
-    allocator: Allocator, user: str, asked: Concurrency, replicates: int, on_floor: bool = True
-) -> str | None:
-    """`on_floor` is false for a run of direct model calls, which start no process."""
-    width = asked.solution_cpus
-    at_once = asked.replicates_at_once(replicates)
-    jobs = asked.parallel_searches * asked.usual_places
-    policy = allocator.policy(user)
-    cores = len(allocator.ledger.cores)
-    cap = policy.max_cores or cores
-    choice = allocator.ledger.choice(width)
-    beside = min(allocator.beside_floor(width) if on_floor else len(choice), cap)
-    if warning := _shortage(allocator, asked, min(jobs * at_once, cap // width)):
-        return warning
-    if jobs * at_once * width <= beside:
-        return None
+class Forecast:
+    def __init__(
+        self,
+        allocator: Allocator,
+        user: str,
+        asked: Concurrency,
+        replicates: int,
+        on_floor: bool = True,
+    ) -> None:
+        """`on_floor` is false for a run of direct model calls, which start no process."""
+        self._allocator = allocator
+        self._asked = asked
+        self._on_floor = on_floor
+        self._policy = allocator.policy(user)
+        self._width = width = asked.solution_cpus
+        self._at_once = asked.replicates_at_once(replicates)
+        self._jobs = asked.parallel_searches * asked.usual_places
+        self._wanted = self._jobs * self._at_once
+        self._cap = self._policy.max_cores or len(allocator.ledger.cores)
+        self._choice = len(allocator.ledger.choice(width))
+        self._beside = min(allocator.beside_floor(width) if on_floor else self._choice, self._cap)
 
-    verifiers = min(beside // width, jobs * at_once)
-    verifiers_alone = min(min(len(choice), cap) // width, jobs * at_once)
-    agents = min(jobs, allocator.max_agents or jobs, policy.max_agents or jobs)
-    limits = count(cores, "core")
-    outcome = f"{count(verifiers, 'verifier')} will run at once"
-    if on_floor:
-        limits += f", of which agents use {allocator.ledger.floor_size}"
-        outcome += f" beside {count(agents, 'agent')}"
+    def warning(self) -> str | None:
+        if shortage := self._shortage():
+            return shortage
+        if self._wanted * self._width <= self._beside:
+            return None
+        return f"{self.arithmetic()} The rest queues; scores are unaffected."
+
+    def arithmetic(self) -> str:
+        asked = self._asked
+        return (
+            f"{count(asked.parallel_searches, 'search', 'searches')}"
+            f" × {count(asked.usual_places, 'agent')} × {count(self._at_once, 'replicate')}"
+            f" × {count(self._width, 'CPU')} = {count(self._wanted * self._width, 'core')} that"
+            f" this run could keep busy. The machine has {self._limits()}: {self._outcome()}."
+        )
+
+    def _limits(self) -> str:
+        ledger = self._allocator.ledger
+        limits = count(cores := len(ledger.cores), "core")
+        if self._on_floor:
+            limits += f", of which agents use {ledger.floor_size}"
+        if self._choice < cores:
+            limits += f" and verifiers keep to {self._choice} of one speed (see cores.mix_classes)"
+        return limits + (f", and you may use {self._cap}" if self._cap < cores else "")
+
+    def _outcome(self) -> str:
+        verifiers = min(self._beside // self._width, self._wanted)
+        at_once = f"{count(verifiers, 'verifier')} will run at once"
+        if not self._on_floor:
+            return at_once
+        alone = min(min(self._choice, self._cap) // self._width, self._wanted)
+        caps = self._jobs, self._allocator.max_agents, self._policy.max_agents
+        agents = count(min(filter(None, caps)), "agent")
         if not verifiers:
-            alone = count(verifiers_alone, "verifier")
-            outcome = f"{alone} will take turns with {count(agents, 'agent')}"
-        elif verifiers_alone > verifiers:
-            outcome += f" ({verifiers_alone} while no agent runs)"
-    if len(choice) < cores:
-        limits += f" and verifiers keep to {len(choice)} of one speed (see cores.mix_classes)"
-    if cap < cores:
-        limits += f", and you may use {cap}"
-    return (
-        f"{count(asked.parallel_searches, 'search', 'searches')}"
-        f" × {count(asked.usual_places, 'agent')} × {count(at_once, 'replicate')}"
-        f" × {count(width, 'CPU')} = {count(jobs * at_once * width, 'core')} that this run could"
-        f" keep busy. The machine has {limits}: {outcome}. The rest queues; scores are unaffected."
-    )
+            return f"{count(alone, 'verifier')} will take turns with {agents}"
+        more = f" ({alone} while no agent runs)" if alone > verifiers else ""
+        return f"{at_once} beside {agents}{more}"
 
-
-def _shortage(allocator: Allocator, asked: Concurrency, verifiers: int) -> str | None:
-    """Say so if memory or GPUs allow fewer verifiers at once than the cores would."""
-    stock, fitting = allocator.stock, []
-    if each := asked.solution_memory:
-        limit = f"{size(stock.memory_bytes)} of memory at {size(each)} each"
-        fitting.append((stock.memory_bytes // each, limit))
-    if each := asked.solution_gpus:
-        fitting.append((len(stock.gpus) // each, f"{count(len(stock.gpus), 'GPU')} at {each} each"))
-    if not fitting or min(fitting)[0] >= verifiers:
-        return None
-    most, limit = min(fitting)
-    return f"With {limit}, {count(most, 'verifier')} will run at once. The rest queues."
+    def _shortage(self) -> str | None:
+        """Say so if memory or GPUs allow fewer verifiers at once than the cores would."""
+        stock, fitting = self._allocator.stock, []
+        if each := self._asked.solution_memory:
+            limit = f"{size(stock.memory_bytes)} of memory at {size(each)} each"
+            fitting.append((stock.memory_bytes // each, limit))
+        if each := self._asked.solution_gpus:
+            limit = f"{count(len(stock.gpus), 'GPU')} at {each} each"
+            fitting.append((len(stock.gpus) // each, limit))
+        if not fitting or min(fitting)[0] >= min(self._wanted, self._cap // self._width):
+            return None
+        most, limit = min(fitting)
+        return f"With {limit}, {count(most, 'verifier')} will run at once. The rest queues."

@@ -66,6 +66,7 @@ def write_prompt(state: RunState, brief: Brief, candidate: Candidate, route: Rou
     sections = {
         "Problem": brief.description,
         "Contract": brief.contract,
+        "Interface": state.setup.interface if state.setup else "",
         "Scoring": _scoring(site),
         f"Your task: {candidate.operator}": _TASKS[
             "pivot" if candidate.origin.pivot else candidate.operator
@@ -108,7 +109,7 @@ def feedback(replicate: Measurement, site: Site, heaviest: Measurement | None = 
             parts.append("Metrics: " + ", ".join(pairs))
         if replicate.report:
             parts.append(f"The verifier's report:\n\n{replicate.report}")
-    if replicate.output.strip():
+    if replicate.output.strip() and site.problem.output_in_prompts:
         parts.append(f"The end of its output:\n\n````\n{replicate.output.strip()}\n````")
     return "\n\n".join(parts)
 

@@ -53,6 +53,7 @@ class RunState:
         self.resume_at: float | None = None
         self.state_since = spec.created_at
         self.halt: HaltAsked | None = None
+        self.setup: events.SetUp | None = None
         self.seq = 0
         self.elapsed_s = 0.0
         self.tokens = 0
@@ -71,6 +72,10 @@ class RunState:
                 self.halt = event
             case events.SettingsChanged():
                 self._change_settings(event)
+            case events.SetUp():
+                self.setup = event
+            case events.Noticed():
+                self.notices[event.text] = None
             case events.LessonsKept():
                 pass  # They are for later runs.
             case _:

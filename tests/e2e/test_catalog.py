@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hillclimbd.problems.locate import CATALOG, PROBLEM_FILE
+from hillclimbd.problems.formats.problem_yaml import PROBLEM_FILE
+from hillclimbd.problems.locate import CATALOG
 
 
 def search(lab, problem, *flags):

@@ -29,7 +29,7 @@ def test_bad_settings_files(lab, refusal):
         "concurrency: {parallel_agents: -2}": "parallel_agents: should be a number from 1",
         "concurrency: {solution_cpus: yes}": "not true or false",
         "budget: {total_s: .inf}": "budget.total_s",
-        "budget: 10m": "budget should be a block",
+        "paths: runs": "paths should be a block",
         "evaluation: {n_replicates: 3}": "evaluation.n_replicates belongs to the problem alone",
         "agent: [": "line 1",
         "budget:\n\ttotal_s: 5": "line 2: a tab",

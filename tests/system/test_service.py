@@ -85,9 +85,11 @@ def test_the_watchdog_replaces_a_daemon_that_hangs():
 
 
 def test_a_drained_daemon_comes_back_with_the_next_command():
+    BOB.run("hillclimb verify toy")
+    totals = ALICE.json("ps")["users"]
     shell("hillclimb daemon stop --drain")
     until(lambda: not main_pid())
-    assert {each["user"] for each in ALICE.json("ps")["users"]} == {"alice", "bob"}
+    assert ALICE.json("ps")["users"] == totals != []
 
 
 def test_journald_has_its_lines_with_their_priority():

@@ -8,7 +8,7 @@ from hillclimb_client.errors import FailedPrecondition
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Concurrency, Needs
 from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.scheduler.forecast import oversubscription_warning
+from hillclimbd.scheduler.forecast import Forecast
 from hillclimbd.scheduler.service import Scheduler
 
 OWNER = Owner("a", "r", "s")
@@ -65,5 +65,5 @@ def test_the_warning_comes_when_a_run_asks_for_more_than_lies_beside_the_floor(
     asked, replicates, expected
 ):
     allocator = Scheduler(machine(8), MachineSettings()).allocator
-    warning = oversubscription_warning(allocator, "a", Concurrency(**asked), replicates)
+    warning = Forecast(allocator, "a", Concurrency(**asked), replicates).warning()
     assert expected in warning if expected else warning is None

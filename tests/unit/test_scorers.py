@@ -13,8 +13,8 @@ from itertools import combinations
 import pytest
 from harness import PATIENCE_S
 
-from hillclimbd.problems.locate import CATALOG, PROBLEM_FILE
-from hillclimbd.problems.problem_yaml import load
+from hillclimbd.problems.formats.problem_yaml import PROBLEM_FILE, load
+from hillclimbd.problems.locate import CATALOG
 
 PROBLEMS = sorted(path.parent.name for path in CATALOG.glob(f"*/{PROBLEM_FILE}"))
 NOT_FINITE = math.nan, math.inf, -math.inf
@@ -58,7 +58,7 @@ def as_csv(header, rows, first_id=0):
 
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_each_problem_has_a_summary_a_contract_and_a_scorer_of_its_own(problem):
-    loaded = load(CATALOG / problem / PROBLEM_FILE)
+    loaded = load(CATALOG / problem / PROBLEM_FILE, {})
     summary, gap, *_ = loaded.brief.description.splitlines()
     assert (len(summary) < 70, summary[-1], gap) == (True, ".", "")
     assert loaded.brief.contract

@@ -50,7 +50,7 @@ def _declaration(raw: bytes, source: str) -> Declaration:
         raise ParamsError(f"{source}: it is over {_MAX_BYTES} bytes")
     text = _decode(raw)
     # The parser recurses, and a solution may have lifted the limit that would stop it.
-    if _depth(text) > _MAX_DEPTH:
+    if json_depth(text) > _MAX_DEPTH:
         raise ParamsError(f"{source}: it is nested over {_MAX_DEPTH} deep")
     try:
         document = json.loads(text, object_pairs_hook=_without_repeats)
@@ -69,7 +69,7 @@ def _decode(raw: bytes) -> str:
         return raw.decode("cp1252", errors="replace")
 
 
-def _depth(text: str) -> int:
+def json_depth(text: str) -> int:
     changes = (_DEPTH_CHANGE.get(token, 0) for token in _STRING_OR_BRACKET.findall(text))
     return max(accumulate(changes), default=0)
 

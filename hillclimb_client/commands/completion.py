@@ -1,0 +1,47 @@
+"""Shell completion, by argcomplete, with the names of runs and problems from the daemon."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from contextlib import suppress
+
+from hillclimb_client.client import Client
+from hillclimb_client.errors import HillclimbError
+
+SHELLS = ("bash", "zsh", "fish")
+
+Completer = Callable[..., list[str]]
+
+
+def completion(_client: Client, arguments: Namespace) -> None:
+    """Print the code that makes a shell complete commands, flags, runs and problems."""
+    from argcomplete.shell_integration import shellcode
+
+    print(shellcode(["hillclimb"], shell=arguments.shell))
+
+
+def answer_the_shell(parser: ArgumentParser) -> None:
+    """If a shell asks for completions, give them and exit."""
+    if "_ARGCOMPLETE" in os.environ:
+        from argcomplete.finders import CompletionFinder
+
+        CompletionFinder()(parser, always_complete_options=False)
+
+
+def runs(**_: object) -> list[str]:
+    with suppress(HillclimbError):
+        return ["latest", *(run["run_id"] for run in Client(autostart=False).runs())]
+    return []
+
+
+def problems(prefix: str, **_: object) -> list[str]:
+    from argcomplete.completers import FilesCompleter
+
+    paths: list[str] = FilesCompleter(["yaml", "yml"])(prefix)
+    with suppress(HillclimbError):
+        return [*(each["name"] for each in Client().problems()), *paths]
+    return paths
+
+
+def among(*words: str) -> Completer:
+    return lambda **_: list(words)

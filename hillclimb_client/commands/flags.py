@@ -1,0 +1,116 @@
+"""The flags that stand for run settings. The daemon checks their values."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from hillclimb_client.commands.completion import Completer, among
+
+
+class Flag(NamedTuple):
+    names: str
+    setting: str
+    value: str
+    help: str
+    completions: str = ""
+
+
+SCORING = (
+    Flag(
+        "--parallel-replicates",
+        "concurrency.parallel_replicates",
+        "P",
+        "replicates of a trial at once; 0 means all (default 0)",
+    ),
+    Flag("--solution-cpus", "concurrency.solution_cpus", "C", "cores for each (default 1)"),
+    Flag(
+        "--solution-memory",
+        "concurrency.solution_memory",
+        "SIZE",
+        "reserved for each, and its cap: 512M, 4G",
+    ),
+    Flag("--solution-gpus", "concurrency.solution_gpus", "G", "GPUs for each (default 0)"),
+)
+LIMITS = (
+    Flag("--budget --max-duration", "budget.total_s", "D", "time for each search: 90s, 10m, 1h30m"),
+    Flag("--max-evaluations", "budget.max_evaluations", "K", "trials for each search"),
+    Flag("--max-programs", "max_programs", "K", "the same, with the baseline counted"),
+    Flag("--max-cost", "budget.max_cost_usd", "USD", "dollars for the whole run"),
+    Flag("--target", "budget.target", "SCORE", "end the run once this score is reached"),
+)
+AGENTS = (
+    Flag(
+        "--agent --backend",
+        "agent",
+        "NAME",
+        "mutate (the default), command, claude-code, codex, pi, openai or anthropic",
+        "mutate command claude-code codex pi openai anthropic",
+    ),
+    Flag("--model", "model", "NAME", "the model that the agent uses"),
+    Flag("--base-url", "base_url", "URL", "the model's server, such as http://localhost:11434/v1"),
+    Flag("--agent-command", "agent_command", "CMD", "a shell command that edits solution.py"),
+)
+SEARCH = (
+    Flag("--parallel-searches", "concurrency.parallel_searches", "N", "searches (default 1)"),
+    Flag(
+        "--parallel-agents --parallel-operators",
+        "concurrency.parallel_agents",
+        "M",
+        "jobs in each search (default 1; 10 with a direct model)",
+    ),
+    Flag(
+        "--concurrency",
+        "concurrency.parallel_agents",
+        "M",
+        "the same: 1 to 30, auto, sequential (1), focused (4), balanced (10) or broad (20)",
+        "auto sequential focused balanced broad",
+    ),
+    Flag("--strategy", "strategy", "NAME", "greedy (the default) or evolve", "greedy evolve"),
+    Flag("--climber", "climber", "FILE", "a stock policy of hillclimb, in place of --strategy"),
+)
+ANY = (Flag("--set", "", "KEY=VALUE", "any run setting; repeatable"),)
+
+
+class _Setting(argparse.Action):
+    """Collects flags and `--set KEY=VALUE` in one mapping, where the last one wins."""
+
+    completer: Completer
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        key, value = self.const, values
+        if self.nargs == 0:
+            value = "off" if (option_string or "").startswith("--no-") else "on"
+        elif not key:
+            key, equals, value = values.partition("=")
+            if not equals:
+                parser.error(f"--set takes KEY=VALUE, such as budget.total_s=90s, not {values!r}")
+            value = None if value == "null" else value
+        elif key == "climber" and key in namespace.settings:
+            parser.error("a run has one strategy; submit once for each --climber")
+        namespace.settings = {**namespace.settings, key.strip(): value}
+
+
+def add(group: Any, flags: Sequence[Flag]) -> None:
+    group.set_defaults(settings={})
+    for flag in flags:
+        action = group.add_argument(
+            *flag.names.split(),
+            action=_Setting,
+            dest="settings",
+            const=flag.setting,
+            metavar=flag.value,
+            help=flag.help,
+        )
+        action.completer = among(*flag.completions.split())
+
+
+def add_switch(group: Any, name: str, text: str) -> None:
+    names = f"--no-{name}", f"--{name}"
+    setting = f"{name}.enabled"
+    group.add_argument(*names, action=_Setting, dest="settings", const=setting, nargs=0, help=text)

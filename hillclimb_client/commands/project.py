@@ -1,0 +1,90 @@
+"""The commands that set up a project and its problems."""
+
+import os
+import shlex
+from argparse import Namespace
+
+from hillclimb_client.client import Client
+from hillclimb_client.connection import Json
+from hillclimb_client.locations import PROJECT_FILE
+from hillclimb_client.views import problems
+from hillclimb_client.views.text import report, warn
+
+_SETTINGS = """\
+# Settings for the runs of this project. Flags override them, and
+# `hillclimb submit PROBLEM --dry-run` shows what would apply.
+
+# agent: claude-code          # or codex, pi, openai, anthropic; mutate needs no model
+# model: NAME
+# strategy: greedy            # or evolve
+# budget:
+#   total_s: 30m
+#   max_cost_usd: 5
+# concurrency:
+#   parallel_agents: 4        # or auto
+# on_finish: notify-send "hillclimb $HILLCLIMB_STATE" "$HILLCLIMB_SCORE"
+"""
+_IGNORED = (".env", "/runs/*/", "/summit/")
+
+
+def init(_client: Client, arguments: Namespace) -> None:
+    """Make a folder a project: a settings file, problems/, and rules for Git."""
+    folder, made = os.path.abspath(arguments.folder), []
+    if not os.path.isdir(shelf := os.path.join(folder, "problems")):
+        os.makedirs(shelf)
+        made.append("problems/")
+    if not os.path.lexists(settings := os.path.join(folder, PROJECT_FILE)):
+        _write(settings, _SETTINGS)
+        made.append(PROJECT_FILE)
+    if _add_lines(os.path.join(folder, ".gitignore"), _IGNORED):
+        made.append(".gitignore")
+    text = f"Wrote {', '.join(made)} in {folder}" if made else f"{folder} is a project already."
+    then = "problem list  (or problem new NAME)"
+    report({"folder": folder, "written": made}, arguments.json, lambda _: text, then)
+
+
+def list_problems(client: Client, arguments: Namespace) -> None:
+    """List the project's problems and the bundled ones, with their best known scores."""
+    found = client.problems()
+    warn(each["error"] for each in found if each["error"])
+    then = "run PROBLEM --follow  (or problem get NAME, to edit a bundled one)"
+    report({"problems": found}, arguments.json, problems.listing, then)
+
+
+def get(client: Client, arguments: Namespace) -> None:
+    """Copy a bundled problem into problems/, to read or change it."""
+    _unpack(client.problem_files(arguments.problem), arguments.json)
+
+
+def new(client: Client, arguments: Namespace) -> None:
+    """Write a small problem that already runs into problems/, to make your own of it."""
+    _unpack(client.problem_files(arguments.name, new=True), arguments.json)
+
+
+def _unpack(problem: Json, as_json: bool) -> None:
+    folder, files = problem["folder"], problem["files"]
+    for name, text in files.items():
+        os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
+        _write(path, text)
+    report(
+        {"folder": folder, "files": list(files)},
+        as_json,
+        lambda _: f"Wrote {folder}: {', '.join(files)}",
+        f"verify {shlex.quote(os.path.basename(folder))}",
+    )
+
+
+def _write(path: str, text: str) -> None:
+    with open(path, "x", encoding="utf-8") as file:
+        file.write(text)
+
+
+def _add_lines(path: str, lines: tuple[str, ...]) -> bool:
+    with open(path, "a+b") as file:
+        file.seek(0)
+        before = file.read()
+        missing = [line for line in map(str.encode, lines) if line not in before.split()]
+        if missing:
+            gap = b"\n" if before and not before.endswith(b"\n") else b""
+            file.write(gap + b"\n".join(missing) + b"\n")
+    return bool(missing)

@@ -1,0 +1,96 @@
+"""The commands that start runs, and follow them to their end."""
+
+from argparse import Namespace
+
+from hillclimb_client.client import Client
+from hillclimb_client.connection import Json
+from hillclimb_client.errors import HillclimbError
+from hillclimb_client.views import problems, runs
+from hillclimb_client.views.text import note, report, say, warn
+
+EXIT_CODES = {"completed": 0, "failed": 1, "paused": 2, "stopped": 2}
+
+
+def submit(client: Client, arguments: Namespace) -> int:
+    """Start a run on a problem, or one for each entry of a suite file."""
+    if arguments.problem.endswith((".yaml", ".yml")):
+        suite = client.suite(arguments.problem)
+        if suite["entries"]:
+            return _submit_suite(client, suite, arguments)
+    asked = arguments.problem, arguments.settings, arguments.seed_from
+    if arguments.dry_run:
+        planned = client.dry_run(*asked)
+        warn(planned["warnings"])
+        report(planned, arguments.json, problems.preview)
+        return 0
+    started = client.submit(*asked, name=arguments.name, queue=arguments.queue)
+    return _see_off(client, started, arguments, "Started")
+
+
+def resume(client: Client, arguments: Namespace) -> int:
+    """Go on with a run that is at rest, or extend a completed one."""
+    started = client.resume(
+        arguments.run, arguments.budget, arguments.settings, queue=arguments.queue
+    )
+    return _see_off(client, started, arguments, "Resumed")
+
+
+def _see_off(client: Client, started: Json, arguments: Namespace, verb: str) -> int:
+    warn(started["warnings"])
+    if not arguments.follow:
+        text = runs.started(started, verb, detached=True)
+        report(started, arguments.json, lambda _: text, runs.next_step(started))
+        return 0
+    (note if arguments.json else say)(runs.started(started, verb))
+    status = _follow(client, started, arguments.json)
+    report(status, arguments.json, runs.outcome, runs.next_step(status))
+    return EXIT_CODES[status["state"]]
+
+
+def _follow(client: Client, started: Json, as_json: bool) -> Json:
+    try:
+        from hillclimb_client.views.follow import follow  # Only this view needs Rich.
+
+        status = follow(client.updates(started["run_id"]), started, to_stderr=as_json)
+    except KeyboardInterrupt:
+        note(f"Detached; the run goes on. To end it: hillclimb stop {started['run_id']}")
+        raise
+    return {**status, "warnings": started["warnings"]}
+
+
+def _submit_suite(client: Client, suite: Json, arguments: Namespace) -> int:
+    """No entry starts until all are found sound. Those beyond the limit of active runs queue."""
+    entries, as_json = suite["entries"], arguments.json
+    asked = [
+        (
+            each["problem"],
+            each["settings"] | arguments.settings,
+            each["seeds"] + arguments.seed_from,
+        )
+        for each in entries
+    ]
+    plans = []
+    for number, submission in enumerate(asked, 1):
+        try:
+            plans.append(client.dry_run(*submission))
+        except HillclimbError as error:
+            raise type(error)(f"{arguments.problem}, entry {number}: {error}") from None
+    remarks = (warning for each in (suite, *plans) for warning in each["warnings"])
+    warn(warnings := list(dict.fromkeys(remarks)))
+    if arguments.dry_run:
+        text = "\n\n".join(map(problems.preview, plans))
+        report({"runs": plans, "warnings": warnings}, as_json, lambda _: text)
+        return 0
+
+    tell, statuses = note if as_json else say, list[Json]()
+    for entry, submission in zip(entries, asked, strict=True):
+        statuses.append(
+            client.submit(*submission, name=entry["name"] or arguments.name, queue=True)
+        )
+        tell(runs.started(statuses[-1], "Started", detached=not arguments.follow))
+    for number, started in enumerate(statuses if arguments.follow else ()):
+        statuses[number] = _follow(client, started, as_json)
+        tell(runs.outcome(statuses[number]))
+    reply = {"run_id": statuses[-1]["run_id"], "runs": statuses, "warnings": warnings}
+    report(reply, as_json, runs.listing, "report RUN RUN ..." if arguments.follow else "watch")
+    return max(EXIT_CODES.get(each["state"], 0) for each in statuses) if arguments.follow else 0

@@ -1,0 +1,60 @@
+"""Calls about the files of a project. A client makes them, and the daemon passes them on."""
+
+from typing import Any
+
+from pydantic import Field
+
+from hillclimbd.model.base import Model
+from hillclimbd.model.calls import Call, InProject
+
+
+class ProblemSummary(Model):
+    name: str
+    path: str
+    bundled: bool
+    metric: str | None = None
+    higher_is_better: bool | None = None
+    # The best of its reference lines.
+    best_known: float | None = None
+    # Why it cannot be loaded.
+    error: str | None = None
+
+
+class Problems(Model):
+    problems: list[ProblemSummary]
+
+
+class ListProblems(InProject, Call[Problems]):
+    method = "problem.list"
+
+
+class ProblemFiles(Model):
+    # Where they belong.
+    folder: str
+    files: dict[str, str]
+
+
+class FetchProblem(InProject, Call[ProblemFiles]):
+    """Return the text of a bundled problem, or with `new` that of a small example."""
+
+    method = "problem.files"
+    name: str = Field(min_length=1, max_length=200)
+    new: bool = False
+
+
+class SuiteEntry(Model):
+    problem: str
+    name: str | None
+    settings: dict[str, Any]
+    seeds: list[str]
+
+
+class Suite(Model):
+    # None of them, if the file is not a suite.
+    entries: list[SuiteEntry]
+    warnings: list[str]
+
+
+class ReadSuite(InProject, Call[Suite]):
+    method = "suite"
+    file: str = Field(min_length=1)

@@ -1,0 +1,60 @@
+"""A program that writes a problem's `baseline_files`, so that a search has code to start from."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from hillclimbd.model.documents import decode
+
+# The program goes into prompts, so a larger table is copied instead of spelt out.
+_MAX_SPELT_BYTES = 1 << 14
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+
+_OPENING = """\
+\"\"\"Writes the files that the problem gives as its baseline.\"\"\"
+
+import csv
+import shutil
+
+"""
+_CLOSING = """
+for name, rows in TABLES.items():
+    with open(name, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\\n").writerows(rows)
+for name, source in COPIES.items():
+    shutil.copyfile(source, name)
+"""
+
+
+def program_for(files: Mapping[str, str], folder: Path) -> bytes:
+    tables = {name: _rows(folder / source) for name, source in files.items()}
+    copies = {name: f"problem/{source}" for name, source in files.items() if not tables[name]}
+    lines = ["TABLES = {"]
+    for name, rows in tables.items():
+        if rows:
+            lines += [f"    {name!r}: [", *(f"        {row!r}," for row in rows), "    ],"]
+    return (_OPENING + "\n".join([*lines, "}", f"COPIES = {copies!r}", _CLOSING])).encode()
+
+
+def _rows(path: Path) -> list[list[object]]:
+    """Measurements become numbers, which an agent can change. Row numbers stay text."""
+    if path.suffix != ".csv" or path.stat().st_size > _MAX_SPELT_BYTES:
+        return []
+    with suppress(csv.Error, ValueError):
+        header, *body = filter(None, csv.reader(io.StringIO(decode(path.read_bytes()))))
+        labels = [row[0] for row in body]
+        counts = ([str(n) for n in range(first, first + len(body))] for first in (0, 1))
+        kept = int(len(header) > 1 and labels in counts)
+        return [[*header], *([*row[:kept], *map(_value, row[kept:])] for row in body)]
+    return []
+
+
+def _value(cell: str) -> object:
+    number = _NUMBER.fullmatch(cell)
+    if not number or not math.isfinite(float(cell)):
+        return cell
+    return float(cell) if number[2] or number[3] else int(cell)

@@ -1,0 +1,142 @@
+"""OpenEvolve's `config.yaml`, as far as we have settings for it."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration, Word
+from hillclimbd.model.settings import nest
+from hillclimbd.model.validation import validate, without_blanks
+from hillclimbd.problems.reading import read_mapping
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_Weight = Annotated[float, Field(ge=0)]
+
+
+class _Block(Model):
+    """OpenEvolve has many more keys, and each release adds some."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class _Server(_Block):
+    api_base: str | None = None
+    api_key: Word | None = None
+
+    def route(self) -> dict[str, Any]:
+        variable = _VARIABLE.fullmatch(self.api_key or "")
+        return _stated({"base_url": self.api_base, "api_key_env": variable and variable[1]})
+
+
+class _Member(_Server):
+    name: Word
+    weight: _Weight = 1.0
+
+
+class _Llm(_Server):
+    models: list[_Member] = Field(default_factory=list)
+    primary_model: Word | None = None
+    primary_model_weight: _Weight = 1.0
+    secondary_model: Word | None = None
+    secondary_model_weight: _Weight = 0.2
+    system_message: str | None = None
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    max_tokens: PositiveCount | None = None
+    timeout: PositiveDuration | None = None
+
+    @property
+    def holds_a_key(self) -> bool:
+        keys = (each.api_key for each in (self, *self.models))
+        return any(key and not _VARIABLE.fullmatch(key) for key in keys)
+
+    def mix(self) -> list[dict[str, Any]]:
+        entries = [{"model": m.name, "weight": m.weight} | m.route() for m in self.models]
+        entries += [
+            {"model": self.primary_model, "weight": self.primary_model_weight},
+            {"model": self.secondary_model, "weight": self.secondary_model_weight},
+        ]
+        return [entry for entry in entries if entry["model"] and entry["weight"]]
+
+
+class _Prompt(_Block):
+    system_message: str | None = None
+
+
+class _Evaluator(_Block):
+    timeout: PositiveDuration = 300
+    parallel_evaluations: PositiveCount | None = None
+    cascade_evaluation: bool = True
+    cascade_thresholds: list[float] = Field(default_factory=lambda: [0.5, 0.75, 0.9])
+
+
+class _Database(_Block):
+    num_islands: PositiveCount | None = Field(default=None, le=100)
+
+
+class Config(_Block):
+    max_iterations: Count | None = None
+    random_seed: Count | None = None
+    early_stopping_patience: Count | None = None
+    llm: _Llm = _Llm()
+    prompt: _Prompt = _Prompt()
+    evaluator: _Evaluator = _Evaluator()
+    database: _Database = _Database()
+
+    @property
+    def system_message(self) -> str | None:
+        """The bare word names OpenEvolve's own template."""
+        stated = self.prompt.system_message, self.llm.system_message
+        return next((text for text in stated if text and text != "system_message"), None)
+
+    def run_settings(self) -> dict[str, Any]:
+        llm, islands = self.llm, self.database.num_islands
+        settings: dict[str, object] = {
+            "budget.max_evaluations": self.max_iterations,
+            "budget.patience": self.early_stopping_patience,
+            "budget.agent_stall_s": llm.timeout,
+            "concurrency.parallel_agents": self.evaluator.parallel_evaluations,
+            "generation.temperature": llm.temperature,
+            "generation.max_output_tokens": llm.max_tokens,
+            "seed": self.random_seed,
+            "strategy": islands and "evolve",
+            "evolve.islands": islands,
+        }
+        if mix := llm.mix():
+            settings |= {"agent": "openai", "models": mix} | llm.route()
+        return nest(_stated(settings))
+
+
+def read(path: Path | None) -> tuple[Config, list[str]]:
+    """Return the file's settings, and warnings about those that have no effect."""
+    if path is None:
+        return Config(), []
+    config = validate(Config, without_blanks(Config, read_mapping(path)), str(path))
+    warnings = []
+    if unused := ", ".join(dict.fromkeys(_unused(config, ""))):
+        warnings.append(f"{path}: these have no effect: {unused}.")
+    if config.llm.holds_a_key:
+        warnings.append(
+            f"{path}: api_key is not used, and the file is kept from the run, which stores no key."
+            " Put the key in OPENAI_API_KEY or in .env."
+        )
+    return config, warnings
+
+
+def _unused(block: BaseModel, prefix: str) -> Iterator[str]:
+    known = type(block).model_fields
+    for key in block.model_extra or ():
+        nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.9)
+        yield prefix + key + (f" (did you mean {nearest[0]}?)" if nearest else "")
+    for name in known:
+        value = getattr(block, name)
+        for inner in value if isinstance(value, list) else [value]:
+            if isinstance(inner, BaseModel):
+                yield from _unused(inner, f"{prefix}{name}.")
+
+
+def _stated(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}

@@ -1,0 +1,208 @@
+"""Problems with a `problem.yaml`: our own format, which includes that of hillclimb 0.8.2."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from hillclimb_client.errors import InvalidArgument
+from hillclimbd.model.base import Model, Names, Word
+from hillclimbd.model.problem import Brief, Problem, UnitTests
+from hillclimbd.model.validation import validate, without_blanks
+from hillclimbd.problems.formats.base import USUAL_PACKAGES, Loaded, Scoring
+from hillclimbd.problems.reading import Files, read_mapping
+
+PROBLEM_FILE = "problem.yaml"
+
+_UNHONOURED = {
+    "landscape": "no view draws a landscape",
+    "surface_metrics": "no view draws a landscape",
+    "fingerprint": "no view compares solutions by their fingerprints",
+    "time_budget_s": "give --budget instead",
+}
+# The runner keeps files of these names beside a solution.
+_RESERVED_NAMES = ("problem", "data", "trials", "prompt.md", "notes.md", "params.json")
+
+_Command = str | Annotated[list[Word], Field(min_length=1)]
+
+
+class _UnitTests(Model):
+    root: str
+    command: _Command
+
+
+class _Inverse(Model):
+    lower_is_better: bool
+
+
+class _ProblemFile(Scoring):
+    problem_id: str | None = Field(default=None, coerce_numbers_to_str=True)
+    description: str = "description.md"
+    contract: str | None = None
+    verifier: str = "verifier.sh"
+    solution: Names = Field(default_factory=lambda: ["solution.py"], min_length=1, max_length=64)
+    run: _Command | None = None
+    score: _Command | None = None
+    private: Names = Field(default_factory=list)
+    holdout: bool = False
+    holdout_inputs: Names = Field(default_factory=list)
+    unit_tests: _UnitTests | None = None
+    baseline: Any = None
+    baseline_files: dict[Word, Word] = Field(default_factory=dict)
+    chart_baselines: dict[Word, float] = Field(default_factory=dict, max_length=100)
+    interface: str | None = None
+    plot: str | None = None
+    requirements: str | None = None
+    data_dir: str | None = None
+    output_artifacts: Names = Field(default_factory=lambda: ["submission.csv"])
+    solution_kind: Literal["program"] = "program"
+    # These say where a generated file came from.
+    written_by: Any = None
+    score_function: Any = None
+    concurrency: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("baseline")
+    @classmethod
+    def _file_or_score(cls, value: object) -> str | float | None:
+        if value is None:
+            return None
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            raise ValueError("should be a file name or a score")
+        try:
+            score = float(value)
+        except (ValueError, OverflowError):
+            return str(value)
+        if not math.isfinite(score):
+            raise ValueError("should be a finite score")
+        return score
+
+    @field_validator("output_artifacts", "solution", "baseline_files")
+    @classmethod
+    def _plain_names(cls, names: Iterable[str]) -> Iterable[str]:
+        for name in names:
+            if "/" in name or name in ("", ".", ".."):
+                raise ValueError(f"{name!r} should be a plain file name, without a folder")
+        return names
+
+    @model_validator(mode="after")
+    def _keys_fit_together(self) -> "_ProblemFile":
+        for key in "run", "private", "holdout_inputs":
+            if getattr(self, key) and not self.score:
+                raise ValueError(f"{key} needs score, which makes the problem a two-step one")
+        if self.holdout_inputs and not self.holdout:
+            raise ValueError("holdout_inputs needs holdout: true")
+        if self.score and not self.run and not self.solution[0].endswith(".py"):
+            raise ValueError(f"run is needed, to say how {self.solution[0]} is built and started")
+        if self.baseline_files and not self.solution[0].endswith(".py"):
+            raise ValueError("baseline_files goes only with a solution in Python")
+        for key in "solution", "baseline_files":
+            if taken := set(getattr(self, key)) & set(_RESERVED_NAMES):
+                raise ValueError(f"{key} cannot name {taken.pop()}, which hillclimbd uses itself")
+        return self
+
+
+def recognise(folder: Path) -> Path | None:
+    return next(filter(Path.is_file, [folder / PROBLEM_FILE, folder / "problem.yml"]), None)
+
+
+def load(path: Path, scoring: Mapping[str, Any]) -> Loaded:
+    if scoring:
+        key, value = next(iter(scoring.items()))
+        key += f".{next(iter(value))}" if isinstance(value, dict) and value else ""
+        raise InvalidArgument(f"{key} belongs to the problem alone. Set it in {path}.")
+    document = read_mapping(path)
+    warnings = _set_aside(document, path)
+    stated = validate(_ProblemFile, without_blanks(_ProblemFile, document), str(path))
+    files = Files(path, path.parent.resolve())
+    contract = files.stated_or_present("contract", stated.contract, "contract.md")
+    data = files.folder / (stated.data_dir or "data")
+    if stated.data_dir and not data.is_dir():
+        raise InvalidArgument(f"{path}: data_dir names {data}, which is not a folder. Correct it.")
+    brief = Brief(
+        description=files.text("description", stated.description),
+        contract=files.text("contract", contract) if contract else "",
+    )
+    return Loaded(
+        problem=_problem(stated, files),
+        brief=brief,
+        folder=files.folder,
+        data=data.resolve() if data.is_dir() else None,
+        settings={"concurrency": stated.concurrency},
+        settings_file=path,
+        warnings=warnings,
+    )
+
+
+def _problem(stated: _ProblemFile, files: Files) -> Problem:
+    solution, tests = stated.solution, None
+    if stated.unit_tests:
+        tests = UnitTests(
+            root=files.inside("unit_tests.root", stated.unit_tests.root, os.path.isdir),
+            command=files.command("unit_tests.command", stated.unit_tests.command, solution),
+        )
+    run = stated.run or ["{python}", "{solution}"]
+    verifier = None if stated.score else files.inside("verifier", stated.verifier)
+    return Problem(
+        id=stated.problem_id or files.folder.name,
+        solution=list(dict.fromkeys(solution)),
+        verifier=[f"{{problem}}/{verifier}"] if verifier else None,
+        run=files.command("run", run, solution) if stated.score else None,
+        score=files.command("score", stated.score, solution) if stated.score else None,
+        unit_tests=tests,
+        holdout=stated.holdout,
+        private=files.hidden("private", stated.private),
+        holdout_inputs=files.hidden("holdout_inputs", stated.holdout_inputs),
+        interface=files.stated_or_present("interface", stated.interface, "interface.py"),
+        plot=files.stated_or_present("plot", stated.plot, "plot.py"),
+        requirements=stated.requirements and files.inside("requirements", stated.requirements),
+        packages=[] if stated.requirements else USUAL_PACKAGES,
+        output_artifacts=stated.output_artifacts,
+        **_baseline(stated, files),
+        **stated.problem_fields(),
+    )
+
+
+def _baseline(stated: _ProblemFile, files: Files) -> dict[str, Any]:
+    baseline, lines = stated.baseline, stated.chart_baselines
+    if baseline is None and "solution" in stated.model_fields_set:
+        baseline = "." if all((files.folder / name).is_file() for name in stated.solution) else None
+    if isinstance(baseline, str):
+        baseline = files.inside("baseline", baseline, os.path.exists)
+    elif baseline is not None and stated.baseline_files:
+        # The files are measured, and so can be built on.
+        lines = {"stated baseline": baseline} | lines
+        baseline = None
+    return {
+        "baseline_file": baseline if isinstance(baseline, str) else None,
+        "baseline_score": baseline if isinstance(baseline, float) else None,
+        "baseline_files": {
+            name: files.inside("baseline_files", source)
+            for name, source in stated.baseline_files.items()
+        },
+        "chart_baselines": lines,
+    }
+
+
+def _set_aside(document: dict[str, Any], path: Path) -> list[str]:
+    """Take the keys that `_ProblemFile` lacks out of the document, and return warnings of them."""
+    if "kind" in document:
+        raise InvalidArgument(f"{path}: kind is no longer a key. Remove it, and name a verifier.")
+    if document.get("solution_kind") == "climber":
+        raise InvalidArgument(
+            f"{path}: solution_kind: climber needs hillclimb's own engine. Only programs are"
+            " searched here."
+        )
+    if (inverse := document.pop("lower_is_better", None)) is not None:
+        higher = not validate(_Inverse, {"lower_is_better": inverse}, str(path)).lower_is_better
+        if document.setdefault("higher_is_better", higher) is (not higher):
+            raise InvalidArgument(
+                f"{path}: lower_is_better contradicts higher_is_better. Keep one."
+            )
+    return [
+        f"{path}: {key} has no effect: {reason}."
+        for key, reason in _UNHONOURED.items()
+        if document.pop(key, None) is not None
+    ]

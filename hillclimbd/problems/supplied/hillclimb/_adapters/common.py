@@ -1,0 +1,145 @@
+"""What every evaluator's adapter needs: a folder to run it in, and a result to write."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+_STAND_INS = Path(__file__).with_name("stand_ins")
+# Beyond these, the rest of a problem is linked to instead of copied, and is read-only.
+_MAX_COPIED_ENTRIES = 500
+_MAX_COPIED_BYTES = 1 << 20
+_KEPT_ERROR_BYTES = 3000
+_RESERVED = ("score", "error", "split", "report", "instances")
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("evaluator", type=Path)
+    parser.add_argument("--metric")
+    return parser
+
+
+def solution() -> str:
+    return os.environ["HILLCLIMB_SOLUTION"]
+
+
+def scratch() -> Path:
+    """The step's temp folder goes when the step ends."""
+    return Path(tempfile.mkdtemp())
+
+
+def move_in(evaluator: Path, package: str | None = None) -> Path:
+    """Go to a writable copy of the evaluator's folder, and return the evaluator in it.
+
+    Unless the runtime has `package`, a stand-in for it can be imported from now on.
+    """
+    copy = scratch() / "problem"
+    _mirror(evaluator.parent, copy, _MAX_COPIED_ENTRIES)
+    os.chdir(copy)
+    added = [str(copy)]
+    if package and not importlib.util.find_spec(package):
+        added.append(str(_STAND_INS))
+    sys.path[:0] = added
+    os.environ["PYTHONPATH"] = os.pathsep.join([*added, os.environ["PYTHONPATH"]])
+    return copy / evaluator.name
+
+
+def _mirror(source: Path, target: Path, room: int) -> int:
+    target.mkdir()
+    for entry in sorted(source.iterdir(), key=Path.is_dir):
+        copy = target / entry.name
+        if entry.is_symlink() or room <= 0 or entry.stat().st_size > _MAX_COPIED_BYTES:
+            copy.symlink_to(entry)
+        elif entry.is_dir():
+            room = _mirror(entry, copy, room - 1)
+        else:
+            shutil.copy(entry, copy)
+            room -= 1
+    return room
+
+
+def run_script(script: Path, *arguments: object) -> tuple[str | None, str]:
+    """Return how the script failed, if it did, and the end of its standard error."""
+    command = [sys.executable, str(script), *map(str, arguments)]
+    # Not a pipe, which a process that the script leaves behind would keep open.
+    with tempfile.TemporaryFile() as errors:
+        code = subprocess.run(command, stderr=errors, check=False).returncode
+        size = errors.tell()
+        errors.seek(0)
+        shutil.copyfileobj(errors, sys.stderr.buffer)
+        errors.seek(max(size - _KEPT_ERROR_BYTES, 0))
+        said = errors.read().decode(errors="replace").strip()
+    ending = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+    return (f"{script.name} {ending}" if code else None), said
+
+
+def read_object(path: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError, RecursionError):
+        raw = path.read_bytes()
+        try:
+            text = raw.decode(json.detect_encoding(raw))
+        except UnicodeDecodeError:
+            text = raw.decode("cp1252", errors="replace")
+        if isinstance(document := json.loads(text), dict):
+            return document
+    return None
+
+
+def number(value: object) -> float | None:
+    """NumPy's scalars and quoted numbers count. Truth values do not."""
+    if type(value).__name__.startswith("bool"):
+        return None
+    try:
+        return float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def numbers(metrics: Mapping[Any, object]) -> dict[str, float]:
+    converted = {str(name): number(value) for name, value in metrics.items()}
+    return {name: value for name, value in converted.items() if value is not None}
+
+
+def labelled(texts: Mapping[Any, object]) -> str:
+    readable = {
+        k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in texts.items()
+    }
+    return "\n".join(f"{label}: {text}" for label, text in readable.items() if str(text))
+
+
+def score(metric: str, metrics: Mapping[str, float], report: str) -> NoReturn:
+    if metric not in metrics:
+        given = ", ".join(metrics) or "no number"
+        advice = "Name the one that counts with --set metric=NAME"
+        give_up(f"the evaluator gave no {metric}, but {given}. {advice}")
+    others = {k: v for k, v in metrics.items() if k != metric and k not in _RESERVED}
+    _finish({**others, "score": metrics[metric], "report": report})
+
+
+def reject(error: str, report: str) -> NoReturn:
+    """The candidate has failed."""
+    _finish({"score": None, "error": error, "report": report})
+
+
+def give_up(error: str) -> NoReturn:
+    """The evaluator does not keep to its contract."""
+    _finish({"error": error})
+
+
+def _finish(result: dict[str, Any]) -> NoReturn:
+    Path(os.environ["HILLCLIMB_RESULT"]).write_text(json.dumps({**result, "split": "validation"}))
+    for stream in sys.stdout, sys.stderr:
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(0)  # Evaluators leave threads behind when they time a program out.

@@ -1,0 +1,44 @@
+"""Runs a ShinkaEvolve evaluator. Its private metrics go into no result."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from . import common
+
+_FITNESS = "combined_score"
+
+
+def main() -> None:
+    arguments = common.argument_parser().parse_args()
+    evaluator, results = common.move_in(arguments.evaluator, "shinka"), common.scratch()
+    failure, said = common.run_script(
+        evaluator, "--program_path", common.solution(), "--results_dir", results
+    )
+    metrics = common.read_object(results / "metrics.json")
+    verdict = common.read_object(results / "correct.json")
+    if metrics is None or verdict is None:
+        if failure:
+            common.reject(failure, _last_traceback(said))
+        missing = "metrics.json" if metrics is None else "correct.json"
+        common.give_up(f"{evaluator.name} wrote no readable {missing} to --results_dir")
+    shutil.copyfile(results / "metrics.json", Path(common.solution()).with_name("metrics.json"))
+
+    public = metrics["public"] if isinstance(metrics.get("public"), dict) else {}
+    numbers = common.numbers({**public, _FITNESS: metrics.get(_FITNESS)})
+    texts = {name: value for name, value in public.items() if name not in numbers}
+    report = common.labelled({"feedback": metrics.get("text_feedback") or "", **texts})
+    if str(verdict.get("correct")).lower() not in ("true", "1", "yes"):
+        common.reject(f"the evaluator says: {verdict.get('error') or 'it is incorrect'}", report)
+    common.score(arguments.metric or _FITNESS, numbers, report)
+
+
+def _last_traceback(said: str) -> str:
+    """Whatever else the evaluator printed may be private."""
+    _, opening, rest = said.rpartition("Traceback (most recent call last)")
+    return opening + rest if opening else ""
+
+
+if __name__ == "__main__":
+    main()

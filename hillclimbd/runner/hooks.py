@@ -1,0 +1,147 @@
+"""Running `interface.py`, `plot.py` and the `on_finish` command."""
+
+import base64
+import json
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+from anyio.to_thread import run_sync
+
+from hillclimb_client.errors import FailedPrecondition
+from hillclimbd.model import hooks
+from hillclimbd.process import files, folders
+from hillclimbd.process.messages import Launch, Report
+from hillclimbd.process.spawner import Spawner, describe_failure
+from hillclimbd.runner.confinement import Confinement
+from hillclimbd.runner.environment import for_steps, secrets_in, with_dotenv, without_credentials
+from hillclimbd.runner.vault import Vault
+from hillclimbd.runner.workspace import Workspace
+
+_MAX_TEXT_CHARACTERS = 20_000
+_MAX_PICTURE_BYTES = 1 << 23
+_LOG_CAP = 1 << 16
+_VIOLATED = 1
+
+
+class Hooks:
+    def __init__(self, spawner: Spawner, confinement: Confinement, vault: Vault) -> None:
+        self._spawner = spawner
+        self._confinement = confinement
+        self._vault = vault
+
+    async def describe(self, step: hooks.DescribeInterface) -> hooks.Said:
+        return await self._ask_interface(step, "describe")
+
+    async def check(self, step: hooks.CheckInterface) -> hooks.Said:
+        workspace = Workspace(step.site.folder)
+        output = workspace.replicate(step.search, step.candidate, 0, "validation", 0)
+        return await self._ask_interface(step, "check", output)
+
+    async def draw(self, step: hooks.Draw) -> hooks.Picture:
+        site, workspace = step.site, Workspace(step.site.folder)
+        await run_sync(workspace.require)
+        environment = await run_sync(with_dotenv, step.environment, site.project)
+        script, best = (
+            f"{workspace.problem}/{site.problem.plot}",
+            workspace.search(step.search) / "best",
+        )
+        async with self._folder() as folder:
+            argv = ["hillclimb._adapters.plot", script, str(best), "plot.png"]
+            launch = self._confined(step, argv, folder, environment, [best])
+            launch["environment"] |= {"MPLBACKEND": "agg", "MPLCONFIGDIR": str(folder)}
+            if failure := _failure(await self._spawner.run(launch), launch):
+                raise FailedPrecondition(f"{site.problem.plot} {failure}")
+            png = await run_sync(files.read_regular, folder / "plot.png", _MAX_PICTURE_BYTES)
+        return hooks.Picture(png=base64.b64encode(png).decode())
+
+    async def notify(self, step: hooks.Notify) -> hooks.Said:
+        """The command is the user's own, so it has their keys and no sandbox."""
+        site, status = step.site, step.status
+        environment, best = self._vault.environment(site.run_id), status["best"] or {}
+        facts = {key: status[key] for key in ("run_id", "state", "reason")}
+        facts |= {"score": best.get("score", ""), "best": best.get("path", "")}
+        variables = {f"HILLCLIMB_{k.upper()}": str(v).replace("\0", "") for k, v in facts.items()}
+        async with self._folder() as folder:
+            await anyio.Path(folder, "status.json").write_text(json.dumps(status) + "\n")
+            launch = _launch(step, ["/bin/sh", "-c", site.settings.on_finish or ""], folder)
+            launch["folder"], launch["stdin"] = site.project, str(folder / "status.json")
+            launch["environment"] = environment | variables
+            launch["secrets"] = secrets_in(environment, site.routes)
+            return hooks.Said(text=_failure(await self._spawner.run(launch), launch) or "")
+
+    async def _ask_interface(self, step: hooks.Hook, command: str, *outputs: Path) -> hooks.Said:
+        site, lines = step.site, list[bytes]()
+        script = f"{Workspace(site.folder).problem}/{site.problem.interface}"
+
+        async def hear(line: bytes) -> None:
+            if len(lines) < _MAX_TEXT_CHARACTERS:
+                lines.append(line[:_MAX_TEXT_CHARACTERS])
+
+        async with self._folder() as folder:
+            argv = ["hillclimb.spaces", command, script, *map(str, outputs)]
+            environment = self._vault.environment(site.run_id)
+            launch = self._confined(step, argv, folder, environment, list(outputs))
+            report = await self._spawner.run(launch, hear)
+        failure = _failure(report, launch)
+        if failure and not (lines and report["exit_code"] == _VIOLATED):
+            raise FailedPrecondition(
+                f"{site.problem.interface} {failure.replace(f'{script}: ', '')}. Mend it in"
+                f" {site.source}."
+            )
+        return hooks.Said(text=b"\n".join(lines).decode(errors="replace")[:_MAX_TEXT_CHARACTERS])
+
+    def _confined(
+        self,
+        step: hooks.Hook,
+        module_and_arguments: list[str],
+        folder: Path,
+        environment: dict[str, str],
+        readable: list[Path],
+    ) -> Launch:
+        site = step.site
+        launch = _launch(step, [site.python, "-m", *module_and_arguments], folder)
+        plain = without_credentials(environment, site.routes)
+        launch["environment"] = for_steps(plain, site, step.on)
+        if rules := self._confinement.rules(site, environment, folder, offline=True):
+            rules["readable"] += map(str, readable)
+            launch["rules"] = rules
+        return launch
+
+    @asynccontextmanager
+    async def _folder(self) -> AsyncIterator[Path]:
+        folder = self._vault.scratch(f"hook-{secrets.token_hex(6)}")
+        await anyio.Path(folder).mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            with anyio.CancelScope(shield=True):
+                await run_sync(folders.remove, folder)
+
+
+def _launch(step: hooks.Hook, argv: list[str], folder: Path) -> Launch:
+    return Launch(
+        argv=argv,
+        folder=str(folder),
+        environment={},
+        stdin=os.devnull,
+        cpus=step.on.cores if step.on.pin else None,
+        watched=[],
+        memory_bytes=None,
+        cgroup=step.on.cgroup,
+        rules=None,
+        time_limit_s=step.longest_s,
+        stall_limit_s=None,
+        log=str(folder / "hook.log"),
+        log_cap=_LOG_CAP,
+        secrets=[],
+    )
+
+
+def _failure(report: Report, launch: Launch) -> str | None:
+    predicate = describe_failure(report, launch)
+    last_line = report["tail"].strip().rpartition("\n")[2][:400]
+    return predicate and predicate + (f": {last_line}" if last_line else "")

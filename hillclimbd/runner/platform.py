@@ -1,0 +1,49 @@
+"""What it would take to repeat a run: the machine, the release and the runtime's packages."""
+
+import os
+import re
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from hillclimb_client.protocol import RELEASE
+from hillclimbd.model.events import Platform, SetUp
+from hillclimbd.model.hooks import Inspect
+
+
+def inspect(step: Inspect) -> SetUp:
+    prefix = Path(step.site.python).parent.parent
+    platform = Platform(
+        release=RELEASE,
+        python=_python_version(step.site.python, prefix),
+        kernel=f"Linux {os.uname().release}",
+        host=socket.gethostname(),
+        cpu_model=cpu_model(),
+        cpus=os.cpu_count() or 1,
+        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+    )
+    installed = prefix.glob("lib/python3*/*-packages/*.dist-info")
+    return SetUp(
+        platform=platform,
+        packages=sorted({path.stem.replace("-", "==", 1) for path in installed}, key=str.lower),
+    )
+
+
+def cpu_model() -> str:
+    with suppress(OSError), open("/proc/cpuinfo", errors="replace") as facts:
+        for line in facts:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return os.uname().machine
+
+
+def _python_version(python: str, prefix: Path) -> str:
+    """Starting the interpreter would tell, but would take a step of its own."""
+    real = os.path.realpath(python)
+    if real == os.path.realpath(sys.executable):
+        return sys.version.partition(" ")[0]
+    with suppress(OSError, ValueError):
+        if stated := re.search(r"(?m)^version\w* = (\S+)", (prefix / "pyvenv.cfg").read_text()):
+            return stated[1]
+    return os.path.basename(real).removeprefix("python")

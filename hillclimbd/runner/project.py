@@ -1,0 +1,70 @@
+"""The project that a command is run in: its settings, its problems and its suite files."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidArgument, NotFound
+from hillclimb_client.locations import find_project
+from hillclimbd.model import shelf
+from hillclimbd.model.validation import did_you_mean
+from hillclimbd.problems.locate import CATALOG, Loader, problems_in
+from hillclimbd.runner.environment import with_dotenv
+from hillclimbd.runner.layers import Layers
+
+_TEMPLATE = CATALOG.with_name("template")
+
+
+class Project:
+    def __init__(self, here: str, environment: Mapping[str, str]) -> None:
+        self.folder = Path(find_project(here, environment))
+        if not self.folder.is_dir() and environment.get("HILLCLIMB_DIR"):
+            raise NotFound(f"HILLCLIMB_DIR names {self.folder}, which is not a folder. Unset it.")
+        self.environment = with_dotenv(environment, str(self.folder))
+        self.layers = Layers(self.folder, self.environment)
+
+    def problems_dir(self) -> Path:
+        return Path(self.layers.resolve(self.layers.from_files({})).paths.problems_dir)
+
+
+def list_problems(call: shelf.ListProblems) -> shelf.Problems:
+    own = Project(call.project, call.environment).problems_dir()
+    return shelf.Problems(
+        problems=[
+            _summary(folder / name, loader)
+            for folder in (own, CATALOG)
+            for name, loader in problems_in(folder).items()
+        ]
+    )
+
+
+def _summary(folder: Path, loader: Loader) -> shelf.ProblemSummary:
+    found = shelf.ProblemSummary(
+        name=folder.name, path=str(folder), bundled=folder.parent == CATALOG
+    )
+    try:
+        problem = loader({}).problem
+    except HillclimbError as fault:
+        return found.model_copy(update={"error": str(fault)})
+    facts = {
+        "metric": problem.metric,
+        "higher_is_better": problem.higher_is_better,
+        "best_known": min(problem.chart_baselines.values(), key=problem.rank, default=None),
+    }
+    return found.model_copy(update=facts)
+
+
+def fetch_problem(call: shelf.FetchProblem) -> shelf.ProblemFiles:
+    bundled = list(problems_in(CATALOG))
+    if not call.new and call.name not in bundled:
+        hint = did_you_mean(call.name, bundled) or f" It has: {', '.join(bundled)}."
+        raise NotFound(f"The catalog has no problem {call.name!r}.{hint}")
+    if "/" in call.name or call.name.startswith(".") or not call.name.isprintable():
+        raise InvalidArgument(f"{call.name!r} cannot name a problem. Give a plain folder name.")
+    source = _TEMPLATE if call.new else CATALOG / call.name
+    target = Project(call.project, call.environment).problems_dir() / call.name
+    if os.path.lexists(target):
+        raise FailedPrecondition(f"{target} exists already. Move it away, or use it as it is.")
+    paths = (p for p in sorted(source.rglob("*")) if p.is_file() and "__pycache__" not in p.parts)
+    files = {str(path.relative_to(source)): path.read_text(encoding="utf-8") for path in paths}
+    return shelf.ProblemFiles(folder=str(target), files=files)

@@ -1,0 +1,88 @@
+"""Suite files, which list several submissions."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasChoices, Field, model_validator
+
+from hillclimb_client.errors import InvalidArgument
+from hillclimbd.model import shelf
+from hillclimbd.model.base import Model, Names, Word
+from hillclimbd.model.validation import validate, without_blanks
+from hillclimbd.problems.reading import read_mapping
+from hillclimbd.runner.spellings import leaves
+
+_MAX_ENTRIES = 1000
+
+
+class _Entry(Model):
+    target: Word = Field(min_length=1)
+    name: Word | None = None
+    seed_from: Names = Field(default_factory=list)
+    set: Names | dict[str, Any] = Field(default_factory=list)
+    n_replicates: Any = None
+    # These are checked along with the other settings.
+    agent: Any = Field(default=None, validation_alias=AliasChoices("agent", "backend"))
+    model: Any = None
+    budget: Any = None
+    climber: Any = None
+    parallel_agents: Any = Field(
+        default=None, validation_alias=AliasChoices("parallel_agents", "parallel_operators")
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _target_alone(cls, value: object) -> object:
+        return without_blanks(cls, value) if isinstance(value, dict) else {"target": value}
+
+
+class _Suite(Model):
+    suite_id: Word | None = None
+    climber: Any = None
+    problems: list[_Entry] = Field(min_length=1, max_length=_MAX_ENTRIES)
+
+
+def read_suite(call: shelf.ReadSuite) -> shelf.Suite:
+    path = Path(call.project, call.file)
+    document = read_mapping(path) if os.path.isfile(path) else {}
+    if "metric" in document or not {"problems", "target"} & set(document):
+        return shelf.Suite(entries=[], warnings=[])
+    if "problems" not in document:
+        label = {"suite_id": document.pop("suite_id", None)}
+        document = label | {"problems": [document]}
+    suite = validate(_Suite, document, str(path))
+    ignored = any(entry.n_replicates is not None for entry in suite.problems)
+    return shelf.Suite(
+        entries=[_submission(entry, suite, path, call.project) for entry in suite.problems],
+        warnings=[f"{path}: n_replicates has no effect: the problem decides that."] * ignored,
+    )
+
+
+def _submission(entry: _Entry, suite: _Suite, path: Path, here: str) -> shelf.SuiteEntry:
+    stated = {
+        "agent": entry.agent,
+        "model": entry.model,
+        "budget": entry.budget,
+        "climber": entry.climber or suite.climber,
+        "concurrency": entry.parallel_agents,
+    }
+    settings = {key: value for key, value in leaves(stated) if value is not None}
+    if isinstance(entry.set, dict):
+        settings |= leaves(entry.set)
+    for line in entry.set if isinstance(entry.set, list) else ():
+        key, equals, value = map(str.strip, line.partition("="))
+        if not equals:
+            raise InvalidArgument(f"{path}: set takes KEY=VALUE, such as seed=1, not {line!r}.")
+        settings[key] = None if value == "null" else value
+    beside = path.parent / entry.target
+    is_beside = os.path.exists(beside) and not os.path.exists(Path(here, entry.target))
+    label = suite.suite_id and f"{suite.suite_id}-{Path(entry.target).name}"
+    return shelf.SuiteEntry(
+        problem=str(beside) if is_beside else entry.target,
+        name=entry.name or label,
+        settings=settings,
+        seeds=[
+            seed if seed.startswith("~") else str(path.parent / seed) for seed in entry.seed_from
+        ],
+    )
