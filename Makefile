@@ -6,7 +6,7 @@ READY := .venv/ready
 # The demo has a daemon of its own, so that it leaves nothing running and touches no real run.
 DEMO := cd .demo && HILLCLIMB_SOCKET= HILLCLIMB_HOME=home ../$(BIN)/hillclimb
 
-.PHONY: setup demo test test-agents test-model test-system lint bench clean
+.PHONY: setup demo test test-agents test-compat test-model test-system lint bench clean
 
 setup: $(READY)
 
@@ -29,6 +29,10 @@ test-agents: $(READY)
 test-model: $(READY)
 	sh scripts/install_model.sh $(PYTHON)
 	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --capture=no tests/model $(ARGS)
+
+test-compat: $(READY)
+	sh scripts/install_hillclimb.sh
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 2 tests/compat $(ARGS)
 
 test-system: $(READY)
 	sh scripts/test_system.sh

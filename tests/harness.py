@@ -213,6 +213,16 @@ class Lab:
         (folder / "verifier.sh").write_text(f"#!/bin/sh\n{textwrap.dedent(verifier)}\n")
         return folder
 
+    def folder(self, name, files):
+        """Write files below the project, and return their folder."""
+        for path, text in files.items():
+            (target := self.project / name / path).parent.mkdir(parents=True, exist_ok=True)
+            target.write_text(textwrap.dedent(text).lstrip("\n"))
+        return self.project / name
+
+    def prompt(self, status, candidate):
+        return (self.candidate_folder(status, candidate) / "prompt.md").read_text()
+
     def writing(self, *solutions):
         """An agent that writes these solutions, as c001, c002 and so on."""
         for number, solution in enumerate(solutions, 1):

@@ -84,6 +84,11 @@ class _Commands:
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    completion.answer_the_shell(parser := build())
+    return parser.parse_args(argv)
+
+
+def build() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="hillclimb",
         description="Search for better programs, on cores that nothing else is using.",
@@ -94,8 +99,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     commands = _Commands(parser, "COMMAND")
     for add in _add_starting, _add_looking, _add_control, _add_solutions, _add_set_up, _add_machine:
         add(commands)
-    completion.answer_the_shell(parser)
-    return parser.parse_args(argv)
+    return parser
 
 
 def _add_starting(commands: _Commands) -> None:

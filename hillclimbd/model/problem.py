@@ -53,7 +53,8 @@ class Problem(Model):
     time_limit_s: float | None = None
     allow_network: bool = False
     report_in_prompts: bool = True
-    output_in_prompts: bool = True
+    # What its verifier prints stays in the log, and so reaches no prompt.
+    private_output: bool = False
 
     @property
     def has_baseline_code(self) -> bool:

@@ -16,13 +16,16 @@ M = TypeVar("M", bound=BaseModel)
 _SLIP, _ALIKE = 0.85, 0.6
 
 
-def validate(model: type[M], data: object, source: str) -> M:
+def validate(model: type[M], data: object, source: str, other_keys: Iterable[str] = ()) -> M:
+    """`other_keys` are dotted keys that the caller reads itself, and that may have been meant."""
     try:
         return model.model_validate(data)
     except ValidationError as failure:
         # A misspelt key also makes the right one missing, and explains both.
         first = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        raise InvalidArgument(f"{source}: {_explain(first, model)}") from None
+        raise InvalidArgument(
+            f"{source}: {_explain(first, [*other_keys, *_keys(model)])}"
+        ) from None
 
 
 def without_blanks(model: type[BaseModel], document: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,11 +46,11 @@ def did_you_mean(wrong: str, names: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
-def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
+def _explain(error: ErrorDetails, known: list[str]) -> str:
     key = ".".join(map(str, error["loc"]))
     match error["type"]:
         case "extra_forbidden":
-            return f"unknown key {key}.{_suggest_key(key, model) or ' Remove it.'}"
+            return f"unknown key {key}.{_suggest_key(key, known) or ' Remove it.'}"
         case "missing":
             return f"the key {key} is missing. Add it."
         case "value_error":
@@ -60,10 +63,10 @@ def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
     return f"{key} {error['msg'].removeprefix('Input ')}{shown}."
 
 
-def _suggest_key(wrong: str, model: type[BaseModel]) -> str:
+def _suggest_key(wrong: str, known: list[str]) -> str:
     """Match on the last part of the key, so that one in the wrong block is found too."""
     block, _, name = wrong.rpartition(".")
-    keys = sorted(_keys(model), key=lambda key: (key.rpartition(".")[0] == block, -len(key)))
+    keys = sorted(known, key=lambda key: key.rpartition(".")[0] == block)
     siblings = {k.rpartition(".")[2]: k for k in keys if k.rpartition(".")[0] == block}
     everywhere = {key.rpartition(".")[2]: key for key in keys}
     for by_name, cutoff in (siblings, _SLIP), (everywhere, _ALIKE):

@@ -13,7 +13,7 @@ from hillclimbd.model.settings import RunSettings, merge, nest
 from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.problems.formats.base import Scoring
 from hillclimbd.problems.reading import read_mapping
-from hillclimbd.runner.spellings import Translation, leaves
+from hillclimbd.runner.spellings import OTHER_KEYS, Translation, leaves
 
 FLAGS = "the command line"
 
@@ -21,6 +21,7 @@ _MACHINE_KEYS = (
     *("concurrency.machine_max_agents", "concurrency.machine_max_generators"),
     *(key for key in MachineSettings.model_fields if key != "concurrency"),
 )
+_MEANT = (*OTHER_KEYS, *Scoring.model_fields, *_MACHINE_KEYS)
 
 Layer = dict[str, Any]
 
@@ -79,7 +80,7 @@ class Layers:
                 raise InvalidArgument(
                     f"{source}: {key} belongs to the problem alone. Set it in problem.yaml."
                 )
-        stated = validate(RunSettings, without_blanks(RunSettings, layer), source)
+        stated = validate(RunSettings, without_blanks(RunSettings, layer), source, _MEANT)
         checked = self._checked[source] = stated.model_dump(exclude_unset=True)
         if checked.get("agent_command") is not None:
             checked.setdefault("agent", "command")

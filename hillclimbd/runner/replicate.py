@@ -156,9 +156,10 @@ class Measuring:
 
     def _collect(self, first: Report, last: Report, failure: str | None) -> Measurement:
         """The figures are those of the first step, which is the one that ran the solution."""
+        output = first["tail"] + ("" if last is first else last["tail"])
         measured = Measurement(
             score=None,
-            output=first["tail"] + ("" if last is first else last["tail"]),
+            output="" if self._site.problem.private_output else output,
             cpus=len(self._step.on.cores),
             cores=self._step.on.cores,
             gpus=self._step.on.gpus or [],

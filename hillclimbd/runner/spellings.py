@@ -86,6 +86,8 @@ _STOCK_POLICIES = {
     "7fbbfce897bf073d9e75f6bfdd7bdbc9ee57bee0474753b0f35536e42dcaea69": "evolve",
 }
 
+OTHER_KEYS = (*_RENAMED, *_BY_VALUE, *_UNHONOURED, *_CLIMBERS, "max_programs")
+
 
 class _Programs(Model):
     max_programs: Count
@@ -130,8 +132,7 @@ class Translation:
             in_use = any(each.startswith(f"{block}.") for each in _RENAMED)
             return self._unhonoured(key if in_use else block) if value is not None else {}
         if key.startswith(("climber.", "search.")):
-            known_keys = [*_RENAMED, *_BY_VALUE, *_UNHONOURED, *_CLIMBERS]
-            hint = did_you_mean(key, known_keys) or " Remove it."
+            hint = did_you_mean(key, OTHER_KEYS) or " Remove it."
             raise InvalidArgument(f"{self._source}: unknown key {key}.{hint}")
         return None
 

@@ -51,7 +51,7 @@ def read_suite(call: shelf.ReadSuite) -> shelf.Suite:
     if "problems" not in document:
         label = {"suite_id": document.pop("suite_id", None)}
         document = label | {"problems": [document]}
-    suite = validate(_Suite, document, str(path))
+    suite = validate(_Suite, document, str(path), _Entry.model_fields)
     ignored = any(entry.n_replicates is not None for entry in suite.problems)
     return shelf.Suite(
         entries=[_submission(entry, suite, path, call.project) for entry in suite.problems],

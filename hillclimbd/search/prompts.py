@@ -109,7 +109,7 @@ def feedback(replicate: Measurement, site: Site, heaviest: Measurement | None = 
             parts.append("Metrics: " + ", ".join(pairs))
         if replicate.report:
             parts.append(f"The verifier's report:\n\n{replicate.report}")
-    if replicate.output.strip() and site.problem.output_in_prompts:
+    if replicate.output.strip():
         parts.append(f"The end of its output:\n\n````\n{replicate.output.strip()}\n````")
     return "\n\n".join(parts)
 

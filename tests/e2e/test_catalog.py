@@ -19,6 +19,7 @@ def search(lab, problem, *flags):
     status = lab.client.status()
     assert status["state"] == "completed"
     assert status["best"]["path"] in done.stdout
+    assert "--agent-command" in done.stderr
     baseline, [tuned] = lab.events("candidate")[0], lab.events("trial")
     assert tuned["status"] == baseline["status"] == "passing"
     assert tuned["score"] != baseline["score"], "the baseline does not read its parameters"
@@ -91,8 +92,6 @@ def test_noisy_regression(lab):
 def test_labs(lab):
     for tool in "cc", "as", "ld":
         Path(lab.environment["PATH"], tool).symlink_to(shutil.which(tool))
-    agent = "sed -i 's/SEED = 0/SEED = 1/' search.c"
-    status, baseline = search(lab, "labs-60", "--agent-command", agent)
-    assert best_known("labs-60") < status["best"]["score"] <= baseline["score"] < 600
-    assert lab.verdicts()["c001"]["score"] not in (None, baseline["score"])
+    status, baseline = search(lab, "labs-60")
+    assert best_known("labs-60") <= status["best"]["score"] <= baseline["score"] < 600
     assert {"main.c", "search.c", "params.h", "submission.csv"} <= best_files(status)

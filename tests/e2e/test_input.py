@@ -48,6 +48,9 @@ def test_bad_flags(lab, refusal):
         ("--budget", "soon"): "write it like 90s",
         ("--budget", "0"): "greater than 0",
         ("--parallel-replicates", "two"): "concurrency.parallel_replicates",
+        ("--set", "metric=other"): "metric belongs to the problem alone",
+        ("--model", "m"): "A model needs an agent",
+        ("--set", "on_finish=post sk-very-secret"): "single quotes",
         ("--agent", "gpt"): "'mutate'",
         ("--agent", "command"): "--agent-command",
         ("--agent-command", "ask --key sk-very-secret"): "single quotes",
@@ -64,6 +67,7 @@ def test_bad_flags(lab, refusal):
 
 def test_bad_problems(lab, refusal):
     assert "Did you mean heilbronn-convex-13?" in refusal(problem="heilbron-convex-13")
+    assert "names a provider" in refusal(problem="mlebench://titanic")
     assert refusal(problem=".").startswith("NOT_FOUND: ")
     for keys, cause in [
         ({"replicates": -2}, "evaluation.n_replicates should be greater than or equal to 1"),
@@ -74,6 +78,10 @@ def test_bad_problems(lab, refusal):
         ({"private": "baseline.py"}, "private needs score"),
         ({"score": "verifier.sh", "private": "absent"}, "which is not there"),
         ({"solution": ["src/a.c"]}, "plain file name"),
+        ({"baseline_files": {"a.csv": "absent"}}, "baseline_files names absent"),
+        ({"kind": "script"}, "kind is no longer a key"),
+        ({"solution_kind": "climber"}, "Only programs"),
+        ({"lower_is_better": "yes"}, "contradicts"),
         ({"data_dir": "absent"}, "not a folder"),
         ({"concurrency": {"solution_cpu": 2}}, "Did you mean concurrency.solution_cpus?"),
     ]:
@@ -113,8 +121,10 @@ def test_files_as_windows_saves_them(lab, encoding):
         "problem.yaml": "metric: qualité\nlower_is_better: no\nbaseline: b.py\n"
         'time_limit_s: 1e2\nevaluation:\n  n_replicates: "2"\n',
         "description.md": "Très bien.\n",
-        "verifier.sh": "# no first line, no run bit: é\n"
-        'cat "$HILLCLIMB_SOLUTION" > "$HILLCLIMB_RESULT"\n',
+        "verifier.sh": "# no first line, no run bit: é\nproblem/inner.sh\n",
+        "inner.sh": '#!/bin/sh\n"$HILLCLIMB_PYTHON" problem/check.py\n',
+        "check.py": "import os\n# é\n"
+        "open(os.environ['HILLCLIMB_RESULT'], 'w').write(open('solution.py').read())\n",
         "b.py": "0.5\n",
     }.items():
         (folder / name).write_text(text, encoding=encoding, newline="\r\n")
@@ -135,9 +145,9 @@ def test_large_data_is_used_in_place_with_a_warning(lab):
 
 
 def test_a_key_that_does_nothing_draws_a_warning(lab):
-    lab.problem(chart_baselines={"record": 1})
+    lab.problem(fingerprint="shape.py")
     started = lab.json("submit", "toy", "--agent", "dummy", "--agent-command", "true")
     assert started["agent"] == "mutate"
     warnings = " ".join(started["warnings"])
-    assert "chart_baselines has no effect" in warnings
+    assert "fingerprint has no effect" in warnings
     assert "agent_command has no effect" in warnings

@@ -1,38 +1,11 @@
 """Whole searches: budgets, replicates, scores, prompts and what is left on disk."""
 
-import csv
 import itertools
 import json
-import math
 from pathlib import Path
 
 import pytest
 from harness import COUNTING_AGENT, PYTHON_VERIFIER, SHELL_VERIFIER, strict_json
-
-
-def heilbronn_score(path):
-    """Independent of the bundled scorer: floats, and a hull found by trying every edge."""
-    with open(path) as file:
-        points = [complex(float(row["x"]), float(row["y"])) for row in csv.DictReader(file)]
-
-    def area(a, b, c):
-        return ((b - a).conjugate() * (c - a)).imag / 2
-
-    edges = [e for e in itertools.permutations(points, 2) if all(area(*e, p) >= 0 for p in points)]
-    smallest = min(abs(area(*triangle)) for triangle in itertools.combinations(points, 3))
-    return smallest / sum(area(0, *edge) for edge in edges)
-
-
-def test_mutate_climbs_on_the_bundled_problem(lab):
-    done = lab.command("run", "heilbronn-convex-13", "--max-evaluations", 8, "--follow")
-    status = lab.client.status()
-    assert "--agent-command" in done.stderr
-    assert "new best" in done.stdout
-    assert status["best"]["path"] in done.stdout
-    assert status["best"]["score"] > lab.events("candidate")[0]["score"] > 0.01
-    assert (len(lab.events("tune")), len(lab.events("attempt"))) == (7, 1)
-    submission = Path(status["best"]["path"], "submission.csv")
-    assert math.isclose(heilbronn_score(submission), status["best"]["score"], rel_tol=1e-9)
 
 
 def test_each_search_spends_its_evaluations_and_keeps_its_folder(lab):

@@ -37,6 +37,8 @@ def test_a_printed_duration_reads_back(seconds):
         b" .5\r\n",
         b"5e-1",
         b'{"score": 0.5}',
+        b'{"score": "0.5", "error": "a remark"}',
+        "0.5".encode("utf-16-le"),
         b'\xef\xbb\xbf{"score": 0.5}',
         "0.5".encode("utf-16"),
     ],
@@ -54,7 +56,7 @@ def test_scores(raw):
         ),
         *(
             (raw, "no_score")
-            for raw in (b"", b"true", b"[1]", b'{"score": "1"}', b'{"score": null}')
+            for raw in (b"", b"true", b"[1]", b'{"score": "a"}', b'{"score": null}')
         ),
         *((raw, "no_score") for raw in (b"0,5", b"1\n2", b'{"score": 1', b"[" * 100_000)),
     ],
@@ -64,6 +66,12 @@ def test_what_is_no_score(raw, cause):
     with pytest.raises(NoScore, match="score") as failure:
         parse_result(raw)
     assert failure.value.cause == cause
+
+
+def test_a_verifier_can_say_why_it_gives_no_score():
+    with pytest.raises(NoScore, match="circles overlap") as failure:
+        parse_result(b'{"score": null, "error": "circles overlap"}')
+    assert failure.value.cause == "rejected"
 
 
 def test_a_result_keeps_finite_metrics_and_only_a_validation_report():

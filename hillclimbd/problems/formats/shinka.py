@@ -27,7 +27,7 @@ def load(evaluator: Path, scoring: Mapping[str, Any]) -> Loaded:
         description=message,
     )
     # Its evaluators print their private metrics along with the others.
-    problem = foreign.problem(scoring, output_in_prompts=False, output_artifacts=["metrics.json"])
+    problem = foreign.problem(scoring, private_output=True, output_artifacts=["metrics.json"])
     remark = f"{config}: only evo_config.task_sys_msg is used. Give the rest as flags."
     return Loaded(problem, foreign.brief(), folder, warnings=[remark] if config else [])
 

@@ -1,6 +1,6 @@
 metric: energy
 higher_is_better: false
-solution: [main.c, search.c, search.h, params.c, params.h]
+solution: [search.c, search.h, main.c, params.c, params.h]
 baseline: baseline
 run: [sh, build-and-run.sh]
 score: score.py

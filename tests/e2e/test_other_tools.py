@@ -1,0 +1,259 @@
+"""Problems written to the contracts of OpenEvolve, AlphaEvolve and ShinkaEvolve, as they stand."""
+
+from pathlib import Path
+
+import pytest
+from scripted_model import Say
+
+from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+
+PROGRAM = """
+# EVOLVE-BLOCK-START
+GUESS = {}
+# EVOLVE-BLOCK-END
+def guess(seed=0):
+    return GUESS
+"""
+LOAD = """
+import runpy
+def load(path):
+    return runpy.run_path(str(path))["guess"]()
+"""
+
+
+def programs(lab, *guesses):
+    return lab.writing(*(PROGRAM.format(guess).lstrip("\n") for guess in guesses))
+
+
+def outcomes(lab):
+    return [each["error"] or each["score"] for each in lab.events("replicate")]
+
+
+def score_of(lab, folder, guess=None, **settings):
+    solution = (
+        None if guess is None else lab.folder("tried", {"a.py": PROGRAM.format(guess)}) / "a.py"
+    )
+    return lab.client.verify(str(folder), solution and str(solution), settings=settings)["score"]
+
+
+def openevolve(lab, evaluator, **others):
+    files = {
+        "initial_program.py": PROGRAM.format(0.3),
+        "helper.py": LOAD,
+        "evaluator.py": evaluator,
+    }
+    return lab.folder("open évolve", files | {k.replace("_", "."): v for k, v in others.items()})
+
+
+def test_openevolve_with_its_models_and_artifacts(lab, model):
+    evaluator = """
+        import threading, time
+        from pathlib import Path
+        from helper import load
+        from openevolve.evaluation_result import EvaluationResult
+
+        def evaluate(program_path):
+            threading.Thread(target=time.sleep, args=[600]).start()
+            Path(__file__).with_name("cache").write_text(open("weight.txt").read())
+            guess = load(program_path)
+            metrics = {"combined_score": guess * int(open("cache").read()), "size": 900, "ok": True}
+            return EvaluationResult(metrics, artifacts={"hint": f"{guess} is low".encode()})
+    """
+    config = f"""
+        max_iterations: 3
+        checkpoint_interval: 10
+        llm:
+          api_base: {model.url}/v1
+          api_key: ${{MY_KEY}}
+          models: [{{name: small, weight: 2}}, {{name: large, weight: 1}}]
+          temperature: 0.7
+          max_tokens: 1e3
+        prompt: {{system_message: You tune guesses.}}
+        evaluator: {{timeout: 50, parallel_evaluations: 1}}
+    """
+    folder = openevolve(lab, evaluator, config_yaml=config, weight_txt="10")
+    lab.environment["MY_KEY"] = "sk-made-up-key-0123456789"
+    model.script = lambda r: Say(f"Up.\n```python\n{PROGRAM.format(r.number)}```")
+    lab.folder(".", {"hillclimb.yaml": "greedy: {drafts: 0}"})
+
+    status = lab.json("submit", folder, "--follow")
+    assert outcomes(lab) == [3, 10, 20, 30]
+    assert status["metric"] == "combined_score"
+    assert f"{folder}/config.yaml: these have no effect: checkpoint_interval." in status["warnings"]
+    assert [each["model"] for each in lab.events("attempt")] == ["small", "large", "small"]
+    body = model.requests[0].body
+    assert (body["temperature"], body["max_tokens"]) == (0.7, 1000)
+    for expected in "You tune guesses.", "hint: 0.3 is low", "size = 900", "longer than 50s":
+        assert expected in lab.prompt(status, "c001")
+    assert "GUESS = 3" in Path(status["best"]["path"], "solution.py").read_text()
+    assert not (folder / "cache").exists()
+
+
+def test_openevolve_stages(lab):
+    evaluator = """
+        from helper import load
+        def evaluate(path):
+            return {"combined_score": 100}
+        def evaluate_stage1(path):
+            if load(path) < 0:
+                return {"combined_score": 0.0, "error": "negative"}
+            return {"combined_score": 1 / (1 / load(path))} if load(path) != 0.1 else {"runs": 0}
+        def evaluate_stage2(path):
+            assert load(path) != 0.625
+            return {"combined_score": load(path) + 0.125}
+        def evaluate_stage3(path):
+            return {"combined_score": load(path) + 10}
+    """
+    folder = openevolve(lab, evaluator)
+    lab.search(programs(lab, 0.5, 0.625, 0.75, -1, 0, 0.1), 6, problem=folder)
+    assert outcomes(lab) == [
+        *(pytest.approx(0.3), 0.625, 0.625, 10.75),
+        "the evaluator says: negative",
+        "the evaluation raised ZeroDivisionError('division by zero')",
+        "it did not reach 0.5, which stage 2 requires",
+    ]
+    openevolve(lab, evaluator, config_yaml="evaluator: {cascade_thresholds: [0.1, 0.2]}")
+    assert score_of(lab, folder) == 10.3
+    openevolve(lab, evaluator, config_yaml="evaluator: {cascade_evaluation: no}")
+    assert score_of(lab, folder) == 100
+
+
+def test_openevolve_metrics_are_never_averaged_and_no_key_is_stored(lab):
+    evaluator = "from helper import load\nevaluate = lambda p: {'loss': load(p), 'speed': 9}"
+    key = "sk-written-out-0123456789"
+    folder = openevolve(lab, evaluator, config_yaml=f"llm: {{api_key: {key}}}")
+    assert "--set metric=NAME" in lab.command("submit", folder, code=1).stderr
+    with pytest.raises(FailedPrecondition, match=r"no los, but loss, speed. .* --set metric=NAME"):
+        score_of(lab, folder, metric="los")
+
+    peek = f'cat "{folder}/config.yaml" problem/config.yaml > notes.md; {programs(lab, 0.2, 0.4)}'
+    settings = {"metric": "loss", "higher_is_better": "false", "evaluation.n_replicates": 2}
+    status = lab.search(peek, 2, settings, problem=folder)
+    assert (status["metric"], status["best"]["score"]) == ("loss", 0.2)
+    assert len(lab.events("replicate")) == 6
+    assert lab.files_holding(key) == [folder / "config.yaml"]
+
+
+def test_openevolve_in_another_language(lab):
+    evaluator = """
+        import subprocess
+        def evaluate(path):
+            assert path.endswith(".sh")
+            return {"combined_score": float(subprocess.check_output(["sh", path]))}
+    """
+    files = {"initial_program.sh": "SIZE=40 # 7\necho $SIZE\n", "evaluator.py": evaluator}
+    folder = lab.folder("shell", files)
+    lab.search(None, 4, problem=folder)
+    assert len(set(outcomes(lab))) == 5
+    assert all(each["notes"].startswith("SIZE: ") for each in lab.events("attempt"))
+    (folder / "initial_program.c").touch()
+    with pytest.raises(InvalidArgument, match=r"program\.c and initial_program\.sh"):
+        score_of(lab, folder)
+
+
+ALPHA_EVALUATOR = """
+    import argparse, json, os, sys
+    from helper import load
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--output-file", required=True)
+    parser.add_argument("{flag}", dest="where", required=True)
+    arguments = parser.parse_args()
+    guess = load({path})
+    insights = [{{"label": "hint", "text": f"you said {{guess}}"}}]
+    with open(arguments.output_file, "w") as file:
+        json.dump({{{result}, "insights": insights}}, file)
+    sys.exit(guess == 4)
+"""
+
+
+@pytest.mark.parametrize(
+    ("flag", "path", "result"),
+    [
+        ("--program-dir", "os.path.join(arguments.where, 'initial_program.py')", '"score": guess'),
+        (
+            "--input-program-file",
+            "arguments.where",
+            '"scores": [{"metric": "m", "score": guess}, {"metric": "other", "score": 99}]',
+        ),
+    ],
+)
+def test_alphaevolve(lab, flag, path, result):
+    files = {
+        "initial_program.py": PROGRAM.format(-3),
+        "helper.py": LOAD,
+        "evaluator.py": ALPHA_EVALUATOR.format(flag=flag, path=path, result=result),
+        "problem_description.md": "Guess high.",
+    }
+    folder = lab.folder("alpha", files)
+    lab.folder(".", {"hillclimb.yaml": "concurrency: 2\nmax_programs: 5\nmax_duration: 24h"})
+    status = lab.search(programs(lab, None, -1e12, "1 / 0", 4), problem=folder)
+
+    assert (status["max_evaluations"], status["budget_s"]) == (4, 86400)
+    assert status["searches"][0]["parallel_agents"] == 2
+    verdicts = {name: each["reason"] or each["score"] for name, each in lab.verdicts().items()}
+    assert verdicts == {
+        "c000": -3,
+        "c001": "the evaluator gave it no score (hint: you said None)",
+        "c002": "the evaluator gave it no score (hint: you said -1000000000000.0)",
+        "c003": "evaluator.py exited with code 1",
+        "c004": 4,
+    }
+    assert "Guess high." in lab.prompt(status, "c001")
+    assert "hint: you said None" in lab.prompt(status, "c003") + lab.prompt(status, "c004")
+
+
+SHINKA_ARGUMENTS = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--program_path")
+parser.add_argument("--results_dir")
+arguments = parser.parse_args()
+"""
+WITH_THE_WRAPPER = """
+from shinka.core import run_shinka_eval
+def aggregate(results):
+    return {
+        "combined_score": sum(results),
+        "public": {"runs": len(results), "mood": "fine"},
+        "private": {"hidden": 424242.5},
+        "text_feedback": "Aim higher.",
+    }
+print(run_shinka_eval(
+    arguments.program_path, arguments.results_dir, "guess", num_runs=3, run_workers=2,
+    validate_fn=lambda guess: (guess < 50, "over 50"), aggregate_metrics_fn=aggregate,
+))
+"""
+BY_HAND = """
+import json, sys
+from helper import load
+guess = load(arguments.program_path)
+metrics = {"combined_score": 3 * guess, "public": {"runs": 3, "mood": "fine"}}
+metrics |= {"private": {"hidden": 424242.5}, "text_feedback": "Aim higher."}
+print(metrics, file=sys.stderr)
+json.dump(metrics, open(arguments.results_dir + "/metrics.json", "w"))
+verdict = {"correct": guess < 50, "error": "over 50"}
+json.dump(verdict, open(arguments.results_dir + "/correct.json", "w", encoding="utf-16"))
+"""
+
+
+@pytest.mark.parametrize("evaluator", [WITH_THE_WRAPPER, BY_HAND], ids=["wrapper", "by hand"])
+def test_shinka(lab, evaluator):
+    files = {
+        "initial.py": PROGRAM.format(1),
+        "helper.py": LOAD,
+        "evaluate.py": SHINKA_ARGUMENTS + evaluator,
+        "shinka_small.yaml": "evo_config: {task_sys_msg: You guess., num_generations: 5}",
+    }
+    agent = f"{programs(lab, 60, '1 / 0', 2, 3)}; hillclimb try > tried.txt; true"
+    status = lab.search(agent, 4, {"greedy.drafts": 0}, problem=lab.folder("shinka", files))
+
+    verdicts = lab.verdicts()
+    assert [each["score"] for each in verdicts.values()] == [3, None, None, 6, 9]
+    assert "over 50" in verdicts["c001"]["reason"]
+    assert "ZeroDivisionError" in lab.prompt(status, "c003")
+    for expected in "You guess.", "feedback: Aim higher.", "runs = 3", "mood: fine":
+        assert expected in lab.prompt(status, "c001")
+    seen_by_agents = lab.project.glob("runs/*/searches/s1/candidates/*/*.*")
+    assert not set(seen_by_agents) & set(lab.files_holding("424242"))
+    assert "Aim higher." in (lab.candidate_folder(status, "c004") / "tried.txt").read_text()
+    assert "424242" in Path(status["best"]["path"], "metrics.json").read_text()
