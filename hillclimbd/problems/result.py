@@ -44,7 +44,8 @@ def parse_result(raw: bytes) -> Result:
     if not isinstance(document, dict):
         return Result(_score(document))
     # A report of any other split could leak what agents must not see.
-    stated = document.get("report") if document.get("split") == "validation" else None
+    public = str(document.get("split")).strip().lower() == "validation"
+    stated = document.get("report") if public else None
     report = _shorten(_as_text(stated), _MAX_REPORT_CHARACTERS) if stated else ""
     if document.get("score") is None and isinstance(error := document.get("error"), str) and error:
         cause: Cause = "rejected" if "score" in document else "no_score"
@@ -68,8 +69,9 @@ def _parse(text: str) -> object:
     try:
         # As floats, integers of any length become infinite instead of raising.
         return json.loads(text, parse_int=float)
-    except ValueError:
-        pass
+    except ValueError as error:
+        if text.startswith("{"):
+            raise NoScore(f'the result is not plain JSON, so it has no "score": {error}') from None
     try:
         return float(text)  # Shell tools print `.5`, `nan` and `inf`, which JSON lacks.
     except ValueError:
