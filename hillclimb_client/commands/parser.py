@@ -11,6 +11,7 @@ from hillclimb_client.commands import (
     look,
     machine,
     project,
+    report,
     solutions,
     starting,
 )
@@ -142,6 +143,9 @@ def _add_looking(commands: _Commands) -> None:
     journal = commands.add("journal", look.journal, "journal latest > events.jsonl").run()
     for command in logs, journal:
         command.switch("--follow -f", "go on as more comes")
+    page = commands.add("report", report.report, "report", "report greedy evolve --out both.html")
+    page.word("RUN", f"{_RUN} (the default)", nargs="*", default=["latest"])
+    page.option("--out", "F", "default: the run's id with .html, in the current folder")
 
 
 def _add_control(commands: _Commands) -> None:

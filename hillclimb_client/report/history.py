@@ -1,0 +1,150 @@
+"""What a report needs of a journal: a fold over its events."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hillclimb_client.connection import Json
+
+
+class Spent(NamedTuple):
+    seconds: float = 0.0
+    evaluations: int = 0
+    dollars: float = 0.0
+
+
+@dataclass(eq=False)
+class Trial:
+    search: str
+    candidate: str
+    number: int
+    # For a tune trial, "tune".
+    operator: str
+    parent: str | None = None
+    status: str = "pending"
+    score: float | None = None
+    reason: str | None = None
+    # What the whole run had spent by its verdict.
+    spent: Spent = field(default_factory=Spent)
+    measured: bool = False
+    replicates: list[float] = field(default_factory=list)
+    confirmations: list[float] = field(default_factory=list)
+    holdout: float | None = None
+    flags: set[str] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        return f"{self.search}/{self.candidate}" + (f" trial {self.number}" if self.number else "")
+
+
+class Span(NamedTuple):
+    """An agent call or a verifier run, on the run's clock, which stands still while it rests."""
+
+    # "agent", "tests", or the split of a replicate.
+    kind: str
+    subject: str
+    start_s: float
+    end_s: float
+    queued_s: float
+    # Each is a host and a CPU. An agent call has a slot instead.
+    cores: tuple[tuple[str, int], ...] = ()
+    slot: int | None = None
+
+
+class History:
+    def __init__(self) -> None:
+        self.trials: dict[tuple[str, str, int], Trial] = {}
+        self.spans: list[Span] = []
+        self.settings_changed_s: list[float] = []
+        self._judged: dict[Trial, None] = {}
+        self._spent = Spent()
+        self._slots_free_at: list[float] = []
+
+    @property
+    def judged(self) -> list[Trial]:
+        """In the order of their verdicts."""
+        return list(self._judged)
+
+    def ancestry(self, search: str, candidate: str) -> Iterator[Trial]:
+        """Yield the first trial of a candidate, then of its parent, and so on."""
+        name: str | None = candidate
+        while name:
+            yield (trial := self.trials[search, name, 0])
+            name = trial.parent
+        # A draft has no parent, but it begins with the baseline's files.
+        baseline = self.trials[search, "c000", 0]
+        if trial.operator == "draft" and baseline.operator == "baseline":
+            yield baseline
+
+    def apply(self, event: Json) -> None:
+        self._spent = self._spent._replace(seconds=event["elapsed_s"])
+        match event["event"]:
+            case "opened" if event["operator"] == "baseline" and not event["digest"]:
+                # Either its score is stated, or the problem has no baseline.
+                self._open(event, "stated baseline")
+            case "opened":
+                self._open(event, event["operator"])
+            case "tune":
+                self._open(event, "tune")
+            case "attempt":
+                self._spent = self._spent._replace(dollars=self._spent.dollars + event["cost_usd"])
+                self.spans.append(_span(event, "agent")._replace(slot=self._take_slot(event)))
+            case "tests":
+                self.spans.append(_span(event, "tests"))
+            case "replicate":
+                self.spans.append(_span(event, event["split"]))
+                if event["split"] != "try" and not event["discarded"]:
+                    self._measure(self.trials[_key(event)], event)
+            case "candidate" if event["trial"]:
+                pass  # It adopts a tune trial, which has had its own verdict.
+            case "candidate" | "trial":
+                self._judge(self.trials[_key(event)], event)
+            case "settings":
+                self.settings_changed_s.append(event["elapsed_s"])
+
+    def _open(self, event: Json, operator: str) -> None:
+        self.trials[_key(event)] = Trial(*_key(event), operator, event.get("parent"))
+
+    def _measure(self, trial: Trial, event: Json) -> None:
+        trial.measured = True
+        trial.flags.update(event["flags"])
+        if event["split"] == "holdout":
+            trial.holdout = event["score"]
+        elif event["score"] is not None:
+            scores = trial.confirmations if event["split"] == "confirm" else trial.replicates
+            scores.append(event["score"])
+
+    def _judge(self, trial: Trial, event: Json) -> None:
+        if trial.operator == "stated baseline" and event["score"] is None:
+            return
+        given = trial.operator in ("baseline", "seed")
+        if trial.measured and not (given or event.get("cut_short")):
+            self._spent = self._spent._replace(evaluations=self._spent.evaluations + 1)
+        trial.status, trial.score, trial.reason = event["status"], event["score"], event["reason"]
+        trial.spent = self._spent
+        # One that was cut short is judged again if the run is extended.
+        self._judged.pop(trial, None)
+        self._judged[trial] = None
+
+    def _take_slot(self, call: Json) -> int:
+        """Slots have no names, so number them. Calls come in the order of their ends."""
+        free = [slot for slot, at in enumerate(self._slots_free_at) if at <= call["started_at"]]
+        if not free:
+            self._slots_free_at.append(call["ended_at"])
+            return len(self._slots_free_at) - 1
+        # The tightest fit leaves the most room for a longer call that ends later.
+        slot = max(free, key=self._slots_free_at.__getitem__)
+        self._slots_free_at[slot] = call["ended_at"]
+        return slot
+
+
+def _key(event: Json) -> tuple[str, str, int]:
+    return event["search"], event["candidate"], event.get("trial", 0)
+
+
+def _span(event: Json, kind: str) -> Span:
+    end_s = event["elapsed_s"]
+    start_s = min(max(end_s - (event["ended_at"] - event["started_at"]), 0.0), end_s)
+    cores = tuple((event["host"], cpu) for cpu in event.get("cores", ()))
+    subject = f"{event['search']}/{event['candidate']}"
+    return Span(kind, subject, start_s, end_s, event["queued_s"], cores)

@@ -1,0 +1,129 @@
+"""The best candidate's ancestors, and what each one changed."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+
+from hillclimb_client.connection import Json
+from hillclimb_client.durations import format_duration
+from hillclimb_client.report.markup import Content, Markup, fold, note, tag
+from hillclimb_client.report.sources import Run
+from hillclimb_client.views.candidates import describe_call
+from hillclimb_client.views.text import count, score, values
+
+_OPEN_STEPS = 3
+_MOST_LINES = 400
+_MOST_COLUMNS = 300
+# difflib takes quadratic time.
+_MOST_LINES_COMPARED = 5000
+_LINE_KINDS = {"+": "ins", "-": "del", "@": "span.hunk"}
+
+
+def section(run: Run) -> Content:
+    if not run.lineage:
+        return note("Nothing has been scored.")
+    best = run.lineage[-1]
+    parents = [None, *run.lineage[:-1]]
+    steps = [
+        _step(run, each, parent, opened=each in run.lineage[-_OPEN_STEPS:])
+        for each, parent in zip(run.lineage, parents, strict=True)
+    ]
+    if run.skipped:
+        skipped = (
+            f"Thinned: the next diff also holds the changes of {count(run.skipped, 'ancestor')}."
+        )
+        steps.insert(1, tag("li.skipped", note(skipped)))
+    whole = [_listing(each["name"], each["text"]) for each in best["files"]]
+    return (
+        tag("ol.lineage", steps),
+        (tag("h4", f"{best['candidate']} in full"), whole) if whole and len(steps) > 1 else None,
+    )
+
+
+def _step(run: Run, candidate: Json, parent: Json | None, opened: bool) -> Markup:
+    first = run.history.trials[candidate["search"], candidate["candidate"], 0]
+    outcome = candidate["status"] if candidate["score"] is None else score(candidate["score"])
+    head = tag(
+        "p.head",
+        tag("b", first.name),
+        tag("span.badge", first.operator),
+        tag("span.score", outcome),
+        _change(run, candidate["score"], parent["score"] if parent else None),
+    )
+    calls = candidate["attempts"]
+    about = [f"at {format_duration(first.spent.seconds)}", *map(describe_call, calls[-1:])]
+    about += [*candidate["marks"], candidate["reason"]]
+    if candidate["trials"] > 1:
+        about.append(f"{score(first.score)} before {count(candidate['trials'] - 1, 'tune trial')}")
+    inherited = (parent and parent["params"]) or {}
+    changed = {
+        k: v for k, v in (candidate["params"] or {}).items() if (k, v) not in inherited.items()
+    }
+    return tag(
+        "li",
+        head,
+        note(" · ".join(filter(None, about))),
+        tag("p.prose", calls[-1]["notes"]) if calls and calls[-1]["notes"] else None,
+        tag("p", "With ", tag("code", values(changed))) if changed else None,
+        None if first.operator == "stated baseline" else _code(candidate, parent, opened),
+    )
+
+
+def _change(run: Run, after: float | None, before: float | None) -> Markup | None:
+    if after is None or before is None or after == before:
+        return None
+    kind = "better" if run.sign * (after - before) > 0 else "worse"
+    return tag(f"span.{kind}", f"{after - before:+.4g}")
+
+
+def _code(candidate: Json, parent: Json | None, opened: bool) -> Content:
+    if not candidate["files"]:
+        return note(f"Its files are no longer in {candidate['path']}.")
+    after, before = _programs(candidate), _programs(parent) if parent else {}
+    if not before:
+        return [_listing(name, text) for name, text in after.items()]
+    return [
+        _diff(name, before.get(name, ""), after.get(name, ""), opened)
+        for name in after | before
+        if before.get(name) != after.get(name)
+    ]
+
+
+def _programs(candidate: Json) -> dict[str, str]:
+    """Parameters are shown by their values, which say more than a diff of `params.json`."""
+    texts = {each["name"]: each["text"] for each in candidate["files"]}
+    return {
+        n: text for n, text in texts.items() if not (n == "params.json" and candidate["params"])
+    }
+
+
+def _listing(name: str, text: str) -> Markup:
+    lines = _split(text)
+    summary = tag("code", name), f" {count(len(lines), 'line')}"
+    return fold(summary, _block([("span", line) for line in lines]))
+
+
+def _diff(name: str, before: str, after: str, opened: bool) -> Content:
+    old, new = _split(before), _split(after)
+    if max(len(old), len(new)) > _MOST_LINES_COMPARED:
+        return note(f"{name} changed, and is too long to compare.")
+    # The first two lines would name the files.
+    changes = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    lines = [(_LINE_KINDS.get(line[0], "span"), line) for line in changes]
+    added, removed = (sum(kind == wanted for kind, _ in lines) for wanted in ("ins", "del"))
+    summary = tag("code", name), tag("span.better", f" +{added}"), tag("span.worse", f" -{removed}")
+    return fold(summary, _block(lines), opened=opened)
+
+
+def _split(text: str) -> list[str]:
+    """`splitlines` would also break at control characters, and so hide them."""
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+
+
+def _block(lines: Sequence[tuple[str, str]]) -> Iterator[Content]:
+    shown = (
+        tag(kind, line if len(line) <= _MOST_COLUMNS else f"{line[:_MOST_COLUMNS]}…", "\n")
+        for kind, line in lines[:_MOST_LINES]
+    )
+    yield tag("pre.program", shown)
+    if len(lines) > _MOST_LINES:
+        yield note(f"Thinned: {count(len(lines) - _MOST_LINES, 'more line')} not shown.")

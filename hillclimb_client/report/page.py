@@ -1,0 +1,83 @@
+"""The whole page. It has no script, and its policy lets the browser fetch nothing."""
+
+import base64
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from importlib import resources
+
+from hillclimb_client.protocol import RELEASE
+from hillclimb_client.report import climb, lineage, repeat, spread, summary, timeline
+from hillclimb_client.report.markup import Content, Markup, note, tag
+from hillclimb_client.report.sources import Run
+
+
+def render(runs: Sequence[Run]) -> str:
+    style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
+    digest = _base64(hashlib.sha256(style.encode()).digest())
+    policy = (
+        f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none';"
+        " form-action 'none'"
+    )
+    several = len(runs) > 1
+    title = f"{len(runs)} runs side by side" if several else runs[0].id
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=policy),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        # Without one, a browser asks the server for it.
+        tag("link", rel="icon", href="data:,"),
+        tag("title", title),
+        tag("style", Markup(style)),
+    )
+    pictured = any(run.picture or run.picture_error for run in runs)
+    sections = {
+        "climb": ("The climb", climb.section(runs)),
+        "picture": ("The best solution", _each(runs, _picture) if pictured else None),
+        "lineage": ("Lineage", _each(runs, lineage.section)),
+        "spread": ("Spread and holdout", _each(runs, spread.section)),
+        "timeline": ("Where the time went", _each(runs, timeline.section)),
+        "repeat": ("To repeat it", _each(runs, repeat.section)),
+    }
+    shown = [(key, name, content) for key, (name, content) in sections.items() if content]
+    body = tag(
+        "body.several" if several else "body",
+        tag(
+            "header",
+            tag("h1", title),
+            summary.of_several(runs) if several else summary.of_one(runs[0]),
+            tag("nav", (tag("a", name, href=f"#{key}") for key, name, _ in shown)),
+        ),
+        tag(
+            "main",
+            (tag("section", tag("h2", name), content, id=key) for key, name, content in shown),
+        ),
+        tag(
+            "footer",
+            note(f"Written by hillclimb {RELEASE} on {time.strftime('%Y-%m-%d %H:%M %Z')}."),
+        ),
+    )
+    return f"<!doctype html>\n{tag('html', head, body, lang='en').source}\n"
+
+
+def _each(runs: Sequence[Run], section: Callable[[Run], Content]) -> Content:
+    if len(runs) == 1:
+        return section(runs[0])
+    columns = (
+        tag("div", tag("h3", summary.label(run, n)), section(run)) for n, run in enumerate(runs)
+    )
+    return tag("div.side-by-side", columns)
+
+
+def _picture(run: Run) -> Content:
+    if run.picture_error:
+        return tag("p", "There is no picture."), tag("pre.error", run.picture_error)
+    if not run.picture:
+        return note("Its problem has no plot.py." if run.result else "Nothing has been scored.")
+    source = f"data:image/png;base64,{_base64(run.picture)}"
+    return tag("img", src=source, alt="The best solution, as the problem's plot.py draws it")
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

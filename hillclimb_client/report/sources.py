@@ -1,0 +1,70 @@
+"""All that a report shows of one run, as asked of the daemon."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from hillclimb_client.client import Client
+from hillclimb_client.connection import Json
+from hillclimb_client.errors import HillclimbError
+from hillclimb_client.report.history import History, Trial
+
+_MOST_ANCESTORS = 30
+
+
+@dataclass
+class Run:
+    status: Json
+    setup: Json
+    history: History
+    # What `show` says of the best candidate's ancestors, the oldest first, and of itself.
+    lineage: list[Json] = field(default_factory=list)
+    # How many are left out of it, after the oldest.
+    skipped: int = 0
+    picture: bytes | None = None
+    picture_error: str | None = None
+
+    @property
+    def id(self) -> str:
+        return str(self.status["run_id"])
+
+    @property
+    def sign(self) -> int:
+        """A score times this is higher when it is better."""
+        return 1 if self.status["higher_is_better"] else -1
+
+    @property
+    def result(self) -> Trial | None:
+        best = self.status["best"]
+        return best and self.history.trials[best["search"], best["candidate"], best["trial"]]
+
+    @property
+    def baseline(self) -> Trial | None:
+        """Untuned, as the search with the result measured it."""
+        trial = self.result and self.history.trials.get((self.result.search, "c000", 0))
+        return trial if trial and trial.score is not None else None
+
+    @property
+    def confirmation(self) -> Json | None:
+        """That of the search with the result."""
+        searches = {each["search"]: each["confirmation"] for each in self.status["searches"]}
+        return searches[self.result.search] if self.result else None
+
+
+def gather(client: Client, run_id: str, tell: Callable[[str], None]) -> Run:
+    history = History()
+    # The status that ends the stream agrees with its events, even while the run goes on.
+    for update in client.updates(run_id, follow=False, with_status=False):
+        for event in update.get("events", ()):
+            history.apply(event)
+    run = Run(update["status"], client.setup(run_id), history)
+    if result := run.result:
+        *younger, oldest = history.ancestry(result.search, result.candidate)
+        shown = [oldest, *reversed(younger[: _MOST_ANCESTORS - 1])]
+        run.lineage = [client.show(run_id, trial.name) for trial in shown]
+        run.skipped = len(younger) + 1 - len(shown)
+        try:
+            run.picture = client.plot(run_id, tell)
+        except HillclimbError as error:
+            run.picture_error = str(error)
+            tell(f"warning: the report has no picture of run {run_id}: {error}")
+    return run

@@ -1,0 +1,114 @@
+"""The top of the page: one run's figures, or a table of several runs'."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hillclimb_client.connection import Json
+from hillclimb_client.durations import format_duration
+from hillclimb_client.report import repeat
+from hillclimb_client.report.chart import colour, swatch
+from hillclimb_client.report.history import Trial
+from hillclimb_client.report.markup import Content, Markup, note, table, tag
+from hillclimb_client.report.sources import Run
+from hillclimb_client.views.text import count, dollars, score
+
+
+class _Figure(NamedTuple):
+    value: str
+    remark: str = ""
+
+
+def of_one(run: Run) -> Content:
+    status = run.status
+    reason = f": {status['reason']}" if status["reason"] else ""
+    searches = count(len(status["searches"]), "search", "searches")
+    figures = (
+        tag("div", tag("dt", name), tag("dd.value", figure.value), tag("dd.note", figure.remark))
+        for name, figure in _figures(run).items()
+        if figure
+    )
+    return (
+        tag("p.lead", f"{status['problem']} · {status['agent']} · {searches}"),
+        tag("p", _state(run), reason),
+        map(note, status["notices"]),
+        tag("dl.figures", figures),
+    )
+
+
+def of_several(runs: Sequence[Run]) -> Content:
+    def cell(figure: _Figure | None) -> Content:
+        return figure and (figure.value, note(figure.remark))
+
+    figures = [_figures(run) for run in runs]
+    rows: list[Sequence[Content]] = [
+        ("State", *((_state(run), note(run.status["reason"])) for run in runs)),
+        ("Problem", *(run.status["problem"] for run in runs)),
+        ("Agent", *(run.status["agent"] for run in runs)),
+    ]
+    for name in figures[0]:
+        if any(own := [each[name] for each in figures]):
+            rows.append([name, *map(cell, own)])
+    for key, settings in repeat.differences(runs).items():
+        rows.append([tag("code", key), *settings])
+    return table("runs", ("", *(label(run, number) for number, run in enumerate(runs))), rows)
+
+
+def label(run: Run, number: int) -> Content:
+    return swatch(f"line.{colour(number)}"), run.id
+
+
+def _state(run: Run) -> Markup:
+    return tag("b", run.status["state"].capitalize())
+
+
+def _figures(run: Run) -> dict[str, _Figure | None]:
+    status, spent, best = run.status, run.status["spent"], run.status["best"]
+    verdicts = Counter(trial.status for trial in run.history.judged if not trial.number)
+    tune_trials = sum(trial.number > 0 for trial in run.history.judged)
+    holdout = best and best["holdout"]
+    found = _Figure("-", "nothing has been scored")
+    if run.result:
+        fresh = " on fresh seeds" * bool(run.confirmation and run.confirmation["winner"])
+        found = _Figure(score(best["score"]), f"{status['metric']}{fresh}, by {run.result.name}")
+    return {
+        "Best": found,
+        "Baseline": _baseline(run, run.baseline) if run.baseline else None,
+        "Holdout": None if holdout is None else _Figure(score(holdout), _baseline_holdout(run)),
+        "Candidates": _Figure(
+            f"{verdicts.total():,}",
+            ", ".join(f"{n:,}\N{NO-BREAK SPACE}{name}" for name, n in verdicts.most_common()),
+        ),
+        "Evaluations": _Figure(
+            f"{spent['evaluations']:,}", f"{tune_trials:,} of them tuning" * bool(tune_trials)
+        ),
+        "Time": _Figure(format_duration(status["elapsed_s"]), _budget(status)),
+        "Cost": _Figure(
+            dollars(spent["cost_usd"]) if spent["cost_usd"] else "no price",
+            f"{spent['tokens']:,} tokens",
+        )
+        if spent["tokens"] or spent["cost_usd"]
+        else None,
+    }
+
+
+def _budget(status: Json) -> str:
+    waited_s = max(search["waited_s"] for search in status["searches"])
+    parts = [f"of {format_duration(status['budget_s'])}"] if status["budget_s"] else []
+    return ", ".join(parts + [f"{format_duration(waited_s)} waiting"] * (waited_s >= 1))
+
+
+def _baseline(run: Run, baseline: Trial) -> _Figure:
+    if baseline is run.result:
+        remark = "nothing has beaten it"
+    elif run.confirmation and (gain := run.confirmation["gain"]):
+        doubt = "confirmed" if run.confirmation["gain_is_real"] else "not confirmed"
+        remark = f"a gain of {gain['mean']:.4g}, {doubt}"
+    else:
+        remark = f"a gain of {run.sign * (run.status['best']['score'] - baseline.score):.4g}"
+    return _Figure(score(baseline.score), remark)
+
+
+def _baseline_holdout(run: Run) -> str:
+    holdout = run.baseline.holdout if run.baseline else None
+    return "" if holdout is None else f"the baseline's is {score(holdout)}"
