@@ -8,6 +8,7 @@ from hillclimb_client.commands import (
     completion,
     control,
     flags,
+    live,
     look,
     machine,
     project,
@@ -146,6 +147,7 @@ def _add_looking(commands: _Commands) -> None:
     page = commands.add("report", report.report, "report", "report greedy evolve --out both.html")
     page.word("RUN", f"{_RUN} (the default)", nargs="*", default=["latest"])
     page.option("--out", "F", "default: the run's id with .html, in the current folder")
+    commands.add("watch", live.watch, "watch", json=False).word("RUN", _RUN, nargs="?")
 
 
 def _add_control(commands: _Commands) -> None:
@@ -194,6 +196,7 @@ def _add_set_up(commands: _Commands) -> None:
 def _add_machine(commands: _Commands) -> None:
     ps = commands.add("ps", machine.ps, "ps", "ps --usage")
     ps.switch("--usage", "show each user's core-hours and agent-hours")
+    commands.add("top", live.top, "top", json=False)
     commands.add("metrics", machine.metrics, "metrics > hillclimb.prom")
     daemon = commands.group("daemon", "Start, stop or ask the daemon itself.", "daemon status")
     daemon.add("start", machine.start, "daemon start")

@@ -1,0 +1,107 @@
+"""What both views share: the app, and a screen that is drawn again when there is news."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import ClassVar
+
+from textual import work
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.notifications import SeverityLevel
+from textual.screen import Screen
+from textual.widgets import Footer
+
+from hillclimb_client.errors import HillclimbError
+from hillclimb_client.live.link import Link
+from hillclimb_client.live.widgets import Lines, plain
+from hillclimb_client.views.text import inert
+
+# Drawing takes time from the cores that are being measured on.
+_FRAME_S = 0.25
+_CONFIRMATION_S, _WARNING_S = 3, 10
+
+
+class LiveScreen(Screen[None]):
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self.link = link
+        self.heading = Lines(id="heading")
+        self._absence = Lines(id="absence")
+
+    def body(self) -> ComposeResult:
+        raise NotImplementedError
+
+    def draw(self) -> None:
+        raise NotImplementedError
+
+    def compose(self) -> ComposeResult:
+        yield self.heading
+        yield self._absence
+        yield from self.body()
+        yield Footer()
+
+    def on_mount(self) -> None:
+        self.start(self._keep_drawing)
+
+    def on_screen_resume(self) -> None:
+        self.link.announce()
+
+    def on_resize(self) -> None:
+        self.link.announce()
+
+    @work
+    async def start(self, task: Callable[[], Awaitable[None]], vital: bool = False) -> None:
+        """Run a task until the screen closes. A refusal is shown, or ends the app if `vital`."""
+        try:
+            await task()
+        except HillclimbError as refusal:
+            if vital:
+                self.app.exit(refusal)
+            self.tell(f"{refusal.code}: {refusal}", "error")
+
+    def tell(self, text: str, severity: SeverityLevel = "information") -> None:
+        timeout = _CONFIRMATION_S if severity == "information" else _WARNING_S
+        self.notify(inert(text), severity=severity, timeout=timeout, markup=False)
+
+    async def _keep_drawing(self) -> None:
+        link = self.link
+        while True:
+            drawn = link.revision
+            if self.is_current:
+                self._absence.show(plain(f"{link.absence} Reconnecting…" if link.absence else ""))
+                self.draw()
+                await asyncio.sleep(_FRAME_S)
+            await link.until_changed(lambda: link.revision, drawn)
+
+
+class LiveApp(App[HillclimbError]):
+    CSS_PATH = Path(__file__).with_name("live.tcss")
+    ENABLE_COMMAND_PALETTE = False
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (140, "-wide")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("q", "quit", "quit"),
+        Binding("ctrl+c", "quit", show=False, priority=True),
+    ]
+
+    def __init__(self, first: LiveScreen) -> None:
+        # The terminal's own colours suit a light background too, and NO_COLOR removes them all.
+        super().__init__(ansi_color=True)
+        self.theme = "ansi-dark"
+        self.animation_level = "none"
+        self._first = first
+
+    def get_default_screen(self) -> LiveScreen:
+        return self._first
+
+    def on_mount(self) -> None:
+        # For the clocks on the screen. The daemon is not asked.
+        self.set_interval(1, self._first.link.announce)
+
+
+def run(first_screen: Callable[[Link], LiveScreen]) -> int | None:
+    """Return the exit code."""
+    app = LiveApp(first_screen(Link()))
+    if refusal := app.run():
+        raise refusal
+    return app.return_code

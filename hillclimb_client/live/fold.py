@@ -1,0 +1,105 @@
+"""What `watch` shows of a run, as a fold over its events. Synchronous and free of I/O."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from hillclimb_client.connection import Json
+from hillclimb_client.live.tree import Tree
+from hillclimb_client.views.candidates import marks
+
+# The run's elapsed time and the score, for each new best.
+Climb = list[tuple[float, float]]
+
+
+@dataclass(eq=False)
+class Candidate:
+    search: str
+    id: str
+    operator: str
+    parent: str | None
+    # Of its latest event.
+    seq: int = 0
+    status: str = "pending"
+    score: float | None = None
+    notes: str = ""
+    reason: str | None = None
+    # The one that gives it its score.
+    trial: int = 0
+    trials: int = 1
+    flagged: list[Json] = field(default_factory=list)
+
+    def apply(self, event: Json) -> None:
+        self.seq = event["seq"]
+        match event["event"]:
+            case "attempt":
+                self.notes, self.reason = event["notes"].partition("\n")[0], event["error"]
+            case "replicate" if event["split"] == "validation" and event["flags"]:
+                if not event["discarded"]:
+                    self.flagged.append(event)
+            case "tune":
+                self.trials += 1
+            case "candidate":
+                self.status, self.score = event["status"], event["score"]
+                self.trial, self.reason = event["trial"], event["reason"]
+
+    @property
+    def remark(self) -> str:
+        return self.reason or self.notes
+
+    @property
+    def marks(self) -> str:
+        """Why its score may mislead, such as `cpu 6.9/1 disturbed`."""
+        counted = [each for each in self.flagged if each["trial"] == self.trial]
+        if not counted:
+            return ""
+        heaviest = max(counted, key=lambda each: each["cpu_demand"])
+        return marks(heaviest | {"flags": [flag for each in counted for flag in each["flags"]]})
+
+
+@dataclass
+class SearchFold:
+    candidates: dict[str, Candidate] = field(default_factory=dict)
+    tree: Tree = field(default_factory=Tree)
+    climb: Climb = field(default_factory=list)
+
+
+def aged(status: Json, age_s: float) -> Json:
+    """The clock of a running run goes on between two statuses."""
+    since = max(age_s, 0) if status["state"] == "running" else 0
+    return status | {"elapsed_s": status["elapsed_s"] + since}
+
+
+class RunFold:
+    def __init__(self, status: Json, now: float) -> None:
+        self.seq = 0
+        self.searches: dict[str, SearchFold] = defaultdict(SearchFold)
+        self.climb: Climb = []
+        self.status = status
+        self._status_at = now
+
+    def apply(self, update: Json, now: float) -> None:
+        """Take one item of `Client.updates`."""
+        for event in update.get("events", ()):
+            self.seq = event["seq"]
+            if "candidate" in event:
+                self._apply_to_candidate(event)
+        if "status" in update:
+            self.status, self._status_at = update["status"], now
+
+    def status_at(self, now: float) -> Json:
+        return aged(self.status, now - self._status_at)
+
+    def _apply_to_candidate(self, event: Json) -> None:
+        search, name = self.searches[event["search"]], event["candidate"]
+        if event["event"] == "opened":
+            parent = event["parent"]
+            search.candidates[name] = Candidate(event["search"], name, event["operator"], parent)
+            search.tree.add(name, parent)
+        if candidate := search.candidates.get(name):
+            candidate.apply(event)
+        if event["event"] == "candidate" and event["leads"]:
+            point = event["elapsed_s"], event["score"]
+            search.climb.append(point)
+            sign = 1 if self.status["higher_is_better"] else -1
+            if not self.climb or sign * event["score"] > sign * self.climb[-1][1]:
+                self.climb.append(point)

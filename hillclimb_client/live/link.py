@@ -1,0 +1,106 @@
+"""The blocking client, as seen from an event loop. Its streams outlast the daemon."""
+
+import asyncio
+import socket
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from hillclimb_client.client import Client
+from hillclimb_client.connection import Connection, Json
+from hillclimb_client.errors import Unavailable
+
+T = TypeVar("T")
+
+THREAD_NAME = "hillclimb-link"
+_RETRY_PAUSE_S = 0.5
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Unlike with `asyncio.to_thread`, a call that still blocks does not hold up the exit."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function())
+        except Exception as error:  # noqa: BLE001 (The caller gets it.)
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, name=THREAD_NAME, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+class Watcher(Client):
+    """It starts no daemon, which would undo `hillclimb daemon stop`, and it hides no crash."""
+
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        super().__init__(environment=environment, autostart=False)
+        self._connection: Connection | None = None
+        self._hung_up = False
+
+    def hang_up(self) -> None:
+        """End the call that another thread is in, and any later one."""
+        self._hung_up = True
+        if self._connection:
+            with suppress(OSError):  # That call has ended already.
+                self._connection._socket.shutdown(socket.SHUT_RDWR)
+
+    def _connect(self, start: bool) -> Connection:
+        self._connection = connection = super()._connect(start)
+        if self._hung_up:
+            self.hang_up()
+        return connection
+
+    def _lasting(
+        self, method: str, params: Callable[[], Json], deadline: float | None = None
+    ) -> Generator[Any, None, Json]:
+        return self._stream(method, params(), deadline)
+
+
+class Link:
+    def __init__(self, new_client: Callable[[], Watcher] = Watcher) -> None:
+        self.new_client = new_client
+        # Why the daemon is away, if it is.
+        self.absence: str | None = None
+        # Counts the announcements, so that a busy reader can tell what it missed.
+        self.revision = 0
+        self._announced = asyncio.Event()
+        self._lost_at = 0.0
+
+    def now(self) -> float:
+        """This clock stops while the daemon is away, as do those of its runs."""
+        return self._lost_at if self.absence else time.monotonic()
+
+    def announce(self) -> None:
+        self.revision += 1
+        self._announced.set()
+        self._announced.clear()
+
+    async def until_changed(self, look: Callable[[], T], seen: T) -> None:
+        while look() == seen:
+            await self._announced.wait()
+
+    async def follow(self, stream: Callable[[Client], Iterable[T]]) -> AsyncIterator[T]:
+        """Yield a stream's items, and open it again if the daemon goes away before its end."""
+        while True:
+            client = self.new_client()
+            try:
+                items = iter(await in_thread(partial(stream, client)))
+                while (item := await in_thread(partial(next, items, None))) is not None:
+                    self.absence = None
+                    yield item
+                    self.announce()
+                return
+            except Unavailable as error:
+                if not self.absence:
+                    self.absence, self._lost_at = str(error), time.monotonic()
+                    self.announce()
+            finally:
+                # Or a quiet stream would keep its connection long after its screen has closed.
+                client.hang_up()
+            await asyncio.sleep(_RETRY_PAUSE_S)

@@ -1,0 +1,81 @@
+"""The screen of one run: its result, its searches and their jobs. It keeps the run's fold."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from textual.app import ComposeResult
+from textual.containers import Container
+
+from hillclimb_client.client import Client
+from hillclimb_client.connection import Json
+from hillclimb_client.durations import format_duration
+from hillclimb_client.live.candidates import CandidatesScreen
+from hillclimb_client.live.chart import Chart
+from hillclimb_client.live.fold import RunFold
+from hillclimb_client.live.link import Link
+from hillclimb_client.live.run_screen import RunScreen, show_jobs
+from hillclimb_client.live.widgets import Lines, Pane, Rows, plain
+from hillclimb_client.views.runs import _result_rows
+from hillclimb_client.views.text import dollars, score, table
+
+_HEADER = ("SEARCH", "STATE", "BEST", "EVALUATIONS", "JOBS", "WAITED", "COST", "")
+
+
+class SearchesScreen(RunScreen):
+    def __init__(self, link: Link, run: Json, listed: Callable[[], Json | None]) -> None:
+        """`listed` gives the run's entry in the list of runs."""
+        super().__init__(link, RunFold(run, time.monotonic()))
+        self._listed = listed
+        self._facts, self._rows = Lines(id="facts"), Rows()
+        self._chart, self._jobs = Chart(), Pane("jobs")
+
+    def body(self) -> ComposeResult:
+        yield self._facts
+        yield self._rows
+        yield Container(self._chart, self._jobs, id="progress")
+
+    def on_mount(self) -> None:
+        self.start(self._follow)
+
+    def on_rows_chosen(self, chosen: Rows.Chosen) -> None:
+        self.app.push_screen(CandidatesScreen(self.link, self.fold, chosen.key))
+
+    def draw(self) -> None:
+        run = self.run
+        self.draw_heading()
+        facts = [
+            ("agent", run["agent"]),
+            *(("notice", notice) for notice in run["notices"]),
+            *(row for row in _result_rows(run) if row[0] not in ("spent", "result")),
+        ]
+        self._facts.show(plain("\n".join(table(facts))))
+        header, *lines = table([_HEADER, *map(_cells, run["searches"])])
+        by_name = {each["search"]: line for each, line in zip(run["searches"], lines, strict=True)}
+        leader = run["best"] and run["best"]["search"]
+        self._rows.show(header, list(by_name), lambda name: plain(by_name[name]), leader)
+        self._chart.show(self.fold.climb, run)
+        show_jobs(self._jobs, run["searches"])
+
+    async def _follow(self) -> None:
+        def updates(client: Client) -> Iterator[Json]:
+            return client.updates(self.fold.status["run_id"], after=self.fold.seq)
+
+        while True:
+            listed = self._listed()
+            async for update in self.link.follow(updates):
+                self.fold.apply(update, time.monotonic())
+            # The stream ends with the run at rest. The list tells when anyone resumes it.
+            await self.link.until_changed(self._listed, listed)
+
+
+def _cells(search: Json) -> tuple[str, ...]:
+    return (
+        search["search"],
+        search["state"],
+        score(search["best"] and search["best"]["score"]),
+        str(search["evaluations"]),
+        str(search["parallel_agents"]),
+        format_duration(search["waited_s"]),
+        dollars(search["cost_usd"]),
+        search["reason"] or search["advice"] or "",
+    )
