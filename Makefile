@@ -20,7 +20,7 @@ demo: $(READY)
 	status=$$?; ($(DEMO) daemon stop >/dev/null); exit $$status
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 test-agents: $(READY)
 	sh scripts/install_agents.sh
@@ -46,6 +46,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/score_under_load.py
 	$(BIN)/python benchmarks/search_simulation.py
+	$(BIN)/python benchmarks/watch_speed.py
 
 clean:
 	rm -rf .venv .tools .demo dist

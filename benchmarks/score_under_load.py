@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hillclimb_client.client import Client
+from hillclimb_client.full_client import FullClient
 
 TARGET = 0.95
 AGENTS, REPLICATES = 6, 3
@@ -44,7 +44,7 @@ class Bench:
         for name, text in FILES.items():
             (self._problem / name).write_text(text)
         environment = {"PATH": os.defpath, "HOME": str(folder), "HILLCLIMB_HOME": f"{folder}/home"}
-        self.client = Client(str(folder), environment)
+        self.client = FullClient(str(folder), environment)
         # The busy agent must not take the only slot from the run that is being measured.
         Path(folder, "home").mkdir()
         Path(folder, "home/hillclimbd.yaml").write_text("concurrency: {machine_max_agents: 8}")

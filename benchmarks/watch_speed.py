@@ -17,7 +17,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from hillclimb_client.client import Client
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.app import LiveApp
 from hillclimb_client.live.link import Link, Watcher
 from hillclimb_client.live.runs import RunsScreen
@@ -55,7 +55,7 @@ class TimedApp(LiveApp):
         return time.perf_counter() - began
 
 
-def make_run(folder: Path, client: Client, size: int, parent_of: Callable[[int], int]) -> None:
+def make_run(folder: Path, client: FullClient, size: int, parent_of: Callable[[int], int]) -> None:
     (folder / "toy").mkdir()
     for name, text in FILES.items():
         (folder / "toy" / name).write_text(text)
@@ -114,7 +114,7 @@ def main() -> None:
     for shape, size in [("one chain", 100), *((shape, large) for shape in SHAPES)]:
         with tempfile.TemporaryDirectory() as folder:
             environment = {"PATH": os.defpath, "HOME": folder, "HILLCLIMB_HOME": f"{folder}/home"}
-            client = Client(folder, environment)
+            client = FullClient(folder, environment)
             try:
                 make_run(Path(folder), client, size, SHAPES[shape])
                 client.start_daemon()

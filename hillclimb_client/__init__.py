@@ -1,3 +1,29 @@
-"""The client of hillclimbd. The `hillclimb` command is the public face of this package."""
+"""The client of hillclimbd. These names are public; the modules below are not."""
 
-__all__: list[str] = []
+from hillclimb_client.client import Client
+from hillclimb_client.errors import (
+    FailedPrecondition,
+    HillclimbError,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    ResourceExhausted,
+    Unavailable,
+)
+from hillclimb_client.replies import Best, Event, Started, Status, Verification
+
+__all__ = [
+    "Best",
+    "Client",
+    "Event",
+    "FailedPrecondition",
+    "HillclimbError",
+    "InvalidArgument",
+    "NotFound",
+    "PermissionDenied",
+    "ResourceExhausted",
+    "Started",
+    "Status",
+    "Unavailable",
+    "Verification",
+]

@@ -1,16 +1,17 @@
-"""The daemon's methods as Python calls. The commands are built on this."""
+"""The Python API."""
 
-import binascii
 import os
-import select
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from hillclimb_client.connection import Connection, Dropped, Json, NoDaemon
-from hillclimb_client.errors import FailedPrecondition
 from hillclimb_client.locations import find_daemon
+from hillclimb_client.replies import Best, Event, Started, Status, Verification
+
+Path = str | os.PathLike[str]
+Settings = Mapping[str, Any]
 
 # For a daemon that is not ours to start to come back after a crash.
 _RETURN_S = 10.0
@@ -18,15 +19,24 @@ _RETRY_PAUSE_S = 0.2
 
 
 class Client:
-    """Each call opens a connection of its own, so a client outlives any daemon."""
+    """Starts, follows and steers runs.
+
+    Each call opens a connection of its own, so a client needs no closing, can be shared by threads
+    and outlives any daemon. A refusal is raised as a `HillclimbError`. Wherever a run is asked for,
+    its id, a unique prefix, its name or "latest" will do.
+    """
 
     def __init__(
         self,
-        project: str | None = None,
+        project: Path | None = None,
         environment: Mapping[str, str] | None = None,
+        *,
         autostart: bool = True,
     ) -> None:
-        """`environment` decides which daemon is used, and is what runs get."""
+        """Act like a command that is run in the folder `project`, with this `environment`.
+
+        They default to this process's. With `autostart`, a personal daemon is started on demand.
+        """
         self._project = project
         self._environment = dict(os.environ if environment is None else environment)
         self._socket, home = find_daemon(self._environment)
@@ -34,141 +44,86 @@ class Client:
 
     def submit(
         self,
-        problem: str,
-        settings: Mapping[str, Any] | None = None,
-        seeds: Sequence[str] = (),
+        problem: Path,
+        settings: Settings | None = None,
+        seeds: Sequence[Path] = (),
+        *,
         name: str | None = None,
         queue: bool = False,
-    ) -> Json:
-        """`settings` has dotted keys, such as `budget.total_s`."""
+    ) -> Started:
+        """Start a run and return at once. `settings` are nested or dotted, as `budget.total_s`."""
         about = self._about(problem, settings)
-        return self._call(
+        started = self._call(
             "submit", **about, seeds=list(seeds), name=name, queue=queue, umask=_umask()
         )
+        return cast(Started, started)
 
-    def dry_run(
-        self, problem: str, settings: Mapping[str, Any] | None = None, seeds: Sequence[str] = ()
-    ) -> Json:
-        """Check a submission and return its resolved settings. Nothing is started."""
-        return self._call("dry_run", **self._about(problem, settings), seeds=list(seeds))
+    def status(self, run: str = "latest") -> Status:
+        """Return a run's state, spending and best score."""
+        return cast(Status, self._call("status", run=run))
+
+    def runs(self, *, everyones: bool = False) -> list[Status]:
+        """Return your runs, oldest first. An admin can ask for everyone's."""
+        return list(self._call("list", all=everyones)["runs"])
+
+    def best(self, run: str = "latest") -> Best | None:
+        """Return the best solution so far, or None if nothing has been scored."""
+        return self.status(run)["best"]
+
+    def wait(self, run: str = "latest", timeout_s: float | None = None) -> Status:
+        """Return the status once the run is neither queued nor running, or raise `TimeoutError`."""
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        status = self.status(run)
+        if status["state"] not in ("queued", "running"):
+            return status
+        waiting = self._lasting("wait", lambda: {"run": status["run_id"]}, deadline)
+        return cast(Status, result_of(waiting))
+
+    def events(
+        self, run: str = "latest", *, follow: bool = False, after: int = 0
+    ) -> Iterator[Event]:
+        """Yield the events whose `seq` is above `after`; with `follow`, until the run rests."""
+        for update in self._updates(run, follow, with_status=False, after=after):
+            yield from update.get("events", ())
+
+    def stop(self, run: str = "latest", *, graceful: bool = False) -> Status:
+        """Stop a run. With `graceful`, return at once and let the jobs in flight finish."""
+        return cast(Status, self._call("stop", run=run, graceful=graceful)["runs"][0])
 
     def resume(
         self,
         run: str = "latest",
         budget: str | float | None = None,
-        settings: Mapping[str, Any] | None = None,
+        settings: Settings | None = None,
+        *,
         queue: bool = False,
-    ) -> Json:
-        """`budget` is the time to go on for, from now."""
-        return self._call(
-            "resume",
-            run=run,
-            budget=budget,
-            settings=dict(settings or {}),
-            environment=self._environment,
-            queue=queue,
+    ) -> Started:
+        """Go on with a run that is at rest. `budget` is the time to go on for, from now."""
+        changes = {"budget": budget, "settings": dict(settings or {}), "queue": queue}
+        return cast(
+            Started, self._call("resume", run=run, environment=self._environment, **changes)
         )
 
-    def set(self, run: str, settings: Mapping[str, Any]) -> Json:
-        return self._call("set", run=run, settings=dict(settings))
+    def set(self, run: str, settings: Settings) -> Started:
+        """Change the budgets or the concurrency of a run in progress."""
+        return cast(Started, self._call("set", run=run, settings=dict(settings)))
 
     def verify(
         self,
-        problem: str,
-        solution: str | None = None,
+        problem: Path,
+        solution: Path | None = None,
+        *,
         repeat: int | None = None,
-        settings: Mapping[str, Any] | None = None,
+        settings: Settings | None = None,
         holdout: bool = False,
         on_progress: Callable[[str], None] | None = None,
-    ) -> Json:
-        params = self._about(problem, settings) | {
-            "solution": solution,
-            "repeat": repeat,
-            "holdout": holdout,
-        }
-        return _result(self._stream("verify", params), on_progress)
+    ) -> Verification:
+        """Score a solution, by default the baseline. If it fails, raise `FailedPrecondition`."""
+        options = {"solution": solution, "repeat": repeat, "holdout": holdout}
+        scoring = self._stream("verify", {**self._about(problem, settings), **options})
+        return cast(Verification, result_of(scoring, on_progress))
 
-    def stop(self, run: str = "latest", graceful: bool = False, every: bool = False) -> list[Json]:
-        return list(self._call("stop", run=run, graceful=graceful, all=every)["runs"])
-
-    def status(self, run: str = "latest") -> Json:
-        return self._call("status", run=run)
-
-    def runs(self, everyones: bool = False) -> list[Json]:
-        return list(self._call("list", all=everyones)["runs"])
-
-    def run_updates(self) -> Iterator[list[Json]]:
-        """Yield what `runs` returns, at once and again after each change."""
-        return (item["runs"] for item in self._lasting("list", lambda: {"follow": True}))
-
-    def remove(self, run: str, best: bool = False) -> Json:
-        return self._call("rm", run=run, best=best)
-
-    def show(self, run: str, candidate: str) -> Json:
-        return self._call("show", run=run, candidate=candidate)
-
-    def setup(self, run: str = "latest") -> Json:
-        """Return the problem, the settings, the platform and the packages of a run."""
-        return self._call("setup", run=run)
-
-    def plot(
-        self, run: str = "latest", on_progress: Callable[[str], None] | None = None
-    ) -> bytes | None:
-        """Return the PNG that the problem's `plot.py` draws of the best solution, if it can."""
-        params = {"run": run, "environment": self._environment}
-        png = _result(self._stream("plot", params), on_progress)["png"]
-        return binascii.a2b_base64(png) if png else None
-
-    def problems(self) -> list[Json]:
-        return list(self._call("problem.list", **self._whereabouts())["problems"])
-
-    def problem_files(self, name: str, new: bool = False) -> Json:
-        return self._call("problem.files", **self._whereabouts(), name=name, new=new)
-
-    def suite(self, file: str) -> Json:
-        return self._call("suite", **self._whereabouts(), file=file)
-
-    def logs(self, run: str, candidate: str, follow: bool = False) -> Iterator[Json]:
-        return self._stream("logs", {"run": run, "candidate": candidate, "follow": follow})
-
-    def try_solution(self) -> Json:
-        """For an agent inside an attempt: score the work so far."""
-        if not (token := self._environment.get("HILLCLIMB_ATTEMPT")):
-            raise FailedPrecondition(
-                "`hillclimb try` is for an agent inside an attempt. Use `hillclimb verify PROBLEM"
-                " --solution FILE` instead."
-            )
-        return self._call("try", token=token)
-
-    def doctor(self) -> Json:
-        return self._call("doctor", **self._whereabouts())
-
-    def ps(self) -> Json:
-        return self._call("ps")
-
-    def ledger_updates(self) -> Iterator[Json]:
-        """Yield what `ps` returns, at once and again after each change."""
-        return self._lasting("ps", lambda: {"follow": True})
-
-    def metrics(self) -> Json:
-        return self._call("metrics")
-
-    def wait(self, run: str = "latest", timeout_s: float | None = None) -> Json:
-        """Return the run's status once it is at rest, or raise `TimeoutError`."""
-        deadline = None if timeout_s is None else time.monotonic() + timeout_s
-        status = self.status(run)
-        if status["state"] not in ("queued", "running"):
-            return status
-        return _result(self._lasting("wait", lambda: {"run": status["run_id"]}, deadline))
-
-    def events(self, run: str = "latest", follow: bool = False) -> Iterator[Json]:
-        for update in self.updates(run, follow, with_status=False):
-            yield from update.get("events", ())
-
-    def updates(
-        self, run: str = "latest", follow: bool = True, with_status: bool = True, after: int = 0
-    ) -> Iterator[Json]:
-        """Yield `{"events": [...]}` and `{"status": {...}}` as they come, and the status last."""
+    def _updates(self, run: str, follow: bool, with_status: bool, after: int) -> Iterator[Json]:
         params = {"run": self.status(run)["run_id"], "follow": follow, "status": with_status}
         stream = self._lasting("events", lambda: params | {"after": after})
         while True:
@@ -181,34 +136,15 @@ class Client:
                 after = update["events"][-1]["seq"]
             yield update
 
-    def start_daemon(self) -> Json:
-        return self._call("daemon.status")
-
-    def daemon_status(self) -> Json:
-        return _result(self._stream("daemon.status", {}, start=False))
-
-    def reload_daemon(self) -> Json:
-        return _result(self._stream("daemon.reload", {}, start=False))
-
-    def stop_daemon(self, drain: bool = False) -> Json:
-        """Return once the daemon has exited. This works across protocol versions."""
-        with (
-            Connection(self._socket) as connection,
-            open(os.pidfd_open(connection.greeting["pid"]), "rb") as exited,
-        ):
-            _result(connection.stream("daemon.stop", {"drain": drain}, None))
-            select.select([exited], [], [])
-        return connection.greeting
-
     def _whereabouts(self) -> Json:
         project = os.path.abspath(self._project or os.getcwd())
         return {"project": project, "environment": self._environment}
 
-    def _about(self, problem: str, settings: Mapping[str, Any] | None) -> Json:
-        return self._whereabouts() | {"problem": problem, "settings": dict(settings or {})}
+    def _about(self, problem: Path, settings: Settings | None) -> Json:
+        return {**self._whereabouts(), "problem": problem, "settings": dict(settings or {})}
 
     def _call(self, method: str, **params: object) -> Json:
-        return _result(self._stream(method, params))
+        return result_of(self._stream(method, params))
 
     def _stream(
         self, method: str, params: Json, deadline: float | None = None, start: bool = True
@@ -245,7 +181,7 @@ class Client:
         return connect_or_start(self._home, self._environment)
 
 
-def _result(
+def result_of(
     stream: Generator[Any, None, Json], on_item: Callable[[Any], None] | None = None
 ) -> Json:
     while True:

@@ -1,17 +1,24 @@
 """One connection to a daemon: JSON-RPC 2.0, one message a line."""
 
 import json
+import os
 import socket
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from hillclimb_client.errors import FailedPrecondition, PermissionDenied, Unavailable, error_from
+from hillclimb_client.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    PermissionDenied,
+    Unavailable,
+    error_from,
+)
 from hillclimb_client.locations import SYSTEM_SOCKET, socket_address
 from hillclimb_client.protocol import PROTOCOL, RELEASE
 
-Json = dict[str, Any]
+Json = Mapping[str, Any]
 
 # A daemon greets once it has read its journals.
 _GREETING_S = 60.0
@@ -49,6 +56,11 @@ class Connection:
         self._lines.close()
         self._socket.close()
 
+    def interrupt(self) -> None:
+        """End the read that another thread is in."""
+        with suppress(OSError):  # It is closed already.
+            self._socket.shutdown(socket.SHUT_RDWR)
+
     def require_same_protocol(self) -> None:
         theirs = self.greeting
         if theirs.get("protocol") != PROTOCOL:
@@ -63,8 +75,14 @@ class Connection:
     ) -> Generator[Any, None, Json]:
         """Yield a call's items and return its result. Past `deadline`, raise `TimeoutError`."""
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        try:
+            line = json.dumps(request, default=os.fspath).encode() + b"\n"
+        except (TypeError, ValueError) as error:
+            raise InvalidArgument(
+                f"Give only numbers, text, paths, lists and dicts: {error}."
+            ) from None
         with suppress(ConnectionError):  # The reason, or the end of the stream, is there to read.
-            self._socket.sendall(json.dumps(request).encode() + b"\n")
+            self._socket.sendall(line)
         while True:
             message = self._receive(deadline)
             if message.get("method") == "item":

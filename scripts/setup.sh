@@ -18,4 +18,8 @@ if ! $pip --version >/dev/null 2>&1 && ! .venv/bin/python -m ensurepip >/dev/nul
     }
     pip=".venv/bin/python $(ls .venv/pip-whl/usr/share/python-wheels/pip-*.whl)/pip"
 fi
-$pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+install="install --quiet --constraint constraints.txt"
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+# uv is several times faster, but knows nothing of an index that only pip is set up for.
+$pip $install uv
+.venv/bin/uv pip $install --python .venv --editable '.[dev]' || $pip $install --editable '.[dev]'

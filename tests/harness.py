@@ -17,8 +17,8 @@ import psutil
 import pytest
 import yaml
 
-from hillclimb_client.client import Client
 from hillclimb_client.connection import NoDaemon
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.locations import socket_address
 from hillclimbd.model.settings import merge
 
@@ -184,7 +184,7 @@ class Lab:
 
     @property
     def client(self):
-        return Client(str(self.project), self.environment)
+        return FullClient(str(self.project), self.environment)
 
     def configure(self, **machine):
         defaults = {

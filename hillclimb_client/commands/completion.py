@@ -5,15 +5,15 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import suppress
 
-from hillclimb_client.client import Client
 from hillclimb_client.errors import HillclimbError
+from hillclimb_client.full_client import FullClient
 
 SHELLS = ("bash", "zsh", "fish")
 
 Completer = Callable[..., list[str]]
 
 
-def completion(_client: Client, arguments: Namespace) -> None:
+def completion(_client: FullClient, arguments: Namespace) -> None:
     """Print the code that makes a shell complete commands, flags, runs and problems."""
     from argcomplete.shell_integration import shellcode
 
@@ -30,7 +30,7 @@ def answer_the_shell(parser: ArgumentParser) -> None:
 
 def runs(**_: object) -> list[str]:
     with suppress(HillclimbError):
-        return ["latest", *(run["run_id"] for run in Client(autostart=False).runs())]
+        return ["latest", *(run["run_id"] for run in FullClient(autostart=False).runs())]
     return []
 
 
@@ -39,7 +39,7 @@ def problems(prefix: str, **_: object) -> list[str]:
 
     paths: list[str] = FilesCompleter(["yaml", "yml"])(prefix)
     with suppress(HillclimbError):
-        return [*(each["name"] for each in Client().problems()), *paths]
+        return [*(each["name"] for each in FullClient().problems()), *paths]
     return paths
 
 

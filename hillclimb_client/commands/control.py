@@ -2,17 +2,17 @@
 
 from argparse import Namespace
 
-from hillclimb_client.client import Client
 from hillclimb_client.commands.starting import EXIT_CODES
 from hillclimb_client.durations import format_duration
 from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.views import runs
 from hillclimb_client.views.text import note, report, warn
 
 _TIMED_OUT = 124
 
 
-def wait(client: Client, arguments: Namespace) -> int:
+def wait(client: FullClient, arguments: Namespace) -> int:
     """Block until a run is neither queued nor running."""
     try:
         status = client.wait(arguments.run, arguments.timeout)
@@ -27,7 +27,7 @@ def wait(client: Client, arguments: Namespace) -> int:
     return EXIT_CODES[status["state"]]
 
 
-def change(client: Client, arguments: Namespace) -> None:
+def change(client: FullClient, arguments: Namespace) -> None:
     """Change the concurrency or the budgets of a run in progress."""
     words = arguments.words
     run = "latest" if "=" in words[0] else words.pop(0)
@@ -40,15 +40,15 @@ def change(client: Client, arguments: Namespace) -> None:
     report(changed, arguments.json, lambda _: text, runs.next_step(changed))
 
 
-def stop(client: Client, arguments: Namespace) -> None:
+def stop(client: FullClient, arguments: Namespace) -> None:
     """Stop a run. It can be resumed."""
-    stopped = client.stop(arguments.run, arguments.graceful, arguments.all)
     if arguments.all:
-        report({"runs": stopped}, arguments.json, runs.stopped, "list")
+        report({"runs": client.stop_all(arguments.graceful)}, arguments.json, runs.stopped, "list")
     else:
-        report(stopped[0], arguments.json, runs.outcome, runs.next_step(stopped[0]))
+        stopped = client.stop(arguments.run, graceful=arguments.graceful)
+        report(stopped, arguments.json, runs.outcome, runs.next_step(stopped))
 
 
-def remove(client: Client, arguments: Namespace) -> None:
+def remove(client: FullClient, arguments: Namespace) -> None:
     """Remove a run that is at rest: its journal and its folder, all but best/."""
     report(client.remove(arguments.run, arguments.best), arguments.json, runs.removed, "list")

@@ -4,11 +4,11 @@ import os
 import sys
 from argparse import Namespace
 
-from hillclimb_client.client import Client
 from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.full_client import FullClient
 
 
-def watch(client: Client, arguments: Namespace) -> int | None:
+def watch(client: FullClient, arguments: Namespace) -> int | None:
     """Follow your runs, their searches and their candidates on a full screen."""
     _require_terminal("watch", "`hillclimb status` or `hillclimb logs -f`")
     client.start_daemon()
@@ -20,7 +20,7 @@ def watch(client: Client, arguments: Namespace) -> int | None:
     return run(lambda link: RunsScreen(link, opened))
 
 
-def top(client: Client, arguments: Namespace) -> int | None:
+def top(client: FullClient, arguments: Namespace) -> int | None:
     """Follow the machine's cores, slots, queues and shares on a full screen."""
     _require_terminal("top", "`hillclimb ps`")
     client.start_daemon()

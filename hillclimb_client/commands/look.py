@@ -5,27 +5,27 @@ import re
 from argparse import Namespace
 from functools import partial
 
-from hillclimb_client.client import Client
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.views import candidates, runs
 from hillclimb_client.views.events import describe
 from hillclimb_client.views.runs import FIRST_RUN
 from hillclimb_client.views.text import note, report, say
 
 
-def list_runs(client: Client, arguments: Namespace) -> None:
+def list_runs(client: FullClient, arguments: Namespace) -> None:
     """List your runs."""
-    found = client.runs(arguments.all)
+    found = client.runs(everyones=arguments.all)
     view = partial(runs.listing, owners=arguments.all)
     report({"runs": found}, arguments.json, view, "status RUN" if found else FIRST_RUN)
 
 
-def status(client: Client, arguments: Namespace) -> None:
+def status(client: FullClient, arguments: Namespace) -> None:
     """Show a run's best score, budget and jobs, and what each job waits for."""
     found = client.status(arguments.run)
     report(found, arguments.json, runs.status, runs.next_step(found))
 
 
-def show(client: Client, arguments: Namespace) -> None:
+def show(client: FullClient, arguments: Namespace) -> None:
     """Show a candidate (by default the best): its scores, feedback and code."""
     run, candidate = _run_and_candidate(arguments)
     shown = client.show(run, candidate or "best")
@@ -34,11 +34,11 @@ def show(client: Client, arguments: Namespace) -> None:
     report(shown, arguments.json, candidates.details, then)
 
 
-def logs(client: Client, arguments: Namespace) -> None:
+def logs(client: FullClient, arguments: Namespace) -> None:
     """Show what happened in a run, or the output of one candidate's agent and verifiers."""
     run, candidate = _run_and_candidate(arguments)
     if candidate is None:
-        for event in client.events(run, arguments.follow):
+        for event in client.events(run, follow=arguments.follow):
             if line := json.dumps(event) if arguments.json else describe(event):
                 say(line)
         return
@@ -55,9 +55,9 @@ def logs(client: Client, arguments: Namespace) -> None:
         note(f"The agent and verifiers of {candidate} have printed nothing.")
 
 
-def journal(client: Client, arguments: Namespace) -> None:
+def journal(client: FullClient, arguments: Namespace) -> None:
     """Print a run's events, one JSON object a line."""
-    for event in client.events(arguments.run, arguments.follow):
+    for event in client.events(arguments.run, follow=arguments.follow):
         print(json.dumps(event))
 
 

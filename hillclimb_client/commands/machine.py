@@ -2,25 +2,25 @@
 
 from argparse import Namespace
 
-from hillclimb_client.client import Client
 from hillclimb_client.connection import NoDaemon
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.views import machine
 from hillclimb_client.views.runs import FIRST_RUN
 from hillclimb_client.views.text import report, warn
 
 
-def ps(client: Client, arguments: Namespace) -> None:
+def ps(client: FullClient, arguments: Namespace) -> None:
     """Show who holds each core and agent slot, and who waits."""
     view = machine.usage if arguments.usage else machine.ledger
     report(client.ps(), arguments.json, view, "top  (the same, live)")
 
 
-def metrics(client: Client, arguments: Namespace) -> None:
+def metrics(client: FullClient, arguments: Namespace) -> None:
     """Print queue lengths, waits, use and spend in Prometheus's text format."""
     report(client.metrics(), arguments.json, machine.prometheus)
 
 
-def doctor(client: Client, arguments: Namespace) -> None:
+def doctor(client: FullClient, arguments: Namespace) -> None:
     """Show the daemon, the sandbox's level, and for each agent whether it is ready and who pays."""
     health = client.doctor()
     ready = next((each["agent"] for each in health["agents"] if each["ready"]), None)
@@ -29,24 +29,24 @@ def doctor(client: Client, arguments: Namespace) -> None:
     report(health, arguments.json, machine.diagnosis, then)
 
 
-def start(client: Client, arguments: Namespace) -> None:
+def start(client: FullClient, arguments: Namespace) -> None:
     """Start your personal daemon, if it is not running."""
     report(client.start_daemon(), arguments.json, machine.daemon, "doctor")
 
 
-def status(client: Client, arguments: Namespace) -> None:
+def status(client: FullClient, arguments: Namespace) -> None:
     """Show the daemon's process, release and files. This starts none."""
     report(client.daemon_status(), arguments.json, machine.daemon, "ps")
 
 
-def reload(client: Client, arguments: Namespace) -> None:
+def reload(client: FullClient, arguments: Namespace) -> None:
     """Apply the settings in hillclimbd.yaml. A bad file changes nothing."""
     reloaded = client.reload_daemon()
     warn(reloaded["warnings"])
     report(reloaded, arguments.json, lambda daemon: f"Reloaded {daemon['config']}", "ps")
 
 
-def stop(client: Client, arguments: Namespace) -> None:
+def stop(client: FullClient, arguments: Namespace) -> None:
     """Stop the daemon. Active runs go on when it next starts."""
     try:
         pid = client.stop_daemon(arguments.drain)["pid"]

@@ -5,9 +5,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from hillclimb_client.client import Client
 from hillclimb_client.commands.parser import parse
 from hillclimb_client.errors import HillclimbError
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.views.text import note
 
 _EXIT_CODES = {"UNAVAILABLE": 3, "RESOURCE_EXHAUSTED": 4}
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
-        code: int | None = arguments.command(Client(), arguments)
+        code: int | None = arguments.command(FullClient(), arguments)
     except HillclimbError as error:
         note(f"{error.code}: {error}")
         return _EXIT_CODES.get(error.code, 1)

@@ -4,8 +4,8 @@ import os
 import shlex
 from argparse import Namespace
 
-from hillclimb_client.client import Client
 from hillclimb_client.connection import Json
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.locations import PROJECT_FILE
 from hillclimb_client.views import problems
 from hillclimb_client.views.text import report, warn
@@ -27,7 +27,7 @@ _SETTINGS = """\
 _IGNORED = (".env", "/runs/*/", "/summit/")
 
 
-def init(_client: Client, arguments: Namespace) -> None:
+def init(_client: FullClient, arguments: Namespace) -> None:
     """Make a folder a project: a settings file, problems/, and rules for Git."""
     folder, made = os.path.abspath(arguments.folder), []
     if not os.path.isdir(shelf := os.path.join(folder, "problems")):
@@ -43,7 +43,7 @@ def init(_client: Client, arguments: Namespace) -> None:
     report({"folder": folder, "written": made}, arguments.json, lambda _: text, then)
 
 
-def list_problems(client: Client, arguments: Namespace) -> None:
+def list_problems(client: FullClient, arguments: Namespace) -> None:
     """List the project's problems and the bundled ones, with their best known scores."""
     found = client.problems()
     warn(each["error"] for each in found if each["error"])
@@ -51,12 +51,12 @@ def list_problems(client: Client, arguments: Namespace) -> None:
     report({"problems": found}, arguments.json, problems.listing, then)
 
 
-def get(client: Client, arguments: Namespace) -> None:
+def get(client: FullClient, arguments: Namespace) -> None:
     """Copy a bundled problem into problems/, to read or change it."""
     _unpack(client.problem_files(arguments.problem), arguments.json)
 
 
-def new(client: Client, arguments: Namespace) -> None:
+def new(client: FullClient, arguments: Namespace) -> None:
     """Write a small problem that already runs into problems/, to make your own of it."""
     _unpack(client.problem_files(arguments.name, new=True), arguments.json)
 

@@ -3,12 +3,12 @@
 import os
 from argparse import Namespace
 
-from hillclimb_client.client import Client
 from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.views import text
 
 
-def report(client: Client, arguments: Namespace) -> None:
+def report(client: FullClient, arguments: Namespace) -> None:
     """Write one run, or several side by side, as an HTML file that works offline."""
     from hillclimb_client.report import page, sources  # Slow to import, and needed only here.
 
@@ -24,4 +24,6 @@ def report(client: Client, arguments: Namespace) -> None:
             f"The report cannot be written to {path}: {error.strerror}. Name another file with"
             " --out."
         ) from None
-    text.report({"path": path}, arguments.json, lambda _: f"Wrote {path}")
+    text.report(
+        {"path": path}, arguments.json, lambda _: f"Wrote {path}\nNext: open it in a browser"
+    )

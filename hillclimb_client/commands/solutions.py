@@ -3,10 +3,11 @@
 import os
 import shlex
 from argparse import Namespace
+from collections.abc import Sequence
 
-from hillclimb_client.client import Client
 from hillclimb_client.connection import Json
 from hillclimb_client.errors import NotFound
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.locations import find_project
 from hillclimb_client.protocol import is_companion
 from hillclimb_client.views import candidates
@@ -15,15 +16,15 @@ from hillclimb_client.views.text import note, report, score, warn
 _CATALOG = "/hillclimbd/problems/catalog"
 
 
-def verify(client: Client, arguments: Namespace) -> None:
+def verify(client: FullClient, arguments: Namespace) -> None:
     """Score one solution on leased cores."""
     verified = client.verify(
         arguments.problem,
         arguments.solution,
-        arguments.repeat,
-        arguments.settings,
-        arguments.holdout,
-        note,
+        repeat=arguments.repeat,
+        settings=arguments.settings,
+        holdout=arguments.holdout,
+        on_progress=note,
     )
     warn(verified["warnings"])
     words = ["run", arguments.problem]
@@ -33,14 +34,14 @@ def verify(client: Client, arguments: Namespace) -> None:
     report(verified, arguments.json, candidates.verification, f"{shlex.join(words)} --follow")
 
 
-def try_solution(client: Client, arguments: Namespace) -> int:
+def try_solution(client: FullClient, arguments: Namespace) -> int:
     """For an agent inside an attempt: score the work so far on leased cores."""
     tried = client.try_solution()
     report(tried, arguments.json, candidates.tried)
     return int(tried["score"] is None)
 
 
-def summit(client: Client, arguments: Namespace) -> None:
+def summit(client: FullClient, arguments: Namespace) -> None:
     """Copy out the best solution of all runs on a problem."""
     import shutil  # Slow to import, and needed only here.
 
@@ -63,7 +64,7 @@ def summit(client: Client, arguments: Namespace) -> None:
     )
 
 
-def _best_run(runs: list[Json], problem: str | None) -> Json:
+def _best_run(runs: Sequence[Json], problem: str | None) -> Json:
     scored = [run for run in runs if run["best"] and os.path.isdir(run["best"]["path"])]
     if problem:
         path = os.path.realpath(problem)

@@ -2,16 +2,16 @@
 
 from argparse import Namespace
 
-from hillclimb_client.client import Client
 from hillclimb_client.connection import Json
 from hillclimb_client.errors import HillclimbError
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.views import problems, runs
 from hillclimb_client.views.text import note, report, say, warn
 
 EXIT_CODES = {"completed": 0, "failed": 1, "paused": 2, "stopped": 2}
 
 
-def submit(client: Client, arguments: Namespace) -> int:
+def submit(client: FullClient, arguments: Namespace) -> int:
     """Start a run on a problem, or one for each entry of a suite file."""
     if arguments.problem.endswith((".yaml", ".yml")):
         suite = client.suite(arguments.problem)
@@ -27,7 +27,7 @@ def submit(client: Client, arguments: Namespace) -> int:
     return _see_off(client, started, arguments, "Started")
 
 
-def resume(client: Client, arguments: Namespace) -> int:
+def resume(client: FullClient, arguments: Namespace) -> int:
     """Go on with a run that is at rest, or extend a completed one."""
     started = client.resume(
         arguments.run, arguments.budget, arguments.settings, queue=arguments.queue
@@ -35,7 +35,7 @@ def resume(client: Client, arguments: Namespace) -> int:
     return _see_off(client, started, arguments, "Resumed")
 
 
-def _see_off(client: Client, started: Json, arguments: Namespace, verb: str) -> int:
+def _see_off(client: FullClient, started: Json, arguments: Namespace, verb: str) -> int:
     warn(started["warnings"])
     if not arguments.follow:
         text = runs.started(started, verb, detached=True)
@@ -47,7 +47,7 @@ def _see_off(client: Client, started: Json, arguments: Namespace, verb: str) -> 
     return EXIT_CODES[status["state"]]
 
 
-def _follow(client: Client, started: Json, as_json: bool) -> Json:
+def _follow(client: FullClient, started: Json, as_json: bool) -> Json:
     try:
         from hillclimb_client.views.follow import follow  # Only this view needs Rich.
 
@@ -58,7 +58,7 @@ def _follow(client: Client, started: Json, as_json: bool) -> Json:
     return {**status, "warnings": started["warnings"]}
 
 
-def _submit_suite(client: Client, suite: Json, arguments: Namespace) -> int:
+def _submit_suite(client: FullClient, suite: Json, arguments: Namespace) -> int:
     """No entry starts until all are found sound. Those beyond the limit of active runs queue."""
     entries, as_json = suite["entries"], arguments.json
     asked = [

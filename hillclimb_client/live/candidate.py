@@ -10,8 +10,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import TabbedContent, TabPane
 
-from hillclimb_client.client import Client
 from hillclimb_client.connection import Json
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.fold import Candidate, RunFold
 from hillclimb_client.live.link import Link
 from hillclimb_client.live.pager import Pager
@@ -65,7 +65,7 @@ class CandidateScreen(RunScreen):
         for pager, text in self._texts.items():
             pager.show(text)
 
-    async def _follow(self, pager: Pager, source: Callable[[Client], Iterator[str]]) -> None:
+    async def _follow(self, pager: Pager, source: Callable[[FullClient], Iterator[str]]) -> None:
         """Read `source` to its end, and again after each event of the candidate and each resume."""
 
         def version() -> tuple[int, str]:
@@ -80,13 +80,13 @@ class CandidateScreen(RunScreen):
     def _address(self, candidate: str) -> tuple[str, str]:
         return self.fold.status["run_id"], f"{self._candidate.search}/{candidate}"
 
-    def _scores(self, client: Client) -> Iterator[str]:
+    def _scores(self, client: FullClient) -> Iterator[str]:
         shown = client.show(*self._address(self._candidate.id))
         folder = os.path.relpath(shown["path"], self.fold.status["project"])
-        _name, _, text = details(shown | {"files": [], "path": folder}).partition("\n")
+        _name, _, text = details({**shown, "files": [], "path": folder}).partition("\n")
         yield _start_of(text)
 
-    def _diff(self, client: Client) -> Iterator[str]:
+    def _diff(self, client: FullClient) -> Iterator[str]:
         candidate = self._candidate
         shown = client.show(*self._address(candidate.id))
         # A draft has no parent, and its agent starts from the baseline.
@@ -94,7 +94,7 @@ class CandidateScreen(RunScreen):
         before = None if origin == candidate.id else client.show(*self._address(origin))
         yield _start_of("\n".join(diff(before, shown)))
 
-    def _transcript(self, client: Client) -> Iterator[str]:
+    def _transcript(self, client: FullClient) -> Iterator[str]:
         return transcript(client.logs(*self._address(self._candidate.id), follow=True))
 
 

@@ -53,7 +53,7 @@ class Candidate:
         if not counted:
             return ""
         heaviest = max(counted, key=lambda each: each["cpu_demand"])
-        return marks(heaviest | {"flags": [flag for each in counted for flag in each["flags"]]})
+        return marks({**heaviest, "flags": [flag for each in counted for flag in each["flags"]]})
 
 
 @dataclass
@@ -66,7 +66,7 @@ class SearchFold:
 def aged(status: Json, age_s: float) -> Json:
     """The clock of a running run goes on between two statuses."""
     since = max(age_s, 0) if status["state"] == "running" else 0
-    return status | {"elapsed_s": status["elapsed_s"] + since}
+    return {**status, "elapsed_s": status["elapsed_s"] + since}
 
 
 class RunFold:

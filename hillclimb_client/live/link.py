@@ -1,18 +1,16 @@
 """The blocking client, as seen from an event loop. Its streams outlast the daemon."""
 
 import asyncio
-import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from hillclimb_client.client import Client
 from hillclimb_client.connection import Connection, Json
 from hillclimb_client.errors import Unavailable
+from hillclimb_client.full_client import FullClient
 
 T = TypeVar("T")
 
@@ -35,7 +33,7 @@ async def in_thread(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(outcome)
 
 
-class Watcher(Client):
+class Watcher(FullClient):
     """It starts no daemon, which would undo `hillclimb daemon stop`, and it hides no crash."""
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
@@ -47,8 +45,7 @@ class Watcher(Client):
         """End the call that another thread is in, and any later one."""
         self._hung_up = True
         if self._connection:
-            with suppress(OSError):  # That call has ended already.
-                self._connection._socket.shutdown(socket.SHUT_RDWR)
+            self._connection.interrupt()
 
     def _connect(self, start: bool) -> Connection:
         self._connection = connection = super()._connect(start)
@@ -85,7 +82,7 @@ class Link:
         while look() == seen:
             await self._announced.wait()
 
-    async def follow(self, stream: Callable[[Client], Iterable[T]]) -> AsyncIterator[T]:
+    async def follow(self, stream: Callable[[FullClient], Iterable[T]]) -> AsyncIterator[T]:
         """Yield a stream's items, and open it again if the daemon goes away before its end."""
         while True:
             client = self.new_client()

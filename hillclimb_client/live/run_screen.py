@@ -10,7 +10,7 @@ from hillclimb_client.live.fold import RunFold
 from hillclimb_client.live.link import Link
 from hillclimb_client.live.steering import SteeringScreen
 from hillclimb_client.live.widgets import STATE_STYLES, Pane, plain, stacked
-from hillclimb_client.views.runs import _doing, _result_rows
+from hillclimb_client.views.runs import doing, result_rows
 from hillclimb_client.views.text import clip, table
 
 _REASON_WIDTH = 300
@@ -34,7 +34,7 @@ class RunScreen(SteeringScreen):
         reason = f" ({clip(run['reason'], _REASON_WIDTH)})" if run["reason"] else ""
         title = plain(" / ".join([run["run_id"], *path]), "bold")
         lines = [Content.assemble(title, "  ", state, plain(reason))]
-        if spent := dict(_result_rows(run)).get("spent"):
+        if spent := dict(result_rows(run)).get("spent"):
             lines.append(plain(f"spent {spent}"))
         self.heading.show(stacked(lines))
 
@@ -45,9 +45,9 @@ def show_jobs(pane: Pane, searches: list[Json]) -> None:
     work = [(search["search"] * several, each) for search in searches for each in search["work"]]
     work.sort(key=lambda pair: (not pair[1]["waits_for"], pair[1]["place"] or 0))
     # What a job waits for matters more than the end of its name.
-    others = table([(name, _doing(each)) for name, each in work])
+    others = table([(name, doing(each)) for name, each in work])
     room = max(pane.size.width - max(map(len, others), default=0) - 3, _SHORTEST_PURPOSE)
-    lines = table([(name, clip(each["purpose"], room), _doing(each)) for name, each in work])
+    lines = table([(name, clip(each["purpose"], room), doing(each)) for name, each in work])
     waits = [bool(each["waits_for"]) for _, each in work]
     places = sum(search["parallel_agents"] for search in searches)
     pane.show(

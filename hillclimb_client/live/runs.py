@@ -77,5 +77,5 @@ def _fitted(runs: list[Json], width: int) -> list[str]:
     if (excess := max(map(len, lines)) - width) <= 0:
         return lines
     room = max(len(run["run_id"]) for run in runs) - excess
-    cut = [run | {"run_id": end_of(run["run_id"], room)} for run in runs]
+    cut = [{**run, "run_id": end_of(run["run_id"], room)} for run in runs]
     return listing({"runs": cut}).split("\n")

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from hillclimb_client.client import Client
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.candidates import CandidatesScreen
 from hillclimb_client.live.chart import Chart
 from hillclimb_client.live.fold import RunFold
 from hillclimb_client.live.link import Link
 from hillclimb_client.live.run_screen import RunScreen, show_jobs
 from hillclimb_client.live.widgets import Lines, Pane, Rows, plain
-from hillclimb_client.views.runs import _result_rows
+from hillclimb_client.views.runs import result_rows
 from hillclimb_client.views.text import dollars, score, table
 
 _HEADER = ("SEARCH", "STATE", "BEST", "EVALUATIONS", "JOBS", "WAITED", "COST", "")
@@ -46,7 +46,7 @@ class SearchesScreen(RunScreen):
         facts = [
             ("agent", run["agent"]),
             *(("notice", notice) for notice in run["notices"]),
-            *(row for row in _result_rows(run) if row[0] not in ("spent", "result")),
+            *(row for row in result_rows(run) if row[0] not in ("spent", "result")),
         ]
         self._facts.show(plain("\n".join(table(facts))))
         header, *lines = table([_HEADER, *map(_cells, run["searches"])])
@@ -57,7 +57,7 @@ class SearchesScreen(RunScreen):
         show_jobs(self._jobs, run["searches"])
 
     async def _follow(self) -> None:
-        def updates(client: Client) -> Iterator[Json]:
+        def updates(client: FullClient) -> Iterator[Json]:
             return client.updates(self.fold.status["run_id"], after=self.fold.seq)
 
         while True:

@@ -9,8 +9,8 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from hillclimb_client.client import Client
 from hillclimb_client.connection import Json
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.app import LiveScreen
 from hillclimb_client.live.link import in_thread
 from hillclimb_client.live.widgets import plain
@@ -54,19 +54,19 @@ class SteeringScreen(LiveScreen):
         raise NotImplementedError
 
     def action_stop(self, graceful: bool) -> None:
-        self._steer(lambda client, run, _: client.stop(run, graceful)[0])
+        self._steer(lambda client, run, _: client.stop(run, graceful=graceful))
 
     def action_resume(self) -> None:
         completed = self.run and self.run["state"] == "completed"
         question = _MORE_TIME if completed else None
-        self._steer(Client.resume, question)
+        self._steer(FullClient.resume, question)
 
     def action_concurrency(self) -> None:
         self._steer(lambda client, run, jobs: client.set(run, {"concurrency": jobs}), _CONCURRENCY)
 
     def _steer(
         self,
-        call: Callable[[Client, str, str | None], Json],
+        call: Callable[[FullClient, str, str | None], Json],
         question: tuple[str, str] | None = None,
     ) -> None:
         if self.run is None:

@@ -12,7 +12,7 @@ from hillclimb_client.live.app import LiveScreen
 from hillclimb_client.live.cores import BUSY, FLOOR, FREE, Badge, badges, core_map
 from hillclimb_client.live.link import Link
 from hillclimb_client.live.widgets import Pane, end_of, plain, stacked
-from hillclimb_client.views.machine import _holder
+from hillclimb_client.views.machine import holder_cells
 from hillclimb_client.views.text import count, size, table
 
 _WIDEST_METER, _BESIDE_METER = 20, 42
@@ -130,7 +130,7 @@ def _holders(ledger: Json) -> list[tuple[str, ...]]:
 
 
 def _who(holder: Json) -> tuple[str, ...]:
-    purpose, user, where = _holder(holder)
+    purpose, user, where = holder_cells(holder)
     return user, purpose, where
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hillclimb_client.client import Client
 from hillclimb_client.connection import Json
 from hillclimb_client.errors import HillclimbError
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.report.history import History, Trial
 
 _MOST_ANCESTORS = 30
@@ -50,7 +50,7 @@ class Run:
         return searches[self.result.search] if self.result else None
 
 
-def gather(client: Client, run_id: str, tell: Callable[[str], None]) -> Run:
+def gather(client: FullClient, run_id: str, tell: Callable[[str], None]) -> Run:
     history = History()
     # The status that ends the stream agrees with its events, even while the run goes on.
     for update in client.updates(run_id, follow=False, with_status=False):

@@ -17,7 +17,7 @@ def ledger(machine: Json) -> str:
             [
                 (
                     cpus(core["cpus"]),
-                    *_holder(core["holder"]),
+                    *holder_cells(core["holder"]),
                     "busy with outside work" * core["busy"],
                 )
                 for core in cores
@@ -26,13 +26,13 @@ def ledger(machine: Json) -> str:
         ),
         f"Agents: {agents['used']} of {agents['limit'] or 'unlimited'} slots used,"
         f" {agents['waiting']} waiting, on a floor of {count(agents['floor'], 'core')}",
-        *table([_holder(each) for each in agents["running"]], "  "),
+        *table([holder_cells(each) for each in agents["running"]], "  "),
     ]
     if (calls := machine["generators"])["used"] or calls["waiting"]:
         lines += [
             f"Model calls: {calls['used']} of {calls['limit'] or 'unlimited'} slots used,"
             f" {calls['waiting']} waiting",
-            *table([_holder(each) for each in calls["running"]], "  "),
+            *table([holder_cells(each) for each in calls["running"]], "  "),
         ]
     if (memory := machine["memory"])["reserved_bytes"]:
         lines.append(
@@ -41,11 +41,11 @@ def ledger(machine: Json) -> str:
     if gpus := machine["gpus"]:
         lines += [
             f"GPUs: {sum(gpu['holder'] is not None for gpu in gpus)} of {len(gpus)} leased",
-            *table([(f"GPU {gpu['device']}", *_holder(gpu["holder"])) for gpu in gpus], "  "),
+            *table([(f"GPU {gpu['device']}", *holder_cells(gpu["holder"])) for gpu in gpus], "  "),
         ]
     if machine["queue"]:
         waiters = [
-            (f"{each['place']}.", f"for {each['waits_for']}", *_holder(each))
+            (f"{each['place']}.", f"for {each['waits_for']}", *holder_cells(each))
             for each in machine["queue"]
         ]
         lines += ["Waiting:", *table(waiters, "  ")]
@@ -84,7 +84,7 @@ def prometheus(reply: Json) -> str:
     return "\n".join(lines)
 
 
-def _holder(holder: Json | None) -> tuple[str, str, str]:
+def holder_cells(holder: Json | None) -> tuple[str, str, str]:
     if holder is None:
         return "free", "", ""
     where = " ".join(dict.fromkeys(filter(None, (holder["run_id"], holder["search"]))))

@@ -39,7 +39,7 @@ def started(run: Json, verb: str, detached: bool = False) -> str:
 
 
 def outcome(run: Json) -> str:
-    return "\n".join([_headline(run), *table(_result_rows(run))])
+    return "\n".join([_headline(run), *table(result_rows(run))])
 
 
 def next_step(run: Json) -> str | None:
@@ -92,7 +92,7 @@ def status(run: Json) -> str:
         ("agent", run["agent"]),
         *(("paid by", payer) for payer in run["payers"]),
         *(("notice", notice) for notice in run["notices"]),
-        *_result_rows(run),
+        *result_rows(run),
     ]
     lines = [_headline(run), *table(facts)]
     for search in run["searches"]:
@@ -104,7 +104,7 @@ def _headline(run: Json) -> str:
     return f"Run {run['run_id']}: {run['state']}" + (f" ({run['reason']})" if run["reason"] else "")
 
 
-def _result_rows(run: Json) -> list[tuple[str, str]]:
+def result_rows(run: Json) -> list[tuple[str, str]]:
     if not run["searches"]:
         return []
     spent, best = run["spent"], run["best"]
@@ -178,11 +178,11 @@ def _search(search: Json) -> list[str]:
         )
         for each in search["candidates"]
     ]
-    work = [(each["purpose"], _doing(each)) for each in search["work"]]
+    work = [(each["purpose"], doing(each)) for each in search["work"]]
     return [headline, *advice, *table(candidates, "  "), *table(work, "  > ")]
 
 
-def _doing(work: Json) -> str:
+def doing(work: Json) -> str:
     age = format_duration(max(time.time() - work["since"], 0))
     if work["waits_for"]:
         place = f", number {work['place']} in the queue" if work["place"] else ""

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import hillclimbd
-from hillclimb_client.client import Client
 from hillclimb_client.connection import NoDaemon
 from hillclimb_client.errors import FailedPrecondition, PermissionDenied
+from hillclimb_client.full_client import FullClient
 from hillclimb_client.locations import SYSTEM_SOCKET, Home, xdg_folder
 from hillclimbd.host.config import read_machine
 from hillclimbd.host.systemd import lingers
@@ -76,7 +76,7 @@ class Service(ABC):
     def _socket(self) -> str: ...
 
     def _drain(self) -> None:
-        client = Client(environment={"HILLCLIMB_SOCKET": self._socket})
+        client = FullClient(environment={"HILLCLIMB_SOCKET": self._socket})
         with suppress(NoDaemon):
             if client.daemon_status()["active_runs"]:
                 print("Waiting for the running daemon's agent calls to finish.", file=sys.stderr)

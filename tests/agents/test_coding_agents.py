@@ -256,7 +256,7 @@ def test_stopping_ends_all_that_the_agent_started(lab, model, agent):
     pids = [int(pid) for pid in point.reached().split()]
     with lab.start("logs", "c001", "-f") as follower:
         assert any(line.startswith("$ setsid sleep") for line in follower.stdout)
-        (stopped,) = lab.client.stop(run)
+        stopped = lab.client.stop(run)
         follower.communicate()
 
     assert not any(map(is_alive, pids))

@@ -250,7 +250,7 @@ def test_runs_on_one_key_sit_out_a_rate_limit_together_and_at_no_cost(lab, model
     other = submit(lab, model)
     for run in second, cancelled:
         lab.await_wait(run, "the provider")
-    assert lab.client.stop(cancelled)[0]["state"] == "stopped"
+    assert lab.client.stop(cancelled)["state"] == "stopped"
     lab.finish(other)
     ledger = lab.client.ps()
     assert ledger["generators"]["used"] == 0
@@ -408,7 +408,7 @@ def test_what_an_interrupted_call_spent_is_recorded_once(lab, model, ending):
     while not list(lab.state.rglob("receipt-*.json")):
         time.sleep(0.02)
     if ending == "stop":
-        assert lab.client.stop(run)[0]["spent"]["cost_usd"] > 0
+        assert lab.client.stop(run)["spent"]["cost_usd"] > 0
         lab.client.resume(run)
     elif ending == "daemon":
         lab.kill_daemon()

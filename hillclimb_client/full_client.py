@@ -1,0 +1,103 @@
+"""The client with the rest of the daemon's methods, which the commands need. It is not public."""
+
+import binascii
+import os
+import select
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from hillclimb_client.client import Client, result_of
+from hillclimb_client.connection import Connection, Json
+from hillclimb_client.errors import FailedPrecondition
+
+
+class FullClient(Client):
+    def updates(
+        self, run: str = "latest", follow: bool = True, with_status: bool = True, after: int = 0
+    ) -> Iterator[Json]:
+        """Yield `{"events": [...]}` and `{"status": {...}}` as they come, and the status last."""
+        return self._updates(run, follow, with_status, after)
+
+    def stop_all(self, graceful: bool) -> list[Json]:
+        return list(self._call("stop", graceful=graceful, all=True)["runs"])
+
+    def dry_run(
+        self, problem: str, settings: Mapping[str, Any] | None = None, seeds: Sequence[str] = ()
+    ) -> Json:
+        """Check a submission and return its resolved settings. Nothing is started."""
+        return self._call("dry_run", **self._about(problem, settings), seeds=list(seeds))
+
+    def run_updates(self) -> Iterator[list[Json]]:
+        """Yield what `runs` returns, at once and again after each change."""
+        return (item["runs"] for item in self._lasting("list", lambda: {"follow": True}))
+
+    def remove(self, run: str, best: bool = False) -> Json:
+        return self._call("rm", run=run, best=best)
+
+    def show(self, run: str, candidate: str) -> Json:
+        return self._call("show", run=run, candidate=candidate)
+
+    def setup(self, run: str = "latest") -> Json:
+        """Return the problem, the settings, the platform and the packages of a run."""
+        return self._call("setup", run=run)
+
+    def plot(
+        self, run: str = "latest", on_progress: Callable[[str], None] | None = None
+    ) -> bytes | None:
+        """Return the PNG that the problem's `plot.py` draws of the best solution, if it can."""
+        params = {"run": run, "environment": self._environment}
+        png = result_of(self._stream("plot", params), on_progress)["png"]
+        return binascii.a2b_base64(png) if png else None
+
+    def problems(self) -> list[Json]:
+        return list(self._call("problem.list", **self._whereabouts())["problems"])
+
+    def problem_files(self, name: str, new: bool = False) -> Json:
+        return self._call("problem.files", **self._whereabouts(), name=name, new=new)
+
+    def suite(self, file: str) -> Json:
+        return self._call("suite", **self._whereabouts(), file=file)
+
+    def logs(self, run: str, candidate: str, follow: bool = False) -> Iterator[Json]:
+        return self._stream("logs", {"run": run, "candidate": candidate, "follow": follow})
+
+    def try_solution(self) -> Json:
+        """For an agent inside an attempt: score the work so far."""
+        if not (token := self._environment.get("HILLCLIMB_ATTEMPT")):
+            raise FailedPrecondition(
+                "`hillclimb try` is for an agent inside an attempt. Use `hillclimb verify PROBLEM"
+                " --solution FILE` instead."
+            )
+        return self._call("try", token=token)
+
+    def doctor(self) -> Json:
+        return self._call("doctor", **self._whereabouts())
+
+    def ps(self) -> Json:
+        return self._call("ps")
+
+    def ledger_updates(self) -> Iterator[Json]:
+        """Yield what `ps` returns, at once and again after each change."""
+        return self._lasting("ps", lambda: {"follow": True})
+
+    def metrics(self) -> Json:
+        return self._call("metrics")
+
+    def start_daemon(self) -> Json:
+        return self._call("daemon.status")
+
+    def daemon_status(self) -> Json:
+        return result_of(self._stream("daemon.status", {}, start=False))
+
+    def reload_daemon(self) -> Json:
+        return result_of(self._stream("daemon.reload", {}, start=False))
+
+    def stop_daemon(self, drain: bool = False) -> Json:
+        """Return once the daemon has exited. This works across protocol versions."""
+        with (
+            Connection(self._socket) as connection,
+            open(os.pidfd_open(connection.greeting["pid"]), "rb") as exited,
+        ):
+            result_of(connection.stream("daemon.stop", {"drain": drain}, None))
+            select.select([exited], [], [])
+        return connection.greeting

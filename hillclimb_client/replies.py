@@ -1,0 +1,86 @@
+"""The types of the daemon's replies. They are plain dicts, and later releases add keys."""
+
+from typing import Any, Literal, TypedDict
+
+State = Literal["queued", "running", "paused", "stopped", "completed", "failed"]
+# Its keys depend on its `event`.
+Event = dict[str, Any]
+
+
+class Best(TypedDict):
+    search: str
+    candidate: str
+    trial: int
+    score: float
+    # The `best/` folder.
+    path: str
+    params: dict[str, Any] | None
+    holdout: float | None
+    holdout_error: str | None
+
+
+class Spent(TypedDict):
+    evaluations: int
+    tokens: int
+    cost_usd: float
+
+
+class SearchStatus(TypedDict):
+    search: str
+    state: State
+    reason: str | None
+    parallel_agents: int
+    advice: str | None
+    noise: float
+    confirmation: dict[str, Any] | None
+    evaluations: int
+    tokens: int
+    cost_usd: float
+    waited_s: float
+    baseline: dict[str, Any] | None
+    best: Best | None
+    candidates: list[dict[str, Any]]
+    work: list[dict[str, Any]]
+
+
+class Status(TypedDict):
+    run_id: str
+    name: str
+    owner: str
+    state: State
+    reason: str | None
+    created_at: float
+    resume_at: float | None
+    ended_at: float | None
+    problem: str
+    metric: str
+    higher_is_better: bool
+    agent: str
+    project: str
+    source: str
+    folder: str
+    elapsed_s: float
+    budget_s: float | None
+    max_evaluations: int | None
+    max_cost_usd: float | None
+    payers: list[str]
+    notices: list[str]
+    best: Best | None
+    spent: Spent
+    searches: list[SearchStatus]
+
+
+class Started(Status):
+    warnings: list[str]
+
+
+class Verification(TypedDict):
+    metric: str
+    score: float
+    scores: list[float]
+    noise: float
+    standard_deviation: float
+    holdout: float | None
+    tests_passed: bool | None
+    replicates: list[Event]
+    warnings: list[str]
