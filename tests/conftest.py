@@ -9,9 +9,18 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def host(tmp_path_factory):
+    host = Lab(tmp_path_factory.mktemp("host"))
+    yield host
+    host.close()
+
+
 @pytest.fixture
-def lab(tmp_path):
-    lab = Lab(tmp_path)
+def lab(tmp_path, request):
+    marker = request.node.get_closest_marker("daemon")
+    shared = marker and marker.kwargs["shared"]
+    lab = Lab(tmp_path, request.getfixturevalue("host") if shared else None)
     yield lab
     lab.close()
 

@@ -1,4 +1,4 @@
-"""A real daemon, and a project folder to submit from, for each test."""
+"""A real daemon, and a project folder to submit from."""
 
 import itertools
 import json
@@ -38,6 +38,9 @@ _TOOLS += " id yes dirname chmod grep cut wc printf"
 
 
 needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+# Starting a daemon and a runner is most of a short test. One that is shared holds no earlier run.
+shared_daemon = pytest.mark.daemon(shared=True)
+own_daemon = pytest.mark.daemon(shared=False)
 
 
 def most_at_once(events):
@@ -158,15 +161,17 @@ class RawConnection:
 
 
 class Lab:
-    def __init__(self, root):
+    def __init__(self, root, host=None):
+        """With a `host`, it uses that lab's daemon."""
         self.root = root
-        self.state = root / "state"
+        self.host = host
+        self.state = host.state if host else root / "state"
         self.project = root / "project"
         self.user_home = root / "user"
         # Steps may write here.
         self.shared = root / "shared"
         for folder in self.state, self.project, self.user_home / ".config/hillclimb", self.shared:
-            folder.mkdir(parents=True)
+            folder.mkdir(parents=True, exist_ok=True)
         self.environment = {
             "PATH": str(tools_folder(root / "bin")),
             "HOME": str(self.user_home),
@@ -179,14 +184,18 @@ class Lab:
             "sandbox": {"write": [str(self.shared)]},
         }
         self.user_config.write_text(yaml.safe_dump(defaults))
-        self.configure()
         self._checkpoints = []
+        if host:
+            host.client.start_daemon()
+        else:
+            self.configure()
 
     @property
     def client(self):
         return FullClient(str(self.project), self.environment)
 
     def configure(self, **machine):
+        assert not self.host, "mark the test with own_daemon"
         defaults = {
             "concurrency": {"machine_max_agents": 4},
             "cores": {"allowed": CPUS, "smt": "share"},
@@ -313,8 +322,13 @@ class Lab:
             checkpoint.close()
 
     def close(self):
-        with suppress(NoDaemon):
-            self.client.stop_daemon()
+        if self.host:
+            self.client.stop_all(graceful=False)
+            for run in self.client.runs():
+                self.client.remove(run["run_id"], best=True)
+        else:
+            with suppress(NoDaemon):
+                self.client.stop_daemon()
         self.close_checkpoints()
         strays = [
             process

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 import yaml
+from harness import shared_daemon
 
 from hillclimbd.problems.formats.problem_yaml import PROBLEM_FILE
 from hillclimbd.problems.locate import CATALOG
+
+pytestmark = shared_daemon
 
 
 def search(lab, problem, *flags):

@@ -7,7 +7,9 @@ import sys
 import zipfile
 from contextlib import suppress
 
-from harness import COUNTING_AGENT, ECHO_VERIFIER, PYTHON_VERIFIER, strict_json
+from harness import COUNTING_AGENT, ECHO_VERIFIER, PYTHON_VERIFIER, shared_daemon, strict_json
+
+pytestmark = shared_daemon
 
 ATTEMPT_KEYS = "operator parent started_at ended_at queued_s tokens cost_usd error"
 REPLICATE_KEYS = """trial seed split score error metrics cpus cores host started_at ended_at

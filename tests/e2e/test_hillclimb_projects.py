@@ -4,9 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT, PYTHON_VERIFIER
+from harness import COUNTING_AGENT, PYTHON_VERIFIER, shared_daemon
 
 from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+
+pytestmark = shared_daemon
 
 SUMMING_VERIFIER = """
 set -e

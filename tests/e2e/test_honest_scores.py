@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT, ECHO_VERIFIER
+from harness import COUNTING_AGENT, ECHO_VERIFIER, shared_daemon
 
 from hillclimbd.process import landlock
+
+pytestmark = shared_daemon
 
 needs_landlock = pytest.mark.skipif(not landlock.abi(), reason="the kernel has no Landlock")
 

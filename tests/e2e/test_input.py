@@ -3,7 +3,9 @@
 import os
 
 import pytest
-from harness import COUNTING_AGENT
+from harness import COUNTING_AGENT, shared_daemon
+
+pytestmark = shared_daemon
 
 
 @pytest.fixture

@@ -5,7 +5,14 @@ import time
 from collections import Counter
 
 import pytest
-from harness import COUNTING_AGENT, ECHO_VERIFIER, PATIENCE_S, PYTHON_VERIFIER
+from harness import (
+    COUNTING_AGENT,
+    ECHO_VERIFIER,
+    PATIENCE_S,
+    PYTHON_VERIFIER,
+    own_daemon,
+    shared_daemon,
+)
 from scripted_model import (
     Blocks,
     Cut,
@@ -17,6 +24,8 @@ from scripted_model import (
     Thinking,
     UsageWindow,
 )
+
+pytestmark = shared_daemon
 
 KEY = "sk-made-up-key-0123456789"
 both_sdks = pytest.mark.parametrize("agent", ["openai", "anthropic"])
@@ -113,6 +122,7 @@ def test_what_is_missing_is_reported_at_submit(lab, model):
     assert (lab.client.runs(), model.requests) == ([], [])
 
 
+@own_daemon
 def test_doctor(lab):
     del lab.environment["ANTHROPIC_API_KEY"]
     found = lab.json("doctor")
@@ -284,6 +294,7 @@ def test_a_rate_limit_narrows_the_calls_and_successes_widen_them_again(lab, mode
     assert max(widths[:5]) <= 4 < max(widths)
 
 
+@own_daemon
 @both_sdks
 def test_a_usage_window_pauses_the_run_until_the_reset_even_across_a_restart(lab, model, agent):
     usual, reset = model.script, []
@@ -305,6 +316,7 @@ def test_a_usage_window_pauses_the_run_until_the_reset_even_across_a_restart(lab
     assert lab.files_holding(KEY) == []
 
 
+@own_daemon
 def test_a_run_that_is_due_to_resume_can_be_stopped(lab, model):
     in_turn(model, UsageWindow(time.time() + 3600))
     lab.finish(submit(lab, model), "paused")
@@ -399,6 +411,7 @@ def test_an_evaluation_cap_is_exact_with_replicates_and_many_calls(lab, model):
     assert (len(model.requests), len(lab.events("replicate"))) == (10, 33)
 
 
+@own_daemon
 @pytest.mark.parametrize("ending", ["stop", "daemon", "runner"])
 def test_what_an_interrupted_call_spent_is_recorded_once(lab, model, ending):
     in_turn(model, Drip(0.0001))
@@ -458,6 +471,7 @@ def test_a_weak_password_is_not_cut_out_of_a_program(lab, model):
     assert lab.finish(submit(lab, model))["best"]["score"] == 1.412345678
 
 
+@own_daemon
 def test_model_calls_have_a_pool_of_their_own(lab, model):
     lab.configure(concurrency={"machine_max_agents": 1, "machine_max_generators": 3})
     model.script = lambda request: Hang()

@@ -3,9 +3,12 @@
 from pathlib import Path
 
 import pytest
+from harness import shared_daemon
 from scripted_model import Say
 
 from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+
+pytestmark = shared_daemon
 
 PROGRAM = """
 # EVOLVE-BLOCK-START

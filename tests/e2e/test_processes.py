@@ -7,10 +7,20 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT, ECHO_VERIFIER, PYTHON_VERIFIER, SHELL_VERIFIER, is_alive
+from harness import (
+    COUNTING_AGENT,
+    ECHO_VERIFIER,
+    PYTHON_VERIFIER,
+    SHELL_VERIFIER,
+    is_alive,
+    own_daemon,
+    shared_daemon,
+)
 
 from hillclimbd.process import landlock
 from hillclimbd.runner.environment import THREAD_VARIABLES
+
+pytestmark = shared_daemon
 
 needs_landlock = pytest.mark.skipif(not landlock.abi(), reason="the kernel has no Landlock")
 
@@ -103,6 +113,7 @@ def test_a_flood_of_output_is_capped_and_the_score_is_kept(lab):
     assert re.fullmatch(r"first\n[y\n]+\[hillclimb: \d+ bytes[^\n]*[y\n]+last\n", log)
 
 
+@own_daemon
 def test_steps_get_the_submitters_environment_and_solutions_no_credentials(lab):
     lab.command("daemon", "start", environment={"A": "old", "XDG_ONLY_DAEMON": "1"})
     lab.environment |= {

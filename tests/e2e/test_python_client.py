@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT
+from harness import COUNTING_AGENT, shared_daemon
 
 import hillclimb_client
 from hillclimb_client import Best, Client, HillclimbError, Started, Status, Verification, replies
 from hillclimbd.api import requests
 from hillclimbd.model import shelf
+
+pytestmark = shared_daemon
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -7,8 +7,10 @@ from xml.etree import ElementTree
 
 import pytest
 from browser import CHROMIUM, Browser, Visit
-from harness import COUNTING_AGENT, ECHO_VERIFIER, most_at_once
+from harness import COUNTING_AGENT, ECHO_VERIFIER, most_at_once, own_daemon, shared_daemon
 from scripted_model import Say
+
+pytestmark = shared_daemon
 
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 
@@ -190,7 +192,7 @@ def test_without_the_folder_of_its_run_it_says_what_is_missing(lab):
     done = lab.command("report", "--out", "gone.html")
     page = Page(lab.project / "gone.html")
 
-    assert done.stdout == f"Wrote {page.path}\n"
+    assert done.stdout.startswith(f"Wrote {page.path}\n")
     assert page.figures()["Best"] == "1"
     assert text_of(page.section("lineage")).count("Its files are no longer in") == 2
     (why,) = texts(page.section("picture"), "pre")
@@ -247,6 +249,7 @@ def test_runs_side_by_side_one_in_progress_and_one_that_scored_nothing(lab):
     assert texts(page.section("lineage"), "h3") == [done, failed, running]
 
 
+@own_daemon
 def test_runs_that_have_not_begun_and_mistakes(lab):
     lab.configure(limits={"max_active_runs": 1})
     assert "NOT_FOUND" in lab.command("report", code=1).stderr

@@ -11,11 +11,16 @@ from harness import (
     SHELL_VERIFIER,
     most_at_once,
     needs_two_cpus,
+    own_daemon,
+    shared_daemon,
 )
 
 from hillclimb_client.client import Client
 
+pytestmark = shared_daemon
 
+
+@own_daemon
 @needs_two_cpus
 def test_runs_from_different_folders_share_the_slots_and_no_core(lab):
     lab.configure(concurrency={"machine_max_agents": 2})
@@ -43,6 +48,7 @@ def test_runs_from_different_folders_share_the_slots_and_no_core(lab):
         assert most_at_once([event for event in replicates if event["cores"] == [cpu]]) == 1
 
 
+@own_daemon
 def test_two_searches_on_one_slot_alternate(lab):
     lab.configure(concurrency={"machine_max_agents": 1})
     lab.problem()
@@ -69,6 +75,7 @@ def test_one_failed_replicate_cancels_the_rest(lab):
     assert lab.verdicts()["c001"]["status"] == "buggy"
 
 
+@own_daemon
 @needs_two_cpus
 def test_agents_keep_off_the_verifiers_core_and_waiters_are_shown(lab):
     lab.configure(concurrency={"machine_max_agents": 1})
@@ -98,6 +105,7 @@ def test_agents_keep_off_the_verifiers_core_and_waiters_are_shown(lab):
     assert [core["holder"] for core in ledger["cores"]] == [None, None]
 
 
+@own_daemon
 def test_waiting_is_shown_and_counts_against_no_timeout(lab):
     lab.configure(cores={"allowed": CPUS[:1]})
     lab.problem(f"sleep 1; {ECHO_VERIFIER}", time_limit_s=2.5)
@@ -154,6 +162,7 @@ def test_the_31st_active_run_is_refused_or_waits_its_turn(lab):
     lab.await_event(queued["run_id"], "state", state="running")
 
 
+@own_daemon
 @needs_two_cpus
 def test_a_reload_applies_to_live_work_and_a_bad_file_changes_nothing(lab):
     lab.configure(concurrency={"machine_max_agents": 1})
@@ -177,6 +186,7 @@ def test_a_reload_applies_to_live_work_and_a_bad_file_changes_nothing(lab):
     assert lab.client.ps()["agents"]["limit"] == 2
 
 
+@own_daemon
 def test_without_pinning_leases_are_counted_but_not_enforced(lab):
     lab.configure(cores={"pinning": False})
     lab.problem(PYTHON_VERIFIER, baseline="import os; print(len(os.sched_getaffinity(0)))")

@@ -5,7 +5,16 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT, PYTHON_VERIFIER, SHELL_VERIFIER, strict_json
+from harness import (
+    COUNTING_AGENT,
+    PYTHON_VERIFIER,
+    SHELL_VERIFIER,
+    own_daemon,
+    shared_daemon,
+    strict_json,
+)
+
+pytestmark = shared_daemon
 
 
 def test_each_search_spends_its_evaluations_and_keeps_its_folder(lab):
@@ -58,6 +67,7 @@ def test_only_a_finite_number_is_a_score(lab):
         strict_json(line)
 
 
+@own_daemon
 def test_lower_can_be_better_and_zero_is_a_score(lab):
     lab.problem(baseline="5", higher_is_better=False)
     lab.search(lab.writing("2", "0", "9"), evaluations=3)

@@ -9,10 +9,12 @@ import subprocess
 import sys
 
 import pytest
-from harness import COUNTING_AGENT
+from harness import COUNTING_AGENT, shared_daemon
 
 from hillclimb_client.commands import parser
 from hillclimb_client.commands.main import main
+
+pytestmark = shared_daemon
 
 
 def follow_the_advice(lab, done, *more):

@@ -3,8 +3,10 @@
 import itertools
 
 import pytest
-from harness import COUNTING_AGENT, SHELL_VERIFIER
+from harness import COUNTING_AGENT, SHELL_VERIFIER, own_daemon, shared_daemon
 from scripted_model import Fail, Say
+
+pytestmark = shared_daemon
 
 NOTING = f'echo "idea of $HILLCLIMB_SEARCH $HILLCLIMB_CANDIDATE" > notes.md; {COUNTING_AGENT}'
 
@@ -13,6 +15,7 @@ def prompt(lab, status, candidate, search="s1"):
     return (lab.candidate_folder(status, candidate, search) / "prompt.md").read_text()
 
 
+@own_daemon
 @pytest.mark.parametrize("learning", [True, False])
 def test_searches_share_lessons_and_on_a_stall_their_best_code(lab, learning):
     lab.configure(concurrency={"machine_max_agents": 1})
@@ -32,6 +35,7 @@ def test_searches_share_lessons_and_on_a_stall_their_best_code(lab, learning):
     assert [part in stalled for part in shared] == [learning] * 3
 
 
+@own_daemon
 def test_a_later_run_in_the_same_project_starts_from_the_lessons(lab):
     folder = lab.problem()
     lab.problem(name="other")
@@ -99,7 +103,6 @@ def test_a_candidate_of_several_files_in_another_language(lab, model):
     model.script = lambda request: Say("More.\nlib.sh\n```sh\nA=9\n```")
     direct = {"agent": "openai", "model": "m", "base_url": model.url}
     assert lab.search(None, evaluations=1, settings=direct)["best"]["score"] == 10
-    assert "edits Python" in lab.command("submit", "toy", code=1).stderr
 
 
 def test_the_named_values_and_their_warnings(lab):

@@ -3,7 +3,9 @@
 import sys
 
 import pytest
-from harness import CPUS, ECHO_VERIFIER
+from harness import CPUS, ECHO_VERIFIER, own_daemon, shared_daemon
+
+pytestmark = shared_daemon
 
 
 def tries(lab):
@@ -34,6 +36,7 @@ def test_try_is_for_agents_alone(lab):
     assert "has ended" in lab.command("try", code=1, environment={"HILLCLIMB_ATTEMPT": "0"}).stderr
 
 
+@own_daemon
 @pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 @pytest.mark.parametrize(("cpus", "width", "on_floor"), [(2, 1, False), (2, 2, True), (1, 1, True)])
 def test_a_try_never_waits_behind_a_lease_that_needs_the_floor(lab, cpus, width, on_floor):

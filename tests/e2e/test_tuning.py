@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import CPUS, PYTHON_VERIFIER
+from harness import CPUS, PYTHON_VERIFIER, own_daemon, shared_daemon
+
+pytestmark = shared_daemon
 
 SPACE = {"x": {"type": "float", "low": 0, "high": 10, "default": 1}}
 DISTANCE = "from hillclimb import spaces\nprint(abs(spaces.params({'x': 0})['x'] - 7))\n"
@@ -46,6 +48,7 @@ def test_children_inherit_the_best_values_and_an_untouched_child_is_a_copy(lab, 
     assert abs(given["x"]["default"] - 7) == tuned["score"] == lab.verdicts()["c002"]["score"] < 6
 
 
+@own_daemon
 @pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 def test_a_tune_job_takes_no_slot_and_outlasts_a_crash(lab, folder):
     lab.configure(concurrency={"machine_max_agents": 1})

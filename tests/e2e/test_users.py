@@ -14,6 +14,7 @@ from harness import COUNTING_AGENT, CPUS, ECHO_VERIFIER, is_alive
 from workstation import GROUPS, workstation
 
 from hillclimbd.api import requests
+from hillclimbd.model import shelf
 
 
 @pytest.fixture
@@ -73,12 +74,14 @@ def test_no_method_gives_one_user_anothers_work(machine):
     ]
     baseline = str(problem / "baseline.py")
     refused = {
-        **dict.fromkeys(["status", "wait", "stop", "events", "rm"], of_run),
+        **dict.fromkeys(["status", "wait", "stop", "events", "rm", "setup"], of_run),
         "show": [each | {"candidate": "c000"} for each in of_run],
         "logs": [each | {"candidate": "c000"} for each in of_run],
         "set": [each | {"settings": {"budget": 1}} for each in of_run],
-        "resume": [each | {"environment": {}} for each in of_run],
-        "submit": [*of_problem, own | {"problem": "toy", "seeds": [baseline]}],
+        **dict.fromkeys(["resume", "plot"], tuple(each | {"environment": {}} for each in of_run)),
+        **dict.fromkeys(
+            ["submit", "dry_run"], (*of_problem, own | {"problem": "toy", "seeds": [baseline]})
+        ),
         "verify": [*of_problem, own | {"problem": "toy", "solution": baseline}],
         "try": [{"token": token}],
         "list": [{"all": True}],
@@ -87,7 +90,11 @@ def test_no_method_gives_one_user_anothers_work(machine):
     }
     answered = {"list": {}, "stop": {"all": True}, "ps": {}, "metrics": {}, "daemon.status": {}}
     answered["doctor"] = own | {"project": str(alice.project)}
-    every_method = {call.method for call in vars(requests).values() if hasattr(call, "method")}
+    answered["suite"] = own | {"file": str(problem / "problem.yaml")}
+    refused["problem.list"] = [answered["doctor"]]
+    refused["problem.files"] = [own | {"name": str(problem)}]
+    calls = *vars(requests).values(), *vars(shelf).values()
+    every_method = {call.method for call in calls if hasattr(call, "method")}
     assert {*refused, *answered} == every_method
 
     bob.command("list")

@@ -4,12 +4,14 @@ import re
 from asyncio import to_thread
 
 import pytest
-from harness import COUNTING_AGENT, PYTHON_VERIFIER, SHELL_VERIFIER
+from harness import COUNTING_AGENT, PYTHON_VERIFIER, SHELL_VERIFIER, own_daemon, shared_daemon
 from viewer import on_terminal, viewing
 
 from hillclimb_client.connection import NoDaemon
 from hillclimb_client.live.link import Watcher
 from hillclimb_client.live.runs import RunsScreen
+
+pytestmark = shared_daemon
 
 AWAY = "Reconnecting"
 HOSTILE = "[red]x[/b][@click=app.quit]y\x1b[2J"
@@ -29,6 +31,7 @@ async def open_tree(view):
     await view.shows(r"^CANDIDATE")
 
 
+@own_daemon
 async def test_it_leads_from_the_runs_down_to_a_candidate_and_back(lab):
     lab.problem(SHELL_VERIFIER, baseline='echo 1 > "$HILLCLIMB_RESULT"\n')
     agent = lab.writing('echo 5 > "$HILLCLIMB_RESULT"\n', "echo out of range; exit 3\n")
@@ -74,6 +77,7 @@ async def test_it_leads_from_the_runs_down_to_a_candidate_and_back(lab):
         await view.shows("^1 run, 0 running")
 
 
+@own_daemon
 async def test_it_shows_what_jobs_wait_for_and_a_transcript_as_it_grows(lab):
     lab.configure(concurrency={"machine_max_agents": 1})
     lab.problem()
@@ -137,6 +141,7 @@ async def test_its_keys_steer_the_run_and_it_follows_a_resume_from_elsewhere(lab
         await view.shows("INVALID_ARGUMENT", re.escape("'[b]x'"))
 
 
+@own_daemon
 async def test_it_outlasts_a_crash_and_starts_no_daemon(lab):
     lab.problem()
     held = lab.checkpoint()
