@@ -53,8 +53,9 @@ class Client:
     ) -> Started:
         """Start a run and return at once. `settings` are nested or dotted, as `budget.total_s`."""
         about = self._about(problem, settings)
+        listed = [seeds] if isinstance(seeds, str | os.PathLike) else list(seeds)
         started = self._call(
-            "submit", **about, seeds=list(seeds), name=name, queue=queue, umask=_umask()
+            "submit", **about, seeds=listed, name=name, queue=queue, umask=_umask()
         )
         return cast(Started, started)
 

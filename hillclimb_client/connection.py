@@ -76,10 +76,10 @@ class Connection:
         """Yield a call's items and return its result. Past `deadline`, raise `TimeoutError`."""
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         try:
-            line = json.dumps(request, default=os.fspath).encode() + b"\n"
+            line = json.dumps(request, default=os.fspath, allow_nan=False).encode() + b"\n"
         except (TypeError, ValueError) as error:
             raise InvalidArgument(
-                f"Give only numbers, text, paths, lists and dicts: {error}."
+                f"Give only finite numbers, text, paths, lists and dicts: {error}."
             ) from None
         with suppress(ConnectionError):  # The reason, or the end of the stream, is there to read.
             self._socket.sendall(line)

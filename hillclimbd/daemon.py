@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -69,6 +69,7 @@ class Daemon:
         self._systemd = Manager()
         self._cgroups = None if options.autostarted else Cgroups.delegated()
         topology, settings = read_machine(options.config, options.config_required)
+        self._gpus = topology.gpus
         self._scheduler = Scheduler(topology, settings)
         self._run_limit = RunLimit(settings.limits)
         self._accounts = Accounts(self._state / "users")
@@ -91,6 +92,7 @@ class Daemon:
                 runners = Runners(lasting, self._state, self._accounts, self._cgroups, self._limits)
                 async with anyio.create_task_group() as self._tasks:
                     await self._start(runners)
+                    lasting.start_soon(self._bound_the_stop, runners)
                     log.info("ready", pid=os.getpid(), socket=self._socket, release=RELEASE)
                     self._systemd.notify("READY=1")
                     on_ready()
@@ -121,6 +123,9 @@ class Daemon:
     async def reload(self) -> None:
         options = self._options
         topology, settings = await run_sync(read_machine, options.config, options.config_required)
+        if not topology.gpus and settings.gpus.devices is None:  # nvidia-smi fails now and then.
+            topology = replace(topology, gpus=self._gpus)
+        self._gpus = topology.gpus
         self._scheduler.configure(topology, settings)
         self._run_limit.resize(settings.limits)
         self._runs_changed.fire()
@@ -168,7 +173,9 @@ class Daemon:
         services = Services(scheduler, runners, self._run_limit, load, self._socket)
         archive = Archive(self._state / "journals")
         self._registry = registry = Registry(services, archive, tasks, self._runs_changed)
-        doorman = Doorman(self._accounts, self._shared, lambda: scheduler.allocator.settings.access)
+        doorman = Doorman(
+            self._accounts, runners, self._shared, lambda: scheduler.allocator.settings.access
+        )
         methods = partial(methods_for, registry, self._accounts, self)
         self._api = Api(doorman, methods, self._limits, self._activity)
         await tasks.start(self._handle_signals)
@@ -177,6 +184,11 @@ class Daemon:
         tasks.start_soon(self._exit_when_idle)
         for warning in settings_warnings(scheduler.allocator.settings, self._shared):
             log.warning(warning)
+
+    async def _bound_the_stop(self, runners: Runners) -> None:
+        with self._api.open.while_open():
+            await anyio.sleep_forever()
+        await runners.kill_when_overdue()
 
     async def _handle_signals(self, task_status: TaskStatus[None]) -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:

@@ -141,7 +141,8 @@ class Server:
         self._admit = admit
         self._link = link
         self._methods = methods
-        self._places = anyio.Semaphore(max_calls)
+        self._max_calls = max_calls
+        self._in_progress = 0
         self._calls: dict[str | int | None, anyio.CancelScope] = {}
 
     async def serve(self) -> None:
@@ -155,8 +156,10 @@ class Server:
                         await self._link.drain()
                     elif request["method"] == "cancel":
                         self._cancel(request["params"].get("id"))
+                    elif self._in_progress >= self._max_calls:
+                        await self._refuse(request)
                     else:
-                        await self._places.acquire()
+                        self._in_progress += 1
                         scope = self._calls[request.get("id")] = anyio.CancelScope()
                         tasks.start_soon(self._answer, request, scope)
             tasks.cancel_scope.cancel()
@@ -180,6 +183,12 @@ class Server:
         self._link.post_error(None, fault, INVALID_REQUEST)
         return None
 
+    async def _refuse(self, request: Message) -> None:
+        """Waiting for a place instead would leave a `cancel` or a hang-up unread."""
+        limit = f"A connection may have {self._max_calls} calls in progress. Wait for a reply."
+        self._link.post_error(request.get("id"), ResourceExhausted(limit), APPLICATION_ERROR)
+        await self._link.drain()
+
     def _cancel(self, call_id: object) -> None:
         if isinstance(call_id, str | int) and call_id in self._calls:
             self._calls[call_id].cancel()
@@ -198,7 +207,7 @@ class Server:
                     self._link.post_error(call_id, *reply)
                 await self._link.drain()
         finally:
-            self._places.release()
+            self._in_progress -= 1
 
     async def _dispatch(self, request: Message) -> Model | tuple[HillclimbError, int]:
         async def emit(item: object) -> None:
@@ -286,6 +295,7 @@ class Caller:
         try:
             await pending.settled.wait()
         except anyio.get_cancelled_exc_class():
+            pending.on_item = None
             if abandon_on_cancel:
                 raise
             self._link.post(method="cancel", params={"id": call_id})

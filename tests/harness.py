@@ -338,5 +338,7 @@ class Lab:
         for process in strays:
             process.kill()
         assert not strays
-        log = self.state / "hillclimbd.log"
-        assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
+        if (log := self.state / "hillclimbd.log").exists():
+            said = log.read_text()
+            log.write_text("")  # The next test on this daemon is not to blame.
+            assert "Traceback" not in said, said

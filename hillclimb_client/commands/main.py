@@ -27,10 +27,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        # Python flushes standard output again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return _BROKEN_PIPE
     except OSError as error:
-        note(f"FAILED_PRECONDITION: {error.filename or 'the current folder'}: {error.strerror}.")
+        unnamed = "the current folder" if isinstance(error, FileNotFoundError) else "the output"
+        note(f"FAILED_PRECONDITION: {error.filename or unnamed}: {error.strerror}.")
+        _discard_output()
         return 1
     return code or 0
+
+
+def _discard_output() -> None:
+    """Python flushes standard output again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -3,12 +3,13 @@
 import os
 import shlex
 from argparse import Namespace
+from functools import partial
 
 from hillclimb_client.connection import Json
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.locations import PROJECT_FILE
 from hillclimb_client.views import problems
-from hillclimb_client.views.text import report, warn
+from hillclimb_client.views.text import report, terminal_width, warn
 
 _SETTINGS = """\
 # Settings for the runs of this project. Flags override them, and
@@ -48,7 +49,9 @@ def list_problems(client: FullClient, arguments: Namespace) -> None:
     found = client.problems()
     warn(each["error"] for each in found if each["error"])
     then = "run PROBLEM --follow  (or problem get NAME, to edit a bundled one)"
-    report({"problems": found}, arguments.json, problems.listing, then)
+    report(
+        {"problems": found}, arguments.json, partial(problems.listing, room=terminal_width()), then
+    )
 
 
 def get(client: FullClient, arguments: Namespace) -> None:

@@ -11,7 +11,7 @@ from hillclimb_client.full_client import FullClient
 from hillclimb_client.locations import find_project
 from hillclimb_client.protocol import is_companion
 from hillclimb_client.views import candidates
-from hillclimb_client.views.text import note, report, score, warn
+from hillclimb_client.views.text import note, report, score, set_flags, warn
 
 _CATALOG = "/hillclimbd/problems/catalog"
 
@@ -29,8 +29,7 @@ def verify(client: FullClient, arguments: Namespace) -> None:
     warn(verified["warnings"])
     words = ["run", arguments.problem]
     words += ["--seed-from", arguments.solution] if arguments.solution else []
-    for key, value in arguments.settings.items():
-        words += ["--set", f"{key}={'null' if value is None else value}"]
+    words += set_flags(arguments.settings)
     report(verified, arguments.json, candidates.verification, f"{shlex.join(words)} --follow")
 
 
@@ -47,6 +46,7 @@ def summit(client: FullClient, arguments: Namespace) -> None:
 
     run = _best_run(client.runs(), arguments.problem)
     best, target = run["best"], os.path.abspath(arguments.to)
+    adjustments = client.setup(run["run_id"])["problem"]["adjustments"]
     names = sorted(os.listdir(best["path"]))
     os.makedirs(target, exist_ok=True)
     for name in names:
@@ -60,7 +60,7 @@ def summit(client: FullClient, arguments: Namespace) -> None:
             f"Copied {', '.join(names)} to {target}\n{run['metric']} {score(best['score'])}, from"
             f" {best['search']}/{best['candidate']} of run {run['run_id']}"
         ),
-        shlex.join(["verify", _name_of(run), "--solution", arguments.to]),
+        shlex.join(["verify", _name_of(run), "--solution", arguments.to, *set_flags(adjustments)]),
     )
 
 

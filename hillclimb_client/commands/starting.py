@@ -1,6 +1,7 @@
 """The commands that start runs, and follow them to their end."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 
 from hillclimb_client.connection import Json
 from hillclimb_client.errors import HillclimbError
@@ -42,18 +43,21 @@ def _see_off(client: FullClient, started: Json, arguments: Namespace, verb: str)
         report(started, arguments.json, lambda _: text, runs.next_step(started))
         return 0
     (note if arguments.json else say)(runs.started(started, verb))
-    status = _follow(client, started, arguments.json)
+    status = _follow(client, [started], arguments.json)
     report(status, arguments.json, runs.outcome, runs.next_step(status))
     return EXIT_CODES[status["state"]]
 
 
-def _follow(client: FullClient, started: Json, as_json: bool) -> Json:
+def _follow(client: FullClient, remaining: Sequence[Json], as_json: bool) -> Json:
+    """Follow the first of these runs."""
+    started = remaining[0]
     try:
         from hillclimb_client.views.follow import follow  # Only this view needs Rich.
 
         status = follow(client.updates(started["run_id"]), started, to_stderr=as_json)
     except KeyboardInterrupt:
-        note(f"Detached; the run goes on. To end it: hillclimb stop {started['run_id']}")
+        for each in remaining:
+            note(f"Detached; the run goes on. To end it: hillclimb stop {each['run_id']}")
         raise
     return {**status, "warnings": started["warnings"]}
 
@@ -88,8 +92,8 @@ def _submit_suite(client: FullClient, suite: Json, arguments: Namespace) -> int:
             client.submit(*submission, name=entry["name"] or arguments.name, queue=True)
         )
         tell(runs.started(statuses[-1], "Started", detached=not arguments.follow))
-    for number, started in enumerate(statuses if arguments.follow else ()):
-        statuses[number] = _follow(client, started, as_json)
+    for number in range(len(statuses) if arguments.follow else 0):
+        statuses[number] = _follow(client, statuses[number:], as_json)
         tell(runs.outcome(statuses[number]))
     reply = {"run_id": statuses[-1]["run_id"], "runs": statuses, "warnings": warnings}
     report(reply, as_json, runs.listing, "report RUN RUN ..." if arguments.follow else "watch")

@@ -8,7 +8,7 @@ from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
 from hillclimb_client.report.markup import Content, Markup, facts, fold, note, tag
 from hillclimb_client.report.sources import Run
-from hillclimb_client.views.text import count, size
+from hillclimb_client.views.text import as_typed, count, dotted, set_flags, size
 
 
 def section(run: Run) -> Content:
@@ -30,7 +30,7 @@ def section(run: Run) -> Content:
 
 def differences(runs: Sequence[Run]) -> dict[str, list[str]]:
     """Return each run's value for the settings in which runs differ."""
-    settings = [dict(_dotted(run.setup["settings"])) for run in runs]
+    settings = [{k: as_typed(v) for k, v in dotted(run.setup["settings"])} for run in runs]
     keys = dict.fromkeys(key for each in settings for key in each)
     stated = {key: [each.get(key, "null") for each in settings] for key in keys}
     return {key: own for key, own in stated.items() if len(set(own)) > 1}
@@ -38,7 +38,11 @@ def differences(runs: Sequence[Run]) -> dict[str, list[str]]:
 
 def _problem(run: Run) -> Iterator[tuple[str, Content]]:
     problem, folder = run.setup["problem"], run.status["folder"]
-    yield "Command", tag("code", f"hillclimb run {shlex.quote(run.status['source'])}")
+    # The problem's own settings outrank a hillclimb.yaml, and flags outrank those.
+    stated = dict(dotted(run.setup["settings"]))
+    flags = {key: stated[key] for key in problem["own_settings"] if stated.get(key) is not None}
+    words = ["hillclimb", "run", run.status["source"], *set_flags(problem["adjustments"] | flags)]
+    yield "Command", tag("code", shlex.join(words))
     yield "Snapshot", tag("code", f"{folder}/problem")
     if any(trial.operator == "seed" for trial in run.history.trials.values()):
         yield "Seeds", (tag("code", "--seed-from"), " those in ", tag("code", f"{folder}/starts"))
@@ -56,14 +60,6 @@ def _platform(platform: Json) -> Iterator[tuple[str, Content]]:
 
 def _columns(pieces: Iterable[str]) -> Markup:
     return tag("pre.columns", (tag("span", piece) for piece in pieces))
-
-
-def _dotted(settings: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
 
 
 def _blocks(settings: Json, indent: str = "") -> Iterator[str]:

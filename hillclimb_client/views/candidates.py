@@ -74,6 +74,7 @@ def verification(verified: Json) -> str:
             f"noise: {verified['noise']:.4g} (median absolute deviation),"
             f" {verified['standard_deviation']:.4g} (standard deviation)"
         )
+    lines += [f"report: {told}"] if (told := verified["replicates"][0]["report"]) else []
     lines += ["unit tests: passed"] if verified["tests_passed"] else []
     lines += [f"holdout: {verified['holdout']!r}"] if verified["holdout"] is not None else []
     return "\n".join(lines)

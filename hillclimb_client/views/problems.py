@@ -1,16 +1,15 @@
 """Problems, and a submission that has not been made, as text."""
 
-import json
-from collections.abc import Iterator
 from typing import Any
 
 from hillclimb_client.connection import Json
-from hillclimb_client.views.text import count, score, table
+from hillclimb_client.durations import format_duration
+from hillclimb_client.views.text import as_typed, count, dotted, score, table
 
 _ALWAYS_SHOWN = ("agent", "strategy", "budget.total_s", "concurrency.")
 
 
-def listing(reply: Json) -> str:
+def listing(reply: Json, room: int | None) -> str:
     rows = [
         (
             each["name"],
@@ -21,21 +20,26 @@ def listing(reply: Json) -> str:
         )
         for each in reply["problems"]
     ]
-    return "\n".join(table([("PROBLEM", "FROM", "METRIC", "BETTER", "BEST KNOWN"), *rows]))
+    return "\n".join(
+        table([("PROBLEM", "FROM", "METRIC", "BETTER", "BEST KNOWN"), *rows], room=room)
+    )
 
 
 def preview(planned: Json) -> str:
     problem, sources = planned["problem"], planned["sources"]
+    limit_s = min(
+        filter(None, [problem["time_limit_s"], planned["settings"]["budget"]["exec_timeout_s"]])
+    )
     direction = "higher" if problem["higher_is_better"] else "lower"
     rows = [
-        (key, value if isinstance(value, str) else json.dumps(value), sources.get(key, "default"))
-        for key, value in _dotted(planned["settings"])
+        (key, _shown(key, value), sources.get(key, "default"))
+        for key, value in dotted(planned["settings"])
         if value not in (None, []) and (key in sources or key.startswith(_ALWAYS_SHOWN))
     ]
     return "\n".join(
         [
             f"{problem['id']} ({planned['source']}): {problem['metric']}, {direction} is better,"
-            f" {count(problem['n_replicates'], 'replicate')}",
+            f" {count(problem['n_replicates'], 'replicate')} within {format_duration(limit_s)}",
             *(f"Who pays for {payer}" for payer in planned["payers"]),
             "",
             *table([("SETTING", "VALUE", "FROM"), *rows]),
@@ -47,9 +51,7 @@ def preview(planned: Json) -> str:
     )
 
 
-def _dotted(block: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in block.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, int(value) if isinstance(value, float) and value % 1 == 0 else value
+def _shown(key: str, value: Any) -> str:
+    if key.endswith("models"):
+        return ", ".join(f"{each['model'] or each['agent']} ({each['weight']:g})" for each in value)
+    return as_typed(value)

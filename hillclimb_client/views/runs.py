@@ -63,7 +63,7 @@ def removed(reply: Json) -> str:
     )
 
 
-def listing(reply: Json, owners: bool = False) -> str:
+def listing(reply: Json, owners: bool = False, room: int | None = None) -> str:
     if not reply["runs"]:
         return "No runs yet."
     rows = [
@@ -79,7 +79,10 @@ def listing(reply: Json, owners: bool = False) -> str:
         for run in reply["runs"]
     ]
     return "\n".join(
-        table([("RUN", "OWNER" * owners, "STATE", "BEST", "EVALUATIONS", "TIME", "COST"), *rows])
+        table(
+            [("RUN", "OWNER" * owners, "STATE", "BEST", "EVALUATIONS", "TIME", "COST"), *rows],
+            room=room,
+        )
     )
 
 

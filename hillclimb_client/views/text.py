@@ -1,13 +1,16 @@
 """Printing. Text from users, agents and verifiers stays text: no escape in it takes effect."""
 
 import json
+import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
 
+_KEPT_COLUMNS = 4
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -50,9 +53,15 @@ def clip(text: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
-    """Align the columns, and leave out those that are empty."""
+def terminal_width() -> int | None:
+    return (os.get_terminal_size().columns or None) if sys.stdout.isatty() else None
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "", room: int | None = None) -> list[str]:
+    """Align the columns. Empty ones are left out, and the last ones where there is no `room`."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for last in reversed(range(_KEPT_COLUMNS, len(widths)) if room else ()):
+        widths[last] *= sum(width + 2 for width in widths if width) - 2 <= (room or 0)
     lines = ("  ".join(c.ljust(w) for c, w in zip(row, widths, strict=True) if w) for row in rows)
     return [(indent + line).rstrip() for line in lines]
 
@@ -85,3 +94,24 @@ def values(params: Json) -> str:
 def size(number_of_bytes: float) -> str:
     gibibytes = number_of_bytes / 2**30
     return f"{gibibytes:.4g} GiB" if gibibytes >= 1 else f"{number_of_bytes / 2**20:.0f} MiB"
+
+
+def dotted(block: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in block.items():
+        if isinstance(value, dict):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def as_typed(value: object) -> str:
+    """Return a setting's value as `--set` takes it."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def set_flags(settings: Json) -> list[str]:
+    return [
+        word for key, value in dotted(settings) for word in ("--set", f"{key}={as_typed(value)}")
+    ]

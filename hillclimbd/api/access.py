@@ -12,6 +12,7 @@ from anyio.to_thread import run_sync
 from hillclimb_client.errors import InvalidArgument, NotFound, PermissionDenied
 from hillclimbd.engine.registry import Listing, Registry
 from hillclimbd.host.accounts import Account, Accounts, group_id, user_name
+from hillclimbd.host.runners import Runners
 from hillclimbd.model.machine import Access
 from hillclimbd.model.run import User
 from hillclimbd.model.validation import did_you_mean
@@ -24,7 +25,12 @@ _GROUPS_BYTES = 1024
 @dataclass(frozen=True)
 class Peer:
     user: User
-    admin: bool
+    # Asked each time, since a reload may take the right away from an open connection.
+    is_admin: Callable[[], bool]
+
+    @property
+    def admin(self) -> bool:
+        return self.is_admin()
 
     def may_see(self, uid: int) -> bool:
         return self.admin or uid == self.user.uid
@@ -53,11 +59,14 @@ class Credentials:
 
 
 class Doorman:
-    def __init__(self, accounts: Accounts, shared: bool, access: Callable[[], Access]) -> None:
+    def __init__(
+        self, accounts: Accounts, runners: Runners, shared: bool, access: Callable[[], Access]
+    ) -> None:
         self._accounts = accounts
+        self._runners = runners
         self._shared = shared
         self._access = access
-        self._owner = Peer(User(uid=os.getuid(), name=user_name(os.getuid())), admin=True)
+        self._owner = Peer(User(uid=os.getuid(), name=user_name(os.getuid())), lambda: True)
 
     async def admit(self, caller: Credentials) -> Peer:
         if caller.uid == self._owner.user.uid:
@@ -67,9 +76,10 @@ class Doorman:
                 f"This daemon serves {self._owner.user.name} alone. Unset HILLCLIMB_SOCKET and"
                 " HILLCLIMB_HOME to use your own."
             )
-        access = self._access()
-        account = await run_sync(self._check, caller, access)
-        return Peer(User(uid=account.uid, name=account.name), account.name in access.admins)
+        account = await run_sync(self._check, caller, self._access())
+        self._runners.notice_groups(account.uid, account.groups)
+        user = User(uid=account.uid, name=account.name)
+        return Peer(user, lambda: user.name in self._access().admins)
 
     def _check(self, caller: Credentials, access: Access) -> Account:
         account = self._accounts.look_up(caller.uid, caller.groups)

@@ -86,14 +86,14 @@ class RunMethods:
     async def _resume(self, call: requests.Resume) -> requests.Started:
         listing = self._find(call)
         environment, warnings = await self._environment_for(listing, call.environment), []
-        if listing.uid != self._user.uid:
+        if not (by_owner := listing.uid == self._user.uid):
             _require_only_limits(call.settings)  # Or an admin's commands would run as the owner.
             warnings.append(
                 f"The run goes on without the variables of {listing.owner.name}'s shell. Only their"
                 " own `resume` can bring those back."
             )
         warnings += await self._admission.resume(
-            listing, call.settings, call.budget, environment, call.queue
+            listing, call.settings, call.budget, environment, call.queue, by_owner
         )
         return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
 

@@ -26,4 +26,6 @@ def methods_for(
 
 
 async def _refuse_step(_call: object) -> NoReturn:
-    raise PermissionDenied("An agent or a verifier may call nothing but `hillclimb try`.")
+    raise PermissionDenied(
+        "An agent, a verifier or on_finish may call nothing but `hillclimb try`."
+    )

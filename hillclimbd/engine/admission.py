@@ -88,7 +88,9 @@ class Admission:
         more_time_s: float | None,
         environment: dict[str, str],
         queue: bool,
+        by_owner: bool,
     ) -> list[str]:
+        """For anyone but its owner, the run keeps its agents, models and servers."""
         if listing.live or listing.run_id in self._registry.entering:
             raise FailedPrecondition(
                 f"Run {listing.run_id} is already active. `hillclimb set` changes its settings."
@@ -102,12 +104,14 @@ class Admission:
                 raise FailedPrecondition(reason)
             if more_time_s is not None:
                 changes = {**changes, "budget.total_s": run.clock.elapsed_s + more_time_s}
-            revise = Revise(site=run.site, settings=dict(changes), environment=environment)
+            offered = environment if by_owner else None
+            revise = Revise(site=run.site, settings=dict(changes), environment=offered)
             revised = await runners.call(user.uid, revise)
             warnings = self._check(user, revised, run.site.problem)
             _require_budget(run, revised.settings)
             with anyio.CancelScope(shield=True):
-                opened = await runners.call(user.uid, Open(site=run.site, environment=environment))
+                site = run.site.model_copy(update={"routes": revised.routes})
+                opened = await runners.call(user.uid, Open(site=site, environment=environment))
                 run.change_settings(revised.settings, revised.routes, reopens=True)
                 self._registry.activate(run, opened.runtime_ready)
                 undo.pop_all()

@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 import anyio
 import structlog
 
 from hillclimb_client.errors import FailedPrecondition, HillclimbError
 from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.host.accounts import NoSuchUser
 from hillclimbd.model.machine import Retention
 from hillclimbd.model.status import RunStatus
 from hillclimbd.model.steps import Close, Remove
@@ -28,11 +30,13 @@ async def remove(registry: Registry, listing: Listing, keep_best: bool) -> None:
     registry.entering.add(run_id)
     try:
         with anyio.CancelScope(shield=True):
-            if not listing.damaged:
-                with registry.reading(listing) as journal:
-                    site = journal.header()[0].site
-                await runners.call(listing.uid, Remove(site=site, keep_best=keep_best))
-            await runners.call(listing.uid, Close(run_id=run_id))
+            # Nobody can act for a deleted account, so its folder is left to whoever has its home.
+            with suppress(NoSuchUser):
+                if not listing.damaged:
+                    with registry.reading(listing) as journal:
+                        site = journal.header()[0].site
+                    await runners.call(listing.uid, Remove(site=site, keep_best=keep_best))
+                await runners.call(listing.uid, Close(run_id=run_id))
             registry.archive.remove(listing.path)
             del registry.listings[run_id]
             registry.changed(listing.uid).fire()

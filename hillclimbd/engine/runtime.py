@@ -52,7 +52,7 @@ async def build_for_client(
                 await emit(line)
 
     def offer(line: str) -> None:
-        with suppress(anyio.WouldBlock):
+        with suppress(anyio.WouldBlock, anyio.BrokenResourceError):
             send.send_nowait(line)
 
     async with anyio.create_task_group() as tasks:

@@ -54,14 +54,20 @@ class Search:
         ]
         async with anyio.create_task_group() as jobs:
             while True:
-                while self._jobs < self._state.controller.places and (
-                    unfinished or self._may_start()
-                ):
+                while self._jobs < self._places and (unfinished or self._may_start()):
                     self._jobs += 1
                     jobs.start_soon(self._do, unfinished.pop(0) if unfinished else self._next_job())
                 if not self._jobs:
                     return
                 await self._nudge.wait()
+
+    @property
+    def _most_places(self) -> int:
+        return self._services.scheduler.allocator.settings.limits.max_concurrency
+
+    @property
+    def _places(self) -> int:
+        return min(self._state.controller.places, self._most_places)
 
     def _may_start(self) -> bool:
         return not (self._run.intake.closed or self._run.reason_to_end(self._name, self._jobs))
@@ -90,10 +96,10 @@ class Search:
             await self._scorer.score(candidate, trial)
 
     def _adjust_concurrency(self) -> None:
-        if self._run.site.settings.concurrency.parallel_agents == "auto":
-            limit = self._services.scheduler.allocator.settings.limits.max_concurrency
-            if advice := self._state.controller.advise(min(limit, AUTO_MOST)):
-                self._run.change_places(self._name, advice.places, advice.reason, automatic=True)
+        if self._run.site.settings.concurrency.parallel_agents != "auto":
+            return
+        if advice := self._state.controller.advise(min(self._most_places, AUTO_MOST)):
+            self._run.change_places(self._name, advice.places, advice.reason, automatic=True)
 
     async def _conclude(self) -> None:
         run = self._run

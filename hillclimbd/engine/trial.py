@@ -51,8 +51,11 @@ class Measurer:
                     tasks.cancel_scope.cancel()
                     return
 
+        # More requests than could ever be granted together would only lengthen the queue.
+        cores = len(self.services.scheduler.allocator.ledger.cores)
+        at_once = self.site.settings.concurrency.replicates_at_once(len(seeds))
         async with anyio.create_task_group() as tasks:
-            for _ in range(self.site.settings.concurrency.replicates_at_once(len(seeds))):
+            for _ in range(min(at_once, 2 * cores)):
                 tasks.start_soon(take_seeds)
 
     async def tests(self) -> TestsEnded:

@@ -20,6 +20,11 @@ from hillclimbd.scheduler.fair_queue import Owner
 from hillclimbd.search.statistics import median, median_deviation, standard_deviation
 from hillclimbd.search.trial import Trial
 
+_SANDBOX_HINT = (
+    " The sandbox lets it write only in its own folder and in $TMPDIR, unless you add"
+    " --set sandbox.write=PATH."
+)
+
 
 async def verify(
     services: Services, user: User, load: Load, repeat: int | None, holdout: bool, emit: Emit
@@ -66,6 +71,7 @@ async def verify(
             raise FailedPrecondition(
                 f"The solution has no score{where}: {measured.error.rstrip('.')}."
                 + (f" It ran without {planted.params_error}." if planted.params_error else "")
+                + (_SANDBOX_HINT if "Permission denied" in output else "")
                 + (f" The end of the output:\n{output}" if output else "")
             )
     return Verification(

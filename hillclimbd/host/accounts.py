@@ -11,6 +11,10 @@ from hillclimb_client.errors import FailedPrecondition
 _USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
+class NoSuchUser(FailedPrecondition):
+    """The account has been deleted."""
+
+
 @dataclass(frozen=True)
 class Account:
     uid: int
@@ -49,7 +53,7 @@ class Accounts:
         try:
             return tuple(map(int, (self._folder / f"{uid}.groups").read_text().split(" ")))
         except (OSError, ValueError):
-            raise FailedPrecondition(f"There is no user with uid {uid} any more.") from None
+            raise NoSuchUser(f"There is no user with uid {uid} any more.") from None
 
 
 def user_name(uid: int) -> str:

@@ -78,8 +78,11 @@ class Service(ABC):
     def _drain(self) -> None:
         client = FullClient(environment={"HILLCLIMB_SOCKET": self._socket})
         with suppress(NoDaemon):
-            if client.daemon_status()["active_runs"]:
-                print("Waiting for the running daemon's agent calls to finish.", file=sys.stderr)
+            with suppress(
+                FailedPrecondition
+            ):  # It speaks another protocol, and can only be stopped.
+                if client.daemon_status()["active_runs"]:
+                    print("Waiting for the daemon's agent calls to finish.", file=sys.stderr)
             client.stop_daemon(drain=True)
 
     @contextmanager

@@ -22,11 +22,13 @@ class LoadWatch:
 
     async def survey(self, width: int) -> None:
         """Call this before asking for a lease. It delays only one that has cores to spare."""
+        if not self._is_due(width):
+            return
         async with self._looking:
+            if not self._is_due(width):
+                return
             ledger = self._allocator.ledger
             free = [ledger.cores[cpu] for cpu in ledger.free]
-            if len(free) <= width or time.monotonic() - self._looked_at < _STALE_S:
-                return
             began, times = time.monotonic(), CpuTimes({t for core in free for t in core.threads})
             await anyio.sleep(_LOOK_S)
             busy_s, self._looked_at = times.busy_s_since(), time.monotonic()
@@ -38,6 +40,10 @@ class LoadWatch:
         """A replicate tells of the cores that no survey can see, because they are leased."""
         if "disturbed" in measured.flags or measured.wall_s > _STALE_S:
             self._mark(cores, busy="disturbed" in measured.flags)
+
+    def _is_due(self, width: int) -> bool:
+        has_choice = len(self._allocator.ledger.free) > width
+        return has_choice and time.monotonic() - self._looked_at >= _STALE_S
 
     def _mark(self, cores: list[int], busy: bool) -> None:
         marked = self._allocator.ledger.busy

@@ -37,6 +37,8 @@ class RunnerProcess:
         self._accounts = accounts
         self._cgroups = cgroups
         self._folder = state / "users" / str(uid)
+        # None for a runner that has the daemon's own.
+        self.groups: tuple[int, ...] | None = None
         # The runner, its launcher and the supervisors share this lock: while any of them lives,
         # even from a daemon that was killed, its verifiers may still be on their cores. It lies
         # outside the user's folder, in which the daemon opens nothing.
@@ -94,6 +96,7 @@ class RunnerProcess:
         account, environment = None, dict(os.environ)
         if self._uid != os.getuid():
             account = await run_sync(self._accounts.look_up, self._uid)
+            self.groups = account.groups
             os.chown(self._folder, account.uid, account.groups[0])
             kept = {name: text for name, text in environment.items() if name.startswith(_PASSED)}
             environment = kept | account.environment

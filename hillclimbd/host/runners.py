@@ -1,5 +1,6 @@
 """Each user's runner: started on demand, watched, and replaced when it is lost or hangs."""
 
+import os
 import socket
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -25,7 +26,7 @@ from hillclimbd.tasks import Signal
 from hillclimbd.wire import Wire
 
 _MAX_REPLY_BYTES = 1 << 27
-# An unused runner goes, which frees its memory and lets the next one have the user's new groups.
+# An unused runner goes, which frees its memory.
 _IDLE_S = 300.0
 # A runner greets once it has loaded, which on a busy machine may take longer than any reply.
 _LOADING_S = 60.0
@@ -38,6 +39,10 @@ log = structlog.get_logger()
 class _Seat:
     caller: Caller | None = None
     pid: int | None = None
+    # Ends the present runner. True kills it at once.
+    dismiss: Callable[[bool], None] = lambda hangs: None
+    groups: tuple[int, ...] | None = None
+    outdated: bool = False
     uses: int = 0
     used: Signal = field(default_factory=Signal)
     starting: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
@@ -98,6 +103,25 @@ class Runners:
             yield
         finally:
             seat.uses -= 1
+            self._renew(seat)
+
+    def notice_groups(self, uid: int, groups: tuple[int, ...]) -> None:
+        """A runner with other groups than its user has now goes as soon as it is not in use."""
+        seat = self._seats[uid]
+        seat.outdated = seat.groups not in (None, groups)
+        self._renew(seat)
+
+    async def kill_when_overdue(self) -> None:
+        """The daemon is stopping, and no user's slow disk may hold that up."""
+        while True:
+            await anyio.sleep(self._patience_s())
+            for seat in self._seats.values():
+                seat.dismiss(True)
+
+    def _renew(self, seat: _Seat) -> None:
+        if seat.outdated and not seat.uses:
+            seat.outdated = False
+            seat.dismiss(False)
 
     def is_inside_step(self, pid: int) -> bool:
         """Supervisors are subreapers, so nothing that a step starts leaves its runner's tree."""
@@ -108,7 +132,9 @@ class Runners:
             while pid and pid not in runners:
                 pid = psutil.Process(pid).ppid()
         except psutil.NoSuchProcess:
-            return True  # Exiting after connecting must not hide where a connection came from.
+            # Exiting after connecting must not hide where a connection came from. A process that
+            # lives on is one that /proc is mounted to hide from us.
+            return not _exists(pid)
         except psutil.AccessDenied:
             return False
         return pid in runners
@@ -148,7 +174,7 @@ class Runners:
                 stream = Wire(ours.dup())
             log.info("runner started", uid=uid, pid=process.pid)
             self._tasks.start_soon(process.relay_log)
-            seat.pid, hung = process.pid, False
+            seat.pid, seat.groups, seat.outdated, hung = process.pid, process.groups, False, False
 
             def dismiss(hangs: bool) -> None:
                 nonlocal hung
@@ -162,13 +188,16 @@ class Runners:
                     anyio.create_task_group() as duties,
                 ):
                     seat.caller = caller = Caller(link, self._patience_s, lambda: dismiss(True))
+                    seat.dismiss = dismiss
                     duties.start_soon(self._watch, seat, caller, dismiss)
                     task_status.started(caller)
                     await caller.listen()
                     log.warning("runner lost", uid=uid, pid=process.pid)
                     dismiss(hangs=False)
+            except Exception:  # It must not bring down the other users' runners.
+                log.exception("runner's link failed", uid=uid)
             finally:
-                seat.caller = None
+                seat.caller = seat.groups = None
                 if hung:
                     log.warning("runner hangs, and is killed", uid=uid, pid=process.pid)
                 with anyio.CancelScope(shield=True):
@@ -191,3 +220,12 @@ class Runners:
                 return dismiss(True)
             patience_s = self._patience_s()
             await anyio.sleep(patience_s / _PINGS_IN_A_TIMEOUT)
+
+
+def _exists(pid: int) -> bool:
+    with suppress(PermissionError):
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            return False
+    return True

@@ -61,6 +61,7 @@ class UserPolicy(Model):
     weight: float = Field(default=1.0, gt=0)
     max_cores: PositiveCount | None = None
     max_agents: PositiveCount | None = None
+    max_generators: PositiveCount | None = None
 
 
 class MachineSettings(Model):

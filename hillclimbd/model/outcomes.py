@@ -43,13 +43,14 @@ class AttemptOutcome(Written):
     notes: str = ""
     # Something that the user should know, such as a parameter that the model refused.
     notice: str | None = None
-    tokens: int = 0
+    # The daemon adds these up, so no runner may make them overflow.
+    tokens: int = Field(default=0, ge=0, le=2**48)
     usage: Usage = Usage()
-    cost_usd: float = 0.0
+    cost_usd: float = Field(default=0.0, ge=0, le=1e12)
     # The provider did not say what the call used.
     estimated: bool = False
     # What an estimated call may have cost beyond `cost_usd`. It counts against the cap.
-    doubtful_usd: float = 0.0
+    doubtful_usd: float = Field(default=0.0, ge=0, le=1e12)
 
     @property
     def is_own_failure(self) -> bool:

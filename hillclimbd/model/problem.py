@@ -1,10 +1,12 @@
 """A problem, whatever format it was written in."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from hillclimbd.model.base import Model
+
+MAX_REPLICATES = 1000
 
 
 class UnitTests(Model):
@@ -31,6 +33,12 @@ class Problem(Model):
     holdout_inputs: list[str] = Field(default_factory=list)
     # Also absolute, and seen by no step at all.
     secret: list[str] = Field(default_factory=list)
+    # The snapshot lies this deep in folders that link to what is around the original.
+    levels_above: int = 0
+    # What `--set` changed of a problem in another tool's format.
+    adjustments: dict[str, Any] = Field(default_factory=dict)
+    # The dotted keys of the run settings that it states.
+    own_settings: list[str] = Field(default_factory=list)
     # A file, or a folder with the solution's files.
     baseline_file: str | None = None
     baseline_score: float | None = None
@@ -43,13 +51,13 @@ class Problem(Model):
     requirements: str | None = None
     packages: list[str] = Field(default_factory=list)
     output_artifacts: list[str] = Field(default_factory=list)
-    n_replicates: int = 1
+    n_replicates: int = Field(default=1, ge=1, le=MAX_REPLICATES)
     min_improvement: float = 0.0
     noise_k: float = 0.0
     racing: bool = False
     isolation: Literal["cores", "machine"] = "cores"
     on_disturbance: Literal["flag", "retry"] = "flag"
-    confirm_replicates: int = 6
+    confirm_replicates: int = Field(default=6, ge=0, le=MAX_REPLICATES)
     time_limit_s: float | None = None
     allow_network: bool = False
     report_in_prompts: bool = True

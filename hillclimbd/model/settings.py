@@ -98,6 +98,7 @@ class Budget(Model):
 class Generation(Model):
     max_output_tokens: PositiveCount = 16_000
     temperature: float | None = Field(default=None, ge=0, le=2)
+    stall_s: PositiveDuration | None = None
 
 
 class Switchable(Model):

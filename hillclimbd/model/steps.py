@@ -57,7 +57,7 @@ class Revise(Call[Revised]):
     method = "revise"
     site: Site
     settings: dict[str, Any]
-    # None for a run in progress, which keeps its environment and its agents.
+    # None for a run that keeps its agents, as one in progress does.
     environment: Environment | None
 
 
@@ -244,7 +244,9 @@ class Attempt(CallName, Placed, Call[AttemptOutcome]):
     def stall_limit_s(self) -> float | None:
         """A command may well work in silence. A model that does so for long has hung."""
         usual_s = _MODELS_STALL_LIMIT_S if self.route.uses_model else None
-        return self.site.settings.budget.agent_stall_s or usual_s
+        settings = self.site.settings
+        own_s = settings.generation.stall_s if self.route.direct else None
+        return own_s or settings.budget.agent_stall_s or usual_s
 
 
 class HoldClock(Call[Done]):

@@ -24,7 +24,7 @@ def validate(model: type[M], data: object, source: str, other_keys: Iterable[str
         # A misspelt key also makes the right one missing, and explains both.
         first = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
         raise InvalidArgument(
-            f"{source}: {_explain(first, [*other_keys, *_keys(model)])}"
+            f"{source}: {_explain(first, [*other_keys, *dotted_keys(model)])}"
         ) from None
 
 
@@ -75,11 +75,11 @@ def _suggest_key(wrong: str, known: list[str]) -> str:
     return ""
 
 
-def _keys(model: type[BaseModel]) -> Iterator[str]:
+def dotted_keys(model: type[BaseModel]) -> Iterator[str]:
     for name, field in model.model_fields.items():
         yield name
         for inner in _models_in(field):
-            yield from (f"{name}.{key}" for key in _keys(inner))
+            yield from (f"{name}.{key}" for key in dotted_keys(inner))
 
 
 def _models_in(field: FieldInfo) -> Iterator[type[BaseModel]]:

@@ -8,8 +8,9 @@ from typing import Any
 
 from hillclimb_client.errors import InvalidArgument, NotFound
 from hillclimbd.model.validation import did_you_mean
-from hillclimbd.problems.formats import FORMATS, problem_yaml
+from hillclimbd.problems.formats import FORMATS, openevolve, problem_yaml
 from hillclimbd.problems.formats.base import Loaded
+from hillclimbd.problems.reading import read_mapping
 
 CATALOG = Path(__file__).parent / "catalog"
 
@@ -25,7 +26,7 @@ def locate(target: str, folder: Path, problems_dir: Path) -> Loader:
         )
     named = folder / target
     if os.path.isfile(named) and named.suffix in (".yaml", ".yml"):
-        return partial(problem_yaml.load, named)
+        return _loader_for_file(named)
     places = [named, problems_dir / target, CATALOG / target]
     if loader := next(filter(None, map(loader_for, places)), None):
         return loader
@@ -43,6 +44,17 @@ def locate(target: str, folder: Path, problems_dir: Path) -> Loader:
             or f" The catalog has: {', '.join(bundled)}."
         )
     )
+
+
+def _loader_for_file(path: Path) -> Loader:
+    keys = read_mapping(path).keys()
+    if "metric" not in keys and (evaluator := openevolve.recognise(path.parent)):
+        return partial(openevolve.load, evaluator, chosen=path.resolve())
+    if "metric" not in keys and keys & {"problems", "target"}:
+        raise InvalidArgument(
+            f"{path} is a suite, which only `hillclimb submit` takes. Name a problem."
+        )
+    return partial(problem_yaml.load, path)
 
 
 def loader_for(folder: Path) -> Loader | None:

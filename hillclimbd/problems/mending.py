@@ -28,12 +28,12 @@ def as_its_tools_read_it(name: str, raw: bytes) -> bytes:
 
 def mend_script(path: Path) -> None:
     """Any script of a problem may be called or imported by its verifier."""
-    if path.suffix in (".py", *_SHELL_SUFFIXES) and path.stat().st_size <= _MAX_SCRIPT_BYTES:
+    if path.suffix in ("", ".py", *_SHELL_SUFFIXES) and path.stat().st_size <= _MAX_SCRIPT_BYTES:
         raw = path.read_bytes()
-        if (mended := as_its_tools_read_it(path.name, raw)) != raw:
-            path.write_bytes(mended)
-        if path.suffix != ".py":
-            _allow_to_run(path)
+        if path.suffix and (mended := as_its_tools_read_it(path.name, raw)) != raw:
+            path.write_bytes(raw := mended)
+        if path.suffix in _SHELL_SUFFIXES or decode(raw[:8]).startswith("#!"):
+            make_runnable(path)
 
 
 def mend_text(path: Path) -> None:
@@ -44,14 +44,9 @@ def make_runnable(program: Path) -> None:
     """See to a program's line ends, its first line and its run bit."""
     raw = program.read_bytes()
     if not raw.startswith(b"\x7fELF"):
-        as_unix_saves_it = b"\r" not in raw and raw.startswith(b"#!")
+        as_unix_saves_it = b"\r" not in raw.partition(b"\n")[0] and raw.startswith(b"#!")
         script = raw if as_unix_saves_it else decode(raw).encode()
         if not script.startswith(b"#!"):
-            interpreter = b"python3" if program.suffix == ".py" else b"bash"
-            script = b"#!/usr/bin/env %b\n%b" % (interpreter, script)
+            script = b"#!/usr/bin/env bash\n" + script
         program.write_bytes(script)
-    _allow_to_run(program)
-
-
-def _allow_to_run(path: Path) -> None:
-    path.chmod(path.stat().st_mode | 0o100)
+    program.chmod(program.stat().st_mode | 0o100)

@@ -1,6 +1,8 @@
 """Reading the files that a person wrote."""
 
+import itertools
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,12 @@ from hillclimb_client.errors import InvalidArgument
 from hillclimbd.model.documents import decode, parse_mapping
 
 _MAX_TEXT_BYTES = 1 << 20
+_MAX_SCRIPTS = 300
+_MAX_LEVELS_ABOVE = 3
+_REACHES_UP = re.compile(
+    r"""parent\.parent|parents\[[1-9]|dirname\(\s*(os\.path\.)?dirname|os\.pardir"""
+    r"""|["'/]\.\.["'/]|\s\.\./"""
+)
 
 
 def read_small(path: Path) -> bytes:
@@ -33,6 +41,20 @@ def read_mapping(path: Path) -> dict[str, Any]:
     return parse_mapping(read_small(path), str(path))
 
 
+def scripts_in(folder: Path, *patterns: str) -> str:
+    """Return the text of a problem's scripts, to look for what they use."""
+    found = (path for pattern in patterns for path in folder.glob(pattern) if os.path.isfile(path))
+    small = (path for path in found if path.stat().st_size <= _MAX_TEXT_BYTES)
+    return "\n".join(map(read_text, itertools.islice(small, _MAX_SCRIPTS)))
+
+
+def levels_above(folder: Path) -> int:
+    """Return how many of the folders above a problem its scripts may expect to find there."""
+    if not _REACHES_UP.search(scripts_in(folder, "*.py", "*.sh")):
+        return 0
+    return min(_MAX_LEVELS_ABOVE, len(folder.parents) - 1)
+
+
 @dataclass(frozen=True)
 class Files:
     """Checks the files that `source` names in a problem's folder."""
@@ -40,10 +62,16 @@ class Files:
     source: Path
     folder: Path
 
-    def inside(self, key: str, name: str, exists: Callable[[str], bool] = os.path.isfile) -> str:
+    def anywhere(self, key: str, name: str, exists: Callable[[str], bool] = os.path.isfile) -> str:
+        """For what is read once, at submit."""
         relative = os.path.relpath(self.folder / name, self.folder)
         if not exists(os.path.join(self.folder, relative)):
             raise InvalidArgument(f"{self.source}: {key} names {name}, which is not there. Add it.")
+        return relative
+
+    def inside(self, key: str, name: str, exists: Callable[[str], bool] = os.path.isfile) -> str:
+        """For what steps use from the snapshot."""
+        relative = self.anywhere(key, name, exists)
         if Path(relative).parts[:1] == ("..",):
             raise InvalidArgument(
                 f"{self.source}: {key} names {name}, outside the problem's folder. Link to it from"
@@ -57,7 +85,7 @@ class Files:
         return usual if (self.folder / usual).is_file() else None
 
     def text(self, key: str, name: str) -> str:
-        return read_text(self.folder / self.inside(key, name))
+        return read_text(self.folder / self.anywhere(key, name))
 
     def hidden(self, key: str, names: list[str]) -> list[str]:
         paths = [(self.folder / name).resolve() for name in names]

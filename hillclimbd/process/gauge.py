@@ -48,7 +48,12 @@ class Gauge:
     def ran_out_of_memory(self) -> bool:
         """Ask once the program is gone. Its own peak shows what fell between two samples."""
         if self._cap:
-            return self._over_cap or _largest_child_bytes() - self._file_bytes > self._cap
+            # The peak includes mapped files, whose pages come many to a fault.
+            faulted = (
+                resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt * resource.getpagesize()
+            )
+            unseen_bytes = min(_largest_child_bytes() - self._file_bytes, faulted)
+            return self._over_cap or unseen_bytes > self._cap
         return self._counter("memory.events", b"oom_kill") > self._kills_before
 
     def figures(self, wall_s: float) -> Figures:

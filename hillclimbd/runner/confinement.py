@@ -64,6 +64,7 @@ class Confinement:
             ],
             readable=[
                 str(workspace.problem_in(view)),
+                *[str(workspace.around(view))] * bool(site.problem.levels_above),
                 *view.shown(site.problem),
                 *_own_data(workspace, view),
                 _venv(site),

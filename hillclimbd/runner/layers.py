@@ -21,6 +21,8 @@ _MACHINE_KEYS = (
     *("concurrency.machine_max_agents", "concurrency.machine_max_generators"),
     *(key for key in MachineSettings.model_fields if key != "concurrency"),
 )
+# hillclimb writes one of these into a new project, for its default agent.
+_CLAUDE_ALIASES = ("haiku", "opus", "sonnet")
 _MEANT = (*OTHER_KEYS, *Scoring.model_fields, *_MACHINE_KEYS)
 
 Layer = dict[str, Any]
@@ -57,7 +59,8 @@ class Layers:
     def stack(self, lowest: Layer, *higher: Layer) -> Layer:
         """Merge layers. What was stated for one agent or model does not carry over to another."""
         for layer in higher:
-            for key in outdated_keys(lowest, layer):
+            implied = {"agent": "claude-code"} if lowest.get("model") in _CLAUDE_ALIASES else {}
+            for key in outdated_keys(implied | lowest, layer):
                 if lowest.get(key) and key not in layer:
                     self.warnings.append(f"{key} is not used: it was for another agent or model.")
                 lowest = {name: value for name, value in lowest.items() if name != key}

@@ -8,6 +8,7 @@ from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidA
 from hillclimb_client.locations import find_project
 from hillclimbd.model import shelf
 from hillclimbd.model.validation import did_you_mean
+from hillclimbd.problems.formats.problem_yaml import STATED_BASELINE
 from hillclimbd.problems.locate import CATALOG, Loader, problems_in
 from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.layers import Layers
@@ -18,7 +19,7 @@ _TEMPLATE = CATALOG.with_name("template")
 class Project:
     def __init__(self, here: str, environment: Mapping[str, str]) -> None:
         self.folder = Path(find_project(here, environment))
-        if not self.folder.is_dir() and environment.get("HILLCLIMB_DIR"):
+        if environment.get("HILLCLIMB_DIR") and not os.path.isdir(self.folder):
             raise NotFound(f"HILLCLIMB_DIR names {self.folder}, which is not a folder. Unset it.")
         self.environment = with_dotenv(environment, str(self.folder))
         self.layers = Layers(self.folder, self.environment)
@@ -46,10 +47,11 @@ def _summary(folder: Path, loader: Loader) -> shelf.ProblemSummary:
         problem = loader({}).problem
     except HillclimbError as fault:
         return found.model_copy(update={"error": str(fault)})
+    lines = (score for label, score in problem.chart_baselines.items() if label != STATED_BASELINE)
     facts = {
         "metric": problem.metric,
         "higher_is_better": problem.higher_is_better,
-        "best_known": min(problem.chart_baselines.values(), key=problem.rank, default=None),
+        "best_known": min(lines, key=problem.rank, default=None),
     }
     return found.model_copy(update=facts)
 

@@ -112,6 +112,7 @@ class Measuring:
     def _launch(self, command: list[str], view: View, log: str, limited: bool) -> Launch:
         step, site, folder = self._step, self._site, self._folder
         snapshot = self._workspace.problem_in(view)
+        snapshot = snapshot.resolve() if site.problem.levels_above else snapshot
         places = {
             "python": site.python,
             "engine_python": sys.executable,

@@ -8,12 +8,13 @@ from typing import Any
 
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.agents.logins import Logins
 from hillclimbd.model import hooks, shelf, steps
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
+from hillclimbd.model.routes import distinct
 from hillclimbd.process import files, folders
 from hillclimbd.process.messages import HOLD, RELEASE
 from hillclimbd.process.spawner import Spawner
@@ -170,6 +171,12 @@ class Runner:
             self._vault.environment(step.site.run_id)
         else:
             environment = with_dotenv(step.environment, step.site.project)
+            for route in distinct(step.site.routes):
+                if route.key_variable and not environment.get(route.key_variable):
+                    raise FailedPrecondition(
+                        f"The run needs {route.key_variable}, which only its owner's shell has. Ask"
+                        " them to resume it."
+                    )
             self._vault.keep_environment(step.site.run_id, environment, durable=True)
         return steps.Opened(runtime_ready=runtimes.is_ready(step.site.python))
 

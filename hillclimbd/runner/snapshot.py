@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from hillclimbd.model.steps import Plan
@@ -33,12 +34,10 @@ def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> list
     for seed, start in read_starts(problem, Path(plan.source), plan.seeds).items():
         (folder := workspace.starting_point(seed)).mkdir(parents=True)
         code.write_code(folder, start.code)
-    if not linked:
-        return []
-    return [
-        f"Too large to copy, and so used in place: {', '.join(map(str, sorted(linked)))}. Leave it"
-        " unchanged until the run has ended."
-    ]
+    in_place = [f"Too large to copy: {', '.join(map(str, sorted(linked)))}."] if linked else []
+    if problem.levels_above:
+        in_place.append(f"The problem seems to use files outside {plan.source}.")
+    return [f"{each} That is used in place, so leave it alone during the run." for each in in_place]
 
 
 def _take_view(plan: Plan, workspace: Workspace, view: View, excluded: set[Path]) -> list[Path]:
@@ -50,7 +49,11 @@ def _take_view(plan: Plan, workspace: Workspace, view: View, excluded: set[Path]
     programs = [each[0].removeprefix(_IN_PROBLEM) for each in commands if _IN_PROBLEM in each[0]]
     frozen = filter(None, [*programs, problem.requirements, tests.root if tests else None])
     snapshot.parent.mkdir(parents=True, exist_ok=True)
-    linked = _copy_folder(source, snapshot, excluded, {name.partition("/")[0] for name in frozen})
+    copy = snapshot
+    if problem.levels_above:
+        copy = _surround(source, workspace.around(view), problem.levels_above)
+        snapshot.symlink_to(copy.relative_to(snapshot.parent))
+    linked = _copy_folder(source, copy, excluded, {name.partition("/")[0] for name in frozen})
     data = Path(plan.data or source)
     if data.is_relative_to(source):
         workspace.data_in(view).symlink_to(Path(snapshot.name) / data.relative_to(source))
@@ -61,6 +64,18 @@ def _take_view(plan: Plan, workspace: Workspace, view: View, excluded: set[Path]
     if problem.requirements:
         mending.mend_text(snapshot / problem.requirements)
     return linked
+
+
+def _surround(source: Path, top: Path, levels: int) -> Path:
+    """Link to what lies around the problem, and return the place for its copy among that."""
+    place = top
+    for inner in reversed([source, *source.parents][:levels]):
+        place.mkdir()
+        with suppress(PermissionError):
+            for name in set(os.listdir(inner.parent)[:_MAX_COPIED_FILES]) - {inner.name}:
+                (place / name).symlink_to(inner.parent / name)
+        place /= inner.name
+    return place
 
 
 def _copy_folder(source: Path, target: Path, excluded: set[Path], needed: set[str]) -> list[Path]:
@@ -127,5 +142,6 @@ def _is_shut_out(path: Path, excluded: set[Path], above: set[Path]) -> bool:
 
 
 def _holds_runs(entry: Path) -> bool:
-    """The problem's folder may once have been the folder of a submit."""
-    return entry.name == "runs" and any(entry.glob("*/problem"))
+    """The problem's folder may once have been that of a submit, or of another tool's run."""
+    ours = entry.name == "runs" and any(entry.glob("*/problem"))
+    return ours or entry.name.startswith("openevolve_output")

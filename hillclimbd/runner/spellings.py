@@ -1,8 +1,9 @@
 """Settings as hillclimb 0.8.2 and AlphaEvolve spell them, turned into ours."""
 
+import difflib
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -22,6 +23,8 @@ _POLICY_KNOBS = {
     "tune_burst": "tuning.burst",
     "num_islands": "evolve.islands",
 }
+# Other knobs, which we lack, have names that are nearly as alike.
+_KNOB_SLIP = 0.88
 _KNOB_BLOCKS = ("climber.params", "climber.selector_params", "search.policy_params", "search")
 _RENAMED = {
     "backend": "agent",
@@ -126,15 +129,23 @@ class Translation:
         if key == "climber.name":  # A label, unless nothing else names the policy.
             return {"strategy": _STRATEGIES[value]} if str(value) in _STRATEGIES else {}
         if key in _BY_VALUE:
-            known = _BY_VALUE[key].get(str(value).lower())
-            return self._unhonoured(f"{key}: {str(value).lower()}") if known is None else known
+            if (known := _BY_VALUE[key].get(written := str(value).lower())) is None:
+                self._refuse_slip(f"{key}: {written}", written, _BY_VALUE[key])
+            return self._unhonoured(f"{key}: {written}") if known is None else known
         if block := next((each for each in _UNHONOURED if f"{key}.".startswith(f"{each}.")), ""):
+            holder, _, name = key.rpartition(".")
+            if holder in _KNOB_BLOCKS:
+                self._refuse_slip(key, name, _POLICY_KNOBS, _KNOB_SLIP)
             in_use = any(each.startswith(f"{block}.") for each in _RENAMED)
             return self._unhonoured(key if in_use else block) if value is not None else {}
         if key.startswith(("climber.", "search.")):
             hint = did_you_mean(key, OTHER_KEYS) or " Remove it."
             raise InvalidArgument(f"{self._source}: unknown key {key}.{hint}")
         return None
+
+    def _refuse_slip(self, what: str, word: str, names: Iterable[str], cutoff: float = 0.7) -> None:
+        if nearest := difflib.get_close_matches(word, list(names), n=1, cutoff=cutoff):
+            raise InvalidArgument(f"{self._source}: {what} is unknown. Did you mean {nearest[0]}?")
 
     def _unhonoured(self, what: str) -> dict[str, Any]:
         self.warnings.append(f"{self._source}: {what} has no effect in hillclimbd.")
@@ -159,6 +170,8 @@ class Translation:
             return {"strategy": _STOCK_POLICIES[digest]}
         words = re.split(r"[.:/]", "/".join(PurePosixPath(str(value).lower()).parts[-2:]))
         strategy = next((_STRATEGIES[word] for word in words if word in _STRATEGIES), None)
+        if not (digest or strategy):
+            self._refuse_slip(f"{key}: {value}", str(value), _STRATEGIES)
         if digest or not strategy:
             self.warnings.append(
                 f"{self._source}: {key} names {value}, which is not a stock policy and is not run."

@@ -67,7 +67,7 @@ def load(step: Load) -> Plan:
         project=str(project.folder),
         source=str(loaded.folder),
         data=str(loaded.data) if loaded.data else None,
-        problem=loaded.problem,
+        problem=loaded.problem.model_copy(update={"own_settings": [k for k, _ in leaves(own)]}),
         brief=loaded.brief,
         settings=settings,
         sources=layers.sources(stated),

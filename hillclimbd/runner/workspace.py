@@ -50,6 +50,9 @@ class Workspace:
         name = "-".join(kind for kind, seen in view._asdict().items() if seen)
         return (self.folder / "sealed" / name if name else self.folder) / "problem"
 
+    def around(self, view: View) -> Path:
+        return self.problem_in(view).with_name("around")
+
     def data_in(self, view: View) -> Path:
         return self.problem_in(view).with_name("data")
 
@@ -86,7 +89,7 @@ class Workspace:
     def remove(self, keep_best: bool) -> None:
         """Remove what a run made. Files that someone else has put beside it stay."""
         searches = self.folder / "searches"
-        doomed = [self.folder / name for name in ("problem", "data", "sealed", "starts")]
+        doomed = [self.folder / name for name in ("problem", "around", "data", "sealed", "starts")]
         for search in [] if searches.is_symlink() else searches.glob("s*"):
             names = ["candidates", "tries", "journal.jsonl", ".best", ".old"]
             doomed += [search / name for name in names + ["best"] * (not keep_best)]

@@ -12,6 +12,8 @@ from hillclimbd.scheduler.topology import Core, Topology
 
 _NO_POLICY = UserPolicy()
 
+_CHORES_FOR_EACH_USER = 4
+
 
 class Allocator:
     """After `add`, `remove` or `configure`, `dispatch` says who may start."""
@@ -120,7 +122,13 @@ class Allocator:
             return None
         if any(each.needs.alone for each in (*self._claims, *self.leases)):
             return None
-        return next(queue.heads(now))
+        return next(
+            (each for each in queue.heads(now) if self._may_generate(each.owner.user)), None
+        )
+
+    def _may_generate(self, user: str) -> bool:
+        cap = self.policy(user).max_generators
+        return cap is None or self.queues["generator"].held_by(user) < cap
 
     def _grant_one(self, now: float) -> Request | None:
         guest = None if self.holds_agents_back else self._next_guest(now)
@@ -139,8 +147,10 @@ class Allocator:
         return self._grant_lease(now, floor_gathers=False)
 
     def _next_guest(self, now: float) -> Request | None:
-        if chore := next(self.queues["chore"].heads(now), None):
-            return chore
+        chores = self.queues["chore"]
+        for chore in chores.heads(now):
+            if chores.held_by(chore.owner.user) < _CHORES_FOR_EACH_USER:
+                return chore
         agents = self.queues["agent"]
         if not agents.waiting or not self._machine_has_slot:
             return None

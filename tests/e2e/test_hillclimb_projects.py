@@ -47,6 +47,20 @@ def test_baseline_files_are_scored_and_built_on(lab):
         lab.client.verify("toy", "problems/toy/baseline.py")
 
 
+def test_a_problem_may_use_what_lies_beside_it(lab):
+    lab.folder("problems/common", {"score": "3", "task.md": "Shared words."})
+    verifier = 'cat problem/../common/score > "$HILLCLIMB_RESULT"'
+    lab.problem(verifier, description="../common/task.md", author="me")
+    started = lab.client.submit("toy", {"agent_command": COUNTING_AGENT, "max_programs": 2})
+    status = lab.finish(started["run_id"])
+    assert status["best"]["score"] == 3
+    assert "Shared words." in lab.prompt(status, "c001")
+    assert "author has no effect" in started["warnings"][0]
+    lab.client.remove("latest", best=True)
+    assert not Path(status["folder"]).exists()
+    assert (lab.project / "problems/common/score").exists()
+
+
 def test_the_interface_is_described_to_agents_and_checked_by_verify(lab):
     folder = with_files(lab)
     (folder / "interface.py").write_text(INTERFACE)

@@ -1,12 +1,13 @@
 """What keeps one user, or one runner, from using up the daemon, the cores or the disk."""
 
+import os
 import signal
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
 import pytest
-from harness import COUNTING_AGENT, ECHO_VERIFIER, await_exit, is_alive
+from harness import COUNTING_AGENT, ECHO_VERIFIER, await_exit, is_alive, most_at_once
 from prometheus_client.parser import text_string_to_metric_families
 
 
@@ -117,3 +118,48 @@ def test_metrics_parse_and_totals_outlast_the_daemon(lab, model):
     assert values["hillclimb_cost_dollars_total", user] == pytest.approx(spent["cost_usd"])
     assert values["hillclimb_core_seconds_total", user] == pytest.approx(usage["core_s"])
     assert "CORE-HOURS" in lab.command("ps", "--usage").stdout
+
+
+def test_a_call_too_many_on_one_connection_is_refused(lab):
+    with closing(lab.connect()) as connection:
+        for number in range(33):
+            connection.post("ps", number, follow=True)
+        refusal = next(each for each in iter(connection.receive, None) if "error" in each)
+    assert (refusal["id"], refusal["error"]["data"]["code"]) == (32, "RESOURCE_EXHAUSTED")
+
+
+def test_a_reload_narrows_a_run_in_progress_and_replicates_do_not_flood_the_queue(lab):
+    point = lab.checkpoint()
+    lab.problem(f"{point.hold()}; {ECHO_VERIFIER}", replicates=1000)
+    lab.submit()
+    point.reached()
+    assert len(lab.client.ps()["queue"]) <= 4
+    lab.client.stop()
+
+    gate = lab.checkpoint()
+    lab.problem(f"[ -e {lab.shared}/open ] || {{ {gate.hold()}; }}; {ECHO_VERIFIER}")
+    run = lab.submit(evaluations=6, settings={"concurrency": 4})
+    gate.reached()
+    lab.configure(limits={"max_concurrency": 1})
+    lab.client.reload_daemon()
+    (lab.shared / "open").touch()
+    gate.release()
+    lab.finish(run)
+    assert most_at_once(lab.events("attempt") + lab.events("replicate")) == 1
+
+
+def test_a_runner_that_is_stuck_on_a_file_does_not_hold_up_a_stop(lab):
+    lab.configure(limits={"runner_timeout_s": 2})
+    lab.user_config.unlink()
+    with (endless := lab.shared / "endless.whl").open("wb") as file:
+        file.truncate(1 << 40)
+    lab.folder("problems/toy", {"needs.txt": str(endless)})
+    lab.problem(requirements="needs.txt")
+    lab.client.dry_run("toy", {"agent_command": "true"})
+    with lab.start("submit", "toy", "--agent-command", "true") as submit:
+        [runner] = lab.processes("hc-runner")
+        # Nothing announces that the runner has begun to read.
+        while submit.poll() is None and str(endless) not in (f.path for f in runner.open_files()):
+            os.sched_yield()
+        lab.client.stop_daemon()
+        assert submit.wait() == 3

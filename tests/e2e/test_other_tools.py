@@ -115,6 +115,9 @@ def test_openevolve_stages(lab):
         "the evaluation raised ZeroDivisionError('division by zero')",
         "it did not reach 0.5, which stage 2 requires",
     ]
+    assert "report: cascade: it did not reach 0.5" in lab.command("verify", folder).stdout
+    with pytest.raises(FailedPrecondition, match="did not reach"):
+        score_of(lab, folder, higher_is_better=False)
     openevolve(lab, evaluator, config_yaml="evaluator: {cascade_thresholds: [0.1, 0.2]}")
     assert score_of(lab, folder) == 10.3
     openevolve(lab, evaluator, config_yaml="evaluator: {cascade_evaluation: no}")
@@ -135,6 +138,38 @@ def test_openevolve_metrics_are_never_averaged_and_no_key_is_stored(lab):
     assert (status["metric"], status["best"]["score"]) == ("loss", 0.2)
     assert len(lab.events("replicate")) == 6
     assert lab.files_holding(key) == [folder / "config.yaml"]
+    assert "--set metric=loss --set higher_is_better=false" in lab.command("summit").stdout
+
+
+def test_openevolve_inside_a_larger_repository(lab):
+    evaluator = """
+        import subprocess, sys
+        from pathlib import Path
+        sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+        from common.scoring import load
+
+        def evaluate(path, factor=1):
+            Path("results/out").write_text(Path("../../data/weight").read_text())
+            runtime = subprocess.check_output(["python", "-c", "import sys; print(sys.prefix)"])
+            assert runtime.decode().strip() == sys.prefix
+            return {"combined_score": load(path) * factor * float(open("results/out").read())}
+    """
+    files = {
+        "data/weight": "10",
+        "examples/common/scoring.py": LOAD,
+        "examples/one/initial_program.py": PROGRAM.format(2),
+        "examples/one/evaluator.py": evaluator,
+        "examples/one/results/.keep": "",
+        "examples/one/config_2.yaml": "evaluator: {evaluator_args: {factor: 3}, timeout: 2h}",
+        **{f"examples/one/old/{number}": "" for number in range(250)},
+    }
+    folder = lab.folder("repository", files) / "examples/one"
+    verified = lab.client.verify(folder)
+    assert verified["score"] == 20
+    assert "config_2.yaml is not read" in verified["warnings"][0]
+    assert "seems to use files outside" in verified["warnings"][1]
+    assert score_of(lab, folder / "config_2.yaml") == 60
+    assert "within 2h" in lab.command("run", folder / "config_2.yaml", "--dry-run").stdout
 
 
 def test_openevolve_in_another_language(lab):

@@ -147,3 +147,12 @@ def test_an_isolated_replicate_has_the_machine_to_itself(lab, model):
     lab.configure(users={user_name(os.getuid()): {"max_cores": 1}})
     lab.command("daemon", "reload")
     assert "max_cores allows only 1" in lab.command("verify", "timed", code=1).stderr
+
+
+def test_a_mapped_file_is_not_the_solutions_memory(lab):
+    with (data := lab.shared / "data").open("wb") as file:
+        file.write(b"x" * (96 << 20))
+    mapped = f"mmap.mmap(os.open('{data}', os.O_RDONLY), 0, prot=mmap.PROT_READ)"
+    lab.problem(PYTHON_VERIFIER, baseline=f"import mmap, os; print(len({mapped}[::4096]))")
+    assert lab.json("verify", "toy", "--solution-memory", "32M")["score"] == 96 << 8
+    data.unlink()

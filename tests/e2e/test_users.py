@@ -130,8 +130,10 @@ def test_the_group_decides_who_connects_and_admins_steer_without_their_keys(mach
     dora.command("resume", run, environment={"DORAS_API_KEY": "0123456789"})
     assert point.reached() == f"{alice.uid} none"
 
-    machine.configure(access={"group": None, "admins": ["dorah"]})
-    assert "names dorah" in dora.command("daemon", "reload").stderr
+    with closing(dora.connect()) as opened_before:
+        machine.configure(access={"group": None, "admins": ["dorah"]})
+        assert "names dorah" in dora.command("daemon", "reload").stderr
+        assert "another user's" in opened_before.call("stop", run=run)["error"]["message"]
     assert carol.json("list") == {"runs": []}
     dora.command("stop", run, code=1)
 
@@ -187,3 +189,39 @@ def test_a_stopped_runner_loses_its_lease_and_harms_nobody_else(machine):
     assert machine.bob.json("verify", "toy")["score"] == 0
     assert not is_alive(verifier)
     assert alice.json("wait", run)["best"]["score"] == 1
+
+
+def test_an_admins_resume_keeps_the_server_and_needs_the_key(machine, model):
+    alice, dora, point = machine.alice, machine.dora, machine.alice.checkpoint()
+    alice.problem(f"[ -e {alice.shared}/again ] || {{ {point.hold()}; }}; {ECHO_VERIFIER}")
+    shell = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "sk-made-up-0123456789"}
+    flags = "--agent", "openai", "--model", "m", "--max-evaluations", 1
+    run = alice.json("submit", "toy", *flags, environment=shell)["run_id"]
+    point.reached()
+    dora.command("stop", run)
+    assert "only its owner's shell" in dora.command("resume", run, code=1).stderr
+
+    (alice.shared / "again").touch()
+    (alice.project / ".env").write_text(
+        "OPENAI_API_KEY=sk-made-up\nOPENAI_BASE_URL=http://localhost:1"
+    )
+    assert dora.json("resume", run, "--follow")["best"]["score"] == 1
+
+
+def test_a_change_of_accounts_takes_effect(machine):
+    alice, folder = machine.alice, machine.root / "for geometers"
+    alice.problem().rename(folder)
+    os.chown(folder, 0, GROUPS["geometers"][0])
+    folder.chmod(0o750)
+    run = alice.json(
+        "submit", folder, "--agent-command", COUNTING_AGENT, "--max-evaluations", 1, "-f"
+    )
+    groups, accounts = machine.root / "group", machine.root / "passwd"
+    groups.write_text(groups.read_text().replace(":42101:alice", ":42101:"))
+    assert "Permission denied" in alice.command("verify", folder, code=1).stderr
+
+    machine.kill_daemon(signal.SIGTERM)
+    accounts.write_text(accounts.read_text().replace("alice:x:42001", "ghost:x:42991"))
+    machine.boot()
+    machine.command("rm", run["run_id"])
+    assert machine.json("list", "--all") == {"runs": []}

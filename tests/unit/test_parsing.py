@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hillclimb_client.durations import format_duration, parse_duration
+from hillclimb_client.views.text import table
 from hillclimbd.problems.result import NoScore, parse_result
 from hillclimbd.process.output import CappedLog, Redactor
 
@@ -111,3 +112,9 @@ def test_a_log_is_whole_or_capped_with_both_ends(tmp_path, lines):
         assert kept.startswith(text[0])
         assert b"left out" in kept
         assert kept.endswith(text[-1])
+
+
+def test_a_narrow_table_loses_its_last_columns():
+    rows = [("run", "", "state", "best", "evaluations", "cost")]
+    assert table(rows, room=30) == ["run  state  best  evaluations"]
+    assert table(rows, room=5) == ["run  state  best"]

@@ -68,6 +68,9 @@ def test_what_does_not_draws_one_warning(read, text, named):
         ("max_program: 3", "Did you mean max_programs?"),
         ("climer: greedy", "Did you mean climber?"),
         ("search: {n_trials: 3}", "evaluation.n_replicates belongs to the problem"),
+        ("climber: gredy", "Did you mean greedy?"),
+        ("climber: {params: {num_draftz: 2}}", "Did you mean num_drafts?"),
+        ("budget: {deadline: hrad}", "Did you mean hard?"),
         ("max_programs: 1", "2 or more"),
     ],
 )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import AliasChoices, Field, field_validator
 
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration
-from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.problem import MAX_REPLICATES, Brief, Problem
 
 # For a problem that names no requirements.
 USUAL_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
@@ -27,13 +27,13 @@ class Loaded:
 
 
 class Evaluation(Model):
-    n_replicates: PositiveCount = Field(default=1, le=1000)
+    n_replicates: PositiveCount = Field(default=1, le=MAX_REPLICATES)
     min_improvement: float = Field(default=0, ge=0)
     noise_k: float = Field(default=0, ge=0, le=1000)
     racing: bool = False
     isolation: Literal["cores", "machine"] = "cores"
     on_disturbance: Literal["flag", "retry"] = "flag"
-    confirm_replicates: Count = Field(default=6, le=1000)
+    confirm_replicates: Count = Field(default=6, le=MAX_REPLICATES)
 
     @field_validator("confirm_replicates")
     @classmethod

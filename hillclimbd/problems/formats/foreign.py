@@ -11,17 +11,27 @@ from hillclimbd.model.problem import Brief, Problem
 from hillclimbd.model.settings import merge
 from hillclimbd.model.validation import validate
 from hillclimbd.problems.formats.base import USUAL_PACKAGES, Scoring
-from hillclimbd.problems.reading import read_text
+from hillclimbd.problems.reading import levels_above, read_text, scripts_in
 
-_NOT_PROGRAMS = frozenset({".bak", ".orig", ".pyc", ".swp", ".o", ".md", ".txt", ".json", ".ipynb"})
+_LEFTOVERS = (".bak", ".orig", ".pyc", ".swp", ".o", "~")
+# These are the program only if there is no other, as when a prompt is evolved.
+_DOCUMENTS = (".md", ".txt", ".json", ".ipynb")
 _DESCRIPTIONS = ("description.md", "problem_description.md", "README.md")
 _MAX_DESCRIPTION_CHARACTERS = 20_000
-_IMPORTS_NUMPY = re.compile(r"^\s*(import|from)\s+numpy\b", re.MULTILINE)
+# Those tools install these themselves, so their problems seldom ask for them.
+_TAKEN_FOR_GRANTED = {
+    "numpy": "numpy",
+    "yaml": "pyyaml",
+    "tqdm": "tqdm",
+    "cloudpickle": "cloudpickle",
+}
+_IMPORT = re.compile(r"^[ \t]*(?:from +(\w+)|import +([\w., ]+))", re.MULTILINE)
 
 
 def programs_named(stem: str, folder: Path) -> list[Path]:
-    found = (path for path in folder.glob(f"{stem}.*") if path.stem == stem and path.is_file())
-    return sorted(p for p in found if p.suffix not in _NOT_PROGRAMS and not p.name.endswith("~"))
+    named = (path for path in sorted(folder.glob(f"{stem}.*")) if path.stem == stem)
+    found = [path for path in named if path.is_file() and not path.name.endswith(_LEFTOVERS)]
+    return [path for path in found if path.suffix not in _DOCUMENTS] or found
 
 
 def first_program(stem: str, folder: Path) -> Path:
@@ -35,12 +45,13 @@ def first_program(stem: str, folder: Path) -> Path:
 
 
 def python_sources(folder: Path) -> str:
-    return "\n".join(read_text(path) for path in sorted(folder.glob("*.py")) if _is_source(path))
+    return scripts_in(folder, "*.py", "[!.]*/*.py", "[!.]*/*/*.py")
 
 
-def _is_source(path: Path) -> bool:
-    """Generated tables of data may be larger, and say nothing about the contract."""
-    return path.is_file() and path.stat().st_size < 1 << 20
+def _unlisted_packages(folder: Path) -> list[str]:
+    statements = map("".join, _IMPORT.findall(python_sources(folder)))
+    imported = {word for statement in statements for word in re.findall(r"\w+", statement)}
+    return [package for module, package in _TAKEN_FOR_GRANTED.items() if module in imported]
 
 
 @dataclass(frozen=True)
@@ -60,13 +71,15 @@ class Foreign:
         checked = validate(Scoring, stated, "the command line")
         listed = (folder / "requirements.txt").is_file()
         packages = self.packages or ([] if listed else USUAL_PACKAGES)
-        # Those tools install NumPy themselves, so their problems seldom ask for it.
-        if "numpy" not in packages and _IMPORTS_NUMPY.search(python_sources(folder)):
-            packages = [*packages, "numpy"]
+        packages = list(dict.fromkeys([*packages, *_unlisted_packages(folder)]))
+        above = levels_above(folder)
         command = ["{python}", "-m", f"hillclimb._adapters.{adapter}"]
-        command += [f"{{problem}}/{self.evaluator.name}", *options]
+        command += [f"{{problem}}/{self.evaluator.name}", f"--above={above}", *options]
         command += [f"--metric={checked.metric}"] if "metric" in scoring else []
+        command += [] if checked.higher_is_better else ["--lower"]
         return Problem(
+            levels_above=above,
+            adjustments=dict(scoring),
             id=folder.name,
             solution=[self._solution],
             verifier=command,

@@ -14,6 +14,7 @@ from hillclimbd.problems.formats.foreign import (
     programs_named,
     python_sources,
 )
+from hillclimbd.problems.reading import levels_above
 
 _STEM = "initial_program"
 _METRIC = "combined_score"
@@ -24,21 +25,34 @@ def recognise(folder: Path) -> Path | None:
     return evaluator if evaluator.is_file() and programs_named(_STEM, folder) else None
 
 
-def load(evaluator: Path, scoring: Mapping[str, Any]) -> Loaded:
+def load(evaluator: Path, scoring: Mapping[str, Any], chosen: Path | None = None) -> Loaded:
+    """`chosen` is the configuration to use in place of `config.yaml`."""
     folder = evaluator.parent.resolve()
-    if "metric" not in scoring and _METRIC not in python_sources(folder):
+    if (
+        "metric" not in scoring
+        and _METRIC not in python_sources(folder)
+        and not levels_above(folder)
+    ):
         raise InvalidArgument(
             f"{evaluator} gives no {_METRIC}, and metrics are never averaged. Name the one to"
             " raise with --set metric=NAME; to lower it, add --set higher_is_better=false."
         )
-    path = next(filter(Path.is_file, [folder / "config.yaml", folder / "config.yml"]), None)
+    usual = filter(Path.is_file, [folder / "config.yaml", folder / "config.yml"])
+    path = chosen or next(usual, None)
     config, warnings = openevolve_config.read(path)
-    gates = config.evaluator.cascade_thresholds if config.evaluator.cascade_evaluation else None
+    if not path and (other := min(folder.glob("*config*.y*ml"), default=None)):
+        warnings.append(f"{other} is not read. To use it, name it in place of the folder.")
+    stated = config.evaluator
+    gates = stated.cascade_thresholds if stated.cascade_evaluation else None
+    options = {"gates": gates, "keywords": stated.evaluator_args}
     foreign = Foreign(
         program=first_program(_STEM, folder),
         evaluator=folder / evaluator.name,
-        adapter=["openevolve", f"--gates={json.dumps(gates)}"],
-        usual={"metric": _METRIC, "time_limit_s": config.evaluator.timeout},
+        adapter=[
+            "openevolve",
+            *(f"--{k}={json.dumps(v, default=str)}" for k, v in options.items()),
+        ],
+        usual={"metric": _METRIC, "time_limit_s": stated.timeout},
         description=config.system_message,
     )
     problem = foreign.problem(scoring, secret=[str(path)] if config.llm.holds_a_key else [])

@@ -4,16 +4,19 @@ import difflib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration, Word
-from hillclimbd.model.settings import nest
+from hillclimbd.model.machine import Limits
+from hillclimbd.model.settings import Budget, nest
 from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.problems.reading import read_mapping
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+# Local servers are given a word such as "EMPTY".
+_SHORTEST_KEY = 12
 _Weight = Annotated[float, Field(ge=0)]
 
 
@@ -26,8 +29,11 @@ class _Block(Model):
 class _Server(_Block):
     api_base: str | None = None
     api_key: Word | None = None
+    provider: Literal["openai", "claude_code"] | None = None
 
     def route(self) -> dict[str, Any]:
+        if self.provider == "claude_code":
+            return {"agent": "claude-code"}
         variable = _VARIABLE.fullmatch(self.api_key or "")
         return _stated({"base_url": self.api_base, "api_key_env": variable and variable[1]})
 
@@ -51,7 +57,7 @@ class _Llm(_Server):
     @property
     def holds_a_key(self) -> bool:
         keys = (each.api_key for each in (self, *self.models))
-        return any(key and not _VARIABLE.fullmatch(key) for key in keys)
+        return any(len(key) >= _SHORTEST_KEY for key in keys if key and not _VARIABLE.match(key))
 
     def mix(self) -> list[dict[str, Any]]:
         entries = [{"model": m.name, "weight": m.weight} | m.route() for m in self.models]
@@ -69,6 +75,7 @@ class _Prompt(_Block):
 class _Evaluator(_Block):
     timeout: PositiveDuration = 300
     parallel_evaluations: PositiveCount | None = None
+    evaluator_args: dict[str, Any] = Field(default_factory=dict)
     cascade_evaluation: bool = True
     cascade_thresholds: list[float] = Field(default_factory=lambda: [0.5, 0.75, 0.9])
 
@@ -80,7 +87,9 @@ class _Database(_Block):
 class Config(_Block):
     max_iterations: Count | None = None
     random_seed: Count | None = None
-    early_stopping_patience: Count | None = None
+    # Below zero, the run ends at the score in `convergence_threshold` instead.
+    early_stopping_patience: int | None = None
+    convergence_threshold: float | None = None
     llm: _Llm = _Llm()
     prompt: _Prompt = _Prompt()
     evaluator: _Evaluator = _Evaluator()
@@ -94,11 +103,15 @@ class Config(_Block):
 
     def run_settings(self) -> dict[str, Any]:
         llm, islands = self.llm, self.database.num_islands
+        patience, jobs = self.early_stopping_patience or 0, self.evaluator.parallel_evaluations
+        limit_s = self.evaluator.timeout
         settings: dict[str, object] = {
             "budget.max_evaluations": self.max_iterations,
-            "budget.patience": self.early_stopping_patience,
-            "budget.agent_stall_s": llm.timeout,
-            "concurrency.parallel_agents": self.evaluator.parallel_evaluations,
+            "budget.patience": patience if patience > 0 else None,
+            "budget.target": self.convergence_threshold if patience < 0 else None,
+            "budget.exec_timeout_s": limit_s if limit_s > Budget().exec_timeout_s else None,
+            "concurrency.parallel_agents": jobs and min(jobs, Limits().max_concurrency),
+            "generation.stall_s": llm.timeout,
             "generation.temperature": llm.temperature,
             "generation.max_output_tokens": llm.max_tokens,
             "seed": self.random_seed,
@@ -116,7 +129,10 @@ def read(path: Path | None) -> tuple[Config, list[str]]:
         return Config(), []
     config = validate(Config, without_blanks(Config, read_mapping(path)), str(path))
     warnings = []
-    if unused := ", ".join(dict.fromkeys(_unused(config, ""))):
+    names = list(_unused(config, ""))
+    if config.convergence_threshold is not None and (config.early_stopping_patience or 0) >= 0:
+        names.append("convergence_threshold")
+    if unused := ", ".join(dict.fromkeys(names)):
         warnings.append(f"{path}: these have no effect: {unused}.")
     if config.llm.holds_a_key:
         warnings.append(

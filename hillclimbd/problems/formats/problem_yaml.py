@@ -1,5 +1,6 @@
 """Problems with a `problem.yaml`: our own format, which includes that of hillclimb 0.8.2."""
 
+import difflib
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -11,11 +12,13 @@ from pydantic import Field, field_validator, model_validator
 from hillclimb_client.errors import InvalidArgument
 from hillclimbd.model.base import Model, Names, Word
 from hillclimbd.model.problem import Brief, Problem, UnitTests
-from hillclimbd.model.validation import validate, without_blanks
+from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.validation import dotted_keys, validate, without_blanks
 from hillclimbd.problems.formats.base import USUAL_PACKAGES, Loaded, Scoring
-from hillclimbd.problems.reading import Files, read_mapping
+from hillclimbd.problems.reading import Files, levels_above, read_mapping
 
 PROBLEM_FILE = "problem.yaml"
+STATED_BASELINE = "stated baseline"
 
 _UNHONOURED = {
     "landscape": "no view draws a landscape",
@@ -117,7 +120,7 @@ def load(path: Path, scoring: Mapping[str, Any]) -> Loaded:
     warnings = _set_aside(document, path)
     stated = validate(_ProblemFile, without_blanks(_ProblemFile, document), str(path))
     files = Files(path, path.parent.resolve())
-    contract = files.stated_or_present("contract", stated.contract, "contract.md")
+    contract = stated.contract or files.stated_or_present("contract", None, "contract.md")
     data = files.folder / (stated.data_dir or "data")
     if stated.data_dir and not data.is_dir():
         raise InvalidArgument(f"{path}: data_dir names {data}, which is not a folder. Correct it.")
@@ -144,11 +147,11 @@ def _problem(stated: _ProblemFile, files: Files) -> Problem:
             command=files.command("unit_tests.command", stated.unit_tests.command, solution),
         )
     run = stated.run or ["{python}", "{solution}"]
-    verifier = None if stated.score else files.inside("verifier", stated.verifier)
     return Problem(
         id=stated.problem_id or files.folder.name,
         solution=list(dict.fromkeys(solution)),
-        verifier=[f"{{problem}}/{verifier}"] if verifier else None,
+        verifier=None if stated.score else files.command("verifier", stated.verifier, []),
+        levels_above=levels_above(files.folder),
         run=files.command("run", run, solution) if stated.score else None,
         score=files.command("score", stated.score, solution) if stated.score else None,
         unit_tests=tests,
@@ -170,11 +173,11 @@ def _baseline(stated: _ProblemFile, files: Files) -> dict[str, Any]:
     if baseline is None and "solution" in stated.model_fields_set:
         baseline = "." if all((files.folder / name).is_file() for name in stated.solution) else None
     if isinstance(baseline, str):
-        baseline = files.inside("baseline", baseline, os.path.exists)
-    elif baseline is not None and stated.baseline_files:
-        # The files are measured, and so can be built on.
-        lines = {"stated baseline": baseline} | lines
-        baseline = None
+        baseline = files.anywhere("baseline", baseline, os.path.exists)
+    elif baseline is not None:
+        lines = {STATED_BASELINE: baseline} | lines
+        if stated.baseline_files:  # Those are measured instead, and so can be built on.
+            baseline = None
     return {
         "baseline_file": baseline if isinstance(baseline, str) else None,
         "baseline_score": baseline if isinstance(baseline, float) else None,
@@ -201,8 +204,19 @@ def _set_aside(document: dict[str, Any], path: Path) -> list[str]:
             raise InvalidArgument(
                 f"{path}: lower_is_better contradicts higher_is_better. Keep one."
             )
+    unhonoured = _UNHONOURED | dict.fromkeys(
+        filter(_is_remark, document), "it is not a key of ours"
+    )
     return [
         f"{path}: {key} has no effect: {reason}."
-        for key, reason in _UNHONOURED.items()
+        for key, reason in unhonoured.items()
         if document.pop(key, None) is not None
     ]
+
+
+def _is_remark(key: str) -> bool:
+    """Such as `author`. A key that resembles one of ours, or of a run, is a mistake."""
+    known = [*dotted_keys(_ProblemFile), *dotted_keys(RunSettings), "allow_network"]
+    return not difflib.get_close_matches(
+        key, [each.rpartition(".")[2] for each in known], cutoff=0.7
+    )

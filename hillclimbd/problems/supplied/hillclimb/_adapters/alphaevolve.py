@@ -21,7 +21,7 @@ def main() -> None:
     parser = common.argument_parser()
     parser.add_argument("--by-file", action="store_true")
     arguments = parser.parse_args()
-    evaluator = common.move_in(arguments.evaluator)
+    evaluator = common.move_in(arguments)
     program, path = evaluator.with_name("initial_program.py"), common.scratch() / "output.json"
     program.unlink()
     shutil.copyfile(common.solution(), program)

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 _STAND_INS = Path(__file__).with_name("stand_ins")
-# Beyond these, the rest of a problem is linked to instead of copied, and is read-only.
-_MAX_COPIED_ENTRIES = 500
+# Beyond these, the rest of each subfolder is linked to instead of copied, and is read-only.
+_MAX_COPIED_ENTRIES = 200
 _MAX_COPIED_BYTES = 1 << 20
 _KEPT_ERROR_BYTES = 3000
 _RESERVED = ("score", "error", "split", "report", "instances")
@@ -26,7 +26,9 @@ _RESERVED = ("score", "error", "split", "report", "instances")
 def argument_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser()
     parser.add_argument("evaluator", type=Path)
+    parser.add_argument("--above", type=int, help="how many folders above it to stand in for")
     parser.add_argument("--metric")
+    parser.add_argument("--lower", action="store_true", help="a lower score is better")
     return parser
 
 
@@ -39,14 +41,23 @@ def scratch() -> Path:
     return Path(tempfile.mkdtemp())
 
 
-def move_in(evaluator: Path, package: str | None = None) -> Path:
+def move_in(arguments: argparse.Namespace, package: str | None = None) -> Path:
     """Go to a writable copy of the evaluator's folder, and return the evaluator in it.
 
     Unless the runtime has `package`, a stand-in for it can be imported from now on.
     """
-    copy = scratch() / "problem"
-    _mirror(evaluator.parent, copy, _MAX_COPIED_ENTRIES)
+    evaluator: Path = arguments.evaluator
+    copy = scratch()
+    for inner in reversed(list(evaluator.parents)[: arguments.above]):
+        for sibling in set(inner.parent.iterdir()) - {inner}:
+            (copy / sibling.name).symlink_to(sibling)
+        copy /= inner.name
+        copy.mkdir()
+    for entry in evaluator.parent.iterdir():
+        _mirror(entry, copy / entry.name, _MAX_COPIED_ENTRIES)
     os.chdir(copy)
+    # Its users work in an activated environment, where `python` has their packages.
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     added = [str(copy)]
     if package and not importlib.util.find_spec(package):
         added.append(str(_STAND_INS))
@@ -55,18 +66,20 @@ def move_in(evaluator: Path, package: str | None = None) -> Path:
     return copy / evaluator.name
 
 
-def _mirror(source: Path, target: Path, room: int) -> int:
-    target.mkdir()
-    for entry in sorted(source.iterdir(), key=Path.is_dir):
-        copy = target / entry.name
-        if entry.is_symlink() or room <= 0 or entry.stat().st_size > _MAX_COPIED_BYTES:
-            copy.symlink_to(entry)
-        elif entry.is_dir():
-            room = _mirror(entry, copy, room - 1)
-        else:
-            shutil.copy(entry, copy)
-            room -= 1
-    return room
+def _mirror(entry: Path, copy: Path, room: int) -> int:
+    if (
+        entry.is_symlink()
+        or room <= 0
+        or (entry.is_file() and entry.stat().st_size > _MAX_COPIED_BYTES)
+    ):
+        copy.symlink_to(entry)
+    elif entry.is_dir():
+        copy.mkdir()
+        for inner in sorted(entry.iterdir()):
+            room = _mirror(inner, copy / inner.name, room)
+    else:
+        shutil.copy(entry, copy)
+    return room - 1
 
 
 def run_script(script: Path, *arguments: object) -> tuple[str | None, str]:

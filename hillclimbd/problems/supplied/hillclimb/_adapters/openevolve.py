@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import json
 import statistics
@@ -68,8 +69,9 @@ def _later_stages(evaluator: ModuleType, gates: list[float], outcome: _Outcome) 
 def main() -> None:
     parser = common.argument_parser()
     parser.add_argument("--gates", type=json.loads, help="null turns the cascade off")
+    parser.add_argument("--keywords", type=json.loads, default={}, help="for evaluate")
     arguments = parser.parse_args()
-    path = common.move_in(arguments.evaluator, "openevolve")
+    path = common.move_in(arguments, "openevolve")
     try:
         evaluator = importlib.import_module(path.stem)
     except Exception as error:  # noqa: BLE001
@@ -80,11 +82,13 @@ def main() -> None:
         common.give_up(f"{path.name} has no function evaluate(program_path)")
     outcome = _Outcome()
     try:
-        outcome.add(first)
+        outcome.add(first if staged else functools.partial(first, **arguments.keywords))
     except (Exception, SystemExit) as error:  # noqa: BLE001
         traceback.print_exc()
         common.reject(f"the evaluation raised {error!r}", "")
     cut_short = _later_stages(evaluator, arguments.gates, outcome) if staged else None
+    if cut_short and arguments.lower:  # A stage that is left out would then pass for a gain.
+        common.reject(cut_short, "")
     outcome.conclude(arguments.metric or _FITNESS, cut_short)
 
 

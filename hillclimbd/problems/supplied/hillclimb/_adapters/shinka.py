@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from pathlib import Path
 
@@ -12,7 +13,7 @@ _FITNESS = "combined_score"
 
 def main() -> None:
     arguments = common.argument_parser().parse_args()
-    evaluator, results = common.move_in(arguments.evaluator, "shinka"), common.scratch()
+    evaluator, results = common.move_in(arguments, "shinka"), common.scratch()
     failure, said = common.run_script(
         evaluator, "--program_path", common.solution(), "--results_dir", results
     )
@@ -36,8 +37,8 @@ def main() -> None:
 
 def _last_traceback(said: str) -> str:
     """Whatever else the evaluator printed may be private."""
-    _, opening, rest = said.rpartition("Traceback (most recent call last)")
-    return opening + rest if opening else ""
+    tracebacks = re.findall(r"(?m)^Traceback \(most recent call last\):\n(?: .*\n)*.*", said)
+    return str(tracebacks[-1]) if tracebacks else ""
 
 
 if __name__ == "__main__":

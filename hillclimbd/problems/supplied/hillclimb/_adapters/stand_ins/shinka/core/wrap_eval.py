@@ -31,7 +31,7 @@ def run_shinka_eval(
     """
     errors: list[str] = []
     try:
-        experiment = getattr(_import(program_path), experiment_fn_name)
+        experiment = getattr(load_program(program_path), experiment_fn_name)
         results, seconds = [], []
         for index in range(num_runs):
             options = get_experiment_kwargs(index) if get_experiment_kwargs else {"seed": index + 1}
@@ -54,14 +54,19 @@ def run_shinka_eval(
     metrics.pop("extra_data", None)
 
     first_error = errors[0] if errors else None
-    written = {"metrics": metrics, "correct": {"correct": not errors, "error": first_error}}
-    Path(results_dir).mkdir(parents=True, exist_ok=True)
-    for name, content in written.items():
-        Path(results_dir, f"{name}.json").write_text(json.dumps(content, indent=2, default=_plain))
+    save_json_results(results_dir, metrics, not errors, first_error)
     return metrics, not errors, first_error
 
 
-def _import(path: str) -> object:
+def save_json_results(
+    results_dir: str, metrics: dict[str, Any], correct: bool, error: str | None = None
+) -> None:
+    Path(results_dir).mkdir(parents=True, exist_ok=True)
+    for name, content in ("metrics", metrics), ("correct", {"correct": correct, "error": error}):
+        Path(results_dir, f"{name}.json").write_text(json.dumps(content, indent=2, default=_plain))
+
+
+def load_program(path: str) -> object:
     spec = importlib.util.spec_from_file_location("program", path)
     if not (spec and spec.loader):
         raise ImportError(f"{path} is not Python")
