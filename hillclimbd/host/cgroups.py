@@ -46,7 +46,7 @@ class Cgroups:
         """Take over this process's cgroup, if it is marked as delegated and holds no other."""
         try:
             top = _MOUNT / Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
-            marked = os.getxattr(top, "user.delegate") == b"1"
+            marked = _is_our_user_unit(top) or os.getxattr(top, "user.delegate") == b"1"
             alone = (top / "cgroup.procs").read_text().split() == [str(os.getpid())]
         except OSError:
             return None
@@ -102,6 +102,11 @@ class Cgroups:
 
     def _hand_down(self, folder: Path) -> None:
         (folder / "cgroup.subtree_control").write_text(" ".join(f"+{c}" for c in self.controllers))
+
+
+def _is_our_user_unit(folder: Path) -> bool:
+    """A user's own systemd may delegate a cgroup without marking it."""
+    return folder.name == "hillclimbd.service" and folder.stat().st_uid == os.getuid() != 0
 
 
 def _make(folder: Path) -> None:
