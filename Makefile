@@ -24,7 +24,7 @@ test: $(READY)
 
 test-agents: $(READY)
 	sh scripts/install_agents.sh
-	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 2 tests/agents $(ARGS)
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 3 --dist worksteal tests/agents $(ARGS)
 
 test-model: $(READY)
 	sh scripts/install_model.sh $(PYTHON)

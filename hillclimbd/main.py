@@ -15,8 +15,7 @@ import anyio
 from hillclimb_client.errors import HillclimbError
 from hillclimb_client.locations import Home
 from hillclimb_client.protocol import RELEASE
-from hillclimbd.daemon import Daemon, Options
-from hillclimbd.logs import configure_logging
+from hillclimbd import lean
 from hillclimbd.tasks import first_cause
 
 _DESCRIPTORS = 65536
@@ -63,6 +62,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
+    with lean.loading():
+        from hillclimbd.daemon import Daemon, Options
+        from hillclimbd.logs import configure_logging
+
     if arguments.ready_fd is not None:
         os.set_inheritable(arguments.ready_fd, False)
     configure_logging()

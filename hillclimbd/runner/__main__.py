@@ -1,42 +1,11 @@
 """`python -m hillclimbd.runner LINK LIFELINE STATE PRIVATE`, as the daemon starts it."""
 
 import os
-import socket
-import sys
-from contextlib import closing
-from pathlib import Path
 
-import anyio
+from hillclimbd import lean
 
-from hillclimbd.logs import configure_logging
-from hillclimbd.process import kernel
-from hillclimbd.process.spawner import Spawner
-from hillclimbd.rpc import Link, Server
-from hillclimbd.runner.service import Runner
-from hillclimbd.wire import Wire
+with lean.loading():
+    from hillclimbd.runner.main import main
 
-_MAX_STEP_BYTES = 1 << 26
-# The scheduler is what limits the steps in progress.
-_MAX_STEPS = 1 << 20
-
-
-async def serve(daemon: socket.socket, runner: Runner) -> None:
-    """Return when the daemon is gone, and with it every step."""
-    async with Link.over(Wire(daemon), _MAX_STEP_BYTES) as link:
-        await Server(link, runner.methods(), _MAX_STEPS).serve()
-
-
-def main() -> None:
-    link, lifeline = map(int, sys.argv[1:3])
-    state, private = map(Path, sys.argv[3:5])
-    os.set_inheritable(link, False)
-    kernel.prctl(kernel.PR_SET_NAME, b"hc-runner")
-    kernel.wake_when_orphaned()
-    configure_logging()
-    with closing(Spawner(lifeline)) as spawner:
-        runner = Runner(spawner, state, private)
-        anyio.run(serve, socket.socket(fileno=link), runner, backend_options={"use_uvloop": True})
-
-
-if __name__ == "__main__":
-    main()
+main()
+os._exit(0)  # The daemon waits for this, and freeing every object first would gain nothing.

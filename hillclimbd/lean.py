@@ -1,0 +1,23 @@
+"""Starting the daemon and its runners with little time and memory."""
+
+import gc
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Put a process's large imports inside this. What they make lives as long as it does."""
+    gc.disable()
+    # structlog loads Rich if it can, for a renderer that we do not use.
+    hidden = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
+    importlib.import_module("structlog")
+    if hidden:
+        del sys.modules["rich"]
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
