@@ -9,45 +9,52 @@ from hillclimb import spaces
 SEED = 0
 
 
-def twice_area(a, b, c):
-    return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
-
-
-def twice_hull_area(points):
+# Every area here is doubled, which leaves their ratio as it is.
+def hull_area(points):
     total = 0
     for sweep in sorted(points), sorted(points, reverse=True):
         chain = []
-        for point in sweep:
-            while len(chain) > 1 and twice_area(chain[-2], chain[-1], point) <= 0:
+        for x, y in sweep:
+            while len(chain) > 1:
+                (ax, ay), (bx, by) = chain[-2], chain[-1]
+                if (bx - ax) * (y - ay) > (by - ay) * (x - ax):
+                    break
                 chain.pop()
-            chain.append(point)
-        total += sum(twice_area(points[0], *edge) for edge in pairwise(chain))
+            chain.append((x, y))
+        for (ax, ay), (bx, by) in pairwise(chain):
+            total += ax * by - ay * bx
     return total
 
 
-def score_if_above(points, least):
-    """Most moves fail at the first few triangles, so the rest are not looked at."""
-    hull = twice_hull_area(points)
-    smallest = math.inf
-    for triangle in combinations(points, 3):
-        smallest = min(smallest, abs(twice_area(*triangle)))
-        if smallest < least * hull:
-            return None
-    return smallest / hull
+def smallest_triangle_at(corner, others):
+    x, y = corner
+    sides = [(px - x, py - y) for px, py in others]
+    return min([abs(ax * by - ay * bx) for (ax, ay), (bx, by) in combinations(sides, 2)])
+
+
+def smallest_triangle(points):
+    return min(smallest_triangle_at(points[i], points[i + 1 :]) for i in range(len(points) - 2))
 
 
 def anneal(rng, steps, step_size, start_temperature, end_temperature):
     points = best_points = [(rng.random(), rng.random()) for _ in range(13)]
-    current = best = score_if_above(points, 0)
+    smallest = smallest_triangle(points)
+    current = best = smallest / hull_area(points)
     for step in range(steps):
         temperature = start_temperature * (end_temperature / start_temperature) ** (step / steps)
         others = list(points)
         x, y = others.pop(rng.randrange(len(points)))
-        # The moved point goes first, so that its triangles do.
-        moved = [(rng.gauss(x, step_size), rng.gauss(y, step_size)), *others]
-        value = score_if_above(moved, current - temperature * rng.expovariate(1))
-        if value is not None:
-            points, current = moved, value
+        moved = rng.gauss(x, step_size), rng.gauss(y, step_size)
+        hull = hull_area([moved, *others])
+        least = hull * (current - temperature * rng.expovariate(1))
+        # Most moves fail by the moved point's own triangles, so the rest are seldom looked at.
+        own = smallest_triangle_at(moved, others)
+        if own < least:
+            continue
+        was_corner = math.isclose(smallest_triangle_at((x, y), others), smallest)
+        area = min(own, smallest_triangle(others) if was_corner else smallest)
+        if area >= least:
+            points, smallest, current = [moved, *others], area, area / hull
             if current > best:
                 best_points, best = points, current
     return best_points
