@@ -1,8 +1,8 @@
 """Simulated annealing: move one point at a time, and take worse moves less and less often."""
 
-import math
 import random
 from itertools import combinations, pairwise
+from operator import itemgetter
 
 from hillclimb import spaces
 
@@ -26,35 +26,39 @@ def hull_area(points):
     return total
 
 
-def smallest_triangle_at(corner, others):
+def areas_at(corner, others):
     x, y = corner
     sides = [(px - x, py - y) for px, py in others]
-    return min([abs(ax * by - ay * bx) for (ax, ay), (bx, by) in combinations(sides, 2)])
+    return [abs(ax * by - ay * bx) for (ax, ay), (bx, by) in combinations(sides, 2)]
 
 
-def smallest_triangle(points):
-    return min(smallest_triangle_at(points[i], points[i + 1 :]) for i in range(len(points) - 2))
-
-
-def anneal(rng, steps, step_size, start_temperature, end_temperature):
+def anneal(rng, steps, longest_step, shortest_step, start_temperature, end_temperature):
     points = best_points = [(rng.random(), rng.random()) for _ in range(13)]
-    smallest = smallest_triangle(points)
-    current = best = smallest / hull_area(points)
+    areas = [area for i in range(11) for area in areas_at(points[i], points[i + 1 :])]
+    # For each point, the places in `areas` of its triangles, and a way to get all the others.
+    triangles = list(enumerate(combinations(range(13), 3)))
+    own = [[n for n, corners in triangles if i in corners] for i in range(13)]
+    rest = [itemgetter(*(n for n, corners in triangles if i not in corners)) for i in range(13)]
+    hull = hull_area(points)
+    current = best = min(areas) / hull
     for step in range(steps):
         temperature = start_temperature * (end_temperature / start_temperature) ** (step / steps)
-        others = list(points)
-        x, y = others.pop(rng.randrange(len(points)))
-        moved = rng.gauss(x, step_size), rng.gauss(y, step_size)
-        hull = hull_area([moved, *others])
-        least = hull * (current - temperature * rng.expovariate(1))
-        # Most moves fail by the moved point's own triangles, so the rest are seldom looked at.
-        own = smallest_triangle_at(moved, others)
-        if own < least:
+        least = current - temperature * rng.expovariate(1)
+        size = longest_step * (shortest_step / longest_step) ** rng.random()
+        i, moved = rng.randrange(13), list(points)
+        x, y = moved.pop(i)
+        point = rng.gauss(x, size), rng.gauss(y, size)
+        changed = areas_at(point, moved)
+        # Most moves fail so clearly that the new hull is not worth finding.
+        if min(changed) < 0.95 * least * hull:
             continue
-        was_corner = math.isclose(smallest_triangle_at((x, y), others), smallest)
-        area = min(own, smallest_triangle(others) if was_corner else smallest)
-        if area >= least:
-            points, smallest, current = [moved, *others], area, area / hull
+        moved.insert(i, point)
+        moved_hull = hull_area(moved)
+        value = min(*changed, *rest[i](areas)) / moved_hull
+        if value >= least:
+            points, hull, current = moved, moved_hull, value
+            for n, area in zip(own[i], changed, strict=True):
+                areas[n] = area
             if current > best:
                 best_points, best = points, current
     return best_points
