@@ -158,6 +158,10 @@ class Pinned(Model):
     # The folder of the step's own cgroup, if the daemon has cgroups to give.
     cgroup: str | None = None
 
+    @property
+    def mask(self) -> list[int] | None:
+        return self.cores if self.pin else None
+
 
 class Placed(Model):
     """A step that holds a lease or a slot, and so must end."""

@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import struct
+from collections.abc import Callable
 
 PR_SET_PDEATHSIG = 1
 PR_SET_NAME = 15
@@ -32,6 +33,12 @@ def _call(function: str, *arguments: int | bytes | None) -> int:
 
 def syscall(number: int, *arguments: int | bytes | None) -> int:
     return _call("syscall", number, *arguments)
+
+
+def bare_syscall(*kinds: type[int | bytes]) -> Callable[..., int]:
+    """Return a `syscall` for arguments of these kinds that costs less, and returns -1 to fail."""
+    arguments = (ctypes.c_long if kind is int else ctypes.c_char_p for kind in (int, *kinds))
+    return ctypes.CFUNCTYPE(ctypes.c_long, *arguments)(("syscall", _libc))
 
 
 def prctl(option: int, first: int | bytes, second: int | bytes = 0) -> None:

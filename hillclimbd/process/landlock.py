@@ -1,12 +1,12 @@
 """File, signal and local-socket rules. See the kernel's userspace-api/landlock."""
 
 import os
-import stat
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 
-from hillclimbd.process.kernel import syscall
+from hillclimbd.process.kernel import bare_syscall, syscall
 from hillclimbd.process.messages import Rules
 
 # These numbers are the same on every architecture.
@@ -25,7 +25,11 @@ _OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
 # Looking up a user name goes through these where accounts come from a directory service.
 _NAME_SERVICES = ("/run/nscd", "/run/systemd/userdb", "/var/lib/sss/pipes")
 
+_RULE = struct.Struct("=Qi")
+_add_rule = bare_syscall(int, int, bytes, int)
 
+
+@cache
 def abi() -> int:
     """Return the kernel's Landlock version, or 0 if it has none."""
     try:
@@ -34,8 +38,8 @@ def abi() -> int:
         return 0
 
 
-def restrict(rules: Rules) -> None:
-    """Confine this process for good. What the rules allow may lie inside what they hide."""
+def compile_rules(rules: Rules) -> int:
+    """Return a descriptor for `restrict`. What the rules allow may lie inside what they hide."""
     offline = rules["offline"]
     version = abi()
     handled = _FIRST_ABI
@@ -46,25 +50,32 @@ def restrict(rules: Rules) -> None:
     attributes = struct.pack("QQQ", handled, 0, scopes)
     ruleset = syscall(_CREATE_RULESET, attributes, len(attributes), 0)
 
-    _allow(ruleset, _all_but(rules["hidden"]), _READ)
-    _allow(ruleset, map(os.path.realpath, rules["listable"]), _READ_DIR)
-    _allow(ruleset, map(os.path.realpath, rules["readable"]), _READ)
+    # A link among these needs no rule: the place that it points to decides.
+    _allow(ruleset, _all_but(rules["hidden"]), _READ, os.O_NOFOLLOW)
+    _allow(ruleset, rules["listable"], _READ_DIR)
+    _allow(ruleset, rules["readable"], _READ)
     # Without the right to make device files, root cannot reach the disk through one.
-    _allow(ruleset, map(os.path.realpath, rules["writable"]), handled & ~(_MAKE_CHAR | _MAKE_BLOCK))
+    _allow(ruleset, rules["writable"], handled & ~(_MAKE_CHAR | _MAKE_BLOCK))
     if handled & _RESOLVE_UNIX:
         _allow(ruleset, _NAME_SERVICES, _RESOLVE_UNIX)
+    return ruleset
+
+
+def restrict(ruleset: int) -> None:
+    """Confine this process for good."""
     syscall(_RESTRICT_SELF, ruleset, 0)
-    os.close(ruleset)
 
 
 def _all_but(hidden: list[str]) -> Iterator[str]:
     """Landlock only allows, so a path is hidden by allowing its siblings at every level."""
-    targets = {os.path.realpath(path) for path in hidden if os.path.exists(path)}
-    above: set[str] = set()
+    targets = {_real(path) for path in set(hidden) if os.access(path, os.F_OK)}
+    # The folders above a target, each with those of them that are in it.
+    above: dict[str, set[str]] = {}
     for path in targets:
         while path != "/":
-            path = os.path.dirname(path)
-            above.add(path)
+            parent = path.rpartition("/")[0] or "/"
+            above.setdefault(parent, set()).add(path)
+            path = parent
     pending = [] if "/" in targets else ["/"]
     while pending:
         folder = pending.pop()
@@ -72,24 +83,33 @@ def _all_but(hidden: list[str]) -> Iterator[str]:
             yield folder
             continue
         # A folder such as /home may be open to pass through, and not to list.
-        children = {path for path in above if os.path.dirname(path) == folder != path}
+        children = above[folder]
         with suppress(OSError), os.scandir(folder) as entries:
-            children.update(entry.path for entry in entries)
+            children.update(entry.path for entry in entries if not entry.is_symlink())
         pending += children - targets
 
 
-def _allow(ruleset: int, paths: Iterable[str], rights: int) -> None:
+def _real(path: str) -> str:
+    """The kernel resolves a path in a tenth of the time that `realpath` takes."""
+    try:
+        descriptor = os.open(path, os.O_PATH)
+    except OSError:
+        return os.path.realpath(path)
+    try:
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+
+
+def _allow(ruleset: int, paths: Iterable[str], rights: int, flags: int = 0) -> None:
     for path in paths:
         try:
-            descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+            descriptor = os.open(path, os.O_PATH | flags)
         except OSError:
             continue
-        mode = os.fstat(descriptor).st_mode
-        # A link needs no rule: the place that it points to decides.
-        if not stat.S_ISLNK(mode):
-            rule = struct.pack(
-                "=Qi", rights if stat.S_ISDIR(mode) else rights & _OF_FILES, descriptor
-            )
-            with suppress(OSError):  # The kernel's own files, such as namespaces, take no rules.
-                syscall(_ADD_RULE, ruleset, _RULE_PATH_BENEATH, rule, 0)
+        # A file refuses a folder's rights, and the kernel's own, such as namespaces, refuse both.
+        for asked in rights, rights & _OF_FILES:
+            rule = _RULE.pack(asked, descriptor)
+            if _add_rule(_ADD_RULE, ruleset, _RULE_PATH_BENEATH, rule, 0) == 0:
+                break
         os.close(descriptor)

@@ -4,6 +4,7 @@ It keeps its copy of a control socket open until the supervisor and all below it
 runner reads the end of that socket as "no process is left", even if the supervisor was killed.
 """
 
+import gc
 import os
 import select
 import signal
@@ -13,7 +14,7 @@ import traceback
 from contextlib import suppress
 
 from hillclimbd.process import folders, kernel, tree
-from hillclimbd.process.supervisor import ENDING_SIGNALS, supervise, temp_folder
+from hillclimbd.process.supervisor import ENDING_SIGNALS, Supervisor, temp_folder
 
 
 class _Launcher:
@@ -32,7 +33,7 @@ class _Launcher:
                 if descriptor in self._supervisors:
                     self._bury(descriptor)
                 elif descriptors := self._receive():
-                    self._fork(*descriptors)
+                    self._fork(descriptors[0])
                 else:
                     self._poller.unregister(self._runner)
                     serving = False
@@ -43,34 +44,33 @@ class _Launcher:
 
     def _receive(self) -> list[int]:
         try:
-            descriptors = socket.recv_fds(self._runner, 1, 2)[1]
+            descriptors = socket.recv_fds(self._runner, 1, 1)[1]
         except ConnectionError:
             return []
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         return descriptors
 
-    def _fork(self, control: int, stdout: int | None = None) -> None:
+    def _fork(self, control: int) -> None:
         try:
             pid = os.fork()
         except OSError:  # The runner sees the socket close without a report, and tries again.
             os.close(control)
         else:
             if pid == 0:
-                self._become_supervisor(control, stdout)
+                self._become_supervisor(control)
             exited = os.pidfd_open(pid)
             self._supervisors[exited] = pid, control
             self._poller.register(exited, select.POLLIN)
-        if stdout is not None:
-            os.close(stdout)
 
-    def _become_supervisor(self, control: int, stdout: int | None) -> None:
+    def _become_supervisor(self, control: int) -> None:
         try:
+            kernel.prctl(kernel.PR_SET_NAME, tree.STANDBY_NAME)
             self._runner.close()
             for exited, (_, other_control) in self._supervisors.items():
                 os.close(exited)
                 os.close(other_control)
-            supervise(socket.socket(fileno=control), stdout, self._temp_root)
+            Supervisor(socket.socket(fileno=control), self._temp_root).serve()
             os._exit(0)
         finally:
             traceback.print_exc()
@@ -99,6 +99,7 @@ def main() -> None:
     # It goes when its runner and its supervisors have gone, and no sooner.
     for request in ENDING_SIGNALS:
         signal.signal(request, signal.SIG_IGN)
+    gc.freeze()  # Or a collection in a supervisor would copy the pages that they all share.
     _Launcher(socket.socket(fileno=runner), temp_root).serve()
 
 

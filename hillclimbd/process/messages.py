@@ -1,6 +1,8 @@
-"""What a runner and a supervisor tell each other, as one line of JSON each way."""
+"""What a runner and a supervisor tell each other, as one line of JSON each way for each program."""
 
-from typing import Literal, TypedDict
+import os
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypedDict
 
 
 class Rules(TypedDict):
@@ -12,23 +14,25 @@ class Rules(TypedDict):
     offline: bool
 
 
-class Launch(TypedDict):
+class Launch(NamedTuple):
     argv: list[str]
     folder: str
     environment: dict[str, str]
-    stdin: str
     cpus: list[int] | None
-    # The CPUs on which the time that other processes take is to be measured.
-    watched: list[int]
-    memory_bytes: int | None
     cgroup: str | None
-    # None runs the program without a sandbox.
-    rules: Rules | None
     time_limit_s: float
-    stall_limit_s: float | None
     log: str
-    log_cap: int
-    secrets: list[str]
+    log_cap: int = 1 << 16
+    secrets: Sequence[str] = ()
+    stdin: str = os.devnull
+    # None runs the program without a sandbox.
+    rules: Rules | None = None
+    stall_limit_s: float | None = None
+    # Without this nothing samples the program, and its supervisor sleeps while it is silent.
+    measured: bool = False
+    memory_bytes: int | None = None
+    # The CPUs on which the time that other processes take is to be measured.
+    watched: Sequence[int] = ()
 
 
 Ending = Literal["exit", "timeout", "stall", "memory", "cancel"]
@@ -54,3 +58,4 @@ class Report(Figures):
 # Single bytes that the runner may send while the program runs. The first two stop and restart the
 # clock behind its limits; the third says that it has printed something elsewhere than to the log.
 HOLD, RELEASE, HEARD = b"+", b"-", b"."
+SIGNS = HOLD + RELEASE + HEARD

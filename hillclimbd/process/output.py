@@ -1,6 +1,7 @@
 """A program's output, kept within a size and free of secrets."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 REDACTED = b"[redacted]"
@@ -10,7 +11,7 @@ _TAIL_BYTES = 2000
 class Redactor:
     """Replaces secrets in a stream, also those that are split between two chunks."""
 
-    def __init__(self, secrets: list[str]) -> None:
+    def __init__(self, secrets: Sequence[str]) -> None:
         """The caller may add to `secrets` as the stream goes on."""
         self._secrets = secrets
         self._held = b""
@@ -39,7 +40,7 @@ def _overlap(data: bytes, secret: bytes) -> int:
     return 0
 
 
-def redact(data: bytes, secrets: list[str]) -> bytes:
+def redact(data: bytes, secrets: Sequence[str]) -> bytes:
     redactor = Redactor(secrets)
     return redactor.feed(data) + redactor.flush()
 
@@ -49,7 +50,7 @@ class CappedLog:
 
     _MARK = b"\n[hillclimb: %d bytes of output are left out here; see max_log_size]\n"
 
-    def __init__(self, path: str, cap: int, secrets: list[str]) -> None:
+    def __init__(self, path: str, cap: int, secrets: Sequence[str]) -> None:
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         self._redactor = Redactor(secrets)
         self._end_bytes = cap // 4

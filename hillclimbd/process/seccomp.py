@@ -5,6 +5,8 @@ import errno
 import os
 import socket
 import struct
+from functools import cache
+from typing import NamedTuple
 
 from hillclimbd.process.kernel import PR_SET_SECCOMP, prctl
 
@@ -23,6 +25,17 @@ _PR_GET_SECCOMP = 21
 _Instruction = tuple[int, int, int, int]
 
 
+class Filter(NamedTuple):
+    code: ctypes.Array[ctypes.c_char]
+    # It points into `code`.
+    header: bytes
+
+    def restrict(self) -> None:
+        """Confine this process for good."""
+        prctl(PR_SET_SECCOMP, _MODE_FILTER, self.header)
+
+
+@cache
 def available() -> bool:
     try:
         prctl(_PR_GET_SECCOMP, 0)
@@ -31,7 +44,8 @@ def available() -> bool:
     return os.uname().machine in _MACHINES
 
 
-def restrict(pinned: bool, offline: bool) -> None:
+@cache
+def compile_filter(pinned: bool, offline: bool) -> Filter:
     architecture, set_affinity, open_socket = _MACHINES[os.uname().machine]
     program: list[_Instruction] = [
         # Other calling conventions number the calls differently, and would slip through.
@@ -59,7 +73,7 @@ def restrict(pinned: bool, offline: bool) -> None:
     program.append((_RETURN, 0, 0, _ALLOW))
 
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-    prctl(PR_SET_SECCOMP, _MODE_FILTER, struct.pack("HP", len(program), ctypes.addressof(code)))
+    return Filter(code, struct.pack("HP", len(program), ctypes.addressof(code)))
 
 
 def _answer(value: int, action: int) -> list[_Instruction]:

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -16,12 +17,15 @@ import anyio
 from hillclimb_client.durations import format_duration
 from hillclimb_client.views.text import size
 from hillclimbd.process import kernel, tree
-from hillclimbd.process.messages import Launch, Report
+from hillclimbd.process.messages import HEARD, Launch, Report
+from hillclimbd.tasks import Signal
 from hillclimbd.wire import Wire
 
 OnLine = Callable[[bytes], Awaitable[None]]
 
 _MAX_LINE_BYTES = 1 << 24
+# A supervisor that has had no program for this long goes.
+_STANDBY_S = 2.0
 
 
 class LaunchFault(OSError):
@@ -51,8 +55,23 @@ class Spawner:
         # The third subreaper, for what a launcher that was killed leaves behind.
         kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
         self._launcher: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        # The control sockets of supervisors without a program, each with the time that it is to go.
+        self._standby: deque[tuple[socket.socket, float]] = deque()
+        self._stood_by = Signal()
+
+    async def dismiss_idle_supervisors(self) -> None:
+        """Forking a supervisor costs more than most of a step, so each is kept for a while."""
+        while True:
+            if not self._standby:
+                await self._stood_by.wait()
+            elif (due := self._standby[0][1]) > anyio.current_time():
+                await anyio.sleep_until(due)
+            else:
+                self._standby.popleft()[0].close()
 
     def close(self) -> None:
+        while self._standby:
+            self._standby.pop()[0].close()
         if self._launcher:
             self._wake_helpers()
             process, link = self._launcher
@@ -85,52 +104,70 @@ class Spawner:
     async def _supervised(
         self, launch: Launch, stdout: int | None, intercom: Intercom | None
     ) -> Report:
-        ours, theirs = socket.socketpair()
-        async with Wire(ours) as control:
-            with theirs:
-                self._hand_over([theirs.fileno()] + ([] if stdout is None else [stdout]))
-            answer = bytearray()
-            try:
-                with suppress(anyio.BrokenResourceError):
-                    await control.send(json.dumps(launch).encode() + b"\n")
-                if intercom:
-                    intercom.line = ours
-                await _read_to_end(control, answer)
-            except anyio.get_cancelled_exc_class():
-                with anyio.CancelScope(shield=True), suppress(OSError):
-                    await control.send_eof()
-                    self._wake_helpers()
-                    await _read_to_end(control, answer)
-                raise
-            finally:
-                self._sweep_orphans()
-        if not answer.endswith(b"\n"):
-            raise LaunchFault("the program's supervisor was lost")
-        message = json.loads(answer)
-        if "fault" in message:
-            raise LaunchFault(message["fault"])
-        report: Report = message["report"]
-        if report["ending"] == "cancel":
-            raise LaunchFault("the program's supervisor was told to end")
+        control = self._take_supervisor()
+        launcher, wire, answer = self._launcher, Wire(control), bytearray()
+        try:
+            with suppress(anyio.BrokenResourceError, ConnectionError):
+                if stdout is not None:
+                    socket.send_fds(control, [HEARD], [stdout])
+                await wire.send(json.dumps(launch).encode() + b"\n")
+            if intercom:
+                intercom.line = control
+            await _read_answer(wire, answer)
+            report = _report_in(answer)
+        except BaseException:
+            with control, anyio.CancelScope(shield=True), suppress(OSError):
+                await wire.send_eof()
+                self._wake_helpers()
+                await _read_answer(wire, answer)
+            raise
+        finally:
+            if intercom:
+                intercom.line = None
+            self._sweep_orphans()
+        if launcher is self._launcher:
+            self._standby.append((control, anyio.current_time() + _STANDBY_S))
+            self._stood_by.fire()
+        else:
+            control.close()
         return report
+
+    def _take_supervisor(self) -> socket.socket:
+        """Without its launcher, nothing would tell of the end of a killed supervisor's program."""
+        while self._standby:
+            control = self._standby.pop()[0]
+            if self._has_launcher and not _has_hung_up(control):
+                return control
+            control.close()
+        control, theirs = socket.socketpair()
+        with theirs:
+            try:
+                self._hand_over(theirs.fileno())
+            except OSError:
+                control.close()
+                raise
+        return control
+
+    @property
+    def _has_launcher(self) -> bool:
+        return self._launcher is not None and self._launcher[0].poll() is None
 
     def _wake_helpers(self) -> None:
         """One that somebody has stopped would never end its program."""
-        if self._launcher and self._launcher[0].poll() is None:
+        if self._launcher and self._has_launcher:
             for pid in (launcher := self._launcher[0].pid), *tree.children(launcher):
                 tree.send(pid, signal.SIGCONT)
 
     def _sweep_orphans(self) -> None:
-        launcher = self._launcher[0] if self._launcher else None
-        self._lost_a_launcher |= launcher is None or launcher.poll() is not None
+        self._lost_a_launcher |= not self._has_launcher
         if self._lost_a_launcher:
-            own = launcher.pid if launcher else None
+            own = self._launcher[0].pid if self._launcher else None
             tree.sweep(spare=lambda pid: pid == own or tree.is_supervisor(pid))
 
-    def _hand_over(self, descriptors: list[int]) -> None:
+    def _hand_over(self, control: int) -> None:
         if self._launcher:
             try:
-                socket.send_fds(self._launcher[1], [b"\0"], descriptors)
+                socket.send_fds(self._launcher[1], [b"\0"], [control])
                 return
             except ConnectionError:
                 self._lost_a_launcher = True
@@ -145,13 +182,36 @@ class Spawner:
                 start_new_session=True,
             )
         self._launcher = process, link
-        socket.send_fds(link, [b"\0"], descriptors)
+        socket.send_fds(link, [b"\0"], [control])
 
 
-async def _read_to_end(stream: Wire, into: bytearray) -> None:
-    with suppress(anyio.BrokenResourceError):
-        async for chunk in stream:
-            into += chunk
+def _has_hung_up(control: socket.socket) -> bool:
+    try:
+        control.recv(1, socket.MSG_PEEK)
+    except BlockingIOError:
+        return False
+    except ConnectionError:
+        pass
+    return True
+
+
+async def _read_answer(stream: Wire, into: bytearray) -> None:
+    """Both a whole line and the end of the stream say that no process of the program is left."""
+    with suppress(anyio.BrokenResourceError, anyio.EndOfStream):
+        while not into.endswith(b"\n"):
+            into += await stream.receive()
+
+
+def _report_in(answer: bytearray) -> Report:
+    if not answer.endswith(b"\n"):
+        raise LaunchFault("the program's supervisor was lost")
+    message = json.loads(answer)
+    if "fault" in message:
+        raise LaunchFault(message["fault"])
+    report: Report = message["report"]
+    if report["ending"] == "cancel":
+        raise LaunchFault("the program's supervisor was told to end")
+    return report
 
 
 async def _relay(output: int, on_line: OnLine) -> None:
@@ -172,11 +232,11 @@ async def _relay(output: int, on_line: OnLine) -> None:
 def describe_failure(report: Report, launch: Launch) -> str | None:
     """Say how a program failed, as the predicate of a sentence. None means that it did not."""
     if report["ending"] == "timeout":
-        return f"hit its timeout of {format_duration(launch['time_limit_s'])}"
+        return f"hit its timeout of {format_duration(launch.time_limit_s)}"
     if report["ending"] == "stall":
-        return f"stalled: it printed nothing for {format_duration(launch['stall_limit_s'] or 0)}"
+        return f"stalled: it printed nothing for {format_duration(launch.stall_limit_s or 0)}"
     if report["ending"] == "memory":
-        cap = launch["memory_bytes"]
+        cap = launch.memory_bytes
         return "ran out of memory" + (f": it may use {size(cap)}" if cap else "")
     code = report["exit_code"]
     if code == 0:

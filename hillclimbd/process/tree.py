@@ -5,7 +5,8 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-SUPERVISOR_NAME = b"hc-supervisor"
+# A supervisor has the second name while it waits for a program.
+SUPERVISOR_NAME, STANDBY_NAME = b"hc-supervisor", b"hc-standby"
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
@@ -84,7 +85,7 @@ def memory() -> tuple[int, int]:
 
 def is_supervisor(pid: int) -> bool:
     alive = _stat(f"/proc/{pid}")[_STATE : _STATE + 1] != [b"Z"]
-    return alive and read(f"/proc/{pid}/comm").strip() == SUPERVISOR_NAME
+    return alive and read(f"/proc/{pid}/comm").strip() in (SUPERVISOR_NAME, STANDBY_NAME)
 
 
 def send(pid: int, number: signal.Signals) -> None:
@@ -92,16 +93,17 @@ def send(pid: int, number: signal.Signals) -> None:
         os.kill(pid, number)
 
 
-def sweep(spare: Callable[[int], bool] = lambda pid: False) -> dict[int, int]:
-    """Kill and reap every descendant of this subreaper, and return their wait statuses.
+def sweep(
+    spare: Callable[[int], bool] = lambda pid: False,
+    reap: Callable[[int], object] = lambda pid: os.waitpid(pid, 0),
+) -> None:
+    """Kill and reap every descendant of this subreaper.
 
     Only children are killed, since their ids cannot be reused before we reap them. Each round makes
     the next generation our children.
     """
-    statuses = {}
     while doomed := [pid for pid in children(os.getpid()) if not spare(pid)]:
         for pid in doomed:
             send(pid, signal.SIGKILL)
         for pid in doomed:
-            statuses[pid] = os.waitpid(pid, 0)[1]
-    return statuses
+            reap(pid)

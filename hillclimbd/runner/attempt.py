@@ -155,9 +155,7 @@ class Call:
             folder=str(self.folder),
             environment=environment,
             stdin=str(self.folder / "prompt.md"),
-            cpus=step.on.cores if step.on.pin else None,
-            watched=[],
-            memory_bytes=None,
+            cpus=step.on.mask,
             cgroup=step.on.cgroup,
             rules=rules,
             time_limit_s=step.time_limit_s,
@@ -315,8 +313,9 @@ class Call:
 
 def _installation(program: str, hidden: list[str]) -> list[str]:
     """An agent may be installed beside its login, as in `~/.claude/local`."""
-    found = []
-    for path in {Path(program), Path(program).resolve()}:
-        for folder in filter(path.is_relative_to, hidden):
-            found.append(str(Path(folder, *path.relative_to(folder).parts[:1])))
-    return found
+    return [
+        os.path.join(folder, path.removeprefix(f"{folder}/").partition("/")[0])
+        for path in {program, os.path.realpath(program)}
+        for folder in hidden
+        if path.startswith(f"{folder}/")
+    ]

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -23,7 +22,6 @@ from hillclimbd.runner.workspace import Workspace
 
 _MAX_TEXT_CHARACTERS = 20_000
 _MAX_PICTURE_BYTES = 1 << 23
-_LOG_CAP = 1 << 16
 _VIOLATED = 1
 
 
@@ -52,7 +50,7 @@ class Hooks:
         async with self._folder() as folder:
             argv = ["hillclimb._adapters.plot", script, str(best), "plot.png"]
             launch = self._confined(step, argv, folder, environment, [best])
-            launch["environment"] |= {"MPLBACKEND": "agg", "MPLCONFIGDIR": str(folder)}
+            launch.environment.update(MPLBACKEND="agg", MPLCONFIGDIR=str(folder))
             if failure := _failure(await self._spawner.run(launch), launch):
                 raise FailedPrecondition(f"{site.problem.plot} {failure}")
             png = await run_sync(files.read_regular, folder / "plot.png", _MAX_PICTURE_BYTES)
@@ -67,10 +65,12 @@ class Hooks:
         variables = {f"HILLCLIMB_{k.upper()}": str(v).replace("\0", "") for k, v in facts.items()}
         async with self._folder() as folder:
             await anyio.Path(folder, "status.json").write_text(json.dumps(status) + "\n")
-            launch = _launch(step, ["/bin/sh", "-c", site.settings.on_finish or ""], folder)
-            launch["folder"], launch["stdin"] = site.project, str(folder / "status.json")
-            launch["environment"] = environment | variables
-            launch["secrets"] = secrets_in(environment, site.routes)
+            argv = ["/bin/sh", "-c", site.settings.on_finish or ""]
+            launch = _launch(step, argv, folder, environment | variables)._replace(
+                folder=site.project,
+                stdin=str(folder / "status.json"),
+                secrets=secrets_in(environment, site.routes),
+            )
             return hooks.Said(text=_failure(await self._spawner.run(launch), launch) or "")
 
     async def _ask_interface(self, step: hooks.Hook, command: str, *outputs: Path) -> hooks.Said:
@@ -103,13 +103,11 @@ class Hooks:
         readable: list[Path],
     ) -> Launch:
         site = step.site
-        launch = _launch(step, [site.python, "-m", *module_and_arguments], folder)
-        plain = without_credentials(environment, site.routes)
-        launch["environment"] = for_steps(plain, site, step.on)
+        plain = for_steps(without_credentials(environment, site.routes), site, step.on)
         if rules := self._confinement.rules(site, environment, folder, offline=True):
             rules["readable"] += map(str, readable)
-            launch["rules"] = rules
-        return launch
+        argv = [site.python, "-m", *module_and_arguments]
+        return _launch(step, argv, folder, plain)._replace(rules=rules)
 
     @asynccontextmanager
     async def _folder(self) -> AsyncIterator[Path]:
@@ -122,22 +120,15 @@ class Hooks:
                 await run_sync(folders.remove, folder)
 
 
-def _launch(step: hooks.Hook, argv: list[str], folder: Path) -> Launch:
+def _launch(step: hooks.Hook, argv: list[str], folder: Path, environment: dict[str, str]) -> Launch:
     return Launch(
         argv=argv,
         folder=str(folder),
-        environment={},
-        stdin=os.devnull,
-        cpus=step.on.cores if step.on.pin else None,
-        watched=[],
-        memory_bytes=None,
+        environment=environment,
+        cpus=step.on.mask,
         cgroup=step.on.cgroup,
-        rules=None,
         time_limit_s=step.longest_s,
-        stall_limit_s=None,
         log=str(folder / "hook.log"),
-        log_cap=_LOG_CAP,
-        secrets=[],
     )
 
 

@@ -20,10 +20,12 @@ _MAX_STEP_BYTES = 1 << 26
 _MAX_STEPS = 1 << 20
 
 
-async def serve(daemon: socket.socket, runner: Runner) -> None:
+async def serve(daemon: socket.socket, runner: Runner, spawner: Spawner) -> None:
     """Return when the daemon is gone, and with it every step."""
-    async with Link.over(Wire(daemon), _MAX_STEP_BYTES) as link:
+    async with Link.over(Wire(daemon), _MAX_STEP_BYTES) as link, anyio.create_task_group() as tasks:
+        tasks.start_soon(spawner.dismiss_idle_supervisors)
         await Server(link, runner.methods(), _MAX_STEPS).serve()
+        tasks.cancel_scope.cancel()
 
 
 def main() -> None:
@@ -35,4 +37,5 @@ def main() -> None:
     configure_logging()
     with closing(Spawner(lifeline)) as spawner:
         runner = Runner(spawner, state, private)
-        anyio.run(serve, socket.socket(fileno=link), runner, backend_options={"use_uvloop": True})
+        daemon = socket.socket(fileno=link)
+        anyio.run(serve, daemon, runner, spawner, backend_options={"use_uvloop": True})

@@ -1,6 +1,5 @@
 """One verifier run, from laying out its folder to its measurement."""
 
-import os
 import re
 import shutil
 import socket
@@ -142,17 +141,15 @@ class Measuring:
             argv=[_PLACEHOLDER.sub(lambda m: places.get(m[1], m[0]), word) for word in command],
             folder=str(folder),
             environment=plain | variables,
-            stdin=os.devnull,
-            cpus=step.on.cores if step.on.pin else None,
+            cpus=step.on.mask,
             watched=step.on.cores + step.on.siblings if step.on.pin else [],
             memory_bytes=step.on.memory_bytes,
             cgroup=step.on.cgroup,
             rules=self._confinement.rules(site, self._environment, folder, offline, view),
             time_limit_s=site.time_limit_s if limited else site.settings.budget.exec_timeout_s,
-            stall_limit_s=None,
             log=str(folder / log),
             log_cap=site.settings.max_log_size,
-            secrets=[],
+            measured=True,
         )
 
     def _collect(self, first: Report, last: Report, failure: str | None) -> Measurement:

@@ -112,16 +112,10 @@ class Runtimes:
             argv=["/bin/sh", "-c", _SCRIPT, "build", *arguments],
             folder=str(workspace.problem),
             environment=environment | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"},
-            stdin=os.devnull,
-            cpus=step.on.cores if step.on.pin else None,
-            watched=[],
-            memory_bytes=None,
+            cpus=step.on.mask,
             cgroup=step.on.cgroup,
-            rules=None,
             time_limit_s=step.longest_s,
-            stall_limit_s=None,
             log=str(build / "errors.log"),
-            log_cap=1 << 16,
             secrets=hidden,
         )
         last_lines: deque[str] = deque(maxlen=8)
