@@ -44,7 +44,8 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	$(BIN)/python benchmarks/score_under_load.py
+	sh scripts/install_hillclimb.sh
+	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python benchmarks/search_simulation.py
 	$(BIN)/python benchmarks/watch_speed.py
 

@@ -8,6 +8,11 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.peers.measures.handover import handover
+from benchmarks.peers.measures.leases import leases
+from benchmarks.peers.measures.resting import resting
+from benchmarks.peers.measures.score import score
+from benchmarks.peers.measures.status import status
 from benchmarks.peers.measures.throughput import growth, throughput
 from benchmarks.peers.options import Options
 from benchmarks.peers.tools.base import PEERS_BIN, Failed
@@ -17,7 +22,9 @@ from benchmarks.peers.tools.ours import Ours
 from benchmarks.report import print_head, print_row
 
 TOOLS = {tool.name: tool for tool in (Ours, Hillclimb, OpenEvolve)}
-MEASURES = {each.__name__: each for each in (throughput, growth)}
+MEASURES = {
+    each.__name__: each for each in (score, throughput, growth, handover, resting, status, leases)
+}
 
 
 def _parse() -> tuple[list[str], Options]:

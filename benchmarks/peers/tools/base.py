@@ -42,6 +42,10 @@ class Search(ABC):
     def scored(self) -> int:
         """Return the number of candidates that have a score in the tool's own records."""
 
+    def status(self) -> None:
+        """Run the command that reports on the search."""
+        raise NotImplementedError
+
     def check(self) -> None:
         if (scored := self.scored()) != self.work.candidates:
             raise self._failure(f"scored {scored} of {self.work.candidates} candidates")

@@ -1,0 +1,62 @@
+"""How long the only slot stays empty when it passes from one search to another.
+
+Each agent reads the clock as its first act and as its last. A gap runs from the end of one search's
+agent to the start of the next agent, when that is the other search's.
+"""
+
+import itertools
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchmarks.peers.options import Options
+from benchmarks.peers.row import Row, part_of_the_peer
+from benchmarks.peers.tools.base import Failed, Search, Tool, scratch
+from benchmarks.peers.work import INSTANT_AGENT, Work
+
+_STAMP = 'date +%s.%N >>"$BENCH_LOG"'
+_AGENT = f"{_STAMP}; {INSTANT_AGENT}; sleep 0.3; exec {_STAMP}"
+_VERIFIER = 'echo 1 >"$HILLCLIMB_RESULT"'
+
+
+class Call(NamedTuple):
+    started_at: float
+    ended_at: float
+    search: Search
+
+
+def handover(options: Options) -> Iterator[Row]:
+    gaps = {tool.name: _gaps_ms(tool, options.calls) for tool in options.shell_tools}
+    yield Row(
+        "From one search's agent ending to another's starting (two searches, one slot)",
+        {name: statistics.median(own) for name, own in gaps.items()},
+        "{:.1f} ms",
+        part_of_the_peer(20),
+    )
+    means = {name: statistics.fmean(own) for name, own in gaps.items()}
+    yield Row("The mean in place of the median", means, "{:.1f} ms")
+    counts = {name: len(own) for name, own in gaps.items()}
+    yield Row(f"Such hand-overs among {2 * options.calls} calls", counts, "{}")
+
+
+def _gaps_ms(kind: type[Tool], calls_each: int) -> list[float]:
+    with scratch(kind, slots=1) as [tool]:
+        searches = [tool.start(Work(calls_each, 2, _AGENT, _VERIFIER)) for _ in range(2)]
+        for search in searches:
+            search.wait()
+        for search in searches:
+            search.check()
+        calls = sorted(call for search in searches for call in _calls(search))
+    pairs = list(itertools.pairwise(calls))
+    if any(later.started_at < earlier.ended_at for earlier, later in pairs):
+        raise Failed(f"{kind.name} ran two agents in one slot")
+    return [
+        (later.started_at - earlier.ended_at) * 1e3
+        for earlier, later in pairs
+        if later.search is not earlier.search
+    ]
+
+
+def _calls(search: Search) -> list[Call]:
+    stamps = list(map(float, search.logged()))
+    return [Call(*both, search) for both in zip(stamps[::2], stamps[1::2], strict=True)]
