@@ -38,6 +38,8 @@ def _parse() -> tuple[list[str], Options]:
         )
     stated = vars(parser.parse_args())
     only, tools = stated.pop("only"), stated.pop("tools")
+    if tools == ["openevolve"] and only != ["throughput"]:
+        parser.error("OpenEvolve takes part in throughput alone: add `--only throughput`")
     if tools != ["ours"] and not PEERS_BIN.exists():
         parser.error("the peers are not installed: run `sh scripts/install_hillclimb.sh`")
     return only, Options(tuple(TOOLS[name] for name in tools), **stated)

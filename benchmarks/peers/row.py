@@ -40,6 +40,8 @@ class Row:
     style: str
     target: Target | None = None
     peer: str = "hillclimb"
+    # Why the figures cannot be held against the target.
+    doubt: str | None = None
 
     def cells(self) -> list[str]:
         sides = [self.figures.get(name) for name in ("ours", self.peer)]
@@ -49,6 +51,8 @@ class Row:
     def _result(self, ours: float | None, peer: float | None) -> str:
         if not self.target or ours is None:
             return ""
+        if self.doubt:
+            return f"void: {self.doubt}"
         if not self.target.relative:
             return "met" if self.target.holds(ours) else "missed"
         if peer is None:

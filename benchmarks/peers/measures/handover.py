@@ -2,6 +2,9 @@
 
 Each agent reads the clock as its first act and as its last. A gap runs from the end of one search's
 agent to the start of the next agent, when that is the other search's.
+
+A search of hillclimb mostly takes the slot again as soon as its verifier ends, so the other search
+gets it seldom, and only within that time. An instant verifier thus gives it its shortest gaps.
 """
 
 import itertools
@@ -15,8 +18,7 @@ from benchmarks.peers.tools.base import Failed, Search, Tool, scratch
 from benchmarks.peers.work import INSTANT_AGENT, Work
 
 _STAMP = 'date +%s.%N >>"$BENCH_LOG"'
-_AGENT = f"{_STAMP}; {INSTANT_AGENT}; sleep 0.3; exec {_STAMP}"
-_VERIFIER = 'echo 1 >"$HILLCLIMB_RESULT"'
+_AGENT = f"{_STAMP}; {INSTANT_AGENT}; sleep 0.1; exec {_STAMP}"
 
 
 class Call(NamedTuple):
@@ -26,7 +28,9 @@ class Call(NamedTuple):
 
 
 def handover(options: Options) -> Iterator[Row]:
-    gaps = {tool.name: _gaps_ms(tool, options.calls) for tool in options.shell_tools}
+    pause = f"sleep {options.verifier_ms / 1e3}; " if options.verifier_ms else ""
+    work = Work(options.calls, 2, _AGENT, pause + 'echo 1 >"$HILLCLIMB_RESULT"')
+    gaps = {tool.name: _gaps_ms(tool, work) for tool in options.shell_tools}
     yield Row(
         "From one search's agent ending to another's starting (two searches, one slot)",
         {name: statistics.median(own) for name, own in gaps.items()},
@@ -34,14 +38,14 @@ def handover(options: Options) -> Iterator[Row]:
         part_of_the_peer(20),
     )
     means = {name: statistics.fmean(own) for name, own in gaps.items()}
-    yield Row("The mean in place of the median", means, "{:.1f} ms")
+    yield Row("… the mean in place of the median", means, "{:.1f} ms")
     counts = {name: len(own) for name, own in gaps.items()}
-    yield Row(f"Such hand-overs among {2 * options.calls} calls", counts, "{}")
+    yield Row(f"… such hand-overs among {2 * options.calls} calls", counts, "{}")
 
 
-def _gaps_ms(kind: type[Tool], calls_each: int) -> list[float]:
+def _gaps_ms(kind: type[Tool], work: Work) -> list[float]:
     with scratch(kind, slots=1) as [tool]:
-        searches = [tool.start(Work(calls_each, 2, _AGENT, _VERIFIER)) for _ in range(2)]
+        searches = [tool.start(work) for _ in range(2)]
         for search in searches:
             search.wait()
         for search in searches:
@@ -50,11 +54,15 @@ def _gaps_ms(kind: type[Tool], calls_each: int) -> list[float]:
     pairs = list(itertools.pairwise(calls))
     if any(later.started_at < earlier.ended_at for earlier, later in pairs):
         raise Failed(f"{kind.name} ran two agents in one slot")
-    return [
+    gaps = [
         (later.started_at - earlier.ended_at) * 1e3
         for earlier, later in pairs
         if later.search is not earlier.search
     ]
+    if len(gaps) < 2:
+        raise Failed(f"the searches of {kind.name} never took turns. Raise --calls.")
+    # By the last one, a search has finished and no longer competes.
+    return gaps[:-1]
 
 
 def _calls(search: Search) -> list[Call]:

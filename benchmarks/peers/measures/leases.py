@@ -51,7 +51,7 @@ def leases(options: Options) -> Iterator[Row]:
     )
     measure = "Share of the cores that is leased while one-core verifiers wait"
     yield Row(measure, {Ours.name: leased}, "{:.1%}", at_least(0.97, "97%"))
-    measure = "Share whose holder has a process running, with verifiers of half a second"
+    measure = "… whose holder has a process running, with verifiers of half a second"
     yield Row(
         measure, {Ours.name: statistics.fmean(map(at_work, ledgers, ledgers.values()))}, "{:.1%}"
     )

@@ -27,7 +27,7 @@ def resting(options: Options) -> Iterator[Row]:
         part_of_the_peer(6),
     )
     yield Row(
-        "Share of a core that all its processes use meanwhile",
+        "Share of a core that all processes use meanwhile",
         {name: each.core_share for name, each in rests.items()},
         "{:.2%}",
         under(0.003, "0.3%"),

@@ -1,8 +1,9 @@
 """Does a score measure the code, or the load?
 
 The solution counts loop turns for one second. The cases alternate, so that a drift in the host's
-speed falls on all of them, and a tool's scores are divided by its own median score alone. That
-speed can also jump, so the solution reports how much of its second it had a CPU, too.
+speed falls on all of them, and a tool's median is divided by its own median alone. That speed can
+also jump, which moves neither the ninetieth percentile nor the CPU share: the part of its second in
+which the solution had a CPU.
 """
 
 import json
@@ -18,6 +19,7 @@ from benchmarks.peers.work import INSTANT_AGENT, Work
 from benchmarks.report import percentile
 
 AGENTS, REPLICATES = 6, 3
+_QUIET_SHARE = 0.95
 
 _AGENT = f"""\
 {INSTANT_AGENT}
@@ -51,26 +53,24 @@ def score(options: Options) -> Iterator[Row]:
             crowded[tool.name] += _samples(tool, _CROWD)
             alone[tool.name] += _samples(tool, _ALONE)
             beside_busy[tool.name] += _samples(tool, _CROWD, beside=Work(1, agent=_BUSY_AGENT))
-    load = f"{AGENTS} agents × {REPLICATES} replicates"
-    yield from _rows(f"Score under {load}, over the score alone", crowded, alone)
-    yield from _rows("The same, beside an agent with 8 busy processes", beside_busy, alone)
-    yield Row(
-        "Score alone: the tenth percentile over the median", _ratios(alone, alone, 10), "{:.2f}"
-    )
-    yield Row("Its CPU share", _cpu_shares(alone), "{:.2f}")
-
-
-def _rows(measure: str, loaded: Samples, alone: Samples) -> Iterator[Row]:
-    yield Row(measure, _ratios(loaded, alone, 50), "{:.2f}", at_least(0.97, "0.97"))
-    yield Row("Its CPU share", _cpu_shares(loaded), "{:.2f}")
+    shares = _cpu_shares(alone)
+    yield Row("CPU share of a solution that is scored alone", shares, "{:.2f}")
+    doubt = "other work shared the machine" if min(shares.values()) < _QUIET_SHARE else None
+    for measure, loaded in {
+        f"Score under {AGENTS} agents × {REPLICATES} replicates, over the score alone": crowded,
+        "The same beside an agent with 8 busy processes": beside_busy,
+    }.items():
+        medians = _ratios(loaded, alone, 50)
+        yield Row(measure, medians, "{:.2f}", at_least(0.97, "0.97"), doubt=doubt)
+        yield Row("… at the ninetieth percentiles", _ratios(loaded, alone, 90), "{:.2f}")
+        yield Row("… its CPU share", _cpu_shares(loaded), "{:.2f}")
 
 
 def _ratios(loaded: Samples, alone: Samples, percent: int) -> dict[str, float]:
-    return {
-        name: percentile((each.score for each in samples), percent)
-        / statistics.median(each.score for each in alone[name])
-        for name, samples in loaded.items()
-    }
+    def typical(samples: list[Sample]) -> float:
+        return percentile((each.score for each in samples), percent)
+
+    return {name: typical(samples) / typical(alone[name]) for name, samples in loaded.items()}
 
 
 def _cpu_shares(samples: Samples) -> dict[str, float]:

@@ -4,6 +4,7 @@ A search is timed from its first command to its end, so a tool's start-up is inc
 is that of every process, the shells of agents and verifiers among them.
 """
 
+import math
 import statistics
 import time
 from collections.abc import Iterator
@@ -53,21 +54,20 @@ def growth(options: Options) -> Iterator[Row]:
         at_most(1.2, "1.2"),
     )
     yield Row(
-        "The same, not corrected for the host's speed",
+        "… not corrected for the host's speed",
         {name: each[-1].cpu_s / each[0].cpu_s for name, each in series.items()},
         "{:.2f}",
     )
     yield Row(
-        "The same, from a line fitted through all the hundreds",
-        {name: _fitted_growth(each) for name, each in series.items()},
+        "… by the median hundred of the last tenth and of the first",
+        {name: _growth_by_tenths(each) for name, each in series.items()},
         "{:.2f}",
     )
 
 
-def _fitted_growth(hundreds: list[Hundred]) -> float:
-    costs = [each.steady_cost for each in hundreds]
-    slope, first = statistics.linear_regression(range(len(costs)), costs)
-    return (first + slope * (len(costs) - 1)) / first
+def _growth_by_tenths(hundreds: list[Hundred]) -> float:
+    costs, tenth = [each.steady_cost for each in hundreds], math.ceil(len(hundreds) / 10)
+    return statistics.median(costs[-tenth:]) / statistics.median(costs[:tenth])
 
 
 @cache
