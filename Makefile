@@ -46,6 +46,7 @@ lint: $(READY)
 bench: $(READY)
 	sh scripts/install_hillclimb.sh
 	$(BIN)/python -m benchmarks.peers
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python benchmarks/search_simulation.py
 	$(BIN)/python benchmarks/watch_speed.py
 

@@ -7,21 +7,20 @@ real daemon then streams it to the view, which draws on a screen of 80 × 24 wit
 import argparse
 import asyncio
 import os
-import platform
 import random
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 
+from benchmarks.journals import lengthen
+from benchmarks.report import print_head
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.app import LiveApp
 from hillclimb_client.live.link import Link, Watcher
 from hillclimb_client.live.runs import RunsScreen
-from hillclimbd.store.journal import Journal
 
 REPEATS = 30
 # Each gives the number of a candidate's parent.
@@ -66,16 +65,7 @@ def make_run(folder: Path, client: FullClient, size: int, parent_of: Callable[[i
     }
     run = client.wait(client.submit("toy", settings)["run_id"])["run_id"]
     client.stop_daemon()
-    with closing(Journal(next((folder / "home").rglob(f"{run}.db")))) as journal:
-        last, models = list(journal.replay())[-1], journal.events_of("s1", "c001")
-        events = []
-        for number in range(2, size):
-            own = {"candidate": f"c{number:03d}", "parent": f"c{parent_of(number):03d}"}
-            own |= {"operator": "improve", "digest": str(number), "score": float(number)}
-            for model in models:
-                known = {key: own[key] for key in own.keys() & type(model).model_fields}
-                events.append(model.model_copy(update=known))
-        journal.append(events, last.seq, last.elapsed_s)
+    lengthen(folder / "home", run, range(2, size), parent_of)
 
 
 async def measure(environment: dict[str, str], size: int) -> list[float]:
@@ -107,10 +97,9 @@ def main() -> None:
     parser.add_argument("--candidates", type=int, default=10_000)
     large = parser.parse_args().candidates
 
-    cpus = len(os.sched_getaffinity(0))
-    print(f"{cpus} CPUs, Linux {platform.release()}, Python {platform.python_version()}\n")
-    print("| Tree | Candidates | Opening | A jump of the cursor | A frame with a new candidate |")
-    print("|---|---|---|---|---|")
+    print_head(
+        "Tree", "Candidates", "Opening", "A jump of the cursor", "A frame with a new candidate"
+    )
     for shape, size in [("one chain", 100), *((shape, large) for shape in SHAPES)]:
         with tempfile.TemporaryDirectory() as folder:
             environment = {"PATH": os.defpath, "HOME": folder, "HILLCLIMB_HOME": f"{folder}/home"}

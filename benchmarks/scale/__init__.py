@@ -1,0 +1,1 @@
+"""hillclimbd alone, at sizes beyond the everyday."""
