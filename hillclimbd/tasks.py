@@ -1,5 +1,6 @@
 """Small tools for tasks that anyio lacks."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +11,8 @@ class Signal:
     """Wakes everyone who waits, each time that it fires."""
 
     def __init__(self) -> None:
-        self._event: anyio.Event | None = None
+        # anyio's own takes several times as long to make, and one is made for each wait.
+        self._event: asyncio.Event | None = None
         # Lets a busy reader tell that it has missed some.
         self.count = 0
         # Fires whenever this one does.
@@ -29,7 +31,7 @@ class Signal:
         if seen not in (None, self.count):
             return
         if not self._event:
-            self._event = anyio.Event()
+            self._event = asyncio.Event()
         await self._event.wait()
 
 

@@ -1,21 +1,12 @@
-"""The commands and their arguments."""
+"""The commands and their arguments. Each group is loaded and described only if it may be meant."""
 
 import argparse
+import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hillclimb_client.commands import (
-    completion,
-    control,
-    flags,
-    live,
-    look,
-    machine,
-    project,
-    report,
-    solutions,
-    starting,
-)
+from hillclimb_client.commands import completion
 from hillclimb_client.durations import parse_duration
 from hillclimb_client.protocol import RELEASE
 from hillclimb_client.views.runs import FIRST_RUN
@@ -32,6 +23,10 @@ _COMPLETERS = {
 
 class _Help(argparse.HelpFormatter):
     """Wraps the text as usual, and leaves each example on its line."""
+
+    def __init__(self, prog: str) -> None:
+        # Each argument that is added makes one of these, and finding the width loads `shutil`.
+        super().__init__(prog, width=_columns() - 2)
 
     def _fill_text(self, text: str, width: int, indent: str) -> str:
         return text if text.startswith("example") else super()._fill_text(text, width, indent)
@@ -60,6 +55,9 @@ class _Commands:
     def __init__(self, parser: argparse.ArgumentParser, word: str) -> None:
         self._choices = parser.add_subparsers(metavar=word, required=True, parser_class=_Command)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._choices.choices
+
     def add(
         self, names: str, function: Callable[..., int | None], *examples: str, json: bool = True
     ) -> _Command:
@@ -86,11 +84,30 @@ class _Commands:
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    completion.answer_the_shell(parser := build())
-    return parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    parser = _build_up_to(words[0]) if words else build()
+    completion.answer_the_shell(parser)
+    return parser.parse_args(words)
 
 
 def build() -> argparse.ArgumentParser:
+    parser, commands = _bare()
+    for add in _add_starting, _add_looking, _add_control, _add_solutions, _add_set_up, _add_machine:
+        add(commands)
+    return parser
+
+
+def _build_up_to(command: str) -> argparse.ArgumentParser:
+    """Describing all commands takes longer than running one of those that scripts repeat."""
+    parser, commands = _bare()
+    for add in _add_looking, _add_control, _add_machine:
+        add(commands)
+        if command in commands:
+            return parser
+    return build()
+
+
+def _bare() -> tuple[argparse.ArgumentParser, _Commands]:
     parser = argparse.ArgumentParser(
         prog="hillclimb",
         description="Search for better programs, on cores that nothing else is using.",
@@ -98,13 +115,12 @@ def build() -> argparse.ArgumentParser:
         formatter_class=_Help,
     )
     parser.add_argument("--version", action="version", version=f"hillclimb {RELEASE}")
-    commands = _Commands(parser, "COMMAND")
-    for add in _add_starting, _add_looking, _add_control, _add_solutions, _add_set_up, _add_machine:
-        add(commands)
-    return parser
+    return parser, _Commands(parser, "COMMAND")
 
 
 def _add_starting(commands: _Commands) -> None:
+    from hillclimb_client.commands import flags, starting
+
     submit = commands.add(
         "submit run",
         starting.submit,
@@ -134,6 +150,8 @@ def _add_starting(commands: _Commands) -> None:
 
 
 def _add_looking(commands: _Commands) -> None:
+    from hillclimb_client.commands import live, look, report
+
     listing = commands.add("list", look.list_runs, "list")
     listing.switch("--all", "every user's runs, for an admin")
     commands.add("status", look.status, "status", "status 20260301 --json").run()
@@ -151,6 +169,8 @@ def _add_looking(commands: _Commands) -> None:
 
 
 def _add_control(commands: _Commands) -> None:
+    from hillclimb_client.commands import control
+
     wait = commands.add("wait", control.wait, "wait latest --timeout 1h").run()
     wait.option("--timeout", "D", "give up, with exit code 124", type=_duration)
     stop = commands.add("stop", control.stop, "stop latest --graceful").run()
@@ -166,6 +186,8 @@ def _add_control(commands: _Commands) -> None:
 
 
 def _add_solutions(commands: _Commands) -> None:
+    from hillclimb_client.commands import flags, solutions
+
     verify = commands.add(
         "verify", solutions.verify, "verify circle-packing --solution mine.py --repeat 5"
     )
@@ -181,6 +203,8 @@ def _add_solutions(commands: _Commands) -> None:
 
 
 def _add_set_up(commands: _Commands) -> None:
+    from hillclimb_client.commands import machine, project
+
     init = commands.add("init", project.init, "init")
     init.word("FOLDER", "default: the current one", nargs="?", default=".")
     problem = commands.group("problem", "List, copy or write problems.", "problem new mine")
@@ -194,6 +218,8 @@ def _add_set_up(commands: _Commands) -> None:
 
 
 def _add_machine(commands: _Commands) -> None:
+    from hillclimb_client.commands import live, machine
+
     ps = commands.add("ps", machine.ps, "ps", "ps --usage")
     ps.switch("--usage", "show each user's core-hours and agent-hours")
     commands.add("top", live.top, "top", json=False)
@@ -204,6 +230,13 @@ def _add_machine(commands: _Commands) -> None:
     daemon.add("reload", machine.reload, "daemon reload")
     stop = daemon.add("stop", machine.stop, "daemon stop --drain")
     stop.switch("--drain", "let agent calls finish first")
+
+
+def _columns() -> int:
+    try:
+        return int(os.environ.get("COLUMNS") or os.get_terminal_size().columns or 80)
+    except (OSError, ValueError):
+        return 80
 
 
 def _duration(text: str) -> float:

@@ -24,7 +24,7 @@ class Bench(Protocol):
     step: Attempt
     # The candidate's folder, which holds `prompt.md` and the starting point's files.
     folder: Path
-    # For the agent's own state. It is removed after the call, and no other step can read it.
+    # For a coding agent's own state. It is removed after the call, and no other step can read it.
     private: Path
     prompt: str
     # The starting point's files, if there is one.

@@ -26,8 +26,9 @@ class _Stopwatch:
         return self._banked_s + (0 if self._since is None else time.monotonic() - self._since)
 
     def _set(self, running: bool) -> None:
-        self._banked_s = self.elapsed_s
-        self._since = time.monotonic() if running else None
+        if running != self.runs:
+            self._banked_s = self.elapsed_s
+            self._since = time.monotonic() if running else None
 
 
 class RunClock(_Stopwatch):
@@ -41,7 +42,8 @@ class RunClock(_Stopwatch):
 
     def count(self, doing: Doing, change: int) -> None:
         self._jobs[doing] += change
-        self._set(self._active and set(+self._jobs) != {"backing off"})
+        has_work = self._jobs["waiting"] or self._jobs["working"]
+        self._set(self._active and bool(has_work or not self._jobs["backing off"]))
 
 
 class WaitClock(_Stopwatch):

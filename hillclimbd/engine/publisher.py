@@ -31,7 +31,9 @@ class Publisher:
                 await self._run.changed.wait()
 
     async def catch_up(self) -> None:
-        while lines := self._run.journal.lines(self._seq):
+        """Events that come meanwhile are left for the next time."""
+        until = self._run.state.seq
+        while self._seq < until and (lines := self._run.journal.lines(self._seq)):
             texts: dict[str, str] = defaultdict(str)
             for line in lines:
                 if line.search:

@@ -5,14 +5,14 @@ from typing import Any
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Environment
 from hillclimbd.model.events import SetUp
-from hillclimbd.model.run import Site
+from hillclimbd.model.site_text import CarriedSite
 from hillclimbd.model.steps import Placed
 
 _LIMIT_S = 120.0
 
 
 class Hook(Placed):
-    site: Site
+    site: CarriedSite
 
     @property
     def longest_s(self) -> float:
@@ -27,7 +27,7 @@ class Inspect(Call[SetUp]):
     """Return what the run is about to run on."""
 
     method = "inspect"
-    site: Site
+    site: CarriedSite
 
 
 class DescribeInterface(Hook, Call[Said]):
@@ -49,7 +49,7 @@ class Runtime(Model):
 
 class FindRuntime(Call[Runtime]):
     method = "find_runtime"
-    site: Site
+    site: CarriedSite
     environment: Environment
 
 

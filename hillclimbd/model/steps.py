@@ -13,6 +13,7 @@ from hillclimbd.model.problem import Brief, Problem
 from hillclimbd.model.routes import AgentName, Route, Routes
 from hillclimbd.model.run import Site
 from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.site_text import CarriedSite
 
 _MODELS_STALL_LIMIT_S = 900.0
 _CHORE_LIMIT_S = 3600.0
@@ -55,7 +56,7 @@ class Revise(Call[Revised]):
     """Check changes to a run's settings, and return the result of making them."""
 
     method = "revise"
-    site: Site
+    site: CarriedSite
     settings: dict[str, Any]
     # None for a run that keeps its agents, as one in progress does.
     environment: Environment | None
@@ -105,7 +106,7 @@ class Open(Call[Opened]):
     """Make ready to go on with a run, in a new environment or in the one that was kept."""
 
     method = "open"
-    site: Site
+    site: CarriedSite
     environment: Environment | None = None
 
 
@@ -139,7 +140,7 @@ class Remove(Call[Done]):
     """Remove a run's folder."""
 
     method = "remove"
-    site: Site
+    site: CarriedSite
     keep_best: bool
 
 
@@ -181,7 +182,7 @@ class BuildRuntime(Placed, Call[Done]):
     """Streams the builder's output, a line at a time."""
 
     method = "build_runtime"
-    site: Site
+    site: CarriedSite
     # For a run at rest, which has none on file.
     environment: Environment | None = None
 
@@ -190,7 +191,7 @@ class Plant(Call[Written]):
     """Make a candidate of the baseline, or of the numbered seed."""
 
     method = "plant"
-    site: Site
+    site: CarriedSite
     search: str
     candidate: str
     seed: int | None
@@ -224,7 +225,7 @@ class Prompt(Model):
 
 class Attempt(CallName, Placed, Call[AttemptOutcome]):
     method = "attempt"
-    site: Site
+    site: CarriedSite
     operator: Operator
     route: Route
     prompt: Prompt
@@ -263,7 +264,7 @@ class HoldClock(Call[Done]):
 
 class Replicate(Placed, Call[Measurement]):
     method = "replicate"
-    site: Site
+    site: CarriedSite
     search: str
     candidate: str
     split: Split | Literal["tests"]
@@ -322,7 +323,7 @@ class Publish(Call[Done]):
     """Bring the run folder's `journal.jsonl` copies and `best/` folders up to date."""
 
     method = "publish"
-    site: Site
+    site: CarriedSite
     journals: list[JournalPiece]
     bests: list[Best]
 
@@ -339,7 +340,7 @@ class Files(Model):
 
 class ReadCode(Call[Files]):
     method = "read_code"
-    site: Site
+    site: CarriedSite
     search: str
     candidate: str
     values: Values | None
@@ -349,7 +350,7 @@ class ReadLogs(Call[Files]):
     """Return a batch of what a candidate's logs hold beyond `offsets`."""
 
     method = "read_logs"
-    site: Site
+    site: CarriedSite
     search: str
     candidate: str
     offsets: dict[str, int]

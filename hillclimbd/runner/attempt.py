@@ -200,8 +200,9 @@ class Call:
             workspace.lay_out(self.folder)
             code.write_code(self.folder, self._given | self._members())
         (self.folder / "prompt.md").write_text(self.prompt, encoding="utf-8")
-        folders.remove(self.private)
-        self.private.mkdir(0o700, parents=True)
+        if step.route.agent in CODING_AGENTS:
+            folders.remove(self.private)
+            self.private.mkdir(0o700, parents=True)
         self._transcript = self._open_transcript() if step.route.uses_model else None
 
     def _read(self, source: Source) -> code.Code:

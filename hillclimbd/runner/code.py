@@ -25,7 +25,10 @@ Code = dict[str, bytes]
 
 def companions(folder: Path) -> list[str]:
     """Return the names of the files that go with a solution in this folder."""
-    names = os.listdir(folder) if folder.is_dir() else []
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
     return sorted(name for name in names if is_companion(name) and name.isprintable())
 
 

@@ -31,6 +31,7 @@ _DEVICES = (
 class Confinement:
     def __init__(self, state: Path, temp_root: str) -> None:
         self._ours = [str(state), temp_root]
+        self._home = os.path.expanduser("~")
 
     def rules(
         self,
@@ -43,14 +44,14 @@ class Confinement:
         sandbox, workspace = site.settings.sandbox, Workspace(site.folder)
         if not sandbox.enabled:
             return None
-        homes = {os.path.expanduser("~"), environment.get("HOME", "/")}
+        homes = {home.rstrip("/") for home in (self._home, environment.get("HOME", "/"))}
         config = xdg_folder("XDG_CONFIG_HOME", ".config", environment)
         return Rules(
             hidden=[
                 *self._ours,
-                str(workspace.folder.parent),
+                os.path.dirname(site.folder),
                 site.settings.paths.runs_dir,
-                *(os.path.join(home, name) for home in homes for name in _KEYS),
+                *(f"{home}/{name}" for home in homes for name in _KEYS),
                 *(os.path.join(folder, ".env") for folder in (site.project, site.source, config)),
                 *filter(None, map(environment.get, _LOGIN_FOLDERS)),
                 *site.problem.private,
@@ -64,7 +65,7 @@ class Confinement:
             ],
             readable=[
                 str(workspace.problem_in(view)),
-                *[str(workspace.around(view))] * bool(site.problem.levels_above),
+                *([str(workspace.around(view))] if site.problem.levels_above else []),
                 *view.shown(site.problem),
                 *_own_data(workspace, view),
                 _venv(site),
@@ -84,8 +85,8 @@ def _own_data(workspace: Workspace, view: View) -> list[str]:
 
 def _venv(site: Site) -> str:
     """The cache of runtimes may have been put inside the state folder."""
-    folder = Path(site.python).parent.parent
-    return site.python if site.settings.paths.runtime_python else str(folder)
+    folder = os.path.dirname(os.path.dirname(site.python))
+    return site.python if site.settings.paths.runtime_python else folder
 
 
 def sandbox_warnings(sandbox: Sandbox, problem: Problem) -> list[str]:

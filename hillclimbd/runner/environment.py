@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 import dotenv
@@ -58,13 +59,18 @@ def with_dotenv(environment: Mapping[str, str], project: str) -> dict[str, str]:
     return filled
 
 
-def _is_secret(name: str, routes: Routes) -> bool:
-    named = any(name == route.key_variable for mix in routes.values() for route in mix)
-    return named or bool(_SECRET_NAME.search(name))
+@cache
+def _sounds_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def _secret_names(environment: Mapping[str, str], routes: Routes) -> set[str]:
+    named = {route.key_variable for mix in routes.values() for route in mix}
+    return {name for name in environment if name in named or _sounds_secret(name)}
 
 
 def secrets_in(environment: Mapping[str, str], routes: Routes) -> list[str]:
-    found = [value.strip() for name, value in environment.items() if _is_secret(name, routes)]
+    found = [environment[name].strip() for name in _secret_names(environment, routes)]
     found += _PASSWORD_IN_URL.findall(" ".join(environment.values()))
     return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]
 
@@ -75,10 +81,11 @@ def keys_among(secrets: list[str]) -> list[str]:
 
 
 def without_credentials(environment: Mapping[str, str], routes: Routes) -> dict[str, str]:
+    withheld = _secret_names(environment, routes) | _LOGIN_NAMES
     return {
         name: value
         for name, value in environment.items()
-        if not (_is_secret(name, routes) or name in _LOGIN_NAMES or _PASSWORD_IN_URL.search(value))
+        if not (name in withheld or ("@" in value and _PASSWORD_IN_URL.search(value)))
     }
 
 
@@ -89,7 +96,7 @@ def for_steps(environment: Mapping[str, str], site: Site, on: Pinned) -> dict[st
     for name in THREAD_VARIABLES:
         own = environment.get(name, "")
         inherited[name] = (
-            own if re.fullmatch("[1-9][0-9]{0,5}", own) and int(own) < cpus else str(cpus)
+            own if own and re.fullmatch("[1-9][0-9]{0,5}", own) and int(own) < cpus else str(cpus)
         )
     if on.gpus is not None:
         # In this order, CUDA numbers the devices as nvidia-smi does.

@@ -20,7 +20,7 @@ from hillclimbd.runner import code
 from hillclimbd.runner.confinement import Confinement
 from hillclimbd.runner.environment import for_steps, keys_among, secrets_in, without_credentials
 from hillclimbd.runner.soundness import require_sound_machine
-from hillclimbd.runner.workspace import SOLUTION_LOG, VERIFIER_LOG, View, Workspace
+from hillclimbd.runner.workspace import LINKS, SOLUTION_LOG, VERIFIER_LOG, View, Workspace
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _OVERSUBSCRIBED_RATIO = 1.5
@@ -102,7 +102,7 @@ class Measuring:
         assert problem.score
         view = View.of(problem, private=True, holdout=self._holdout)
         folders.remove_links(self._folder)
-        for name in RESULT_FILE, VERIFIER_LOG:
+        for name in RESULT_FILE, VERIFIER_LOG, *LINKS:
             folders.remove(self._folder / name)
         self._workspace.link(self._folder, view)
         command = [*problem.score, *["--holdout"] * self._holdout]
@@ -116,8 +116,8 @@ class Measuring:
             "python": site.python,
             "engine_python": sys.executable,
             "problem": str(snapshot),
-            "solution": str(folder / site.problem.solution[0]),
-            "result": str(folder / RESULT_FILE),
+            "solution": f"{folder}/{site.problem.solution[0]}",
+            "result": f"{folder}/{RESULT_FILE}",
             "tests": str(snapshot / site.problem.unit_tests.root)
             if site.problem.unit_tests
             else "",
@@ -147,7 +147,7 @@ class Measuring:
             cgroup=step.on.cgroup,
             rules=self._confinement.rules(site, self._environment, folder, offline, view),
             time_limit_s=site.time_limit_s if limited else site.settings.budget.exec_timeout_s,
-            log=str(folder / log),
+            log=f"{folder}/{log}",
             log_cap=site.settings.max_log_size,
             measured=True,
         )

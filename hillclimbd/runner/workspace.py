@@ -13,6 +13,8 @@ AGENT_LOG = "agent.log"
 AGENT_STDERR = "agent-stderr.log"
 SOLUTION_LOG = "solution.log"
 VERIFIER_LOG = "verifier.log"
+# From the folder of each step into the snapshot.
+LINKS = ("problem", "data")
 
 
 class View(NamedTuple):
@@ -24,6 +26,12 @@ class View(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, private: bool, holdout: bool) -> "View":
         return cls(private and bool(problem.private), holdout and bool(problem.holdout_inputs))
+
+    @property
+    def place(self) -> str:
+        """Where its snapshot lies in a run's folder, as the start of a path."""
+        name = "-".join(["private"] * self.private + ["holdout"] * self.holdout)
+        return name and f"sealed/{name}/"
 
     def shown(self, problem: Problem) -> list[str]:
         return problem.private * self.private + problem.holdout_inputs * self.holdout
@@ -38,7 +46,7 @@ PUBLIC = View()
 class Workspace:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        self.problem = self.problem_in(PUBLIC)
+        self.problem = self.folder / "problem"
 
     def require(self) -> None:
         if not self.problem.is_dir():
@@ -47,8 +55,7 @@ class Workspace:
             )
 
     def problem_in(self, view: View) -> Path:
-        name = "-".join(kind for kind, seen in view._asdict().items() if seen)
-        return (self.folder / "sealed" / name if name else self.folder) / "problem"
+        return self.problem if view == PUBLIC else self.folder / f"{view.place}problem"
 
     def around(self, view: View) -> Path:
         return self.problem_in(view).with_name("around")
@@ -60,10 +67,10 @@ class Workspace:
         return self.folder / "starts" / ("baseline" if seed is None else f"seed-{seed}")
 
     def search(self, search: str) -> Path:
-        return self.folder / "searches" / search
+        return self.folder / f"searches/{search}"
 
     def candidate(self, search: str, candidate: str) -> Path:
-        return self.search(search) / "candidates" / candidate
+        return self.folder / f"searches/{search}/candidates/{candidate}"
 
     def trials(self, search: str, candidate: str) -> Path:
         return self.candidate(search, candidate) / "trials"
@@ -72,19 +79,19 @@ class Workspace:
         if split == "try":  # Not in the candidate's folder, where its agent is still at work.
             return self.search(search) / "tries" / candidate / str(trial)
         kind = "replicates" if split == "validation" else split
-        return self.trials(search, candidate) / f"t{trial}" / kind / f"r{seed}"
+        return self.candidate(search, candidate) / f"trials/t{trial}/{kind}/r{seed}"
 
     def lay_out(self, folder: Path, view: View = PUBLIC) -> None:
         """Make a folder for a step to work in, without what an interrupted one left there."""
         self.require()
         folders.remove(folder)
-        folder.mkdir(parents=True)
+        os.makedirs(folder)
         self.link(folder, view)
 
     def link(self, folder: Path, view: View) -> None:
-        for target in self.problem_in(view), self.data_in(view):
-            folders.remove(folder / target.name)
-            (folder / target.name).symlink_to(os.path.relpath(target, folder))
+        up = "../" * (len(folder.parts) - len(self.folder.parts))
+        for name in LINKS:
+            os.symlink(f"{up}{view.place}{name}", f"{folder}/{name}")
 
     def remove(self, keep_best: bool) -> None:
         """Remove what a run made. Files that someone else has put beside it stay."""

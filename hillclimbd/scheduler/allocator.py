@@ -148,7 +148,7 @@ class Allocator:
 
     def _next_guest(self, now: float) -> Request | None:
         chores = self.queues["chore"]
-        for chore in chores.heads(now):
+        for chore in chores.heads(now) if chores.waiting else ():
             if chores.held_by(chore.owner.user) < _CHORES_FOR_EACH_USER:
                 return chore
         agents = self.queues["agent"]
@@ -160,6 +160,8 @@ class Allocator:
 
     def _grant_lease(self, now: float, floor_gathers: bool) -> Request | None:
         queue = self.queues["lease"]
+        if not queue.waiting:
+            return None
         # What a request cannot get yet is kept from those behind it.
         offered = self.ledger.free - (self.ledger.floor_choice if floor_gathers else frozenset())
         spare_bytes, spare_gpus = self.stock.free_bytes, len(self.stock.free_gpus)

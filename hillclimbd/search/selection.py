@@ -1,6 +1,7 @@
 """Which trial is a search's result. This alone looks at holdout and confirmation scores."""
 
 import itertools
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -50,11 +51,14 @@ def select(options: Sequence[Selected], site: Site) -> Selected | None:
     if rule == "holdout":
         return min(scores, key=lambda option: scores[option])
 
-    def place(option: Selected, split: int) -> float:
-        own = scores[option][split]
-        return sum((other[split] < own) + (other[split] == own) / 2 for other in scores.values())
+    ladders = [sorted(column) for column in zip(*scores.values(), strict=True)]
 
-    return min(scores, key=lambda option: (place(option, 0) + place(option, 1), scores[option]))
+    def places(option: Selected) -> int:
+        """Twice the sum of its two places. Those that tie share theirs."""
+        pairs = zip(ladders, scores[option], strict=True)
+        return sum(bisect_left(ladder, own) + bisect_right(ladder, own) for ladder, own in pairs)
+
+    return min(scores, key=lambda option: (places(option), scores[option]))
 
 
 def provisional(tree: Tree, site: Site) -> Selected | None:
