@@ -90,7 +90,7 @@ class Call:
 
     async def make(self) -> AttemptOutcome:
         await run_sync(self._prepare)
-        self._outcome = self._outcome.model_copy(update={"started_at": time.time()})
+        self._began = time.monotonic()
         failed: CallFailed | None = None
         try:
             await AGENTS[self.step.route.agent].write(self)
@@ -100,7 +100,7 @@ class Call:
             with anyio.CancelScope(shield=True), suppress(OSError, HillclimbError):
                 await run_sync(self._tidy)
             raise
-        self._outcome = self._outcome.model_copy(update={"ended_at": time.time()})
+        self._outcome = self._outcome.model_copy(update=self._span())
         with anyio.CancelScope(shield=True):  # The call is paid for by now.
             self._outcome = await run_sync(self._collect, failed)
         return self._outcome
@@ -131,7 +131,7 @@ class Call:
         if usage.total:
             # If nothing more is heard of the call, this is how it ended.
             cut_off = {"failure": "interrupted", "error": "the call was interrupted"}
-            self._keep_receipt(self._outcome.model_copy(update=cut_off | {"ended_at": time.time()}))
+            self._keep_receipt(self._outcome.model_copy(update=cut_off | self._span()))
 
     def check_allowance(self) -> None:
         if self.step.allowance_usd and self._outcome.cost_usd >= self.step.allowance_usd:
@@ -180,6 +180,11 @@ class Call:
                 (kind for kind in _CUT_OFF if kind == report["ending"]), "crash"
             )
             raise CallFailed(failure, f"the agent {predicate}" + (f": {said}" if said else ""))
+
+    def _span(self) -> dict[str, float]:
+        """Budgets go by the length of a call, which a jump of the clock must not change."""
+        now = time.time()
+        return {"started_at": now - (time.monotonic() - self._began), "ended_at": now}
 
     def _prepare(self) -> None:
         step, workspace = self.step, self._workspace
@@ -277,7 +282,9 @@ class Call:
             else:
                 if not failed or written != self._given | self._members():
                     found |= dict(code.describe(written))
-        if failed and failed.failure == "crash":
+        # On a full disk, an agent may also exit with 0 and leave nothing.
+        suspect = failed.failure in ("crash", "bad_reply") if failed else not found["code_bytes"]
+        if suspect:
             require_sound_machine(self.step.site)
         if failed:
             error = self.redact(str(failed))

@@ -26,7 +26,17 @@ class Line(NamedTuple):
 
 
 def connect(path: Path, mode: str = "rw") -> sqlite3.Connection:
-    database = sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True)
+    try:
+        return _connect(f"{path.as_uri()}?mode={mode}")
+    except sqlite3.OperationalError as error:
+        if not error.sqlite_errorname.startswith("SQLITE_IOERR_SHM"):
+            raise
+    # A full disk has no room for the log's index. This keeps it in memory, so `rm` can make room.
+    return _connect(f"{path.as_uri()}?mode={mode}&vfs=unix-excl")
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    database = sqlite3.connect(uri, uri=True)
     try:
         # An agent call costs money, so its record must outlast a power cut.
         database.execute("PRAGMA synchronous = FULL")
