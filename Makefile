@@ -6,7 +6,7 @@ READY := .venv/ready
 # The demo has a daemon of its own, so that it leaves nothing running and touches no real run.
 DEMO := cd .demo && HILLCLIMB_SOCKET= HILLCLIMB_HOME=home ../$(BIN)/hillclimb
 
-.PHONY: setup demo test test-agents test-compat test-model test-system lint bench clean
+.PHONY: setup demo test test-agents test-compat test-model test-system chaos lint bench clean
 
 setup: $(READY)
 
@@ -36,6 +36,12 @@ test-compat: $(READY)
 
 test-system: $(READY)
 	sh scripts/test_system.sh
+
+# The soak mostly sleeps, so it runs beside the rest.
+chaos: $(READY)
+	@seed=$(or $(SEED),$$(date +%s)); echo "To repeat these choices: make chaos SEED=$$seed"; \
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --timeout 7200 tests/chaos \
+	    --long --seed $$seed --hypothesis-profile long --hypothesis-seed $$seed $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

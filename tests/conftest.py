@@ -1,12 +1,39 @@
+import random
+
 import hypothesis
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "workload")
 from harness import Lab  # noqa: E402
 from scripted_model import Say, ScriptedModel  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+hypothesis.settings.register_profile(
+    "long", derandomize=False, max_examples=10_000, suppress_health_check=["too_slow"]
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the long form of tests/chaos")
+    parser.addoption("--seed", type=int, default=0, help="for the random choices in tests/chaos")
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.getreports("passed"):
+        for name, figure in report.user_properties:
+            terminalreporter.write_line(f"{name}: {figure}")
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("--long")
+
+
+@pytest.fixture
+def chance(request):
+    """Random choices that follow from `--seed` and the test's name alone."""
+    return random.Random(f"{request.config.getoption('--seed')}/{request.node.name}")
 
 
 @pytest.fixture(scope="session")

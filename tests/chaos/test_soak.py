@@ -1,0 +1,111 @@
+"""One daemon and one runner through the same day's work again and again, without growing."""
+
+import itertools
+import statistics
+import time
+from contextlib import closing
+from typing import NamedTuple
+
+import psutil
+from harness import COUNTING_AGENT, ECHO_VERIFIER, PATIENCE_S
+from scripted_model import Fail
+
+LONG_S = 20 * 60
+SHORT_CYCLES = 4
+# The long form rests between cycles, so that it can run beside other work.
+BUSY_SHARE = 0.2
+# An allocator takes memory in steps, also when nothing leaks.
+MOST_GROWTH_BYTES = 3 << 20
+LASTING = ("daemon", "hc-runner", "hc-launcher")
+
+
+class Footprint(NamedTuple):
+    resident_bytes: int
+    descriptors: int
+
+
+def work_a_cycle(lab, model, point):
+    """Use each kind of step and call, with the usual mishaps, and remove the runs again."""
+    client = lab.client
+    wide = {"concurrency.parallel_searches": 2, "concurrency.parallel_agents": 2}
+    searched = lab.submit(f"{COUNTING_AGENT}; expr $HILLCLIMB_CANDIDATE != c002", 3, wide)
+    direct = {"agent": "openai", "model": "m", "base_url": f"{model.url}/v1"}
+    asked = lab.submit(None, 3, direct)
+    with closing(lab.connect()) as deserter:
+        deserter.post("events", 1, run=searched, follow=True, status=True)
+        deserter.post("ps", 2, follow=True)
+        deserter.post("list", 3, follow=True)
+        assert list(client.updates(searched))[-1]["status"]["state"] == "completed"
+    lab.finish(asked)
+    assert client.show(searched, "best")["files"]
+    assert list(client.logs(asked, "best"))
+
+    stopped = lab.submit(point.hold())
+    point.reached()
+    client.stop(stopped)
+    client.resume(stopped, settings={"agent_command": COUNTING_AGENT, "budget.max_evaluations": 1})
+    lab.finish(stopped)
+
+    assert client.verify("toy", repeat=2)["score"] == 0
+    with closing(lab.connect()) as deserter:
+        about = {"project": str(lab.project), "environment": lab.environment}
+        deserter.post("verify", **about, problem="held")
+        point.reached()
+    assert client.metrics()["metrics"]
+    client.reload_daemon()
+    for run in searched, asked, stopped:
+        client.remove(run, best=True)
+    model.requests.clear()
+
+
+def footprints_at_rest(lab, processes, descriptors=None):
+    """Connections close a moment after their last reply, and no event tells of that."""
+    next(ps for ps in lab.client.ledger_updates() if not any(c["holder"] for c in ps["cores"]))
+    give_up_at, earlier = time.monotonic() + PATIENCE_S, None
+    while True:
+        counts = [process.num_fds() for process in processes]
+        settled = all(map(int.__le__, counts, descriptors)) if descriptors else counts == earlier
+        if settled or time.monotonic() > give_up_at:
+            memory = (process.memory_info().rss for process in processes)
+            return list(map(Footprint, memory, counts))
+        earlier = counts
+        time.sleep(0.05)
+
+
+def test_memory_and_descriptors_stay_flat(lab, model, long, record_property):
+    point, usual, calls = lab.checkpoint(), model.script, itertools.count()
+    # Some calls are refused, so that backing off is part of the work.
+    busy = Fail(429, headers={"Retry-After": "0.01"})
+    model.script = lambda request: usual(request) if next(calls) % 4 else busy
+    lab.problem(f"setsid sleep 600 & {ECHO_VERIFIER}")
+    lab.problem(point.hold(), name="held")
+    began = time.monotonic()
+    work_a_cycle(lab, model, point)
+    processes = [lab.daemon(), *lab.processes("hc-runner"), *lab.processes("hc-launcher")]
+    samples = [footprints_at_rest(lab, processes)]
+    descriptors = [each.descriptors for each in samples[0]]
+
+    while time.monotonic() - began < LONG_S if long else len(samples) < SHORT_CYCLES:
+        cycle_began = time.monotonic()
+        work_a_cycle(lab, model, point)
+        samples.append(footprints_at_rest(lab, processes, descriptors))
+        for name, now, first in zip(LASTING, samples[-1], descriptors, strict=True):
+            assert now.descriptors <= first, f"{name}, after {len(samples)} cycles"
+        if long:
+            time.sleep(min((time.monotonic() - cycle_began) * (1 / BUSY_SHARE - 1), PATIENCE_S))
+
+    assert all(map(psutil.Process.is_running, processes))
+    assert not list(lab.state.glob("journals/*/*")) + list(lab.state.glob("users/*/runs/*"))
+    # The first quarter is for caches and pools to fill.
+    quarter = len(samples) // 4
+    for name, own in zip(LASTING, zip(*samples, strict=True), strict=True):
+        early, late = (
+            statistics.median(each.resident_bytes for each in part)
+            for part in (own[quarter : 2 * quarter], own[-quarter:])
+        )
+        figure = (
+            f"{len(samples)} cycles, {early / 2**20:.1f} to {late / 2**20:.1f} MiB,"
+            f" {own[0].descriptors} to {own[-1].descriptors} descriptors"
+        )
+        record_property(f"soak, {name}", figure)
+        assert late - early <= MOST_GROWTH_BYTES, f"{name}: {figure}"
