@@ -4,20 +4,26 @@ import itertools
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 import anyio
 
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
+from hillclimb_client.errors import (
+    FailedPrecondition,
+    HillclimbError,
+    InvalidArgument,
+    ResourceExhausted,
+)
 from hillclimbd.engine.registry import Listing, Registry
 from hillclimbd.engine.run import Run
 from hillclimbd.host.neighbours import neighbour_warnings
+from hillclimbd.model.events import ACTIVE_STATES
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.model.steps import Close, Create, Load, Open, Plan, Revise, Revised
+from hillclimbd.model.steps import Create, Load, Open, Plan, Remove, Revise, Revised
 from hillclimbd.scheduler.forecast import Forecast
 from hillclimbd.search.stops import broken_problem, budget_spent
 
@@ -53,12 +59,13 @@ class Admission:
                     step = Create(
                         run_id=run_id, plan=plan, environment=load.environment, umask=umask
                     )
-                    created = await self._services.runners.call(user.uid, step)
-                    if created.folder:
-                        spec = self._spec(plan, step.site(created), user, name)
-                        await self._launch(spec, created.runtime_ready)
-                        undo.pop_all()
-                        break
+                    async with self._registry.custody.handing_over(user.uid, run_id):
+                        created = await self._services.runners.call(user.uid, step)
+                        if created.folder:
+                            spec = self._spec(plan, step.site(created), user, name)
+                            await self._launch(spec, created.runtime_ready)
+                            undo.pop_all()
+                            break
         return self._registry.listings[run_id], warnings + created.warnings
 
     def _spec(self, plan: Plan, site: Site, user: User, name: str) -> RunSpec:
@@ -74,11 +81,18 @@ class Admission:
         )
 
     async def _launch(self, spec: RunSpec, runtime_ready: bool) -> None:
+        """A submission that is refused leaves no folder, and no journal for a restart to find."""
+        archive = self._registry.archive
         try:
-            self._registry.activate(Run(spec, self._registry.archive.create(spec)), runtime_ready)
+            with ExitStack() as undo:
+                undo.callback(archive.remove, archive.path_of(spec))
+                journal = undo.enter_context(closing(archive.create(spec)))
+                self._registry.activate(Run(spec, journal), runtime_ready)
+                undo.pop_all()
         except Exception:
-            # No run will ever end and take the user's keys off the disk.
-            await self._services.runners.call(spec.owner.uid, Close(run_id=spec.site.run_id))
+            with suppress(HillclimbError):
+                removal = Remove(site=spec.site, keep_best=False)
+                await self._services.runners.call(spec.owner.uid, removal)
             raise
 
     async def resume(
@@ -110,12 +124,22 @@ class Admission:
             warnings = self._check(user, revised, run.site.problem)
             _require_budget(run, revised.settings)
             with anyio.CancelScope(shield=True):
-                site = run.site.model_copy(update={"routes": revised.routes})
-                opened = await runners.call(user.uid, Open(site=site, environment=environment))
-                run.change_settings(revised.settings, revised.routes, reopens=True)
-                self._registry.activate(run, opened.runtime_ready)
+                await self._relaunch(run, revised, environment)
                 undo.pop_all()
         return revised.warnings + warnings
+
+    async def _relaunch(self, run: Run, revised: Revised, environment: dict[str, str]) -> None:
+        # What is on file for a run that its journal has not laid to rest stays, whatever happens.
+        on_file = run.state.state in ACTIVE_STATES or run.state.resume_at
+        step = Open(
+            site=run.site.model_copy(update={"routes": revised.routes}), environment=environment
+        )
+        async with (
+            nullcontext() if on_file else self._registry.custody.handing_over(run.uid, run.id)
+        ):
+            opened = await self._services.runners.call(run.uid, step)
+            run.change_settings(revised.settings, revised.routes, reopens=True)
+            self._registry.activate(run, opened.runtime_ready)
 
     async def change(self, listing: Listing, changes: Mapping[str, Any]) -> list[str]:
         """Change the concurrency or the budgets of a run in progress."""

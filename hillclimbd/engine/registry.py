@@ -13,6 +13,7 @@ from anyio.abc import TaskGroup
 
 from hillclimb_client.errors import FailedPrecondition, HillclimbError
 from hillclimbd.engine import reports
+from hillclimbd.engine.custody import Custody
 from hillclimbd.engine.driver import Driver, describe_bug
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.services import Services
@@ -68,6 +69,7 @@ class Registry:
         """`activity` fires when a run comes to rest."""
         self.services = services
         self.archive = archive
+        self.custody = Custody(archive, services.runners, self._may_go_on)
         self.listings: dict[str, Listing] = {}
         # The ids of runs that are being submitted, resumed or removed.
         self.entering: set[str] = set()
@@ -92,6 +94,7 @@ class Registry:
         for run in sorted(interrupted, key=lambda r: (r.clock.elapsed_s == 0, r.spec.created_at)):
             self.services.run_limit.join(run.uid, run.id)
             self.activate(run, runtime_ready=None)
+        self.custody.sweep(self._tasks)
 
     def activate(self, run: Run, runtime_ready: bool | None) -> None:
         """Start driving a run that has joined its owner's line."""
@@ -173,6 +176,11 @@ class Registry:
     def reading(self, listing: Listing) -> Iterator[Journal]:
         with closing(self.open_journal(listing)) as journal:
             yield journal
+
+    def _may_go_on(self, run_id: str) -> bool:
+        """A journal that cannot be read now may be that of an active run."""
+        listing = self.listings.get(run_id)
+        return bool(listing and (listing.live or listing.alarm or listing.damaged))
 
     def _load(self, entry: Entry) -> list[Run]:
         with ExitStack() as cleanup:

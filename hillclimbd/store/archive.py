@@ -8,10 +8,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.errors import FailedPrecondition, Unavailable
 from hillclimbd.model.run import RunSpec
 from hillclimbd.store import schema
 from hillclimbd.store.journal import Journal, connect, damage, explain
+
+_MARK = ".entering"
 
 
 class Entry(NamedTuple):
@@ -27,8 +29,8 @@ class Archive:
 
     def entries(self) -> list[Entry]:
         """List the journals. If any is from a later release, refuse before one is changed."""
-        paths = sorted(path for path in self._folder.glob("*/*.db") if path.parent.name.isdigit())
-        for path in paths:
+        entries = self._find(".db")
+        for _, _, path in entries:
             # Damage is reported for its own run, when that is opened.
             with suppress(sqlite3.Error), closing(connect(path, "ro")) as database:
                 if (version := schema.version_of(database)) > len(self._migrations):
@@ -37,7 +39,7 @@ class Archive:
                         f" {len(self._migrations)}. Nothing was changed. Upgrade hillclimbd, or"
                         " use another state folder."
                     )
-        return [Entry(int(path.parent.name), path.stem, path) for path in paths]
+        return entries
 
     def open(self, path: Path) -> Journal:
         """Open a journal, after backing it up and migrating it if it is of an older format."""
@@ -53,9 +55,12 @@ class Archive:
             raise explain(path, error) from None
         return Journal(path)
 
+    def path_of(self, spec: RunSpec) -> Path:
+        return self._path(spec.owner.uid, spec.site.run_id, ".db")
+
     def create(self, spec: RunSpec) -> Journal:
         """A journal appears whole or not at all."""
-        path = self._folder / str(spec.owner.uid) / f"{spec.site.run_id}.db"
+        path = self.path_of(spec)
         draft = path.with_suffix(".new")
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         draft.unlink(missing_ok=True)
@@ -69,10 +74,31 @@ class Archive:
             draft.unlink(missing_ok=True)
             raise explain(path, error) from None
         draft.rename(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+        _sync(path.parent)
         return Journal(path)
+
+    def mark(self, uid: int, run_id: str) -> None:
+        """Note, for a later daemon, that a run is being submitted or resumed."""
+        path = self._path(uid, run_id, _MARK)
+        try:
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            # With some content, this is where a full disk shows: before anything else is made.
+            path.write_text(run_id, encoding="utf-8")
+            _sync(path.parent)
+        except OSError as error:
+            with suppress(OSError):
+                path.unlink()
+            raise Unavailable(
+                f"Cannot write in {path.parent}: {error.strerror}. Check that disk and its space."
+            ) from None
+
+    def marks(self) -> list[Entry]:
+        return self._find(_MARK)
+
+    def unmark(self, uid: int, run_id: str) -> None:
+        """Remove the mark, and a journal that a crash left half made."""
+        for suffix in ".new", ".new-journal", ".new-wal", ".new-shm", _MARK:
+            self._path(uid, run_id, suffix).unlink(missing_ok=True)
 
     def remove(self, path: Path) -> None:
         """Remove a journal, with its write-ahead log and its backups."""
@@ -80,3 +106,18 @@ class Archive:
         for beside in path.parent.iterdir():
             if re.fullmatch(rf"{re.escape(path.name)}(-wal|-shm|\.v\d+\.backup)", beside.name):
                 beside.unlink(missing_ok=True)
+
+    def _path(self, uid: int, run_id: str, suffix: str) -> Path:
+        return self._folder / str(uid) / f"{run_id}{suffix}"
+
+    def _find(self, suffix: str) -> list[Entry]:
+        paths = (path for path in self._folder.glob(f"*/*{suffix}") if path.parent.name.isdigit())
+        return [Entry(int(path.parent.name), path.stem, path) for path in sorted(paths)]
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
