@@ -1,53 +1,64 @@
 """Simulated annealing: move one point at a time, and take worse moves less and less often."""
 
-import math
 import random
 from itertools import combinations, pairwise
+from operator import itemgetter
 
 from hillclimb import spaces
 
 SEED = 0
 
 
-def twice_area(a, b, c):
-    return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
-
-
-def twice_hull_area(points):
+# Every area here is doubled, which leaves their ratio as it is.
+def hull_area(points):
     total = 0
     for sweep in sorted(points), sorted(points, reverse=True):
         chain = []
-        for point in sweep:
-            while len(chain) > 1 and twice_area(chain[-2], chain[-1], point) <= 0:
+        for x, y in sweep:
+            while len(chain) > 1:
+                (ax, ay), (bx, by) = chain[-2], chain[-1]
+                if (bx - ax) * (y - ay) > (by - ay) * (x - ax):
+                    break
                 chain.pop()
-            chain.append(point)
-        total += sum(twice_area(points[0], *edge) for edge in pairwise(chain))
+            chain.append((x, y))
+        for (ax, ay), (bx, by) in pairwise(chain):
+            total += ax * by - ay * bx
     return total
 
 
-def score_if_above(points, least):
-    """Most moves fail at the first few triangles, so the rest are not looked at."""
-    hull = twice_hull_area(points)
-    smallest = math.inf
-    for triangle in combinations(points, 3):
-        smallest = min(smallest, abs(twice_area(*triangle)))
-        if smallest < least * hull:
-            return None
-    return smallest / hull
+def areas_at(corner, others):
+    x, y = corner
+    sides = [(px - x, py - y) for px, py in others]
+    return [abs(ax * by - ay * bx) for (ax, ay), (bx, by) in combinations(sides, 2)]
 
 
-def anneal(rng, steps, step_size, start_temperature, end_temperature):
+def anneal(rng, steps, longest_step, shortest_step, start_temperature, end_temperature):
     points = best_points = [(rng.random(), rng.random()) for _ in range(13)]
-    current = best = score_if_above(points, 0)
+    areas = [area for i in range(11) for area in areas_at(points[i], points[i + 1 :])]
+    # For each point, the places in `areas` of its triangles, and a way to get all the others.
+    triangles = list(enumerate(combinations(range(13), 3)))
+    own = [[n for n, corners in triangles if i in corners] for i in range(13)]
+    rest = [itemgetter(*(n for n, corners in triangles if i not in corners)) for i in range(13)]
+    hull = hull_area(points)
+    current = best = min(areas) / hull
     for step in range(steps):
         temperature = start_temperature * (end_temperature / start_temperature) ** (step / steps)
-        others = list(points)
-        x, y = others.pop(rng.randrange(len(points)))
-        # The moved point goes first, so that its triangles do.
-        moved = [(rng.gauss(x, step_size), rng.gauss(y, step_size)), *others]
-        value = score_if_above(moved, current - temperature * rng.expovariate(1))
-        if value is not None:
-            points, current = moved, value
+        least = current - temperature * rng.expovariate(1)
+        size = longest_step * (shortest_step / longest_step) ** rng.random()
+        i, moved = rng.randrange(13), list(points)
+        x, y = moved.pop(i)
+        point = rng.gauss(x, size), rng.gauss(y, size)
+        changed = areas_at(point, moved)
+        # Most moves fail so clearly that the new hull is not worth finding.
+        if min(changed) < 0.95 * least * hull:
+            continue
+        moved.insert(i, point)
+        moved_hull = hull_area(moved)
+        value = min(*changed, *rest[i](areas)) / moved_hull
+        if value >= least:
+            points, hull, current = moved, moved_hull, value
+            for n, area in zip(own[i], changed, strict=True):
+                areas[n] = area
             if current > best:
                 best_points, best = points, current
     return best_points
