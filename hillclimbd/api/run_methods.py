@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
@@ -23,6 +24,7 @@ from hillclimbd.model.hooks import Picture
 from hillclimbd.model.status import RunStatus, Tried, Verification
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc import Emit, Methods
+from hillclimbd.store.journal import Line, damage
 
 # A follower gets a busy run's status this often at most.
 _STATUS_PAUSE_S = 0.1
@@ -157,7 +159,7 @@ class RunMethods:
                 run = listing.live
                 seen = run.changed.count if run else 0
                 while lines := journal.lines(after):
-                    await emit({"events": [json.loads(line.body) for line in lines]})
+                    await emit({"events": _events_in(lines, listing.path)})
                     after = lines[-1].seq
                 if not (call.follow and run):
                     return self._registry.status(listing)
@@ -197,6 +199,14 @@ class RunMethods:
         if score := self._registry.services.tries.get((self._user.uid, call.token)):
             return await score()
         raise FailedPrecondition("This attempt has ended. Use `hillclimb verify` instead.")
+
+
+def _events_in(lines: list[Line], journal: Path) -> list[object]:
+    """The events of a run at rest have not been replayed, so damage shows only here."""
+    try:
+        return [json.loads(line.body) for line in lines]
+    except (ValueError, TypeError):
+        raise damage(journal, "a record is unreadable") from None
 
 
 def _require_only_limits(settings: Mapping[str, object]) -> None:

@@ -75,6 +75,7 @@ class Admission:
             name=name,
             owner=user,
             created_at=time.time(),
+            number=self._registry.next_number(),
             brief=plan.brief,
             seed_count=len(plan.seeds),
             lessons=self._registry.lessons_for(user.uid, site) if learns else [],

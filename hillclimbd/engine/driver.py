@@ -1,13 +1,13 @@
 """Taking one run from queued to rest."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 import anyio
 import structlog
 
-from hillclimb_client.errors import HillclimbError
+from hillclimb_client.errors import FailedPrecondition, HillclimbError
 from hillclimbd.engine.publisher import Publisher
 from hillclimbd.engine.reports import run_status
 from hillclimbd.engine.run import Run
@@ -16,6 +16,7 @@ from hillclimbd.engine.search import Search
 from hillclimbd.engine.services import Services, run_chore, with_retries
 from hillclimbd.model.events import (
     ACTIVE_STATES,
+    Event,
     LessonsKept,
     Noticed,
     RestState,
@@ -68,11 +69,14 @@ class Driver:
 
     async def _work(self) -> None:
         run = self._run
+        # A crash just before the last event leaves a run that has ended and has no environment.
+        if run.has_ended:
+            return
         if not run.state.halt:
             with run.intake.while_open():
                 await self._prepare()
-        await self._record_receipts()
         if not run.state.halt:
+            await self._record_receipts()
             await self._search()
 
     async def _prepare(self) -> None:
@@ -92,7 +96,7 @@ class Driver:
             self._enter("running")
             if not run.state.setup:
                 await self._record_setup()
-        except HillclimbError as fault:
+        except FailedPrecondition as fault:  # Any other is a fault of ours, and pauses the run.
             run.halt("paused" if run.state.selected else "failed", str(fault), graceful=False)
 
     async def _record_setup(self) -> None:
@@ -122,7 +126,6 @@ class Driver:
                 for search in searches:
                     climbers.start_soon(self._halting_on_error, search.live)
             background.cancel_scope.cancel()
-        await self._record_receipts()
 
     async def _record_receipts(self) -> None:
         """Record the calls that ended, or spent something, unseen: in a crash or a halt."""
@@ -141,15 +144,18 @@ class Driver:
         found = zip(unwritten, receipts.outcomes, strict=True)
         run.record(*(candidate.call_ended(outcome, 0) for candidate, outcome in found if outcome))
 
-    async def _halting_on_error(self, task: Callable[[], Awaitable[object]]) -> None:
+    async def _halting_on_error(self, task: Callable[[], Awaitable[object]]) -> bool:
+        """Return whether the task succeeded."""
         try:
             await task()
         except Exception as error:
             if isinstance(cause := first_cause(error), HillclimbError):
                 self._run.pause_for(cause)
-                return
-            log.exception("run failed", run=self._run.id)
-            self._run.halt("failed", describe_bug(error), graceful=False)
+            else:
+                log.exception("run failed", run=self._run.id)
+                self._run.halt("failed", describe_bug(error), graceful=False)
+            return False
+        return True
 
     async def _keep_time(self) -> None:
         run = self._run
@@ -163,16 +169,18 @@ class Driver:
         """The folder is complete and the credentials are gone before the end is reported."""
         run = self._run
         run.clock.set_active(False)
+        all_recorded = await self._halting_on_error(self._record_receipts)
         await self._halting_on_error(self._publisher.catch_up)
         if run.site.settings.on_finish:
             await self._notify()
-        if not self._resume_at:
+        # Closing drops the receipts, which may be all that is known of a paid call.
+        if all_recorded and not self._resume_at:
             close = partial(self._services.runners.call, run.uid, Close(run_id=run.id))
             await self._halting_on_error(partial(with_retries, close))
+        learns = run.site.settings.learning.enabled
+        lessons = [LessonsKept(lessons=run.state.memory.lessons())] if learns else []
         try:
-            if run.site.settings.learning.enabled:
-                run.record(LessonsKept(lessons=run.state.memory.lessons()))
-            self._enter(*self._outcome())
+            self._enter(*self._outcome(), after=lessons)
         except HillclimbError as fault:
             run.state.state, run.state.reason, run.state.halt = "paused", str(fault), None
 
@@ -211,11 +219,12 @@ class Driver:
         self._enter("queued", "waiting for the daemon to restart")
         await self._publisher.catch_up()
 
-    def _enter(self, state: State, reason: str | None = None) -> None:
+    def _enter(self, state: State, reason: str | None = None, after: Sequence[Event] = ()) -> None:
+        """The events that it comes `after` are committed with it."""
         run = self._run
         if run.state.halt and state in ACTIVE_STATES:  # A new state would erase the halt.
             return
         run.clock.set_active(state == "running")
         if (state, reason) != (run.state.state, run.state.reason):
-            run.record(StateChanged(state=state, reason=reason, resume_at=self._resume_at))
+            run.record(*after, StateChanged(state=state, reason=reason, resume_at=self._resume_at))
             log.info("run", run=run.id, state=state, reason=reason)

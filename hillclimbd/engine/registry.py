@@ -41,6 +41,7 @@ class Listing:
     path: Path
     # The run while it is queued or running, and then its last status.
     now: Run | RunStatus
+    number: int = 0
     damaged: bool = False
     # Cancels the wait of a paused run that is due to resume.
     alarm: anyio.CancelScope | None = None
@@ -91,9 +92,10 @@ class Registry:
             except Exception as error:  # One user's journal must not keep the daemon down.
                 log.exception("replay failed", run=entry.run_id)
                 self._list_damaged(entry, describe_bug(error))
-        for run in sorted(interrupted, key=lambda r: (r.clock.elapsed_s == 0, r.spec.created_at)):
+        for run in sorted(interrupted, key=lambda r: (r.clock.elapsed_s == 0, r.spec.number)):
             self.services.run_limit.join(run.uid, run.id)
             self.activate(run, runtime_ready=None)
+        self._number_the_damaged()
         self.custody.sweep(self._tasks)
 
     def activate(self, run: Run, runtime_ready: bool | None) -> None:
@@ -123,7 +125,10 @@ class Registry:
     def of_user(self, uid: int | None) -> list[Listing]:
         """Oldest first. None means every user."""
         own = (each for each in self.listings.values() if uid in (None, each.uid))
-        return sorted(own, key=lambda each: each.created_at)
+        return sorted(own, key=lambda each: (each.number, each.created_at))
+
+    def next_number(self) -> int:
+        return max((each.number for each in self.listings.values()), default=0) + 1
 
     def statuses(self, listings: list[Listing]) -> list[RunStatus]:
         work = reports.work_by_search(self.services.scheduler)
@@ -188,7 +193,9 @@ class Registry:
             journal.check()
             spec, status = journal.header()
             if status:
-                listing = Listing(entry.uid, entry.run_id, spec.created_at, entry.path, status)
+                listing = Listing(
+                    entry.uid, entry.run_id, spec.created_at, entry.path, status, spec.number
+                )
                 self.listings[entry.run_id] = listing
                 self._set_alarm(listing, status.resume_at)
                 return []
@@ -200,7 +207,9 @@ class Registry:
             return [run]
 
     def _list(self, run: Run) -> Listing:
-        fresh = Listing(run.uid, run.id, run.spec.created_at, run.journal.path, run)
+        fresh = Listing(
+            run.uid, run.id, run.spec.created_at, run.journal.path, run, run.spec.number
+        )
         listing = self.listings.setdefault(run.id, fresh)
         listing.now, run.changed.relay = run, self.changed(run.uid)
         run.changed.fire()
@@ -213,6 +222,12 @@ class Registry:
         self.listings[entry.run_id] = Listing(
             entry.uid, entry.run_id, changed_at, entry.path, status, damaged=True
         )
+
+    def _number_the_damaged(self) -> None:
+        """Their own numbers cannot be read, so they go by their files' times."""
+        number = 0
+        for listing in sorted(self.listings.values(), key=lambda each: each.created_at):
+            number = listing.number = number if listing.damaged else listing.number
 
     async def _drive(self, driver: Driver, run: Run, listing: Listing) -> None:
         try:

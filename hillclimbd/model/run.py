@@ -52,6 +52,8 @@ class RunSpec(Model):
     name: str
     owner: User
     created_at: float
+    # Above that of all earlier runs, also if the clock has gone back since.
+    number: int = 0
     brief: Brief
     seed_count: int
     # From the last run on this problem in this project.

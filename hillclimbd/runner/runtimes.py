@@ -1,5 +1,6 @@
 """Runtime venvs, built by uv once for each set of requirements."""
 
+import fcntl
 import hashlib
 import os
 import re
@@ -7,6 +8,7 @@ import secrets
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -25,6 +27,7 @@ from hillclimbd.rpc import Emit
 from hillclimbd.runner.environment import secrets_in
 from hillclimbd.runner.workspace import Workspace
 
+_BUILD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}")
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
 _LOCAL_PACKAGE = re.compile(r"(?:(?:-e|--editable)[ =]*)?([./][^[;]*).*")
 
@@ -86,17 +89,18 @@ class Runtimes:
         async with self._locks[step.site.python]:
             if is_ready(step.site.python):
                 return
+            await anyio.to_thread.run_sync(_remove_abandoned_builds, link.parent)
             build = link.with_name(f"{link.name}.{secrets.token_hex(4)}")
+            build.mkdir(parents=True)
+            claim = _claim(build)
             try:
-                build.mkdir(parents=True)
                 await self._install(step, build, environment, emit)
                 if not is_ready(step.site.python):
                     link.unlink(missing_ok=True)
                     link.symlink_to(f"{build.name}/venv")
             finally:
-                if link.resolve() != (build / "venv").resolve():
-                    with anyio.CancelScope(shield=True):
-                        await anyio.to_thread.run_sync(folders.remove, build)
+                with anyio.CancelScope(shield=True):
+                    await anyio.to_thread.run_sync(_release, build, claim)
 
     async def _install(
         self, step: BuildRuntime, build: Path, environment: dict[str, str], emit: Emit
@@ -138,6 +142,33 @@ class Runtimes:
                 f" {requirements or 'your package index'}, or name an interpreter with"
                 " --set paths.runtime_python=PATH.\n" + "\n".join(last_lines)
             )
+
+
+def _claim(build: Path) -> int:
+    """Return a lock on a build, which tells other runners that it is not abandoned."""
+    claim = os.open(build / "claim", os.O_WRONLY | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(claim)
+        raise
+    return claim
+
+
+def _release(build: Path, claim: int) -> None:
+    """A build stays only if it has become its runtime."""
+    in_use = build.with_suffix("").resolve() == (build / "venv").resolve()
+    os.close(claim)
+    if not in_use:
+        folders.remove(build)
+
+
+def _remove_abandoned_builds(runtimes: Path) -> None:
+    """A runner that is killed leaves its build behind, which may be gigabytes."""
+    for build in runtimes.glob("*.*"):
+        if _BUILD.fullmatch(build.name):
+            with suppress(OSError):
+                _release(build, _claim(build))
 
 
 def is_ready(python: str) -> bool:

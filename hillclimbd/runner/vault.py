@@ -1,6 +1,7 @@
 """What the runner keeps of each run in its private folder, to go on after a restart."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from hillclimb_client.errors import FailedPrecondition
@@ -8,6 +9,7 @@ from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.steps import CallName
 from hillclimbd.process import folders
 from hillclimbd.process.files import write_durably
+from hillclimbd.runner.spare import Spare
 
 _ENVIRONMENT = "environment.json"
 
@@ -17,6 +19,7 @@ class Vault:
         self._runs = folder / "runs"
         self._scratch = folder / "scratch"
         self._environments: dict[str, dict[str, str]] = {}
+        self._spares: dict[str, Spare] = {}
         # Nothing resumes a `verify`.
         folders.remove(self._scratch)
 
@@ -25,7 +28,12 @@ class Vault:
 
     def keep_environment(self, run_id: str, environment: dict[str, str], durable: bool) -> None:
         if durable:
-            write_durably(self._folder(run_id) / _ENVIRONMENT, json.dumps(environment).encode())
+            try:
+                folder = self._folder(run_id)
+                self._spare(run_id).set_aside()
+                write_durably(folder / _ENVIRONMENT, json.dumps(environment).encode())
+            except OSError as error:  # A failed write names no file.
+                raise OSError(error.errno, error.strerror, str(self._runs)) from None
         self._environments[run_id] = environment
 
     def environment(self, run_id: str) -> dict[str, str]:
@@ -42,22 +50,33 @@ class Vault:
 
     def keep_receipt(self, run_id: str, call: CallName, outcome: AttemptOutcome) -> None:
         """With a receipt, a call that ends just as the daemon dies is not paid for again."""
-        draft = self._folder(run_id) / f"{_receipt(call)}.new"
-        draft.write_text(outcome.model_dump_json(), encoding="utf-8")
-        draft.replace(draft.with_suffix(""))
+        name, text, spare = _receipt(call), outcome.model_dump_json(), self._spare(run_id)
+        if name not in spare.texts:
+            with suppress(OSError):
+                draft = self._folder(run_id) / f"{name}.new"
+                draft.write_text(text, encoding="utf-8")
+                draft.replace(draft.with_suffix(""))
+                return
+        spare.keep(name, text)
 
     def receipt(self, run_id: str, call: CallName) -> AttemptOutcome | None:
+        name = _receipt(call)
         try:
-            return AttemptOutcome.model_validate_json(
-                (self._runs / run_id / _receipt(call)).read_bytes()
-            )
+            text = self._spare(run_id).texts.get(name) or (self._runs / run_id / name).read_bytes()
+            return AttemptOutcome.model_validate_json(text)
         except (FileNotFoundError, ValueError):
             return None
 
     def close(self, run_id: str) -> None:
         self._environments.pop(run_id, None)
+        self._spares.pop(run_id, None)
         folders.remove(self.scratch(run_id))
         folders.remove(self._runs / run_id)
+
+    def _spare(self, run_id: str) -> Spare:
+        if run_id not in self._spares:
+            self._spares.setdefault(run_id, Spare(self._runs / run_id / "spare"))
+        return self._spares[run_id]
 
     def _folder(self, run_id: str) -> Path:
         folder = self._runs / run_id

@@ -33,19 +33,14 @@ class Archive:
         for _, _, path in entries:
             # Damage is reported for its own run, when that is opened.
             with suppress(sqlite3.Error), closing(connect(path, "ro")) as database:
-                if (version := schema.version_of(database)) > len(self._migrations):
-                    raise FailedPrecondition(
-                        f"{path} has format version {version}, and this release reads up to"
-                        f" {len(self._migrations)}. Nothing was changed. Upgrade hillclimbd, or"
-                        " use another state folder."
-                    )
+                self._readable_version(database, path)
         return entries
 
     def open(self, path: Path) -> Journal:
         """Open a journal, after backing it up and migrating it if it is of an older format."""
         try:
             with closing(connect(path)) as database:
-                version = schema.version_of(database)
+                version = self._readable_version(database, path)
                 if version == 0:
                     raise damage(path, "it has no format version")
                 if version < len(self._migrations):
@@ -106,6 +101,15 @@ class Archive:
         for beside in path.parent.iterdir():
             if re.fullmatch(rf"{re.escape(path.name)}(-wal|-shm|\.v\d+\.backup)", beside.name):
                 beside.unlink(missing_ok=True)
+
+    def _readable_version(self, database: sqlite3.Connection, path: Path) -> int:
+        if (version := schema.version_of(database)) > len(self._migrations):
+            raise FailedPrecondition(
+                f"{path} has format version {version}, and this release reads up to"
+                f" {len(self._migrations)}. Nothing was changed. Upgrade hillclimbd, or use another"
+                " state folder."
+            )
+        return version
 
     def _path(self, uid: int, run_id: str, suffix: str) -> Path:
         return self._folder / str(uid) / f"{run_id}{suffix}"
