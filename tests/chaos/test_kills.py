@@ -114,8 +114,8 @@ class Round:
     def _find(self, victim):
         if victim in ("client", "daemon"):
             return [each.pid for each in (self._clients if victim == "client" else [self._daemon])]
-        # A supervisor lives for a moment only, so look until there is one or the work is done.
-        while not (named := [pid for pid in _below(self._daemon.pid) if _name(pid) == victim]):
+        # A step lasts a moment only, so look until one has a supervisor or the work is done.
+        while not (named := _named(victim, self._daemon.pid)):
             if not self._lab.client.daemon_status()["active_runs"]:
                 return []
         return [self._chance.choice(named)]
@@ -143,8 +143,11 @@ def _below(pid):
     return [each for child in tree.children(pid) for each in (child, *_below(child))]
 
 
-def _name(pid):
-    return tree.read(f"/proc/{pid}/comm").decode().strip()
+def _named(name, pid):
+    """What one of them forks has its name for a moment, so look no further down."""
+    if tree.read(f"/proc/{pid}/comm").decode().strip() == name:
+        return [pid]
+    return [each for child in tree.children(pid) for each in _named(name, child)]
 
 
 @pytest.mark.parametrize("victim", VICTIMS)

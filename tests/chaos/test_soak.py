@@ -9,13 +9,14 @@ from typing import NamedTuple
 import psutil
 from harness import COUNTING_AGENT, ECHO_VERIFIER, PATIENCE_S
 from scripted_model import Fail
+from workload import assert_nothing_held, until
 
 LONG_S = 20 * 60
 SHORT_CYCLES = 4
 # The long form rests between cycles, so that it can run beside other work.
 BUSY_SHARE = 0.2
 # An allocator takes memory in steps, also when nothing leaks.
-MOST_GROWTH_BYTES = 3 << 20
+MOST_GROWTH_BYTES = 2 << 20
 LASTING = ("daemon", "hc-runner", "hc-launcher")
 
 
@@ -59,8 +60,9 @@ def work_a_cycle(lab, model, point):
 
 
 def footprints_at_rest(lab, processes, descriptors=None):
-    """Connections close a moment after their last reply, and no event tells of that."""
-    next(ps for ps in lab.client.ledger_updates() if not any(c["holder"] for c in ps["cores"]))
+    """Idle supervisors and connections go a moment after their work, and no event tells of that."""
+    assert_nothing_held(lab)
+    until(lambda: not processes[-1].children())
     give_up_at, earlier = time.monotonic() + PATIENCE_S, None
     while True:
         counts = [process.num_fds() for process in processes]

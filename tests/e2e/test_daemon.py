@@ -11,8 +11,9 @@ import threading
 from contextlib import closing
 
 import pytest
-from harness import COUNTING_AGENT, PATIENCE_S, await_exit
+from harness import COUNTING_AGENT, PATIENCE_S, await_exit, shared_daemon
 
+from hillclimb_client.errors import FailedPrecondition
 from hillclimb_client.locations import socket_address
 from hillclimb_client.protocol import PROTOCOL, RELEASE
 
@@ -144,6 +145,20 @@ def test_another_release_works_and_another_protocol_is_refused(lab, protocol, co
         said = lab.command("list", code=code, environment={"HILLCLIMB_SOCKET": path}).stderr
         thread.join()
     assert not code or all(part in said for part in ("9.9.9", RELEASE, "hillclimb daemon stop"))
+
+
+@shared_daemon
+def test_a_client_of_another_protocol_touches_no_run(lab, monkeypatch):
+    lab.problem()
+    point = lab.checkpoint()
+    run = lab.submit(f"{point.hold()}; {COUNTING_AGENT}", evaluations=1)
+    point.reached()
+    with monkeypatch.context() as later_client:
+        later_client.setattr("hillclimb_client.connection.PROTOCOL", PROTOCOL + 1)
+        with pytest.raises(FailedPrecondition, match=rf"\(protocol {PROTOCOL}\) and this client"):
+            lab.client.stop(run)
+    point.release()
+    assert lab.finish(run)["best"]["score"] == 1
 
 
 def test_bad_requests_get_errors_and_harm_nothing(lab):

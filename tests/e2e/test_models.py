@@ -1,8 +1,11 @@
 """Direct models, through the official SDKs, against a scripted server."""
 
+import os
+import signal
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from harness import (
@@ -24,6 +27,8 @@ from scripted_model import (
     Thinking,
     UsageWindow,
 )
+
+from hillclimbd.host.accounts import user_name
 
 pytestmark = shared_daemon
 
@@ -381,6 +386,30 @@ def test_the_budget_ends_with_a_verifier_spinning_and_a_call_backing_off(lab, mo
     in_turn(model, program(1), Fail(429, headers={"Retry-After": "600"}))
     status = lab.finish(submit(lab, model, None, jobs=2, budget__total_s=5, budget__grace_s=0))
     assert (status["best"]["score"], len(model.requests)) == (0, 2)
+    assert Path(status["best"]["path"], "solution.py").read_text() == "0\n"
+    assert lab.processes("hc-supervisor") == []
+
+
+@own_daemon
+def test_a_paid_candidate_is_scored_once_after_sigterm_and_sigkill_in_mid_work(lab, model):
+    point, go_on = lab.checkpoint(), lab.shared / "go-on"
+    spin = f"{point.tell()}; until [ -e {go_on} ]; do :; done"
+    lab.problem(f'[ "$(cat solution.py)" = 0 ] || {{ {spin}; }}; {ECHO_VERIFIER}')
+    refusal = Fail(429, headers={"Retry-After": "600"})
+    model.script = lambda request: program(1) if request.number == 1 else refusal
+    run = submit(lab, model, evaluations=2, jobs=2, price={"input": 1, "output": 1})
+    best = Path(lab.await_wait(run, "the provider")["best"]["path"])
+    for number in signal.SIGTERM, signal.SIGKILL:
+        point.reached()
+        lab.kill_daemon(number)
+        assert (best / "solution.py").read_text() == "0\n"
+        if number == signal.SIGKILL:
+            go_on.touch()
+        lab.client.start_daemon()
+
+    lab.await_event(run, "candidate", score=1)
+    spent = lab.client.stop(run)["spent"]
+    assert spent == pytest.approx({"evaluations": 1, "tokens": 120, "cost_usd": 120 / 1e6})
 
 
 def test_the_cap_holds_with_many_calls_in_flight(lab, model):
@@ -472,10 +501,16 @@ def test_a_weak_password_is_not_cut_out_of_a_program(lab, model):
 
 
 @own_daemon
-def test_model_calls_have_a_pool_of_their_own(lab, model):
-    lab.configure(concurrency={"machine_max_agents": 1, "machine_max_generators": 3})
+def test_model_calls_have_a_pool_of_their_own_and_a_cap_for_each_user(lab, model):
+    pools = {"machine_max_agents": 1, "machine_max_generators": 3}
+    lab.configure(concurrency=pools, users={user_name(os.getuid()): {"max_generators": 2}})
     model.script = lambda request: Hang()
     submit(lab, model, evaluations=9, jobs=5)
+    model.wait_for_requests(2)
+    assert [lab.client.ps()["generators"][key] for key in ("used", "waiting")] == [2, 3]
+
+    lab.configure(concurrency=pools)
+    lab.client.reload_daemon()
     model.wait_for_requests(3)
     ledger = lab.json("ps")
     assert [ledger["generators"][key] for key in ("used", "limit", "waiting")] == [3, 3, 2]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness import (
     COUNTING_AGENT,
+    CPUS,
     ECHO_VERIFIER,
     PYTHON_VERIFIER,
     SHELL_VERIFIER,
@@ -96,18 +97,30 @@ def test_no_descendant_outlives_its_replicate(lab, ending):
     lab.problem(f"sh -c 'sh {inner}; true'; {ECHO_VERIFIER}", **limit)
     run = lab.submit("sleep 600")
     pids = int(point.reached()), int(point.reached())
+    # This one needs every core, so it starts as soon as that lease ends.
+    lab.problem(
+        " && ".join([*(f"[ ! -e /proc/{pid} ]" for pid in pids), ECHO_VERIFIER]), name="next"
+    )
+    successor = lab.submit(problem="next", settings={"concurrency.solution_cpus": len(CPUS)})
+    lab.await_event(successor, "opened")
     if ending == "stop":
         lab.client.stop(run)
     else:
         point.release(ending == "exit")
         lab.await_event(run, "replicate")
     assert not any(map(is_alive, pids))
+    lab.client.stop(run)
+    assert lab.await_event(successor, "replicate")["score"] == 0
 
 
+@own_daemon
 def test_a_flood_of_output_is_capped_and_the_score_is_kept(lab):
     lab.problem(f"echo first; yes | head -c 200000000; echo last; {ECHO_VERIFIER}", baseline="3")
     run = lab.submit("sleep 600")
     assert lab.await_event(run, "replicate")["score"] == 3
+    for process in lab.daemon(), *lab.processes("hc-runner"):
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 < 200_000_000
     log = "".join(piece["text"] for piece in lab.client.logs(run, "c000"))
     assert 1_000_000 < len(log) <= 2**20
     assert re.fullmatch(r"first\n[y\n]+\[hillclimb: \d+ bytes[^\n]*[y\n]+last\n", log)

@@ -48,8 +48,9 @@ def assert_nothing_twice(lab, run):
 def test_a_killed_daemon_leaves_no_process_and_the_run_finishes_its_budget(lab):
     point = lab.checkpoint()
     last = '[ "$(cat solution.py)/$HILLCLIMB_REPLICATE_SEED/$A" = 12/1/new ]'
+    as_submitted = '[ "$A$XDG_ONLY_DAEMON" = new ]'
     lab.problem(
-        f'{holding_once(lab, point, last)}; [ "$A" = new ] && {ECHO_VERIFIER}', replicates=2
+        f"{holding_once(lab, point, last)}; {as_submitted} && {ECHO_VERIFIER}", replicates=2
     )
     agent, tally = counted(lab)
     agent += '; [ "$HILLCLIMB_CANDIDATE" != c003 ] && [ "$HILLCLIMB_CANDIDATE" != c007 ]'
@@ -60,7 +61,7 @@ def test_a_killed_daemon_leaves_no_process_and_the_run_finishes_its_budget(lab):
 
     lab.kill_daemon()
     assert not any(map(is_alive, pids))
-    lab.environment["A"] = "old"
+    lab.environment |= {"A": "old", "XDG_ONLY_DAEMON": "1"}
     status = lab.finish(run)
 
     assert (status["spent"]["evaluations"], status["best"]["score"]) == (10, 12)

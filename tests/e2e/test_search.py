@@ -2,11 +2,13 @@
 
 import itertools
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 from harness import (
     COUNTING_AGENT,
+    CPUS,
     PYTHON_VERIFIER,
     SHELL_VERIFIER,
     own_daemon,
@@ -70,7 +72,8 @@ def test_only_a_finite_number_is_a_score(lab):
 @own_daemon
 def test_lower_can_be_better_and_zero_is_a_score(lab):
     lab.problem(baseline="5", higher_is_better=False)
-    lab.search(lab.writing("2", "0", "9"), evaluations=3)
+    agent = lab.writing("2", "0", '{"score": 9, "higher_is_better": true}')
+    lab.search(f"echo Higher is better. > notes.md; {agent}", evaluations=3)
     lab.client.stop_daemon()
     assert lab.json("status")["best"]["score"] == 0
     assert lab.json("summit")["candidate"] == "c002"
@@ -213,6 +216,24 @@ def test_a_verifier_that_cannot_start_is_no_fault_of_the_candidate(lab):
     shell.symlink_to("/bin/sh")
     lab.client.resume(run)
     assert lab.finish(run)["best"]["score"] == 0.8
+
+
+def test_a_verifier_that_cannot_start_once_is_tried_again_unasked(lab):
+    shell, point = lab.shared / "shell", lab.checkpoint()
+    verifier = lab.problem(baseline="0.8") / "verifier.sh"
+    verifier.write_text(verifier.read_text().replace("/bin/sh", str(shell)))
+    lab.problem(point.hold(), name="ahead")
+    lab.problem(f"ln -s /bin/sh {shell}", name="behind")
+    # Each needs every core, so the shell comes between the first try and the second.
+    in_line = partial(lab.submit, "true", settings={"concurrency.solution_cpus": len(CPUS)})
+    ahead = in_line(problem="ahead")
+    point.reached()
+    lab.await_wait(run := in_line(), "core")
+    lab.await_wait(in_line(problem="behind"), "core")
+    lab.client.stop(ahead)
+
+    assert lab.await_event(run, "replicate")["score"] == 0.8
+    assert f"cannot start {lab.project}/runs/{run}" in (lab.state / "hillclimbd.log").read_text()
 
 
 def test_the_bundled_verifier_believes_no_solution(lab):

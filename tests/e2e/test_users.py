@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import COUNTING_AGENT, CPUS, ECHO_VERIFIER, is_alive
+from harness import COUNTING_AGENT, CPUS, ECHO_VERIFIER, is_alive, most_at_once, needs_two_cpus
 from workstation import GROUPS, workstation
 
 from hillclimbd.api import requests
@@ -173,6 +173,27 @@ def test_ten_runs_get_no_more_than_one(machine):
     used = agent_seconds_after(45) - before
     assert used["bob"] / used.total() == pytest.approx(0.5, abs=0.05)
     assert "alice" in machine.bob.command("ps", "--usage").stdout
+
+
+@needs_two_cpus
+def test_two_users_with_more_jobs_than_cores_both_get_on_and_never_share_one(machine):
+    users, runs = (machine.alice, machine.bob), []
+    points = [user.checkpoint() for user in users]
+    own_cpus = "$(grep Cpus_allowed_list /proc/self/status | cut -f 2)"
+    for user, point in zip(users, points, strict=True):
+        user.problem(f'{point.hold()}; echo "{own_cpus}" > "$HILLCLIMB_RESULT"', replicates=4)
+        runs.append(user.submit("sleep 600"))
+    machine.await_wait(runs[1], "core")
+    for point in points:
+        point.release(4)
+
+    first, second = (
+        machine.await_event(run, "candidate") and machine.events("replicate", run) for run in runs
+    )
+    assert all([each["score"]] == each["cores"] for each in first + second)
+    for cpu in CPUS:
+        assert most_at_once([each for each in first + second if each["score"] == cpu]) == 1
+    assert min(each["started_at"] for each in second) < max(each["started_at"] for each in first)
 
 
 def test_a_stopped_runner_loses_its_lease_and_harms_nobody_else(machine):
