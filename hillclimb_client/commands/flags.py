@@ -30,6 +30,7 @@ SCORING = (
         "reserved for each, and its cap: 512M, 4G",
     ),
     Flag("--solution-gpus", "concurrency.solution_gpus", "G", "GPUs for each (default 0)"),
+    Flag("--cluster", "cluster.address", "ADDRESS", "a Dask scheduler, such as tcp://head:8786"),
 )
 LIMITS = (
     Flag("--budget --max-duration", "budget.total_s", "D", "time for each search: 90s, 10m, 1h30m"),

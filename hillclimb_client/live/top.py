@@ -12,7 +12,7 @@ from hillclimb_client.live.app import LiveScreen
 from hillclimb_client.live.cores import BUSY, FLOOR, FREE, Badge, badges, core_map
 from hillclimb_client.live.link import Link
 from hillclimb_client.live.widgets import Pane, end_of, plain, stacked
-from hillclimb_client.views.machine import holder_cells
+from hillclimb_client.views.machine import cluster_use, holder_cells
 from hillclimb_client.views.text import count, size, table
 
 _WIDEST_METER, _BESIDE_METER = 20, 42
@@ -80,6 +80,10 @@ def _meters(ledger: Json, width: int) -> list[Content]:
     if gpus := ledger["gpus"]:
         leased = sum(gpu["holder"] is not None for gpu in gpus)
         rows.append(("GPUs", leased / len(gpus), f"{leased} of {len(gpus)} leased"))
+    for cluster in ledger["clusters"]:
+        leased, cores = cluster_use(cluster)
+        used = f"{leased} of {count(cores, 'core')} on {count(len(cluster['hosts']), 'host')}"
+        rows.append(("Cluster", leased / (cores or 1), f"{used}, {cluster['waiting']} waiting"))
     bar_width = min(max(width - _BESIDE_METER, 2), _WIDEST_METER)
     cells = [(name, _bar(fraction, bar_width), used) for name, fraction, used in rows]
     return [_with_bars(plain(line)) for line in table(cells)]
@@ -113,13 +117,11 @@ def _shares(users: list[Json], signs: dict[str, Badge]) -> list[Content]:
 
 
 def _holders(ledger: Json) -> list[tuple[str, ...]]:
-    leases: dict[tuple[str, ...], list[int]] = {}
-    for core in ledger["cores"]:
-        if core["holder"]:
-            leases.setdefault(_who(core["holder"]), []).append(core["cpus"][0])
     slots = [*ledger["agents"]["running"], *ledger["generators"]["running"]]
+    remote = [host for cluster in ledger["clusters"] for host in cluster["hosts"]]
     return [
-        *((f"CPU {_ranges(cpus)}", *who) for who, cpus in leases.items()),
+        *_leases("CPU", ledger["cores"]),
+        *(row for host in remote for row in _leases(f"{host['host']} CPU", host["cores"])),
         *(
             (f"GPU {gpu['device']}", *_who(gpu["holder"]))
             for gpu in ledger["gpus"]
@@ -127,6 +129,14 @@ def _holders(ledger: Json) -> list[tuple[str, ...]]:
         ),
         *(("slot", *_who(holder)) for holder in slots),
     ]
+
+
+def _leases(label: str, cores: list[Json]) -> list[tuple[str, ...]]:
+    leases: dict[tuple[str, ...], list[int]] = {}
+    for core in cores:
+        if core["holder"]:
+            leases.setdefault(_who(core["holder"]), []).append(core["cpus"][0])
+    return [(f"{label} {_ranges(cpus)}", *who) for who, cpus in leases.items()]
 
 
 def _who(holder: Json) -> tuple[str, ...]:

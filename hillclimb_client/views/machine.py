@@ -43,6 +43,7 @@ def ledger(machine: Json) -> str:
             f"GPUs: {sum(gpu['holder'] is not None for gpu in gpus)} of {len(gpus)} leased",
             *table([(f"GPU {gpu['device']}", *holder_cells(gpu["holder"])) for gpu in gpus], "  "),
         ]
+    lines += [line for cluster in machine["clusters"] for line in _cluster(cluster)]
     if machine["queue"]:
         waiters = [
             (f"{each['place']}.", f"for {each['waits_for']}", *holder_cells(each))
@@ -50,6 +51,25 @@ def ledger(machine: Json) -> str:
         ]
         lines += ["Waiting:", *table(waiters, "  ")]
     return "\n".join(lines)
+
+
+def _cluster(cluster: Json) -> list[str]:
+    """There may be thousands of cores, so each host's free ones share a line."""
+    rows = []
+    for host in cluster["hosts"]:
+        held = [core for core in host["cores"] if core["holder"]]
+        free = f"{len(host['cores']) - len(held)} of {count(len(host['cores']), 'core')} free"
+        rows.append((host["host"], free, host["cpu_model"], "", ""))
+        rows += [("", cpus(core["cpus"]), *holder_cells(core["holder"])) for core in held]
+    leased, cores = cluster_use(cluster)
+    headline = f"{leased} of {count(cores, 'core')} leased, {cluster['waiting']} waiting"
+    return [f"Cluster {cluster['address']}: {headline}", *table(rows, "  ")]
+
+
+def cluster_use(cluster: Json) -> tuple[int, int]:
+    """Return how many cores are leased, and how many there are."""
+    cores = [core for host in cluster["hosts"] for core in host["cores"]]
+    return sum(core["holder"] is not None for core in cores), len(cores)
 
 
 def usage(machine: Json) -> str:

@@ -191,5 +191,6 @@ def doing(work: Json) -> str:
         place = f", number {work['place']} in the queue" if work["place"] else ""
         return f"waits for {work['waits_for']}{place} ({age})"
     if work["cores"]:
-        return f"runs on {cpus(work['cores'])} ({age})"
+        host = f" of {work['host']}" if work["host"] else ""
+        return f"runs on {cpus(work['cores'])}{host} ({age})"
     return f"waits for the model's reply ({age})"

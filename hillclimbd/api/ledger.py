@@ -4,17 +4,23 @@ import os
 from collections import Counter
 
 from hillclimbd.api.access import Peer
+from hillclimbd.engine.seats import Seats
+from hillclimbd.engine.services import Services
 from hillclimbd.model.status import (
     AgentsStatus,
+    ClusterStatus,
     CoreStatus,
     GpuStatus,
     Holder,
     MachineStatus,
     MemoryStatus,
     PoolStatus,
+    RemoteCore,
+    RemoteHost,
     UserStatus,
     Waiter,
 )
+from hillclimbd.scheduler.roster import by_machine, merged
 from hillclimbd.scheduler.service import Scheduler, Ticket
 
 _FLOOR = Holder(user=None, run_id=None, search=None, purpose="the agents' floor")
@@ -22,7 +28,8 @@ _FLOOR = Holder(user=None, run_id=None, search=None, purpose="the agents' floor"
 _KINDS = {"agent": "agent", "chore": "chore", "generator": "model call", "lease": "verifier"}
 
 
-def machine_status(scheduler: Scheduler, peer: Peer) -> MachineStatus:
+def machine_status(services: Services, peer: Peer) -> MachineStatus:
+    scheduler = services.scheduler
     allocator, stock = scheduler.allocator, scheduler.allocator.stock
 
     def holder(ticket: Ticket) -> Holder:
@@ -62,6 +69,11 @@ def machine_status(scheduler: Scheduler, peer: Peer) -> MachineStatus:
         ],
         memory=MemoryStatus(reserved_bytes=stock.reserved_bytes, limit_bytes=stock.memory_bytes),
         gpus=[GpuStatus(device=gpu, holder=of_gpu.get(gpu)) for gpu in stock.gpus],
+        clusters=[
+            _cluster_status(user, address, seats)
+            for (user, address), seats in services.clusters.items()
+            if peer.admin or user == peer.user.name
+        ],
         queue=[
             Waiter(**dict(holder(ticket)), waits_for=waits_for, place=place)
             for ticket, (waits_for, place) in scheduler.waiting().items()
@@ -69,6 +81,31 @@ def machine_status(scheduler: Scheduler, peer: Peer) -> MachineStatus:
         users=user_statuses(scheduler),
         usage_since=scheduler.meter.since,
     )
+
+
+def _cluster_status(user: str, address: str, seats: Seats) -> ClusterStatus:
+    holders = {
+        (seat.place.machine, cpu): Holder(
+            user=user, run_id=seat.owner.run, search=seat.owner.search, purpose=seat.purpose
+        )
+        for seat in seats.seats
+        if seat.place
+        for cpu in seat.place.cores
+    }
+    workers = (worker for member in seats.members for worker in member.roster.workers)
+    hosts = [
+        RemoteHost(
+            host=host.host,
+            cpu_model=host.cpu_model,
+            cores=[
+                RemoteCore(cpus=core, holder=holders.get((host.machine, core[0])))
+                for core in host.cores
+            ],
+        )
+        for host in sorted(map(merged, by_machine(workers)), key=lambda each: each.host)
+    ]
+    waiting = sum(seat.place is None for seat in seats.seats)
+    return ClusterStatus(address=address, user=user, hosts=hosts, waiting=waiting)
 
 
 def user_statuses(scheduler: Scheduler) -> list[UserStatus]:

@@ -85,4 +85,4 @@ class MachineMethods:
         return self._control.describe()
 
     def _ledger(self) -> MachineStatus:
-        return machine_status(self._scheduler, self._peer)
+        return machine_status(self._registry.services, self._peer)

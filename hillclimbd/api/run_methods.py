@@ -68,14 +68,14 @@ class RunMethods:
 
     async def _dry_run(self, call: requests.DryRun) -> requests.Preview:
         load = _load(call, call.seeds, searching=True)
-        plan, warnings = await self._admission.examine(self._user, load)
+        plan, forecast, warnings = await self._admission.examine(self._user, load)
         return requests.Preview(
             problem=plan.problem,
             source=plan.source,
             settings=plan.settings,
             sources=plan.sources,
             payers=payers(plan.routes),
-            cores=self._admission.arithmetic(self._user, plan),
+            cores=forecast.arithmetic(),
             warnings=warnings,
         )
 

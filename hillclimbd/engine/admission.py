@@ -15,6 +15,7 @@ from hillclimb_client.errors import (
     InvalidArgument,
     ResourceExhausted,
 )
+from hillclimbd.engine.cluster_check import check_cluster
 from hillclimbd.engine.registry import Listing, Registry
 from hillclimbd.engine.run import Run
 from hillclimbd.host.neighbours import neighbour_warnings
@@ -24,7 +25,7 @@ from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Create, Load, Open, Plan, Remove, Revise, Revised
-from hillclimbd.scheduler.forecast import Forecast
+from hillclimbd.scheduler.forecast import Forecast, Remote
 from hillclimbd.search.stops import broken_problem, budget_spent
 
 _THROTTLED_FROM = 23
@@ -35,22 +36,20 @@ class Admission:
         self._registry = registry
         self._services = registry.services
 
-    async def examine(self, user: User, load: Load) -> tuple[Plan, list[str]]:
-        """Return what a submission would run, and the warnings about it."""
+    async def examine(self, user: User, load: Load) -> tuple[Plan, Forecast, list[str]]:
+        """Return what a submission would run, what it would get, and the warnings about it."""
         plan = await self._services.runners.call(user.uid, load)
         warnings = plan.warnings + self._check(user, plan, plan.problem)
-        return plan, warnings + self._gpu_warnings(plan, load.environment)
-
-    def arithmetic(self, user: User, plan: Plan) -> str:
-        allocator, asked = self._services.scheduler.allocator, plan.settings.concurrency
-        replicates = plan.problem.n_replicates
-        return Forecast(allocator, user.name, asked, replicates, _on_floor(plan)).arithmetic()
+        forecast, remarks = await self._forecast(
+            user, plan, plan.problem, plan.project, load.environment
+        )
+        return plan, forecast, warnings + remarks + self._gpu_warnings(plan, load.environment)
 
     async def submit(
         self, user: User, load: Load, name: str | None, queue: bool, umask: int
     ) -> tuple[Listing, list[str]]:
         """Return the new run and the warnings about it."""
-        plan, warnings = await self.examine(user, load)
+        plan, _, warnings = await self.examine(user, load)
         name = name or plan.problem.id
         # A client that hangs up now must not leave a folder without a run.
         with anyio.CancelScope(shield=True):
@@ -124,6 +123,10 @@ class Admission:
             revised = await runners.call(user.uid, revise)
             warnings = self._check(user, revised, run.site.problem)
             _require_budget(run, revised.settings)
+            _, remarks = await self._forecast(
+                user, revised, run.site.problem, run.site.project, environment
+            )
+            warnings += remarks
             with anyio.CancelScope(shield=True):
                 await self._relaunch(run, revised, environment)
                 undo.pop_all()
@@ -149,6 +152,8 @@ class Admission:
             revise = Revise(site=site, settings=dict(changes), environment=None)
             revised = await self._services.runners.call(user.uid, revise)
             warnings = self._check(user, revised, site.problem)
+            if not site.settings.cluster.address:
+                warnings += (await self._forecast(user, revised, site.problem, site.project, {}))[1]
             # It may have ended, or been changed by another call, while the runner was asked.
             if listing.live and listing.live.site is site and not (run.has_ended or run.state.halt):
                 reopens = revised.settings.budget != site.settings.budget
@@ -159,10 +164,11 @@ class Admission:
         )
 
     def _check(self, user: User, plan: Plan | Revised, problem: Problem) -> list[str]:
-        """Refuse what this machine can never run, and warn of what will queue."""
+        """Refuse what the daemon's limits do not allow."""
         scheduler, asked = self._services.scheduler, plan.settings.concurrency
         alone, limits = problem.isolation == "machine", scheduler.allocator.settings.limits
-        if refusal := scheduler.refusal(user.name, asked.needs(alone)):
+        refusal = scheduler.refusal(user.name, asked.needs(alone))
+        if refusal and not plan.settings.cluster.address:
             raise InvalidArgument(str(refusal))
         if asked.parallel_searches > limits.max_searches:
             raise ResourceExhausted(
@@ -178,17 +184,37 @@ class Admission:
         warnings = []
         if (places := asked.usual_places) >= _THROTTLED_FROM:
             warnings.append(f"With {places} calls at once, a shared model quota may throttle you.")
-        forecast = Forecast(
-            scheduler.allocator, user.name, asked, problem.n_replicates, _on_floor(plan)
-        )
         if alone:
             warnings.append(
                 "With evaluation.isolation: machine, each replicate waits until nothing else of"
                 " hillclimbd's runs, and holds up everyone's work meanwhile."
             )
-        elif warning := forecast.warning():
-            warnings.append(warning)
         return warnings + neighbour_warnings()
+
+    async def _forecast(
+        self,
+        user: User,
+        plan: Plan | Revised,
+        problem: Problem,
+        project: str,
+        environment: dict[str, str],
+    ) -> tuple[Forecast, list[str]]:
+        """Refuse a cluster that cannot serve the run, and warn of what will queue."""
+        services, settings = self._services, plan.settings
+        asked, alone = settings.concurrency, problem.isolation == "machine"
+        remote, warnings = None, list[str]()
+        if settings.cluster.address:
+            capacity, warnings = await check_cluster(
+                services, user, project, settings, asked.needs(alone), environment
+            )
+            remote = Remote(capacity, only=settings.cluster.use == "only")
+        allocator = services.scheduler.allocator
+        forecast = Forecast(
+            allocator, user.name, asked, problem.n_replicates, _on_floor(plan), remote
+        )
+        if not alone and (warning := forecast.warning()):
+            warnings.append(warning)
+        return forecast, warnings
 
     def _gpu_warnings(self, plan: Plan, environment: Mapping[str, str]) -> list[str]:
         leased = self._services.scheduler.allocator.stock.gpus

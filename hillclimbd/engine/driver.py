@@ -1,13 +1,14 @@
 """Taking one run from queued to rest."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 
 import anyio
 import structlog
 
 from hillclimb_client.errors import FailedPrecondition, HillclimbError
+from hillclimbd.engine.cluster import Cluster
 from hillclimbd.engine.publisher import Publisher
 from hillclimbd.engine.reports import run_status
 from hillclimbd.engine.run import Run
@@ -18,7 +19,6 @@ from hillclimbd.model.events import (
     ACTIVE_STATES,
     Event,
     LessonsKept,
-    Noticed,
     RestState,
     State,
     StateChanged,
@@ -118,14 +118,25 @@ class Driver:
         for route in distinct(run.site.routes):
             self._services.throttles[run.uid, route.credential].strikes = 0
         run.check_time()
-        searches = [Search(self._services, run, name) for name in run.state.searches]
-        async with anyio.create_task_group() as background:
+        async with self._cluster() as cluster, anyio.create_task_group() as background:
+            searches = [Search(self._services, run, name, cluster) for name in run.state.searches]
             background.start_soon(self._keep_time)
             background.start_soon(self._halting_on_error, self._publisher.keep_up)
+            if cluster:
+                with run.work.while_open():
+                    await cluster.reached()
             async with anyio.create_task_group() as climbers:
                 for search in searches:
                     climbers.start_soon(self._halting_on_error, search.live)
             background.cancel_scope.cancel()
+
+    def _cluster(self) -> AbstractAsyncContextManager[Cluster | None]:
+        run = self._run
+        if not run.site.settings.cluster.address:
+            return nullcontext()
+        models = (model for each in run.state.searches.values() for model in each.tree.cpu_models)
+        first = next(models, None)
+        return Cluster(self._services, run.uid, run.owner(), run.site, run.notice, first).joined()
 
     async def _record_receipts(self) -> None:
         """Record the calls that ended, or spent something, unseen: in a crash or a halt."""
@@ -195,8 +206,7 @@ class Driver:
         except HillclimbError as fault:
             failure = f"could not be run: {fault}"
         if failure:
-            with suppress(HillclimbError):
-                run.record(Noticed(text=f"on_finish {failure}"))
+            run.notice(f"on_finish {failure}")
 
     @property
     def _resume_at(self) -> float | None:

@@ -131,7 +131,7 @@ class Registry:
         return max((each.number for each in self.listings.values()), default=0) + 1
 
     def statuses(self, listings: list[Listing]) -> list[RunStatus]:
-        work = reports.work_by_search(self.services.scheduler)
+        work = reports.work_by_search(self.services)
         return [
             reports.run_status(each.now, work, self.services.run_limit.place(each.uid, each.run_id))
             if isinstance(each.now, Run)

@@ -5,6 +5,8 @@ import time
 from collections import defaultdict
 
 from hillclimbd.engine.run import Run
+from hillclimbd.engine.seats import Seat
+from hillclimbd.engine.services import Services
 from hillclimbd.model.events import ACTIVE_STATES
 from hillclimbd.model.routes import Route, Routes, distinct
 from hillclimbd.model.status import (
@@ -14,15 +16,15 @@ from hillclimbd.model.status import (
     Spent,
     Work,
 )
-from hillclimbd.scheduler.service import Scheduler
 from hillclimbd.search.concurrency import AUTO_MOST
 from hillclimbd.search.selection import Selected
 
 WorkBySearch = dict[tuple[str, str], list[Work]]
 
 
-def work_by_search(scheduler: Scheduler) -> WorkBySearch:
+def work_by_search(services: Services) -> WorkBySearch:
     """List what runs and then what waits, under each run's id and search's name."""
+    scheduler = services.scheduler
     waiting = scheduler.waiting()
     running = [ticket for ticket in scheduler.tickets.values() if ticket not in waiting]
     work: WorkBySearch = defaultdict(list)
@@ -34,7 +36,23 @@ def work_by_search(scheduler: Scheduler) -> WorkBySearch:
         work[run_id, search].append(
             Work(purpose=ticket.purpose, cores=cores, waits_for=waits_for, place=place, since=since)
         )
+    for seat in (seat for cluster in services.clusters.values() for seat in cluster.seats):
+        own = work[seat.owner.run, seat.owner.search]
+        # One that also has a ticket here is listed by that.
+        if not any(each.purpose == seat.purpose for each in own):
+            own.append(_remote_work(seat))
     return work
+
+
+def _remote_work(seat: Seat) -> Work:
+    return Work(
+        purpose=seat.purpose,
+        cores=seat.place.cores if seat.place else [],
+        host=seat.place.host if seat.place else None,
+        waits_for=None if seat.place else "the cluster",
+        place=None,
+        since=seat.since,
+    )
 
 
 def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
@@ -60,7 +78,7 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         ended_at=None if state.state in ACTIVE_STATES else state.state_since,
         agent=", ".join(dict.fromkeys(route.label for route in routes)),
         payers=payers(site.routes),
-        notices=list(state.notices),
+        notices=[*state.notices, *_mixed_cpu_models(run)],
         max_cost_usd=site.settings.budget.max_cost_usd or None,
         project=site.project,
         source=site.source,
@@ -76,6 +94,16 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         ),
         searches=searches,
     )
+
+
+def _mixed_cpu_models(run: Run) -> list[str]:
+    return [
+        f"Warning: the scores of {name} come from different CPU models"
+        f" ({'; '.join(search.tree.cpu_models)}), so those that depend on speed do not compare."
+        " cluster.one_cpu_model=true keeps a run to one."
+        for name, search in run.state.searches.items()
+        if len(search.tree.cpu_models) > 1
+    ]
 
 
 def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:

@@ -13,6 +13,7 @@ from hillclimbd.model.events import (
     ConcurrencyChanged,
     Event,
     HaltAsked,
+    Noticed,
     OfSearch,
     RestState,
     SettingsChanged,
@@ -129,6 +130,12 @@ class Run:
             if isinstance(event, AttemptEnded) and self.meter:
                 self.meter.add(self.spec.owner.name, tokens=event.tokens, cost_usd=event.cost_usd)
         self.announce()
+
+    def notice(self, text: str) -> None:
+        """Tell the user something, once."""
+        if text not in self.state.notices:
+            with suppress(HillclimbError):
+                self.record(Noticed(text=text))
 
     def announce(self, progress: str | None = None) -> None:
         self.progress = progress

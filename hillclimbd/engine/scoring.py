@@ -2,6 +2,7 @@
 
 import anyio
 
+from hillclimbd.engine.cluster import Cluster
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.services import Services
 from hillclimbd.engine.trial import Measurer
@@ -13,7 +14,8 @@ from hillclimbd.search.trial import Trial
 
 
 class Scorer:
-    def __init__(self, services: Services, run: Run, search: str) -> None:
+    def __init__(self, services: Services, run: Run, search: str, cluster: Cluster | None) -> None:
+        self._cluster = cluster
         self._services = services
         self._run = run
         self._search = run.state.searches[search]
@@ -84,4 +86,5 @@ class Scorer:
             candidate.id,
             trial.number,
             trial.values,
+            self._cluster,
         )

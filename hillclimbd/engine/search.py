@@ -7,6 +7,7 @@ import anyio
 
 from hillclimb_client.errors import HillclimbError
 from hillclimbd.engine.attempt import Attempt, Mixer
+from hillclimbd.engine.cluster import Cluster
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.scoring import Scorer
 from hillclimbd.engine.services import Services, with_retries
@@ -22,14 +23,14 @@ Job = Callable[[], Awaitable[None]]
 
 
 class Search:
-    def __init__(self, services: Services, run: Run, name: str) -> None:
+    def __init__(self, services: Services, run: Run, name: str, cluster: Cluster | None) -> None:
         self._services = services
         self._run = run
         self._name = name
         self._state = run.state.searches[name]
         self._tree = self._state.tree
         self._nudge = run.nudges[name]
-        self._scorer = Scorer(services, run, name)
+        self._scorer = Scorer(services, run, name, cluster)
         self._tuner = Tuner(services, run, name)
         self._mixer = Mixer()
         self._jobs = 0

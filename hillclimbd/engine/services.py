@@ -9,8 +9,10 @@ import anyio
 import structlog
 
 from hillclimb_client.errors import FailedPrecondition, HillclimbError
+from hillclimbd.engine.seats import Seats
 from hillclimbd.host.load import LoadWatch
 from hillclimbd.host.runners import Runners
+from hillclimbd.identity import cpu_model
 from hillclimbd.model.calls import Call, Reply
 from hillclimbd.model.status import Tried
 from hillclimbd.model.steps import Pinned
@@ -33,6 +35,9 @@ class Services:
     run_limit: RunLimit
     load: LoadWatch
     socket: str
+    cpu_model: str = field(default_factory=cpu_model)
+    # By user and address.
+    clusters: dict[tuple[str, str], Seats] = field(default_factory=dict)
     # By user and credential.
     throttles: dict[tuple[int, str], Throttle] = field(
         default_factory=lambda: defaultdict(Throttle)

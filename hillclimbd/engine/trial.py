@@ -1,6 +1,8 @@
-"""Running a trial's replicates, unit tests and holdout on leased cores."""
+"""Running a trial's replicates, unit tests and holdout on leased cores, here or on a cluster."""
 
+import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -8,12 +10,17 @@ from typing import Any, Literal
 import anyio
 
 from hillclimbd.engine.clocks import WaitClock
+from hillclimbd.engine.cluster import Cluster
+from hillclimbd.engine.seats import Seat
 from hillclimbd.engine.services import Services, with_retries
 from hillclimbd.model.events import ReplicateEnded, Split, TestsEnded
+from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import Values
 from hillclimbd.model.run import Site
-from hillclimbd.model.steps import Replicate
+from hillclimbd.model.settings import Needs
+from hillclimbd.model.steps import Assignment, Replicate
 from hillclimbd.scheduler.fair_queue import Owner
+from hillclimbd.scheduler.service import Ticket
 
 _DISTURBED_RETRIES = 2
 _PURPOSES = {"validation": "verifier, seed {}", "confirm": "confirmation, seed {}"}
@@ -29,6 +36,7 @@ class Measurer:
     candidate: str
     trial: int
     values: Values | None
+    cluster: Cluster | None
 
     async def replicates(
         self,
@@ -53,6 +61,7 @@ class Measurer:
 
         # More requests than could ever be granted together would only lengthen the queue.
         cores = len(self.services.scheduler.allocator.ledger.cores)
+        cores += self.cluster.roster.capacity if self.cluster else 0
         at_once = self.site.settings.concurrency.replicates_at_once(len(seeds))
         async with anyio.create_task_group() as tasks:
             for _ in range(min(at_once, 2 * cores)):
@@ -88,20 +97,34 @@ class Measurer:
             "candidate": self.candidate,
             "trial": self.trial,
         }
+        task = Assignment(
+            **about, site=self.site, split=split, seed=seed, seeded=seeded, values=self.values
+        )
         await self.services.load.survey(needs.cores)
-        with self.services.scheduler.lease(self.owner, needs, purpose) as lease:
-            with self.waits.one("waiting"):
-                cores = await lease.granted()
-            step = Replicate(
-                **about,
-                site=self.site,
-                split=split,
-                seed=seed,
-                seeded=seeded,
-                values=self.values,
-                on=cores,
-            )
-            with self.waits.one("working"):
-                measured = await self.services.runners.call(self.uid, step)
-            self.services.load.learn(cores.cores, measured)
-        return dict(measured) | about | {"queued_s": lease.queued_s}
+        asked_at, measured = time.monotonic(), None
+        while measured is None:
+            with ExitStack() as held:
+                with self.waits.one("waiting"):
+                    place = await self._find_place(held, needs, purpose)
+                queued_s = time.monotonic() - asked_at
+                with self.waits.one("working"):
+                    measured = await self._run(task, place, needs)
+        return dict(measured) | about | {"queued_s": queued_s}
+
+    async def _find_place(self, held: ExitStack, needs: Needs, purpose: str) -> Ticket | Seat:
+        if self.cluster:
+            return await self.cluster.find_place(held, self.owner, needs, purpose)
+        lease = held.enter_context(self.services.scheduler.lease(self.owner, needs, purpose))
+        await lease.granted()
+        return lease
+
+    async def _run(
+        self, task: Assignment, place: Ticket | Seat, needs: Needs
+    ) -> Measurement | None:
+        if isinstance(place, Seat):
+            assert self.cluster
+            return await self.cluster.visit(task, place, needs)
+        on = await place.granted()
+        measured = await self.services.runners.call(self.uid, Replicate(**task.essentials(), on=on))
+        self.services.load.learn(on.cores, measured)
+        return measured

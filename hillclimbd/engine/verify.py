@@ -1,12 +1,14 @@
 """Scoring one solution on leased cores, outside any run."""
 
 import secrets
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import anyio
 
 from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidArgument
 from hillclimbd.engine.clocks import RunClock, WaitClock
+from hillclimbd.engine.cluster import Cluster
+from hillclimbd.engine.cluster_check import check_cluster
 from hillclimbd.engine.runtime import build_for_client
 from hillclimbd.engine.services import Services, run_chore
 from hillclimbd.engine.trial import Measurer
@@ -36,7 +38,13 @@ async def verify(
     if holdout and not plan.problem.holdout:
         raise InvalidArgument(f"{plan.source} has no holdout. Leave out --holdout.")
     needs = plan.settings.concurrency.needs(alone=plan.problem.isolation == "machine")
-    if refusal := services.scheduler.refusal(user.name, needs):
+    warnings, remote = list(plan.warnings), plan.settings.cluster.address
+    if remote:
+        _, remarks = await check_cluster(
+            services, user, plan.project, plan.settings, needs, load.environment
+        )
+        warnings += remarks
+    elif refusal := services.scheduler.refusal(user.name, needs):
         raise InvalidArgument(str(refusal))
 
     run_id = f"verify-{secrets.token_hex(6)}"
@@ -56,8 +64,14 @@ async def verify(
 
             trial = Trial(0, defaults(planted.params) if planted.params else None)
             waits = WaitClock(0, RunClock(0))
-            measurer = Measurer(services, user.uid, owner, site, waits, name, 0, trial.values)
-            await _measure(measurer, trial, repeat or site.problem.n_replicates, holdout)
+            joining = Cluster(services, user.uid, owner, site, warnings.append).joined
+            async with joining() if remote else nullcontext() as cluster:
+                if cluster:
+                    await cluster.reached()
+                measurer = Measurer(
+                    services, user.uid, owner, site, waits, name, 0, trial.values, cluster
+                )
+                await _measure(measurer, trial, repeat or site.problem.n_replicates, holdout)
             if site.problem.interface and not trial.failure:
                 await _check_interface(measurer)
         finally:
@@ -83,7 +97,7 @@ async def verify(
         holdout=trial.holdout_score,
         tests_passed=True if trial.tests else None,
         replicates=[each for _, each in sorted(trial.replicates.items())],
-        warnings=plan.warnings + created.warnings,
+        warnings=warnings + created.warnings,
     )
 
 

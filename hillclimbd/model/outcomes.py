@@ -69,6 +69,7 @@ class Measurement(Model):
     cores: list[int]
     gpus: list[str] = Field(default_factory=list)
     host: str
+    cpu_model: str = ""
     started_at: float
     ended_at: float
     wall_s: float

@@ -1,6 +1,7 @@
 """Run settings, and how layers of them combine."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -130,6 +131,22 @@ class Paths(Model):
     runtime_python: str | None = None
 
 
+class Cluster(Model):
+    address: str | None = None
+    use: Literal["overflow", "only"] = "overflow"
+    # On the workers.
+    python: str | None = Field(default=None, pattern="^/")
+    one_cpu_model: bool = False
+    patience_s: PositiveDuration = 60.0
+
+    @field_validator("address")
+    @classmethod
+    def _of_a_scheduler(cls, address: str | None) -> str | None:
+        if address and not re.fullmatch(r"((tcp|tls)://)?([\w.-]+|\[[\w:]+\]):\d{1,5}", address):
+            raise ValueError("should be a Dask scheduler's, such as tcp://head:8786 or tls://...")
+        return address or None
+
+
 class Greedy(Model):
     drafts: Count | None = None
     stall: Count = 8
@@ -160,6 +177,7 @@ class RunSettings(Mix):
     on_finish: str | None = None
     budget: Budget = Budget()
     concurrency: Concurrency = Concurrency()
+    cluster: Cluster = Cluster()
     greedy: Greedy = Greedy()
     evolve: Evolve = Evolve()
     tuning: Tuning = Tuning()
@@ -167,6 +185,11 @@ class RunSettings(Mix):
     learning: Switchable = Switchable()
     paths: Paths = Paths()
     sandbox: Sandbox = Sandbox()
+
+    @property
+    def remote_python(self) -> str | None:
+        """None has each worker build a runtime."""
+        return self.cluster.python or self.paths.runtime_python
 
     def mix_for(self, operator: AgentOperator) -> list[MixEntry]:
         return flatten(self, self.routing.default, getattr(self.routing, operator))

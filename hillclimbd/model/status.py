@@ -56,6 +56,8 @@ class Work(Model):
     place: int | None
     # Since when it runs or waits.
     since: float
+    # That of a cluster's worker.
+    host: str | None = None
 
 
 class SearchStatus(Model):
@@ -185,6 +187,26 @@ class AgentsStatus(PoolStatus):
     floor: int
 
 
+class RemoteCore(Model):
+    cpus: list[int]
+    holder: Holder | None
+
+
+class RemoteHost(Model):
+    host: str
+    cpu_model: str
+    cores: list[RemoteCore]
+
+
+class ClusterStatus(Model):
+    """A cluster that one user's active runs use. Others' work on it is not known."""
+
+    address: str
+    user: str
+    hosts: list[RemoteHost]
+    waiting: int
+
+
 class MachineStatus(Model):
     pid: int
     agents: AgentsStatus
@@ -192,6 +214,7 @@ class MachineStatus(Model):
     cores: list[CoreStatus]
     memory: MemoryStatus
     gpus: list[GpuStatus]
+    clusters: list[ClusterStatus]
     queue: list[Waiter]
     users: list[UserStatus]
     usage_since: float

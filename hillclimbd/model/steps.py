@@ -262,8 +262,9 @@ class HoldClock(Call[Done]):
     held: bool
 
 
-class Replicate(Placed, Call[Measurement]):
-    method = "replicate"
+class Assignment(Model):
+    """What a replicate is to measure, wherever it runs."""
+
     site: CarriedSite
     search: str
     candidate: str
@@ -272,6 +273,14 @@ class Replicate(Placed, Call[Measurement]):
     trial: int
     seed: int
     seeded: bool
+
+    def essentials(self) -> dict[str, Any]:
+        """Return these fields alone, for another step about the same replicate."""
+        return {name: getattr(self, name) for name in Assignment.model_fields}
+
+
+class Replicate(Assignment, Placed, Call[Measurement]):
+    method = "replicate"
 
     @property
     def longest_s(self) -> float:

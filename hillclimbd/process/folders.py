@@ -1,7 +1,18 @@
-"""Removing what a program left behind, whatever it did to the permissions."""
+"""Making private folders, and removing what a program left, whatever it did to the permissions."""
 
 import os
 import stat
+
+# Every worker of a user's on one host keeps its secrets in here, so that each can hide them all.
+OUTPOSTS = f"/tmp/hillclimb-{os.getuid()}"
+
+
+def make_private(folder: str) -> None:
+    """A cleaner of /tmp may have removed the folder, and anyone may have made it since."""
+    if not os.path.lexists(folder):
+        os.makedirs(folder, 0o700, exist_ok=True)
+    if os.lstat(folder).st_uid != os.geteuid():
+        raise PermissionError(f"{folder} belongs to another user")
 
 
 def remove(path: str | os.PathLike[str]) -> None:

@@ -56,7 +56,8 @@ class Supervisor:
             kernel.prctl(kernel.PR_SET_NAME, tree.SUPERVISOR_NAME)
             answer: dict[str, object]
             try:
-                self._make_temp_folder()
+                folders.make_private(self._temp_root)
+                os.mkdir(self._temp)
                 answer = {"report": self._run(*order)}
             except OSError as error:
                 tree.sweep()
@@ -85,14 +86,6 @@ class Supervisor:
         line, _, self._unread = bytes(received).partition(b"\n")
         # Signs may have come too late for the last program.
         return Launch(*json.loads(line.lstrip(SIGNS))), stdout
-
-    def _make_temp_folder(self) -> None:
-        """A cleaner of /tmp may have removed their parent, and anyone may have made it since."""
-        if not os.path.lexists(self._temp_root):
-            os.makedirs(self._temp_root, 0o700, exist_ok=True)
-        if os.lstat(self._temp_root).st_uid != os.geteuid():
-            raise PermissionError(f"{self._temp_root} belongs to another user")
-        os.mkdir(self._temp)
 
     def _run(self, launch: Launch, stdout: int | None) -> Report:
         # The supervisor's own work, such as draining output, stays on these cores too.

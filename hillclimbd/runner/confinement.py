@@ -9,7 +9,7 @@ from hillclimb_client.locations import xdg_folder
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.run import Site
 from hillclimbd.model.settings import Sandbox
-from hillclimbd.process import landlock, seccomp
+from hillclimbd.process import folders, landlock, seccomp
 from hillclimbd.process.messages import Rules
 from hillclimbd.runner.environment import SUPPLIED
 from hillclimbd.runner.workspace import PUBLIC, View, Workspace
@@ -18,6 +18,7 @@ from hillclimbd.runner.workspace import PUBLIC, View, Workspace
 _KEYS = (
     *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".pgpass", ".pypirc", ".npmrc", ".env"),
     *(".aws", ".azure", ".kube", ".docker", ".kaggle", ".config/gcloud", ".config/gh"),
+    ".config/dask",
     *(".claude", ".claude.json", ".codex", ".pi", ".gemini", ".password-store"),
     *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".local/share/keyrings"),
 )
@@ -30,8 +31,28 @@ _DEVICES = (
 
 class Confinement:
     def __init__(self, state: Path, temp_root: str) -> None:
-        self._ours = [str(state), temp_root]
+        self._ours = {str(state), temp_root, folders.OUTPOSTS}
         self._home = os.path.expanduser("~")
+
+    def hide(self, *paths: str | None) -> None:
+        """Keep these from all later steps. One with a line break is a key itself, and no path."""
+        self._ours.update(path for path in paths if path and "\n" not in path)
+
+    def hidden(self, site: Site, environment: Mapping[str, str]) -> list[str]:
+        homes = {home.rstrip("/") for home in (self._home, environment.get("HOME", "/"))}
+        config = xdg_folder("XDG_CONFIG_HOME", ".config", environment)
+        return [
+            *self._ours,
+            os.path.dirname(site.folder),
+            site.settings.paths.runs_dir,
+            *(f"{home}/{name}" for home in homes for name in _KEYS),
+            *(os.path.join(folder, ".env") for folder in (site.project, site.source, config)),
+            *filter(None, map(environment.get, _LOGIN_FOLDERS)),
+            *site.problem.private,
+            *site.problem.holdout_inputs,
+            *site.problem.secret,
+            *site.settings.sandbox.deny_read,
+        ]
 
     def rules(
         self,
@@ -44,21 +65,8 @@ class Confinement:
         sandbox, workspace = site.settings.sandbox, Workspace(site.folder)
         if not sandbox.enabled:
             return None
-        homes = {home.rstrip("/") for home in (self._home, environment.get("HOME", "/"))}
-        config = xdg_folder("XDG_CONFIG_HOME", ".config", environment)
         return Rules(
-            hidden=[
-                *self._ours,
-                os.path.dirname(site.folder),
-                site.settings.paths.runs_dir,
-                *(f"{home}/{name}" for home in homes for name in _KEYS),
-                *(os.path.join(folder, ".env") for folder in (site.project, site.source, config)),
-                *filter(None, map(environment.get, _LOGIN_FOLDERS)),
-                *site.problem.private,
-                *site.problem.holdout_inputs,
-                *site.problem.secret,
-                *sandbox.deny_read,
-            ],
+            hidden=self.hidden(site, environment),
             # Python imports only from a folder that it can list.
             listable=[
                 each for each in environment.get("PYTHONPATH", "").split(":") if os.path.isabs(each)
@@ -94,10 +102,10 @@ def sandbox_warnings(sandbox: Sandbox, problem: Problem) -> list[str]:
     opened = [*sandbox.read, *sandbox.write] if sandbox.enabled and landlock.abi() else ["/"]
     exposed = ", ".join(path for path in hidden if any(map(Path(path).is_relative_to, opened)))
     leak = f"Nothing keeps agents and solutions from reading {exposed}, so scores can be gamed."
-    return _gaps(sandbox) + ([leak] if exposed else [])
+    return sandbox_gaps(sandbox) + ([leak] if exposed else [])
 
 
-def _gaps(sandbox: Sandbox) -> list[str]:
+def sandbox_gaps(sandbox: Sandbox) -> list[str]:
     if not sandbox.enabled:
         return ["The sandbox is off: generated code can read and change all that you can."]
     warnings = []

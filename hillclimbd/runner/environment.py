@@ -40,7 +40,15 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 # Not secret in themselves, but they lead to a login.
-_LOGIN_NAMES = frozenset({"KAGGLE_USERNAME", "SSH_AUTH_SOCK", "GOOGLE_APPLICATION_CREDENTIALS"})
+_LOGIN_NAMES = frozenset(
+    {
+        *("KAGGLE_USERNAME", "SSH_AUTH_SOCK", "GOOGLE_APPLICATION_CREDENTIALS"),
+        *(
+            f"DASK_DISTRIBUTED__COMM__TLS__{role}__KEY"
+            for role in ("CLIENT", "WORKER", "SCHEDULER")
+        ),
+    }
+)
 _PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 # Replacing anything shorter would garble ordinary output.
 _SHORTEST_SECRET = 8

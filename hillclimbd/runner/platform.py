@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hillclimb_client.protocol import RELEASE
+from hillclimbd.identity import cpu_model
 from hillclimbd.model.events import Platform, SetUp
 from hillclimbd.model.hooks import Inspect
 
@@ -28,14 +29,6 @@ def inspect(step: Inspect) -> SetUp:
         platform=platform,
         packages=sorted({path.stem.replace("-", "==", 1) for path in installed}, key=str.lower),
     )
-
-
-def cpu_model() -> str:
-    with suppress(OSError), open("/proc/cpuinfo", errors="replace") as facts:
-        for line in facts:
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return os.uname().machine
 
 
 def _python_version(python: str, prefix: Path) -> str:

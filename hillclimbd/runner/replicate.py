@@ -9,8 +9,9 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import FailedPrecondition
+from hillclimbd.identity import cpu_model
 from hillclimbd.model.outcomes import Cause, Flag, Measurement
-from hillclimbd.model.steps import Pinned, Replicate
+from hillclimbd.model.steps import Assignment, Pinned, Replicate
 from hillclimbd.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, parse_result
 from hillclimbd.process import files, folders
 from hillclimbd.process.messages import Ending, Launch, Report
@@ -32,6 +33,13 @@ _DOUBT_FOR_EACH_CPU_S = 0.03
 _CAUSES: dict[Ending, Cause] = {"timeout": "timeout", "memory": "out_of_memory"}
 
 
+def views_of(task: Assignment) -> list[View]:
+    """Return what the first program sees, and then what its scorer does if it has one."""
+    problem, holdout = task.site.problem, task.split == "holdout"
+    scored = bool(problem.score) and task.split != "tests"
+    return [View.of(problem, private, holdout) for private in (False, True)[: 1 + scored]]
+
+
 class Measuring:
     """A verifier, the unit tests, or a solution followed by its scorer."""
 
@@ -47,13 +55,13 @@ class Measuring:
             step.search, step.candidate, step.trial, step.split, step.seed
         )
         self._holdout = step.split == "holdout"
-        self._two_steps = bool(step.site.problem.score) and step.split != "tests"
+        self._view, *self._scorers_view = views_of(step)
 
     async def measure(self, spawner: Spawner) -> Measurement:
         launch = await run_sync(self._prepare)
         first = last = await spawner.run(launch)
         who = "the unit tests" if self._step.split == "tests" else "the verifier"
-        if self._two_steps:
+        if self._scorers_view:
             who = "the solution"
             if not describe_failure(first, launch):
                 who, launch = "the scorer", await run_sync(self._prepare_scorer)
@@ -62,8 +70,7 @@ class Measuring:
         return await run_sync(self._collect, first, last, failure and f"{who} {failure}")
 
     def _prepare(self) -> Launch:
-        problem = self._site.problem
-        view = View.of(problem, private=False, holdout=self._holdout)
+        problem, view = self._site.problem, self._view
         self._workspace.require()
         written = self._read_code()
         self._has_params = code.PARAMS in written
@@ -100,7 +107,7 @@ class Measuring:
         """The solution is gone by now. Nothing that it left may lead the scorer astray."""
         problem = self._site.problem
         assert problem.score
-        view = View.of(problem, private=True, holdout=self._holdout)
+        [view] = self._scorers_view
         folders.remove_links(self._folder)
         for name in RESULT_FILE, VERIFIER_LOG, *LINKS:
             folders.remove(self._folder / name)
@@ -162,6 +169,7 @@ class Measuring:
             cores=self._step.on.cores,
             gpus=self._step.on.gpus or [],
             host=socket.gethostname(),
+            cpu_model=cpu_model(),
             started_at=first["started_at"],
             ended_at=last["ended_at"],
             wall_s=first["wall_s"],

@@ -10,7 +10,7 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.agents.logins import Logins
-from hillclimbd.model import hooks, shelf, steps
+from hillclimbd.model import cluster, hooks, shelf, steps
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
@@ -32,6 +32,7 @@ from hillclimbd.runner import (
     suites,
     tuner,
 )
+from hillclimbd.runner.cluster.service import Clusters
 from hillclimbd.runner.confinement import Confinement
 from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.hooks import Hooks
@@ -59,6 +60,7 @@ class Runner:
         # By their tokens.
         self._calls: dict[str, attempt.Call] = {}
         self._runtimes = runtimes.Runtimes(spawner)
+        self._clusters = Clusters(self._vault, self._confinement)
         self._hooks = Hooks(spawner, self._confinement, self._vault)
 
     def methods(self) -> Methods:
@@ -94,6 +96,9 @@ class Runner:
         methods.add(hooks.Draw, self._hooks.draw)
         methods.add(hooks.Notify, self._hooks.notify)
         methods.add_stream(steps.BuildRuntime, self._build_runtime)
+        methods.add(cluster.SurveyCluster, self._clusters.survey)
+        methods.add_stream(cluster.JoinCluster, self._clusters.join)
+        methods.add_stream(cluster.RemoteReplicate, self._clusters.replicate)
         return methods
 
     async def _attempt(self, step: steps.Attempt) -> AttemptOutcome:

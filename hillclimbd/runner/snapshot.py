@@ -107,7 +107,7 @@ def _copy_folder(source: Path, target: Path, excluded: set[Path], needed: set[st
 def _listing(top: Path, excluded: set[Path], above: set[Path], limited: bool) -> list[Path] | None:
     """List `top` and all below it, or return None as soon as that proves too much."""
     paths, size = [], 0
-    for path in _walk(top, excluded, above):
+    for path in walk(top, excluded, above):
         paths.append(path)
         size += path.stat().st_size
         if limited and (size > _MAX_COPIED_BYTES or len(paths) > _MAX_COPIED_FILES):
@@ -115,12 +115,13 @@ def _listing(top: Path, excluded: set[Path], above: set[Path], limited: bool) ->
     return paths
 
 
-def _walk(path: Path, excluded: set[Path], above: set[Path]) -> Iterator[Path]:
+def walk(path: Path, excluded: set[Path], above: set[Path]) -> Iterator[Path]:
+    """Yield `path` and what belongs in a snapshot of all that is below it."""
     yield path
     if path.is_dir():
         above = above | {path.resolve()}
         for entry in _entries(path, excluded, above):
-            yield from _walk(entry, excluded, above)
+            yield from walk(entry, excluded, above)
 
 
 def _entries(folder: Path, excluded: set[Path], above: set[Path]) -> list[Path]:

@@ -12,6 +12,7 @@ from hillclimbd.model.run import Site
 from hillclimbd.model.settings import RunSettings, merge
 from hillclimbd.model.steps import Load, Plan, Revise, Revised
 from hillclimbd.problems.locate import locate
+from hillclimbd.runner.cluster.service import require_portable
 from hillclimbd.runner.confinement import sandbox_warnings
 from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.layers import FLAGS, Layer, Layers
@@ -45,6 +46,9 @@ def load(step: Load) -> Plan:
     seeds = [layers.path(seed, Path(step.project)) for seed in step.seeds]
     starts = list(read_starts(loaded.problem, loaded.folder, seeds).values())
     _check_interpreter(settings)
+    data = str(loaded.data) if loaded.data else None
+    if settings.cluster.address:
+        require_portable(loaded.problem, str(loaded.folder), data)
     warnings = layers.warnings + loaded.warnings
     warnings += sandbox_warnings(settings.sandbox, loaded.problem)
     warnings += [each for start in starts for each in start.warnings()]
@@ -66,7 +70,7 @@ def load(step: Load) -> Plan:
     return Plan(
         project=str(project.folder),
         source=str(loaded.folder),
-        data=str(loaded.data) if loaded.data else None,
+        data=data,
         problem=loaded.problem.model_copy(update={"own_settings": [k for k, _ in leaves(own)]}),
         brief=loaded.brief,
         settings=settings,
@@ -95,6 +99,8 @@ def revise(step: Revise) -> Revised:
     for key in _FIXED:
         if attrgetter(key)(settings) != attrgetter(key)(site.settings):
             raise InvalidArgument(f"{FLAGS}: {key} is fixed for a run. Submit a new one instead.")
+    if settings.cluster.address and not site.settings.cluster.address:
+        require_portable(site.problem, site.source, None)
     warnings += layers.warnings + sandbox_warnings(settings.sandbox, site.problem)
     return Revised(settings=settings, routes=routes, warnings=warnings)
 

@@ -1,8 +1,16 @@
 """What a run asks of the machine, beside what it will get."""
 
+from typing import NamedTuple
+
 from hillclimb_client.views.text import count, size
 from hillclimbd.model.settings import Concurrency
 from hillclimbd.scheduler.allocator import Allocator
+
+
+class Remote(NamedTuple):
+    # In replicates at once.
+    capacity: int
+    only: bool
 
 
 class Forecast:
@@ -13,10 +21,12 @@ class Forecast:
         asked: Concurrency,
         replicates: int,
         on_floor: bool = True,
+        remote: Remote | None = None,
     ) -> None:
         """`on_floor` is false for a run of direct model calls, which start no process."""
         self._allocator = allocator
         self._asked = asked
+        self._remote = remote
         self._on_floor = on_floor
         self._policy = allocator.policy(user)
         self._width = width = asked.solution_cpus
@@ -28,9 +38,11 @@ class Forecast:
         self._beside = min(allocator.beside_floor(width) if on_floor else self._choice, self._cap)
 
     def warning(self) -> str | None:
-        if shortage := self._shortage():
+        remote = self._remote
+        if not remote and (shortage := self._shortage()):
             return shortage
-        if self._wanted * self._width <= self._beside:
+        here = 0 if remote and remote.only else self._beside // self._width
+        if self._wanted <= here + (remote.capacity if remote else 0):
             return None
         return f"{self.arithmetic()} The rest queues; scores are unaffected."
 
@@ -40,8 +52,15 @@ class Forecast:
             f"{count(asked.parallel_searches, 'search', 'searches')}"
             f" × {count(asked.usual_places, 'agent')} × {count(self._at_once, 'replicate')}"
             f" × {count(self._width, 'CPU')} = {count(self._wanted * self._width, 'core')} that"
-            f" this run could keep busy. The machine has {self._limits()}: {self._outcome()}."
+            f" this run could keep busy. {self._supply()}"
         )
+
+    def _supply(self) -> str:
+        here = f"The machine has {self._limits()}: {self._outcome()}."
+        if not self._remote:
+            return here
+        there = f"The cluster has room for {count(self._remote.capacity, 'verifier')} at once."
+        return there if self._remote.only or self._width > self._cap else f"{here} {there}"
 
     def _limits(self) -> str:
         ledger = self._allocator.ledger

@@ -97,6 +97,12 @@ class Scheduler:
         for queue in self.allocator.queues.values():
             queue.forget(user, run)
 
+    def announce(self, owner: Owner | None) -> None:
+        """Wake those who show what is held or waited for, on this machine or for this owner."""
+        self.changed.fire()
+        if owner and (watcher := self.watchers.get(owner.run)):
+            watcher.fire()
+
     def waiting(self) -> dict[Ticket, tuple[str, int]]:
         """Return what each waiting ticket waits for, and its place in that queue from 1."""
         now = time.monotonic()
@@ -130,21 +136,21 @@ class Scheduler:
         self.allocator.add(request, ticket.asked_at)
         try:
             self._dispatch()
-            self._announce(request)
+            self.announce(request.owner)
             yield ticket
         finally:
             if self.tickets.pop(request, None):
                 self.allocator.remove(request, now := time.monotonic())
                 self.meter.held(request, now)
                 self._dispatch()
-                self._announce(request)
+                self.announce(request.owner)
 
     def _dispatch(self) -> None:
         for request in self.allocator.dispatch(time.monotonic()):
             ticket = self.tickets[request]
             self.meter.granted(request, ticket.queued_s)
             self._answer(ticket, self._pinned(request))
-            self._announce(request)
+            self.announce(request.owner)
 
     def _pinned(self, request: Request) -> Pinned:
         cores = (*request.cores, *request.borrowed)
@@ -155,11 +161,6 @@ class Scheduler:
             memory_bytes=request.needs.memory_bytes or None,
             gpus=list(request.gpus) if self.allocator.stock.gpus else None,
         )
-
-    def _announce(self, request: Request) -> None:
-        self.changed.fire()
-        if watcher := self.watchers.get(request.owner.run):
-            watcher.fire()
 
     @staticmethod
     def _answer(ticket: Ticket, answer: Pinned | FailedPrecondition) -> None:

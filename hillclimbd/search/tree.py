@@ -63,6 +63,8 @@ class Tree:
         self.held_out: dict[Trial, Candidate] = {}
         self.recent: deque[Candidate] = deque(maxlen=_RECENT)
         self.recently_marked: deque[Candidate] = deque(maxlen=_RECENT)
+        # Those that its scores come from, in the order of their first use.
+        self.cpu_models: dict[str, None] = {}
         self.tally = Tally()
         self.noise = Noise(problem)
         # The first candidate to have each set of files and parameters.
@@ -122,6 +124,8 @@ class Tree:
             self._judged(candidate, event)
             return candidate
         candidate.apply(event)
+        if isinstance(event, ReplicateEnded) and event.split != "try":
+            self.cpu_models[event.cpu_model] = None
         match event:
             case AttemptEnded():
                 self._charge(event)

@@ -1,0 +1,77 @@
+"""Finding out, before anything is spent, whether a cluster can serve a run."""
+
+from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+from hillclimb_client.views.text import count, size
+from hillclimbd.engine.services import Services
+from hillclimbd.model.cluster import Survey, SurveyCluster
+from hillclimbd.model.run import User
+from hillclimbd.model.settings import Cluster, Needs, RunSettings
+from hillclimbd.scheduler.roster import Roster
+from hillclimbd.scheduler.service import Scheduler
+
+
+async def check_cluster(
+    services: Services,
+    user: User,
+    project: str,
+    settings: RunSettings,
+    needs: Needs,
+    environment: dict[str, str],
+) -> tuple[int, list[str]]:
+    """Return how many replicates it holds at once, and warnings."""
+    scheduler, cluster = services.scheduler, settings.cluster
+    smt = scheduler.allocator.settings.cores.smt
+    step = SurveyCluster(project=project, settings=settings, environment=environment, smt=smt)
+    survey = await services.runners.call(user.uid, step)
+    if survey.faults:
+        first, *others = survey.faults
+        more = f" {count(len(others), 'other worker')} cannot be used either." if others else ""
+        raise FailedPrecondition(first + more)
+    if not survey.workers:
+        raise FailedPrecondition(why_no_room(cluster, survey, needs))
+    fits_here = not scheduler.refusal(user.name, needs)
+    if not Roster.of(survey, needs, (), may_borrow=False).capacity:
+        raise InvalidArgument(why_no_room(cluster, survey, needs))
+    roster = Roster.of(survey, needs, leased_here(scheduler), fits_here and cluster.use == "only")
+    warnings = [f"On {each.host}: {gap}" for each in roster.workers for gap in each.sandbox_gaps]
+    if not roster.capacity:
+        if not fits_here:
+            raise InvalidArgument(why_no_room(cluster, survey, needs))
+        warnings.append(why_no_room(cluster, survey, needs))
+    return roster.capacity, list(dict.fromkeys(warnings))
+
+
+def leased_here(scheduler: Scheduler) -> set[int]:
+    return {cpu for core in scheduler.allocator.ledger.cores.values() for cpu in core.threads}
+
+
+def why_no_room(
+    cluster: Cluster, survey: Survey, needs: Needs, cpu_model: str | None = None
+) -> str:
+    subject = f"The cluster at {cluster.address}"
+    if not survey.workers:
+        return f"{subject} has no worker to use. Start one with `dask worker {cluster.address}`."
+    workers = [each for each in survey.workers if cpu_model in (None, each.cpu_model)]
+    if not workers:
+        return (
+            f"{subject} has no worker with the run's CPU model, {cpu_model}. Start one, or set"
+            " cluster.one_cpu_model=false."
+        )
+    if Roster.of(survey, needs, (), False, cpu_model).capacity:
+        return (
+            f"{subject} adds no cores: its workers run on those that this daemon leases. Start"
+            " workers on other hosts, or set cluster.use=only."
+        )
+    largest = max(workers, key=lambda each: (len(each.cores), each.memory_bytes))
+    has = Needs(len(largest.cores), largest.memory_bytes, len(largest.gpus))
+    return (
+        f"{subject} has no worker with {_amounts(needs, needs)}: the largest has"
+        f" {_amounts(has, needs)}. Ask for less with --solution-cpus, or start larger workers."
+    )
+
+
+def _amounts(shown: Needs, asked: Needs) -> str:
+    parts = [count(shown.cores, "core")]
+    parts += [f"{size(shown.memory_bytes)} of memory"] if asked.memory_bytes else []
+    parts += [count(shown.gpus, "GPU")] if asked.gpus else []
+    return " and ".join(parts)

@@ -1,0 +1,78 @@
+"""An outpost, from its start to the loss of its worker."""
+
+import fcntl
+import os
+import signal
+import socket
+import sys
+import tempfile
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import anyio
+
+from hillclimbd.logs import configure_logging
+from hillclimbd.outpost.service import Outpost
+from hillclimbd.process import folders, kernel
+from hillclimbd.process.spawner import Spawner
+from hillclimbd.rpc import Link, Server
+from hillclimbd.wire import Wire
+
+_MAX_CALL_BYTES = 1 << 30
+
+
+async def serve(worker: socket.socket, outpost: Outpost, spawner: Spawner) -> None:
+    """The worker hands over a connection for each call. Its end is that of all replicates."""
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(spawner.dismiss_idle_supervisors)
+        tasks.start_soon(outpost.shelf.discard_unused)
+        tasks.start_soon(_end_on_request, tasks.cancel_scope)
+        with suppress(ConnectionError):
+            while True:
+                await anyio.wait_readable(worker)
+                if not (descriptors := socket.recv_fds(worker, 1, 1)[1]):
+                    break
+                os.set_inheritable(descriptors[0], False)
+                tasks.start_soon(_answer, socket.socket(fileno=descriptors[0]), outpost)
+        tasks.cancel_scope.cancel()
+
+
+async def _answer(connection: socket.socket, outpost: Outpost) -> None:
+    with ExitStack() as kept:
+        async with Link.over(Wire(connection), _MAX_CALL_BYTES) as link:
+            await Server(link, outpost.methods(kept), max_calls=1).serve()
+
+
+async def _end_on_request(scope: anyio.CancelScope) -> None:
+    """Slurm signals every process of a job that it ends."""
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        await anext(signals)
+    scope.cancel()
+
+
+def _sweep_abandoned() -> None:
+    """An outpost that got SIGKILL has left private files behind."""
+    for folder in Path(folders.OUTPOSTS).glob("*/shelf"):
+        with suppress(OSError), ExitStack() as opened:
+            opened.callback(os.close, claim := os.open(folder.parent, os.O_RDONLY))
+            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            folders.remove(folder.parent)
+
+
+def main() -> None:
+    link, claim = map(int, sys.argv[1:3])
+    private, public = map(Path, sys.argv[3:5])
+    os.set_inheritable(link, False)
+    kernel.prctl(kernel.PR_SET_NAME, b"hc-outpost")
+    configure_logging()
+    _sweep_abandoned()
+    tempfile.tempdir = str(private)
+    try:
+        with closing(Spawner(claim)) as spawner:
+            outpost = Outpost(spawner, private, public, keys=sys.argv[5:])
+            worker = socket.socket(fileno=link)
+            anyio.run(serve, worker, outpost, spawner, backend_options={"use_uvloop": True})
+    finally:
+        for folder in private, public:
+            with suppress(OSError):
+                folders.remove(folder)

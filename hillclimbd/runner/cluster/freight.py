@@ -1,0 +1,82 @@
+"""Getting a run's snapshot to the workers, once each."""
+
+import os
+import secrets
+import stat
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import anyio
+from anyio.to_thread import run_sync
+
+from hillclimb_client.errors import Unavailable
+from hillclimbd.model.cluster import Parcel
+from hillclimbd.model.run import Site
+from hillclimbd.runner.cluster import parcels, worker
+from hillclimbd.runner.cluster.session import Session
+from hillclimbd.runner.snapshot import walk
+from hillclimbd.runner.workspace import View, Workspace
+
+_BATCH_S = 600.0
+
+
+class Freight:
+    def __init__(self, session: Session, site: Site, hidden: list[str]) -> None:
+        """`hidden` is what no step may read unless its view shows it."""
+        self._session = session
+        self._site = site
+        self._hidden = hidden
+        self._parcels: dict[View, Parcel] = {}
+        self._hashing = anyio.Lock(fast_acquire=True)
+        # By worker and digest.
+        self._sending: dict[tuple[str, str], anyio.Lock] = defaultdict(anyio.Lock)
+        self._sent_at: dict[tuple[str, str], float] = {}
+
+    async def parcel(self, view: View) -> Parcel:
+        async with self._hashing:
+            if view not in self._parcels:
+                digest = await run_sync(
+                    parcels.digest_of, self._pieces(view), abandon_on_cancel=True
+                )
+                self._parcels[view] = Parcel(digest=digest, place=view.place)
+        return self._parcels[view]
+
+    async def deliver(self, parcel: Parcel, address: str, missed_at: float) -> None:
+        """Send a parcel, unless that has been done since the worker was found to lack it."""
+        view = next(view for view, each in self._parcels.items() if each == parcel)
+        async with self._sending[key := (address, parcel.digest)]:
+            if self._sent_at.get(key, 0) > missed_at:
+                return
+            batches, draft = parcels.batches(self._pieces(view)), secrets.token_hex(4)
+            while True:
+                batch = await run_sync(next, batches, None)
+                with self._session.answering(_BATCH_S):
+                    failure = await self._session.run_on(
+                        address, worker.receive, parcel.digest, bool(parcel.place), draft, batch
+                    )
+                if failure:
+                    raise Unavailable(f"Cannot send the problem to {address}: {failure}.")
+                if batch is None:
+                    break
+            self._sent_at[key] = anyio.current_time()
+
+    def _pieces(self, view: View) -> Iterator[parcels.Piece]:
+        workspace, shown = Workspace(self._site.folder), view.shown(self._site.problem)
+        hidden = {Path(each).resolve() for each in self._hidden if each not in shown}
+        for top in workspace.problem_in(view), workspace.data_in(view):
+            if top.is_symlink() and not os.path.isabs(target := os.readlink(top)):
+                yield parcels.Piece(top.name, stat.S_IFLNK, os.fsencode(target))
+            elif top.exists():
+                for path in _files(top, hidden):
+                    yield from parcels.pieces_of(str(path.relative_to(top.parent)), path)
+
+
+def _files(top: Path, hidden: set[Path]) -> Iterator[Path]:
+    """What was too large to copy is behind a link, with its hidden parts still in it."""
+    if top.is_symlink():
+        yield from walk(top, hidden, set())
+        return
+    yield top
+    for entry in sorted(top.iterdir()):
+        yield from walk(entry, hidden if entry.is_symlink() else set(), set())

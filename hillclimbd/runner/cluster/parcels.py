@@ -1,0 +1,85 @@
+"""A run's snapshot on its way to a worker, and a replicate's files on their way back."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hillclimbd.process import files
+
+BATCH_BYTES = 1 << 23
+MAX_RETURNED_BYTES = 1 << 28
+MAX_RETURNED_FILES = 1000
+# What a piece adds to a batch besides its content.
+_PIECE_BYTES = 1 << 12
+
+
+class Piece(NamedTuple):
+    """A folder, a link with its target, or the next part of a file."""
+
+    name: str
+    mode: int
+    content: bytes
+
+
+def pieces_of(name: str, path: Path) -> Iterator[Piece]:
+    mode = path.stat().st_mode
+    if stat.S_ISDIR(mode):
+        yield Piece(name, stat.S_IFDIR, b"")
+        return
+    with path.open("rb") as file:
+        yield Piece(name, mode, file.read(BATCH_BYTES))
+        while content := file.read(BATCH_BYTES):
+            yield Piece(name, mode, content)
+
+
+def digest_of(pieces: Iterable[Piece]) -> str:
+    hashed = hashlib.sha256()
+    for name, mode, content in pieces:
+        hashed.update(b"%b\0%d\0%d\0" % (os.fsencode(name), mode, len(content)))
+        hashed.update(content)
+    return hashed.hexdigest()
+
+
+def batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    batch, size = list[Piece](), 0
+    for piece in pieces:
+        batch.append(piece)
+        if (size := size + len(piece.content) + _PIECE_BYTES) >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def unpack(folder: Path, pieces: Iterable[Piece]) -> None:
+    for name, mode, content in pieces:
+        if stat.S_ISDIR(mode):
+            (folder / name).mkdir()
+        elif stat.S_ISLNK(mode):
+            (folder / name).symlink_to(os.fsdecode(content))
+        else:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            with open(os.open(folder / name, flags, stat.S_IMODE(mode) | 0o600), "wb") as file:
+                file.write(content)
+
+
+def gather_outputs(folder: Path, first: list[str]) -> tuple[dict[str, bytes], list[str]]:
+    """Return a replicate's regular files, the `first` before all, and the names of those left."""
+    names = [
+        os.path.relpath(os.path.join(parent, name), folder)
+        for parent, _, names in os.walk(folder)
+        for name in sorted(names)
+    ]
+    taken: dict[str, bytes] = {}
+    left, room = [], MAX_RETURNED_BYTES
+    for name in sorted(names, key=lambda name: first.index(name) if name in first else len(first)):
+        with suppress(files.Unusable), files.open_regular(folder / name) as file:
+            if os.fstat(file.fileno()).st_size > room or len(taken) >= MAX_RETURNED_FILES:
+                left.append(name)
+                continue
+            taken[name] = file.read()
+            room -= len(taken[name])
+    return taken, left

@@ -1,0 +1,175 @@
+"""A connection to a Dask scheduler, with what is known of its workers."""
+
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+import dask.config
+from distributed import Client, Security
+
+from hillclimb_client.errors import FailedPrecondition, HillclimbError, Unavailable, error_from
+from hillclimb_client.protocol import RELEASE
+from hillclimbd.identity import machine_id
+from hillclimbd.model.cluster import Enlist, Survey, Worker
+from hillclimbd.runner.cluster import worker
+from hillclimbd.tasks import Signal
+
+_CONNECT_S = 5.0
+# An outpost has to load, perhaps from a network file system.
+_ANSWER_S = 60.0
+_CLOSE_S = 2.0
+_INSTALL = f"Install release {RELEASE} there, with its `cluster` extra, and restart it."
+
+
+class Session:
+    def __init__(self, client: Any, enlist: Enlist) -> None:
+        self.client = client
+        self.workers: dict[str, Worker] = {}
+        # Fires for all that a replicate may wait for: a survey, a word from a worker, or the end.
+        self.news = Signal()
+        self.lost = False
+        self._enlist = enlist
+        self._faults: dict[str, str] = {}
+        # A client that has reconnected has lost its tasks and its subscriptions.
+        self._first_stream = client.scheduler_comm
+
+    async def survey(self) -> Survey:
+        """Enlist the workers that are new, and forget those that are gone."""
+        with self.answering(_ANSWER_S):
+            if self.client.scheduler_comm is not self._first_stream:
+                raise ConnectionError("the connection broke")
+            threads = await self.client.nthreads()
+        self.workers = {name: each for name, each in self.workers.items() if name in threads}
+        self._faults = {name: each for name, each in self._faults.items() if name in threads}
+        async with anyio.create_task_group() as tasks:
+            for address in threads.keys() - self.workers.keys() - self._faults.keys():
+                tasks.start_soon(self._take_on, address, threads[address])
+        return Survey(
+            machine=machine_id(),
+            workers=[each for _, each in sorted(self.workers.items())],
+            faults=sorted(self._faults.values()),
+        )
+
+    @contextmanager
+    def answering(self, within_s: float) -> Iterator[None]:
+        try:
+            with anyio.fail_after(within_s):
+                yield
+        except OSError as error:
+            raise _unreachable(self._enlist.settings.cluster.address, error) from None
+
+    async def run_on(self, address: str, function: Any, *arguments: object) -> Any:
+        """Return what a function returns or raises on a worker, outside Dask's queue."""
+        answers = await self.client.run(function, *arguments, workers=[address], on_error="return")
+        return answers.get(address, ConnectionError("it has left"))
+
+    async def check_scheduler(self) -> None:
+        """It loads each task before it places it."""
+        try:
+            found = await self.client.run_on_scheduler(version, "hillclimbd")
+        except Exception as error:  # noqa: BLE001 - Dask raises here whatever was raised there.
+            found = error
+        if fault := _wrong_release(found):
+            address = self._enlist.settings.cluster.address
+            raise FailedPrecondition(f"The scheduler at {address} {fault}")
+
+    async def _take_on(self, address: str, threads: int) -> None:
+        fault: str | None = f"did not answer in {_ANSWER_S:g} s. Restart it."
+        with anyio.move_on_after(_ANSWER_S):
+            try:
+                fault = await self._fault_of(address, threads)
+            except OSError:  # It is on its way out, and the next survey will not find it.
+                return
+        if fault:
+            self._faults[address] = f"The worker {address} {fault}"
+
+    async def _fault_of(self, address: str, threads: int) -> str | None:
+        found = await self.run_on(address, version, "hillclimbd")
+        if isinstance(found, OSError):
+            raise found
+        if fault := _wrong_release(found):
+            return fault
+        reply = await self.run_on(address, worker.enlist, self._enlist.model_dump())
+        if isinstance(reply, Exception) or "result" not in reply:
+            cause = reply if isinstance(reply, Exception) else error_in(reply)
+            return f"cannot run replicates: {str(cause).rstrip('.')}. Its log may say more."
+        enlisted = Worker(**reply["result"], address=address, threads=threads)
+        if not enlisted.has_python:
+            return (
+                f"has no interpreter at {self._enlist.settings.remote_python}. Name one that it"
+                " has with --set cluster.python=PATH."
+            )
+        self.workers[address] = enlisted
+        return None
+
+
+@asynccontextmanager
+async def connect(enlist: Enlist, security: Any) -> AsyncIterator[Session]:
+    address = enlist.settings.cluster.address
+    client = Client(
+        address,
+        security=security,
+        timeout=_CONNECT_S,
+        asynchronous=True,
+        set_as_default=False,
+        name="hillclimb",
+    )
+    try:
+        try:
+            with anyio.fail_after(3 * _CONNECT_S):
+                await client
+        except (OSError, RuntimeError, ValueError, TypeError) as error:
+            raise _unreachable(address, error) from None
+        session = Session(client, enlist)
+        try:
+            with session.answering(_ANSWER_S):
+                await session.check_scheduler()
+            yield session
+        finally:
+            session.lost = True
+            session.news.fire()
+    finally:
+        with anyio.move_on_after(_CLOSE_S, shield=True), suppress(OSError):
+            await client.close()
+
+
+def security_for(environment: Mapping[str, str], project: str) -> Any:
+    """Read Dask's TLS settings as a command of the submitter's would, not as this process's."""
+    home = environment.get("HOME") or os.path.expanduser("~")
+    paths = [environment.get("DASK_ROOT_CONFIG", "/etc/dask"), *dask.config.paths[1:]]
+    paths += [f"{home}/.config/dask", *filter(None, [environment.get("DASK_CONFIG")])]
+    try:
+        stated = dask.config.collect([os.path.join(project, each) for each in paths], environment)
+        comm = dask.config.get("distributed.comm", {}, config=stated)
+        merged = dask.config.merge(dask.config.get("distributed.comm"), comm)
+        with dask.config.set({"distributed.comm": merged}):
+            security = Security()
+    except (ValueError, TypeError) as error:
+        raise FailedPrecondition(f"Dask's settings cannot be used: {error} Mend them.") from None
+    for name in "tls_ca_file", "tls_client_cert", "tls_client_key":
+        if (path := getattr(security, name)) and "\n" not in path:
+            setattr(security, name, os.path.join(project, path))
+    return security
+
+
+def error_in(reply: Mapping[str, Any]) -> HillclimbError:
+    if error := reply.get("error"):
+        return error_from(error["data"]["code"], error["message"])
+    return Unavailable("its outpost was lost")
+
+
+def _wrong_release(found: object) -> str | None:
+    if isinstance(found, str):
+        return None if found == RELEASE else f"has release {found} of hillclimbd. {_INSTALL}"
+    return f"does not have hillclimbd. {_INSTALL}"
+
+
+def _unreachable(address: str | None, error: Exception) -> FailedPrecondition:
+    cause = str(error.__cause__ or error or "").rstrip(".") or "it did not answer"
+    return FailedPrecondition(
+        f"Cannot reach the Dask scheduler at {address}: {cause:.300}. Check the address, that"
+        " `dask scheduler` runs there, and Dask's TLS settings."
+    )
