@@ -53,6 +53,7 @@ bench: $(READY)
 	sh scripts/install_hillclimb.sh
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python benchmarks/search_simulation.py
 	$(BIN)/python benchmarks/watch_speed.py
 

@@ -64,7 +64,7 @@ class Dask:
         plain = "--no-nanny", "--no-dashboard", "--dashboard-address=127.0.0.1:0"
         sizes = f"--nthreads={threads}", f"--local-directory={folder}"
         arguments = "worker", scheduler.address, "--host=127.0.0.1", *plain, *sizes
-        started = self._start([*prefix, sys.executable, *flags], arguments, variables)
+        started = self._start([*prefix, sys.executable, *flags], arguments, environment)
         started.folder = Path(folder)
         return started
 

@@ -79,7 +79,7 @@ class Place(Model):
 
 
 class Visited(Model):
-    # None if others hold the cores.
+    # None if there is no room after all: others hold the cores, or the cluster is gone.
     measurement: Measurement | None
 
 

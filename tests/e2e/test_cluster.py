@@ -174,7 +174,7 @@ def test_two_runs_share_a_hosts_cores_and_a_killed_daemon_frees_them(tmp_path, d
 
 @pytest.mark.skipif(not landlock.abi(), reason="the kernel has no Landlock")
 def test_hidden_files_go_only_with_their_steps_and_no_solution_reads_them(lab, north):
-    spy = f"cat problem/answers problem/unseen {folders.OUTPOSTS}/*/shelf/*/problem/*; echo 1 >out"
+    spy = f"cat problem/answers problem/unseen {folders.OUTPOSTS}/*/shelf/*/problem/*; : >out\n"
     folder = lab.problem(
         baseline=spy,
         run=["sh", "{solution}"],
@@ -206,8 +206,8 @@ def test_hidden_files_go_only_with_their_steps_and_no_solution_reads_them(lab, n
 
 
 def test_a_worker_builds_its_own_runtime_unless_one_is_named(lab, north):
-    lab.problem('"$HILLCLIMB_PYTHON" -c "import sys; print(sys.prefix)"; ' + ECHO_VERIFIER)
-    lab.environment["UV_OFFLINE"] = "1"
+    verifier = '"$HILLCLIMB_PYTHON" -c "import sys; print(sys.prefix)"; ' + ECHO_VERIFIER
+    (lab.problem(verifier, requirements="requirements.txt") / "requirements.txt").touch()
     settings = lab.on(north) | {"paths.runtime_python": None}
     [built] = lab.client.verify("toy", settings=settings)["replicates"]
     assert built["output"].startswith(f"{lab.dask.root}/.cache/hillclimb/runtimes/")
@@ -281,7 +281,7 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     assert "Cannot reach the Dask scheduler" in lab.finish(pausing, "paused")["reason"]
     assert lab.events("replicate", pausing) == []
     assert "fell back to local cores" in lab.await_event(falling_back, "notice")["text"]
-    lab.client.resume(pausing, {"cluster.address": None})
+    lab.client.resume(pausing, settings={"cluster.address": None})
     gate.release(2)
     for run in falling_back, pausing:
         assert lab.finish(run)["spent"]["evaluations"] == 1

@@ -10,6 +10,7 @@ from typing import Any
 
 import anyio
 from anyio.to_thread import run_sync
+from distributed.client import FutureCancelledError
 
 from hillclimb_client.errors import Unavailable
 from hillclimbd.model.cluster import Host, Hosted, RemoteReplicate, Visited
@@ -46,6 +47,8 @@ class Dispatcher:
         while untried:
             asked_at = anyio.current_time()
             reply = await self._submit(request, wanted, chosen, emit)
+            if reply is None:
+                break
             if "result" not in reply:
                 error = error_in(reply)
                 raise type(error)(f"On the worker {reply.get('worker')}: {error}")
@@ -81,11 +84,11 @@ class Dispatcher:
 
     async def _submit(
         self, request: str, wanted: list[str], workers: list[str], emit: Emit
-    ) -> worker.Json:
-        """Dask chooses among the workers, and moves the task to another if it loses that one."""
+    ) -> worker.Json | None:
+        """Dask chooses a worker, and another if it loses that. None means that we lost Dask."""
         session, key = self._session, f"{worker.KEY_PREFIX}{secrets.token_hex(8)}"
         if session.lost or session.client.status != "running":
-            raise Unavailable("The connection to the cluster was lost.")
+            return None
         places = self._places[key] = []
         future = session.client.submit(
             worker.visit, key, self._topic, request, wanted, key=key, workers=workers
@@ -98,7 +101,9 @@ class Dispatcher:
                 seen = session.news.count
                 if len(places) > shown and places[(shown := len(places)) - 1]:
                     await emit(places[-1])
-                if session.lost or not any(each in session.workers for each in workers):
+                if session.lost:
+                    return None
+                if not any(each in session.workers for each in workers):
                     raise Unavailable("The cluster lost the workers that a replicate was sent to.")
                 await session.news.wait(seen)
             return outcome.result()
@@ -122,9 +127,11 @@ class Dispatcher:
             self._session.news.fire()
 
 
-async def _outcome(future: Any) -> worker.Json:
+async def _outcome(future: Any) -> worker.Json | None:
     try:
         return dict(await future)
+    except FutureCancelledError:
+        return None
     except Exception as error:  # noqa: BLE001 - Dask raises here whatever was raised there.
         raise Unavailable(f"A replicate failed on the cluster: {error!r:.300}.") from None
 

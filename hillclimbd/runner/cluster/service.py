@@ -1,13 +1,14 @@
 """The runner's steps for clusters. Dask loads with the first of them."""
 
 import importlib
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument, Unavailable
+from hillclimb_client.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.model.cluster import (
     Enlist,
     JoinCluster,
@@ -72,7 +73,7 @@ class Clusters:
 
     async def replicate(self, step: RemoteReplicate, emit: Emit) -> Visited:
         if not (dispatcher := self._dispatchers.get(step.site.run_id)):
-            raise Unavailable("The connection to the cluster was lost.")
+            return Visited(measurement=None)
         return await dispatcher.run(step, emit)
 
 
@@ -98,3 +99,6 @@ def _load_dask() -> None:
             f"A cluster needs Dask, and the daemon's Python has no {missing.name}. Install"
             " hillclimbd with its `cluster` extra."
         ) from None
+    # It would log, with a traceback, each fault that it also raises.
+    logger = logging.getLogger("distributed")
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
