@@ -37,7 +37,7 @@ def main() -> None:
         cases = {"On local cores": here, "On the cluster": there}
         periods_ms: dict[str, list[float]] = {name: [] for name in cases}
         for _, (name, settings) in itertools.product(range(ROUNDS), cases.items()):
-            verified = ours.client.verify(problem, solution, REPLICATES, settings=settings)
+            verified = ours.client.verify(problem, solution, repeat=REPLICATES, settings=settings)
             starts = [each["started_at"] for each in verified["replicates"]]
             periods_ms[name] += [(b - a) * 1e3 for a, b in itertools.pairwise(starts)]
 
