@@ -27,6 +27,10 @@ budget:
   agent_timeout_s: 30m
   exec_timeout_s: 30m
 
+cluster:
+  address: null               # a Dask scheduler, such as tcp://head:8786
+  use: overflow               # or `only`, which leaves local cores alone
+
 paths:
   runtime_python: null        # an interpreter to use instead of a managed venv
 

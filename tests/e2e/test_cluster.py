@@ -1,5 +1,8 @@
 """Replicates on a real Dask cluster, whose hosts see none of the workstation's files."""
 
+from viewer import viewing
+from hillclimb_client.live.link import Watcher
+from hillclimb_client.live.top import TopScreen
 import itertools
 import os
 import shutil
@@ -150,6 +153,18 @@ def test_overflow_fills_local_cores_first_shows_the_rest_and_stops_them(lab, nor
     lab.problem(SCORE_ONE, replicates=2)
     flags = "--cluster", north.address
     assert "north" not in [e["host"] for e in lab.json("verify", "toy", *flags)["replicates"]]
+
+
+async def test_top_shows_remote_cores(lab, north):
+    gate = lab.checkpoint()
+    lab.problem(gate.hold())
+    lab.submit(settings=lab.on(north))
+    gate.reached()
+    async with viewing(lambda: Watcher(lab.environment), TopScreen, (120, 30)) as view:
+        await view.shows(
+            r"^Cluster +■+·+ +1 of 2 cores on 1 host, 0 waiting",
+            r"^north CPU \d+ +\S+ +c000 verifier, seed 0",
+        )
 
 
 def test_two_runs_share_a_hosts_cores_and_a_killed_daemon_frees_them(tmp_path, dask, north, lab):
