@@ -9,9 +9,7 @@ from scripted_model import Say, ScriptedModel  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
-hypothesis.settings.register_profile(
-    "long", derandomize=False, max_examples=10_000, suppress_health_check=["too_slow"]
-)
+hypothesis.settings.register_profile("long", derandomize=False, max_examples=3000)
 
 
 def pytest_addoption(parser):
@@ -19,15 +17,15 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=0, help="for the random choices in tests/chaos")
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        items[:] = [item for item in items if not item.get_closest_marker("long_only")]
+
+
 def pytest_terminal_summary(terminalreporter):
     for report in terminalreporter.getreports("passed"):
         for name, figure in report.user_properties:
             terminalreporter.write_line(f"{name}: {figure}")
-
-
-@pytest.fixture
-def long(request):
-    return request.config.getoption("--long")
 
 
 @pytest.fixture

@@ -1,6 +1,13 @@
 """Strategies for input that is nearly right, which reaches further than random bytes do."""
 
+from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
+
+# `make chaos` loads a profile with many examples. The usual one is cut down, to keep CI short.
+fuzz = settings(
+    max_examples=25 if settings().derandomize else settings().max_examples,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
 
 # With halves of surrogate pairs, which JSON can spell and UTF-8 cannot.
 any_text = st.text(st.characters() | st.sampled_from('\ud800\0\n"\\'), max_size=12)

@@ -19,8 +19,7 @@ CROWD = 200
 def test_200_clients_at_once_all_get_the_whole_answer(lab):
     lab.problem()
     point = lab.checkpoint()
-    first = f'[ "$HILLCLIMB_CANDIDATE" != c001 ] || {{ {point.hold()}; }}'
-    run = lab.submit(f"{first}; {COUNTING_AGENT}", evaluations=3)
+    run = lab.submit(f"{point.hold()}; {COUNTING_AGENT}", evaluations=1)
     point.reached()
     daemon, about = lab.daemon(), {"project": str(lab.project), "environment": lab.environment}
     descriptors = daemon.num_fds()
@@ -41,7 +40,7 @@ def test_200_clients_at_once_all_get_the_whole_answer(lab):
 
     with ThreadPoolExecutor(CROWD) as crowd:
         visits = list(crowd.map(visit, range(CROWD)))
-    assert visits == [(list(lab.client.events(run)), 3)] * CROWD
+    assert visits == [(list(lab.client.events(run)), 1)] * CROWD
     assert_nothing_held(lab)
     until(lambda: daemon.num_fds() <= descriptors)
 

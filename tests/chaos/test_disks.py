@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import COUNTING_AGENT, ECHO_VERIFIER, Lab, shared_daemon
-from workload import KEY, Workload, assert_nothing_held
+from workload import KEY, Workload, assert_nothing_held, in_long_form, long_only
 from workstation import private_mounts
 
 from hillclimb_client.errors import HillclimbError
@@ -49,7 +49,7 @@ def small_runs(tmp_path):
         lab.close()
 
 
-@pytest.mark.parametrize("then", ["resume", "restart"])
+@pytest.mark.parametrize("then", ["resume", in_long_form("restart")])
 def test_a_call_that_ends_on_a_full_state_disk_is_not_paid_for_again(small_state, then):
     lab, point = small_state, small_state.checkpoint()
     lab.problem()
@@ -72,6 +72,7 @@ def test_a_call_that_ends_on_a_full_state_disk_is_not_paid_for_again(small_state
     assert_nothing_held(lab)
 
 
+@long_only
 def test_on_a_full_state_disk_a_daemon_starts_shows_and_removes_runs(small_state):
     lab, point = small_state, small_state.checkpoint()
     lab.problem()
@@ -91,6 +92,7 @@ def test_on_a_full_state_disk_a_daemon_starts_shows_and_removes_runs(small_state
     assert lab.finish(active)["best"]["score"] == 1
 
 
+@long_only
 def test_a_submit_to_a_nearly_full_state_disk_leaves_a_run_or_nothing(small_state, model):
     lab, workload = small_state, Workload(small_state, model)
     lab.client.verify("toy")
@@ -111,13 +113,14 @@ def test_a_submit_to_a_nearly_full_state_disk_leaves_a_run_or_nothing(small_stat
     workload.audit(run)
 
 
+@long_only
 @pytest.mark.parametrize("disk", ["state", "runs"])
 def test_a_disk_that_fills_at_any_moment_pauses_the_run_and_costs_nothing(
-    request, model, chance, long, disk
+    request, model, chance, disk
 ):
     lab = request.getfixturevalue(f"small_{disk}")
     workload, folder = Workload(lab, model), lab.state if disk == "state" else lab.project / "runs"
-    for _ in range(20 if long else 1):
+    for _ in range(20):
         # What is left runs out at some write in the middle of the run.
         run = lab.client.submit("toy", workload.by_command())["run_id"]
         filler = fill(folder, leaving_bytes=4096 * chance.randrange(60))
@@ -131,6 +134,7 @@ def test_a_disk_that_fills_at_any_moment_pauses_the_run_and_costs_nothing(
         lab.client.remove(run, best=True)
 
 
+@long_only
 @pytest.mark.parametrize("step", ["agent", "verifier"])
 def test_a_step_that_cannot_write_is_not_blamed_even_if_it_exits_with_0(small_runs, step):
     lab, point = small_runs, small_runs.checkpoint()
@@ -169,14 +173,15 @@ def test_a_deleted_run_folder_pauses_its_run_which_can_then_be_removed(lab, step
     assert (lab.client.runs(), folder.exists()) == ([], False)
 
 
-def test_a_journal_with_damage_anywhere_is_named_or_reads_as_it_was(lab, chance, long):
+@long_only
+def test_a_journal_with_damage_anywhere_is_named_or_reads_as_it_was(lab, chance):
     lab.problem()
     status = lab.search(evaluations=8)
     events = list(lab.client.events())
     lab.client.stop_daemon()
     (original,) = lab.state.glob("journals/*/*.db")
     whole, copies = original.read_bytes(), {}
-    for number in range(1000 if long else 40):
+    for number in range(1000):
         content, start = bytearray(whole), chance.randrange(len(whole))
         length = min(chance.choice([1, 16, 512, 4096]), len(whole) - start)
         # Bytes that no record holds, since a journal has no checksums to notice a changed digit.

@@ -5,16 +5,15 @@ import json
 import socket
 
 import pytest
-from fuzzing import json_values, mutated
+from fuzzing import fuzz, json_values, mutated
 from harness import PATIENCE_S, shared_daemon, strict_json
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hillclimb_client.locations import socket_address
 from hillclimbd.api import requests
 
 pytestmark = [shared_daemon, pytest.mark.usefixtures("run")]
-one_lab_for_all = settings(suppress_health_check=[*HealthCheck])
 
 # Those that only look. The parameters of the others are read by the same code.
 CALLS = requests.Status, requests.List, requests.Events, requests.Show, requests.Logs, requests.Try
@@ -64,7 +63,7 @@ def converse(lab, pieces, awaited):
     return messages
 
 
-@one_lab_for_all
+@fuzz
 @given(st.lists(lines, max_size=5))
 @example([b'{"id": %b, "method": "ps"}' % (b"9" * digits) for digits in (4300, 4301)])
 @example([nested(depth) for depth in range(940, 1000)])
@@ -74,7 +73,7 @@ def test_no_line_breaks_the_connection(lab, sent):
     assert messages[-1]["result"]["pid"] == messages[0]["params"]["pid"]
 
 
-@one_lab_for_all
+@fuzz
 @given(st.lists(well_formed, max_size=8), st.lists(st.integers(0, 1000), max_size=8))
 def test_each_request_is_answered_once_wherever_the_stream_is_cut(lab, sent, cuts):
     stream = "".join(json.dumps(each | {"id": n}) + "\n" for n, each in enumerate(sent)).encode()

@@ -5,9 +5,10 @@ import math
 import re
 
 import pytest
-from fuzzing import any_text, encodings, json_values, mutated
+from fuzzing import any_text, encodings, fuzz, json_values, mutated
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from workload import long_only
 
 from hillclimb_client.durations import format_duration, parse_duration
 from hillclimbd.agents import markers, replies
@@ -31,12 +32,14 @@ result_keys = st.sampled_from(["score", "error", "instances", "report", "split"]
 results = st.dictionaries(result_keys, json_values | st.just("validation"), max_size=5)
 
 
+@fuzz
 @given(finite, results, encodings)
 def test_a_finite_score_is_read_exactly_whatever_lies_beside_it(score, others, encoding):
     for document in score, str(score), others | {"score": score}:
         assert parse_result(json.dumps(document).encode(encoding)).score == score
 
 
+@fuzz
 @given(mutated(saved(results | json_values)))
 def test_any_result_can_be_journaled_as_a_score_or_as_a_cause(raw):
     try:
@@ -66,6 +69,7 @@ statements = st.tuples(st.integers(0, 2), st.sampled_from(["a;", "b;", "ab;", "}
 programs = st.lists(statements.map(lambda each: "  " * each[0] + each[1]), min_size=1, max_size=8)
 
 
+@fuzz
 @given(programs, programs, programs, programs, st.integers(0, 8), st.sampled_from(["\n", "\r\n"]))
 def test_an_edit_lands_on_its_one_match_at_that_depth(above, old, below, new, depth, line_end):
     search = [*old, "unique;"]
@@ -74,6 +78,7 @@ def test_an_edit_lands_on_its_one_match_at_that_depth(above, old, below, new, de
     assert edited.splitlines() == above + indented(new, depth) + below
 
 
+@fuzz
 @given(programs, programs, programs)
 def test_an_edit_that_fits_two_places_is_refused(twice, between, new):
     with pytest.raises(CallFailed, match=r"matches \d+ places"):
@@ -87,6 +92,7 @@ whole_files = st.builds("```{}\n{}\n```".format, any_text, st.just("\n".join(MAR
 any_reply = st.lists(edits | whole_files | any_text, max_size=3).map("\n".join)
 
 
+@fuzz
 @given(
     mutated(any_reply.map(lambda text: text.encode(errors="replace"))),
     st.sampled_from(["solution.py", "main.c"]),
@@ -110,6 +116,7 @@ UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 amounts = st.decimals(0, 10**6, places=2) | st.integers(0, 10**9 - 1)
 
 
+@fuzz
 @given(st.dictionaries(st.sampled_from(list(UNITS)), amounts, min_size=1), st.booleans())
 def test_a_duration_is_the_sum_of_its_parts(parts, spaced):
     text = (" " * spaced).join(f"{parts[unit]}{unit}" for unit in UNITS if unit in parts)
@@ -117,6 +124,7 @@ def test_a_duration_is_the_sum_of_its_parts(parts, spaced):
     assert parse_duration(text) == parse_duration(text.upper()) == pytest.approx(seconds)
 
 
+@fuzz
 @given(st.text("0123456789٣²._,e+- dhmsinfa\n", max_size=16) | any_text)
 def test_any_text_is_a_finite_duration_or_is_refused_with_an_example(text):
     try:
@@ -128,6 +136,7 @@ def test_any_text_is_a_finite_duration_or_is_refused_with_an_example(text):
         assert re.search(r"\d", text)
 
 
+@fuzz
 @given(st.floats(0, 1e9))
 def test_a_printed_duration_is_within_its_last_unit(seconds):
     error = 60 if seconds > 3599 else 0.5 if seconds >= 10 else 0.051
@@ -162,6 +171,7 @@ declarations = st.dictionaries(st.sampled_from(["a", "größe"]), ranges() | cho
 any_declaration = st.dictionaries(st.just("a") | any_text, spoilt | json_values, max_size=2)
 
 
+@fuzz
 @given(mutated(saved(declarations | any_declaration)))
 def test_any_params_file_is_named_as_invalid_or_reads_back_from_a_trials_copy(raw):
     files = {code.PARAMS: raw}
@@ -174,6 +184,8 @@ def test_any_params_file_is_named_as_invalid_or_reads_back_from_a_trials_copy(ra
         assert code.describe(copy).params == written.params
 
 
+@long_only
+@fuzz
 @given(declarations, st.integers(0, 99))
 def test_the_tuner_proposes_valid_values_for_any_valid_declaration(declared, seed):
     files = {code.PARAMS: json.dumps(declared).encode()}

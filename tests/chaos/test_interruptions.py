@@ -1,11 +1,14 @@
 """Interruptions at moments that chance seldom meets, so the test picks them."""
 
 import os
+import signal
 from contextlib import closing
+from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT
-from workload import KEY, assert_nothing_held, await_admissions
+from harness import COUNTING_AGENT, ECHO_VERIFIER
+from scripted_model import Fail
+from workload import KEY, assert_nothing_held, await_admissions, in_long_form, long_only, until
 
 from hillclimb_client.errors import Unavailable
 
@@ -33,7 +36,7 @@ def set_trap(lab, victim, deed, path):
     return armed
 
 
-@pytest.mark.parametrize("victim", ["daemon", "runner"])
+@pytest.mark.parametrize("victim", [in_long_form("daemon"), "runner"])
 def test_the_keys_of_a_submit_or_a_resume_that_is_cut_short_are_swept(lab, victim):
     armed = set_trap(lab, victim, "os.rename", "*/environment.json")
     lab.problem()
@@ -52,6 +55,7 @@ def test_the_keys_of_a_submit_or_a_resume_that_is_cut_short_are_swept(lab, victi
     assert lab.finish(run)["best"]["score"] == 2
 
 
+@long_only
 def test_a_run_completes_if_the_daemon_dies_between_its_keys_and_its_last_event(lab):
     (armed := set_trap(lab, "daemon", "os.rmdir", "*/users/*/runs/*-toy")).touch()
     lab.problem()
@@ -60,6 +64,30 @@ def test_a_run_completes_if_the_daemon_dies_between_its_keys_and_its_last_event(
     assert [event["state"] for event in lab.events("state")] == ["running", "completed"]
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, in_long_form(signal.SIGKILL)])
+def test_a_paid_candidate_outlasts_a_signal_in_its_verifier_with_a_call_backing_off(
+    lab, model, number
+):
+    point, go_on = lab.checkpoint(), lab.shared / "go-on"
+    spin = f"{point.tell()}; until [ -e {go_on} ]; do :; done"
+    lab.problem(f'[ "$(cat solution.py)" = 0 ] || {{ {spin}; }}; {ECHO_VERIFIER}')
+    usual, refusal = model.script, Fail(429, headers={"Retry-After": "600"})
+    model.script = lambda request: usual(request) if request.number == 1 else refusal
+    direct = {"agent": "openai", "model": "m", "base_url": f"{model.url}/v1", "concurrency": 2}
+    run = lab.submit(None, 2, direct | {"price": {"input": 1, "output": 1}})
+    best = Path(lab.await_wait(run, "the provider")["best"]["path"], "solution.py")
+    point.reached()
+    until(best.exists)
+
+    lab.kill_daemon(number)
+    assert best.read_text() == "0\n"
+    go_on.touch()
+    lab.await_event(run, "candidate", score=1)
+    spent = lab.client.stop(run)["spent"]
+    assert spent == pytest.approx({"evaluations": 1, "tokens": 120, "cost_usd": 120 / 1e6})
+
+
+@long_only
 def test_a_runtime_build_outlasts_interruptions_and_leaves_only_the_runtime(lab):
     runtimes = lab.root / "cache/runtimes"
     lab.user_config.unlink()

@@ -17,6 +17,7 @@ from workload import (
     assert_nothing_held,
     await_admissions,
     folder_of_step,
+    long_only,
     score_in,
 )
 
@@ -24,8 +25,8 @@ from hillclimb_client.errors import HillclimbError
 from hillclimbd.process import tree
 
 VICTIMS = ("daemon", "hc-runner", "hc-launcher", "hc-supervisor", "client")
-ROUNDS_FOR_EACH = {"long": 40, "short": 1}
-# Of the rounds, these have a second kill, during the recovery from the first.
+ROUNDS = 40
+# Of the long form's rounds, these have a second kill, during the recovery from the first.
 SECOND_KILLS = 0.3
 DURING_SUBMIT, AT_THE_END = 0.15, 0.15
 # The run whose events time the kill has this many.
@@ -35,22 +36,24 @@ BETWEEN_EVENTS_S, SUBMIT_S = 0.02, 0.1
 
 
 class Round:
-    """Two runs and a `verify` side by side, a kill or two, and then the audit of all."""
+    """Runs side by side, a kill or two, and then the audit of all."""
 
-    def __init__(self, lab, workload, chance, paid):
+    def __init__(self, lab, workload, chance, long):
         self._lab = lab
         self._workload = workload
         self._chance = chance
-        self._settings = [workload.by_command(), *[workload.by_model()] * paid]
+        self._settings = [workload.by_command(), *[workload.by_model()] * long]
+        self._kills_twice = long and chance.random() < SECOND_KILLS
         self._promised = []
         self._clients = []
         # By run, what had been reported when a kill came.
         self._reported = {}
         # How often the steps behind those events had started.
         self._starts = {}
-        self.kills = Counter()
+        self._kills = Counter()
 
     def play(self, victim):
+        """Return how many of each kind were killed."""
         lab, chance, moment = self._lab, self._chance, self._chance.random()
         # The runner is warm, so that the kill meets work and not imports.
         lab.client.verify("toy", repeat=1)
@@ -67,11 +70,12 @@ class Round:
                 self._await_events(chance.randint(EVENTS - 3 if late else 1, EVENTS - 1))
             self._kill(victim)
             submitting.result()
-            if chance.random() < SECOND_KILLS:
+            if self._kills_twice:
                 self._daemon = psutil.Process(lab.client.start_daemon()["pid"])
                 self._await_events(chance.randint(1, EVENTS - 1))
                 self._kill(chance.choice(VICTIMS[:-1]))
         self._audit()
+        return self._kills
 
     def _submit(self):
         for settings in self._settings:
@@ -106,7 +110,7 @@ class Round:
             below = _below(pid)
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-                self.kills[victim] += 1
+                self._kills[victim] += 1
             await_exit(pid, *below)
         for best in self._lab.project.glob("runs/*/searches/*/best"):
             score_in(best)
@@ -150,13 +154,22 @@ def _named(name, pid):
     return [each for child in tree.children(pid) for each in _named(name, child)]
 
 
+def play_rounds(lab, workload, chance, victims, long):
+    kills = Counter()
+    for victim in victims:
+        # A round in which the victim was not there to be killed does not count.
+        while victim not in (played := Round(lab, workload, chance, long).play(victim)):
+            kills += played
+        kills += played
+    return kills
+
+
+def test_one_kill_of_each_kind_costs_nothing(lab, model, chance):
+    assert set(play_rounds(lab, Workload(lab, model), chance, VICTIMS, long=False)) == set(VICTIMS)
+
+
+@long_only
 @pytest.mark.parametrize("victim", VICTIMS)
-def test_a_kill_at_any_moment_costs_nothing(lab, model, chance, long, victim, record_property):
-    workload, kills, rounds = Workload(lab, model), Counter(), 0
-    # A round in which the victim was not there to be killed does not count.
-    while rounds < ROUNDS_FOR_EACH["long" if long else "short"]:
-        played = Round(lab, workload, chance, paid=long)
-        played.play(victim)
-        kills += played.kills
-        rounds += victim in played.kills
-    record_property(f"kills in {rounds} rounds of {victim}", dict(kills))
+def test_a_kill_at_any_moment_costs_nothing(lab, model, chance, victim, record_property):
+    kills = play_rounds(lab, Workload(lab, model), chance, [victim] * ROUNDS, long=True)
+    record_property(f"kills in the {ROUNDS} rounds of {victim}", dict(kills))

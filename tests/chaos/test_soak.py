@@ -6,15 +6,13 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
-import psutil
-from harness import COUNTING_AGENT, ECHO_VERIFIER, PATIENCE_S
+from harness import COUNTING_AGENT, ECHO_VERIFIER, PATIENCE_S, shared_daemon
 from scripted_model import Fail
-from workload import assert_nothing_held, until
+from workload import assert_nothing_held, long_only, until
 
-LONG_S = 20 * 60
-SHORT_CYCLES = 4
-# The long form rests between cycles, so that it can run beside other work.
-BUSY_SHARE = 0.2
+SOAK_S = 20 * 60
+# Between cycles, so that the soak can run beside other work.
+REST_S = 3
 # An allocator takes memory in steps, also when nothing leaks.
 MOST_GROWTH_BYTES = 2 << 20
 LASTING = ("daemon", "hc-runner", "hc-launcher")
@@ -74,30 +72,44 @@ def footprints_at_rest(lab, processes, descriptors=None):
         time.sleep(0.05)
 
 
-def test_memory_and_descriptors_stay_flat(lab, model, long, record_property):
+def cycles(lab, model):
+    """Yield the footprints of the lasting processes after each cycle."""
     point, usual, calls = lab.checkpoint(), model.script, itertools.count()
     # Some calls are refused, so that backing off is part of the work.
     busy = Fail(429, headers={"Retry-After": "0.01"})
     model.script = lambda request: usual(request) if next(calls) % 4 else busy
     lab.problem(f"setsid sleep 600 & {ECHO_VERIFIER}")
     lab.problem(point.hold(), name="held")
-    began = time.monotonic()
     work_a_cycle(lab, model, point)
     processes = [lab.daemon(), *lab.processes("hc-runner"), *lab.processes("hc-launcher")]
-    samples = [footprints_at_rest(lab, processes)]
-    descriptors = [each.descriptors for each in samples[0]]
-
-    while time.monotonic() - began < LONG_S if long else len(samples) < SHORT_CYCLES:
-        cycle_began = time.monotonic()
+    yield (first := footprints_at_rest(lab, processes))
+    descriptors = [each.descriptors for each in first]
+    while True:
         work_a_cycle(lab, model, point)
-        samples.append(footprints_at_rest(lab, processes, descriptors))
-        for name, now, first in zip(LASTING, samples[-1], descriptors, strict=True):
-            assert now.descriptors <= first, f"{name}, after {len(samples)} cycles"
-        if long:
-            time.sleep(min((time.monotonic() - cycle_began) * (1 / BUSY_SHARE - 1), PATIENCE_S))
+        assert not [*lab.state.glob("journals/*/*"), *lab.state.glob("users/*/runs/*")]
+        yield footprints_at_rest(lab, processes, descriptors)
 
-    assert all(map(psutil.Process.is_running, processes))
-    assert not list(lab.state.glob("journals/*/*")) + list(lab.state.glob("users/*/runs/*"))
+
+def assert_no_descriptor_gained(first, later):
+    for name, before, after in zip(LASTING, first, later, strict=True):
+        assert after.descriptors <= before.descriptors, name
+
+
+@shared_daemon
+def test_a_cycle_of_work_leaves_no_descriptor_open(lab, model):
+    assert_no_descriptor_gained(*itertools.islice(cycles(lab, model), 2))
+
+
+@long_only
+def test_memory_and_descriptors_stay_flat(lab, model, record_property):
+    samples, began = [], time.monotonic()
+    for footprints in cycles(lab, model):
+        samples.append(footprints)
+        assert_no_descriptor_gained(samples[0], footprints)
+        if time.monotonic() - began > SOAK_S:
+            break
+        time.sleep(REST_S)
+
     # The first quarter is for caches and pools to fill.
     quarter = len(samples) // 4
     for name, own in zip(LASTING, zip(*samples, strict=True), strict=True):

@@ -17,7 +17,13 @@ REPLICATES = 2
 # Each reply costs all that is set aside for it, so the cap decides how many there are.
 REPLY_TOKENS, REPLY_USD, CAP_USD = 1000, 0.25, 1.0
 
+long_only = pytest.mark.long_only
+
 _STRAY = "setsid sleep 600 >/dev/null 2>&1 &"
+
+
+def in_long_form(value):
+    return pytest.param(value, marks=long_only)
 
 
 class Workload:

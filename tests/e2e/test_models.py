@@ -1,7 +1,6 @@
 """Direct models, through the official SDKs, against a scripted server."""
 
 import os
-import signal
 import threading
 import time
 from collections import Counter
@@ -388,28 +387,6 @@ def test_the_budget_ends_with_a_verifier_spinning_and_a_call_backing_off(lab, mo
     assert (status["best"]["score"], len(model.requests)) == (0, 2)
     assert Path(status["best"]["path"], "solution.py").read_text() == "0\n"
     assert lab.processes("hc-supervisor") == []
-
-
-@own_daemon
-def test_a_paid_candidate_is_scored_once_after_sigterm_and_sigkill_in_mid_work(lab, model):
-    point, go_on = lab.checkpoint(), lab.shared / "go-on"
-    spin = f"{point.tell()}; until [ -e {go_on} ]; do :; done"
-    lab.problem(f'[ "$(cat solution.py)" = 0 ] || {{ {spin}; }}; {ECHO_VERIFIER}')
-    refusal = Fail(429, headers={"Retry-After": "600"})
-    model.script = lambda request: program(1) if request.number == 1 else refusal
-    run = submit(lab, model, evaluations=2, jobs=2, price={"input": 1, "output": 1})
-    best = Path(lab.await_wait(run, "the provider")["best"]["path"])
-    for number in signal.SIGTERM, signal.SIGKILL:
-        point.reached()
-        lab.kill_daemon(number)
-        assert (best / "solution.py").read_text() == "0\n"
-        if number == signal.SIGKILL:
-            go_on.touch()
-        lab.client.start_daemon()
-
-    lab.await_event(run, "candidate", score=1)
-    spent = lab.client.stop(run)["spent"]
-    assert spent == pytest.approx({"evaluations": 1, "tokens": 120, "cost_usd": 120 / 1e6})
 
 
 def test_the_cap_holds_with_many_calls_in_flight(lab, model):
