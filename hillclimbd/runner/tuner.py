@@ -1,5 +1,6 @@
 """Proposing parameter values with Optuna. The study is rebuilt from the history on each call."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -68,13 +69,14 @@ def _distribution(param: Param) -> "BaseDistribution":
 
 
 def _on_grid(param: Param, value: Value) -> Value:
-    if not param.step:
+    low, high = param.low or 0, param.high or 0
+    if not param.step or math.isinf((high - low) / param.step):  # Finer than any float.
         return value
     assert isinstance(value, int | float)
-    low, high = param.low or 0, param.high or 0
     steps = min(round((value - low) / param.step), int((high - low) / param.step + 1e-9))
-    snapped = min(max(float(f"{low + steps * param.step:.12g}"), low), high)
-    return round(snapped) if param.type == "int" else snapped
+    if param.type == "int":
+        return min(int(low) + steps * int(param.step), int(high))
+    return min(max(float(f"{low + steps * param.step:.12g}"), low), high)
 
 
 @contextmanager

@@ -32,7 +32,10 @@ class Archive:
         entries = self._find(".db")
         for _, _, path in entries:
             # Damage is reported for its own run, when that is opened.
-            with suppress(sqlite3.Error), closing(connect(path, "ro")) as database:
+            with (
+                suppress(sqlite3.Error, UnicodeDecodeError),
+                closing(connect(path, "ro")) as database,
+            ):
                 self._readable_version(database, path)
         return entries
 
@@ -46,6 +49,8 @@ class Archive:
                 if version < len(self._migrations):
                     schema.back_up(database, path)
                     schema.migrate(database, self._migrations)
+        except UnicodeDecodeError:  # SQLite's own error quotes the damaged bytes.
+            raise damage(path, "its schema is unreadable") from None
         except sqlite3.DatabaseError as error:
             raise explain(path, error) from None
         return Journal(path)

@@ -151,7 +151,7 @@ within_bounds = st.floats(-1e299, 1e299)
 @st.composite
 def ranges(draw):
     kind = draw(st.sampled_from(["int", "float"]))
-    points = st.integers() | (st.integers(-(10**30), 10**30) if kind == "int" else within_bounds)
+    points = st.integers(-(2**53), 2**53) if kind == "int" else st.integers() | within_bounds
     low, high = sorted(draw(st.sets(points, min_size=2, max_size=2)))
     default = draw(st.sampled_from([low, high, min(max(1, low), high)]))
     optional = {"log": st.just(low > 0), "step": points.map(abs).filter(bool)}
@@ -185,6 +185,7 @@ def test_any_params_file_is_named_as_invalid_or_reads_back_from_a_trials_copy(ra
 
 
 @long_only
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:optuna")  # Of ranges as wide as floats go.
 @fuzz
 @given(declarations, st.integers(0, 99))
 def test_the_tuner_proposes_valid_values_for_any_valid_declaration(declared, seed):

@@ -274,7 +274,7 @@ def test_a_torn_last_record_is_dropped_and_the_run_goes_on(lab):
     assert_nothing_twice(lab, run)
 
 
-@pytest.mark.parametrize("offset", [0, 8192, None])
+@pytest.mark.parametrize("offset", [0, 8192, "in the schema", None])
 def test_a_damaged_journal_is_named_and_kept_and_other_runs_load(lab, offset):
     lab.problem()
     damaged, healthy = (lab.search(evaluations=8)["run_id"] for _ in range(2))
@@ -283,6 +283,9 @@ def test_a_damaged_journal_is_named_and_kept_and_other_runs_load(lab, offset):
     with path.open("r+b") as file:
         if offset is None:
             file.truncate()
+        elif offset == "in the schema":
+            file.seek(file.read().index(b"CREATE INDEX") + 7)
+            file.write(b"\xff")
         else:
             file.seek(offset)
             file.write(bytes(8192))

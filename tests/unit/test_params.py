@@ -138,6 +138,7 @@ def test_a_description_has_a_line_for_each_parameter():
         {"a": {"type": "categorical", "choices": [0, 1], "default": True}},
         {"a": {"type": "categorical", "choices": [1, 1.0], "default": 1}},
         {"a": RATE | {"type": "int"}},
+        {"a": {"type": "int", "low": 0, "high": 2**64, "default": 1}},
         {"a": RATE | {"choices": [1]}},
         {"a": {"type": "categorical", "choices": [1, "1"], "default": 1}},
         {"a": {"type": "categorical", "choices": [[1]], "default": [1]}},
@@ -147,6 +148,18 @@ def test_a_description_has_a_line_for_each_parameter():
 def test_an_invalid_declaration_is_named_and_not_used(declared):
     written = code.describe({"params.json": json.dumps(declared).encode()})
     assert (written.params, written.params_error[:12]) == (None, "params.json:")
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [{"type": "float", "high": 4, "step": 1e-308}, {"type": "int", "high": 2**53, "step": 7}],
+)
+def test_a_step_may_be_tiny_beside_its_range(entry):
+    raw = json.dumps({"a": entry | {"low": 1, "default": 1}}).encode()
+    space, unpinned = code.describe({"params.json": raw}).params, Pinned(cores=[], pin=False)
+    value = propose(Propose(space=space, history=[], taken=[], seed=0, on=unpinned)).values["a"]
+    assert 1 < value <= entry["high"]
+    assert entry["type"] == "float" or value % 7 == 1
 
 
 def test_proposals_keep_to_the_grid_and_end_when_all_are_taken():

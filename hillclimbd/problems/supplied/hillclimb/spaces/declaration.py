@@ -16,6 +16,8 @@ Declaration = dict[str, Entry]
 _MAX_PARAMS = 100
 # The width of a range must be finite too.
 _MAX_MAGNITUDE = 1e300
+# The tuner computes in floats, which skip whole numbers beyond this.
+_MAX_WHOLE = 2**53
 _VALUE_KEYS = ("default", "value")
 _NUMBER_KEYS = ("low", "high", "step", *_VALUE_KEYS)
 _TRUTHS = {
@@ -85,6 +87,7 @@ def _numeric(entry: Entry) -> Entry:
         _require(_is_number(number), fault, "a finite number")
         if entry["type"] == "int":
             _require(number == int(number), fault, "a whole number, since it is an int")
+            _require(abs(number) <= _MAX_WHOLE, fault, "an int from -2**53 to 2**53")
             number = int(number)
         entry[key] = number
     if "log" in entry:
