@@ -18,7 +18,9 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--long"):
+    if config.getoption("--long"):  # The soak takes longest, so it starts first.
+        items.sort(key=lambda item: item.path.name != "test_soak.py")
+    else:
         items[:] = [item for item in items if not item.get_closest_marker("long_only")]
 
 
