@@ -1,8 +1,5 @@
 """Replicates on a real Dask cluster, whose hosts see none of the workstation's files."""
 
-from viewer import viewing
-from hillclimb_client.live.link import Watcher
-from hillclimb_client.live.top import TopScreen
 import itertools
 import os
 import shutil
@@ -24,8 +21,11 @@ from harness import (
     is_alive,
     needs_two_cpus,
 )
+from viewer import viewing
 
 from hillclimb_client import FailedPrecondition, InvalidArgument
+from hillclimb_client.live.link import Watcher
+from hillclimb_client.live.top import TopScreen
 from hillclimbd.process import folders, landlock
 
 pytestmark = needs_two_cpus
