@@ -100,5 +100,5 @@ def _load_dask() -> None:
             " hillclimbd with its `cluster` extra."
         ) from None
     # It would log, with a traceback, each fault that it also raises.
-    logger = logging.getLogger("distributed")
-    logger.handlers, logger.propagate = [logging.NullHandler()], False
+    for name in "distributed", "distributed.client":
+        logging.getLogger(name).handlers = [logging.NullHandler()]

@@ -1,8 +1,9 @@
 """A connection to a Dask scheduler, with what is known of its workers."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -20,8 +21,10 @@ from hillclimbd.tasks import Signal
 _CONNECT_S = 5.0
 # An outpost has to load, perhaps from a network file system.
 _ANSWER_S = 60.0
-_CLOSE_S = 2.0
+_CLOSE_S = 0.5
 _INSTALL = f"Install release {RELEASE} there, with its `cluster` extra, and restart it."
+
+_closing: set[asyncio.Future[None]] = set()
 
 
 class Session:
@@ -132,8 +135,11 @@ async def connect(enlist: Enlist, security: Any) -> AsyncIterator[Session]:
             session.lost = True
             session.news.fire()
     finally:
-        with anyio.move_on_after(_CLOSE_S, shield=True), suppress(OSError):
-            await client.close()
+        # A client that is trying to reconnect takes a while to close, and must not be cut off.
+        _closing.add(closing := asyncio.ensure_future(client.close()))
+        closing.add_done_callback(_closing.discard)
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([closing], timeout=_CLOSE_S)
 
 
 def security_for(environment: Mapping[str, str], project: str) -> Any:
