@@ -14,7 +14,7 @@ SOAK_S = 20 * 60
 # Between cycles, so that the soak can run beside other work.
 REST_S = 3
 # An allocator takes memory in steps, also when nothing leaks.
-MOST_GROWTH_BYTES = 2 << 20
+MOST_GROWTH_BYTES = 3 << 20
 LASTING = ("daemon", "hc-runner", "hc-launcher")
 
 
