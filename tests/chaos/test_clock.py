@@ -5,6 +5,8 @@ from harness import COUNTING_AGENT, ECHO_VERIFIER
 from scripted_model import Say
 from workload import long_only
 
+pytestmark = long_only
+
 DAY_S = 86400
 
 SITECUSTOMIZE = """
@@ -64,7 +66,6 @@ def test_jumps_in_mid_step_change_no_budget_no_limit_and_no_duration(lab, model,
         assert 0 <= step["ended_at"] - step["started_at"] <= status["elapsed_s"] < 3600
 
 
-@long_only
 def test_latest_is_the_last_run_submitted_after_the_clock_went_back(lab, set_clock):
     lab.problem()
     runs = []
