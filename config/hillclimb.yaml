@@ -14,7 +14,7 @@ learning: on                  # searches share lessons, and later runs start fro
 
 concurrency:
   parallel_searches: 1        # independent searches in a run
-  parallel_agents: 1          # jobs in flight in each search, or `auto`
+  # parallel_agents: 1        # jobs in flight in each search, or `auto`; 10 with a direct model
   parallel_replicates: 0      # replicates of a trial at once; 0 means all
   solution_cpus: 1            # cores for each replicate
   solution_memory: null       # reserved for each replicate, and its cap, such as 4G

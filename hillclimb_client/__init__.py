@@ -10,7 +10,16 @@ from hillclimb_client.errors import (
     ResourceExhausted,
     Unavailable,
 )
-from hillclimb_client.replies import Best, Event, Started, Status, Verification
+from hillclimb_client.replies import (
+    Best,
+    Event,
+    SearchStatus,
+    Spent,
+    Started,
+    State,
+    Status,
+    Verification,
+)
 
 __all__ = [
     "Best",
@@ -22,7 +31,10 @@ __all__ = [
     "NotFound",
     "PermissionDenied",
     "ResourceExhausted",
+    "SearchStatus",
+    "Spent",
     "Started",
+    "State",
     "Status",
     "Unavailable",
     "Verification",

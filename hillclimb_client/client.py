@@ -63,9 +63,9 @@ class Client:
         """Return a run's state, spending and best score."""
         return cast(Status, self._call("status", run=run))
 
-    def runs(self, *, everyones: bool = False) -> list[Status]:
+    def runs(self, *, all_users: bool = False) -> list[Status]:
         """Return your runs, oldest first. An admin can ask for everyone's."""
-        return list(self._call("list", all=everyones)["runs"])
+        return list(self._call("list", all=all_users)["runs"])
 
     def best(self, run: str = "latest") -> Best | None:
         """Return the best solution so far, or None if nothing has been scored."""

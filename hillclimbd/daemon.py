@@ -33,7 +33,7 @@ from hillclimbd.host.neighbours import beacon, neighbour_warnings
 from hillclimbd.host.runners import Runners
 from hillclimbd.host.systemd import Manager, logout_warnings
 from hillclimbd.model.machine import Limits
-from hillclimbd.model.status import DaemonStatus
+from hillclimbd.model.machine_status import DaemonStatus
 from hillclimbd.scheduler.meter import Meter
 from hillclimbd.scheduler.run_limit import RunLimit
 from hillclimbd.scheduler.service import Scheduler

@@ -8,6 +8,16 @@ from contextlib import contextmanager
 
 
 @contextmanager
+def collecting_nothing() -> Iterator[None]:
+    """For making many objects that all stay, which the collector would search again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@contextmanager
 def loading() -> Iterator[None]:
     """Put a process's large imports inside this. What they make lives as long as it does."""
     gc.disable()

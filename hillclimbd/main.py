@@ -36,6 +36,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="hillclimbd",
         description="Run the scheduler daemon in the foreground. `hillclimb` starts one by itself.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"hillclimbd {RELEASE}")
     parser.add_argument("--config", metavar="F", help="the machine settings (hillclimbd.yaml)")
@@ -55,10 +56,15 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.set_defaults(command=_serve)
     commands = parser.add_subparsers(metavar="[COMMAND]", help="without one, the daemon runs")
     for name, text in _SERVICE_COMMANDS.items():
-        command = commands.add_parser(name, help=text, description=text)
+        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         command.add_argument("--user", action="store_true", help="your own unit, not the system's")
         command.set_defaults(command=_change_service, action=name)
-    return parser.parse_args(argv)
+    arguments = parser.parse_args(argv)
+    for name in ("config", "socket", "state_dir", "idle_exit") if "action" in arguments else ():
+        if getattr(arguments, name) != parser.get_default(name):
+            flag = name.replace("_", "-")
+            parser.error(f"--{flag} is for a daemon in the foreground; the unit sets its own")
+    return arguments
 
 
 def _serve(arguments: argparse.Namespace) -> None:

@@ -8,16 +8,18 @@ from hillclimb_client.errors import InvalidArgument
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.views import runs
 from hillclimb_client.views.text import note, report, warn
+from hillclimb_client.wording import parse_setting
 
 _TIMED_OUT = 124
 
 
 def wait(client: FullClient, arguments: Namespace) -> int:
     """Block until a run is neither queued nor running."""
+    run = client.status(arguments.run)["run_id"]  # `latest` may soon be another.
     try:
-        status = client.wait(arguments.run, arguments.timeout)
+        status = client.wait(run, arguments.timeout)
     except TimeoutError:
-        status = client.status(arguments.run)
+        status = client.status(run)
         waited = format_duration(arguments.timeout)
         note(f"Run {status['run_id']} is still {status['state']} after {waited}.")
         if arguments.json:
@@ -33,8 +35,7 @@ def change(client: FullClient, arguments: Namespace) -> None:
     run = "latest" if "=" in words[0] else words.pop(0)
     if not words or not all("=" in word for word in words):
         raise InvalidArgument("Give settings as KEY=VALUE, such as concurrency=4 or budget=2h.")
-    pairs = (word.split("=", 1) for word in words)
-    changed = client.set(run, {key: None if value == "null" else value for key, value in pairs})
+    changed = client.set(run, dict(map(parse_setting, words)))
     warn(changed["warnings"])
     text = runs.started(changed, "Changed")
     report(changed, arguments.json, lambda _: text, runs.next_step(changed))
@@ -42,6 +43,8 @@ def change(client: FullClient, arguments: Namespace) -> None:
 
 def stop(client: FullClient, arguments: Namespace) -> None:
     """Stop a run. It can be resumed."""
+    if arguments.all and arguments.run != "latest":
+        raise InvalidArgument(f"Give either a run, such as {arguments.run}, or --all.")
     if arguments.all:
         report({"runs": client.stop_all(arguments.graceful)}, arguments.json, runs.stopped, "list")
     else:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hillclimb_client.commands.completion import Completer, among
+from hillclimb_client.wording import parse_setting
 
 
 class Flag(NamedTuple):
@@ -88,13 +89,12 @@ class _Setting(argparse.Action):
         if self.nargs == 0:
             value = "off" if (option_string or "").startswith("--no-") else "on"
         elif not key:
-            key, equals, value = values.partition("=")
-            if not equals:
+            if "=" not in values:
                 parser.error(f"--set takes KEY=VALUE, such as budget.total_s=90s, not {values!r}")
-            value = None if value == "null" else value
+            key, value = parse_setting(values)
         elif key == "climber" and key in namespace.settings:
             parser.error("a run has one strategy; submit once for each --climber")
-        namespace.settings = {**namespace.settings, key.strip(): value}
+        namespace.settings = {**namespace.settings, key: value}
 
 
 def add(group: Any, flags: Sequence[Flag]) -> None:

@@ -14,7 +14,7 @@ from hillclimb_client.views.text import note, report, say, terminal_width
 
 def list_runs(client: FullClient, arguments: Namespace) -> None:
     """List your runs."""
-    found = client.runs(everyones=arguments.all)
+    found = client.runs(all_users=arguments.all)
     view = partial(runs.listing, owners=arguments.all, room=terminal_width())
     report({"runs": found}, arguments.json, view, "status RUN" if found else FIRST_RUN)
 

@@ -113,6 +113,7 @@ def _bare() -> tuple[argparse.ArgumentParser, _Commands]:
         description="Search for better programs, on cores that nothing else is using.",
         epilog=f"example:\n  hillclimb {FIRST_RUN}",
         formatter_class=_Help,
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"hillclimb {RELEASE}")
     return parser, _Commands(parser, "COMMAND")

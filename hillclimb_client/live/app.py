@@ -15,7 +15,7 @@ from textual.widgets import Footer
 from hillclimb_client.errors import HillclimbError
 from hillclimb_client.live.link import Link
 from hillclimb_client.live.widgets import Lines, plain
-from hillclimb_client.views.text import inert
+from hillclimb_client.wording import inert
 
 # Drawing takes time from the cores that are being measured on.
 _FRAME_S = 0.25

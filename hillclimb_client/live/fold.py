@@ -78,7 +78,7 @@ class RunFold:
         self._status_at = now
 
     def apply(self, update: Json, now: float) -> None:
-        """Take one item of `Client.updates`."""
+        """Take one item of `FullClient.updates`."""
         for event in update.get("events", ()):
             self.seq = event["seq"]
             if "candidate" in event:

@@ -16,7 +16,8 @@ from hillclimb_client.live.link import Link
 from hillclimb_client.live.run_screen import RunScreen, show_jobs
 from hillclimb_client.live.widgets import Lines, Pane, Rows, plain
 from hillclimb_client.views.runs import result_rows
-from hillclimb_client.views.text import dollars, score, table
+from hillclimb_client.views.text import score, table
+from hillclimb_client.wording import dollars
 
 _HEADER = ("SEARCH", "STATE", "BEST", "EVALUATIONS", "JOBS", "WAITED", "COST", "")
 

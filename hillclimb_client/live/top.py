@@ -13,7 +13,8 @@ from hillclimb_client.live.cores import BUSY, FLOOR, FREE, Badge, badges, core_m
 from hillclimb_client.live.link import Link
 from hillclimb_client.live.widgets import Pane, end_of, plain, stacked
 from hillclimb_client.views.machine import cluster_use, holder_cells
-from hillclimb_client.views.text import count, size, table
+from hillclimb_client.views.text import table
+from hillclimb_client.wording import count, size
 
 _WIDEST_METER, _BESIDE_METER = 20, 42
 _SHARE_WIDTH = 8

@@ -20,7 +20,8 @@ from hillclimb_client.report.chart import (
 from hillclimb_client.report.history import Spent, Trial
 from hillclimb_client.report.markup import Content, Markup, note, tag
 from hillclimb_client.report.sources import Run
-from hillclimb_client.views.text import clip, count, score
+from hillclimb_client.views.text import clip, score
+from hillclimb_client.wording import count
 
 _HEIGHT = 300
 _TEXT_HEIGHT = 15

@@ -8,7 +8,8 @@ from hillclimb_client.durations import format_duration
 from hillclimb_client.report.markup import Content, Markup, fold, note, tag
 from hillclimb_client.report.sources import Run
 from hillclimb_client.views.candidates import describe_call
-from hillclimb_client.views.text import count, score, values
+from hillclimb_client.views.text import score, values
+from hillclimb_client.wording import count
 
 _OPEN_STEPS = 3
 _MOST_LINES = 400

@@ -11,7 +11,8 @@ from hillclimb_client.report.chart import colour, swatch
 from hillclimb_client.report.history import Trial
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import Run
-from hillclimb_client.views.text import count, dollars, score
+from hillclimb_client.views.text import score
+from hillclimb_client.wording import count, dollars
 
 
 class _Figure(NamedTuple):

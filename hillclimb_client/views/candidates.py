@@ -2,7 +2,8 @@
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import count, cpus, score, size, spending, table, values
+from hillclimb_client.views.text import cpus, score, table, values
+from hillclimb_client.wording import count, size, spending
 
 
 def marks(replicate: Json) -> str:

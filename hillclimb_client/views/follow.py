@@ -12,7 +12,8 @@ from rich.text import Text
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import clip, count, inert, score, spending, time_used, values
+from hillclimb_client.views.text import clip, score, time_used, values
+from hillclimb_client.wording import count, inert, spending
 
 _BAR_WIDTH = 20
 # Without a terminal, the bar is printed as a line this many times in a run.

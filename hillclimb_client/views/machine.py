@@ -5,7 +5,8 @@ import time
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration, format_time
-from hillclimb_client.views.text import count, cpus, size, table
+from hillclimb_client.views.text import cpus, table
+from hillclimb_client.wording import count, size
 
 
 def ledger(machine: Json) -> str:
@@ -132,7 +133,7 @@ def diagnosis(found: Json) -> str:
     means += ", seccomp" if sandbox["seccomp"] else ", no seccomp"
     agents = [("mutate", "ready", "costs nothing")]
     for each in found["agents"]:
-        verdict = f"paid by {each['payer']}" if each["ready"] else each["problem"]
+        verdict = f"paid by {each['payer']}" if each["ready"] else each["error"]
         agents.append((each["agent"], "ready" if each["ready"] else "not ready", verdict))
         agents += [("", "", f"installed at {each['program']}")] if each["program"] else []
     return "\n".join(

@@ -4,7 +4,8 @@ from typing import Any
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import as_typed, count, dotted, score, table
+from hillclimb_client.views.text import as_typed, dotted, score, table
+from hillclimb_client.wording import count
 
 _ALWAYS_SHOWN = ("agent", "strategy", "budget.total_s", "concurrency.")
 
@@ -45,7 +46,7 @@ def preview(planned: Json) -> str:
             *table([("SETTING", "VALUE", "FROM"), *rows]),
             "The other settings have their defaults, which --json lists.",
             "",
-            planned["cores"],
+            planned["forecast"],
             "Nothing was started.",
         ]
     )

@@ -4,17 +4,8 @@ import time
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import (
-    clip,
-    count,
-    cpus,
-    dollars,
-    score,
-    spending,
-    table,
-    time_used,
-    values,
-)
+from hillclimb_client.views.text import clip, cpus, score, table, time_used, values
+from hillclimb_client.wording import count, dollars, spending
 
 FIRST_RUN = "run heilbronn-convex-13 --budget 1m --follow"
 

@@ -2,21 +2,15 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
+from hillclimb_client.wording import inert
 
 _KEPT_COLUMNS = 4
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def inert(text: str) -> str:
-    lines = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _CONTROLS.sub(lambda control: f"\\x{ord(control[0]):02x}", lines)
 
 
 def say(text: str, end: str = "\n") -> None:
@@ -44,10 +38,6 @@ def score(value: float | None) -> str:
     return "-" if value is None else f"{value:.8g}"
 
 
-def count(number: int, one: str, many: str | None = None) -> str:
-    return f"{number} {one if number == 1 else many or one + 's'}"
-
-
 def clip(text: str, width: int) -> str:
     line = " ".join(text.split())
     return line if len(line) <= width else line[: width - 1] + "…"
@@ -70,17 +60,6 @@ def cpus(numbers: Sequence[int]) -> str:
     return ("CPU " if len(numbers) == 1 else "CPUs ") + ",".join(map(str, numbers))
 
 
-def dollars(amount: float) -> str:
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:.2f}"
-
-
-def spending(spent: Json) -> str:
-    """Dollars are left out where the model has no price."""
-    return f"{spent['tokens']:,} tokens" + (
-        f", {dollars(spent['cost_usd'])}" if spent["cost_usd"] else ""
-    )
-
-
 def time_used(elapsed_s: float, budget_s: float | None) -> str:
     return format_duration(elapsed_s) + (f" of {format_duration(budget_s)}" if budget_s else "")
 
@@ -89,11 +68,6 @@ def values(params: Json) -> str:
     return ", ".join(
         f"{n}={v:.4g}" if isinstance(v, float) else f"{n}={v}" for n, v in params.items()
     )
-
-
-def size(number_of_bytes: float) -> str:
-    gibibytes = number_of_bytes / 2**30
-    return f"{gibibytes:.4g} GiB" if gibibytes >= 1 else f"{number_of_bytes / 2**20:.0f} MiB"
 
 
 def dotted(block: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:

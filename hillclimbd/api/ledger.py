@@ -6,7 +6,7 @@ from collections import Counter
 from hillclimbd.api.access import Peer
 from hillclimbd.engine.seats import Seats
 from hillclimbd.engine.services import Services
-from hillclimbd.model.status import (
+from hillclimbd.model.machine_status import (
     AgentsStatus,
     ClusterStatus,
     CoreStatus,

@@ -12,7 +12,7 @@ from hillclimbd.engine.registry import Registry
 from hillclimbd.model import shelf
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call
-from hillclimbd.model.status import DaemonStatus, MachineStatus
+from hillclimbd.model.machine_status import DaemonStatus, MachineStatus
 from hillclimbd.model.steps import Examine
 from hillclimbd.rpc import Emit, Methods
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from hillclimbd.api.access import Peer
 from hillclimbd.api.ledger import user_statuses
 from hillclimbd.engine.registry import Registry
-from hillclimbd.model.status import Metric, RunStatus, Sample
+from hillclimbd.model.machine_status import Metric, Sample
+from hillclimbd.model.status import RunStatus
 
 _QUEUES = {"lease": "cores", "agent": "agents", "generator": "generators", "chore": "chores"}
 

@@ -8,19 +8,17 @@ from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration
 from hillclimbd.model.calls import Call, Done, Environment, InProject, Typed
 from hillclimbd.model.events import AttemptEnded, Platform, ReplicateEnded, TestsEnded
 from hillclimbd.model.hooks import Picture
-from hillclimbd.model.problem import Problem
-from hillclimbd.model.settings import RunSettings
-from hillclimbd.model.status import (
-    CandidateSummary,
+from hillclimbd.model.machine_status import (
     DaemonStatus,
+    Health,
     MachineStatus,
     MemoryStatus,
     Metric,
-    RunStatus,
-    Tried,
-    Verification,
 )
-from hillclimbd.model.steps import FileText, Health
+from hillclimbd.model.problem import Problem
+from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.status import CandidateSummary, RunStatus, Tried, Verification
+from hillclimbd.model.steps import FileText
 
 
 class OfProblem(InProject):
@@ -52,7 +50,7 @@ class Preview(Model):
     sources: dict[str, str]
     payers: list[str]
     # N × M × P × C, and how much of that can run at once.
-    cores: str
+    forecast: str
     warnings: list[str]
 
 

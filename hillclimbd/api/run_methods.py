@@ -75,7 +75,7 @@ class RunMethods:
             settings=plan.settings,
             sources=plan.sources,
             payers=payers(plan.routes),
-            cores=forecast.arithmetic(),
+            forecast=forecast.arithmetic(),
             warnings=warnings,
         )
 

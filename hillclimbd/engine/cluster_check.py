@@ -1,7 +1,7 @@
 """Finding out, before anything is spent, whether a cluster can serve a run."""
 
 from hillclimb_client.errors import FailedPrecondition, InvalidArgument
-from hillclimb_client.views.text import count, size
+from hillclimb_client.wording import count, size
 from hillclimbd.engine.services import Services
 from hillclimbd.model.cluster import Survey, SurveyCluster
 from hillclimbd.model.run import User
@@ -50,7 +50,8 @@ def why_no_room(
 ) -> str:
     subject = f"The cluster at {cluster.address}"
     if not survey.workers:
-        return f"{subject} has no worker to use. Start one with `dask worker {cluster.address}`."
+        remedy = f"Start one with `dask worker {cluster.address}`."
+        return f"{subject} has no worker to use. {next(iter(survey.faults), remedy)}"
     workers = [each for each in survey.workers if cpu_model in (None, each.cpu_model)]
     if not workers:
         return (

@@ -9,13 +9,7 @@ from hillclimbd.engine.seats import Seat
 from hillclimbd.engine.services import Services
 from hillclimbd.model.events import ACTIVE_STATES
 from hillclimbd.model.routes import Route, Routes, distinct
-from hillclimbd.model.status import (
-    BestStatus,
-    RunStatus,
-    SearchStatus,
-    Spent,
-    Work,
-)
+from hillclimbd.model.status import BestStatus, RunStatus, SearchStatus, Spent, Work
 from hillclimbd.search.concurrency import AUTO_MOST
 from hillclimbd.search.selection import Selected
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from hillclimb_client.errors import HillclimbError
+from hillclimbd import lean
 from hillclimbd.engine.clocks import RunClock, WaitClock
 from hillclimbd.engine.purse import Purse
 from hillclimbd.model.events import (
@@ -37,8 +38,9 @@ class Run:
         self.spec = spec
         self.journal = journal
         self.state = RunState(spec)
-        for event in journal.replay():
-            self.state.apply(event)
+        with lean.collecting_nothing():
+            for event in journal.replay():
+                self.state.apply(event)
         self.clock = RunClock(self.state.elapsed_s)
         self.waits = {
             name: WaitClock(each.waited_s, self.clock) for name, each in self.state.searches.items()

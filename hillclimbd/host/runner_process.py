@@ -14,7 +14,7 @@ import structlog
 from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import FailedPrecondition, Unavailable
-from hillclimb_client.views.text import inert
+from hillclimb_client.wording import inert
 from hillclimbd.host.accounts import Accounts
 from hillclimbd.host.cgroups import Cgroups
 from hillclimbd.host.locks import lock

@@ -120,4 +120,6 @@ class Host(Assignment, Call[Hosted]):
     parcels: list[Parcel]
     # The candidate's files, in base64.
     code: dict[str, str]
+    # What the workstation hides from steps, for a worker that sees its files.
+    hidden: list[str]
     environment: Environment

@@ -47,11 +47,21 @@ class Price(Model):
 class RouteSettings(Model):
     agent: AgentName | None = None
     agent_command: str | None = None
-    agent_auth: Literal["auto", "subscription", "api-key", "openrouter"] | None = None
+    agent_auth: Literal["auto", "subscription", "api-key"] | None = None
     model: str | None = Field(default=None, min_length=1, coerce_numbers_to_str=True)
     base_url: str | None = None
     api_key_env: str | None = None
     price: Annotated[Price | None, BeforeValidator(inline_yaml)] = None
+
+    @field_validator("agent_auth", mode="before")
+    @classmethod
+    def _no_reseller(cls, auth: object) -> object:
+        if auth == "openrouter":
+            raise ValueError(
+                "an agent cannot be billed through OpenRouter here; remove this, and use --agent"
+                " openai --base-url https://openrouter.ai/api/v1"
+            )
+        return auth
 
     @field_validator("agent", mode="before")
     @classmethod

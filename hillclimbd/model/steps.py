@@ -7,10 +7,11 @@ from pydantic import Field
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done, Environment
 from hillclimbd.model.events import Operator, Split
+from hillclimbd.model.machine_status import Health
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Space, Values
 from hillclimbd.model.problem import Brief, Problem
-from hillclimbd.model.routes import AgentName, Route, Routes
+from hillclimbd.model.routes import Route, Routes
 from hillclimbd.model.run import Site
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.site_text import CarriedSite
@@ -340,11 +341,19 @@ class Publish(Call[Done]):
 class FileText(Model):
     name: str
     text: str
-    end: int
 
 
 class Files(Model):
     files: list[FileText]
+
+
+class LogPiece(FileText):
+    # The offset to go on from.
+    end: int
+
+
+class Logs(Model):
+    files: list[LogPiece]
 
 
 class ReadCode(Call[Files]):
@@ -355,7 +364,7 @@ class ReadCode(Call[Files]):
     values: Values | None
 
 
-class ReadLogs(Call[Files]):
+class ReadLogs(Call[Logs]):
     """Return a batch of what a candidate's logs hold beyond `offsets`."""
 
     method = "read_logs"
@@ -363,27 +372,6 @@ class ReadLogs(Call[Files]):
     search: str
     candidate: str
     offsets: dict[str, int]
-
-
-class AgentHealth(Model):
-    agent: AgentName
-    ready: bool
-    # The coding agent's path. A direct model needs none.
-    program: str | None
-    payer: str | None
-    problem: str | None
-
-
-class SandboxHealth(Model):
-    level: Literal["full", "partial", "none"]
-    landlock: int
-    seccomp: bool
-    gaps: list[str]
-
-
-class Health(Model):
-    sandbox: SandboxHealth
-    agents: list[AgentHealth]
 
 
 class Examine(Call[Health]):

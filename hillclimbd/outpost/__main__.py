@@ -1,6 +1,4 @@
-"""`python -m hillclimbd.outpost LINK LIFELINE STATE PRIVATE`, as the daemon starts it."""
-
-import os
+"""`python -m hillclimbd.outpost LINK CLAIM PRIVATE PUBLIC [KEY ...]`, as a worker starts it."""
 
 from hillclimbd import lean
 
@@ -8,4 +6,3 @@ with lean.loading():
     from hillclimbd.outpost.main import main
 
 main()
-os._exit(0)  # The daemon waits for this, and freeing every object first would gain nothing.

@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import Unavailable
+from hillclimb_client.errors import FailedPrecondition, Unavailable
 from hillclimbd.host.topology import find_gpus, read_topology
 from hillclimbd.identity import cpu_model, machine_id
 from hillclimbd.model.cluster import Enlist, Facilities, Host, Hosted, Place
@@ -43,7 +43,7 @@ class Outpost:
         self._private = private
         self._runtimes = runtimes.Runtimes(spawner)
         self._confinement = Confinement(public, spawner.temp_root)
-        self._confinement.hide(*keys)
+        self._confinement.hide(keys)
         # Slurm and Kubernetes name a job's GPUs in this variable.
         named = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = find_gpus() if named is None else tuple(filter(None, named.split(",")))
@@ -106,7 +106,10 @@ class Outpost:
         local = {
             "paths": settings.paths.model_copy(update={"runtime_python": named}),
             "sandbox": sandbox.model_copy(
-                update={"read": [*sandbox.read, str(self.shelf.path(public))]}
+                update={
+                    "read": [*sandbox.read, str(self.shelf.path(public))],
+                    "deny_read": [*sandbox.deny_read, *call.hidden],
+                }
             ),
         }
         python = named or runtimes.interpreter_for(site.problem, workspace, "/", os.environ)
@@ -115,7 +118,12 @@ class Outpost:
 
     async def _measure(self, call: Host, site: Site, on: Pinned) -> Measurement:
         if not runtimes.is_ready(site.python):
-            await self._runtimes.build(BuildRuntime(site=site, on=on), dict(os.environ), _ignore)
+            try:
+                build = BuildRuntime(site=site, on=on)
+                await self._runtimes.build(build, dict(os.environ), _ignore)
+            except FailedPrecondition as failure:
+                cause = str(failure).replace("paths.runtime_python", "cluster.python")
+                raise FailedPrecondition(cause) from None
         step = Replicate(**call.essentials(), on=on).model_copy(update={"site": site})
         with anyio.move_on_after(step.longest_s + _OVERDUE_S):
             measuring = Measuring(step, _at_home(call.environment), self._confinement)

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -63,12 +63,23 @@ def write_durably(path: Path, content: bytes) -> None:
 
 def scrub(folder: Path, secrets_for: Callable[[str], list[str]]) -> None:
     """Redact secrets, which depend on its name, in every file below a folder."""
-    for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            with suppress(OSError):
-                content = read_regular(path, _MAX_SCRUBBED_BYTES)
-                if (redacted := redact(content, secrets_for(path.name))) != content:
-                    write_durably(path, redacted)
+    for path in map(Path, below(folder)):
+        with suppress(OSError):
+            content = read_regular(path, _MAX_SCRUBBED_BYTES)
+            if (redacted := redact(content, secrets_for(path.name))) != content:
+                write_durably(path, redacted)
+
+
+def below(folder: Path) -> Iterator[str]:
+    """Yield the regular files at any depth. `os.walk` recurses, and a step can nest without end."""
+    pending = [str(folder)]
+    while pending:
+        with suppress(OSError):
+            for entry in sorted(os.scandir(pending.pop()), key=lambda each: each.name):
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+                elif entry.is_file(follow_symlinks=False):
+                    yield entry.path
 
 
 def sync(*paths: Path) -> None:

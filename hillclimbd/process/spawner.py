@@ -15,7 +15,7 @@ from contextlib import suppress
 import anyio
 
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import size
+from hillclimb_client.wording import size
 from hillclimbd.process import kernel, tree
 from hillclimbd.process.messages import HEARD, Launch, Report
 from hillclimbd.tasks import Signal

@@ -32,6 +32,12 @@ def temp_folder(temp_root: str, supervisor: int) -> str:
     return os.path.join(temp_root, str(supervisor))
 
 
+def _heritage() -> tuple[bytes, int, int]:
+    """Return what one program can change of this process, and the next would inherit."""
+    priority = os.getpriority(os.PRIO_PROCESS, 0)
+    return tree.read("/proc/self/limits"), priority, os.sched_getscheduler(0)
+
+
 class Supervisor:
     def __init__(self, control: socket.socket, temp_root: str) -> None:
         os.setsid()
@@ -41,6 +47,7 @@ class Supervisor:
         self._temp_root = temp_root
         self._temp = temp_folder(temp_root, os.getpid())
         self._all_cpus = os.sched_getaffinity(0)
+        self._heritage = _heritage()
         # What the runner has sent beyond the launch.
         self._unread = b""
         # Asked to go, it first ends the program, which would otherwise run on unwatched.
@@ -56,6 +63,8 @@ class Supervisor:
             kernel.prctl(kernel.PR_SET_NAME, tree.SUPERVISOR_NAME)
             answer: dict[str, object]
             try:
+                if _heritage() != self._heritage:
+                    raise OSError("an earlier program changed its supervisor's limits")
                 folders.make_private(self._temp_root)
                 os.mkdir(self._temp)
                 answer = {"report": self._run(*order)}

@@ -13,7 +13,7 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import HillclimbError
 from hillclimb_client.protocol import is_companion
-from hillclimb_client.views.text import spending
+from hillclimb_client.wording import spending
 from hillclimbd.agents import AGENTS, markers
 from hillclimbd.agents.base import LAST_REPLY
 from hillclimbd.agents.failures import CallFailed

@@ -13,6 +13,7 @@ from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
 from hillclimbd.problems.supplied.hillclimb import spaces
+from hillclimbd.problems.supplied.hillclimb.spaces import params_file
 from hillclimbd.process.files import Unusable, read_regular
 
 PARAMS = spaces.PARAMS_FILE
@@ -85,4 +86,4 @@ def listing(code: Code, most_bytes: int) -> str:
 
 
 def _declared(code: Code) -> dict[str, dict[str, object]]:
-    return spaces.parse(decode(code[PARAMS]).encode())
+    return params_file.parse(decode(code[PARAMS]).encode())

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from hillclimb_client.locations import xdg_folder
@@ -11,7 +11,7 @@ from hillclimbd.model.run import Site
 from hillclimbd.model.settings import Sandbox
 from hillclimbd.process import folders, landlock, seccomp
 from hillclimbd.process.messages import Rules
-from hillclimbd.runner.environment import SUPPLIED
+from hillclimbd.runner.environment import DASK_KEYS, SUPPLIED
 from hillclimbd.runner.workspace import PUBLIC, View, Workspace
 
 # Below the home folder.
@@ -22,7 +22,7 @@ _KEYS = (
     *(".claude", ".claude.json", ".codex", ".pi", ".gemini", ".password-store"),
     *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".local/share/keyrings"),
 )
-_LOGIN_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR")
+_NAMING_LOGINS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR", *DASK_KEYS)
 _DEVICES = (
     *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm"),
     *("/dev/dri", "/dev/kfd", *glob.glob("/dev/nvidia*")),
@@ -34,9 +34,9 @@ class Confinement:
         self._ours = {str(state), temp_root, folders.OUTPOSTS}
         self._home = os.path.expanduser("~")
 
-    def hide(self, *paths: str | None) -> None:
-        """Keep these from all later steps. One with a line break is a key itself, and no path."""
-        self._ours.update(path for path in paths if path and "\n" not in path)
+    def hide(self, paths: Iterable[str]) -> None:
+        """Keep these from all later steps."""
+        self._ours = self._ours.union(paths)
 
     def hidden(self, site: Site, environment: Mapping[str, str]) -> list[str]:
         homes = {home.rstrip("/") for home in (self._home, environment.get("HOME", "/"))}
@@ -47,7 +47,7 @@ class Confinement:
             site.settings.paths.runs_dir,
             *(f"{home}/{name}" for home in homes for name in _KEYS),
             *(os.path.join(folder, ".env") for folder in (site.project, site.source, config)),
-            *filter(None, map(environment.get, _LOGIN_FOLDERS)),
+            *filter(None, map(environment.get, _NAMING_LOGINS)),
             *site.problem.private,
             *site.problem.holdout_inputs,
             *site.problem.secret,

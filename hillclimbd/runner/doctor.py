@@ -4,9 +4,10 @@ from hillclimb_client.errors import HillclimbError
 from hillclimbd.agents import AGENTS
 from hillclimbd.agents.base import Variables
 from hillclimbd.agents.coding import CodingAgent
+from hillclimbd.model.machine_status import AgentHealth, Health, SandboxHealth
 from hillclimbd.model.routes import CODING_AGENTS, DIRECT_MODELS, AgentName, MixEntry
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.model.steps import AgentHealth, Examine, Health, SandboxHealth
+from hillclimbd.model.steps import Examine
 from hillclimbd.process import landlock, seccomp
 from hillclimbd.runner.project import Project
 
@@ -52,6 +53,6 @@ def _agent(name: AgentName, settings: RunSettings, environment: Variables) -> Ag
     try:
         route = agent.route(entry, environment)
     except HillclimbError as error:
-        return AgentHealth(agent=name, ready=False, program=program, payer=None, problem=str(error))
+        return AgentHealth(agent=name, ready=False, program=program, payer=None, error=str(error))
     payer = route.payer or "nobody: its server takes no key"
-    return AgentHealth(agent=name, ready=True, program=program, payer=payer, problem=None)
+    return AgentHealth(agent=name, ready=True, program=program, payer=payer, error=None)

@@ -35,19 +35,18 @@ _PER_STEP = frozenset(
 )
 
 _SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|(API|SECRET|ACCESS|PRIVATE)_?KEY)$|PASSW(OR)?D$"
+    r"(TOKEN|SECRET|(API|SECRET|ACCESS|PRIVATE)_?KEY)$|PASSW(OR)?D$"
     r"|^(AWS_ACCESS_KEY_ID|KAGGLE_KEY)$",
     re.IGNORECASE,
 )
+DASK_KEYS = tuple(
+    f"DASK_DISTRIBUTED__COMM__TLS__{role}__{kind}"
+    for role in ("CLIENT", "WORKER", "SCHEDULER")
+    for kind in ("KEY", "CERT")
+)
 # Not secret in themselves, but they lead to a login.
 _LOGIN_NAMES = frozenset(
-    {
-        *("KAGGLE_USERNAME", "SSH_AUTH_SOCK", "GOOGLE_APPLICATION_CREDENTIALS"),
-        *(
-            f"DASK_DISTRIBUTED__COMM__TLS__{role}__KEY"
-            for role in ("CLIENT", "WORKER", "SCHEDULER")
-        ),
-    }
+    {"KAGGLE_USERNAME", "SSH_AUTH_SOCK", "GOOGLE_APPLICATION_CREDENTIALS", *DASK_KEYS}
 )
 _PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 # Replacing anything shorter would garble ordinary output.

@@ -54,7 +54,14 @@ class Layers:
         for key, value in dotted.items():
             layer = merge(layer, self._translate(nest({key: value}), FLAGS))
         scoring = _take_scoring(layer)
-        return self.check(layer, FLAGS), scoring
+        checked = self.check(layer, FLAGS)
+        # In the files that hillclimb writes, 0 turns the cap off. Nobody who types it means that.
+        if checked.get("budget", {}).get("max_cost_usd") == 0:
+            raise InvalidArgument(
+                f"{FLAGS}: budget.max_cost_usd should be above 0, or null for no cap. To end a"
+                " run's spending, stop it."
+            )
+        return checked, scoring
 
     def stack(self, lowest: Layer, *higher: Layer) -> Layer:
         """Merge layers. What was stated for one agent or model does not carry over to another."""

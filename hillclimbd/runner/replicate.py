@@ -11,6 +11,7 @@ from anyio.to_thread import run_sync
 from hillclimb_client.errors import FailedPrecondition
 from hillclimbd.identity import cpu_model
 from hillclimbd.model.outcomes import Cause, Flag, Measurement
+from hillclimbd.model.params import defaults
 from hillclimbd.model.steps import Assignment, Pinned, Replicate
 from hillclimbd.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, parse_result
 from hillclimbd.process import files, folders
@@ -98,8 +99,11 @@ class Measuring:
             written = code.read_code(candidate, names)
         except files.Unusable as fault:
             raise FailedPrecondition(f"There is nothing to score: {fault}.") from None
-        if fault_in_params := code.describe(written).params_error:
-            raise FailedPrecondition(f"Mend or remove {fault_in_params}.")
+        described = code.describe(written)
+        if described.params_error:
+            raise FailedPrecondition(f"Mend or remove {described.params_error}.")
+        values = defaults(described.params) if described.params else None
+        written = code.with_values(written, values, "value")
         keys = keys_among(secrets_in(self._environment, self._site.routes))
         return {name: redact(content, keys) for name, content in written.items()}
 

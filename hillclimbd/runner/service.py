@@ -1,6 +1,5 @@
 """The steps, as a runner answers them."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,21 +7,18 @@ from typing import Any
 
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.agents.logins import Logins
 from hillclimbd.model import cluster, hooks, shelf, steps
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done
-from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
-from hillclimbd.model.routes import distinct
-from hillclimbd.process import files, folders
+from hillclimbd.model.outcomes import AttemptOutcome, Measurement
 from hillclimbd.process.messages import HOLD, RELEASE
 from hillclimbd.process.spawner import Spawner
 from hillclimbd.rpc import Emit, Methods
 from hillclimbd.runner import (
     attempt,
-    code,
     doctor,
+    lifecycle,
     platform,
     project,
     publishing,
@@ -31,12 +27,12 @@ from hillclimbd.runner import (
     submission,
     suites,
     tuner,
+    viewing,
 )
 from hillclimbd.runner.cluster.service import Clusters
 from hillclimbd.runner.confinement import Confinement
 from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.hooks import Hooks
-from hillclimbd.runner.snapshot import take_snapshot
 from hillclimbd.runner.tools import install_tools
 from hillclimbd.runner.vault import Vault
 from hillclimbd.runner.workspace import Workspace
@@ -68,19 +64,19 @@ class Runner:
         blocking: dict[type[Call[Any]], Callable[[Any], Model | None]] = {
             steps.Load: submission.load,
             steps.Revise: submission.revise,
-            steps.Create: self._create,
-            steps.Open: self._open,
+            steps.Create: partial(lifecycle.create, self._vault, self._state),
+            steps.Open: partial(lifecycle.reopen, self._vault),
             steps.Close: lambda step: self._vault.close(step.run_id),
             steps.Remove: lambda step: Workspace(step.site.folder).remove(step.keep_best),
             steps.FetchReceipts: self._fetch_receipts,
             steps.Examine: doctor.examine,
-            steps.Plant: _plant,
+            steps.Plant: lifecycle.plant,
             steps.Propose: tuner.propose,
             steps.Publish: publishing.publish,
-            steps.ReadCode: publishing.read_code,
-            steps.ReadLogs: publishing.read_logs,
+            steps.ReadCode: viewing.read_code,
+            steps.ReadLogs: viewing.read_logs,
             hooks.Inspect: platform.inspect,
-            hooks.FindRuntime: _find_runtime,
+            hooks.FindRuntime: lifecycle.find_runtime,
             shelf.ListProblems: project.list_problems,
             shelf.FetchProblem: project.fetch_problem,
             shelf.ReadSuite: suites.read_suite,
@@ -132,81 +128,9 @@ class Runner:
         await self._runtimes.build(step, environment, emit)
         return Done()
 
-    def _create(self, step: steps.Create) -> steps.Created:
-        plan, paths = step.plan, step.plan.settings.paths
-        folder = (
-            self._vault.scratch(step.run_id) if step.scratch else Path(paths.runs_dir, step.run_id)
-        )
-        workspace = Workspace(folder)
-        environment = with_dotenv(step.environment, plan.project)
-        try:
-            mode = 0o777 & ~step.umask | 0o700
-            folder.parent.mkdir(mode, parents=True, exist_ok=True)
-            if os.path.lexists(folder):
-                return steps.Created(folder=None)
-            folder.mkdir(mode)
-        except OSError as error:
-            raise InvalidArgument(
-                f"Cannot make the run's folder in {folder.parent}: {error.strerror}. Submit from a"
-                " folder that you can write to, or set paths.runs_dir."
-            ) from None
-        try:
-            excluded = {self._state.resolve(), Path(paths.runs_dir).resolve()}
-            warnings = take_snapshot(plan, workspace, excluded)
-            if not step.scratch:
-                files.sync_tree(folder)  # The journal is about to promise that it exists.
-            python = paths.runtime_python or runtimes.interpreter_for(
-                plan.problem, workspace, plan.project, environment
-            )
-            self._vault.keep_environment(step.run_id, environment, durable=not step.scratch)
-        except OSError as error:
-            folders.remove(folder)
-            raise InvalidArgument(
-                f"Cannot copy the problem for the run: {error.filename}: {error.strerror}. Mend"
-                " that, or move the file out of the problem's folder."
-            ) from None
-        ready = runtimes.is_ready(python)
-        return steps.Created(
-            folder=str(folder), python=python, runtime_ready=ready, warnings=warnings
-        )
-
-    def _open(self, step: steps.Open) -> steps.Opened:
-        Workspace(step.site.folder).require()
-        if step.environment is None:
-            self._vault.environment(step.site.run_id)
-        else:
-            environment = with_dotenv(step.environment, step.site.project)
-            for route in distinct(step.site.routes):
-                if route.key_variable and not environment.get(route.key_variable):
-                    raise FailedPrecondition(
-                        f"The run needs {route.key_variable}, which only its owner's shell has. Ask"
-                        " them to resume it."
-                    )
-            self._vault.keep_environment(step.site.run_id, environment, durable=True)
-        return steps.Opened(runtime_ready=runtimes.is_ready(step.site.python))
-
 
 async def _pong(_step: steps.Ping) -> Done:
     return Done()
-
-
-def _find_runtime(step: hooks.FindRuntime) -> hooks.Runtime:
-    site, workspace = step.site, Workspace(step.site.folder)
-    workspace.require()
-    python = site.settings.paths.runtime_python or runtimes.interpreter_for(
-        site.problem, workspace, site.project, with_dotenv(step.environment, site.project)
-    )
-    return hooks.Runtime(python=python, ready=runtimes.is_ready(python))
-
-
-def _plant(step: steps.Plant) -> Written:
-    workspace = Workspace(step.site.folder)
-    folder = workspace.candidate(step.search, step.candidate)
-    workspace.lay_out(folder)
-    written = code.read_code(workspace.starting_point(step.seed), step.site.problem.solution)
-    code.write_code(folder, written)
-    files.sync(*(folder / name for name in written), folder)
-    return code.describe(written)
 
 
 async def _in_thread(function: Callable[[Any], Model | None], step: Call[Any]) -> Model:

@@ -17,8 +17,9 @@ from hillclimbd.runner.confinement import sandbox_warnings
 from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.layers import FLAGS, Layer, Layers
 from hillclimbd.runner.project import Project
-from hillclimbd.runner.routing import check_cap, defaults_for, find_routes
+from hillclimbd.runner.routing import find_routes
 from hillclimbd.runner.spellings import leaves
+from hillclimbd.runner.spending import check_cap, defaults_for
 from hillclimbd.runner.starts import Start, read_start, read_starts
 from hillclimbd.runner.workspace import Workspace
 

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import AliasChoices, Field, model_validator
 
 from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.wording import parse_setting
 from hillclimbd.model import shelf
 from hillclimbd.model.base import Model, Names, Word
 from hillclimbd.model.validation import validate, without_blanks
@@ -71,10 +72,9 @@ def _submission(entry: _Entry, suite: _Suite, path: Path, here: str) -> shelf.Su
     if isinstance(entry.set, dict):
         settings |= leaves(entry.set)
     for line in entry.set if isinstance(entry.set, list) else ():
-        key, equals, value = map(str.strip, line.partition("="))
-        if not equals:
+        if "=" not in line:
             raise InvalidArgument(f"{path}: set takes KEY=VALUE, such as seed=1, not {line!r}.")
-        settings[key] = None if value == "null" else value
+        settings.update([parse_setting(line)])
     beside = path.parent / entry.target
     is_beside = os.path.exists(beside) and not os.path.exists(Path(here, entry.target))
     label = suite.suite_id and f"{suite.suite_id}-{Path(entry.target).name}"

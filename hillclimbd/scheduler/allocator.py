@@ -2,7 +2,7 @@
 
 import itertools
 
-from hillclimb_client.views.text import count, size
+from hillclimb_client.wording import count, size
 from hillclimbd.model.machine import MachineSettings, UserPolicy
 from hillclimbd.model.settings import Needs
 from hillclimbd.scheduler.fair_queue import FairQueue, Request

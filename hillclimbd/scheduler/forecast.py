@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hillclimb_client.views.text import count, size
+from hillclimb_client.wording import count, size
 from hillclimbd.model.settings import Concurrency
 from hillclimbd.scheduler.allocator import Allocator
 

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 import anyio
 
 from hillclimb_client.errors import FailedPrecondition
-from hillclimb_client.views.text import count, size
+from hillclimb_client.wording import count, size
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from hillclimb_client.errors import InvalidArgument
-from hillclimb_client.views.text import size
+from hillclimb_client.wording import size
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
 from hillclimbd.scheduler.fair_queue import Request

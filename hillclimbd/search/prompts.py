@@ -3,7 +3,7 @@
 import itertools
 
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import count, size
+from hillclimb_client.wording import count, size
 from hillclimbd.model.findings import Lesson
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import Brief

@@ -199,8 +199,11 @@ def test_hidden_files_go_only_with_their_steps_and_no_solution_reads_them(lab, n
         holdout_inputs=["unseen"],
     )
     (folder / "verifier.sh").unlink()
-    (folder / "score.sh").write_text('cat problem/answers > "$HILLCLIMB_RESULT"\n')
+    (folder / "score.sh").write_text(
+        'head -c1 problem/large && cat problem/answers > "$HILLCLIMB_RESULT"\n'
+    )
     (folder / "answers").write_text("314159\n")
+    (folder / "large").write_bytes(b"1" * (2 << 20))
     (folder / "unseen").write_text(marker := f"marker {os.urandom(8).hex()}\n")
 
     def copies():
@@ -214,6 +217,7 @@ def test_hidden_files_go_only_with_their_steps_and_no_solution_reads_them(lab, n
     assert copies() == []
     status = lab.search(agent, 2, lab.on(north))
     assert status["best"]["holdout"] == 314159
+    assert all(path.with_name("large").is_symlink() for path in copies())
     assert copies()
     logs = list(Path(status["folder"]).glob("**/replicates/*/solution.log"))
     assert len(logs) == 3
@@ -228,6 +232,30 @@ def test_a_worker_builds_its_own_runtime_unless_one_is_named(lab, north):
     assert built["output"].startswith(f"{lab.dask.root}/.cache/hillclimb/runtimes/")
     with pytest.raises(FailedPrecondition, match=r"no interpreter at /opt/none.*cluster.python"):
         lab.submit(settings=lab.on(north, python="/opt/none"))
+
+
+def test_outputs_come_back_with_their_modes_and_within_limits(lab, north):
+    deep = 'i=0; while [ $((i += 1)) -le 11 ]; do mkdir -p "$1"; cd "$1"; done; : > bottom'
+    nested = "/".join("d" * 100)
+    lab.problem(f"{ECHO_VERIFIER}; mkdir a; : > a/tool; chmod +x a/tool; set {nested}; {deep}")
+    status = lab.search(evaluations=1, settings=lab.on(north))
+    left = lab.candidate_folder(status, "c001") / "trials/t0/replicates/r0"
+    assert os.access(left / "a/tool", os.X_OK)
+    assert "did not come back" in (left / "verifier.log").read_text()
+
+
+def test_a_faulty_worker_is_left_out(lab, dask):
+    scheduler = dask.scheduler(next(_ports))
+    dask.worker(scheduler, "south", HILLCLIMB_CACHE_DIR=os.devnull).ready()
+    gate = lab.checkpoint()
+    folder = lab.problem(f"{gate.hold()}; {SCORE_ONE}", replicates=3, requirements="none.txt")
+    (folder / "none.txt").touch()
+    settings = lab.on(scheduler, "overflow") | {"paths.runtime_python": None}
+    run = lab.submit(evaluations=1, settings=settings)
+    assert "cannot run replicates: /dev/null" in lab.await_event(run, "notice")["text"]
+    gate.release(6)
+    lab.finish(run)
+    assert [e["score"] for e in lab.events("replicate")] == [1] * 6
 
 
 def test_what_a_cluster_cannot_do_is_refused_at_submit(lab, north):
@@ -318,7 +346,8 @@ def test_tls_and_a_worker_on_the_daemons_own_cores(lab, dask):
     worker = dask.worker(scheduler, **tls).ready()
 
     gate = lab.checkpoint()
-    lab.problem(f"cat {key}; {gate.hold()}; {ECHO_VERIFIER}")
+    lab.environment["MY_API_KEY"] = secret = "sk-0123456789abcdef"
+    lab.problem(f"cat {key} {lab.state}/users/*/runs/*/env*; {gate.hold()}; {ECHO_VERIFIER}")
     with pytest.raises(FailedPrecondition, match=r"Cannot reach.*TLS settings"):
         lab.submit(settings=lab.on(scheduler))
     lab.environment |= tls
@@ -332,7 +361,7 @@ def test_tls_and_a_worker_on_the_daemons_own_cores(lab, dask):
     assert verifier.cpu_affinity() == leased
     gate.release(2)
     lab.finish(run)
-    assert not landlock.abi() or lab.files_holding("PRIVATE KEY") == []
+    assert not landlock.abi() or lab.files_holding("PRIVATE KEY") + lab.files_holding(secret) == []
 
     (bare := dask.root / "bare").mkdir()
     for entry in Path(site.getsitepackages()[0]).iterdir():

@@ -1,9 +1,13 @@
 """Bad input is refused before anything is spent, and files count however they were saved."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 from harness import COUNTING_AGENT, shared_daemon
+
+from hillclimbd.runner.environment import without_credentials
 
 pytestmark = shared_daemon
 
@@ -81,7 +85,7 @@ def test_bad_problems(lab, refusal):
         ({"score": "verifier.sh", "private": "absent"}, "which is not there"),
         ({"solution": ["src/a.c"]}, "plain file name"),
         ({"baseline_files": {"a.csv": "absent"}}, "baseline_files names absent"),
-        ({"kind": "script"}, "kind is no longer a key"),
+        ({"kind": "script"}, "kind is not a key"),
         ({"solution_kind": "climber"}, "Only programs"),
         ({"lower_is_better": "yes"}, "contradicts"),
         ({"data_dir": "absent"}, "not a folder"),
@@ -153,3 +157,29 @@ def test_a_key_that_does_nothing_draws_a_warning(lab):
     warnings = " ".join(started["warnings"])
     assert "fingerprint has no effect" in warnings
     assert "agent_command has no effect" in warnings
+
+
+def test_what_would_be_ignored_or_misread_is_refused_or_named(lab):
+    folder = lab.problem()
+    for words, cause in (
+        (["submit", "toy", "--max-cost", "0"], "should be above 0, or null"),
+        (["submit", "toy", "--set", "agent_auth=openrouter"], "cannot be billed through"),
+        (["stop", "other", "--all"], "either a run, such as other, or --all"),
+    ):
+        assert cause in lab.command(*words, code=1).stderr
+    daemon = [sys.executable, "-m", "hillclimbd", "--state-dir", "elsewhere", "uninstall", "--user"]
+    refused = subprocess.run(daemon, env=lab.environment, capture_output=True, text=True)
+    assert "--state-dir is for a daemon in the foreground" in refused.stderr
+
+    direct = {"agent": "openai", "model": "m", "base_url": "http://127.0.0.1:1/v1"}
+    warnings = lab.client.dry_run("toy", direct | {"agent_auth": "subscription"})["warnings"]
+    assert "agent_auth has no effect: openai is always paid by key." in warnings
+    lab.problem(score=["sh", "{problem}/verifier.sh"])
+    with (folder / "problem.yaml").open("a") as stated:
+        stated.write("verifier: verifier.sh\n")
+    assert any("verifier has no effect" in each for each in lab.client.dry_run("toy")["warnings"])
+
+
+def test_a_credentials_name_needs_no_underscore():
+    environment = {"GHTOKEN": "a", "CLIENTSECRET": "b", "OPENAIAPIKEY": "c", "MAX_TOKENS": "9"}
+    assert without_credentials(environment, {}) == {"MAX_TOKENS": "9"}

@@ -258,3 +258,16 @@ def test_an_agent_can_import_from_the_project(lab):
     )
     agent = f'{sys.executable} "$HILLCLIMB_DIR/agent.py"'
     assert lab.search(agent, evaluations=1)["best"]["score"] == 4
+
+
+def test_what_a_program_does_to_its_supervisor_reaches_no_later_one(lab):
+    meddler = """
+        import os, resource
+        print(resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        resource.prlimit(os.getppid(), resource.RLIMIT_NOFILE, (99, 99))
+    """
+    lab.problem(PYTHON_VERIFIER, baseline=meddler, replicates=2)
+    first, second = lab.client.verify("toy", settings={"concurrency.parallel_replicates": 1})[
+        "scores"
+    ]
+    assert first == second != 99

@@ -102,3 +102,13 @@ def test_a_flood_of_tries_queues_one_at_a_time_and_leaves_nothing(lab):
     assert "Try 1 of c001 is still running" in lab.command("logs", "c001").stdout
     assert len(list(lab.project.glob("runs/*/searches/s1/tries/c001/*"))) <= 5
     assert not any(core["holder"] for core in lab.client.ps()["cores"])
+
+
+def test_a_try_gets_the_parameters_that_its_trial_will(lab):
+    declared = '{"n": {"type": "int", "low": 1, "high": 9, "default": 4}}'
+    value = """sed -n 's/.*"value": \\([0-9]\\).*/\\1/p' params.json > "$HILLCLIMB_RESULT\""""
+    lab.problem(value, baseline=None)
+    agent = f"echo 1 > solution.py; echo '{declared}' > params.json; hillclimb try"
+    lab.search(agent, 1, {"tuning.budget": 0})
+    scores = [(each["split"], each["score"]) for each in lab.events("replicate")]
+    assert scores == [("try", 4), ("validation", 4)]

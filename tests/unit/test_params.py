@@ -5,6 +5,7 @@ import pytest
 
 from hillclimbd.model.steps import Observation, Pinned, Propose
 from hillclimbd.problems.supplied.hillclimb import spaces
+from hillclimbd.problems.supplied.hillclimb.spaces.params_file import parse
 from hillclimbd.runner import code
 from hillclimbd.runner.tuner import propose
 
@@ -64,8 +65,7 @@ def test_files_as_editors_save_them(tmp_path, encoding, line_end):
 )
 def test_values_as_people_type_them(name, typed):
     found, clean = (
-        spaces.parse(json.dumps({name: entry}).encode())
-        for entry in (CLEAN[name] | typed, CLEAN[name])
+        parse(json.dumps({name: entry}).encode()) for entry in (CLEAN[name] | typed, CLEAN[name])
     )
     assert repr(found) == repr(clean)
 
@@ -92,7 +92,7 @@ def test_a_bad_file_raises_with_its_path_and_the_reason(tmp_path, text, reason):
 def test_brackets_in_a_string_are_not_nesting():
     choice = '\\"' + "[" * 20
     declared = {"a": {"type": "categorical", "choices": [choice], "default": choice}}
-    assert spaces.parse(json.dumps(declared).encode()) == declared
+    assert parse(json.dumps(declared).encode()) == declared
 
 
 def test_each_bad_entry_is_a_violation():

@@ -192,7 +192,7 @@ def _baseline(stated: _ProblemFile, files: Files) -> dict[str, Any]:
 def _set_aside(document: dict[str, Any], path: Path) -> list[str]:
     """Take the keys that `_ProblemFile` lacks out of the document, and return warnings of them."""
     if "kind" in document:
-        raise InvalidArgument(f"{path}: kind is no longer a key. Remove it, and name a verifier.")
+        raise InvalidArgument(f"{path}: kind is not a key. Remove it, and name a verifier.")
     if document.get("solution_kind") == "climber":
         raise InvalidArgument(
             f"{path}: solution_kind: climber needs hillclimb's own engine. Only programs are"
@@ -207,6 +207,8 @@ def _set_aside(document: dict[str, Any], path: Path) -> list[str]:
     unhonoured = _UNHONOURED | dict.fromkeys(
         filter(_is_remark, document), "it is not a key of ours"
     )
+    if document.get("score"):
+        unhonoured["verifier"] = "score makes the problem a two-step one"
     return [
         f"{path}: {key} has no effect: {reason}."
         for key, reason in unhonoured.items()

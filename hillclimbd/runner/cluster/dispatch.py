@@ -4,7 +4,7 @@ import asyncio
 import base64
 import json
 import secrets
-from contextlib import suppress
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,14 @@ from anyio.to_thread import run_sync
 from distributed.client import FutureCancelledError
 
 from hillclimb_client.errors import Unavailable
-from hillclimbd.model.cluster import Host, Hosted, RemoteReplicate, Visited
+from hillclimbd.model.cluster import Host, Hosted, Parcel, RemoteReplicate, Visited
 from hillclimbd.model.steps import Assignment
 from hillclimbd.problems.result import RESULT_FILE
 from hillclimbd.rpc import Emit
 from hillclimbd.runner import code
 from hillclimbd.runner.cluster import parcels, worker
-from hillclimbd.runner.cluster.freight import Freight
-from hillclimbd.runner.cluster.session import Session, error_in
+from hillclimbd.runner.cluster.freight import Freight, Undelivered
+from hillclimbd.runner.cluster.session import Session, cause_in
 from hillclimbd.runner.replicate import views_of
 from hillclimbd.runner.workspace import LINKS, PUBLIC, SOLUTION_LOG, VERIFIER_LOG, Workspace
 
@@ -43,25 +43,33 @@ class Dispatcher:
     async def run(self, step: RemoteReplicate, emit: Emit) -> Visited:
         request = await self._request(step)
         wanted = [RESULT_FILE, VERIFIER_LOG, SOLUTION_LOG, *step.site.problem.output_artifacts]
-        untried = chosen = step.workers
-        while untried:
+        session, untried, supplied = self._session, dict.fromkeys(step.workers), None
+        while usable := [each for each in untried if each in session.workers]:
             asked_at = anyio.current_time()
-            reply = await self._submit(request, wanted, chosen, emit)
+            reply = await self._submit(request, wanted, [supplied] if supplied else usable, emit)
             if reply is None:
                 break
+            address, supplied = reply["worker"], None
             if "result" not in reply:
-                error = error_in(reply)
-                raise type(error)(f"On the worker {reply.get('worker')}: {error}")
-            hosted = Hosted.model_validate(reply["result"])
-            if hosted.measurement:
+                session.blame(address, cause_in(reply))
+            elif (hosted := Hosted.model_validate(reply["result"])).measurement:
+                session.acquit(address)
                 await run_sync(_bring_home, step, reply["files"], reply["left"])
                 return Visited(measurement=hosted.measurement)
-            for parcel in hosted.missing:
-                await self._freight.deliver(parcel, reply["worker"], asked_at)
-            if not hosted.missing:
-                untried = [each for each in untried if each != reply["worker"]]
-            chosen = [reply["worker"]] if hosted.missing else untried
+            elif hosted.missing and await self._supply(address, hosted.missing, asked_at):
+                supplied = address
+                continue
+            untried.pop(address, None)
         return Visited(measurement=None)
+
+    async def _supply(self, address: str, missing: list[Parcel], missed_at: float) -> bool:
+        try:
+            for parcel in missing:
+                await self._freight.deliver(parcel, address, missed_at)
+        except Undelivered as failure:
+            self._session.blame(address, str(failure))
+            return False
+        return True
 
     async def _request(self, step: RemoteReplicate) -> str:
         views = dict.fromkeys([PUBLIC, *views_of(step)])
@@ -78,6 +86,7 @@ class Dispatcher:
             terms=step.terms,
             parcels=[await self._freight.parcel(view) for view in views],
             code={name: base64.b64encode(content).decode() for name, content in written.items()},
+            hidden=self._freight.hidden,
             environment=self._environment,
         )
         return json.dumps(host.model_dump())
@@ -136,17 +145,16 @@ async def _outcome(future: Any) -> worker.Json | None:
         raise Unavailable(f"A replicate failed on the cluster: {error!r:.300}.") from None
 
 
-def _bring_home(step: Assignment, outputs: dict[str, bytes], left: list[str]) -> None:
+def _bring_home(step: Assignment, outputs: list[parcels.Piece], left: list[str]) -> None:
     workspace = Workspace(step.site.folder)
     folder = workspace.replicate(step.search, step.candidate, step.trial, step.split, step.seed)
     workspace.lay_out(folder, views_of(step)[-1])
     if left:
         limit = f"{parcels.MAX_RETURNED_BYTES >> 20} MiB or {parcels.MAX_RETURNED_FILES} files"
         remark = f"\n[hillclimb: {', '.join(left):.500} did not come back, past {limit}]\n"
-        outputs[VERIFIER_LOG] = outputs.get(VERIFIER_LOG, b"") + remark.encode(errors="replace")
-    for name, content in outputs.items():
+        outputs.append(parcels.Piece(VERIFIER_LOG, 0o644, remark.encode(errors="replace")))
+    for name, mode, content in outputs:
         path = Path(name)
         if not (path.is_absolute() or ".." in path.parts or path.parts[0] in LINKS):
-            with suppress(FileExistsError):
-                (folder / path).parent.mkdir(parents=True)
-            (folder / path).write_bytes(content)
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            parcels.unpack(folder, [parcels.Piece(name, stat.S_IFREG | mode & 0o777, content)])

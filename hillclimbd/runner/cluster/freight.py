@@ -2,23 +2,28 @@
 
 import os
 import secrets
-import stat
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import Unavailable
 from hillclimbd.model.cluster import Parcel
 from hillclimbd.model.run import Site
 from hillclimbd.runner.cluster import parcels, worker
 from hillclimbd.runner.cluster.session import Session
 from hillclimbd.runner.snapshot import walk
-from hillclimbd.runner.workspace import View, Workspace
+from hillclimbd.runner.workspace import PUBLIC, View, Workspace
 
 _BATCH_S = 600.0
+# A sealed view links to larger public files. Scripts stay in place, to find what is beside them.
+_MAX_REPEATED_BYTES = 1 << 20
+
+
+class Undelivered(Exception):
+    pass
 
 
 class Freight:
@@ -26,7 +31,7 @@ class Freight:
         """`hidden` is what no step may read unless its view shows it."""
         self._session = session
         self._site = site
-        self._hidden = hidden
+        self.hidden = hidden
         self._parcels: dict[View, Parcel] = {}
         self._hashing = anyio.Lock(fast_acquire=True)
         # By worker and digest.
@@ -34,6 +39,7 @@ class Freight:
         self._sent_at: dict[tuple[str, str], float] = {}
 
     async def parcel(self, view: View) -> Parcel:
+        """Ask for the public one first."""
         async with self._hashing:
             if view not in self._parcels:
                 digest = await run_sync(
@@ -51,31 +57,41 @@ class Freight:
             batches, draft = parcels.batches(self._pieces(view)), secrets.token_hex(4)
             while True:
                 batch = await run_sync(next, batches, None)
-                with self._session.answering(_BATCH_S):
+                failure = TimeoutError("it did not answer")
+                with anyio.move_on_after(_BATCH_S), suppress(OSError):
                     failure = await self._session.run_on(
                         address, worker.receive, parcel.digest, bool(parcel.place), draft, batch
                     )
                 if failure:
-                    raise Unavailable(f"Cannot send the problem to {address}: {failure}.")
+                    raise Undelivered(f"the problem cannot be stored there: {failure}")
                 if batch is None:
                     break
             self._sent_at[key] = anyio.current_time()
 
     def _pieces(self, view: View) -> Iterator[parcels.Piece]:
+        public = set() if view == PUBLIC else {name for name, _ in self._entries(PUBLIC)}
+        for name, path in self._entries(view):
+            if "/" not in name and path.is_symlink() and not os.path.isabs(os.readlink(path)):
+                yield parcels.link(name, os.readlink(path))
+            elif name in public and path.is_file() and path.stat().st_size > _MAX_REPEATED_BYTES:
+                shelf = "../" * (name.count("/") + 2) + parcels.PUBLIC_SHELF
+                yield parcels.link(name, f"{shelf}/{self._parcels[PUBLIC].digest}/{name}")
+            else:
+                yield from parcels.pieces_of(name, path)
+
+    def _entries(self, view: View) -> Iterator[tuple[str, Path]]:
         workspace, shown = Workspace(self._site.folder), view.shown(self._site.problem)
-        hidden = {Path(each).resolve() for each in self._hidden if each not in shown}
-        for top in workspace.problem_in(view), workspace.data_in(view):
-            if top.is_symlink() and not os.path.isabs(target := os.readlink(top)):
-                yield parcels.Piece(top.name, stat.S_IFLNK, os.fsencode(target))
-            elif top.exists():
-                for path in _files(top, hidden):
-                    yield from parcels.pieces_of(str(path.relative_to(top.parent)), path)
+        hidden = {Path(each).resolve() for each in self.hidden if each not in shown}
+        for top in filter(Path.exists, (workspace.problem_in(view), workspace.data_in(view))):
+            for path in _files(top, hidden):
+                yield str(path.relative_to(top.parent)), path
 
 
 def _files(top: Path, hidden: set[Path]) -> Iterator[Path]:
     """What was too large to copy is behind a link, with its hidden parts still in it."""
     if top.is_symlink():
-        yield from walk(top, hidden, set())
+        # A relative one leads into the snapshot, and stays a link.
+        yield from walk(top, hidden, set()) if os.path.isabs(os.readlink(top)) else [top]
         return
     yield top
     for entry in sorted(top.iterdir()):

@@ -13,6 +13,9 @@ from hillclimbd.process import files
 BATCH_BYTES = 1 << 23
 MAX_RETURNED_BYTES = 1 << 28
 MAX_RETURNED_FILES = 1000
+_MAX_RETURNED_DEPTH = 32
+# A link beside a worker's private shelf, by which sealed parcels share the public one's files.
+PUBLIC_SHELF = "public"
 # What a piece adds to a batch besides its content.
 _PIECE_BYTES = 1 << 12
 
@@ -23,6 +26,10 @@ class Piece(NamedTuple):
     name: str
     mode: int
     content: bytes
+
+
+def link(name: str, target: str) -> Piece:
+    return Piece(name, stat.S_IFLNK, os.fsencode(target))
 
 
 def pieces_of(name: str, path: Path) -> Iterator[Piece]:
@@ -62,24 +69,21 @@ def unpack(folder: Path, pieces: Iterable[Piece]) -> None:
             (folder / name).symlink_to(os.fsdecode(content))
         else:
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-            with open(os.open(folder / name, flags, stat.S_IMODE(mode) | 0o600), "wb") as file:
+            with open(os.open(folder / name, flags, mode & 0o777 | 0o600), "wb") as file:
                 file.write(content)
 
 
-def gather_outputs(folder: Path, first: list[str]) -> tuple[dict[str, bytes], list[str]]:
+def gather_outputs(folder: Path, first: list[str]) -> tuple[list[Piece], list[str]]:
     """Return a replicate's regular files, the `first` before all, and the names of those left."""
-    names = [
-        os.path.relpath(os.path.join(parent, name), folder)
-        for parent, _, names in os.walk(folder)
-        for name in sorted(names)
-    ]
-    taken: dict[str, bytes] = {}
-    left, room = [], MAX_RETURNED_BYTES
+    names = (path.removeprefix(f"{folder}/") for path in files.below(folder))
+    taken, left, room = list[Piece](), [], MAX_RETURNED_BYTES
     for name in sorted(names, key=lambda name: first.index(name) if name in first else len(first)):
-        with suppress(files.Unusable), files.open_regular(folder / name) as file:
-            if os.fstat(file.fileno()).st_size > room or len(taken) >= MAX_RETURNED_FILES:
+        with suppress(OSError), files.open_regular(folder / name) as file:
+            status = os.fstat(file.fileno())
+            too_many = len(taken) >= MAX_RETURNED_FILES or name.count("/") > _MAX_RETURNED_DEPTH
+            if too_many or status.st_size > room:
                 left.append(name)
                 continue
-            taken[name] = file.read()
-            room -= len(taken[name])
+            taken.append(Piece(name, status.st_mode, file.read()))
+            room -= status.st_size
     return taken, left

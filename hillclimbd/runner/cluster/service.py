@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -51,12 +52,13 @@ class Clusters:
         from hillclimbd.runner.cluster.dispatch import Dispatcher
         from hillclimbd.runner.cluster.freight import Freight
         from hillclimbd.runner.cluster.session import connect, security_for
+        from hillclimbd.runner.cluster.worker import key_files
 
         site = step.site
         environment = self._vault.environment(site.run_id)
         security = security_for(environment, site.project)
-        # With the key, an agent could have a worker read any file.
-        self._confinement.hide(security.tls_client_key, security.tls_client_cert)
+        # With a key, an agent could have a worker read any file.
+        self._confinement.hide(os.path.join(site.project, each) for each in key_files(security))
         plain = without_credentials(environment, site.routes)
         async with connect(Enlist(settings=site.settings, smt=step.smt), security) as session:
             freight = Freight(session, site, self._confinement.hidden(site, environment))

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
@@ -11,7 +12,7 @@ import anyio
 import dask.config
 from distributed import Client, Security
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError, Unavailable, error_from
+from hillclimb_client.errors import FailedPrecondition
 from hillclimb_client.protocol import RELEASE
 from hillclimbd.identity import machine_id
 from hillclimbd.model.cluster import Enlist, Survey, Worker
@@ -22,6 +23,8 @@ _CONNECT_S = 5.0
 # An outpost has to load, perhaps from a network file system.
 _ANSWER_S = 60.0
 _CLOSE_S = 0.5
+# One fault of a worker's may be chance.
+_MAX_FAULTS_IN_A_ROW = 2
 _INSTALL = f"Install release {RELEASE} there, with its `cluster` extra, and restart it."
 
 _closing: set[asyncio.Future[None]] = set()
@@ -36,6 +39,7 @@ class Session:
         self.lost = False
         self._enlist = enlist
         self._faults: dict[str, str] = {}
+        self._faults_in_a_row: Counter[str] = Counter()
         # A client that has reconnected has lost its tasks and its subscriptions.
         self._first_stream = client.scheduler_comm
 
@@ -55,6 +59,16 @@ class Session:
             workers=[each for _, each in sorted(self.workers.items())],
             faults=sorted(self._faults.values()),
         )
+
+    def blame(self, address: str, cause: str) -> None:
+        """A worker that fails at once is always idle, and would draw every replicate."""
+        self._faults_in_a_row[address] += 1
+        if self._faults_in_a_row[address] >= _MAX_FAULTS_IN_A_ROW:
+            self.workers.pop(address, None)
+            self._faults[address] = f"The worker {address} {_unable(cause)}"
+
+    def acquit(self, address: str) -> None:
+        del self._faults_in_a_row[address]
 
     @contextmanager
     def answering(self, within_s: float) -> Iterator[None]:
@@ -97,8 +111,7 @@ class Session:
             return fault
         reply = await self.run_on(address, worker.enlist, self._enlist.model_dump())
         if isinstance(reply, Exception) or "result" not in reply:
-            cause = reply if isinstance(reply, Exception) else error_in(reply)
-            return f"cannot run replicates: {str(cause).rstrip('.')}. Its log may say more."
+            return _unable(str(reply) if isinstance(reply, Exception) else cause_in(reply))
         enlisted = Worker(**reply["result"], address=address, threads=threads)
         if not enlisted.has_python:
             return (
@@ -161,10 +174,12 @@ def security_for(environment: Mapping[str, str], project: str) -> Any:
     return security
 
 
-def error_in(reply: Mapping[str, Any]) -> HillclimbError:
-    if error := reply.get("error"):
-        return error_from(error["data"]["code"], error["message"])
-    return Unavailable("its outpost was lost")
+def _unable(cause: str) -> str:
+    return f"cannot run replicates: {' '.join(cause.split()).rstrip('.'):.600}."
+
+
+def cause_in(reply: Mapping[str, Any]) -> str:
+    return str(reply.get("error", {}).get("message", "its outpost was lost"))
 
 
 def _wrong_release(found: object) -> str | None:

@@ -29,6 +29,14 @@ _PLUGIN = "hillclimb-outpost"
 Json = dict[str, Any]
 
 
+def key_files(security: Any) -> list[str]:
+    """Any role's key lets its holder into the cluster, and a certificate's file may hold one."""
+    roles, kinds = ("client", "worker", "scheduler"), ("key", "cert")
+    stated = (getattr(security, f"tls_{role}_{kind}") for role in roles for kind in kinds)
+    # One with a line break is the key itself.
+    return [path for path in stated if path and "\n" not in path]
+
+
 class _Outpost:
     def __init__(self, worker: Worker) -> None:
         folders.make_private(folders.OUTPOSTS)
@@ -38,9 +46,7 @@ class _Outpost:
         claim = os.open(self.private, os.O_RDONLY)
         fcntl.flock(claim, fcntl.LOCK_EX)
         self._link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        roles = "client", "worker", "scheduler"
-        keys = (getattr(worker.security, f"tls_{role}_key") for role in roles)
-        hidden = [os.path.abspath(key) for key in keys if key and "\n" not in key]
+        hidden = map(os.path.abspath, key_files(worker.security))
         arguments = list(map(str, (theirs.fileno(), claim, self.private, self.public, *hidden)))
         with theirs:
             self.process = subprocess.Popen(
@@ -119,6 +125,7 @@ async def receive(
         (folder := shelf / f"{digest}.{draft}").mkdir(parents=True, exist_ok=True)
         if batch is not None:
             parcels.unpack(folder, batch)
+            os.utime(folder)  # One that stops arriving is discarded like one that is not used.
         elif (shelf / digest).exists():
             folders.remove(folder)
         else:
@@ -130,6 +137,14 @@ async def receive(
 def visit(key: str, topic: str, request: str, wanted: list[str]) -> Json:
     """The task. Return the outpost's reply, the replicate's files and this worker's address."""
     worker = get_worker()
+    try:
+        reply = _visit(worker, key, topic, request, wanted)
+    except Exception as error:  # noqa: BLE001 - A traceback that Dask cannot pickle hangs a client.
+        reply = {"error": {"message": f"{error!r:.300}"}}
+    return reply | {"worker": worker.address}
+
+
+def _visit(worker: Worker, key: str, topic: str, request: str, wanted: list[str]) -> Json:
     plugin = _plugin(worker)
 
     def tell(place: Json | None) -> None:
@@ -141,7 +156,6 @@ def visit(key: str, topic: str, request: str, wanted: list[str]) -> Json:
                 return {}
             plugin.lines[key] = line
         reply = _call(line, "host", json.loads(request), tell)
-        reply["worker"] = worker.address
         if folder := reply.get("result", {}).get("folder"):
             reply["files"], reply["left"] = parcels.gather_outputs(Path(folder), wanted)
     if key not in plugin.lines:

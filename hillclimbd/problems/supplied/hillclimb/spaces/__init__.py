@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .base import InterfaceError, Space, Violation
 from .declaration import PARAM_TYPES, PARAMS_FILE, ParamsError, check_params_space
-from .params_file import PARAMS_ENV, load_params_file, params, parse
+from .params_file import PARAMS_ENV, load_params_file, params
 from .values import describe_params, fold_defaults, params_values, with_values
 
 if TYPE_CHECKING:
@@ -43,7 +43,6 @@ __all__ = [
     "main",
     "params",
     "params_values",
-    "parse",
     "with_values",
 ]
 

@@ -1,0 +1,72 @@
+"""The limits that a run's agents call for, checked before anything is spent."""
+
+from typing import Any
+
+from hillclimb_client.errors import InvalidArgument
+from hillclimbd.model.routes import (
+    Route,
+    Routes,
+    Usage,
+    distinct,
+)
+from hillclimbd.model.settings import RunSettings
+
+_FREE_BUDGET_S = 600
+_DIRECT_JOBS = 10
+_SMALL_PROMPT_BYTES = 4000
+
+
+def defaults_for(routes: Routes, stated: dict[str, Any]) -> dict[str, Any]:
+    """Return the defaults that depend on the agents, and insist on a limit if those cost."""
+    used = distinct(routes)
+    defaults: dict[str, Any] = {}
+    budget = stated.get("budget", {})
+    if paid := next((route for route in used if route.payer), None):
+        if not any(budget.get(key) for key in ("total_s", "max_evaluations", "max_cost_usd")):
+            raise InvalidArgument(
+                f"{paid.label} is paid for by {paid.payer}, so the run needs a limit. Add"
+                " --max-cost USD, --budget DURATION or --max-evaluations K."
+            )
+    elif not budget.get("total_s"):
+        defaults["budget"] = {"total_s": _FREE_BUDGET_S}
+    if all(route.direct for route in used) and "parallel_agents" not in stated.get(
+        "concurrency", {}
+    ):
+        defaults["concurrency"] = {"parallel_agents": _DIRECT_JOBS}
+    # Or a resume after a logout would move the bill to a key that happens to be set.
+    coding = [route for route in used if route.uses_model and not route.direct]
+    if coding and all(route.subscription for route in coding):
+        defaults["agent_auth"] = "subscription"
+    return defaults
+
+
+def check_cap(route: Route, settings: RunSettings) -> list[str]:
+    cap = settings.budget.max_cost_usd
+    unpriced = route.agent != "mutate" and not (route.price or route.reports_cost)
+    remedy = "Give it with --set price.input=USD --set price.output=USD, for a million tokens"
+    if unpriced and cap:
+        remedy = remedy if route.uses_model else "hillclimbd cannot see what a command spends"
+        raise InvalidArgument(
+            f"--max-cost cannot hold, because {route.label} has no known price. {remedy}; or"
+            " limit the run with --budget or --max-evaluations instead."
+        )
+    if unpriced and route.payer:
+        return [f"{route.label} has no known price, so only its tokens are counted. {remedy}."]
+    if not cap or not route.uses_model:
+        return []
+    if not route.direct:
+        calls = settings.concurrency.parallel_searches * settings.concurrency.usual_places
+        return [
+            f"{route.agent} reports a request's cost only afterwards, so the run can overshoot"
+            f" --max-cost by two model requests for each agent in flight ({calls} at most)."
+        ]
+    assert route.price
+    most = route.price.of(
+        Usage(input=_SMALL_PROMPT_BYTES, output=settings.generation.max_output_tokens)
+    )
+    if most >= cap:
+        raise InvalidArgument(
+            f"One call of {route.label} may cost ${most:.4f}, which leaves no room under"
+            f" --max-cost {cap:g}. Raise that, or lower generation.max_output_tokens."
+        )
+    return []
