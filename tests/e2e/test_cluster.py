@@ -250,8 +250,8 @@ def test_a_faulty_worker_is_left_out(lab, dask):
     gate = lab.checkpoint()
     folder = lab.problem(f"{gate.hold()}; {SCORE_ONE}", replicates=3, requirements="none.txt")
     (folder / "none.txt").touch()
-    settings = lab.on(scheduler, "overflow") | {"paths.runtime_python": None}
-    run = lab.submit(evaluations=1, settings=settings)
+    lab.user_config.unlink()  # It names an interpreter.
+    run = lab.submit(evaluations=1, settings=lab.on(scheduler, "overflow"))
     assert "cannot run replicates: /dev/null" in lab.await_event(run, "notice")["text"]
     gate.release(6)
     lab.finish(run)

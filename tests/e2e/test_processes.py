@@ -267,7 +267,6 @@ def test_what_a_program_does_to_its_supervisor_reaches_no_later_one(lab):
         resource.prlimit(os.getppid(), resource.RLIMIT_NOFILE, (99, 99))
     """
     lab.problem(PYTHON_VERIFIER, baseline=meddler, replicates=2)
-    first, second = lab.client.verify("toy", settings={"concurrency.parallel_replicates": 1})[
-        "scores"
-    ]
+    in_turn = {"concurrency.parallel_replicates": 1}
+    first, second = lab.client.verify("toy", settings=in_turn)["scores"]
     assert first == second != 99
