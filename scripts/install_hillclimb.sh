@@ -10,7 +10,7 @@ if [ ! -f .tools/hillclimb/ready ]; then
     # A shim of pyenv runs only the selected versions.
     PATH=$PATH$(printf ':%s' "${PYENV_ROOT:-$HOME/.pyenv}"/versions/*/bin)
     $uv venv --quiet --clear --no-project --python 3.12 .tools/hillclimb
-    $uv pip install --quiet --compile-bytecode --python .tools/hillclimb hillclimb==0.8.2 openevolve
+    $uv pip install --quiet --compile-bytecode --python .tools/hillclimb hillclimb==0.8.2 openevolve==0.4.1
     touch .tools/hillclimb/ready
 fi
 if [ ! -f .tools/runtime/ready ]; then
