@@ -143,7 +143,9 @@ class Cluster(Model):
     @classmethod
     def _of_a_scheduler(cls, address: str | None) -> str | None:
         if address and not re.fullmatch(r"((tcp|tls)://)?([\w.-]+|\[[\w:]+\]):\d{1,5}", address):
-            raise ValueError("should be a Dask scheduler's, such as tcp://head:8786 or tls://...")
+            raise ValueError(
+                "should be a Dask scheduler's, such as tcp://head:8786 or tls://head:8786"
+            )
         return address or None
 
 
