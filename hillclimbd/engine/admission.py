@@ -19,7 +19,7 @@ from hillclimbd.engine.cluster_check import check_cluster
 from hillclimbd.engine.registry import Listing, Registry
 from hillclimbd.engine.run import Run
 from hillclimbd.host.neighbours import neighbour_warnings
-from hillclimbd.model.events import ACTIVE_STATES
+from hillclimbd.model.events import ACTIVE_STATES, StateChanged
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunSpec, Site, User
@@ -142,6 +142,8 @@ class Admission:
             nullcontext() if on_file else self._registry.custody.handing_over(run.uid, run.id)
         ):
             opened = await self._services.runners.call(run.uid, step)
+            if halt := run.state.halt:  # A full disk kept its end out of the journal.
+                run.record(StateChanged(state=halt.state, reason=halt.reason))
             run.change_settings(revised.settings, revised.routes, reopens=True)
             self._registry.activate(run, opened.runtime_ready)
 
