@@ -21,6 +21,7 @@ from hillclimb_client.protocol import PROTOCOL, RELEASE
 from hillclimbd.api.access import Doorman
 from hillclimbd.api.server import Api, listening
 from hillclimbd.api.session import methods_for
+from hillclimbd.engine.recovery import Recovery
 from hillclimbd.engine.registry import Registry
 from hillclimbd.engine.removal import enforce_retention
 from hillclimbd.engine.services import Services
@@ -173,17 +174,22 @@ class Daemon:
         services = Services(scheduler, runners, self._run_limit, load, self._socket)
         archive = Archive(self._state / "journals")
         self._registry = registry = Registry(services, archive, tasks, self._runs_changed)
+        self._recovery = Recovery(registry, self._runs_changed)
         doorman = Doorman(
             self._accounts, runners, self._shared, lambda: scheduler.allocator.settings.access
         )
-        methods = partial(methods_for, registry, self._accounts, self)
+        methods = partial(methods_for, registry, self._recovery, self._accounts, self)
         self._api = Api(doorman, methods, self._limits, self._activity)
         await tasks.start(self._handle_signals)
-        registry.recover()
-        tasks.start_soon(enforce_retention, registry, self._runs_changed)
+        self._recovery.start(tasks)
+        tasks.start_soon(self._keep_retention)
         tasks.start_soon(self._exit_when_idle)
         for warning in settings_warnings(scheduler.allocator.settings, self._shared):
             log.warning(warning)
+
+    async def _keep_retention(self) -> None:
+        await self._recovery.finished(lambda uid: True)
+        await enforce_retention(self._registry, self._runs_changed)
 
     async def _bound_the_stop(self, runners: Runners) -> None:
         with self._api.open.while_open():
@@ -217,7 +223,7 @@ class Daemon:
 
     async def _exit_when_idle(self) -> None:
         while True:
-            idle = not self._api.clients and not self._registry.active
+            idle = not (self._api.clients or self._registry.active or self._recovery.pending)
             with anyio.move_on_after(self._options.idle_exit_s if idle else math.inf) as timer:
                 await self._activity.wait()
             if timer.cancelled_caught and not self._api.clients:

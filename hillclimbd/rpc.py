@@ -39,6 +39,7 @@ APPLICATION_ERROR = -32000
 
 Message = dict[str, Any]
 Emit = Callable[[object], Awaitable[None]]
+Handler = Callable[[Any, Emit], Awaitable[Model]]
 C = TypeVar("C", bound=Call[Any])
 
 log = structlog.get_logger()
@@ -118,7 +119,7 @@ class Methods:
     """The calls that a server answers."""
 
     def __init__(self) -> None:
-        self.table: dict[str, tuple[type[Call[Any]], Callable[[Any, Emit], Awaitable[Model]]]] = {}
+        self.table: dict[str, tuple[type[Call[Any]], Handler]] = {}
 
     def add(self, call: type[C], handler: Callable[[C], Awaitable[Model]]) -> None:
         self.add_stream(call, lambda request, _emit: handler(request))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from hillclimb_client.connection import Json
 from hillclimb_client.live.tree import Tree
 from hillclimb_client.views.candidates import marks
+from hillclimb_client.views.text import aged
 
 # The run's elapsed time and the score, for each new best.
 Climb = list[tuple[float, float]]
@@ -61,12 +62,6 @@ class SearchFold:
     candidates: dict[str, Candidate] = field(default_factory=dict)
     tree: Tree = field(default_factory=Tree)
     climb: Climb = field(default_factory=list)
-
-
-def aged(status: Json, age_s: float) -> Json:
-    """The clock of a running run goes on between two statuses."""
-    since = max(age_s, 0) if status["state"] == "running" else 0
-    return {**status, "elapsed_s": status["elapsed_s"] + since}
 
 
 class RunFold:

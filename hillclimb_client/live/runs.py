@@ -6,12 +6,12 @@ from textual.app import ComposeResult
 from textual.content import Content
 
 from hillclimb_client.connection import Json
-from hillclimb_client.live.fold import aged
 from hillclimb_client.live.link import Link
 from hillclimb_client.live.searches import SearchesScreen
 from hillclimb_client.live.steering import SteeringScreen
 from hillclimb_client.live.widgets import STATE_STYLES, Rows, end_of, plain
 from hillclimb_client.views.runs import FIRST_RUN, listing
+from hillclimb_client.views.text import aged
 from hillclimb_client.wording import count
 
 

@@ -9,7 +9,7 @@ from hillclimb_client.report.chart import chart, dot, legend, percent, rule
 from hillclimb_client.report.history import Trial
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import Run
-from hillclimb_client.views.text import score
+from hillclimb_client.views.text import gain, score
 from hillclimb_client.wording import count
 
 _LEADERS = 6
@@ -106,16 +106,4 @@ def _numbers(run: Run, trial: Trial, finalist: Json | None) -> list[Content]:
 
 def _verdict(confirmation: Json) -> str:
     seeds = count(confirmation["seeds"], "fresh seed")
-    opening = f"The finalists were measured again on {seeds}."
-    if gain := confirmation["gain"]:
-        meaning = "is real" if confirmation["gain_is_real"] else "does not stand out from the noise"
-        meaning = "is a loss" if gain["high"] < 0 else meaning
-        return (
-            f"{opening} The gain over the baseline {meaning}: {gain['mean']:.4g}, with a 95%"
-            f" interval from {gain['low']:.4g} to {gain['high']:.4g}."
-        )
-    if confirmation["winner"] is None:
-        return f"{opening} Every one failed, so the best score is unconfirmed."
-    if (confirmation["winner"], confirmation["trial"]) == ("c000", 0):
-        return f"{opening} The baseline won."
-    return f"{opening} The gain is unknown, as the baseline has no score."
+    return f"Measured again on {seeds}, the gain over the baseline is {gain(confirmation)}."

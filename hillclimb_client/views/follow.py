@@ -12,7 +12,7 @@ from rich.text import Text
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import clip, score, time_used, values
+from hillclimb_client.views.text import aged, clip, score, time_used, values
 from hillclimb_client.wording import count, inert, spending
 
 _BAR_WIDTH = 20
@@ -98,8 +98,7 @@ class _Progress:
         self._console.print(inert(f"{format_duration(event['elapsed_s']):>7}  {text}".rstrip()))
 
     def _elapsed_s(self) -> float:
-        since = time.monotonic() - self._received_at if self._status["state"] == "running" else 0
-        return float(self._status["elapsed_s"] + since)
+        return float(aged(self._status, time.monotonic() - self._received_at)["elapsed_s"])
 
     def _fraction(self) -> float:
         status = self._status

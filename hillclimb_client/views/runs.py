@@ -4,7 +4,7 @@ import time
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import clip, cpus, score, table, time_used, values
+from hillclimb_client.views.text import clip, cpus, gain, score, table, time_used, values
 from hillclimb_client.wording import count, dollars, spending
 
 FIRST_RUN = "run heilbronn-convex-13 --budget 1m --follow"
@@ -136,16 +136,7 @@ def _confirmation(confirmed: Json) -> list[tuple[str, str]]:
         for each in confirmed["finalists"]
     )
     seeds = confirmed["seeds"]
-    verdict = "none that stands out from the noise"
-    if gain := confirmed["gain"]:
-        interval = f"{gain['mean']:.4g} (95% interval {gain['low']:.4g} to {gain['high']:.4g})"
-        verdict = "none; it is behind the baseline" if gain["high"] < 0 else verdict
-        verdict = interval if confirmed["gain_is_real"] else f"{verdict}: {interval}"
-    elif confirmed["winner"] is None:
-        verdict = "none: every finalist failed on a fresh seed, so the best score is unconfirmed"
-    elif (confirmed["winner"], confirmed["trial"]) != ("c000", 0):
-        verdict = "unknown, as the baseline has no score"
-    return [("confirmed", f"on {seeds} fresh seeds: {remeasured}"), ("gain", verdict)]
+    return [("confirmed", f"on {seeds} fresh seeds: {remeasured}"), ("gain", gain(confirmed))]
 
 
 def _trial(finalist: Json) -> str:

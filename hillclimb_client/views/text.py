@@ -60,6 +60,27 @@ def cpus(numbers: Sequence[int]) -> str:
     return ("CPU " if len(numbers) == 1 else "CPUs ") + ",".join(map(str, numbers))
 
 
+def gain(confirmation: Json) -> str:
+    """Say what the fresh seeds show of the gain over the baseline."""
+    nothing = "none that stands out from the noise"
+    if found := confirmation["gain"]:
+        interval = f"{found['mean']:.4g} (95% interval {found['low']:.4g} to {found['high']:.4g})"
+        if confirmation["gain_is_real"]:
+            return interval
+        return f"{'none; it is behind the baseline' if found['high'] < 0 else nothing}: {interval}"
+    if confirmation["winner"] is None:
+        return "none: every finalist failed on a fresh seed, so the best score is unconfirmed"
+    if (confirmation["winner"], confirmation["trial"]) == ("c000", 0):
+        return nothing
+    return "unknown, as the baseline has no score"
+
+
+def aged(status: Json, age_s: float) -> Json:
+    """The clock of a running run goes on between two statuses."""
+    since = max(age_s, 0) if status["state"] == "running" else 0
+    return {**status, "elapsed_s": status["elapsed_s"] + since}
+
+
 def time_used(elapsed_s: float, budget_s: float | None) -> str:
     return format_duration(elapsed_s) + (f" of {format_duration(budget_s)}" if budget_s else "")
 

@@ -1,6 +1,5 @@
 """Looking at one candidate: its events from the journal, and its files through the runner."""
 
-import os
 import re
 
 import anyio
@@ -8,11 +7,8 @@ import anyio
 from hillclimb_client.errors import NotFound
 from hillclimbd.api.requests import Shown
 from hillclimbd.engine.registry import Listing, Registry
-from hillclimbd.model.events import (
-    AttemptEnded,
-    CandidateEvent,
-    CandidateOpened,
-)
+from hillclimbd.model.events import AttemptEnded, CandidateEvent, CandidateOpened
+from hillclimbd.model.layout import candidate_folder
 from hillclimbd.model.status import RunStatus
 from hillclimbd.model.steps import ReadCode, ReadLogs
 from hillclimbd.rpc import Emit
@@ -60,9 +56,7 @@ class CandidateReader:
         return Shown(
             **dict(candidate.summary()),
             run_id=self._listing.run_id,
-            path=os.path.join(
-                self._site.folder, "searches", candidate.search, "candidates", candidate.id
-            ),
+            path=candidate_folder(self._site.folder, candidate.search, candidate.id),
             attempts=[each for each in self._events if isinstance(each, AttemptEnded)],
             replicates=[each for _, each in sorted(candidate.trial.replicates.items())],
             tests=candidate.trial.tests,

@@ -117,7 +117,7 @@ class RunMethods:
         else:
             listings = [self._find(call)]
         for listing in listings:
-            self._registry.stop(listing, f"stopped by {self._user.name}", call.graceful)
+            await self._registry.stop(listing, f"stopped by {self._user.name}", call.graceful)
         if not call.graceful:
             for listing in listings:
                 await listing.at_rest()

@@ -11,11 +11,7 @@ from pathlib import Path
 import anyio
 import structlog
 
-from hillclimb_client.errors import (
-    FailedPrecondition,
-    HillclimbError,
-    ResourceExhausted,
-)
+from hillclimb_client.errors import FailedPrecondition, HillclimbError, ResourceExhausted
 from hillclimb_client.locations import socket_address
 from hillclimbd.api.access import Credentials, Doorman, Peer
 from hillclimbd.model.machine import Limits

@@ -1,5 +1,6 @@
 """The methods that one connection may call."""
 
+from functools import partial
 from typing import NoReturn
 
 from hillclimb_client.errors import PermissionDenied
@@ -7,21 +8,34 @@ from hillclimbd.api import requests
 from hillclimbd.api.access import Peer
 from hillclimbd.api.machine_methods import Control, MachineMethods
 from hillclimbd.api.run_methods import RunMethods
+from hillclimbd.engine.recovery import Recovery
 from hillclimbd.engine.registry import Registry
 from hillclimbd.host.accounts import Accounts
-from hillclimbd.rpc import Methods
+from hillclimbd.model.base import Model
+from hillclimbd.rpc import Emit, Handler, Methods
 
 
 def methods_for(
-    registry: Registry, accounts: Accounts, control: Control, peer: Peer, pid: int
+    registry: Registry,
+    recovery: Recovery,
+    accounts: Accounts,
+    control: Control,
+    peer: Peer,
+    pid: int,
 ) -> Methods:
+    async def once_recovered(handler: Handler, call: object, emit: Emit) -> Model:
+        await recovery.finished(peer.may_see)
+        return await handler(call, emit)
+
     methods = Methods()
     RunMethods(peer, registry, accounts).add_to(methods)
     MachineMethods(peer, registry, control).add_to(methods)
-    if registry.services.runners.is_inside_step(pid):
-        for call, _ in list(methods.table.values()):
-            if call is not requests.Try:
-                methods.add(call, _refuse_step)
+    inside_step = registry.services.runners.is_inside_step(pid)
+    for call, handler in list(methods.table.values()):
+        if inside_step and call is not requests.Try:
+            methods.add(call, _refuse_step)
+        elif call not in (requests.Try, requests.Shutdown):
+            methods.add_stream(call, partial(once_recovered, handler))
     return methods
 
 

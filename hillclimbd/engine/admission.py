@@ -26,6 +26,7 @@ from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Create, Load, Open, Plan, Remove, Revise, Revised
 from hillclimbd.scheduler.forecast import Forecast, Remote
+from hillclimbd.search.state import RunState
 from hillclimbd.search.stops import broken_problem, budget_spent
 
 _THROTTLED_FROM = 23
@@ -87,7 +88,7 @@ class Admission:
             with ExitStack() as undo:
                 undo.callback(archive.remove, archive.path_of(spec))
                 journal = undo.enter_context(closing(archive.create(spec)))
-                self._registry.activate(Run(spec, journal), runtime_ready)
+                self._registry.activate(Run(spec, journal, RunState(spec)), runtime_ready)
                 undo.pop_all()
         except Exception:
             with suppress(HillclimbError):
@@ -113,7 +114,7 @@ class Admission:
         with self._entering_line(user, listing.run_id, queue) as undo:
             journal = self._registry.open_journal(listing)
             undo.callback(journal.close)
-            run = Run(journal.header()[0], journal)
+            run = await Run.replayed(journal)
             if reason := broken_problem(run.state):
                 raise FailedPrecondition(reason)
             if more_time_s is not None:
@@ -241,13 +242,9 @@ class Admission:
         run_limit = self._services.run_limit
         run_limit.require_room(user.uid, may_queue=queue)
         run_limit.join(user.uid, run_id)
-        self._registry.entering.add(run_id)
-        try:
-            with ExitStack() as undo:
-                undo.callback(run_limit.leave, user.uid, run_id)
-                yield undo
-        finally:
-            self._registry.entering.remove(run_id)
+        with self._registry.in_transit(run_id), ExitStack() as undo:
+            undo.callback(run_limit.leave, user.uid, run_id)
+            yield undo
 
 
 def _on_floor(plan: Plan | Revised) -> bool:

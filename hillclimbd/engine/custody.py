@@ -28,17 +28,17 @@ class Custody:
         self._in_use = in_use
         self._sweeps: dict[str, anyio.Event] = {}
 
-    def sweep(self, tasks: TaskGroup) -> None:
-        """Settle what an earlier daemon was in the middle of."""
+    def sweep(self, tasks: TaskGroup, uid: int) -> None:
+        """Settle what an earlier daemon was in the middle of for one user."""
 
-        async def settle(uid: int, run_id: str) -> None:
+        async def settle(run_id: str) -> None:
             await self._settle(uid, run_id)
             self._sweeps.pop(run_id).set()
 
-        for uid, run_id, _ in self._archive.marks():
-            if run_id not in self._sweeps:
+        for owner, run_id, _ in self._archive.marks():
+            if owner == uid and run_id not in self._sweeps:
                 self._sweeps[run_id] = anyio.Event()
-                tasks.start_soon(settle, uid, run_id)
+                tasks.start_soon(settle, run_id)
 
     @asynccontextmanager
     async def handing_over(self, uid: int, run_id: str) -> AsyncIterator[None]:

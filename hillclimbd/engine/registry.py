@@ -17,13 +17,12 @@ from hillclimbd.engine.custody import Custody
 from hillclimbd.engine.driver import Driver, describe_bug
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.services import Services
-from hillclimbd.host.accounts import user_name
-from hillclimbd.model.events import ACTIVE_STATES, LessonsKept, SettingsChanged, StateChanged
+from hillclimbd.model.events import LessonsKept, SettingsChanged, StateChanged
 from hillclimbd.model.findings import Lesson
 from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.status import RunStatus
 from hillclimbd.search.state import RunState
-from hillclimbd.store.archive import Archive, Entry
+from hillclimbd.store.archive import Archive
 from hillclimbd.store.journal import Journal
 from hillclimbd.tasks import Signal
 
@@ -72,8 +71,9 @@ class Registry:
         self.archive = archive
         self.custody = Custody(archive, services.runners, self._may_go_on)
         self.listings: dict[str, Listing] = {}
-        # The ids of runs that are being submitted, resumed or removed.
+        # The ids of runs that are being submitted, replayed, resumed or removed.
         self.entering: set[str] = set()
+        self._transit_ended = Signal()
         # Runs that are queued, running or due to resume.
         self.active = 0
         self.any_changed = Signal()
@@ -81,29 +81,32 @@ class Registry:
         self._activity = activity
         self._tasks = tasks
 
-    def recover(self) -> None:
-        """List the stored runs, and go on with those that were queued or running."""
-        interrupted = []
-        for entry in self.archive.entries():
-            try:
-                interrupted += self._load(entry)
-            except HillclimbError as fault:
-                self._list_damaged(entry, str(fault))
-            except Exception as error:  # One user's journal must not keep the daemon down.
-                log.exception("replay failed", run=entry.run_id)
-                self._list_damaged(entry, describe_bug(error))
-        for run in sorted(interrupted, key=lambda r: (r.clock.elapsed_s == 0, r.spec.number)):
-            self.services.run_limit.join(run.uid, run.id)
-            self.activate(run, runtime_ready=None)
-        self._number_the_damaged()
-        self.custody.sweep(self._tasks)
+    @contextmanager
+    def in_transit(self, *run_ids: str) -> Iterator[None]:
+        self.entering.update(run_ids)
+        try:
+            yield
+        finally:
+            self.entering.difference_update(run_ids)
+            self._transit_ended.fire()
+
+    def add(self, listing: Listing) -> None:
+        """List a run that is at rest."""
+        assert isinstance(listing.now, RunStatus)
+        self.listings[listing.run_id] = listing
+        self._set_alarm(listing, listing.now.resume_at)
+
+    def go_on(self, run: Run) -> None:
+        """Drive a run again, in the environment that was kept for it."""
+        self.services.run_limit.join(run.uid, run.id)
+        self.activate(run, runtime_ready=None)
 
     def activate(self, run: Run, runtime_ready: bool | None) -> None:
         """Start driving a run that has joined its owner's line."""
         driver, scheduler = Driver(self.services, run, runtime_ready), self.services.scheduler
         if runtime_ready is not None:
             driver.show_next_state()
-        listing = self._list(run)
+        listing = self.list_live(run)
         scheduler.watchers[run.id], run.meter = run.changed, scheduler.meter
         if listing.alarm:
             listing.alarm.cancel()
@@ -111,11 +114,27 @@ class Registry:
         self.active += 1
         self._tasks.start_soon(self._drive, driver, run, listing)
 
-    def stop(self, listing: Listing, reason: str, graceful: bool) -> None:
-        if listing.alarm:  # It still has its environment on file, which only a driver removes.
-            self._wake(listing)
+    async def stop(self, listing: Listing, reason: str, graceful: bool) -> None:
+        # One that is due to resume still has its environment on file, which only a driver removes.
+        await self._wake(listing)
         if listing.live:
             listing.live.halt("stopped", reason, graceful)
+
+    def list_live(self, run: Run) -> Listing:
+        fresh = Listing(
+            run.uid, run.id, run.spec.created_at, run.journal.path, run, run.spec.number
+        )
+        listing = self.listings.setdefault(run.id, fresh)
+        listing.now, run.changed.relay = run, self.changed(run.uid)
+        run.changed.fire()
+        return listing
+
+    def lay_to_rest(self, run: Run, listing: Listing) -> None:
+        run.announce()
+        listing.now = reports.run_status(run, {})
+        with suppress(HillclimbError):  # It only saves a replay.
+            run.journal.keep_status(listing.now)
+        self._set_alarm(listing, run.state.resume_at)
 
     def changed(self, uid: int) -> Signal:
         """Return what fires for any change of one user's runs."""
@@ -187,56 +206,14 @@ class Registry:
         listing = self.listings.get(run_id)
         return bool(listing and (listing.live or listing.alarm or listing.damaged))
 
-    def _load(self, entry: Entry) -> list[Run]:
-        with ExitStack() as cleanup:
-            journal = cleanup.enter_context(closing(self.archive.open(entry.path)))
-            journal.check()
-            spec, status = journal.header()
-            if status:
-                listing = Listing(
-                    entry.uid, entry.run_id, spec.created_at, entry.path, status, spec.number
-                )
-                self.listings[entry.run_id] = listing
-                self._set_alarm(listing, status.resume_at)
-                return []
-            run = Run(spec, journal)
-            if run.state.state not in ACTIVE_STATES:
-                self._lay_to_rest(run, self._list(run))
-                return []
-            cleanup.pop_all()
-            return [run]
-
-    def _list(self, run: Run) -> Listing:
-        fresh = Listing(
-            run.uid, run.id, run.spec.created_at, run.journal.path, run, run.spec.number
-        )
-        listing = self.listings.setdefault(run.id, fresh)
-        listing.now, run.changed.relay = run, self.changed(run.uid)
-        run.changed.fire()
-        return listing
-
-    def _list_damaged(self, entry: Entry, reason: str) -> None:
-        log.error("journal unreadable", run=entry.run_id, reason=reason)
-        changed_at = entry.path.stat().st_mtime
-        status = _failed(entry.run_id, user_name(entry.uid), reason, changed_at)
-        self.listings[entry.run_id] = Listing(
-            entry.uid, entry.run_id, changed_at, entry.path, status, damaged=True
-        )
-
-    def _number_the_damaged(self) -> None:
-        """Their own numbers cannot be read, so they go by their files' times."""
-        number = 0
-        for listing in sorted(self.listings.values(), key=lambda each: each.created_at):
-            number = listing.number = number if listing.damaged else listing.number
-
     async def _drive(self, driver: Driver, run: Run, listing: Listing) -> None:
         try:
             with closing(run.journal):
                 await driver.drive()
-                self._lay_to_rest(run, listing)
-        except Exception as error:  # Nor may one user's run bring it down.
+                self.lay_to_rest(run, listing)
+        except Exception as error:  # One user's run must not bring the daemon down.
             log.exception("run failed", run=run.id)
-            listing.now = _failed(
+            listing.now = failed_status(
                 run.id, run.spec.owner.name, describe_bug(error), listing.created_at
             )
             run.announce()
@@ -245,20 +222,13 @@ class Registry:
         self.active -= 1
         self._activity.fire()
 
-    def _lay_to_rest(self, run: Run, listing: Listing) -> None:
-        run.announce()
-        listing.now = reports.run_status(run, {})
-        with suppress(HillclimbError):  # It only saves a replay.
-            run.journal.keep_status(listing.now)
-        self._set_alarm(listing, run.state.resume_at)
-
     def _set_alarm(self, listing: Listing, resume_at: float | None) -> None:
         async def ring(alarm: anyio.CancelScope, at: float) -> None:
             with alarm:
                 while (left_s := at - time.time()) > 0:  # noqa: ASYNC110
                     await anyio.sleep(min(left_s + 0.001, _LONGEST_SLEEP_S))
                 try:
-                    self._wake(listing)
+                    await self._wake(listing)
                 except HillclimbError as fault:
                     log.error("cannot resume", run=listing.run_id, reason=str(fault))
             self.active -= 1
@@ -269,23 +239,24 @@ class Registry:
             self.active += 1
             self._tasks.start_soon(ring, listing.alarm, resume_at)
 
-    def _wake(self, listing: Listing) -> None:
-        """Go on with a paused run, in the environment that was kept for it."""
-        if listing.run_id in self.entering:
+    async def _wake(self, listing: Listing) -> None:
+        """Go on with a paused run, if it is still due to once others have done with it."""
+        while listing.run_id in self.entering:
+            await self._transit_ended.wait()
+        if not listing.alarm:
             return
-        with ExitStack() as undo:
+        with self.in_transit(listing.run_id), ExitStack() as undo:
             journal = undo.enter_context(closing(self.open_journal(listing)))
-            run = Run(journal.header()[0], journal)
+            run = await Run.replayed(journal)
             resumed = SettingsChanged(
                 settings=run.site.settings, routes=run.site.routes, reopens=False
             )
             run.record(resumed, StateChanged(state="queued", reason="resuming"))
             undo.pop_all()
-        self.services.run_limit.join(run.uid, run.id)
-        self.activate(run, runtime_ready=None)
+        self.go_on(run)
 
 
-def _failed(run_id: str, owner: str, reason: str, created_at: float) -> RunStatus:
+def failed_status(run_id: str, owner: str, reason: str, created_at: float) -> RunStatus:
     return RunStatus(
         run_id=run_id, owner=owner, state="failed", reason=reason, created_at=created_at
     )

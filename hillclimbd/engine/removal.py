@@ -27,21 +27,17 @@ async def remove(registry: Registry, listing: Listing, keep_best: bool) -> None:
     run_id, runners = listing.run_id, registry.services.runners
     if listing.live or listing.alarm or run_id in registry.entering:
         raise FailedPrecondition(f"Run {run_id} is active. First: hillclimb stop {run_id}")
-    registry.entering.add(run_id)
-    try:
-        with anyio.CancelScope(shield=True):
-            # Nobody can act for a deleted account, so its folder is left to whoever has its home.
-            with suppress(NoSuchUser):
-                if not listing.damaged:
-                    with registry.reading(listing) as journal:
-                        site = journal.header()[0].site
-                    await runners.call(listing.uid, Remove(site=site, keep_best=keep_best))
-                await runners.call(listing.uid, Close(run_id=run_id))
-            registry.archive.remove(listing.path)
-            del registry.listings[run_id]
-            registry.changed(listing.uid).fire()
-    finally:
-        registry.entering.remove(run_id)
+    with registry.in_transit(run_id), anyio.CancelScope(shield=True):
+        # Nobody can act for a deleted account, so its folder is left to whoever has its home.
+        with suppress(NoSuchUser):
+            if not listing.damaged:
+                with registry.reading(listing) as journal:
+                    site = journal.header()[0].site
+                await runners.call(listing.uid, Remove(site=site, keep_best=keep_best))
+            await runners.call(listing.uid, Close(run_id=run_id))
+        registry.archive.remove(listing.path)
+        del registry.listings[run_id]
+        registry.changed(listing.uid).fire()
 
 
 async def enforce_retention(registry: Registry, changed: Signal) -> None:

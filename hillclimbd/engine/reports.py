@@ -1,6 +1,5 @@
 """The status of a run, made from what is in memory."""
 
-import os
 import time
 from collections import defaultdict
 
@@ -8,6 +7,7 @@ from hillclimbd.engine.run import Run
 from hillclimbd.engine.seats import Seat
 from hillclimbd.engine.services import Services
 from hillclimbd.model.events import ACTIVE_STATES
+from hillclimbd.model.layout import best_folder
 from hillclimbd.model.routes import Route, Routes, distinct
 from hillclimbd.model.status import BestStatus, RunStatus, SearchStatus, Spent, Work
 from hillclimbd.search.concurrency import AUTO_MOST
@@ -137,7 +137,7 @@ def _best_status(run: Run, selected: Selected | None) -> BestStatus | None:
         search=best.search,
         candidate=best.id,
         score=selected.score,
-        path=os.path.join(run.site.folder, "searches", best.search, "best"),
+        path=best_folder(run.site.folder, best.search),
         trial=selected.trial.number,
         params=selected.trial.values,
         holdout=selected.trial.holdout_score,

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from anyio.lowlevel import checkpoint
+
 from hillclimb_client.errors import HillclimbError
 from hillclimbd import lean
 from hillclimbd.engine.clocks import RunClock, WaitClock
@@ -30,17 +32,16 @@ from hillclimbd.search.state import RunState
 from hillclimbd.store.journal import Journal
 from hillclimbd.tasks import Gate, Signal
 
+_EVENTS_IN_A_TURN = 20
+
 
 class Run:
-    def __init__(self, spec: RunSpec, journal: Journal) -> None:
+    def __init__(self, spec: RunSpec, journal: Journal, state: RunState) -> None:
         self.id = spec.site.run_id
         self.uid = spec.owner.uid
         self.spec = spec
         self.journal = journal
-        self.state = RunState(spec)
-        with lean.collecting_nothing():
-            for event in journal.replay():
-                self.state.apply(event)
+        self.state = state
         self.clock = RunClock(self.state.elapsed_s)
         self.waits = {
             name: WaitClock(each.waited_s, self.clock) for name, each in self.state.searches.items()
@@ -61,6 +62,18 @@ class Run:
         # Each wakes a search to look at its jobs again.
         self.nudges = {name: Signal() for name in self.state.searches}
         self.settings_changed = Signal()
+
+    @classmethod
+    async def replayed(cls, journal: Journal) -> "Run":
+        """A long journal takes many seconds, in which the daemon must go on serving."""
+        spec, _ = journal.header()
+        state = RunState(spec)
+        with lean.collecting_nothing():
+            for event in journal.replay():
+                state.apply(event)
+                if event.seq % _EVENTS_IN_A_TURN == 0:
+                    await checkpoint()
+        return cls(spec, journal, state)
 
     @property
     def site(self) -> Site:

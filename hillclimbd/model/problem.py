@@ -9,6 +9,11 @@ from hillclimbd.model.base import Model
 MAX_REPLICATES = 1000
 
 
+def finite(value: float) -> float:
+    """Scores are finite, but their differences need not be."""
+    return min(max(value, -1e308), 1e308)
+
+
 class UnitTests(Model):
     root: str
     command: list[str]
@@ -73,8 +78,8 @@ class Problem(Model):
         return -score if self.higher_is_better else score
 
     def gain(self, score: float, over: float) -> float:
-        """Return by how much `score` is better. It stays finite, as scores do."""
-        return min(max(self.rank(over) - self.rank(score), -1e308), 1e308)
+        """Return by how much `score` is better."""
+        return finite(self.rank(over) - self.rank(score))
 
 
 class Brief(Model):

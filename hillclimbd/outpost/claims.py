@@ -14,7 +14,7 @@ from hillclimbd.identity import machine_id
 from hillclimbd.model.cluster import Terms
 from hillclimbd.model.machine import Cores
 from hillclimbd.model.steps import Pinned
-from hillclimbd.scheduler.ledger import Ledger
+from hillclimbd.scheduler.ledger import Ledger, pinned_to
 from hillclimbd.scheduler.topology import Topology
 
 
@@ -47,13 +47,7 @@ def claim(topology: Topology, terms: Terms, held: ExitStack) -> Pinned | None:
                 raise
             return None
         held.push(claims.pop_all())
-    return Pinned(
-        cores=[core.cpu for core in cores],
-        pin=terms.pin,
-        siblings=[each for core in cores for each in core.threads if each != core.cpu],
-        memory_bytes=needs.memory_bytes or None,
-        gpus=gpus if topology.gpus else None,
-    )
+    return pinned_to(cores, terms.pin, needs, gpus if topology.gpus else None)
 
 
 def _is_claimed(name: str) -> bool:

@@ -8,10 +8,7 @@ from hillclimbd.model import hooks, steps
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.routes import distinct
 from hillclimbd.process import files, folders
-from hillclimbd.runner import (
-    code,
-    runtimes,
-)
+from hillclimbd.runner import code, runtimes
 from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.snapshot import take_snapshot
 from hillclimbd.runner.vault import Vault

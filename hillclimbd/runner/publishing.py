@@ -7,9 +7,7 @@ from hillclimbd.model.problem import Problem
 from hillclimbd.model.steps import Best, Publish
 from hillclimbd.process import files, folders, kernel
 from hillclimbd.runner import code
-from hillclimbd.runner.workspace import (
-    Workspace,
-)
+from hillclimbd.runner.workspace import Workspace
 
 _MAX_ARTIFACT_BYTES = 1 << 32
 
@@ -29,7 +27,7 @@ def publish(step: Publish) -> None:
 
 def _replace_best(workspace: Workspace, best: Best, problem: Problem) -> None:
     search = workspace.search(best.search)
-    draft, current = search / ".best", search / "best"
+    draft, current = search / ".best", workspace.best(best.search)
     folders.remove(draft)
     draft.mkdir()
     written = code.read_code(workspace.candidate(best.search, best.candidate), problem.solution)

@@ -3,12 +3,7 @@
 from typing import Any
 
 from hillclimb_client.errors import InvalidArgument
-from hillclimbd.model.routes import (
-    Route,
-    Routes,
-    Usage,
-    distinct,
-)
+from hillclimbd.model.routes import Route, Routes, Usage, distinct
 from hillclimbd.model.settings import RunSettings
 
 _FREE_BUDGET_S = 600

@@ -6,14 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hillclimbd.model.documents import decode
-from hillclimbd.model.steps import (
-    Files,
-    FileText,
-    LogPiece,
-    Logs,
-    ReadCode,
-    ReadLogs,
-)
+from hillclimbd.model.steps import Files, FileText, LogPiece, Logs, ReadCode, ReadLogs
 from hillclimbd.process import files
 from hillclimbd.runner import code
 from hillclimbd.runner.workspace import (

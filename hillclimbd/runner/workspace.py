@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hillclimb_client.errors import FailedPrecondition
+from hillclimbd.model import layout
 from hillclimbd.model.problem import Problem
 from hillclimbd.process import folders
 
@@ -67,10 +68,13 @@ class Workspace:
         return self.folder / "starts" / ("baseline" if seed is None else f"seed-{seed}")
 
     def search(self, search: str) -> Path:
-        return self.folder / f"searches/{search}"
+        return Path(layout.search_folder(str(self.folder), search))
 
     def candidate(self, search: str, candidate: str) -> Path:
-        return self.folder / f"searches/{search}/candidates/{candidate}"
+        return Path(layout.candidate_folder(str(self.folder), search, candidate))
+
+    def best(self, search: str) -> Path:
+        return Path(layout.best_folder(str(self.folder), search))
 
     def trials(self, search: str, candidate: str) -> Path:
         return self.candidate(search, candidate) / "trials"

@@ -1,10 +1,12 @@
 """Which cores are free, and which of them a lease should get."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Set
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 
 from hillclimb_client.errors import InvalidArgument
 from hillclimbd.model.machine import Cores
+from hillclimbd.model.settings import Needs
+from hillclimbd.model.steps import Pinned
 from hillclimbd.scheduler.topology import Core, Topology
 
 # From the tightest grouping to the loosest: a lease comes from the first that can hold it.
@@ -89,3 +91,14 @@ class Ledger:
             if fitting := [group for group in groups.values() if len(group) >= width]:
                 return min(fitting, key=preference)
         raise ValueError(f"{len(cores)} cores cannot hold a lease of {width}")
+
+
+def pinned_to(cores: Sequence[Core], pin: bool, needs: Needs, gpus: Iterable[str] | None) -> Pinned:
+    """Return a grant as steps carry it. `gpus` is None on a machine that leases none."""
+    return Pinned(
+        cores=sorted(core.cpu for core in cores),
+        pin=pin,
+        siblings=[thread for core in cores for thread in core.threads if thread != core.cpu],
+        memory_bytes=needs.memory_bytes or None,
+        gpus=None if gpus is None else list(gpus),
+    )

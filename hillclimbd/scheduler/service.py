@@ -13,6 +13,7 @@ from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
 from hillclimbd.scheduler.allocator import Allocator
 from hillclimbd.scheduler.fair_queue import Owner, Request
+from hillclimbd.scheduler.ledger import pinned_to
 from hillclimbd.scheduler.meter import Meter, Totals
 from hillclimbd.scheduler.topology import Topology
 from hillclimbd.tasks import Signal
@@ -153,13 +154,11 @@ class Scheduler:
             self.announce(request.owner)
 
     def _pinned(self, request: Request) -> Pinned:
-        cores = (*request.cores, *request.borrowed)
-        return Pinned(
-            cores=sorted(core.cpu for core in cores),
-            pin=self.allocator.settings.cores.pinning,
-            siblings=[thread for core in cores for thread in core.threads if thread != core.cpu],
-            memory_bytes=request.needs.memory_bytes or None,
-            gpus=list(request.gpus) if self.allocator.stock.gpus else None,
+        return pinned_to(
+            (*request.cores, *request.borrowed),
+            self.allocator.settings.cores.pinning,
+            request.needs,
+            request.gpus if self.allocator.stock.gpus else None,
         )
 
     @staticmethod

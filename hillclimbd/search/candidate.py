@@ -25,7 +25,7 @@ from hillclimbd.search.trial import Trial
 class Candidate:
     origin: CandidateOpened
     # Its digest is None until its files are there.
-    files: Written = field(default_factory=Written)
+    files: Written = field(init=False)
     notes: str = ""
     calls: int = 0
     own_failures: list[AttemptEnded] = field(default_factory=list)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hillclimbd.model.findings import Confirmation, Gain, Remeasured
+from hillclimbd.model.problem import finite
 from hillclimbd.model.run import Site
 from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.statistics import finite, margin_of_error, mean, median, standard_deviation
+from hillclimbd.search.statistics import margin_of_error, mean, median, standard_deviation
 from hillclimbd.search.tree import Entrant, Tree
 from hillclimbd.search.trial import Trial
 

@@ -63,6 +63,8 @@ class RunState:
         self.notices: dict[str, None] = {}
 
     def apply(self, event: Event) -> None:
+        # Many events are kept, and pydantic's note of the fields that were given is half of each.
+        event.model_fields_set.clear()
         self.seq, self.elapsed_s = event.seq, event.elapsed_s
         match event:
             case events.StateChanged():

@@ -5,6 +5,8 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from hillclimbd.model.problem import finite
+
 
 def median(scores: Sequence[float]) -> float:
     # Halving first keeps the mean of two huge scores finite.
@@ -26,11 +28,6 @@ def standard_deviation(scores: Sequence[float]) -> float:
         return 0.0
     centre = mean(scores)
     return finite(math.hypot(*(score - centre for score in scores)) / math.sqrt(len(scores) - 1))
-
-
-def finite(value: float) -> float:
-    """Scores are finite, but their differences need not be."""
-    return min(max(value, -1e308), 1e308)
 
 
 def margin_of_error(samples: Sequence[float], confidence: float) -> float:

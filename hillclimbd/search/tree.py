@@ -71,6 +71,7 @@ class Tree:
         self._originals: dict[str, Candidate] = {}
         # Children inherit their parent's space, and with it what tuning has learnt about it.
         self._tuned: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=_TUNING_HISTORY))
+        # The best are last, because that is where a search inserts and removes.
         self._ranking: list[tuple[float, int, int, str]] = []
         self._trial_ranking: list[Entrant] = []
 
@@ -80,11 +81,11 @@ class Tree:
 
     def ranked(self) -> Iterator[Candidate]:
         """Yield what can be built on: the best first, then the least built on, then the oldest."""
-        return (self.candidates[entry[-1]] for entry in self._ranking)
+        return (self.candidates[entry[-1]] for entry in reversed(self._ranking))
 
     def ranked_trials(self) -> Iterator[Entrant]:
         """Yield all the passing trials: the best first, and then the oldest."""
-        return iter(self._trial_ranking)
+        return reversed(self._trial_ranking)
 
     def starting_point(self, candidate: Candidate) -> Candidate | None:
         """Return whose files the agent is given. A draft gets the baseline's, as an example."""
@@ -221,7 +222,9 @@ class Tree:
     def _rank_trial(self, entrant: Entrant) -> None:
         if entrant.trial.score is not None and entrant.candidate.written:
             rank = self.problem.rank
-            bisect.insort(self._trial_ranking, entrant, key=lambda e: rank(e.trial.score or 0.0))
+            bisect.insort_left(
+                self._trial_ranking, entrant, key=lambda each: -rank(each.trial.score or 0.0)
+            )
 
     def _rank(self, candidate: Candidate) -> None:
         if entry := self._entry(candidate):
@@ -234,9 +237,5 @@ class Tree:
     def _entry(self, candidate: Candidate) -> tuple[float, int, int, str] | None:
         if candidate.score is None or not candidate.written:
             return None
-        return (
-            self.problem.rank(candidate.score),
-            candidate.children,
-            candidate.number,
-            candidate.id,
-        )
+        rank = self.problem.rank(candidate.score)
+        return -rank, -candidate.children, -candidate.number, candidate.id

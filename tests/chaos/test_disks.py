@@ -72,6 +72,22 @@ def test_a_call_that_ends_on_a_full_state_disk_is_not_paid_for_again(small_state
     assert_nothing_held(lab)
 
 
+def test_one_resume_is_enough_after_a_halt_whose_end_found_the_disk_full(small_state):
+    lab, point = small_state, small_state.checkpoint()
+    lab.problem()
+    run = lab.submit(f"{point.hold()}; {COUNTING_AGENT}", 1)
+    point.reached()
+    lab.client.stop(run, graceful=True)
+    filler = fill(lab.state)
+    point.release()
+    lab.finish(run, "paused")
+    assert list(lab.client.events(run))[-1]["event"] == "halt"
+
+    filler.unlink()
+    lab.client.resume(run)
+    assert lab.finish(run)["best"]["score"] == 1
+
+
 @long_only
 def test_on_a_full_state_disk_a_daemon_starts_shows_and_removes_runs(small_state):
     lab, point = small_state, small_state.checkpoint()

@@ -1,5 +1,6 @@
 """Nothing paid for is lost, and nothing is recorded twice."""
 
+import json
 import os
 import shutil
 import signal
@@ -15,8 +16,10 @@ import pytest
 from harness import COUNTING_AGENT, ECHO_VERIFIER, PYTHON_VERIFIER, await_exit, is_alive
 
 from hillclimb_client.errors import FailedPrecondition
+from hillclimbd.model.events import Noticed
 from hillclimbd.store import schema
 from hillclimbd.store.archive import Archive
+from hillclimbd.store.journal import Journal
 
 
 def journal_file(lab, run):
@@ -296,6 +299,27 @@ def test_a_damaged_journal_is_named_and_kept_and_other_runs_load(lab, offset):
     assert damaged in lab.command("list").stdout
     assert lab.finish(healthy)["best"]["score"] == 8
     assert path.read_bytes() == content
+
+
+def test_the_daemon_goes_on_serving_while_it_replays_a_long_journal(lab):
+    lab.problem()
+    run = lab.search(evaluations=1)["run_id"]
+    with closing(Journal(path := journal_file(lab, run))) as journal:
+        journal.append([Noticed(text="filler")] * 5000, list(journal.replay())[-1].seq, 0)
+    # Damage at the very end shows when the replay is over.
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE events SET body = '' WHERE seq = (SELECT max(seq) FROM events)")
+
+    with closing(lab.connect()) as connection:
+        resume = {"id": 1, "method": "resume", "params": {"run": run, "environment": {}}}
+        both = "\n".join(map(json.dumps, [resume, {"id": 2, "method": "status"}]))
+        assert connection.send(both.encode())["result"]["state"] == "completed"
+        assert "is damaged" in connection.receive()["error"]["message"]
+
+    lab.client.stop_daemon()
+    assert "is damaged" in lab.finish(run, "failed")["reason"]
+    log = (lab.state / "hillclimbd.log").read_text()
+    assert log.rindex("ready") < log.index("journal unreadable")
 
 
 @pytest.fixture

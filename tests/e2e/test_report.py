@@ -159,7 +159,7 @@ def test_searches_spread_holdout_and_timeline_when_lower_is_better(lab):
     assert len(page.section("climb").findall(".//figure")) == 2
     assert texts(page.section("lineage"), "span[@class='better']")[0] == "-8"
     spread = page.section("spread")
-    assert "The gain over the baseline is real: 8," in text_of(spread)
+    assert "the gain over the baseline is 8 (95% interval" in text_of(spread)
     numbers = {row[0]: row[1:5] for row in rows(spread)}
     assert numbers[f"{name}result"] == ["1.05", "0.1", "1.45 (SD 0.19)", "101"]
     assert numbers[f"{best['search']}/c000baseline"] == ["9.05", "0.1", "9.45 (SD 0.19)", "109"]

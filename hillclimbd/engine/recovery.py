@@ -1,0 +1,102 @@
+"""Taking up the stored runs when the daemon starts. One user's long journal delays no other's."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint
+
+from hillclimb_client.errors import HillclimbError
+from hillclimbd.engine.driver import describe_bug
+from hillclimbd.engine.registry import Listing, Registry, failed_status
+from hillclimbd.engine.run import Run
+from hillclimbd.host.accounts import user_name
+from hillclimbd.model.events import ACTIVE_STATES
+from hillclimbd.store.archive import Entry
+from hillclimbd.tasks import Signal
+
+log = structlog.get_logger()
+
+
+class Recovery:
+    def __init__(self, registry: Registry, on_progress: Signal) -> None:
+        """`on_progress` fires when a user's runs have all been taken up."""
+        self._registry = registry
+        self._on_progress = on_progress
+        self.pending: dict[int, anyio.Event] = {}
+
+    def start(self, tasks: TaskGroup) -> None:
+        archive = self._registry.archive
+        entries: dict[int, list[Entry]] = defaultdict(list)
+        for entry in archive.entries():
+            entries[entry.uid].append(entry)
+        for uid in entries.keys() | {mark.uid for mark in archive.marks()}:
+            self.pending[uid] = anyio.Event()
+            tasks.start_soon(self._recover, tasks, uid, entries[uid])
+
+    async def finished(self, concerns: Callable[[int], bool]) -> None:
+        """Wait for the runs of the users whose uids pass this test."""
+        for uid, done in list(self.pending.items()):
+            if concerns(uid):
+                await done.wait()
+
+    async def _recover(self, tasks: TaskGroup, uid: int, entries: list[Entry]) -> None:
+        registry = self._registry
+        with registry.in_transit(*(entry.run_id for entry in entries)):
+            interrupted = [run for entry in entries if (run := await self._load(entry))]
+        for run in sorted(interrupted, key=lambda r: (r.clock.elapsed_s == 0, r.spec.number)):
+            registry.go_on(run)
+        _number_the_damaged(registry.of_user(uid))
+        registry.custody.sweep(tasks, uid)
+        self.pending.pop(uid).set()
+        self._on_progress.fire()
+
+    async def _load(self, entry: Entry) -> Run | None:
+        """Return the run if it was queued or running. Any other is listed."""
+        await checkpoint()
+        try:
+            return await self._read(entry)
+        except HillclimbError as fault:
+            self._list_damaged(entry, str(fault))
+        except Exception as error:  # One user's journal must not bring the daemon down.
+            log.exception("replay failed", run=entry.run_id)
+            self._list_damaged(entry, describe_bug(error))
+        return None
+
+    async def _read(self, entry: Entry) -> Run | None:
+        registry = self._registry
+        with ExitStack() as cleanup:
+            journal = cleanup.enter_context(closing(registry.archive.open(entry.path)))
+            journal.check()
+            spec, status = journal.header()
+            if status:
+                registry.add(
+                    Listing(
+                        entry.uid, entry.run_id, spec.created_at, entry.path, status, spec.number
+                    )
+                )
+                return None
+            run = await Run.replayed(journal)
+            if run.state.state not in ACTIVE_STATES:
+                registry.lay_to_rest(run, registry.list_live(run))
+                return None
+            cleanup.pop_all()
+            return run
+
+    def _list_damaged(self, entry: Entry, reason: str) -> None:
+        log.error("journal unreadable", run=entry.run_id, reason=reason)
+        changed_at = entry.path.stat().st_mtime
+        status = failed_status(entry.run_id, user_name(entry.uid), reason, changed_at)
+        self._registry.add(
+            Listing(entry.uid, entry.run_id, changed_at, entry.path, status, damaged=True)
+        )
+
+
+def _number_the_damaged(listings: list[Listing]) -> None:
+    """Their own numbers cannot be read, so they go by their files' times."""
+    number = 0
+    for listing in sorted(listings, key=lambda each: each.created_at):
+        number = listing.number = number if listing.damaged else listing.number

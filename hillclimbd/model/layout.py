@@ -1,0 +1,13 @@
+"""The places in a run's folder that a runner makes and the daemon points users to."""
+
+
+def search_folder(run_folder: str, search: str) -> str:
+    return f"{run_folder}/searches/{search}"
+
+
+def candidate_folder(run_folder: str, search: str, candidate: str) -> str:
+    return f"{search_folder(run_folder, search)}/candidates/{candidate}"
+
+
+def best_folder(run_folder: str, search: str) -> str:
+    return f"{search_folder(run_folder, search)}/best"
