@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.journals import lengthen
-from benchmarks.report import print_head
+from benchmarks.report import print_head, print_row
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.app import LiveApp
 from hillclimb_client.live.link import Link, Watcher
@@ -110,8 +110,8 @@ def main() -> None:
                 opening, jump, growth = asyncio.run(measure(environment, size))
             finally:
                 client.stop_daemon()
-        times = f"{opening:.1f} s | {jump * 1e3:.0f} ms | {growth * 1e3:.0f} ms"
-        print(f"| {shape} | {size:,} | {times} |", flush=True)
+        times = f"{opening:.1f} s", f"{jump * 1e3:.0f} ms", f"{growth * 1e3:.0f} ms"
+        print_row(shape, f"{size:,}", *times)
 
 
 if __name__ == "__main__":

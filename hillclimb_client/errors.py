@@ -38,7 +38,7 @@ class ResourceExhausted(HillclimbError):
 
 
 class Unavailable(HillclimbError):
-    """No daemon answers."""
+    """No daemon answers, or it cannot use its disk or the caller's runner."""
 
     code = "UNAVAILABLE"
 

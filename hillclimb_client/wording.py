@@ -1,6 +1,9 @@
 """Amounts and settings as people read and type them, for the client and the daemon alike."""
 
+import json
 import re
+from collections.abc import Iterator
+from typing import Any
 
 from hillclimb_client.connection import Json
 
@@ -36,3 +39,24 @@ def parse_setting(pair: str) -> tuple[str, str | None]:
     """Read `KEY=VALUE`."""
     key, _, value = map(str.strip, pair.partition("="))
     return key, None if value == "null" else value
+
+
+def dotted(block: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in block.items():
+        if isinstance(value, dict):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def as_typed(value: object) -> str:
+    """Return a setting's value as `--set` takes it."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def set_flags(settings: Json) -> list[str]:
+    return [
+        word for key, value in dotted(settings) for word in ("--set", f"{key}={as_typed(value)}")
+    ]

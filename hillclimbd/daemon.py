@@ -19,7 +19,8 @@ from hillclimb_client.errors import FailedPrecondition, HillclimbError
 from hillclimb_client.locations import socket_in
 from hillclimb_client.protocol import PROTOCOL, RELEASE
 from hillclimbd.api.access import Doorman
-from hillclimbd.api.server import Api, listening
+from hillclimbd.api.listener import listening
+from hillclimbd.api.server import Api
 from hillclimbd.api.session import methods_for
 from hillclimbd.engine.recovery import Recovery
 from hillclimbd.engine.registry import Registry

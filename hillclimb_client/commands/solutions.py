@@ -11,7 +11,9 @@ from hillclimb_client.full_client import FullClient
 from hillclimb_client.locations import find_project
 from hillclimb_client.protocol import is_companion
 from hillclimb_client.views import candidates
-from hillclimb_client.views.text import note, report, score, set_flags, warn
+from hillclimb_client.views.standing import sign
+from hillclimb_client.views.text import note, report, score, warn
+from hillclimb_client.wording import set_flags
 
 _CATALOG = "/hillclimbd/problems/catalog"
 
@@ -84,8 +86,7 @@ def _best_run(runs: Sequence[Json], problem: str | None) -> Json:
     latest = scored[-1]
     alike = ("problem", "metric", "higher_is_better")
     rivals = [run for run in scored if all(run[key] == latest[key] for key in alike)]
-    sign = 1 if latest["higher_is_better"] else -1
-    return max(rivals, key=lambda run: sign * float(run["best"]["score"]))
+    return max(rivals, key=lambda run: sign(latest) * float(run["best"]["score"]))
 
 
 def _name_of(run: Json) -> str:

@@ -9,6 +9,7 @@ from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
 from hillclimb_client.live.fold import Climb
 from hillclimb_client.live.widgets import plain, stacked
+from hillclimb_client.views.standing import direction
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
@@ -40,8 +41,9 @@ class Chart(Widget):
         self._elapsed_s = 0.0
 
     def show(self, climb: Climb, run: Json) -> None:
-        direction = "higher" if run["higher_is_better"] else "lower"
-        self.border_title = plain(f"Best so far: {run['metric']}, {direction} is better", "bold")
+        self.border_title = plain(
+            f"Best so far: {run['metric']}, {direction(run)} is better", "bold"
+        )
         self._climb, self._elapsed_s = climb, run["elapsed_s"]
         self.refresh()
 

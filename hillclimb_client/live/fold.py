@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from hillclimb_client.connection import Json
 from hillclimb_client.live.tree import Tree
-from hillclimb_client.views.candidates import marks
-from hillclimb_client.views.text import aged
+from hillclimb_client.views.candidates import load, marks
+from hillclimb_client.views.standing import aged, sign
 
 # The run's elapsed time and the score, for each new best.
 Climb = list[tuple[float, float]]
@@ -53,7 +53,7 @@ class Candidate:
         counted = [each for each in self.flagged if each["trial"] == self.trial]
         if not counted:
             return ""
-        heaviest = max(counted, key=lambda each: each["cpu_demand"])
+        heaviest = max(counted, key=load)
         return marks({**heaviest, "flags": [flag for each in counted for flag in each["flags"]]})
 
 
@@ -95,6 +95,5 @@ class RunFold:
         if event["event"] == "candidate" and event["leads"]:
             point = event["elapsed_s"], event["score"]
             search.climb.append(point)
-            sign = 1 if self.status["higher_is_better"] else -1
-            if not self.climb or sign * event["score"] > sign * self.climb[-1][1]:
+            if not self.climb or sign(self.status) * (event["score"] - self.climb[-1][1]) > 0:
                 self.climb.append(point)

@@ -62,7 +62,7 @@ class Watcher(FullClient):
 class Link:
     def __init__(self, new_client: Callable[[], Watcher] = Watcher) -> None:
         self.new_client = new_client
-        # Why the daemon is away, if it is.
+        # Why the daemon is away or cannot serve, if so.
         self.absence: str | None = None
         # Counts the announcements, so that a busy reader can tell what it missed.
         self.revision = 0

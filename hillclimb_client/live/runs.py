@@ -11,7 +11,7 @@ from hillclimb_client.live.searches import SearchesScreen
 from hillclimb_client.live.steering import SteeringScreen
 from hillclimb_client.live.widgets import STATE_STYLES, Rows, end_of, plain
 from hillclimb_client.views.runs import FIRST_RUN, listing
-from hillclimb_client.views.text import aged
+from hillclimb_client.views.standing import aged
 from hillclimb_client.wording import count
 
 

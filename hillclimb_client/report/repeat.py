@@ -8,8 +8,7 @@ from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
 from hillclimb_client.report.markup import Content, Markup, facts, fold, note, tag
 from hillclimb_client.report.sources import Run
-from hillclimb_client.views.text import as_typed, dotted, set_flags
-from hillclimb_client.wording import count, size
+from hillclimb_client.wording import as_typed, count, dotted, set_flags, size
 
 
 def section(run: Run) -> Content:

@@ -7,6 +7,7 @@ from hillclimb_client.connection import Json
 from hillclimb_client.errors import HillclimbError
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.report.history import History, Trial
+from hillclimb_client.views.standing import sign
 
 _MOST_ANCESTORS = 30
 
@@ -29,8 +30,7 @@ class Run:
 
     @property
     def sign(self) -> int:
-        """A score times this is higher when it is better."""
-        return 1 if self.status["higher_is_better"] else -1
+        return sign(self.status)
 
     @property
     def result(self) -> Trial | None:

@@ -9,7 +9,8 @@ from hillclimb_client.report.chart import chart, dot, legend, percent, rule
 from hillclimb_client.report.history import Trial
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import Run
-from hillclimb_client.views.text import gain, score
+from hillclimb_client.views.standing import gain
+from hillclimb_client.views.text import score
 from hillclimb_client.wording import count
 
 _LEADERS = 6

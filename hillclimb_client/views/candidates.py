@@ -6,11 +6,17 @@ from hillclimb_client.views.text import cpus, score, table, values
 from hillclimb_client.wording import count, size, spending
 
 
+def load(replicate: Json) -> float:
+    """Return how many CPUs an oversubscribed replicate wanted, and 0 for any other."""
+    if "oversubscribed" not in replicate["flags"]:
+        return 0.0
+    return float(max(replicate["cpu_demand"], replicate["cpu_s"] / replicate["wall_s"]))
+
+
 def marks(replicate: Json) -> str:
     found = []
     if "oversubscribed" in replicate["flags"]:
-        load = max(replicate["cpu_demand"], replicate["cpu_s"] / replicate["wall_s"])
-        found.append(f"cpu {load:.1f}/{replicate['cpus']}")
+        found.append(f"cpu {load(replicate):.1f}/{replicate['cpus']}")
     if "disturbed" in replicate["flags"]:
         found.append("disturbed, so measured again" if replicate["discarded"] else "disturbed")
     return " ".join(found)

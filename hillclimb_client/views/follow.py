@@ -12,7 +12,8 @@ from rich.text import Text
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import aged, clip, score, time_used, values
+from hillclimb_client.views.standing import aged, sign
+from hillclimb_client.views.text import clip, score, time_used, values
 from hillclimb_client.wording import count, inert, spending
 
 _BAR_WIDTH = 20
@@ -73,8 +74,7 @@ class _Progress:
             return
         notes, value = self._notes.pop(trial, ""), event["score"]
         baseline = event["operator"] == "baseline" and not event["trial"]
-        sign = 1 if self._status["higher_is_better"] else -1
-        if event["leads"] and (self._best is None or sign * value > sign * self._best):
+        if event["leads"] and (self._best is None or sign(self._status) * (value - self._best) > 0):
             self._best = value
             label = "baseline" if baseline else "new best"
             self._print(event, f"{label} {score(value):<12} {name}  {clip(notes, 70)}")

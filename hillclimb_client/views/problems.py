@@ -4,8 +4,9 @@ from typing import Any
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import as_typed, dotted, score, table
-from hillclimb_client.wording import count
+from hillclimb_client.views.standing import direction
+from hillclimb_client.views.text import score, table
+from hillclimb_client.wording import as_typed, count, dotted
 
 _ALWAYS_SHOWN = ("agent", "strategy", "budget.total_s", "concurrency.")
 
@@ -31,7 +32,6 @@ def preview(planned: Json) -> str:
     limit_s = min(
         filter(None, [problem["time_limit_s"], planned["settings"]["budget"]["exec_timeout_s"]])
     )
-    direction = "higher" if problem["higher_is_better"] else "lower"
     rows = [
         (key, _shown(key, value), sources.get(key, "default"))
         for key, value in dotted(planned["settings"])
@@ -39,7 +39,8 @@ def preview(planned: Json) -> str:
     ]
     return "\n".join(
         [
-            f"{problem['id']} ({planned['source']}): {problem['metric']}, {direction} is better,"
+            f"{problem['id']} ({planned['source']}): {problem['metric']},"
+            f" {direction(problem)} is better,"
             f" {count(problem['n_replicates'], 'replicate')} within {format_duration(limit_s)}",
             *(f"Who pays for {payer}" for payer in planned["payers"]),
             "",

@@ -4,7 +4,8 @@ import time
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.text import clip, cpus, gain, score, table, time_used, values
+from hillclimb_client.views.standing import direction, gain
+from hillclimb_client.views.text import clip, cpus, score, table, time_used, values
 from hillclimb_client.wording import count, dollars, spending
 
 FIRST_RUN = "run heilbronn-convex-13 --budget 1m --follow"
@@ -80,9 +81,8 @@ def listing(reply: Json, owners: bool = False, room: int | None = None) -> str:
 def status(run: Json) -> str:
     if not run["searches"]:
         return _headline(run)
-    direction = "higher" if run["higher_is_better"] else "lower"
     facts = [
-        ("problem", f"{run['problem']}: {run['metric']}, {direction} is better"),
+        ("problem", f"{run['problem']}: {run['metric']}, {direction(run)} is better"),
         ("agent", run["agent"]),
         *(("paid by", payer) for payer in run["payers"]),
         *(("notice", notice) for notice in run["notices"]),

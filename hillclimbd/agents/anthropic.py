@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from hillclimbd.agents.direct import DirectModel, Message, Refusal, Stream
+from hillclimbd.agents.direct import DirectModel, Message, Refusal, Stream, key_for
 from hillclimbd.model.routes import Route, Usage
 
 if TYPE_CHECKING:
@@ -42,9 +42,8 @@ class AnthropicModel(DirectModel):
     ) -> None:
         import anthropic
 
-        step, environment = stream.bench.step, stream.bench.environment
+        step, key = stream.bench.step, key_for(stream.bench)
         route = step.route
-        key = environment[route.key_variable].strip() if route.key_variable else "none"
         bearer = route.key_variable == "ANTHROPIC_AUTH_TOKEN"
         client = anthropic.AsyncAnthropic(
             api_key=None if bearer else key,

@@ -12,7 +12,7 @@ from hillclimbd.agents.prices import list_price
 from hillclimbd.model.routes import MixEntry, Price, Route, Usage
 
 _TOOLS = "Bash,Read,Write,Edit"
-_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_KEYS = AnthropicModel.key_variables[None]
 _SUBSCRIPTION_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 
 
@@ -53,8 +53,6 @@ class _Session(Session):
             variables["ANTHROPIC_BASE_URL"] = route.base_url.removesuffix("/v1")
         if self.loan:
             variables["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(self.loan.copy.parent)
-            # For releases that lack that variable.
-            (private / self.loan.copy.name).symlink_to(self.loan.copy)
         elif route.key_variable and route.key_variable not in (*_KEYS, _SUBSCRIPTION_TOKEN):
             variables["ANTHROPIC_API_KEY"] = self.bench.environment[route.key_variable].strip()
         return arguments, variables

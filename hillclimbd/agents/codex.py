@@ -53,7 +53,6 @@ class _Session(Session):
             config += f"base_url = {json.dumps(route.base_url)}\n"
         if self.loan:
             config += "requires_openai_auth = true\n"
-            (private / self.loan.copy.name).symlink_to(self.loan.copy)
         elif route.key_variable:
             config += f"env_key = {json.dumps(route.key_variable)}\n"
         (private / "config.toml").write_text(config)

@@ -168,6 +168,8 @@ class CodingAgent(ABC):
                     session.take(event)
 
             keep_login()
+            if loan:
+                (bench.private / loan.copy.name).symlink_to(loan.copy)
             arguments, variables = session.prepare()
             command = [route.program or self.program, *arguments]
             writable = [loan.copy.parent] if loan else []

@@ -136,6 +136,12 @@ class Stream:
             self.bench.charge(known.model_copy(update={"output": output}), estimated=True)
 
 
+def key_for(bench: Bench) -> str:
+    """The SDKs insist on a key, also for a server that needs none."""
+    variable = bench.step.route.key_variable
+    return bench.environment[variable].strip() if variable else "none"
+
+
 class DirectModel(ABC):
     name: ClassVar[AgentName]
     default_url: ClassVar[str]
@@ -153,7 +159,7 @@ class DirectModel(ABC):
 
     @abstractmethod
     def parameters(self, route: Route, max_output_tokens: int) -> dict[str, Any]:
-        """Return what a request holds besides its model and messages."""
+        """Return a request's optional parameters, which are adapted if the model refuses them."""
 
     @abstractmethod
     async def request(

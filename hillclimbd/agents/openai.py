@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from hillclimbd.agents.direct import DirectModel, Message, Refusal, Stream
+from hillclimbd.agents.direct import DirectModel, Message, Refusal, Stream, key_for
 from hillclimbd.model.routes import Route, Usage
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class OpenAIModel(DirectModel):
 
         route, environment = stream.bench.step.route, stream.bench.environment
         client = openai.AsyncOpenAI(
-            api_key=environment[route.key_variable].strip() if route.key_variable else "none",
+            api_key=key_for(stream.bench),
             organization=environment.get("OPENAI_ORG_ID"),
             project=environment.get("OPENAI_PROJECT_ID"),
             base_url=route.base_url,

@@ -48,8 +48,6 @@ class _Session(Session):
         (private / "settings.json").write_text(json.dumps(settings))
         if models:
             (private / "models.json").write_text(json.dumps(models))
-        if self.loan:
-            (private / self.loan.copy.name).symlink_to(self.loan.copy)
         arguments = [
             *("-p", "--mode", "json", "--no-session", "--no-extensions", "--no-skills"),
             *("--no-prompt-templates", "--no-context-files"),

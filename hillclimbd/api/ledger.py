@@ -34,7 +34,7 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
 
     def holder(ticket: Ticket) -> Holder:
         user, run_id, search = ticket.request.owner
-        if peer.admin or user == peer.user.name:
+        if peer.may_see_name(user):
             return Holder(user=user, run_id=run_id, search=search or None, purpose=ticket.purpose)
         return Holder(user=user, run_id=None, search=None, purpose=_KINDS[ticket.request.kind])
 
@@ -72,7 +72,7 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
         clusters=[
             _cluster_status(user, address, seats)
             for (user, address), seats in services.clusters.items()
-            if peer.admin or user == peer.user.name
+            if peer.may_see_name(user)
         ],
         queue=[
             Waiter(**dict(holder(ticket)), waits_for=waits_for, place=place)

@@ -60,9 +60,7 @@ def _of_users(registry: Registry, peer: Peer) -> list[Metric]:
     """Everyone sees who used the machine. Runs and spending are for their owner and the admins."""
     scheduler = registry.services.scheduler
     users = user_statuses(scheduler)
-    spent = {
-        u: own for u, own in scheduler.meter.totals.items() if peer.admin or u == peer.user.name
-    }
+    spent = {u: own for u, own in scheduler.meter.totals.items() if peer.may_see_name(u)}
     runs = Counter(
         (
             each.owner.name,

@@ -9,9 +9,10 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import FailedPrecondition, PermissionDenied
 from hillclimbd.api import requests
-from hillclimbd.api.access import Peer, find_run
+from hillclimbd.api.access import Peer
 from hillclimbd.api.candidates import CandidateReader
 from hillclimbd.api.following import follow
+from hillclimbd.api.run_names import find_run
 from hillclimbd.engine.admission import Admission
 from hillclimbd.engine.plotting import plot
 from hillclimbd.engine.registry import Listing, Registry
@@ -59,12 +60,15 @@ class RunMethods:
     def _find(self, call: requests.OfRun) -> Listing:
         return find_run(self._registry, self._peer, call.run)
 
+    def _started(self, listing: Listing, warnings: list[str]) -> requests.Started:
+        return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
+
     async def _submit(self, call: requests.Submit) -> requests.Started:
         load = _load(call, call.seeds, searching=True)
         listing, warnings = await self._admission.submit(
             self._user, load, call.name, call.queue, call.umask
         )
-        return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
+        return self._started(listing, warnings)
 
     async def _dry_run(self, call: requests.DryRun) -> requests.Preview:
         load = _load(call, call.seeds, searching=True)
@@ -97,12 +101,12 @@ class RunMethods:
         warnings += await self._admission.resume(
             listing, call.settings, call.budget, environment, call.queue, by_owner
         )
-        return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
+        return self._started(listing, warnings)
 
     async def _set(self, call: requests.Set) -> requests.Started:
         listing = self._find(call)
         warnings = await self._admission.change(listing, call.settings)
-        return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
+        return self._started(listing, warnings)
 
     async def _verify(self, call: requests.Verify, emit: Emit) -> Verification:
         load = _load(call, [call.solution] if call.solution else [], searching=False)

@@ -1,18 +1,15 @@
-"""The Unix socket, and how much of the daemon each user may take up through it."""
+"""Serving connections, within how much of the daemon each user may take up."""
 
-import os
 import socket
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import anyio
 import structlog
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError, ResourceExhausted
-from hillclimb_client.locations import socket_address
+from hillclimb_client.errors import HillclimbError, ResourceExhausted
 from hillclimbd.api.access import Credentials, Doorman, Peer
 from hillclimbd.model.machine import Limits
 from hillclimbd.rpc import APPLICATION_ERROR, Link, Methods, Server
@@ -26,42 +23,6 @@ _PARTING_S = 0.5
 _ACCEPT_PAUSE_S = 0.1
 
 log = structlog.get_logger()
-
-
-@contextmanager
-def listening(path: Path, shared: bool) -> Iterator[socket.socket]:
-    with socket.socket(socket.AF_UNIX) as listener:
-        try:
-            for folder in reversed([each for each in path.parents if not each.exists()]):
-                folder.mkdir()
-                folder.chmod(0o755 if shared else 0o700)
-            with socket_address(str(path)) as address:
-                _clear_stale(path, address)
-                listener.bind(address)
-            # Nobody can connect before `listen`, so the umask opens no window. A shared socket is
-            # open to all, because the daemon can tell a stranger what to do and a mode cannot.
-            path.chmod(0o666 if shared else 0o600)
-        except OSError as error:
-            raise FailedPrecondition(
-                f"Cannot listen on {path}: {error.strerror}. Choose another with --socket."
-            ) from None
-        listener.listen(socket.SOMAXCONN)
-        ours = path.stat()
-        try:
-            yield listener
-        finally:
-            with suppress(OSError):  # Its folder may have been removed, and made anew by another.
-                if os.path.samestat(ours, path.stat()):
-                    path.unlink()
-
-
-def _clear_stale(path: Path, address: str) -> None:
-    """Remove a socket that a killed daemon left, and nothing else."""
-    if path.is_socket():
-        with socket.socket(socket.AF_UNIX) as probe, suppress(ConnectionRefusedError):
-            probe.connect(address)
-            return
-        path.unlink()
 
 
 class Api:

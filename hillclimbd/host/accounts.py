@@ -1,4 +1,4 @@
-"""Who a uid is. The name service may be slow, so the event loop calls none of this itself."""
+"""Who a uid is. The name service may be slow, so requests call this from a thread."""
 
 import grp
 import os

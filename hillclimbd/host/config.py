@@ -8,7 +8,7 @@ from hillclimbd.host.accounts import group_id, is_known
 from hillclimbd.host.topology import find_gpus, read_topology
 from hillclimbd.model.documents import parse_mapping
 from hillclimbd.model.machine import Access, MachineSettings
-from hillclimbd.model.validation import validate
+from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.scheduler.ledger import Ledger
 from hillclimbd.scheduler.stock import Stock
 from hillclimbd.scheduler.topology import Topology
@@ -21,10 +21,8 @@ def read_machine(path: Path, required: bool) -> tuple[Topology, MachineSettings]
         if required or not isinstance(error, FileNotFoundError):
             raise InvalidArgument(f"{path}: {error.strerror}. Name a readable file.") from None
         raw = b""
-    blocks = {
-        key: value for key, value in parse_mapping(raw, str(path)).items() if value is not None
-    }
-    settings = validate(MachineSettings, blocks, str(path))
+    stated = without_blanks(MachineSettings, parse_mapping(raw, str(path)))
+    settings = validate(MachineSettings, stated, str(path))
     topology = read_topology()
     if settings.gpus.devices is None:
         topology = dataclasses.replace(topology, gpus=find_gpus())

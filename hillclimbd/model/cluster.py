@@ -1,17 +1,14 @@
 """The steps that reach a Dask cluster, and the calls that a worker makes of its outpost."""
 
-from typing import Literal
-
 from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done, Environment
+from hillclimbd.model.machine import Smt
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.settings import Needs, RunSettings
 from hillclimbd.model.site_text import CarriedSite
 from hillclimbd.model.steps import Assignment, Pinned
-
-Smt = Literal["isolate", "share"]
 
 
 class Facilities(Model):

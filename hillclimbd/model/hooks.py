@@ -1,4 +1,4 @@
-"""The steps that run a user's code for other ends than a score."""
+"""The steps that describe a run, or run a user's code for other ends than a score."""
 
 from typing import Any
 

@@ -15,6 +15,8 @@ from hillclimbd.model.base import (
     Word,
 )
 
+Smt = Literal["isolate", "share"]
+
 
 class MachineConcurrency(Model):
     machine_max_agents: Count | None = None
@@ -24,7 +26,7 @@ class MachineConcurrency(Model):
 class Cores(Model):
     allowed: CpuList | None = None
     agent_floor: PositiveCount | None = None
-    smt: Literal["isolate", "share"] = "isolate"
+    smt: Smt = "isolate"
     pinning: bool = True
     mix_classes: bool = False
 

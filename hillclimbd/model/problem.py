@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from hillclimbd.model.base import Model
+from hillclimbd.model.base import Count, Model, PositiveCount
 
 MAX_REPLICATES = 1000
 
@@ -19,7 +19,24 @@ class UnitTests(Model):
     command: list[str]
 
 
-class Problem(Model):
+class Evaluation(Model):
+    n_replicates: PositiveCount = Field(default=1, le=MAX_REPLICATES)
+    min_improvement: float = Field(default=0.0, ge=0)
+    noise_k: float = Field(default=0.0, ge=0, le=1000)
+    racing: bool = False
+    isolation: Literal["cores", "machine"] = "cores"
+    on_disturbance: Literal["flag", "retry"] = "flag"
+    confirm_replicates: Count = Field(default=6, le=MAX_REPLICATES)
+
+    @field_validator("confirm_replicates")
+    @classmethod
+    def _enough_for_an_interval(cls, count: int) -> int:
+        if count == 1:
+            raise ValueError("should be 0, to confirm nothing, or 2 or more")
+        return count
+
+
+class Problem(Evaluation):
     """File names are relative to the problem's folder, so they hold for its snapshot too."""
 
     id: str
@@ -56,13 +73,6 @@ class Problem(Model):
     requirements: str | None = None
     packages: list[str] = Field(default_factory=list)
     output_artifacts: list[str] = Field(default_factory=list)
-    n_replicates: int = Field(default=1, ge=1, le=MAX_REPLICATES)
-    min_improvement: float = 0.0
-    noise_k: float = 0.0
-    racing: bool = False
-    isolation: Literal["cores", "machine"] = "cores"
-    on_disturbance: Literal["flag", "retry"] = "flag"
-    confirm_replicates: int = Field(default=6, ge=0, le=MAX_REPLICATES)
     time_limit_s: float | None = None
     allow_network: bool = False
     report_in_prompts: bool = True

@@ -17,7 +17,7 @@ class User(Model):
 
 
 class Site(Model):
-    """All that a runner needs to act for a run. Every step carries it, so runners can be lost."""
+    """All that a runner needs to act for a run. Steps carry it, so runners can be lost."""
 
     run_id: str
     project: str

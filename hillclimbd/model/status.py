@@ -89,7 +89,7 @@ class RunStatus(Model):
     resume_at: float | None = None
     # When it came to rest.
     ended_at: float | None = None
-    # These are empty only for a run whose journal is damaged.
+    # A run whose journal is damaged has only the fields above.
     name: str = ""
     problem: str = ""
     metric: str = ""

@@ -64,7 +64,6 @@ def test_a_run_completes_if_the_daemon_dies_between_its_keys_and_its_last_event(
     assert [event["state"] for event in lab.events("state")] == ["running", "completed"]
 
 
-@long_only
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_paid_candidate_outlasts_a_signal_in_its_verifier_with_a_call_backing_off(
     lab, model, number

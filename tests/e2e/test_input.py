@@ -30,6 +30,7 @@ def test_bad_settings_files(lab, refusal):
     path = lab.project / "hillclimb.yaml"
     for text, cause in {
         "budget: {max_evaluatons: 5}": "evaluatons. Did you mean budget.max_evaluations?",
+        "max_cost_ud: 5": "Did you mean budget.max_cost_usd?",
         "sandbx: off": "unknown key sandbx. Did you mean sandbox?",
         "parallel_agents: 2": "Did you mean concurrency.parallel_agents?",
         "concurrency: {parallel_agents: -2}": "parallel_agents: should be a number from 1",

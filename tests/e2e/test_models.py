@@ -361,16 +361,20 @@ def test_a_reply_that_breaks_off_is_charged_by_estimate_and_asked_again(lab, mod
     ("reply", "limit", "failure"),
     [(Hang(), "timeout", "timeout"), (Drip(), "timeout", "timeout"), (Hang(), "stall", "stall")],
 )
-def test_a_call_that_hangs_is_shown_ended_and_delays_no_other_run(
-    lab, model, reply, limit, failure
-):
+def test_a_call_that_hangs_is_ended(lab, model, reply, limit, failure):
     in_turn(model, reply)
-    run = submit(lab, model, **{f"budget__agent_{limit}_s": 4})
-    model.wait_for_requests(1)
-    assert "waits for the model's reply" in lab.command("status").stdout
-    lab.search(evaluations=1)
+    run = submit(lab, model, **{f"budget__agent_{limit}_s": 2})
     lab.finish(run)
     assert failures(lab, run) == [failure, None]
+
+
+def test_a_call_that_hangs_delays_no_other_run(lab, model):
+    in_turn(model, Hang())
+    run = submit(lab, model)
+    model.wait_for_requests(1)
+    assert "waits for the model's reply" in lab.command("status").stdout
+    lab.finish(submit(lab, model))
+    assert (lab.client.status(run)["state"], failures(lab, run)) == ("running", [])
 
 
 def test_one_deadline_covers_all_retries(lab, model):

@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -118,9 +119,11 @@ def test_a_flood_of_output_is_capped_and_the_score_is_kept(lab):
     lab.problem(f"echo first; yes | head -c 200000000; echo last; {ECHO_VERIFIER}", baseline="3")
     run = lab.submit("sleep 600")
     assert lab.await_event(run, "replicate")["score"] == 3
-    for process in lab.daemon(), *lab.processes("hc-runner"):
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 < 200_000_000
+    for process in lab.daemon(), *lab.daemon().children(recursive=True):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            sizes = {name: int(kb) for name, kb in re.findall(r"Vm(HWM|RSS):\s*(\d+)", status)}
+            assert sizes.get("HWM", 0) < min(sizes.get("RSS", 0) + 20_000, 150_000)
     log = "".join(piece["text"] for piece in lab.client.logs(run, "c000"))
     assert 1_000_000 < len(log) <= 2**20
     assert re.fullmatch(r"first\n[y\n]+\[hillclimb: \d+ bytes[^\n]*[y\n]+last\n", log)
@@ -128,9 +131,11 @@ def test_a_flood_of_output_is_capped_and_the_score_is_kept(lab):
 
 @own_daemon
 def test_steps_get_the_submitters_environment_and_solutions_no_credentials(lab):
-    lab.command("daemon", "start", environment={"A": "old", "XDG_ONLY_DAEMON": "1"})
+    lab.command("daemon", "start", environment={"XDG_A": "old", "XDG_ONLY_DAEMON": "1"})
     lab.environment |= {
-        "A": "new",
+        "XDG_A": "new",
+        "VIRTUAL_ENV": f"{lab.root}/venv",
+        "PATH": f"{lab.root}/venv/bin:{lab.environment['PATH']}",
         "NOT_UTF8": "\udcff",
         "OMP_NUM_THREADS": "64",
         "HILLCLIMB_PARAMS": "stale",
@@ -147,7 +152,8 @@ def test_steps_get_the_submitters_environment_and_solutions_no_credentials(lab):
         line.split("=", 1) for line in os.fsdecode((replicate / "seen").read_bytes()).splitlines()
     )
     expected = dict.fromkeys([*THREAD_VARIABLES, "HILLCLIMB_CPUS"], "1") | {
-        "A": "new",
+        "XDG_A": "new",
+        "VIRTUAL_ENV": f"{lab.root}/venv",
         "NOT_UTF8": "\udcff",
         "PATH": lab.environment["PATH"],
         "HILLCLIMB_PYTHON": sys.executable,

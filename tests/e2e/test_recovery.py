@@ -50,21 +50,21 @@ def assert_nothing_twice(lab, run):
 
 def test_a_killed_daemon_leaves_no_process_and_the_run_finishes_its_budget(lab):
     point = lab.checkpoint()
-    last = '[ "$(cat solution.py)/$HILLCLIMB_REPLICATE_SEED/$A" = 12/1/new ]'
-    as_submitted = '[ "$A$XDG_ONLY_DAEMON" = new ]'
+    last = '[ "$(cat solution.py)/$HILLCLIMB_REPLICATE_SEED/$XDG_A" = 12/1/new ]'
+    as_submitted = '[ "$XDG_A$XDG_ONLY_DAEMON$VIRTUAL_ENV" = new/venv ]'
     lab.problem(
         f"{holding_once(lab, point, last)}; {as_submitted} && {ECHO_VERIFIER}", replicates=2
     )
     agent, tally = counted(lab)
     agent += '; [ "$HILLCLIMB_CANDIDATE" != c003 ] && [ "$HILLCLIMB_CANDIDATE" != c007 ]'
-    lab.environment["A"] = "new"
+    lab.environment |= {"XDG_A": "new", "VIRTUAL_ENV": "/venv"}
     run = lab.submit(agent, evaluations=10, settings={"concurrency.parallel_replicates": 1})
     pids = map(int, point.reached().split())
     before = list(lab.client.events(run))
 
     lab.kill_daemon()
     assert not any(map(is_alive, pids))
-    lab.environment |= {"A": "old", "XDG_ONLY_DAEMON": "1"}
+    lab.environment |= {"XDG_A": "old", "VIRTUAL_ENV": "", "XDG_ONLY_DAEMON": "1"}
     status = lab.finish(run)
 
     assert (status["spent"]["evaluations"], status["best"]["score"]) == (10, 12)

@@ -112,7 +112,7 @@ def test_waiting_is_shown_and_counts_against_no_timeout(lab):
     status = lab.search(evaluations=1, settings={"concurrency.parallel_searches": 4})
     replicates = lab.events("replicate")
     assert max(event["queued_s"] for event in replicates) > 2.5
-    assert all(event["score"] is not None for event in replicates)
+    assert all(event["score"] is not None and event["wall_s"] < 2.5 for event in replicates)
     assert max(search["waited_s"] for search in status["searches"]) > 2.5
 
 

@@ -67,6 +67,7 @@ def test_only_a_finite_number_is_a_score(lab):
     assert "SIGABRT" in failed[7]["error"]
     for line in lab.command("journal").stdout.splitlines():
         strict_json(line)
+    assert (lab.json("status")["best"]["score"], lab.json("show", "c002")["score"]) == (-3, None)
 
 
 @own_daemon

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from harness import CPUS, ECHO_VERIFIER, own_daemon, shared_daemon
+from harness import CPUS, ECHO_VERIFIER, needs_two_cpus, own_daemon, shared_daemon
 
 pytestmark = shared_daemon
 
@@ -37,7 +37,7 @@ def test_try_is_for_agents_alone(lab):
 
 
 @own_daemon
-@pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+@needs_two_cpus
 @pytest.mark.parametrize(("cpus", "width", "on_floor"), [(2, 1, False), (2, 2, True), (1, 1, True)])
 def test_a_try_never_waits_behind_a_lease_that_needs_the_floor(lab, cpus, width, on_floor):
     lab.configure(cores={"allowed": CPUS[:cpus]})
@@ -66,6 +66,23 @@ def test_an_agent_that_waits_for_its_try_has_not_stalled_nor_used_its_time(lab):
     assert tries(lab)[0]["wall_s"] >= 4
 
 
+@own_daemon
+@needs_two_cpus
+def test_nor_has_one_whose_try_waits_in_the_queue(lab):
+    agent, rival = lab.checkpoint(), lab.checkpoint()
+    lab.problem()
+    lab.problem(f"{rival.hold()}; sleep 4; {ECHO_VERIFIER}", name="rival")
+    lab.submit("sleep 600", problem="rival")
+    rival.reached()
+    limits = {"budget.agent_stall_s": 3, "budget.agent_timeout_s": 3}
+    run = lab.submit(f"echo 1 > solution.py; {agent.tell()}; hillclimb try", 1, limits)
+    agent.reached()
+    lab.await_wait(run, "a core")
+    rival.release()
+    assert lab.await_event(run, "attempt")["error"] is None
+    assert tries(lab)[0]["queued_s"] >= 4
+
+
 FLOOD = """
 import json, os, socket
 
@@ -82,9 +99,10 @@ def ask():
 first = ask()
 open("started").read()
 print(ask()[1].readline())
-for link, lines in [first, *(ask() for _ in range(50))]:
+for link, lines in [ask() for _ in range(50)]:
     lines.close()
     link.close()
+open("flooded").read()
 open("solution.py", "w").write("1")
 """
 
@@ -94,13 +112,18 @@ def test_a_flood_of_tries_queues_one_at_a_time_and_leaves_nothing(lab):
     hang = f"{point.tell()}; sleep 600"
     lab.problem(f'case "$HILLCLIMB_SOLUTION" in */tries/*) {hang};; esac; {ECHO_VERIFIER}')
     (lab.shared / "flood.py").write_text(FLOOD)
-    run = lab.submit(f"mkfifo started; {sys.executable} {lab.shared}/flood.py", evaluations=1)
+    run = lab.submit(
+        f"mkfifo started flooded; {sys.executable} {lab.shared}/flood.py", evaluations=1
+    )
     point.reached()
-    (lab.candidate_folder(lab.client.status(), "c001") / "started").write_text("")
+    folder = lab.candidate_folder(lab.client.status(), "c001")
+    (folder / "started").write_text("")
+    with (folder / "flooded").open("w"):
+        assert lab.client.ps()["queue"] == []
 
     assert lab.finish(run)["best"]["score"] == 1
     assert "Try 1 of c001 is still running" in lab.command("logs", "c001").stdout
-    assert len(list(lab.project.glob("runs/*/searches/s1/tries/c001/*"))) <= 5
+    assert len(list(lab.project.glob("runs/*/searches/s1/tries/c001/*"))) == 1
     assert not any(core["holder"] for core in lab.client.ps()["cores"])
 
 

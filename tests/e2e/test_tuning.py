@@ -79,6 +79,7 @@ def test_a_tuned_baseline_is_confirmed_against_the_baseline_as_given(lab, folder
     noisy += DISTANCE.replace("- 7))", "- 7) + random.gauss(0, 0.1))")
     lab.problem(PYTHON_VERIFIER, noisy, replicates=3, higher_is_better=False)
     status = lab.search(TOUCH, evaluations=6, settings={"tuning.burst": 6})
+    assert status["spent"]["evaluations"] == 6
     confirmed = status["searches"][0]["confirmation"]
     assert (confirmed["winner"], confirmed["gain_is_real"]) == ("c000", True)
     assert [each["trial"] > 0 for each in confirmed["finalists"]] == [True, True, True, False]

@@ -2,6 +2,7 @@ import pytest
 from machines import machine
 
 from hillclimb_client.errors import InvalidArgument
+from hillclimbd.host.config import read_machine
 from hillclimbd.host.topology import read_topology
 from hillclimbd.model.machine import Cores, MachineSettings
 from hillclimbd.scheduler.allocator import Allocator
@@ -91,3 +92,8 @@ def test_leases_shun_busy_cores_within_a_node_and_the_floor_takes_them():
     assert {core.cpu for core in ledger.take(3, set(ledger.free))} == {4, 5, 6}
     assert {core.cpu for core in ledger.take(2, set(ledger.free), for_floor=True)} <= {0, 1, 2}
     assert [core.cpu for core in ledger.take(1, set(ledger.free))] == [3]
+
+
+def test_a_blank_machine_setting_keeps_its_default(tmp_path):
+    (path := tmp_path / "hillclimbd.yaml").write_text("users:\nlimits:\n  max_active_runs:\n")
+    assert read_machine(path, required=True)[1] == MachineSettings()

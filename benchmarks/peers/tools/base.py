@@ -84,7 +84,7 @@ class Tool(ABC):
 
     def __init__(self, home: Path, slots: int) -> None:
         """`slots` is the number of agents that may run at once, over all searches."""
-        self.home, self.slots = home, slots
+        self.slots = slots
         self.environment = {"PATH": os.defpath, "HOME": str(home), "LANG": "C.UTF-8"}
         self._projects = (home / f"project{number}" for number in itertools.count())
         home.mkdir()

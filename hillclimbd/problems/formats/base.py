@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import AliasChoices, Field, field_validator
+from pydantic import AliasChoices, Field
 
-from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration
-from hillclimbd.model.problem import MAX_REPLICATES, Brief, Problem
+from hillclimbd.model.base import Model, PositiveDuration
+from hillclimbd.model.problem import Brief, Evaluation, Problem
 
 # For a problem that names no requirements.
 USUAL_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
@@ -24,23 +24,6 @@ class Loaded:
     settings: dict[str, Any] = field(default_factory=dict)
     settings_file: Path | None = None
     warnings: list[str] = field(default_factory=list)
-
-
-class Evaluation(Model):
-    n_replicates: PositiveCount = Field(default=1, le=MAX_REPLICATES)
-    min_improvement: float = Field(default=0, ge=0)
-    noise_k: float = Field(default=0, ge=0, le=1000)
-    racing: bool = False
-    isolation: Literal["cores", "machine"] = "cores"
-    on_disturbance: Literal["flag", "retry"] = "flag"
-    confirm_replicates: Count = Field(default=6, le=MAX_REPLICATES)
-
-    @field_validator("confirm_replicates")
-    @classmethod
-    def _enough_for_an_interval(cls, count: int) -> int:
-        if count == 1:
-            raise ValueError("should be 0, to confirm nothing, or 2 or more")
-        return count
 
 
 class _Report(Model):

@@ -15,7 +15,8 @@ from hillclimbd.model.problem import Brief, Problem, UnitTests
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import dotted_keys, validate, without_blanks
 from hillclimbd.problems.formats.base import USUAL_PACKAGES, Loaded, Scoring
-from hillclimbd.problems.reading import Files, levels_above, read_mapping
+from hillclimbd.problems.formats.named_files import Files
+from hillclimbd.problems.reading import levels_above, read_mapping
 
 PROBLEM_FILE = "problem.yaml"
 STATED_BASELINE = "stated baseline"

@@ -1,0 +1,56 @@
+"""What an earlier release stored opens whole. A file in `tests/stored` is never edited."""
+
+import json
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from hillclimbd.model.events import EVENT, Event
+from hillclimbd.model.run import RunSpec
+from hillclimbd.model.status import RunStatus
+from hillclimbd.store.schema import MIGRATIONS
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def restore(version, path=":memory:", then=""):
+    """Return the run's spec, status and events as they were stored."""
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((STORED / f"v{version}.sql").read_text())
+        spec, status = database.execute("SELECT spec, status FROM run").fetchone()
+        bodies = database.execute("SELECT body FROM events ORDER BY seq").fetchall()
+        database.executescript(then)
+    return json.loads(spec), json.loads(status), [json.loads(body) for (body,) in bodies]
+
+
+def as_far_as(old, new):
+    """Return `new` without the keys that have been added since `old`."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: as_far_as(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(as_far_as, old, new))
+    return new
+
+
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+def test_a_daemon_replays_each_format_to_the_status_that_it_had(lab, version):
+    spec, status, events = restore(version)
+    (folder := lab.state / "journals" / str(os.getuid())).mkdir(parents=True)
+    restore(version, folder / f"{spec['site']['run_id']}.db", then="UPDATE run SET status = NULL")
+
+    run = status["run_id"]
+    assert as_far_as(events, list(lab.client.events(run))) == events
+    assert as_far_as(status, lab.client.status(run)) == status
+
+
+def test_a_change_to_what_is_stored_comes_with_a_new_format_version():
+    spec, status, events = restore(len(MIGRATIONS))
+    parsed = [EVENT.validate_python(event) for event in events]
+    assert set(map(type, parsed)) == set(get_args(Event))
+    assert [event.model_dump(mode="json") for event in parsed] == events
+    assert RunSpec.model_validate(spec).model_dump(mode="json") == spec
+    assert RunStatus.model_validate(status).model_dump(mode="json") == status

@@ -1,0 +1,70 @@
+"""Stores a run with every kind of event, as `v<format version>.sql`, for later releases to open.
+
+From the repository's root: PYTHONPATH=tests .venv/bin/python tests/stored/record.py
+"""
+
+import json
+import platform
+import socket
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from harness import PYTHON_VERIFIER, Lab
+from scripted_model import Fail, Say, ScriptedModel
+
+from hillclimbd.store.schema import version_of
+
+SOLUTION = """\
+import os
+from hillclimb import spaces
+print({} + spaces.params()["x"] + int(os.environ.get("HILLCLIMB_REPLICATE_SEED", 0)) / 100)
+"""
+
+
+def reply(request):
+    if request.number == 1:
+        return Fail(401)
+    return Say(f"Start higher.\n```python\n{SOLUTION.format(10)}```")
+
+
+def make_run(lab, model):
+    folder = lab.problem(
+        PYTHON_VERIFIER,
+        SOLUTION.format(0),
+        evaluation={"n_replicates": 2, "confirm_replicates": 2},
+        unit_tests={"root": "tests", "command": ["{python}", "-c", ""]},
+    )
+    (folder / "tests").mkdir()
+    space = {"x": {"type": "float", "low": 0, "high": 1, "default": 0}}
+    (folder / "params.json").write_text(json.dumps(space))
+    direct = {"agent": "openai", "model": "m", "base_url": f"{model.url}/v1", "concurrency": 1}
+    others = {"price": {"input": 1, "output": 2}, "tuning.budget": 1, "on_finish": "exit 1"}
+    run = lab.submit(None, 2, direct | others)
+    lab.finish(run, "paused")
+    lab.client.resume(run, settings={"concurrency.parallel_agents": 2})
+    lab.finish(run)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as root, ScriptedModel(reply) as model:
+        with closing(lab := Lab(Path(root))):
+            make_run(lab, model)
+        with closing(sqlite3.connect(next(lab.state.glob("journals/*/*.db")))) as database:
+            version = version_of(database)
+            dump = "\n".join([*database.iterdump(), f"PRAGMA user_version = {version};\n"])
+    for local, neutral in {
+        root: "/srv",
+        sys.executable: "/usr/bin/python3",
+        f'"{socket.gethostname()}"': '"host"',
+        platform.release(): "6.1.0",
+    }.items():
+        dump = dump.replace(local, neutral)
+    with Path(__file__).with_name(f"v{version}.sql").open("x") as file:
+        file.write(dump)
+
+
+if __name__ == "__main__":
+    main()

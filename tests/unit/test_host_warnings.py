@@ -1,0 +1,30 @@
+"""What a host lacks is said plainly, whatever the host of this test has."""
+
+import os
+
+from hillclimbd.host import systemd
+from hillclimbd.host.accounts import user_name
+from hillclimbd.model.problem import Problem
+from hillclimbd.model.settings import Sandbox
+from hillclimbd.process import landlock, seccomp
+from hillclimbd.runner.confinement import sandbox_warnings
+
+
+def test_a_kernel_that_cannot_isolate_is_named_with_what_it_exposes(monkeypatch):
+    problem = Problem(id="p", metric="m", higher_is_better=True, holdout_inputs=["/data/holdout"])
+    monkeypatch.setattr(landlock, "abi", lambda: 0)
+    monkeypatch.setattr(seccomp, "available", lambda: False)
+    no_landlock, no_seccomp, leak = sandbox_warnings(Sandbox(), problem)
+    assert "no Landlock" in no_landlock
+    assert "no seccomp" in no_seccomp
+    assert "reading /data/holdout" in leak
+
+
+def test_a_user_unit_is_said_to_stop_at_logout_unless_its_user_lingers(monkeypatch, tmp_path):
+    monkeypatch.setattr(systemd, "_LINGERING", tmp_path)
+    monkeypatch.setenv("MANAGERPID", "1")
+    name = user_name(os.getuid())
+    (warning,) = systemd.logout_warnings()
+    assert warning.endswith(f"loginctl enable-linger {name}")
+    (tmp_path / name).touch()
+    assert systemd.logout_warnings() == []
