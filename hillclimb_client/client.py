@@ -16,6 +16,8 @@ Settings = Mapping[str, Any]
 # For a daemon that is not ours to start to come back after a crash.
 _RETURN_S = 10.0
 _RETRY_PAUSE_S = 0.2
+# Even the shortest timeout leaves time to find that a run is at rest.
+_LOOK_UP_S = 5.0
 
 
 class Client:
@@ -74,11 +76,7 @@ class Client:
     def wait(self, run: str = "latest", timeout_s: float | None = None) -> Status:
         """Return the status once the run is neither queued nor running, or raise `TimeoutError`."""
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
-        status = self.status(run)
-        if status["state"] not in ("queued", "running"):
-            return status
-        waiting = self._lasting("wait", lambda: {"run": status["run_id"]}, deadline)
-        return cast(Status, result_of(waiting))
+        return self._wait(self._look_up(run, deadline), deadline)
 
     def events(
         self, run: str = "latest", *, follow: bool = False, after: int = 0
@@ -124,8 +122,22 @@ class Client:
         scoring = self._stream("verify", {**self._about(problem, settings), **options})
         return cast(Verification, result_of(scoring, on_progress))
 
+    def _look_up(self, run: str, deadline: float | None = None) -> Status:
+        """For calls that last. A daemon that has just started may take long over its journals."""
+        with self._connect(start=True):
+            pass
+        if deadline is not None:
+            deadline = max(deadline, time.monotonic() + _LOOK_UP_S)
+        return cast(Status, result_of(self._lasting("status", lambda: {"run": run}, deadline)))
+
+    def _wait(self, status: Status, deadline: float | None) -> Status:
+        if status["state"] not in ("queued", "running"):
+            return status
+        waiting = self._lasting("wait", lambda: {"run": status["run_id"]}, deadline)
+        return cast(Status, result_of(waiting))
+
     def _updates(self, run: str, follow: bool, with_status: bool, after: int) -> Iterator[Json]:
-        params = {"run": self.status(run)["run_id"], "follow": follow, "status": with_status}
+        params = {"run": self._look_up(run)["run_id"], "follow": follow, "status": with_status}
         stream = self._lasting("events", lambda: params | {"after": after})
         while True:
             try:

@@ -20,7 +20,7 @@ from hillclimb_client.protocol import PROTOCOL, RELEASE
 
 Json = Mapping[str, Any]
 
-# A daemon greets once it has read its journals.
+# systemd takes the connection first, and starts the daemon only then.
 _GREETING_S = 60.0
 _OWN_START = "`hillclimb daemon start`, or `hillclimbd --socket` for a socket that you name"
 _SYSTEM_START = "`systemctl restart hillclimbd.socket`, as root"

@@ -3,15 +3,26 @@
 import binascii
 import os
 import select
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from hillclimb_client.client import Client, result_of
 from hillclimb_client.connection import Connection, Json
 from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.replies import Status
 
 
 class FullClient(Client):
+    def status_after(self, run: str, timeout_s: float | None) -> Status:
+        """Like `wait`, but a run that outlasts the time has its status returned too."""
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        status = self._look_up(run, deadline)
+        try:
+            return self._wait(status, deadline)
+        except TimeoutError:
+            return self._look_up(status["run_id"], deadline)
+
     def updates(
         self, run: str = "latest", follow: bool = True, with_status: bool = True, after: int = 0
     ) -> Iterator[Json]:

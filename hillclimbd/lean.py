@@ -6,15 +6,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Tasks enter and leave `collecting_nothing` in any order.
+_holders: set[object] = set()
+
 
 @contextmanager
 def collecting_nothing() -> Iterator[None]:
     """For making many objects that all stay, which the collector would search again and again."""
+    _holders.add(holder := object())
     gc.disable()
     try:
         yield
     finally:
-        gc.enable()
+        _holders.remove(holder)
+        if not _holders:
+            gc.enable()
 
 
 @contextmanager

@@ -15,11 +15,12 @@ _TIMED_OUT = 124
 
 def wait(client: FullClient, arguments: Namespace) -> int:
     """Block until a run is neither queued nor running."""
-    run = client.status(arguments.run)["run_id"]  # `latest` may soon be another.
     try:
-        status = client.wait(run, arguments.timeout)
+        status = client.status_after(arguments.run, arguments.timeout)
     except TimeoutError:
-        status = client.status(run)
+        note("The daemon has just started, and is still reading the journals. Wait again.")
+        return _TIMED_OUT
+    if status["state"] in ("queued", "running"):
         waited = format_duration(arguments.timeout)
         note(f"Run {status['run_id']} is still {status['state']} after {waited}.")
         if arguments.json:

@@ -6,7 +6,8 @@ import anyio
 
 from hillclimb_client.errors import NotFound
 from hillclimbd.api.requests import Shown
-from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.engine.listing import Listing
+from hillclimbd.engine.registry import Registry
 from hillclimbd.model.events import AttemptEnded, CandidateEvent, CandidateOpened
 from hillclimbd.model.layout import candidate_folder
 from hillclimbd.model.status import RunStatus

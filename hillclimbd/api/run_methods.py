@@ -14,8 +14,9 @@ from hillclimbd.api.candidates import CandidateReader
 from hillclimbd.api.following import follow
 from hillclimbd.api.run_names import find_run
 from hillclimbd.engine.admission import Admission
+from hillclimbd.engine.listing import Listing
 from hillclimbd.engine.plotting import plot
-from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.engine.registry import Registry
 from hillclimbd.engine.removal import remove
 from hillclimbd.engine.reports import payers
 from hillclimbd.engine.verify import verify
@@ -116,12 +117,11 @@ class RunMethods:
 
     async def _stop(self, call: requests.Stop) -> requests.Runs:
         if call.all:
-            own = self._registry.of_user(self._user.uid)
-            listings = [each for each in own if each.live or each.alarm]
+            own, entering = self._registry.of_user(self._user.uid), self._registry.entering
+            listings = [each for each in own if each.live or each.alarm or each.run_id in entering]
         else:
             listings = [self._find(call)]
-        for listing in listings:
-            await self._registry.stop(listing, f"stopped by {self._user.name}", call.graceful)
+        await self._registry.stop(listings, f"stopped by {self._user.name}", call.graceful)
         if not call.graceful:
             for listing in listings:
                 await listing.at_rest()

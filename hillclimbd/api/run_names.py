@@ -2,7 +2,8 @@
 
 from hillclimb_client.errors import InvalidArgument, NotFound, PermissionDenied
 from hillclimbd.api.access import Peer
-from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.engine.listing import Listing
+from hillclimbd.engine.registry import Registry
 from hillclimbd.model.validation import did_you_mean
 
 

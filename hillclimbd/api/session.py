@@ -24,7 +24,7 @@ def methods_for(
     pid: int,
 ) -> Methods:
     async def once_recovered(handler: Handler, call: object, emit: Emit) -> Model:
-        await recovery.finished(peer.may_see)
+        await recovery.finished(peer.may_see if _reaches_others(call) else peer.user.uid.__eq__)
         return await handler(call, emit)
 
     methods = Methods()
@@ -37,6 +37,13 @@ def methods_for(
         elif call not in (requests.Try, requests.Shutdown):
             methods.add_stream(call, partial(once_recovered, handler))
     return methods
+
+
+def _reaches_others(call: object) -> bool:
+    """Whether an admin's call may be about another user's runs."""
+    if isinstance(call, requests.OfRun):
+        return call.run != "latest"
+    return call.all if isinstance(call, requests.List) else isinstance(call, requests.Measure)
 
 
 async def _refuse_step(_call: object) -> NoReturn:

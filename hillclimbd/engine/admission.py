@@ -14,10 +14,12 @@ from hillclimb_client.errors import (
     FailedPrecondition,
     HillclimbError,
     InvalidArgument,
+    NotFound,
     ResourceExhausted,
 )
 from hillclimbd.engine.cluster_check import check_cluster
-from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.engine.listing import Listing
+from hillclimbd.engine.registry import Registry
 from hillclimbd.engine.run import Run
 from hillclimbd.host.neighbours import neighbour_warnings
 from hillclimbd.model.events import ACTIVE_STATES, StateChanged
@@ -107,7 +109,10 @@ class Admission:
         by_owner: bool,
     ) -> list[str]:
         """For anyone but its owner, the run keeps its agents, models and servers."""
-        if listing.live or listing.run_id in self._registry.entering:
+        await self._registry.out_of_transit(listing.run_id)
+        if listing.run_id not in self._registry.listings:
+            raise NotFound(f"Run {listing.run_id} has just been removed.")
+        if listing.live:
             raise FailedPrecondition(
                 f"Run {listing.run_id} is already active. `hillclimb set` changes its settings."
             )
@@ -151,6 +156,7 @@ class Admission:
 
     async def change(self, listing: Listing, changes: Mapping[str, Any]) -> list[str]:
         """Change the concurrency or the budgets of a run in progress."""
+        await self._registry.out_of_transit(listing.run_id)
         while (run := listing.live) and not (run.has_ended or run.state.halt):
             site, user = run.site, listing.owner
             revise = Revise(site=site, settings=dict(changes), environment=None)

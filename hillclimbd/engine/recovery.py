@@ -11,7 +11,8 @@ from anyio.lowlevel import checkpoint
 
 from hillclimb_client.errors import HillclimbError
 from hillclimbd.engine.driver import describe_bug
-from hillclimbd.engine.registry import Listing, Registry, failed_status
+from hillclimbd.engine.listing import Listing, failed_status
+from hillclimbd.engine.registry import Registry
 from hillclimbd.engine.run import Run
 from hillclimbd.host.accounts import user_name
 from hillclimbd.model.events import ACTIVE_STATES
@@ -88,7 +89,10 @@ class Recovery:
 
     def _list_damaged(self, entry: Entry, reason: str) -> None:
         log.error("journal unreadable", run=entry.run_id, reason=reason)
-        changed_at = entry.path.stat().st_mtime
+        try:
+            changed_at = entry.path.stat().st_mtime
+        except OSError:  # It has been deleted since the daemon started.
+            return
         status = failed_status(entry.run_id, user_name(entry.uid), reason, changed_at)
         self._registry.add(
             Listing(entry.uid, entry.run_id, changed_at, entry.path, status, damaged=True)

@@ -4,8 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
+from typing import NoReturn
 
 import anyio
 import structlog
@@ -15,11 +14,12 @@ from hillclimb_client.errors import FailedPrecondition, HillclimbError
 from hillclimbd.engine import reports
 from hillclimbd.engine.custody import Custody
 from hillclimbd.engine.driver import Driver, describe_bug
+from hillclimbd.engine.listing import Listing, failed_status
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.services import Services
 from hillclimbd.model.events import LessonsKept, SettingsChanged, StateChanged
 from hillclimbd.model.findings import Lesson
-from hillclimbd.model.run import RunSpec, Site, User
+from hillclimbd.model.run import RunSpec, Site
 from hillclimbd.model.status import RunStatus
 from hillclimbd.search.state import RunState
 from hillclimbd.store.archive import Archive
@@ -30,36 +30,6 @@ from hillclimbd.tasks import Signal
 _LONGEST_SLEEP_S = 60.0
 
 log = structlog.get_logger()
-
-
-@dataclass
-class Listing:
-    uid: int
-    run_id: str
-    created_at: float
-    path: Path
-    # The run while it is queued or running, and then its last status.
-    now: Run | RunStatus
-    number: int = 0
-    damaged: bool = False
-    # Cancels the wait of a paused run that is due to resume.
-    alarm: anyio.CancelScope | None = None
-
-    @property
-    def live(self) -> Run | None:
-        return self.now if isinstance(self.now, Run) else None
-
-    @property
-    def owner(self) -> User:
-        return (
-            self.now.spec.owner
-            if isinstance(self.now, Run)
-            else User(uid=self.uid, name=self.now.owner)
-        )
-
-    async def at_rest(self) -> None:
-        while run := self.live:
-            await run.changed.wait()
 
 
 class Registry:
@@ -90,6 +60,10 @@ class Registry:
             self.entering.difference_update(run_ids)
             self._transit_ended.fire()
 
+    async def out_of_transit(self, run_id: str) -> None:
+        while run_id in self.entering:
+            await self._transit_ended.wait()
+
     def add(self, listing: Listing) -> None:
         """List a run that is at rest."""
         assert isinstance(listing.now, RunStatus)
@@ -108,17 +82,23 @@ class Registry:
             driver.show_next_state()
         listing = self.list_live(run)
         scheduler.watchers[run.id], run.meter = run.changed, scheduler.meter
-        if listing.alarm:
-            listing.alarm.cancel()
-            listing.alarm = None
+        listing.cancel_alarm()
         self.active += 1
         self._tasks.start_soon(self._drive, driver, run, listing)
 
-    async def stop(self, listing: Listing, reason: str, graceful: bool) -> None:
-        # One that is due to resume still has its environment on file, which only a driver removes.
-        await self._wake(listing)
-        if listing.live:
-            listing.live.halt("stopped", reason, graceful)
+    async def stop(self, listings: list[Listing], reason: str, graceful: bool) -> None:
+        """A run that is due to resume has its environment on file, which only a driver removes."""
+        faults = []
+        with anyio.CancelScope(shield=True):
+            for listing in sorted(listings, key=lambda each: not each.live):
+                try:
+                    await self._wake(listing)
+                except HillclimbError as fault:
+                    faults.append(fault)
+                if listing.live:
+                    listing.live.halt("stopped", reason, graceful)
+        if faults:
+            raise faults[0]
 
     def list_live(self, run: Run) -> Listing:
         fresh = Listing(
@@ -227,10 +207,8 @@ class Registry:
             with alarm:
                 while (left_s := at - time.time()) > 0:  # noqa: ASYNC110
                     await anyio.sleep(min(left_s + 0.001, _LONGEST_SLEEP_S))
-                try:
+                with suppress(HillclimbError):
                     await self._wake(listing)
-                except HillclimbError as fault:
-                    log.error("cannot resume", run=listing.run_id, reason=str(fault))
             self.active -= 1
             self._activity.fire()
 
@@ -241,22 +219,32 @@ class Registry:
 
     async def _wake(self, listing: Listing) -> None:
         """Go on with a paused run, if it is still due to once others have done with it."""
-        while listing.run_id in self.entering:
-            await self._transit_ended.wait()
+        await self.out_of_transit(listing.run_id)
         if not listing.alarm:
             return
-        with self.in_transit(listing.run_id), ExitStack() as undo:
-            journal = undo.enter_context(closing(self.open_journal(listing)))
-            run = await Run.replayed(journal)
+        try:
+            with self.in_transit(listing.run_id):
+                self.go_on(await self._requeued(listing))
+        except HillclimbError as fault:
+            self._stay_paused(listing, fault)
+        except Exception as error:
+            log.exception("replay failed", run=listing.run_id)
+            self._stay_paused(listing, HillclimbError(describe_bug(error)))
+
+    def _stay_paused(self, listing: Listing, fault: HillclimbError) -> NoReturn:
+        log.error("cannot resume", run=listing.run_id, reason=str(fault))
+        listing.cancel_alarm()
+        given_up = {"resume_at": None, "reason": f"It could not go on. {fault}"}
+        listing.now = self.status(listing).model_copy(update=given_up)
+        self.changed(listing.uid).fire()
+        raise fault from None
+
+    async def _requeued(self, listing: Listing) -> Run:
+        with ExitStack() as undo:
+            run = await Run.replayed(undo.enter_context(closing(self.open_journal(listing))))
             resumed = SettingsChanged(
                 settings=run.site.settings, routes=run.site.routes, reopens=False
             )
             run.record(resumed, StateChanged(state="queued", reason="resuming"))
             undo.pop_all()
-        self.go_on(run)
-
-
-def failed_status(run_id: str, owner: str, reason: str, created_at: float) -> RunStatus:
-    return RunStatus(
-        run_id=run_id, owner=owner, state="failed", reason=reason, created_at=created_at
-    )
+        return run

@@ -9,7 +9,8 @@ import anyio
 import structlog
 
 from hillclimb_client.errors import FailedPrecondition, HillclimbError
-from hillclimbd.engine.registry import Listing, Registry
+from hillclimbd.engine.listing import Listing
+from hillclimbd.engine.registry import Registry
 from hillclimbd.host.accounts import NoSuchUser
 from hillclimbd.model.machine import Retention
 from hillclimbd.model.status import RunStatus

@@ -48,6 +48,22 @@ def assert_nothing_twice(lab, run):
     assert set(keys.values()) == {1}
 
 
+def lengthen(lab, run):
+    with closing(Journal(journal_file(lab, run))) as journal:
+        journal.append([Noticed(text="filler")] * 5000, list(journal.replay())[-1].seq, 0)
+
+
+def alter(lab, run, statement):
+    with closing(sqlite3.connect(journal_file(lab, run))) as database, database:
+        database.execute(statement)
+
+
+def at_once(connection, *calls):
+    """Return the first reply to calls that reach the daemon in one piece."""
+    requests = ({"id": method, "method": method, "params": params} for method, params in calls)
+    return connection.send("\n".join(map(json.dumps, requests)).encode())
+
+
 def test_a_killed_daemon_leaves_no_process_and_the_run_finishes_its_budget(lab):
     point = lab.checkpoint()
     last = '[ "$(cat solution.py)/$HILLCLIMB_REPLICATE_SEED/$XDG_A" = 12/1/new ]'
@@ -304,22 +320,52 @@ def test_a_damaged_journal_is_named_and_kept_and_other_runs_load(lab, offset):
 def test_the_daemon_goes_on_serving_while_it_replays_a_long_journal(lab):
     lab.problem()
     run = lab.search(evaluations=1)["run_id"]
-    with closing(Journal(path := journal_file(lab, run))) as journal:
-        journal.append([Noticed(text="filler")] * 5000, list(journal.replay())[-1].seq, 0)
+    lengthen(lab, run)
     # Damage at the very end shows when the replay is over.
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("UPDATE events SET body = '' WHERE seq = (SELECT max(seq) FROM events)")
+    alter(lab, run, "UPDATE events SET body = '' WHERE seq = (SELECT max(seq) FROM events)")
 
     with closing(lab.connect()) as connection:
-        resume = {"id": 1, "method": "resume", "params": {"run": run, "environment": {}}}
-        both = "\n".join(map(json.dumps, [resume, {"id": 2, "method": "status"}]))
-        assert connection.send(both.encode())["result"]["state"] == "completed"
+        first = at_once(connection, ("resume", {"run": run, "environment": {}}), ("status", {}))
+        assert first["result"]["state"] == "completed"
         assert "is damaged" in connection.receive()["error"]["message"]
 
     lab.client.stop_daemon()
     assert "is damaged" in lab.finish(run, "failed")["reason"]
     log = (lab.state / "hillclimbd.log").read_text()
     assert log.rindex("ready") < log.index("journal unreadable")
+
+
+def test_stopping_all_includes_a_run_that_is_being_resumed(lab):
+    lab.problem()
+    lab.client.stop(run := lab.submit("sleep 600"))
+    lengthen(lab, run)
+    with closing(lab.connect()) as connection:
+        resume = "resume", {"run": run, "environment": lab.environment}
+        replies = [at_once(connection, resume, ("stop", {"all": True})), connection.receive()]
+    assert [each["id"] for each in replies] == ["resume", "stop"]
+    assert [each["state"] for each in replies[1]["result"]["runs"]] == ["stopped"]
+
+
+def test_a_run_that_cannot_wake_spares_the_daemon_and_other_runs_and_can_be_removed(lab):
+    lab.problem()
+    overdue, due = (lab.search(evaluations=1)["run_id"] for _ in range(2))
+    lab.client.stop_daemon()
+    for run, resume_at in (overdue, 1), (due, time.time() + 3600):
+        paused = f"json_set(status, '$.state', 'paused', '$.resume_at', {resume_at})"
+        alter(lab, run, f"UPDATE run SET status = {paused}")
+        alter(lab, run, "UPDATE events SET body = replace(body, 'c001', 'c091') WHERE seq % 2")
+
+    live = lab.submit("sleep 600")
+    assert "Its log has the details" in lab.command("stop", "--all", code=1).stderr
+    lab.finish(live, "stopped")
+    for run in overdue, due:
+        status = lab.finish(run, "paused")
+        assert (status["resume_at"], status["reason"][:19]) == (None, "It could not go on.")
+        lab.client.remove(run)
+    assert lab.client.daemon_status()["active_runs"] == 0
+    log = lab.state / "hillclimbd.log"
+    assert log.read_text().count("KeyError: ") == 2
+    log.write_text("")
 
 
 @pytest.fixture

@@ -1,0 +1,51 @@
+"""One run as the registry lists it: in progress, or at rest."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from hillclimbd.engine.run import Run
+from hillclimbd.model.run import User
+from hillclimbd.model.status import RunStatus
+
+
+@dataclass
+class Listing:
+    uid: int
+    run_id: str
+    created_at: float
+    path: Path
+    # The run while it is queued or running, and then its last status.
+    now: Run | RunStatus
+    number: int = 0
+    damaged: bool = False
+    # Cancels the wait of a paused run that is due to resume.
+    alarm: anyio.CancelScope | None = None
+
+    @property
+    def live(self) -> Run | None:
+        return self.now if isinstance(self.now, Run) else None
+
+    @property
+    def owner(self) -> User:
+        return (
+            self.now.spec.owner
+            if isinstance(self.now, Run)
+            else User(uid=self.uid, name=self.now.owner)
+        )
+
+    def cancel_alarm(self) -> None:
+        if self.alarm:
+            self.alarm.cancel()
+            self.alarm = None
+
+    async def at_rest(self) -> None:
+        while run := self.live:
+            await run.changed.wait()
+
+
+def failed_status(run_id: str, owner: str, reason: str, created_at: float) -> RunStatus:
+    return RunStatus(
+        run_id=run_id, owner=owner, state="failed", reason=reason, created_at=created_at
+    )
