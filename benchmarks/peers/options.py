@@ -16,6 +16,7 @@ class Options:
     long_candidates: int = _size(10_000, "growth: the length of our search")
     rounds: int = _size(4, "score: how often the cases are taken in turn")
     calls: int = _size(100, "handover: the agent calls of each search")
+    handovers: int = _size(25, "handover: repeat the searches until there are this many")
     verifier_ms: int = _size(0, "handover: how long a verifier sleeps")
     searches: int = _size(30, "resting: the searches whose agents sleep")
     seconds: int = _size(15, "resting, leases: how long to watch")

@@ -35,7 +35,7 @@ def _with_finished_runs(runs: int, length: int) -> str:
             ours.complete(Work(1))
         _lengthen_all(ours, range(2, length + 1))
         # Lengthening voids the stored statuses, which this start restores.
-        ours.client.start_daemon()
+        ours.client.runs()
         return _time_starts(ours, runs * length)
 
 

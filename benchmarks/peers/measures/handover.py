@@ -30,7 +30,12 @@ class Call(NamedTuple):
 def handover(options: Options) -> Iterator[Row]:
     pause = f"sleep {options.verifier_ms / 1e3}; " if options.verifier_ms else ""
     work = Work(options.calls, 2, _AGENT, pause + 'echo 1 >"$HILLCLIMB_RESULT"')
-    gaps = {tool.name: _gaps_ms(tool, work) for tool in options.shell_tools}
+    gaps: dict[str, list[float]] = {tool.name: [] for tool in options.shell_tools}
+    calls = dict.fromkeys(gaps, 0)
+    for tool in options.shell_tools:
+        while len(gaps[tool.name]) < options.handovers:
+            gaps[tool.name] += _gaps_ms(tool, work)
+            calls[tool.name] += 2 * options.calls
     yield Row(
         "From one search's agent ending to another's starting (two searches, one slot)",
         {name: statistics.median(own) for name, own in gaps.items()},
@@ -40,7 +45,8 @@ def handover(options: Options) -> Iterator[Row]:
     means = {name: statistics.fmean(own) for name, own in gaps.items()}
     yield Row("… the mean in place of the median", means, "{:.1f} ms")
     counts = {name: len(own) for name, own in gaps.items()}
-    yield Row(f"… such hand-overs among {2 * options.calls} calls", counts, "{}")
+    yield Row("… such hand-overs", counts, "{}")
+    yield Row("… among this many calls", calls, "{}")
 
 
 def _gaps_ms(kind: type[Tool], work: Work) -> list[float]:
