@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 
 import anyio
 import structlog
-from anyio.abc import ByteStream
 from anyio.lowlevel import checkpoint
 from anyio.streams.buffered import BufferedByteReceiveStream
 
@@ -30,6 +29,7 @@ from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Reply
 from hillclimbd.model.validation import did_you_mean, validate
 from hillclimbd.tasks import Signal, first_cause
+from hillclimbd.wire import Wire
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -50,9 +50,9 @@ class LinkLost(Exception):
 
 
 class Link:
-    """A framed stream. One task does all the writing, so cancelling a sender tears no message."""
+    """A framed stream. One task does all the waiting to write, so no cancellation tears a line."""
 
-    def __init__(self, stream: ByteStream, max_message_bytes: int) -> None:
+    def __init__(self, stream: Wire, max_message_bytes: int) -> None:
         self._stream = stream
         self._lines = BufferedByteReceiveStream(stream)
         self._max_message_bytes = max_message_bytes
@@ -64,7 +64,7 @@ class Link:
 
     @classmethod
     @asynccontextmanager
-    async def over(cls, stream: ByteStream, max_message_bytes: int) -> AsyncIterator["Link"]:
+    async def over(cls, stream: Wire, max_message_bytes: int) -> AsyncIterator["Link"]:
         link = cls(stream, max_message_bytes)
         async with stream, anyio.create_task_group() as tasks:
             tasks.start_soon(link._write)
@@ -72,9 +72,12 @@ class Link:
             tasks.cancel_scope.cancel()
 
     def post(self, **message: object) -> None:
-        if not self._broken:
-            line = json.dumps({"jsonrpc": "2.0", **message}, allow_nan=False) + "\n"
-            self._outbox.append(line.encode())
+        if self._broken:
+            return
+        line = (json.dumps({"jsonrpc": "2.0", **message}, allow_nan=False) + "\n").encode()
+        # At once if it can, or a step would wait behind whatever else the event loop has to do.
+        if rest := line if self._outbox or self._writing else self._stream.offer(line):
+            self._outbox.append(rest)
             self._posted.fire()
 
     def post_error(self, call_id: object, error: HillclimbError, number: int) -> None:
@@ -213,6 +216,7 @@ class Server:
     async def _dispatch(self, request: Message) -> Model | tuple[HillclimbError, int]:
         async def emit(item: object) -> None:
             self._link.post(method="item", params={"id": request.get("id"), "item": item})
+            await checkpoint()
             await self._link.drain()
 
         name = request["method"]

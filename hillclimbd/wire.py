@@ -27,6 +27,13 @@ class Wire(ByteStream):
                 raise anyio.EndOfStream
             return data
 
+    def offer(self, item: bytes) -> bytes:
+        """Send what fits without waiting, and return the rest. Only `send` reports a fault."""
+        try:
+            return item[self._socket.send(item) :]
+        except OSError:
+            return item
+
     async def send(self, item: bytes) -> None:
         rest = memoryview(item)
         while rest:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Literal
 
 import anyio
+from anyio.lowlevel import cancel_shielded_checkpoint
 
 from hillclimbd.engine.clocks import WaitClock
 from hillclimbd.engine.cluster import Cluster
@@ -109,7 +110,9 @@ class Measurer:
                 queued_s = time.monotonic() - asked_at
                 with self.waits.one("working"):
                     measured = await self._run(task, place, needs)
-        return dict(measured) | about | {"queued_s": queued_s}
+        # The cores' next holder sends its step before our commits take up the event loop.
+        await cancel_shielded_checkpoint()
+        return vars(measured) | about | {"queued_s": queued_s}
 
     async def _find_place(self, held: ExitStack, needs: Needs, purpose: str) -> Ticket | Seat:
         if self.cluster:

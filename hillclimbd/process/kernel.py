@@ -5,6 +5,7 @@ import os
 import signal
 import struct
 from collections.abc import Callable
+from functools import cache, partial
 
 PR_SET_PDEATHSIG = 1
 PR_SET_NAME = 15
@@ -50,13 +51,14 @@ def wake_when_orphaned() -> None:
     prctl(PR_SET_PDEATHSIG, signal.SIGCONT)
 
 
-def drop_capabilities() -> None:
-    """Leave root only its rights over files. With the others it could read any process's keys."""
-    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
+@cache
+def capability_dropper() -> Callable[[], object]:
+    """Return what leaves root only its rights over files. With more it could read others' keys."""
+    header = struct.pack("Ii", _CAPABILITY_VERSION_3, 0)
     sets = (ctypes.c_uint32 * 6)()
-    _call("capget", ctypes.addressof(header), ctypes.addressof(sets))
+    _call("capget", header, ctypes.addressof(sets))
     effective, permitted = (held & _FILE_CAPABILITIES for held in sets[:2])
-    _call("capset", ctypes.addressof(header), struct.pack("6I", effective, permitted, 0, 0, 0, 0))
+    return partial(_call, "capset", header, struct.pack("6I", effective, permitted, 0, 0, 0, 0))
 
 
 def exchange(one: str, other: str) -> bool:

@@ -86,7 +86,7 @@ def _actions(
     ]
     rules = launch.rules
     if rules and os.geteuid() == 0:
-        actions.append(kernel.drop_capabilities)
+        actions.append(kernel.capability_dropper())
     if rules and landlock.abi():
         ruleset = landlock.compile_rules({**rules, "writable": [*rules["writable"], temp]})
         opened.callback(os.close, ruleset)

@@ -1,6 +1,7 @@
 """What the runner keeps of each run in its private folder, to go on after a restart."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class Vault:
     def keep_environment(self, run_id: str, environment: dict[str, str], durable: bool) -> None:
         if durable:
             try:
-                folder = self._folder(run_id)
+                (folder := self._runs / run_id).mkdir(0o700, parents=True, exist_ok=True)
                 self._spare(run_id).set_aside()
                 write_durably(folder / _ENVIRONMENT, json.dumps(environment).encode())
             except OSError as error:  # A failed write names no file.
@@ -53,9 +54,10 @@ class Vault:
         name, text, spare = _receipt(call), outcome.model_dump_json(), self._spare(run_id)
         if name not in spare.texts:
             with suppress(OSError):
-                draft = self._folder(run_id) / f"{name}.new"
-                draft.write_text(text, encoding="utf-8")
-                draft.replace(draft.with_suffix(""))
+                path = f"{self._runs}/{run_id}/{name}"
+                with open(draft := f"{path}.new", "wb") as file:
+                    file.write(text.encode())
+                os.replace(draft, path)
                 return
         spare.keep(name, text)
 
@@ -77,11 +79,6 @@ class Vault:
         if run_id not in self._spares:
             self._spares.setdefault(run_id, Spare(self._runs / run_id / "spare"))
         return self._spares[run_id]
-
-    def _folder(self, run_id: str) -> Path:
-        folder = self._runs / run_id
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        return folder
 
 
 def _receipt(call: CallName) -> str:

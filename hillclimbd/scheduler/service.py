@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from hillclimb_client.errors import FailedPrecondition
 from hillclimb_client.wording import count, size
@@ -30,7 +31,9 @@ class Ticket:
         self.answered = anyio.Event()
 
     async def granted(self) -> Pinned:
-        await self.answered.wait()
+        if not self.answer:
+            await self.answered.wait()
+        await checkpoint_if_cancelled()
         if not isinstance(self.answer, Pinned):
             raise self.answer or AssertionError
         return self.answer

@@ -123,7 +123,7 @@ class Candidate:
 
     def call_ended(self, outcome: AttemptOutcome, queued_s: float) -> AttemptEnded:
         return AttemptEnded(
-            **dict(outcome),
+            **vars(outcome),
             search=self.search,
             candidate=self.id,
             operator=self.operator,
