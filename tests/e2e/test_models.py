@@ -299,8 +299,7 @@ def test_a_rate_limit_narrows_the_calls_and_successes_widen_them_again(lab, mode
 
 
 @own_daemon
-@both_sdks
-def test_a_usage_window_pauses_the_run_until_the_reset_even_across_a_restart(lab, model, agent):
+def test_a_usage_window_pauses_the_run_until_the_reset_even_across_a_restart(lab, model):
     usual, reset = model.script, []
 
     def script(request):
@@ -308,7 +307,7 @@ def test_a_usage_window_pauses_the_run_until_the_reset_even_across_a_restart(lab
         return usual(request) if request.number > 1 else UsageWindow(reset[0])
 
     model.script = script
-    paused = lab.finish(run := submit(lab, model, agent=agent), "paused")
+    paused = lab.finish(run := submit(lab, model), "paused")
     assert failures(lab) == ["usage_window"]
     assert paused["resume_at"] == pytest.approx(reset[0], abs=0.5)
     assert "goes on by itself" in paused["reason"]
@@ -320,10 +319,12 @@ def test_a_usage_window_pauses_the_run_until_the_reset_even_across_a_restart(lab
     assert lab.files_holding(KEY) == []
 
 
-@own_daemon
-def test_a_run_that_is_due_to_resume_can_be_stopped(lab, model):
-    in_turn(model, UsageWindow(time.time() + 3600))
-    lab.finish(submit(lab, model), "paused")
+@both_sdks
+def test_a_run_that_is_due_to_resume_can_be_stopped(lab, model, agent):
+    in_turn(model, UsageWindow(reset := int(time.time()) + 3600))
+    paused = lab.finish(submit(lab, model, agent=agent), "paused")
+    assert failures(lab) == ["usage_window"]
+    assert paused["resume_at"] == pytest.approx(reset, abs=0.5)
     assert lab.json("daemon", "status")["active_runs"] == 1
     stopped = lab.json("stop")
     assert (stopped["state"], stopped["resume_at"]) == ("stopped", None)
