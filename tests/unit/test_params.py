@@ -178,3 +178,13 @@ def test_proposals_keep_to_the_grid_and_end_when_all_are_taken():
             taken.append(values)
     assert sorted(each["n"] for each in taken) == [1, 1, 2, 5, 5, 9, 9]
     assert os.sched_getaffinity(0) == mask
+
+
+def test_a_float_bound_that_no_float_can_hold_is_one_of_the_values():
+    odd = 2**53 + 3
+    declared = {"x": {"type": "float", "low": 0, "high": odd, "default": odd}}
+    files = {code.PARAMS: json.dumps(declared).encode()}
+    high = code.describe(files).params["x"].high
+    assert (
+        code.describe(code.with_values(files, {"x": high}, "default")).params["x"].default == high
+    )

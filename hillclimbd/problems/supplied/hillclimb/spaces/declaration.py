@@ -89,6 +89,8 @@ def _numeric(entry: Entry) -> Entry:
             _require(number == int(number), fault, "a whole number, since it is an int")
             _require(abs(number) <= _MAX_WHOLE, fault, "an int from -2**53 to 2**53")
             number = int(number)
+        elif abs(number) > _MAX_WHOLE:  # Rounded later, a bound could fall outside itself.
+            number = float(number)
         entry[key] = number
     if "log" in entry:
         entry["log"] = _as_truth(entry["log"])
