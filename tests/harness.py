@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,6 +49,18 @@ def most_at_once(events):
     return max(itertools.accumulate(change for _, change in edges))
 
 
+def below(folder, pattern="*"):
+    """Like `rglob`, which fails when a running search removes a folder that it has yet to list."""
+    paths = (Path(at, name) for at, folders, files in os.walk(folder) for name in folders + files)
+    return [path for path in paths if path.match(pattern)]
+
+
+def holds(path, text):
+    with suppress(FileNotFoundError):
+        return path.is_file() and not path.is_symlink() and text.encode() in path.read_bytes()
+    return False
+
+
 def tools_folder(folder):
     """A PATH with a few plain tools, so that no test can find an agent that is installed here."""
     folder.mkdir()
@@ -75,6 +88,14 @@ def await_exit(*pids):
     for pid in pids:
         with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb") as exited:
             assert select.select([exited], [], [], PATIENCE_S)[0], f"process {pid} lives on"
+
+
+def until(condition):
+    """Wait for something that no event tells of."""
+    give_up_at = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < give_up_at, "it never came about"
+        time.sleep(0.01)
 
 
 def is_alive(pid):
@@ -288,12 +309,7 @@ class Lab:
         return RawConnection(path)
 
     def files_holding(self, secret):
-        return [
-            path
-            for folder in (self.state, self.project)
-            for path in folder.rglob("*")
-            if path.is_file() and not path.is_symlink() and secret.encode() in path.read_bytes()
-        ]
+        return [path for path in below(self.state) + below(self.project) if holds(path, secret)]
 
     def await_wait(self, run, text):
         """Return the run's status once one of its jobs waits for something with this text."""

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from harness import Lab, RawConnection, address_of, notifications
+from harness import Lab, RawConnection, address_of, below, notifications
 
 import hillclimbd
 
@@ -71,8 +71,8 @@ class Colleague(Lab):
         self._socket = socket
 
     def start(self, *arguments, **options):
-        for path in self.root, *self.root.rglob("*"):
-            if path.lstat().st_uid == 0 and "runs" not in path.parts:
+        for path in self.root, *below(self.root):
+            if "runs" not in path.parts and path.lstat().st_uid == 0:
                 os.chown(path, self.uid, self.uid, follow_symlinks=False)
         return super().start(*arguments, user=self.uid, group=self.uid, extra_groups=[], **options)
 

@@ -6,8 +6,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
-from harness import COUNTING_AGENT, PATIENCE_S, shared_daemon
-from workload import assert_nothing_held, until
+from harness import COUNTING_AGENT, PATIENCE_S, shared_daemon, until
+from workload import assert_nothing_held
 
 from hillclimb_client.locations import socket_address
 

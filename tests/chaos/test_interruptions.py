@@ -6,9 +6,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT, ECHO_VERIFIER
+from harness import COUNTING_AGENT, ECHO_VERIFIER, until
 from scripted_model import Fail
-from workload import KEY, assert_nothing_held, await_admissions, in_long_form, long_only, until
+from workload import KEY, assert_nothing_held, await_admissions, in_long_form, long_only
 
 from hillclimb_client.errors import Unavailable
 

@@ -6,9 +6,9 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
-from harness import COUNTING_AGENT, ECHO_VERIFIER, PATIENCE_S, shared_daemon
+from harness import COUNTING_AGENT, ECHO_VERIFIER, PATIENCE_S, shared_daemon, until
 from scripted_model import Fail
-from workload import assert_nothing_held, long_only, until
+from workload import assert_nothing_held, long_only
 
 SOAK_S = 20 * 60
 # Between cycles, so that the soak can run beside other work.

@@ -2,14 +2,13 @@
 
 import json
 import os
-import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
-from harness import COUNTING_AGENT, PATIENCE_S, most_at_once
+from harness import COUNTING_AGENT, most_at_once, until
 from scripted_model import Say
 
 KEY = "sk-made-up-key-0123456789"
@@ -145,14 +144,6 @@ def assert_no_core_shared(events):
     replicates = [event for event in events if event["event"] == "replicate"]
     for core in {core for each in replicates for core in each["cores"]}:
         assert most_at_once([each for each in replicates if core in each["cores"]]) == 1
-
-
-def until(condition):
-    """Wait for something that no event tells of."""
-    give_up_at = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < give_up_at, "it never came about"
-        time.sleep(0.01)
 
 
 def await_admissions(lab):

@@ -9,22 +9,32 @@ import pytest
 import yaml
 from harness import shared_daemon
 
+from hillclimbd.model.settings import merge
 from hillclimbd.problems.formats.problem_yaml import PROBLEM_FILE
 from hillclimbd.problems.locate import CATALOG
 
 pytestmark = shared_daemon
 
 
-def search(lab, problem, *flags):
+def unhurried(lab, problem, **changes):
+    """Copy a problem without its time limit, which counts on a core that no other test uses."""
+    copy = shutil.copytree(CATALOG / problem, lab.project / "problems" / problem)
+    stated = yaml.safe_load((copy / PROBLEM_FILE).read_text())
+    del stated["time_limit_s"]
+    (copy / PROBLEM_FILE).write_text(yaml.safe_dump(merge(stated, changes)))
+    return copy
+
+
+def search(lab, problem):
     """Spend one tune job and one attempt. Return the status and the baseline's verdict."""
     options = "--max-evaluations", 2, "--set", "tuning.burst=1", "--follow"
-    done = lab.command("run", problem, *options, *flags)
+    done = lab.command("run", problem, *options)
     status = lab.client.status()
     assert status["state"] == "completed"
     assert status["best"]["path"] in done.stdout
     assert "--agent-command" in done.stderr
     baseline, [tuned] = lab.events("candidate")[0], lab.events("trial")
-    assert tuned["status"] == baseline["status"] == "passing"
+    assert tuned["status"] == baseline["status"] == "passing", (tuned, baseline)
     assert tuned["score"] != baseline["score"], "the baseline does not read its parameters"
     assert len(lab.events("attempt")) == 1
     return status, baseline
@@ -57,25 +67,21 @@ def heilbronn_score(rows):
 
 
 def test_heilbronn(lab):
-    status, baseline = search(lab, "heilbronn-convex-13")
+    status, baseline = search(lab, unhurried(lab, "heilbronn-convex-13"))
     assert 0.01 < baseline["score"] <= status["best"]["score"] < best_known("heilbronn-convex-13")
     assert status["best"]["score"] == pytest.approx(heilbronn_score(best_rows(status)), rel=1e-9)
 
 
 def test_circle_packing(lab):
-    status, baseline = search(lab, "circle-packing")
+    status, baseline = search(lab, unhurried(lab, "circle-packing"))
     assert 2.4 < baseline["score"] <= status["best"]["score"] < best_known("circle-packing")
     assert status["best"]["score"] == pytest.approx(sum(row["r"] for row in best_rows(status)))
 
 
 def test_count_inversions(lab):
     # The confirmation would take twice as long as the search.
-    copy = shutil.copytree(CATALOG / "count-inversions", lab.project / "problems/count-inversions")
-    stated = yaml.safe_load((copy / PROBLEM_FILE).read_text())
-    stated["evaluation"]["confirm_replicates"] = 0
-    (copy / PROBLEM_FILE).write_text(yaml.safe_dump(stated))
-
-    status, _ = search(lab, "count-inversions")
+    problem = unhurried(lab, "count-inversions", evaluation={"confirm_replicates": 0})
+    status, _ = search(lab, problem)
     runs = [e for e in lab.events("replicate") if (e["candidate"], e["trial"]) == ("c000", 0)]
     assert [0 < each["score"] < each["wall_s"] for each in runs] == [True] * 3
     assert runs[0]["ended_at"] <= runs[1]["started_at"]
@@ -95,6 +101,6 @@ def test_noisy_regression(lab):
 def test_labs(lab):
     for tool in "cc", "as", "ld":
         Path(lab.environment["PATH"], tool).symlink_to(shutil.which(tool))
-    status, baseline = search(lab, "labs-60")
+    status, baseline = search(lab, unhurried(lab, "labs-60"))
     assert best_known("labs-60") <= status["best"]["score"] <= baseline["score"] < 600
     assert {"main.c", "search.c", "params.h", "submission.csv"} <= best_files(status)

@@ -18,6 +18,8 @@ from harness import (
     Checkpoint,
     Lab,
     await_exit,
+    below,
+    holds,
     is_alive,
     needs_two_cpus,
 )
@@ -90,7 +92,7 @@ def lab(tmp_path, dask, workstation):
     lab.close()
 
 
-def below(*workers):
+def descendants(*workers):
     return [each for w in workers for each in psutil.Process(w.pid).children(recursive=True)]
 
 
@@ -127,7 +129,7 @@ def test_a_search_scores_the_same_here_and_on_the_cluster(lab, north):
     assert (left / "verifier.log").read_text() == "teal no key\n"
     assert Path(there["best"]["path"], "out.txt").exists()
     for worker in north.workers:
-        assert len(list(worker.folder.glob("*/*/hillclimb-*/shelf/*/problem/factor"))) <= 1
+        assert len(below(worker.folder, "shelf/*/problem/factor")) <= 1
 
 
 def test_overflow_fills_local_cores_first_shows_the_rest_and_stops_them(lab, north):
@@ -135,7 +137,7 @@ def test_overflow_fills_local_cores_first_shows_the_rest_and_stops_them(lab, nor
     lab.problem(f"setsid sleep 600 & {gate.hold('$$ $!')}; {SCORE_ONE}", replicates=5)
     run = lab.submit(settings=lab.on(north, "overflow"))
     pids = [int(pid) for _ in range(4) for pid in gate.reached().split()]
-    remote = {each.pid for each in below(*north.workers)}
+    remote = {each.pid for each in descendants(*north.workers)}
     assert len(remote.intersection(pids)) == 4
 
     def leased(ledger):
@@ -208,8 +210,8 @@ def test_hidden_files_go_only_with_their_steps_and_no_solution_reads_them(lab, n
 
     def copies():
         places = Path(folders.OUTPOSTS), lab.dask.root
-        paths = (path for place in places for path in place.glob("**/shelf/*/problem/unseen"))
-        return [path for path in paths if path.read_text() == marker]
+        paths = (path for place in places for path in below(place, "shelf/*/problem/unseen"))
+        return [path for path in paths if holds(path, marker)]
 
     agent = 'echo "#$HILLCLIMB_CANDIDATE" >> solution.py'
     status = lab.search(agent, 1, lab.on(north) | {"holdout.enabled": False})
@@ -301,7 +303,7 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     pids = {int(gate.reached()), int(gate.reached())}
     baseline = lab.await_event(run, "replicate")
     lost, left = (east, west) if baseline["host"] == "east" else (west, east)
-    [doomed] = pids.intersection(each.pid for each in below(lost))
+    [doomed] = pids.intersection(each.pid for each in descendants(lost))
     lost.kill()
     await_exit(doomed)
     gate.release(2)
@@ -356,7 +358,7 @@ def test_tls_and_a_worker_on_the_daemons_own_cores(lab, dask):
 
     run = lab.submit(f"cat {key}; echo 1 > solution.py", 1, lab.on(scheduler))
     verifier = psutil.Process(int(gate.reached()))
-    assert verifier in below(worker)
+    assert verifier in descendants(worker)
     [leased] = [core["cpus"] for core in lab.client.ps()["cores"] if core["holder"]]
     assert verifier.cpu_affinity() == leased
     gate.release(2)

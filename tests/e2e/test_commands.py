@@ -7,7 +7,14 @@ import sys
 import zipfile
 from contextlib import suppress
 
-from harness import COUNTING_AGENT, ECHO_VERIFIER, PYTHON_VERIFIER, shared_daemon, strict_json
+from harness import (
+    COUNTING_AGENT,
+    ECHO_VERIFIER,
+    PYTHON_VERIFIER,
+    below,
+    shared_daemon,
+    strict_json,
+)
 
 pytestmark = shared_daemon
 
@@ -115,7 +122,7 @@ def test_verify(lab):
     assert (verified["score"], verified["scores"]) == (21, [20, 21, 22])
     assert "repeat" in lab.command("verify", "toy", "--repeat", 0, code=1).stderr
     assert not (lab.project / "runs").exists()
-    assert not list(lab.state.rglob("solution.py"))
+    assert not below(lab.state, "solution.py")
 
 
 def test_summit_takes_the_best_of_all_runs_on_the_problem(lab):

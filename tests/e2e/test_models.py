@@ -12,8 +12,10 @@ from harness import (
     ECHO_VERIFIER,
     PATIENCE_S,
     PYTHON_VERIFIER,
+    below,
     own_daemon,
     shared_daemon,
+    until,
 )
 from scripted_model import (
     Blocks,
@@ -429,8 +431,7 @@ def test_what_an_interrupted_call_spent_is_recorded_once(lab, model, ending):
     run = submit(lab, model, price={"input": 1, "output": 1})
     model.wait_for_requests(1)
     # No event tells that the runner has seen the reply begin.
-    while not list(lab.state.rglob("receipt-*.json")):
-        time.sleep(0.02)
+    until(lambda: below(lab.state, "receipt-*.json"))
     if ending == "stop":
         assert lab.client.stop(run)["spent"]["cost_usd"] > 0
         lab.client.resume(run)

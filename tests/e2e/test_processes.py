@@ -14,6 +14,8 @@ from harness import (
     ECHO_VERIFIER,
     PYTHON_VERIFIER,
     SHELL_VERIFIER,
+    below,
+    holds,
     is_alive,
     own_daemon,
     shared_daemon,
@@ -166,8 +168,8 @@ def test_steps_get_the_submitters_environment_and_solutions_no_credentials(lab):
     assert not {"XDG_ONLY_DAEMON", "SOME_API_KEY", "PROXY", "HILLCLIMB_PARAMS"} & set(seen)
     assert b"SOME_API_KEY=[redacted]\n" in (folder / "agent.log").read_bytes()
     assert b"OMP_NUM_THREADS=1\n" in (folder / "agent.log").read_bytes()
-    for path in *lab.state.rglob("*"), folder / "agent.log":
-        assert not path.is_file() or b"-secret" not in path.read_bytes(), path
+    for path in *below(lab.state), folder / "agent.log":
+        assert not holds(path, "-secret"), path
 
 
 @needs_landlock

@@ -13,7 +13,15 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import COUNTING_AGENT, ECHO_VERIFIER, PYTHON_VERIFIER, await_exit, is_alive
+from harness import (
+    COUNTING_AGENT,
+    ECHO_VERIFIER,
+    PYTHON_VERIFIER,
+    await_exit,
+    below,
+    is_alive,
+    until,
+)
 
 from hillclimb_client.errors import FailedPrecondition
 from hillclimbd.model.events import Noticed
@@ -90,7 +98,7 @@ def test_a_killed_daemon_leaves_no_process_and_the_run_finishes_its_budget(lab):
     assert_nothing_twice(lab, run)
     copy = Path(status["folder"], "searches/s1/journal.jsonl").read_text()
     assert copy.count("\n") == sum("search" in event for event in lab.client.events(run))
-    assert not list(lab.state.rglob("environment.json"))
+    assert not below(lab.state, "environment.json")
 
 
 @pytest.mark.parametrize("victim", ["hc-runner", "hc-launcher", "hc-supervisor"])
@@ -179,8 +187,7 @@ def test_a_call_that_ends_just_as_the_daemon_dies_is_not_paid_for_again(lab):
     daemon.suspend()
     point.release()
     # The daemon is frozen, so no event can tell of the receipt.
-    while not list(lab.state.rglob("receipt-*")):
-        time.sleep(0.02)
+    until(lambda: below(lab.state, "receipt-*"))
     daemon.kill()
     await_exit(daemon.pid)
 
@@ -246,7 +253,7 @@ def test_stop_and_resume(lab, graceful):
     point.release(graceful)
     stopped = lab.json("wait", code=2)
     assert (stopped["state"], stopped["spent"]["evaluations"]) == ("stopped", graceful)
-    assert not list(lab.state.rglob("environment.json"))
+    assert not below(lab.state, "environment.json")
 
     assert "fixed" in lab.command("resume", "--set", "concurrency.solution_cpus=2", code=1).stderr
     assert lab.json("resume", "--follow")["spent"]["evaluations"] == 3

@@ -10,7 +10,15 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import COUNTING_AGENT, CPUS, ECHO_VERIFIER, is_alive, most_at_once, needs_two_cpus
+from harness import (
+    COUNTING_AGENT,
+    CPUS,
+    ECHO_VERIFIER,
+    below,
+    is_alive,
+    most_at_once,
+    needs_two_cpus,
+)
 from workstation import GROUPS, workstation
 
 from hillclimbd.api import requests
@@ -49,11 +57,12 @@ def test_work_runs_as_its_owner_and_resumes_with_nobody_there(machine):
     status = alice.json("wait", run)
     assert (status["owner"], status["best"]["score"]) == ("alice", 1)
     assert (alice.candidate_folder(status, "c001") / "seen").read_text().endswith("from home")
-    made = [*(alice.project / "runs").rglob("*"), *machine.state.glob(f"users/{alice.uid}/**/*")]
-    assert {path.lstat().st_uid for path in made} == {alice.uid}
     assert stat.S_IMODE(os.stat(status["folder"]).st_mode) == 0o750
     assert stat.S_IMODE(machine.socket.stat().st_mode) == 0o666
     assert stat.S_IMODE((machine.state / "journals").stat().st_mode) == 0o700
+    machine.kill_daemon()  # Its runner may still be tidying up.
+    made = below(alice.project / "runs") + below(machine.state / f"users/{alice.uid}")
+    assert {path.lstat().st_uid for path in made} == {alice.uid}
 
 
 def test_no_method_gives_one_user_anothers_work(machine):
