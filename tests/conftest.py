@@ -1,4 +1,5 @@
 import random
+import signal
 
 import hypothesis
 import pytest
@@ -10,6 +11,13 @@ from scripted_model import Say, ScriptedModel  # noqa: E402
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 hypothesis.settings.register_profile("long", derandomize=False, max_examples=3000)
+
+
+def pytest_configure():
+    # A background job or `nohup` ignores these, and so would the processes that tests send them to.
+    for number in signal.SIGINT, signal.SIGHUP:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, a handler is not inherited.
 
 
 def pytest_addoption(parser):

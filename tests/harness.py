@@ -181,6 +181,13 @@ class RawConnection:
         self._socket.close()
 
 
+class Command(subprocess.Popen):
+    def __exit__(self, kind, *error):
+        if kind:  # Or a test that has failed would wait for a command that may never end.
+            self.kill()
+        super().__exit__(kind, *error)
+
+
 class Lab:
     def __init__(self, root, host=None):
         """With a `host`, it uses that lab's daemon."""
@@ -286,7 +293,7 @@ class Lab:
         return Path(status["folder"], "searches", search, "candidates", candidate)
 
     def start(self, *arguments, cwd=None, environment=(), **options):
-        return subprocess.Popen(
+        return Command(
             [sys.executable, "-m", "hillclimb_client", *map(str, arguments)],
             cwd=cwd or self.project,
             env=self.environment | dict(environment),
