@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sqlite3
 import stat
 from collections import Counter
 from contextlib import closing
@@ -23,6 +24,7 @@ from workstation import GROUPS, workstation
 
 from hillclimbd.api import requests
 from hillclimbd.model import shelf
+from hillclimbd.model.events import Noticed
 
 
 @pytest.fixture
@@ -63,6 +65,29 @@ def test_work_runs_as_its_owner_and_resumes_with_nobody_there(machine):
     machine.kill_daemon()  # Its runner may still be tidying up.
     made = below(alice.project / "runs") + below(machine.state / f"users/{alice.uid}")
     assert {path.lstat().st_uid for path in made} == {alice.uid}
+
+
+def test_after_a_restart_a_user_waits_for_no_replay_but_their_own(machine):
+    for _ in range(2):
+        machine.alice.submit("sleep 600")
+    own = machine.bob.submit("sleep 600")
+    machine.kill_daemon()
+    # They are replayed in this order.
+    long, lost = sorted(machine.state.glob(f"journals/{machine.alice.uid}/*.db"))
+    # Damage at the very end shows in the log when the replay is over.
+    with closing(sqlite3.connect(long)) as database, database:
+        filler = Noticed(text="filler").model_dump(mode="json")
+        [(last,)] = database.execute("SELECT max(seq) FROM events")
+        bodies = [json.dumps(filler | {"seq": last + n}) for n in range(1, 200_000)]
+        database.executemany("INSERT INTO events (body) VALUES (?)", zip([*bodies, ""]))
+
+    machine.boot()
+    with closing(machine.bob.connect()) as connection:
+        assert connection.call("status", run=own)["result"]["state"] == "running"
+    lost.unlink()
+    assert "journal unreadable" not in (machine.state / "hillclimbd.log").read_text()
+    [listed] = machine.alice.json("list")["runs"]
+    assert (listed["run_id"], listed["state"]) == (long.stem, "failed")
 
 
 def test_no_method_gives_one_user_anothers_work(machine):
