@@ -9,6 +9,7 @@ from typing import Any
 
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Cause
+from hillclimbd.problems.supplied.hillclimb._adapters.failures import message_in
 from hillclimbd.problems.supplied.hillclimb.spaces.params_file import json_depth
 
 RESULT_FILE = "eval_result.json"
@@ -47,7 +48,8 @@ def parse_result(raw: bytes) -> Result:
     public = str(document.get("split")).strip().lower() == "validation"
     stated = document.get("report") if public else None
     report = _shorten(_as_text(stated), _MAX_REPORT_CHARACTERS) if stated else ""
-    if document.get("score") is None and isinstance(error := document.get("error"), str) and error:
+    # Verifiers put a zero beside their error, and that may be better than any real score.
+    if error := message_in(document.get("error")):
         cause: Cause = "rejected" if "score" in document else "no_score"
         raise NoScore(_shorten(error, _MAX_ERROR_CHARACTERS), cause, report)
     if "score" not in document:

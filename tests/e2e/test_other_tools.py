@@ -110,14 +110,13 @@ def test_openevolve_stages(lab):
     folder = openevolve(lab, evaluator)
     lab.search(programs(lab, 0.5, 0.625, 0.75, -1, 0, 0.1), 6, problem=folder)
     assert outcomes(lab) == [
-        *(pytest.approx(0.3), 0.625, 0.625, 10.75),
+        *(pytest.approx(0.3), 0.625, "stage 2 raised AssertionError()", 10.75),
         "the evaluator says: negative",
-        "the evaluation raised ZeroDivisionError('division by zero')",
+        "stage 1 raised ZeroDivisionError('division by zero')",
         "it did not reach 0.5, which stage 2 requires",
     ]
     assert "report: cascade: it did not reach 0.5" in lab.command("verify", folder).stdout
-    with pytest.raises(FailedPrecondition, match="did not reach"):
-        score_of(lab, folder, higher_is_better=False)
+    assert score_of(lab, folder, higher_is_better=False) == pytest.approx(0.3)
     openevolve(lab, evaluator, config_yaml="evaluator: {cascade_thresholds: [0.1, 0.2]}")
     assert score_of(lab, folder) == 10.3
     openevolve(lab, evaluator, config_yaml="evaluator: {cascade_evaluation: no}")

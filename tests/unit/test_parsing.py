@@ -38,7 +38,10 @@ def test_a_printed_duration_reads_back(seconds):
         b" .5\r\n",
         b"5e-1",
         b'{"score": 0.5}',
-        b'{"score": "0.5", "error": "a remark"}',
+        b'{"score": "0.5", "error": " "}',
+        b'{"score": 0.5, "error": null}',
+        b'{"score": 0.5, "error": false}',
+        b'{"score": 0.5, "error": [0.1, 0.2]}',
         "0.5".encode("utf-16-le"),
         b'\xef\xbb\xbf{"score": 0.5}',
         "0.5".encode("utf-16"),
@@ -73,6 +76,18 @@ def test_a_verifier_can_say_why_it_gives_no_score():
     with pytest.raises(NoScore, match="circles overlap") as failure:
         parse_result(b'{"score": null, "error": "circles overlap"}')
     assert failure.value.cause == "rejected"
+
+
+@pytest.mark.parametrize("error", [b'"it crashed"', b"true", b'["a"]', b'{"message": "a"}'])
+def test_an_error_beside_a_score_is_a_failure(error):
+    with pytest.raises(NoScore) as failure:
+        parse_result(b'{"score": 0, "error": %b}' % error)
+    assert failure.value.cause == "rejected"
+
+
+@pytest.mark.parametrize("error", [b"1", b'"1.0"'])
+def test_a_numeric_error_is_a_metric(error):
+    assert parse_result(b'{"score": 0, "error": %b}' % error).metrics == {"error": 1}
 
 
 def test_a_result_keeps_finite_metrics_and_only_a_validation_report():

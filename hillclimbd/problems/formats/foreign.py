@@ -76,7 +76,6 @@ class Foreign:
         command = ["{python}", "-m", f"hillclimb._adapters.{adapter}"]
         command += [f"{{problem}}/{self.evaluator.name}", f"--above={above}", *options]
         command += [f"--metric={checked.metric}"] if "metric" in scoring else []
-        command += [] if checked.higher_is_better else ["--lower"]
         return Problem(
             levels_above=above,
             adjustments=dict(scoring),

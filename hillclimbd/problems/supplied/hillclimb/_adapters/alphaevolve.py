@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 from typing import Any
 
-from . import common
+from . import common, failures
 
 # What AlphaEvolve gives a failure, and some evaluators write themselves.
 _FAILURE = -1e12
@@ -37,12 +37,17 @@ def main() -> None:
     report = "\n".join(f"{each.get('label', 'insight')}: {each.get('text')}" for each in insights)
     if not scores and failure:
         common.reject(failure, report)
-    if not scores:
-        common.give_up(f"{evaluator.name} wrote no JSON with score or scores to --output-file")
-    metric, numbers = arguments.metric or next(iter(scores)), common.numbers(scores)
+    metric, numbers = arguments.metric or next(iter(scores), "score"), common.numbers(scores)
     if metric in scores and (scores[metric] is None or numbers.get(metric, 0) <= _FAILURE):
         first = report.partition("\n")[0]
         common.reject("the evaluator gave it no score" + (f" ({first})" if first else ""), report)
+    others = output["metrics"] if isinstance(output.get("metrics"), dict) else {}
+    entries = [*output.items(), *scores.items(), *others.items()]
+    entries += [(each.get("label", ""), each.get("text")) for each in insights]
+    if reported := failures.reported(entries, metric, numbers.get(metric)):
+        common.reject(reported, report)
+    if not scores:
+        common.give_up(f"{evaluator.name} wrote no JSON with score or scores to --output-file")
     common.score(metric, numbers, report)
 
 

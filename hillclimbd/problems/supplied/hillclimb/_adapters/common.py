@@ -20,7 +20,9 @@ _STAND_INS = Path(__file__).with_name("stand_ins")
 _MAX_COPIED_ENTRIES = 200
 _MAX_COPIED_BYTES = 1 << 20
 _KEPT_ERROR_BYTES = 3000
-_RESERVED = ("score", "error", "split", "report", "instances")
+# The search ranks a result with more of these behind any with fewer.
+_STAGES_SKIPPED = "stages_skipped"
+_RESERVED = ("score", "split", "report", "instances", _STAGES_SKIPPED)
 
 
 def argument_parser() -> argparse.ArgumentParser:
@@ -28,7 +30,8 @@ def argument_parser() -> argparse.ArgumentParser:
     parser.add_argument("evaluator", type=Path)
     parser.add_argument("--above", type=int, help="how many folders above it to stand in for")
     parser.add_argument("--metric")
-    parser.add_argument("--lower", action="store_true", help="a lower score is better")
+    # It has no effect, but the stored commands of earlier runs have it.
+    parser.add_argument("--lower", action="store_true", help=argparse.SUPPRESS)
     return parser
 
 
@@ -115,8 +118,15 @@ def number(value: object) -> float | None:
         return None
     try:
         return float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError, RuntimeError):  # The last is PyTorch's.
         return None
+
+
+def truth(value: object) -> bool | None:
+    """NumPy's and quoted truth values count. Numbers do not."""
+    if type(value).__name__.startswith("bool"):
+        return bool(value)
+    return {"true": True, "false": False}.get(value.lower()) if isinstance(value, str) else None
 
 
 def numbers(metrics: Mapping[Any, object]) -> dict[str, float]:
@@ -131,13 +141,17 @@ def labelled(texts: Mapping[Any, object]) -> str:
     return "\n".join(f"{label}: {text}" for label, text in readable.items() if str(text))
 
 
-def score(metric: str, metrics: Mapping[str, float], report: str) -> NoReturn:
+def score(
+    metric: str, metrics: Mapping[str, float], report: str, stages_skipped: float = 0
+) -> NoReturn:
     if metric not in metrics:
         given = ", ".join(metrics) or "no number"
         advice = "Name the one that counts with --set metric=NAME"
         give_up(f"the evaluator gave no {metric}, but {given}. {advice}")
     others = {k: v for k, v in metrics.items() if k != metric and k not in _RESERVED}
-    _finish({**others, "score": metrics[metric], "report": report})
+    # It comes first, since only so many metrics are kept.
+    skipped = {_STAGES_SKIPPED: stages_skipped} if stages_skipped else {}
+    _finish({**skipped, **others, "score": metrics[metric], "report": report})
 
 
 def reject(error: str, report: str) -> NoReturn:

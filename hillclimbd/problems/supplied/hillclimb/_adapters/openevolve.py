@@ -11,59 +11,85 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import common
+from . import common, failures
 
 _FITNESS = "combined_score"
+# A stage that gives no value of the metric leaves an earlier stage's in place. Such a candidate
+# belongs behind those that the stage scored, and ahead of those that did not reach it.
+_UNSCORED_STAGE = 0.5
+
+_Stage = Callable[[str], Any]
 
 
 class _Outcome:
     """What the stages have returned so far. A later one overwrites an earlier one."""
 
-    def __init__(self) -> None:
-        self.metrics: dict[str, Any] = {}
-        self.artifacts: dict[str, Any] = {}
+    def __init__(self, metric: str) -> None:
+        self._metric = metric
+        self._metrics: dict[str, Any] = {}
+        self._artifacts: dict[str, Any] = {}
+        self._score_is_inherited = False
 
-    def add(self, stage: Callable[[str], Any]) -> None:
-        returned = stage(common.solution())
+    def add(self, name: str, stage: _Stage) -> None:
+        """Run a stage. If it fails, so does the candidate, whatever earlier stages gave."""
+        try:
+            returned = stage(common.solution())
+            artifacts = dict(getattr(returned, "artifacts", None) or {})
+        except BaseException as error:  # noqa: BLE001
+            traceback.print_exc()
+            common.reject(f"{name} raised {error!r}", self._report())
         metrics = getattr(returned, "metrics", returned)
         if not isinstance(metrics, Mapping):
-            kind = type(returned).__name__
-            common.give_up(f"the evaluator returned {kind}, not a dict or an EvaluationResult")
-        self.metrics.update(metrics)
-        self.artifacts.update(getattr(returned, "artifacts", None) or {})
+            kind = type(metrics).__name__
+            common.give_up(f"{name} returned {kind}, not a dict or an EvaluationResult")
+        self._metrics.update(metrics)
+        self._artifacts.update(artifacts)
+        self._score_is_inherited = self._metric not in metrics
+
+        score = common.number(metrics.get(self._metric))
+        entries = [*metrics.items(), *artifacts.items()]
+        if failure := failures.reported(entries, self._metric, score):
+            common.reject(failure, self._report())
+        # An `error` and nothing else is how OpenEvolve itself records a failure.
+        if score is None and (self._metric in metrics or set(metrics) <= {"error"}):
+            common.reject(f"{name} gave no score, but {dict(metrics)!r:.200}", self._report())
 
     def passes(self, threshold: float) -> bool:
         """The gates are the evaluator's own, so they take a mean where OpenEvolve does."""
-        numbers = common.numbers(self.metrics)
+        flags = {name: value for name, value in self._metrics.items() if isinstance(value, bool)}
+        numbers = {**common.numbers(self._metrics), **flags}
         numbers.pop("error", None)
         fitness = [numbers[_FITNESS]] if _FITNESS in numbers else list(numbers.values())
         return bool(fitness) and statistics.fmean(fitness) >= threshold
 
-    def conclude(self, metric: str, cut_short: str | None) -> NoReturn:
-        numbers = common.numbers(self.metrics)
-        texts = {name: value for name, value in self.metrics.items() if name not in numbers}
-        report = common.labelled({"cascade": cut_short or "", **texts, **self.artifacts})
-        # Evaluators report a failure as an error beside a score of zero.
-        if (error := texts.get("error")) and not numbers.get(metric):
-            common.reject(f"the evaluator says: {error}", report)
-        if cut_short and metric not in numbers:
-            common.reject(cut_short, report)
-        common.score(metric, numbers, report)
+    def conclude(self, skipped: float = 0, why: str = "") -> NoReturn:
+        numbers = common.numbers(self._metrics)
+        if skipped and self._metric not in numbers:
+            common.reject(why, self._report(why))
+        if self._score_is_inherited:
+            skipped += _UNSCORED_STAGE
+            remark = f"the last stage that ran gave no {self._metric}, so an earlier one's counts"
+            why = f"{why}; {remark}" if why else remark
+        common.score(self._metric, numbers, self._report(why), skipped)
+
+    def _report(self, cascade: str = "") -> str:
+        texts = {k: v for k, v in self._metrics.items() if common.number(v) is None}
+        return common.labelled({"cascade": cascade, **texts, **self._artifacts})
 
 
-def _later_stages(evaluator: ModuleType, gates: list[float], outcome: _Outcome) -> str | None:
-    """Return why a stage did not count, if one did not."""
+def _run_cascade(evaluator: ModuleType, gates: list[float], outcome: _Outcome) -> NoReturn:
+    later: list[tuple[int, float, _Stage]] = []
     for number, gate in zip((2, 3), gates):
         if not (stage := getattr(evaluator, f"evaluate_stage{number}", None)):
             break
+        later.append((number, gate, stage))
+    outcome.add("stage 1", evaluator.evaluate_stage1)
+    for done, (number, gate, stage) in enumerate(later):
         if not outcome.passes(gate):
-            return f"it did not reach {gate:g}, which stage {number} requires"
-        try:
-            outcome.add(stage)
-        except Exception as error:  # noqa: BLE001
-            traceback.print_exc()
-            return f"stage {number} raised {error!r}"
-    return None
+            why = f"it did not reach {gate:g}, which stage {number} requires"
+            outcome.conclude(len(later) - done, why)
+        outcome.add(f"stage {number}", stage)
+    outcome.conclude()
 
 
 def main() -> None:
@@ -77,19 +103,13 @@ def main() -> None:
     except Exception as error:  # noqa: BLE001
         traceback.print_exc()
         common.give_up(f"{path.name} cannot be imported: {error!r}")
-    staged = arguments.gates is not None and hasattr(evaluator, "evaluate_stage1")
-    if not (first := getattr(evaluator, "evaluate_stage1" if staged else "evaluate", None)):
+    outcome = _Outcome(arguments.metric or _FITNESS)
+    if arguments.gates is not None and hasattr(evaluator, "evaluate_stage1"):
+        _run_cascade(evaluator, arguments.gates, outcome)
+    if not callable(evaluate := getattr(evaluator, "evaluate", None)):
         common.give_up(f"{path.name} has no function evaluate(program_path)")
-    outcome = _Outcome()
-    try:
-        outcome.add(first if staged else functools.partial(first, **arguments.keywords))
-    except (Exception, SystemExit) as error:  # noqa: BLE001
-        traceback.print_exc()
-        common.reject(f"the evaluation raised {error!r}", "")
-    cut_short = _later_stages(evaluator, arguments.gates, outcome) if staged else None
-    if cut_short and arguments.lower:  # A stage that is left out would then pass for a gain.
-        common.reject(cut_short, "")
-    outcome.conclude(arguments.metric or _FITNESS, cut_short)
+    outcome.add("the evaluation", functools.partial(evaluate, **arguments.keywords))
+    outcome.conclude()
 
 
 if __name__ == "__main__":

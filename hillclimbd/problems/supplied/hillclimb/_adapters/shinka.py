@@ -6,7 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
-from . import common
+from . import common, failures
 
 _FITNESS = "combined_score"
 
@@ -32,7 +32,19 @@ def main() -> None:
     report = common.labelled({"feedback": metrics.get("text_feedback") or "", **texts})
     if str(verdict.get("correct")).lower() not in ("true", "1", "yes"):
         common.reject(f"the evaluator says: {verdict.get('error') or 'it is incorrect'}", report)
-    common.score(arguments.metric or _FITNESS, numbers, report)
+    metric = arguments.metric or _FITNESS
+    score = numbers.get(metric)
+    entries = [*metrics.items(), *public.items()]
+    if reported := failures.reported(entries, metric, score):
+        common.reject(reported, report)
+    if failures.is_placeholder(score):
+        # Beside a real score, these may be a remark, or be about data that is held out.
+        if reported := failures.reported([("error", verdict.get("error"))], metric, score):
+            common.reject(reported, report)
+        private = metrics["private"] if isinstance(metrics.get("private"), dict) else {}
+        if failures.reported(private.items(), metric, score):
+            common.reject("the evaluator reports a failure in its private metrics", report)
+    common.score(metric, numbers, report)
 
 
 def _last_traceback(said: str) -> str:

@@ -47,7 +47,7 @@ def run_shinka_eval(
         metrics["num_valid_runs"], metrics["num_invalid_runs"] = num_runs - len(errors), len(errors)
         if not math.isfinite(metrics.get("combined_score", 0.0)):
             errors.append("combined_score is not finite")
-    except Exception as error:  # noqa: BLE001
+    except (Exception, SystemExit) as error:  # noqa: BLE001
         traceback.print_exc()
         errors.append(f"{type(error).__name__}: {error}{_place(error, program_path)}")
         metrics = {"combined_score": 0.0, **(default_metrics_on_error or {})}
@@ -75,7 +75,7 @@ def load_program(path: str) -> object:
     return module
 
 
-def _place(error: Exception, program_path: str) -> str:
+def _place(error: BaseException, program_path: str) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename == program_path]
     return f" (line {own[-1].lineno})" if own else ""
