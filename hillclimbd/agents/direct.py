@@ -212,7 +212,7 @@ class DirectModel(ABC):
         program = await run_sync(read_reply, reply, bench.sources, names)
         for name, content in program.files.items():
             try:
-                markers.check_frame(bench.sources.get(name, ""), content)
+                markers.check_frame(bench.sources.get(name, ""), content, name)
             except markers.MarkerError as error:
                 raise CallFailed("bad_edit", f"the reply's {name} is refused: {error}") from None
         for name, content in program.files.items():

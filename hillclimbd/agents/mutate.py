@@ -20,7 +20,7 @@ class MutateAgent:
         seed = f"{step.site.settings.seed}/{step.search}/{step.candidate}"
         name = step.site.problem.solution[0]
         source = bench.sources.get(name, "")
-        blocks = [f"{block.start}:{block.stop}" for block in markers.blocks(source)]
+        blocks = [f"{block.start}:{block.stop}" for block in markers.blocks_of_parent(source, name)]
         command = [sys.executable, "-I", "-S", mutator.__file__, name, seed, *blocks]
         await bench.run(command, bench.plain_environment)
 
@@ -33,7 +33,7 @@ def require_editable(name: str, programs: Mapping[Path, bytes]) -> None:
         )
     for path, raw in programs.items():
         try:
-            mutator.Source(raw, markers.blocks(decode(raw)), name.endswith(".py"))
+            mutator.Source(raw, markers.blocks(decode(raw), name), name.endswith(".py"))
         except mutator.NothingToEdit as error:
             raise InvalidArgument(
                 f"The mutate agent cannot edit {path}: {error}. Mend it, or choose another agent"

@@ -118,19 +118,18 @@ class Source:
             if isinstance(node, ast.Constant) and type(node.value) in (int, float):
                 kind = "constant" if name else "float" if type(node.value) is float else "integer"
                 yield Place(kind, node.lineno, name, self._start(node), self._end(node), node.value)
-            for operator, left, right in _operators(node):
-                yield from self._operator_place(operator, left, right)
+            for operator, left, _ in _operators(node):
+                yield from self._operator_place(operator, left)
             pending += [(child, _name(node, child, name)) for child in ast.iter_child_nodes(node)]
 
-    def _operator_place(
-        self, operator: ast.AST, left: ast.expr, right: ast.expr
-    ) -> Iterator[Place]:
+    def _operator_place(self, operator: ast.AST, left: ast.expr) -> Iterator[Place]:
         if type(operator) in _SWAPS:
             written, others = _SWAPS[type(operator)]
             # Only brackets, white space and comments can stand between an operand and its operator.
             before = re.compile(rb"(?:[\s)\\]|#.*)*").match(self._bytes, self._end(left))
             if before and self._bytes.startswith(written.encode(), start := before.end()):
-                yield Place("operator", right.lineno, None, start, start + len(written), others)
+                line = bisect.bisect_right(self._line_starts, start)
+                yield Place("operator", line, None, start, start + len(written), others)
 
     def _start(self, node: ast.expr) -> int:
         return self._line_starts[node.lineno - 1] + node.col_offset

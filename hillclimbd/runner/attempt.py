@@ -301,7 +301,7 @@ class Call:
         try:
             written = code.read_code(self.folder, self._names)
             for name in self._names:
-                markers.check_frame(self.sources.get(name, ""), decode(written[name]))
+                markers.check_frame(self.sources.get(name, ""), decode(written[name]), name)
         except (files.Unusable, markers.MarkerError) as fault:
             raise CallFailed("bad_reply", f"the agent left no usable solution: {fault}") from None
         # The journal is about to promise that these files exist.

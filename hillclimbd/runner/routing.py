@@ -36,12 +36,9 @@ def find_routes(
     found = {entry: _route(entry, environment) for entry in entries}
     routes = {operator: [found[entry] for entry in mix] for operator, mix in mixes.items()}
 
+    for start in starts:
+        _require_paired_markers(start, problem.solution)
     programs = {start.origin: start.code[problem.solution[0]] for start in starts}
-    for path, raw in programs.items():
-        try:
-            markers.blocks(decode(raw))
-        except markers.MarkerError as error:
-            raise InvalidArgument(f"{path}: {error}. Markers go in pairs, not nested.") from None
     if all(route.agent == "mutate" for route in routes["draft"]):
         require_editable(problem.solution[0], programs)
     _refuse_keys("on_finish", settings.on_finish, environment)
@@ -52,6 +49,15 @@ def find_routes(
         direct = sorted(agents.intersection(DIRECT_MODELS))
         warnings += [f"agent_auth has no effect: {each} is always paid by key." for each in direct]
     return routes, list(dict.fromkeys(warnings))
+
+
+def _require_paired_markers(start: Start, names: list[str]) -> None:
+    for name in names:
+        try:
+            markers.blocks(decode(start.code[name]), name)
+        except markers.MarkerError as error:
+            path = start.origin if name == names[0] else start.origin.parent / name
+            raise InvalidArgument(f"{path}: {error}. Markers go in pairs, not nested.") from None
 
 
 def _route(entry: MixEntry, environment: Variables) -> Route:
