@@ -35,6 +35,7 @@ results = st.dictionaries(result_keys, json_values | st.just("validation"), max_
 @fuzz
 @given(finite, results, encodings)
 def test_a_finite_score_is_read_exactly_whatever_lies_beside_it(score, others, encoding):
+    others.pop("error", None)  # It may report a failure.
     for document in score, str(score), others | {"score": score}:
         assert parse_result(json.dumps(document).encode(encoding)).score == score
 
