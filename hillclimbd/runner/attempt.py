@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import HillclimbError
+from hillclimb_client.errors import FailedPrecondition, HillclimbError
 from hillclimb_client.protocol import is_companion
 from hillclimb_client.wording import spending
 from hillclimbd.agents import AGENTS, markers
@@ -136,6 +136,14 @@ class Call:
     def check_allowance(self) -> None:
         if self.step.allowance_usd and self._outcome.cost_usd >= self.step.allowance_usd:
             raise CallFailed.over_allowance(self.step.allowance_usd)
+
+    def check_try(self) -> None:
+        """Tell the agent now, while it can still mend it, what would be refused at the end."""
+        try:
+            with suppress(files.Unusable):  # The try itself reports that.
+                self._check_markers(code.read_code(self.folder, self._names))
+        except markers.MarkerError as fault:
+            raise FailedPrecondition(f"This is not scored, since {fault}. Undo that.") from None
 
     async def run(
         self,
@@ -300,13 +308,16 @@ class Call:
     def _read_solution(self) -> code.Code:
         try:
             written = code.read_code(self.folder, self._names)
-            for name in self._names:
-                markers.check_frame(self.sources.get(name, ""), decode(written[name]), name)
+            self._check_markers(written)
         except (files.Unusable, markers.MarkerError) as fault:
             raise CallFailed("bad_reply", f"the agent left no usable solution: {fault}") from None
         # The journal is about to promise that these files exist.
         files.sync(*(self.folder / name for name in written), self.folder)
         return written
+
+    def _check_markers(self, written: code.Code) -> None:
+        for name in self._names:
+            markers.check_frame(self.sources.get(name, ""), decode(written[name]), name)
 
     def _notes(self) -> str:
         with suppress(files.Unusable):

@@ -115,6 +115,9 @@ class Runner:
         return steps.Receipts(outcomes=[self._vault.receipt(step.run_id, c) for c in step.calls])
 
     async def _replicate(self, step: steps.Replicate) -> Measurement:
+        for call in list(self._calls.values()) if step.split == "try" else ():
+            if _candidate_of(call.step) == _candidate_of(step):
+                await run_sync(call.check_try)
         environment = self._vault.environment(step.site.run_id)
         return await replicate.Measuring(step, environment, self._confinement).measure(
             self._spawner
@@ -127,6 +130,10 @@ class Runner:
             environment = await run_sync(with_dotenv, step.environment, step.site.project)
         await self._runtimes.build(step, environment, emit)
         return Done()
+
+
+def _candidate_of(step: steps.Attempt | steps.Replicate) -> tuple[str, str, str]:
+    return step.site.run_id, step.search, step.candidate
 
 
 async def _pong(_step: steps.Ping) -> Done:

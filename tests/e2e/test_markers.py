@@ -53,6 +53,16 @@ def test_a_direct_model(lab, model, folder):
     assert [each["failure"] for each in lab.events("attempt")] == ["bad_edit", None]
 
 
+def test_a_try_is_refused_too_and_is_not_counted(lab, folder):
+    agent = "sed -i 's/= 0/= 99/' solution.ml; hillclimb try; echo code $?; "
+    agent += f"{writing(lab, INSIDE)}; hillclimb try"
+    lab.search(agent, 1, {"budget.max_tries": 1}, problem=folder)
+    log = lab.command("logs", "c001").stdout
+    assert "outside the EVOLVE-BLOCK markers" in log
+    assert "code 1" in log
+    assert [each["score"] for each in lab.events("replicate") if each["split"] == "try"] == [20]
+
+
 def test_mutate(lab, folder):
     lab.search(None, 4, problem=folder)
     attempts = lab.events("attempt")
