@@ -12,6 +12,7 @@ from pathlib import Path
 
 import anyio
 
+from hillclimb_client.commands.single_value import SingleValue
 from hillclimb_client.errors import HillclimbError
 from hillclimb_client.locations import Home
 from hillclimb_client.protocol import RELEASE
@@ -39,12 +40,11 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"hillclimbd {RELEASE}")
-    parser.add_argument("--config", metavar="F", help="the machine settings (hillclimbd.yaml)")
-    parser.add_argument(
-        "--socket", metavar="S", help="where to listen (default: in the state folder)"
-    )
-    parser.add_argument("--state-dir", metavar="D", help="where to keep the journals")
-    parser.add_argument(
+    option = partial(parser.add_argument, action=SingleValue)
+    option("--config", metavar="F", help="the machine settings (hillclimbd.yaml)")
+    option("--socket", metavar="S", help="where to listen (default: in the state folder)")
+    option("--state-dir", metavar="D", help="where to keep the journals")
+    option(
         "--idle-exit",
         metavar="SECONDS",
         type=float,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hillclimb_client.commands import completion
+from hillclimb_client.commands.single_value import SingleValue
 from hillclimb_client.durations import parse_duration
 from hillclimb_client.protocol import RELEASE
 from hillclimb_client.views.runs import FIRST_RUN
@@ -47,6 +48,7 @@ class _Command(argparse.ArgumentParser):
         return self
 
     def option(self, names: str, value: str, text: str, **options: Any) -> "_Command":
+        options.setdefault("action", SingleValue)
         self.add_argument(*names.split(), metavar=value, help=text, **options)
         return self
 
@@ -192,7 +194,9 @@ def _add_solutions(commands: _Commands) -> None:
     verify = commands.add(
         "verify", solutions.verify, "verify circle-packing --solution mine.py --repeat 5"
     )
-    verify.word("PROBLEM", _PROBLEM).option("--solution", "F", "default: the baseline")
+    verify.word("PROBLEM", _PROBLEM)
+    to_compare = "To score two solutions, use `hillclimb compare --problem P A B`."
+    verify.option("--solution", "F", "default: the baseline", advice=to_compare)
     verify.option("--repeat -n", "N", "default: the problem's replicates", type=int)
     verify.switch("--holdout", "also run the hidden split")
     flags.add(verify, flags.ANY)
