@@ -4,11 +4,15 @@ import os
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from hillclimb_client.connection import Connection, Dropped, Json, NoDaemon
+from hillclimb_client.errors import InvalidArgument
 from hillclimb_client.locations import find_daemon
 from hillclimb_client.replies import Best, Event, Started, Status, Verification
+
+if TYPE_CHECKING:
+    from hillclimb_client.execution import Order
 
 Path = str | os.PathLike[str]
 Settings = Mapping[str, Any]
@@ -121,6 +125,42 @@ class Client:
         options = {"solution": solution, "repeat": repeat, "holdout": holdout}
         scoring = self._stream("verify", {**self._about(problem, settings), **options})
         return cast(Verification, result_of(scoring, on_progress))
+
+    def exec(
+        self,
+        command: Sequence[Path],
+        *,
+        cpus: int = 1,
+        gpus: int = 0,
+        memory: str | int | None = None,
+        stdin: int | IO[Any] | None = None,
+        stdout: int | IO[Any] | None = None,
+        stderr: int | IO[Any] | None = None,
+        on_progress: Callable[[str], None] | None = None,
+    ) -> int:
+        """Run a command on leased cores, in its fair turn, and return its exit code.
+
+        As with `subprocess.call`, the code is negative for a signal, the streams default to this
+        process's, and a command that cannot be started raises `OSError`.
+        """
+        from hillclimb_client.execution import execute  # Few calls need its imports.
+
+        order = self._exec_order(command, cpus, gpus, memory)
+        return execute(order, (stdin, stdout, stderr), on_progress)
+
+    def _exec_order(
+        self, command: Sequence[Path], cpus: int, gpus: int, memory: str | int | None
+    ) -> "Order":
+        from hillclimb_client.execution import Order, find_program
+
+        words = () if isinstance(command, str | os.PathLike) else command
+        argv = [os.fspath(word) for word in words]
+        if not argv or any("\0" in word for word in argv):
+            raise InvalidArgument('Give the command as a list of words, such as ["make", "bench"].')
+        folder = os.path.abspath(self._project) if self._project else None
+        environment = self._environment | ({"PWD": folder} if folder else {})
+        program = find_program(argv[0], folder, environment)
+        return Order(program, argv, folder, environment, cpus, gpus, memory, bool(self._home))
 
     def _look_up(self, run: str, deadline: float | None = None) -> Status:
         """For calls that last. A daemon that has just started may take long over its journals."""

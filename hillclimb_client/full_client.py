@@ -81,6 +81,20 @@ class FullClient(Client):
             )
         return self._call("try", token=token)
 
+    def exec_lease(
+        self,
+        cpus: int,
+        gpus: int,
+        memory: str | int | None,
+        label: str,
+        on_wait: Callable[[Json], None],
+    ) -> Json:
+        """Wait for a lease that lasts until this process exits. After a crash, queue again."""
+        with self._connect(start=True):  # With no daemon at all, fail at once.
+            pass
+        params = {"cpus": cpus, "gpus": gpus, "memory": memory, "label": label}
+        return result_of(self._lasting("exec", lambda: params), on_wait)
+
     def doctor(self) -> Json:
         return self._call("doctor", **self._whereabouts())
 

@@ -22,6 +22,7 @@ from hillclimbd.api.access import Doorman
 from hillclimbd.api.listener import listening
 from hillclimbd.api.server import Api
 from hillclimbd.api.session import methods_for
+from hillclimbd.engine.execs import Execs
 from hillclimbd.engine.recovery import Recovery
 from hillclimbd.engine.registry import Registry
 from hillclimbd.engine.removal import enforce_retention
@@ -75,8 +76,8 @@ class Daemon:
         self._scheduler = Scheduler(topology, settings)
         self._run_limit = RunLimit(settings.limits)
         self._accounts = Accounts(self._state / "users")
-        # The first fires when a client comes or goes, the second when a run comes to rest or the
-        # settings change.
+        # The first fires when a client comes or goes or an exec ends, the second when a run comes
+        # to rest or the settings change.
         self._activity, self._runs_changed = Signal(), Signal()
         self._runs_changed.relay = self._activity
 
@@ -173,13 +174,15 @@ class Daemon:
         scheduler, tasks = self._scheduler, self._tasks
         load = LoadWatch(scheduler.allocator)
         services = Services(scheduler, runners, self._run_limit, load, self._socket)
+        self._execs = Execs(services, self._state / "execs.json", tasks, self._activity)
+        await self._execs.restore()
         archive = Archive(self._state / "journals")
         self._registry = registry = Registry(services, archive, tasks, self._runs_changed)
         self._recovery = Recovery(registry, self._runs_changed)
         doorman = Doorman(
             self._accounts, runners, self._shared, lambda: scheduler.allocator.settings.access
         )
-        methods = partial(methods_for, registry, self._recovery, self._accounts, self)
+        methods = partial(methods_for, registry, self._recovery, self._execs, self._accounts, self)
         self._api = Api(doorman, methods, self._limits, self._activity)
         await tasks.start(self._handle_signals)
         self._recovery.start(tasks)
@@ -224,7 +227,8 @@ class Daemon:
 
     async def _exit_when_idle(self) -> None:
         while True:
-            idle = not (self._api.clients or self._registry.active or self._recovery.pending)
+            working = self._registry.active or self._recovery.pending or self._execs.running
+            idle = not (self._api.clients or working)
             with anyio.move_on_after(self._options.idle_exit_s if idle else math.inf) as timer:
                 await self._activity.wait()
             if timer.cancelled_caught and not self._api.clients:

@@ -49,7 +49,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="SECONDS",
         type=float,
         default=math.inf,
-        help="exit after this long with no client and no active run",
+        help="exit after this long with no client, no active run and no exec",
     )
     # A client that starts the daemon reads "ready", or the error, from this descriptor.
     parser.add_argument("--ready-fd", type=int, help=argparse.SUPPRESS)

@@ -33,6 +33,15 @@ class _Help(argparse.HelpFormatter):
         return text if text.startswith("example") else super()._fill_text(text, width, indent)
 
 
+class _CommandLine(argparse.Action):
+    """Takes all the remaining words, with or without `--` before them."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, _option: Any = None) -> None:
+        if not (words := values[1:] if values[:1] == ["--"] else values):
+            parser.error("name a command to run, as in `hillclimb exec -- python train.py`")
+        setattr(namespace, self.dest, words)
+
+
 class _Command(argparse.ArgumentParser):
     def word(self, name: str, text: str, **options: Any) -> "_Command":
         action: Any = self.add_argument(name.lower(), metavar=name, help=text, **options)
@@ -94,7 +103,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def build() -> argparse.ArgumentParser:
     parser, commands = _bare()
-    for add in _add_starting, _add_looking, _add_control, _add_solutions, _add_set_up, _add_machine:
+    groups = _add_starting, _add_looking, _add_control, _add_solutions, _add_exec, _add_set_up
+    for add in *groups, _add_machine:
         add(commands)
     return parser
 
@@ -205,6 +215,19 @@ def _add_solutions(commands: _Commands) -> None:
     summit.word("PROBLEM", "default: the latest run's", nargs="?")
     summit.option("--to", "DIR", "default: summit", default="summit")
     commands.add("try", solutions.try_solution, "try")
+
+
+def _add_exec(commands: _Commands) -> None:
+    from hillclimb_client.commands import execute
+
+    examples = "exec -- ./benchmark", "exec --cpus 4 --gpus 1 --memory 16G -- python train.py"
+    run = commands.add("exec", execute.run, *examples, json=False)
+    run.usage = "%(prog)s [-h] [--cpus C] [--gpus G] [--memory SIZE] -- CMD..."
+    run.option("--cpus", "C", "cores (default 1)", type=int, default=1)
+    run.option("--gpus", "G", "GPUs (default 0)", type=int, default=0)
+    run.option("--memory", "SIZE", "reserved for it, and its cap: 512M, 4G")
+    text = "the program and its arguments"
+    run.add_argument("argv", metavar="CMD", nargs="...", action=_CommandLine, help=text)
 
 
 def _add_set_up(commands: _Commands) -> None:

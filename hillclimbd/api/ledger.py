@@ -36,7 +36,8 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
         user, run_id, search = ticket.request.owner
         if peer.may_see_name(user):
             return Holder(user=user, run_id=run_id, search=search or None, purpose=ticket.purpose)
-        return Holder(user=user, run_id=None, search=None, purpose=_KINDS[ticket.request.kind])
+        kind = "exec" if ticket.request.for_exec else _KINDS[ticket.request.kind]
+        return Holder(user=user, run_id=None, search=None, purpose=kind)
 
     def pool(kind: str, limit: int) -> PoolStatus:
         tickets = scheduler.tickets.values()

@@ -83,6 +83,26 @@ class Verify(OfProblem, Call[Verification]):
     holdout: bool = False
 
 
+class Leased(Model):
+    cores: list[int]
+    pin: bool
+    # None on a machine that leases no GPUs.
+    gpus: list[str] | None
+    memory_bytes: int | None
+
+
+class Exec(Typed, Call[Leased]):
+    """Lease cores to the calling process until it exits. Streams what it has to wait for."""
+
+    method = "exec"
+    # The method checks these three, so that its errors can name the command's flags.
+    cpus: Any = 1
+    gpus: Any = 0
+    memory: Any = None
+    # What `ps` shows to the caller and to admins.
+    label: str = Field(default="", max_length=1000)
+
+
 class Status(OfRun, Call[RunStatus]):
     method = "status"
 

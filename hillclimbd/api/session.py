@@ -6,8 +6,10 @@ from typing import NoReturn
 from hillclimb_client.errors import PermissionDenied
 from hillclimbd.api import requests
 from hillclimbd.api.access import Peer
+from hillclimbd.api.exec_method import lease_for_exec
 from hillclimbd.api.machine_methods import Control, MachineMethods
 from hillclimbd.api.run_methods import RunMethods
+from hillclimbd.engine.execs import Execs
 from hillclimbd.engine.recovery import Recovery
 from hillclimbd.engine.registry import Registry
 from hillclimbd.host.accounts import Accounts
@@ -18,6 +20,7 @@ from hillclimbd.rpc import Emit, Handler, Methods
 def methods_for(
     registry: Registry,
     recovery: Recovery,
+    execs: Execs,
     accounts: Accounts,
     control: Control,
     peer: Peer,
@@ -30,6 +33,7 @@ def methods_for(
     methods = Methods()
     RunMethods(peer, registry, accounts).add_to(methods)
     MachineMethods(peer, registry, control).add_to(methods)
+    methods.add_stream(requests.Exec, partial(lease_for_exec, execs, peer, pid))
     inside_step = registry.services.runners.is_inside_step(pid)
     for call, handler in list(methods.table.values()):
         if inside_step and call is not requests.Try:

@@ -16,14 +16,9 @@ from hillclimbd.model.run import Site
 from hillclimbd.model.steps import Pinned
 from hillclimbd.problems import supplied
 from hillclimbd.problems.reading import read_text
+from hillclimbd.process.lease_variables import lease_variables
 
 SUPPLIED = os.path.dirname(supplied.__file__)
-
-THREAD_VARIABLES = (
-    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"),
-    *("NUMEXPR_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS"),
-    *("POLARS_MAX_THREADS", "LOKY_MAX_CPU_COUNT", "PYTHON_CPU_COUNT"),
-)
 
 # Set for some steps only, so a value from the submitter's shell would mislead the others.
 _PER_STEP = frozenset(
@@ -100,17 +95,9 @@ def for_steps(environment: Mapping[str, str], site: Site, on: Pinned) -> dict[st
     """Add what agents and verifiers both get, and cap the thread pools."""
     cpus = site.settings.concurrency.solution_cpus
     inherited = {name: value for name, value in environment.items() if name not in _PER_STEP}
-    for name in THREAD_VARIABLES:
-        own = environment.get(name, "")
-        inherited[name] = (
-            own if own and re.fullmatch("[1-9][0-9]{0,5}", own) and int(own) < cpus else str(cpus)
-        )
-    if on.gpus is not None:
-        # In this order, CUDA numbers the devices as nvidia-smi does.
-        inherited |= {"CUDA_VISIBLE_DEVICES": ",".join(on.gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    inherited |= lease_variables(environment, cpus, on.gpus)
     return inherited | {
         "PYTHONPATH": ":".join(filter(None, (SUPPLIED, environment.get("PYTHONPATH")))),
-        "HILLCLIMB_CPUS": str(cpus),
         "HILLCLIMB_DIR": site.project,
         "HILLCLIMB_PYTHON": site.python,
         "HILLCLIMB_ENGINE_PYTHON": sys.executable,

@@ -49,19 +49,19 @@ class Allocator:
     def policy(self, user: str) -> UserPolicy:
         return self.settings.users.get(user, _NO_POLICY)
 
-    def why_impossible(self, user: str, needs: Needs) -> str | None:
+    def why_impossible(self, user: str, needs: Needs, for_exec: bool = False) -> str | None:
         """Say why a lease can never be granted, as opposed to not yet, and what to do."""
         cores, cap, stock = len(self.ledger.cores), self.policy(user).max_cores, self.stock
         capped = f"users.{user}.max_cores allows only {cap}"
         if needs.cores > min(cores, cap or cores):
             cause = f"the daemon has only {cores} to lease" if needs.cores > cores else capped
-            return _too_much("cpus", f"{needs.cores} cores at once", cause)
+            return _too_much("cpus", f"{needs.cores} cores at once", cause, for_exec)
         if needs.memory_bytes > stock.memory_bytes:
             cause = f"memory.limit allows only {size(stock.memory_bytes)}"
-            return _too_much("memory", size(needs.memory_bytes), cause)
+            return _too_much("memory", size(needs.memory_bytes), cause, for_exec)
         if needs.gpus > len(stock.gpus):
             cause = f"the daemon has {len(stock.gpus)}, from nvidia-smi or gpus.devices"
-            return _too_much("gpus", count(needs.gpus, "GPU"), cause)
+            return _too_much("gpus", count(needs.gpus, "GPU"), cause, for_exec)
         if needs.alone and cap and cap < cores:
             return (
                 f"evaluation.isolation: machine takes all {cores} cores, but {capped}. Remove it"
@@ -81,6 +81,14 @@ class Allocator:
         share = self.stock.largest_share(request.needs)
         request.charge = max(self._span(request), share * len(self.ledger.cores))
         self.queues[request.kind].add(request, now)
+
+    def restore(self, lease: Request, now: float) -> None:
+        """Take over a lease with the cores and GPUs that an earlier daemon gave it."""
+        self.add(lease, now)
+        self.queues["lease"].grant(lease, now)
+        self.ledger.hold(lease.cores)
+        self.stock.hold(lease)
+        self.leases.add(lease)
 
     def remove(self, request: Request, now: float) -> None:
         """Withdraw a request that waits, or release one that was granted."""
@@ -224,8 +232,10 @@ class Allocator:
         return not request.for_agent and span > self.beside_floor(span)
 
 
-def _too_much(what: str, asked: str, cause: str) -> str:
+def _too_much(what: str, asked: str, cause: str, for_exec: bool) -> str:
+    flag = f"--{what}" if for_exec else f"--solution-{what}"
+    asker = flag if for_exec else f"concurrency.solution_{what}"
     return (
-        f"concurrency.solution_{what} asks for {asked}, but {cause}. Lower --solution-{what}, or"
-        " raise that limit in hillclimbd.yaml."
+        f"{asker} asks for {asked}, but {cause}. Lower {flag}, or raise that limit in"
+        " hillclimbd.yaml."
     )

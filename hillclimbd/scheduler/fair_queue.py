@@ -30,6 +30,8 @@ class Request:
     needs: Needs = _ONE
     # A lease that a running agent waits for. It borrows from the floor what lies not beside it.
     for_agent: bool = False
+    # A lease for a user's own command, from `hillclimb exec`.
+    for_exec: bool = False
     # What each second of holding it adds to its owner's use.
     charge: float = 1.0
     granted_at: float | None = None

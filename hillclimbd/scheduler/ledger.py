@@ -56,10 +56,15 @@ class Ledger:
             key=lambda c: (c.speed_class, -on_node[c.node], c.node, c.cpu in shunned, -c.cpu)
         )
         lease = tuple(sorted(group[:width], key=lambda core: core.cpu))
-        for core in lease:
-            self.free.remove(core.cpu)
-            self._held_threads.update(core.threads)
+        self.hold(lease)
         return lease
+
+    def hold(self, lease: Iterable[Core]) -> None:
+        """Mark these cores as leased. They may come from a ledger with other settings."""
+        for thread in (thread for core in lease for thread in core.threads):
+            self._held_threads.add(thread)
+            if core := self._core_of_thread.get(thread):
+                self.free.discard(core.cpu)
 
     def give_back(self, lease: Iterable[Core]) -> None:
         threads = [thread for core in lease for thread in core.threads]

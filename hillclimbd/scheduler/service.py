@@ -56,23 +56,23 @@ class Scheduler:
         self, owner: Owner, purpose: str, direct: bool = False
     ) -> AbstractContextManager[Ticket]:
         """Queue for one agent call: a process on the floor, or a direct call of a model."""
-        return self._queue(Request("generator" if direct else "agent", owner), purpose)
+        return self.queue(Request("generator" if direct else "agent", owner), purpose)
 
     def chore(self, owner: Owner, purpose: str) -> AbstractContextManager[Ticket]:
         """Queue for heavy work of our own on the floor."""
-        return self._queue(Request("chore", owner), purpose)
+        return self.queue(Request("chore", owner), purpose)
 
     def lease(
         self, owner: Owner, needs: Needs, purpose: str, for_agent: bool = False
     ) -> AbstractContextManager[Ticket]:
         """Queue for the sole use of cores, with memory and GPUs."""
-        return self._queue(Request("lease", owner, needs, for_agent), purpose)
+        return self.queue(Request("lease", owner, needs, for_agent), purpose)
 
     def configure(self, topology: Topology, settings: MachineSettings) -> None:
         now = time.monotonic()
         self.allocator.configure(topology, settings, now)
         for request in self.allocator.queues["lease"].in_order(now):
-            if refusal := self.refusal(request.owner.user, request.needs):
+            if refusal := self._refusal_of(request):
                 self.allocator.remove(request, now)
                 self._answer(self.tickets.pop(request), refusal)
         self._dispatch()
@@ -84,8 +84,8 @@ class Scheduler:
         while any(self.allocator.queues[kind].held for kind in ("agent", "generator")):
             await self.changed.wait()
 
-    def refusal(self, user: str, needs: Needs) -> FailedPrecondition | None:
-        cause = self.allocator.why_impossible(user, needs)
+    def refusal(self, user: str, needs: Needs, for_exec: bool = False) -> FailedPrecondition | None:
+        cause = self.allocator.why_impossible(user, needs, for_exec)
         return FailedPrecondition(cause) if cause else None
 
     def usage(self) -> Totals:
@@ -132,12 +132,21 @@ class Scheduler:
             return "an agent slot"
         return "the agents' floor"
 
+    def _refusal_of(self, request: Request) -> FailedPrecondition | None:
+        return self.refusal(request.owner.user, request.needs, request.for_exec)
+
     @contextmanager
-    def _queue(self, request: Request, purpose: str) -> Iterator[Ticket]:
-        if request.kind == "lease" and (refusal := self.refusal(request.owner.user, request.needs)):
+    def queue(self, request: Request, purpose: str) -> Iterator[Ticket]:
+        """A request that has cores already is a lease of an earlier daemon, and keeps them."""
+        ticket = Ticket(request, purpose)
+        if request.cores:
+            self.allocator.restore(request, ticket.asked_at)
+            self._answer(ticket, self._pinned(request))
+        elif request.kind == "lease" and (refusal := self._refusal_of(request)):
             raise refusal
-        ticket = self.tickets[request] = Ticket(request, purpose)
-        self.allocator.add(request, ticket.asked_at)
+        else:
+            self.allocator.add(request, ticket.asked_at)
+        self.tickets[request] = ticket
         try:
             self._dispatch()
             self.announce(request.owner)

@@ -29,7 +29,7 @@ class Stock:
         self.reserved_bytes = 0
         self._leased: set[str] = set()
         for lease in leases:
-            self._hold(lease)
+            self.hold(lease)
 
     @property
     def free_bytes(self) -> int:
@@ -46,12 +46,12 @@ class Stock:
 
     def take(self, lease: Request) -> None:
         lease.gpus = tuple(self.free_gpus[: lease.needs.gpus])
-        self._hold(lease)
+        self.hold(lease)
 
     def give_back(self, lease: Request) -> None:
         self.reserved_bytes -= lease.needs.memory_bytes
         self._leased.difference_update(lease.gpus)
 
-    def _hold(self, lease: Request) -> None:
+    def hold(self, lease: Request) -> None:
         self.reserved_bytes += lease.needs.memory_bytes
         self._leased.update(lease.gpus)

@@ -22,7 +22,7 @@ from harness import (
 )
 
 from hillclimbd.process import landlock
-from hillclimbd.runner.environment import THREAD_VARIABLES
+from hillclimbd.process.lease_variables import THREAD_VARIABLES
 
 pytestmark = shared_daemon
 

@@ -129,7 +129,8 @@ def test_no_method_gives_one_user_anothers_work(machine):
     refused["problem.files"] = [own | {"name": str(problem)}]
     calls = *vars(requests).values(), *vars(shelf).values()
     every_method = {call.method for call in calls if hasattr(call, "method")}
-    assert {*refused, *answered} == every_method
+    # `exec` names nothing of anyone's. test_exec.py has what others see of it.
+    assert {*refused, *answered, "exec"} == every_method
 
     bob.command("list")
     with closing(bob.connect()) as connection:

@@ -1,0 +1,138 @@
+"""The leases of `hillclimb exec`.
+
+Such a lease belongs to the process that asked for it, and ends when that process exits. It does not
+depend on a connection and is kept on disk, so a command runs on through a restart of the daemon.
+"""
+
+import os
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import anyio
+import psutil
+from anyio.abc import TaskGroup
+
+from hillclimb_client.errors import FailedPrecondition, InvalidArgument, Unavailable
+from hillclimbd.engine.services import Services
+from hillclimbd.identity import machine_id
+from hillclimbd.model.settings import Needs
+from hillclimbd.model.steps import Pinned
+from hillclimbd.rpc import Emit
+from hillclimbd.scheduler.fair_queue import Owner, Request
+from hillclimbd.store.exec_leases import ExecLease, read_exec_leases, write_exec_leases
+from hillclimbd.tasks import Signal
+
+# The position of starttime in /proc/PID/stat, counted from the field after the command's name.
+_START_TICKS = 19
+
+
+class Execs:
+    def __init__(self, services: Services, path: Path, tasks: TaskGroup, ended: Signal) -> None:
+        self._scheduler = services.scheduler
+        self._load = services.load
+        self._path = path
+        self._tasks = tasks
+        self._ended = ended
+        # By the pid of the holder.
+        self._held: dict[int, tuple[ExecLease, Pinned]] = {}
+
+    @property
+    def running(self) -> int:
+        return len(self._held)
+
+    async def restore(self) -> None:
+        """Take over the last daemon's leases. Call this before anything else is queued."""
+        for lease in read_exec_leases(self._path):
+            with ExitStack() as holding, suppress(ProcessLookupError):
+                if (lease.boot_id, lease.start_ticks) != (machine_id(), _start_ticks(lease.pid)):
+                    continue
+                holding.callback(os.close, exited := os.pidfd_open(lease.pid))
+                request = _request(lease.user, lease.needs)
+                request.cores, request.gpus = lease.cores, lease.gpus
+                ticket = holding.enter_context(self._scheduler.queue(request, lease.purpose))
+                self._held[lease.pid] = lease, await ticket.granted()
+                self._tasks.start_soon(self._hold, lease.pid, exited, holding.pop_all())
+
+    async def acquire(self, user: str, pid: int, needs: Needs, label: str, emit: Emit) -> Pinned:
+        """Wait for a lease, and leave it with the process `pid`."""
+        self._check(user, pid, needs)
+        if pid in self._held:  # A crash came between the grant and the reply.
+            return self._held[pid][1]
+        await self._load.survey(needs.cores)
+        request, purpose = _request(user, needs), f"exec {label} (pid {pid})"
+        with ExitStack() as holding:
+            holding.callback(os.close, exited := os.pidfd_open(pid))
+            ticket = holding.enter_context(self._scheduler.queue(request, purpose))
+            if not ticket.answer:
+                waits_for, place = self._scheduler.waiting()[ticket]
+                await emit({"waits_for": waits_for, "place": place})
+            pinned = await ticket.granted()
+            if pid in self._held:
+                raise FailedPrecondition("A process holds one exec lease. Ask from another.")
+            lease = ExecLease(
+                user=user,
+                purpose=purpose,
+                pid=pid,
+                boot_id=machine_id(),
+                start_ticks=_start_ticks(pid),
+                needs=needs,
+                cores=request.cores,
+                gpus=request.gpus,
+            )
+            self._save(lease)
+            self._held[pid] = lease, pinned
+            self._tasks.start_soon(self._hold, pid, exited, holding.pop_all())
+        return pinned
+
+    def _check(self, user: str, pid: int, needs: Needs) -> None:
+        if refusal := self._scheduler.refusal(user, needs, for_exec=True):
+            raise InvalidArgument(str(refusal))
+        if pid == 0:
+            raise FailedPrecondition(
+                "The daemon cannot see your process, so it could not tell when the command ends."
+                " Run `hillclimb exec` in the daemon's PID namespace."
+            )
+        if self._descends_from_holder(pid):
+            raise FailedPrecondition(
+                "This is already inside a `hillclimb exec`, and could wait forever for the cores"
+                " that it holds. Run the command directly, or leave out the outer exec."
+            )
+
+    def _descends_from_holder(self, pid: int) -> bool:
+        """A holder is a subreaper, so nothing that its command starts leaves its tree."""
+        with suppress(psutil.Error):
+            while self._held and (pid := psutil.Process(pid).ppid()):
+                if pid in self._held:
+                    return True
+        return False
+
+    async def _hold(self, pid: int, exited: int, holding: ExitStack) -> None:
+        """When the daemon stops, this is cancelled and the lease stays on disk."""
+        with holding:
+            await anyio.wait_readable(exited)
+        del self._held[pid]
+        with suppress(Unavailable):  # The next daemon skips a lease whose holder is gone.
+            self._save()
+        self._ended.fire()
+
+    def _save(self, *new: ExecLease) -> None:
+        try:
+            write_exec_leases(self._path, [*(lease for lease, _ in self._held.values()), *new])
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot record the lease in {self._path}: {error.strerror}. Mend that first."
+            ) from None
+
+
+def _request(user: str, needs: Needs) -> Request:
+    # All of a user's execs are one share, so that many cannot crowd out a run. Within it, those
+    # that need a GPU queue apart, or the others would wait behind them while cores are free.
+    owner = Owner(user, "exec", "gpu" if needs.gpus else "exec")
+    return Request("lease", owner, needs, for_exec=True)
+
+
+def _start_ticks(pid: int) -> int | None:
+    """Return None if the process is gone, or /proc is mounted to hide it."""
+    with suppress(OSError):
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[_START_TICKS])
+    return None

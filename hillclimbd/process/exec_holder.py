@@ -1,0 +1,111 @@
+"""The process that holds the lease of a `hillclimb exec`, as the caller.
+
+    caller ──▶ holder ──▶ supervisor ──▶ command
+
+The daemon ends the lease when this process exits, which it does once no process is left below it.
+It has a session of its own, so that killing the caller's whole job still leaves it to clean up.
+"""
+
+import json
+import os
+import select
+import shlex
+import signal
+import socket
+import sys
+import threading
+import traceback
+
+from hillclimb_client.connection import Json
+from hillclimb_client.errors import HillclimbError, Unavailable
+from hillclimb_client.execution import (
+    FORWARDED_SIGNALS,
+    Order,
+    forward_signals,
+    inheritable_descriptors,
+)
+from hillclimb_client.full_client import FullClient
+from hillclimb_client.locations import find_daemon
+from hillclimbd.process import kernel, tree
+from hillclimbd.process.exec_supervisor import ExecSupervisor, let_go_of, tell
+
+_LABEL_CHARACTERS = 200
+
+
+def main() -> None:
+    kernel.prctl(kernel.PR_SET_NAME, b"hc-exec")
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    caller = socket.socket(fileno=int(sys.argv[1]))
+    caller.set_inheritable(False)
+    with caller.makefile("rb") as lines:
+        if not (line := lines.readline()).endswith(b"\n"):
+            return
+    order = Order(*json.loads(line))
+    try:
+        lease = _wait_for_lease(caller, order)
+    except HillclimbError as refusal:
+        # Its own text is about runs, which go on by themselves.
+        outcome = " The command was not started." * isinstance(refusal, Unavailable)
+        tell(caller, refused=[refusal.code, f"{refusal}{outcome}"])
+    else:
+        _hold(caller, order, lease)
+
+
+def _wait_for_lease(caller: socket.socket, order: Order) -> Json:
+    def report(place: Json) -> None:
+        text = f"waiting for {place['waits_for']}, at place {place['place']} in the queue."
+        tell(caller, progress=text)
+
+    def exit_with_caller() -> None:
+        poller = select.poll()
+        for descriptor in caller.fileno(), answered:
+            poller.register(descriptor, select.POLLIN)
+        if caller.fileno() in dict(poller.poll()):
+            os._exit(0)
+
+    answered, answered_end = os.pipe()
+    watcher = threading.Thread(target=exit_with_caller)
+    watcher.start()
+    words = shlex.join([os.path.basename(order.argv[0]), *order.argv[1:]])
+    label = os.fsencode(words[:_LABEL_CHARACTERS]).decode(errors="replace")
+    try:
+        client = FullClient(environment=order.environment, autostart=order.autostart)
+        return client.exec_lease(order.cpus, order.gpus, order.memory, label, report)
+    finally:
+        os.close(answered_end)
+        watcher.join()
+        os.close(answered)
+
+
+def _hold(caller: socket.socket, order: Order, lease: Json) -> None:
+    # With this, no command below starts a daemon, which would keep the lease for as long as it ran.
+    order.environment["HILLCLIMB_SOCKET"] = os.path.abspath(find_daemon(order.environment)[0])
+    # Only now, or a daemon that was started for the request would have become our child.
+    kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
+    inherited = inheritable_descriptors()
+    ours, theirs = socket.socketpair()
+    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED_SIGNALS)
+    if (supervisor := os.fork()) == 0:
+        try:
+            ours.close()
+            ExecSupervisor(caller, theirs, order, lease).run(inherited)
+            os._exit(0)
+        finally:
+            traceback.print_exc()
+            os._exit(1)
+    theirs.close()
+    os.setsid()
+    let_go_of(inherited)
+    forward_signals(ours)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, FORWARDED_SIGNALS)
+    tell(caller, granted=True)
+    os.waitpid(supervisor, 0)
+    tree.sweep()
+    os._exit(0)  # Python's own clean-up would only keep the cores for longer.
+
+
+if __name__ == "__main__":
+    main()
