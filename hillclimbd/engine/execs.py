@@ -43,7 +43,7 @@ class Execs:
     async def restore(self) -> None:
         """Take over the last daemon's leases. Call this before anything else is queued."""
         for lease in read_exec_leases(self._path):
-            with ExitStack() as holding, suppress(ProcessLookupError):
+            with ExitStack() as holding, suppress(OSError):  # Its holder has exited.
                 if (lease.boot_id, lease.start_ticks) != (machine_id(), _start_ticks(lease.pid)):
                     continue
                 holding.callback(os.close, exited := os.pidfd_open(lease.pid))

@@ -224,6 +224,7 @@ def test_job_control_at_a_terminal(lab, terminal):
     terminal.expect("got SIGINT")
     terminal.type("\x1a")
     assert "SIGINT" not in terminal.expect("Stopped")
+    until(lambda: command.status() == psutil.STATUS_STOPPED)
     assert len(holders(lab)) == 1
     terminal.type("fg\n")
     assert "SIGINT" not in terminal.expect("got SIGCONT")
@@ -407,6 +408,18 @@ def test_another_user_of_a_root_daemon_whose_command_line_stays_private():
                 process.communicate("\n")
                 assert waiter.stdout.read() == f"{bob.uid}\n"
         assert "PERMISSION_DENIED" in machine.carol.command("exec", "ls", code=1).stderr
+
+
+@shared_daemon
+def test_an_interrupted_python_call_kills_its_command(lab):
+    call = "from hillclimb_client import Client; Client().exec(['sh', '-c', 'echo $$; read _'])"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), PIPE)
+    with subprocess.Popen([sys.executable, "-c", call], env=lab.environment, **pipes) as script:
+        command = int(script.stdout.readline())
+        script.send_signal(signal.SIGINT)
+        assert script.wait() == -signal.SIGINT
+        assert not is_alive(command)
+    assert not holders(lab)
 
 
 @shared_daemon
