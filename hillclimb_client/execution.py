@@ -76,12 +76,14 @@ def inheritable_descriptors() -> list[int]:
 def forward_signals(channel: socket.socket) -> None:
     """From now on, send the number of each signal that is meant for the command."""
 
-    def forward(number: int, _frame: object) -> None:
+    def forward() -> None:
         with suppress(OSError):  # The command has ended.
-            channel.send(bytes([number]))
+            while True:
+                channel.send(bytes([signal.sigwait(FORWARDED_SIGNALS)]))
 
-    for number in FORWARDED_SIGNALS:
-        signal.signal(number, forward)
+    # A handler would miss a signal that came just as the main thread began a blocking call.
+    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED_SIGNALS)
+    threading.Thread(target=forward, daemon=True).start()
 
 
 def execute(

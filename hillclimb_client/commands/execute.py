@@ -30,6 +30,7 @@ def run(client: FullClient, arguments: Namespace) -> int:
     if exit_code == -signal.SIGINT:
         # A shell shows 130 either way, but leaves a loop only if its child died of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         signal.raise_signal(signal.SIGINT)
     return exit_code if exit_code >= 0 else _SIGNALLED - exit_code
 

@@ -100,7 +100,6 @@ def _hold(caller: socket.socket, order: Order, lease: Json) -> None:
     os.setsid()
     let_go_of(inherited)
     forward_signals(ours)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, FORWARDED_SIGNALS)
     tell(caller, granted=True)
     os.waitpid(supervisor, 0)
     tree.sweep()

@@ -193,8 +193,8 @@ def test_each_signal_arrives_once_whether_sent_to_exec_or_to_its_group(lab, leav
     command = sys.executable, "-c", SIGNAL_ECHO, *["leave"] * leaves_the_group
     with lab.start("exec", "--", *command, start_new_session=True) as process:
         pid = int(process.stdout.readline().split()[1])
-        for number in FORWARDED_SIGNALS:
-            # Signals are passed on in order, so a second one would come before the marker.
+        for number in sorted(FORWARDED_SIGNALS):
+            # Lower numbers are passed on first, so a second one would come before the marker.
             marker = signal.SIGUSR1 if number == signal.SIGTERM else signal.SIGTERM
             for send in os.kill, os.killpg:
                 send(process.pid, number)
