@@ -54,7 +54,9 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.cluster
-	$(BIN)/python benchmarks/search_simulation.py
+	$(BIN)/python -m benchmarks.compare
+	$(BIN)/python -m benchmarks.verdicts
+	$(BIN)/python -m benchmarks.search_simulation
 	$(BIN)/python benchmarks/watch_speed.py
 
 clean:

@@ -11,28 +11,31 @@ import itertools
 import math
 import random
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
-from landscapes import NOISY, PURE_NOISE, RUGGED, SMOOTH, Agent, Landscape, Program, Terrain
-
+from benchmarks.landscapes import (
+    NOISY,
+    PURE_NOISE,
+    RUGGED,
+    SMOOTH,
+    Agent,
+    Landscape,
+    Program,
+    Terrain,
+)
+from benchmarks.simulated import Verifier, print_table, simulated_run
 from hillclimbd.model.events import (
     CandidateOpened,
     ConcurrencyChanged,
-    ReplicateEnded,
-    SearchEnded,
-    Split,
 )
 from hillclimbd.model.outcomes import AttemptOutcome
-from hillclimbd.model.problem import Brief, Problem
-from hillclimbd.model.routes import AgentOperator, Route
-from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.search import selection, stops
+from hillclimbd.search import stops
 from hillclimbd.search.candidate import Candidate
 from hillclimbd.search.concurrency import AUTO_MOST
-from hillclimbd.search.state import RunState, SearchState
+from hillclimbd.search.state import SearchState
 
 AUTO_TARGET = 0.95
 FALSE_GAIN_TARGET = 0.05
@@ -92,7 +95,8 @@ class Simulation:
     """One run, on a machine that has room for every job."""
 
     def __init__(self, setup: Setup, terrain: Terrain, seed: int) -> None:
-        self._state = RunState(run_spec(setup, terrain, seed))
+        self._state = simulated_run(setup.settings(seed), n_replicates=terrain.replicates)
+        self._verifier = Verifier(self._state, self._measure, EVALUATION_S, random.Random(seed))
         self._site = self._state.site
         # Every setup meets the same landscapes, so that setups can be compared seed by seed.
         self._landscape = Landscape(terrain, random.Random(f"landscape {seed}"))
@@ -112,17 +116,16 @@ class Simulation:
             self._now_s, _, search, job = heapq.heappop(self._waiting)
             self._advance(search, job)
         for search in searches:
-            self._end(search)
+            self._verifier.conclude(search, self._now_s)
 
         selected = self._state.selected
         assert selected, "the baseline always has a score"
-        confirmation = self._state.searches[selected.candidate.search].confirmation
         return Result(
             true_value=self._landscape.true_value(self._programs[selected.candidate.name]),
             calls=sum(search.tree.tally.attempts for search in searches),
             minutes=self._now_s / 60,
             beat_baseline=any(each.tree.best and each.tree.best.by_agent for each in searches),
-            claimed_gain=bool(confirmation and confirmation.gain_is_real),
+            claimed_gain=self._state.searches[selected.candidate.search].verdict == "gain",
         )
 
     def _advance(self, search: SearchState, job: Job) -> None:
@@ -190,71 +193,15 @@ class Simulation:
 
     def _evaluation(self, search: SearchState, candidate: Candidate) -> Job:
         """The replicates run side by side."""
-        wall_s = self._duration_s(EVALUATION_S)
-        yield wall_s
-        self._measure(candidate, range(self._site.problem.n_replicates), "validation", wall_s)
-        for verdict in search.tree.judge(candidate, candidate.trial):
-            self._state.apply(verdict)
+        yield self._duration_s(EVALUATION_S)
+        progress = stops.progress(self._state, search.tree, self._now_s)
+        self._verifier.score(candidate, progress)
 
-    def _end(self, search: SearchState) -> None:
-        for finalist, _ in selection.finalists(search.tree):
-            self._measure(finalist, search.fresh_seeds, "confirm", EVALUATION_S)
-        confirmation = selection.confirm(search.tree, self._site, search.fresh_seeds)
-        self._state.apply(SearchEnded(search=search.name, reason="done", confirmation=confirmation))
-
-    def _measure(self, candidate: Candidate, seeds: range, split: Split, wall_s: float) -> None:
-        for seed in seeds:
-            score = self._landscape.measure(self._programs[candidate.name], self._noise)
-            replicate = ReplicateEnded(
-                search=candidate.search,
-                candidate=candidate.id,
-                seed=seed,
-                split=split,
-                score=score,
-                error="it crashed" if score is None else None,
-                started_at=self._now_s - wall_s,
-                ended_at=self._now_s,
-                wall_s=wall_s,
-                queued_s=0,
-                host="simulated",
-                cpus=1,
-                cores=[0],
-                cpu_s=wall_s,
-                cpu_demand=1,
-                peak_memory_bytes=0,
-            )
-            self._state.apply(replicate)
+    def _measure(self, candidate: Candidate) -> float | None:
+        return self._landscape.measure(self._programs[candidate.name], self._noise)
 
     def _duration_s(self, median_s: float) -> float:
         return self._timing.lognormvariate(math.log(median_s), TIME_SIGMA)
-
-
-def run_spec(setup: Setup, terrain: Terrain, seed: int) -> RunSpec:
-    problem = Problem(
-        id=terrain.name,
-        metric="value",
-        higher_is_better=True,
-        output_artifacts=[],
-        n_replicates=terrain.replicates,
-    )
-    site = Site(
-        run_id="simulation",
-        project="",
-        folder="",
-        source="",
-        python="",
-        problem=problem,
-        settings=setup.settings(seed),
-        routes={operator: [Route(agent="command")] for operator in get_args(AgentOperator)},
-    )
-    return RunSpec(
-        site=site,
-        name="simulation",
-        owner=User(uid=0, name="simulation"),
-        created_at=0,
-        brief=Brief(description=""),
-        seed_count=0,
-    )
 
 
 @functools.cache
@@ -268,13 +215,6 @@ def true_values(setup: Setup, terrain: Terrain, seeds: int) -> list[float]:
 
 def standard_error(samples: Sequence[float]) -> float:
     return statistics.stdev(samples) / math.sqrt(len(samples))
-
-
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(f"### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
-    print()
 
 
 def compare(factor: str, setups: dict[str, Setup], seeds: int) -> None:
@@ -328,7 +268,7 @@ def judge_false_gains(setups: Sequence[Setup], seeds: int) -> None:
 
     print_table(
         f"Aim: on pure noise, a gain claimed in at most {FALSE_GAIN_TARGET:.0%} of seeds",
-        ["Searches", "A score beat the baseline's", "A gain was claimed", "Aim"],
+        ["Searches", "A trial took the lead", "A gain was claimed", "Aim"],
         map(row, setups),
     )
 

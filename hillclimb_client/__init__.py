@@ -12,24 +12,31 @@ from hillclimb_client.errors import (
 )
 from hillclimb_client.replies import (
     Best,
+    Comparison,
     Event,
+    Ratio,
+    Record,
     SearchStatus,
     Spent,
     Started,
     State,
     Status,
+    Verdict,
     Verification,
 )
 
 __all__ = [
     "Best",
     "Client",
+    "Comparison",
     "Event",
     "FailedPrecondition",
     "HillclimbError",
     "InvalidArgument",
     "NotFound",
     "PermissionDenied",
+    "Ratio",
+    "Record",
     "ResourceExhausted",
     "SearchStatus",
     "Spent",
@@ -37,5 +44,6 @@ __all__ = [
     "State",
     "Status",
     "Unavailable",
+    "Verdict",
     "Verification",
 ]

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, cast
 from hillclimb_client.connection import Connection, Dropped, Json, NoDaemon
 from hillclimb_client.errors import InvalidArgument
 from hillclimb_client.locations import find_daemon
-from hillclimb_client.replies import Best, Event, Started, Status, Verification
+from hillclimb_client.replies import Best, Comparison, Event, Started, Status, Verification
 
 if TYPE_CHECKING:
     from hillclimb_client.execution import Order
@@ -125,6 +125,28 @@ class Client:
         options = {"solution": solution, "repeat": repeat, "holdout": holdout}
         scoring = self._stream("verify", {**self._about(problem, settings), **options})
         return cast(Verification, result_of(scoring, on_progress))
+
+    def compare(
+        self,
+        a: Path,
+        b: Path,
+        *,
+        problem: Path | None = None,
+        pairs: int | None = None,
+        budget: str | float | None = None,
+        together: bool = False,
+        cpus: int | None = None,
+        settings: Settings | None = None,
+        on_progress: Callable[[str], None] | None = None,
+    ) -> Comparison:
+        """Measure two shell commands in pairs; or with `problem`, two of its solutions.
+
+        If either fails, raise `FailedPrecondition`.
+        """
+        sides = {"a": a, "b": b, "problem": problem, "settings": dict(settings or {})}
+        options = {"pairs": pairs, "budget": budget, "together": together, "cpus": cpus}
+        comparing = self._stream("compare", {**self._whereabouts(), **sides, **options})
+        return cast(Comparison, result_of(comparing, on_progress))
 
     def exec(
         self,

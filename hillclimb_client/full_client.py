@@ -45,6 +45,9 @@ class FullClient(Client):
     def remove(self, run: str, best: bool = False) -> Json:
         return self._call("rm", run=run, best=best)
 
+    def summit(self, runs: Sequence[str], like: str) -> Json:
+        return self._call("summit", runs=list(runs), like=like)
+
     def show(self, run: str, candidate: str) -> Json:
         return self._call("show", run=run, candidate=candidate)
 

@@ -5,6 +5,19 @@ from typing import Any, Literal, TypedDict
 State = Literal["queued", "running", "paused", "stopped", "completed", "failed"]
 # Its keys depend on its `event`.
 Event = dict[str, Any]
+Verdict = Literal["gain", "no_gain", "unconfirmed"]
+
+
+class Ratio(TypedDict):
+    mean: float
+    # The 95% interval. None only from `compare`, after a single pair.
+    low: float | None
+    high: float | None
+
+
+class Record(TypedDict):
+    score: float
+    path: str
 
 
 class Best(TypedDict):
@@ -17,6 +30,11 @@ class Best(TypedDict):
     params: dict[str, Any] | None
     holdout: float | None
     holdout_error: str | None
+    # The best single run, and the folder with its outputs.
+    record: Record | None
+    noisy: bool
+    stages_skipped: float
+    relative_gain: float | None
 
 
 class Spent(TypedDict):
@@ -32,6 +50,8 @@ class SearchStatus(TypedDict):
     parallel_agents: int
     advice: str | None
     noise: float
+    verdict: Verdict | None
+    ratio: Ratio | None
     confirmation: dict[str, Any] | None
     evaluations: int
     tokens: int
@@ -59,18 +79,40 @@ class Status(TypedDict):
     project: str
     source: str
     folder: str
+    scoring_digest: str
     elapsed_s: float
     budget_s: float | None
     max_evaluations: int | None
     max_cost_usd: float | None
     payers: list[str]
     notices: list[str]
+    verdict: Verdict | None
+    ratio: Ratio | None
     best: Best | None
     spent: Spent
     searches: list[SearchStatus]
 
 
 class Started(Status):
+    warnings: list[str]
+
+
+class Side(TypedDict):
+    median: float
+    scores: list[float]
+
+
+class Comparison(TypedDict):
+    # Said of B.
+    verdict: Literal["better", "worse", "unclear"]
+    # B over A.
+    ratio: Ratio | None
+    pairs: int
+    method: Literal["back_to_back", "together", "exact"]
+    a: Side
+    b: Side
+    metric: str
+    higher_is_better: bool
     warnings: list[str]
 
 

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -115,6 +115,30 @@ def notifications():
 
 def address_of(manager):
     return "@" + manager.getsockname()[1:].decode()
+
+
+@contextmanager
+def outside_load(cpu):
+    spin = f"import os\nos.sched_setaffinity(0, [{cpu}])\nprint(flush=True)\nwhile True: pass"
+    with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            yield process
+        finally:
+            process.kill()
+
+
+def scoring(expression):
+    """`value` is a solution's first word. `own` draws by its text and the seed, `both` by seed."""
+    return f"""exec "$HILLCLIMB_PYTHON" -IS -c '
+import os, random, time
+text, seed = open("solution.py").read(), int(os.environ.get("HILLCLIMB_REPLICATE_SEED", 0))
+value, own, both = float(text.split()[0]), random.Random(f"{{text}}{{seed}}"), random.Random(seed)
+score = {expression}
+open("out.txt", "w").write(repr(score))
+print(score)
+' > "$HILLCLIMB_RESULT"
+"""
 
 
 class Checkpoint:
@@ -271,8 +295,8 @@ class Lab:
         stated = {key: value for key, value in stated.items() if value is not None}
         return self.client.submit(str(problem), stated, **options)["run_id"]
 
-    def finish(self, run, state="completed"):
-        status = self.client.wait(run, PATIENCE_S)
+    def finish(self, run, state="completed", patience_s=PATIENCE_S):
+        status = self.client.wait(run, patience_s)
         assert status["state"] == state, status["reason"]
         return status
 
@@ -281,6 +305,11 @@ class Lab:
 
     def events(self, kind, run="latest"):
         return [event for event in self.client.events(run) if event["event"] == kind]
+
+    def replicates(self, run="latest", split="validation"):
+        """Those that count: tests that run side by side may have some measured again."""
+        found = self.events("replicate", run)
+        return [event for event in found if event["split"] == split and not event["discarded"]]
 
     def verdicts(self, run="latest"):
         return {event["candidate"]: event for event in self.events("candidate", run)}

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -195,11 +196,11 @@ def _add_control(commands: _Commands) -> None:
     )
     words.completer = completion.runs
     remove = commands.add("rm", control.remove, "rm latest").word("RUN", _RUN)
-    remove.switch("--best", "remove its best/ folders too")
+    remove.switch("--best", "remove its best/ and record/ folders too")
 
 
 def _add_solutions(commands: _Commands) -> None:
-    from hillclimb_client.commands import flags, solutions
+    from hillclimb_client.commands import compare, flags, solutions
 
     verify = commands.add(
         "verify", solutions.verify, "verify circle-packing --solution mine.py --repeat 5"
@@ -211,6 +212,23 @@ def _add_solutions(commands: _Commands) -> None:
     verify.switch("--holdout", "also run the hidden split")
     flags.add(verify, flags.ANY)
     flags.add(verify.add_argument_group("replicates"), flags.SCORING)
+    pair = commands.add(
+        "compare",
+        compare.compare,
+        "compare 'python old.py' 'python new.py'",
+        "compare --together --fail-if-worse 2 ./before ./after",
+        "compare --problem count-inversions mine.py summit",
+    )
+    pair.word("A", "a shell command; with --problem, a solution's file or folder")
+    pair.word("B", "the one that the verdict is said of")
+    pair.option("--problem", "PROBLEM", _PROBLEM)
+    pair.option("--budget", "D", "stop after this long, or once sure (default 30s)", type=_duration)
+    pair.option("--pairs", "N", "measure this many pairs instead", type=int)
+    pair.switch("--together", "run each pair at once on one core, and compare CPU times")
+    pair.option("--cpus", "C", "cores for each run (default 1)", type=int)
+    worse = "exit with 1 if B is shown to be worse by more than this"
+    pair.option("--fail-if-worse", "PERCENT", worse, type=_percent)
+    flags.add(pair, flags.ANY)
     summit = commands.add("summit", solutions.summit, "summit circle-packing --to winner")
     summit.word("PROBLEM", "default: the latest run's", nargs="?")
     summit.option("--to", "DIR", "default: summit", default="summit")
@@ -265,6 +283,12 @@ def _columns() -> int:
         return int(os.environ.get("COLUMNS") or os.get_terminal_size().columns or 80)
     except (OSError, ValueError):
         return 80
+
+
+def _percent(text: str) -> float:
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+) ?%?", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage; write it like 2 or 0.5")
+    return float(text.strip(" %"))
 
 
 def _duration(text: str) -> float:

@@ -3,17 +3,15 @@
 import os
 import shlex
 from argparse import Namespace
-from collections.abc import Sequence
 
 from hillclimb_client.connection import Json
 from hillclimb_client.errors import NotFound
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.locations import find_project
 from hillclimb_client.protocol import is_companion
-from hillclimb_client.views import candidates
-from hillclimb_client.views.standing import sign
+from hillclimb_client.views import candidates, verdicts
 from hillclimb_client.views.text import note, report, score, warn
-from hillclimb_client.wording import set_flags
+from hillclimb_client.wording import count, set_flags
 
 _CATALOG = "/hillclimbd/problems/catalog"
 
@@ -46,28 +44,37 @@ def summit(client: FullClient, arguments: Namespace) -> None:
     """Copy out the best solution of all runs on a problem."""
     import shutil  # Slow to import, and needed only here.
 
-    run = _best_run(client.runs(), arguments.problem)
+    run = _best_run(client, arguments.problem)
     best, target = run["best"], os.path.abspath(arguments.to)
-    adjustments = client.setup(run["run_id"])["problem"]["adjustments"]
+    problem = client.setup(run["run_id"])["problem"]
     names = sorted(os.listdir(best["path"]))
     os.makedirs(target, exist_ok=True)
     for name in names:
         shutil.copyfile(os.path.join(best["path"], name), os.path.join(target, name))
-    for stale in filter(is_companion, sorted(set(os.listdir(target)) - set(names))):
-        note(f"warning: {stale} in {target} is not from this solution. Remove it before `verify`.")
-    report(
-        {"run_id": run["run_id"], "problem": run["problem"], **best, "to": target, "files": names},
-        arguments.json,
-        lambda _: (
-            f"Copied {', '.join(names)} to {target}\n{run['metric']} {score(best['score'])}, from"
-            f" {best['search']}/{best['candidate']} of run {run['run_id']}"
-        ),
-        shlex.join(["verify", _name_of(run), "--solution", arguments.to, *set_flags(adjustments)]),
-    )
+    for stale in sorted(set(os.listdir(target)) - set(names)):
+        if is_companion(stale) or stale in problem["output_artifacts"]:
+            note(f"warning: {stale} in {target} is not from this solution. Remove it first.")
+    about = {key: run[key] for key in ("run_id", "problem", "verdict", "ratio")}
+    lines = [
+        f"Verdict: {verdicts.verdict(run) or 'none yet, as the run is in progress'}",
+        f"Copied {', '.join(names)} to {target}",
+        f"{run['metric']} {score(best['score'])}, from {best['search']}/{best['candidate']} of run"
+        f" {run['run_id']}",
+    ]
+    words = [
+        "verify",
+        _name_of(run),
+        "--solution",
+        arguments.to,
+        *set_flags(problem["adjustments"]),
+    ]
+    copied = {**about, **best, "to": target, "files": names}
+    report(copied, arguments.json, lambda _: "\n".join(lines), shlex.join(words))
 
 
-def _best_run(runs: Sequence[Json], problem: str | None) -> Json:
-    scored = [run for run in runs if run["best"] and os.path.isdir(run["best"]["path"])]
+def _best_run(client: FullClient, problem: str | None) -> Json:
+    """Of those with the verifier and the data of the latest."""
+    scored: list[Json] = [run for run in client.runs() if run["best"]]
     if problem:
         path = os.path.realpath(problem)
         folder = os.path.dirname(path) if os.path.isfile(path) else path
@@ -80,13 +87,18 @@ def _best_run(runs: Sequence[Json], problem: str | None) -> Json:
     # Two projects may use one name for different problems.
     project = find_project(os.getcwd(), os.environ)
     scored = [run for run in scored if run["project"] == project] or scored
-    if not scored:
+    rivals = {
+        run["run_id"]: run
+        for run in scored
+        if run["problem"] == scored[-1]["problem"] and os.path.isdir(run["best"]["path"])
+    }
+    chosen = client.summit(list(rivals), like=scored[-1]["run_id"]) if rivals else {}
+    if left_out := chosen.get("left_out"):
+        note(f"Left out {count(len(left_out), 'earlier run')} with another verifier or other data.")
+    if not chosen.get("run_id"):
         about = f" on {problem}" if problem else ""
         raise NotFound(f"No run{about} has a best solution yet. `hillclimb list` shows your runs.")
-    latest = scored[-1]
-    alike = ("problem", "metric", "higher_is_better")
-    rivals = [run for run in scored if all(run[key] == latest[key] for key in alike)]
-    return max(rivals, key=lambda run: sign(latest) * float(run["best"]["score"]))
+    return rivals[chosen["run_id"]]
 
 
 def _name_of(run: Json) -> str:

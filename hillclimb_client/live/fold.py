@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from hillclimb_client.connection import Json
 from hillclimb_client.live.tree import Tree
 from hillclimb_client.views.candidates import load, marks
-from hillclimb_client.views.standing import aged, sign
+from hillclimb_client.views.standing import adjusted_score, aged, objective
+from hillclimb_client.views.verdicts import challenge
 
 # The run's elapsed time and the score, for each new best.
 Climb = list[tuple[float, float]]
@@ -24,6 +25,8 @@ class Candidate:
     score: float | None = None
     notes: str = ""
     reason: str | None = None
+    # Against the leader.
+    fared: str = ""
     # The one that gives it its score.
     trial: int = 0
     trials: int = 1
@@ -42,10 +45,11 @@ class Candidate:
             case "candidate":
                 self.status, self.score = event["status"], event["score"]
                 self.trial, self.reason = event["trial"], event["reason"]
+                self.fared = challenge(event["challenge"]) if event.get("challenge") else ""
 
     @property
     def remark(self) -> str:
-        return self.reason or self.notes
+        return self.reason or ": ".join(filter(None, (self.fared, self.notes)))
 
     @property
     def marks(self) -> str:
@@ -93,7 +97,7 @@ class RunFold:
         if candidate := search.candidates.get(name):
             candidate.apply(event)
         if event["event"] == "candidate" and event["leads"]:
-            point = event["elapsed_s"], event["score"]
+            point = event["elapsed_s"], adjusted_score(event) or 0.0
             search.climb.append(point)
-            if not self.climb or sign(self.status) * (event["score"] - self.climb[-1][1]) > 0:
+            if not self.climb or objective(self.status).beats(point[1], self.climb[-1][1]):
                 self.climb.append(point)

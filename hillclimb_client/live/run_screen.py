@@ -34,7 +34,10 @@ class RunScreen(SteeringScreen):
         reason = f" ({clip(run['reason'], _REASON_WIDTH)})" if run["reason"] else ""
         title = plain(" / ".join([run["run_id"], *path]), "bold")
         lines = [Content.assemble(title, "  ", state, plain(reason))]
-        if spent := dict(result_rows(run)).get("spent"):
+        results = dict(result_rows(run))
+        if verdict := results.get("verdict"):
+            lines.append(plain(f"verdict {verdict}", "bold"))
+        if spent := results.get("spent"):
             lines.append(plain(f"spent {spent}"))
         self.heading.show(stacked(lines))
 

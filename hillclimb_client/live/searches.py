@@ -47,7 +47,7 @@ class SearchesScreen(RunScreen):
         facts = [
             ("agent", run["agent"]),
             *(("notice", notice) for notice in run["notices"]),
-            *(row for row in result_rows(run) if row[0] not in ("spent", "result")),
+            *(row for row in result_rows(run) if row[0] not in ("verdict", "spent", "result")),
         ]
         self._facts.show(plain("\n".join(table(facts))))
         header, *lines = table([_HEADER, *map(_cells, run["searches"])])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from hillclimb_client.durations import format_duration
+from hillclimb_client.objective import Objective
 
 _TIME_STEPS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
 _MOST_STEPS = 7
@@ -60,14 +61,16 @@ def dollar_axis(most: float) -> Axis:
     return _from_zero(end, step, lambda tick: f"${tick:,.{places}f}")
 
 
-def score_axis(scores: Sequence[float], sign: int, landmarks: Sequence[float] = ()) -> Axis:
+def score_axis(
+    scores: Sequence[float], objective: Objective, landmarks: Sequence[float] = ()
+) -> Axis:
     """Show the climb, and leave off the scores that would flatten it.
 
     The axis holds the best score, and the landmarks (such as the baseline and the reference lines)
     that are in reach of the best three quarters. It then holds the scores in reach of those
     landmarks or of the better half.
     """
-    ranked = sorted(set(scores), reverse=sign > 0)
+    ranked = sorted(set(scores), key=objective.loss)
     half, most = (math.ceil(len(ranked) * part) - 1 for part in (0.5, 0.75))
     ends = ranked[0], ranked[most]
     log = min(ranked) > 0 and max(ends) / min(ends) >= _LOG_RATIO

@@ -1,10 +1,10 @@
 """The climb: every trial as a dot, and the best score so far, against what had been spent."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from hillclimb_client.objective import Objective
 from hillclimb_client.report import axes
 from hillclimb_client.report.axes import Axis
 from hillclimb_client.report.chart import (
@@ -21,6 +21,7 @@ from hillclimb_client.report.history import Spent, Trial
 from hillclimb_client.report.markup import Content, Markup, note, tag
 from hillclimb_client.report.sources import Run
 from hillclimb_client.views.text import clip, score
+from hillclimb_client.views.verdicts import challenge
 from hillclimb_client.wording import count
 
 _HEIGHT = 300
@@ -31,6 +32,7 @@ _STRIP = 30
 _CELLS_ACROSS = 250
 _CELL_HEIGHT = 3
 _COLUMNS = 1000
+_ADJUSTED = "Scores are noisy: dots are first scores, and the line follows the leaders' pairs."
 _ARROWS = {-1: "↓ ", 0: "", 1: "↑ "}
 
 # In the order of `Spent`'s fields.
@@ -60,10 +62,11 @@ class _Line:
     def records(self) -> dict[Trial, float]:
         """Return the trials that beat all before them, with their scores."""
         found: dict[Trial, float] = {}
-        best = -math.inf
+        best = None
         for trial in self.trials:
-            if trial.score is not None and self.run.sign * trial.score > best:
-                found[trial], best = trial.score, self.run.sign * trial.score
+            own = trial.adjusted_score
+            if own is not None and (best is None or self.run.objective.beats(own, best)):
+                found[trial] = best = own
         return found
 
     @property
@@ -74,13 +77,15 @@ class _Line:
 
 def section(runs: Sequence[Run]) -> Content:
     """Runs share their charts only if their scores mean the same."""
-    problems: dict[tuple[str, str, int], list[_Line]] = {}
+    problems: dict[tuple[str, str, Objective], list[_Line]] = {}
     for line in _lines(runs):
         status = line.run.status
-        problems.setdefault((status["problem"], status["metric"], line.run.sign), []).append(line)
+        problems.setdefault((status["problem"], status["metric"], line.run.objective), []).append(
+            line
+        )
     return [
-        (tag("h3", problem) if len(problems) > 1 else None, _Climb(lines, metric, sign).draw())
-        for (problem, metric, sign), lines in problems.items()
+        (tag("h3", problem) if len(problems) > 1 else None, _Climb(lines, metric, objective).draw())
+        for (problem, metric, objective), lines in problems.items()
     ]
 
 
@@ -95,9 +100,9 @@ def _lines(runs: Sequence[Run]) -> list[_Line]:
 
 
 class _Climb:
-    def __init__(self, lines: Sequence[_Line], metric: str, sign: int) -> None:
+    def __init__(self, lines: Sequence[_Line], metric: str, objective: Objective) -> None:
         self._lines = lines
-        self._title = f"{metric} ({'higher' if sign > 0 else 'lower'} is better)"
+        self._title = f"{metric} ({objective.direction} is better)"
         self._trials = [trial for line in lines for trial in line.trials]
         self._crowded = len(self._trials) > MOST_MARKS
         self._references: Mapping[str, float] = {
@@ -109,7 +114,7 @@ class _Climb:
         self._height = _HEIGHT if self._scores else 0
         marked = (trial for line in lines for trial in (line.run.baseline, line.run.result))
         landmarks = [*self._references.values(), *(each.score or 0.0 for each in marked if each)]
-        self._axis = axes.score_axis(self._scores or [0.0], sign, landmarks)
+        self._axis = axes.score_axis(self._scores or [0.0], objective, landmarks)
 
     def draw(self) -> Content:
         if not self._trials:
@@ -139,6 +144,7 @@ class _Climb:
             ),
             note(
                 None if self._scores else "Nothing has been scored.",
+                _ADJUSTED if any(trial.challenge for trial in self._trials) else None,
                 "The scale is logarithmic." if self._axis.log else None,
                 beyond if kinds["beyond"] else None,
                 thinned if self._crowded else None,
@@ -179,7 +185,7 @@ class _Climb:
                     kind, x, y, _tip(trial) if trial in records or not self._crowded else None
                 )
         if records:
-            corners = [(share(trial), self._y(trial.score)) for trial in records]
+            corners = [(share(trial), self._y(best)) for trial, best in records.items()]
             yield _steps(corners, across.place(line.spent[measure]))
         if (result := line.run.result) and result in line.trials:
             yield dot("result", share(result), self._y(result.score), _tip(result))
@@ -222,5 +228,6 @@ def _steps(corners: Sequence[tuple[float, float]], end: float) -> Markup:
 def _tip(trial: Trial) -> str:
     parent = f" of {trial.parent}" if trial.parent else ""
     outcome = trial.status if trial.score is None else score(trial.score)
-    remarks = [clip(trial.reason or "", 120), *sorted(trial.flags)]
+    fared = challenge(trial.challenge) if trial.challenge else ""
+    remarks = [fared, clip(trial.reason or "", 120), *sorted(trial.flags)]
     return "\n".join(filter(None, [f"{trial.name}, {trial.operator}{parent}: {outcome}", *remarks]))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hillclimb_client.connection import Json
+from hillclimb_client.views.standing import adjusted_score
 
 
 class Spent(NamedTuple):
@@ -23,6 +24,9 @@ class Trial:
     parent: str | None = None
     status: str = "pending"
     score: float | None = None
+    # Where scores are noisy, only this one compares with other trials'.
+    adjusted_score: float | None = None
+    challenge: Json | None = None
     reason: str | None = None
     # What the whole run had spent by its verdict.
     spent: Spent = field(default_factory=Spent)
@@ -95,6 +99,10 @@ class History:
                 self.spans.append(_span(event, event["split"]))
                 if event["split"] != "try" and not event["discarded"]:
                     self._measure(self.trials[_key(event)], event)
+            case "candidate" if event.get("withdraws") is not None:
+                failed = self.trials[event["search"], event["candidate"], event["withdraws"]]
+                failed.status, failed.score, failed.adjusted_score = "buggy", None, None
+                failed.reason = event["reason"]
             case "candidate" if event["trial"]:
                 pass  # It adopts a tune trial, which has had its own verdict.
             case "candidate" | "trial":
@@ -121,6 +129,7 @@ class History:
         if trial.measured and not (given or event.get("cut_short")):
             self._spent = self._spent._replace(evaluations=self._spent.evaluations + 1)
         trial.status, trial.score, trial.reason = event["status"], event["score"], event["reason"]
+        trial.adjusted_score, trial.challenge = adjusted_score(event), event.get("challenge")
         trial.spent = self._spent
         # One that was cut short is judged again if the run is extended.
         self._judged.pop(trial, None)

@@ -8,7 +8,9 @@ from hillclimb_client.durations import format_duration
 from hillclimb_client.report.markup import Content, Markup, fold, note, tag
 from hillclimb_client.report.sources import Run
 from hillclimb_client.views.candidates import describe_call
+from hillclimb_client.views.standing import adjusted_score
 from hillclimb_client.views.text import score, values
+from hillclimb_client.views.verdicts import challenge
 from hillclimb_client.wording import count
 
 _OPEN_STEPS = 3
@@ -48,7 +50,7 @@ def _step(run: Run, candidate: Json, parent: Json | None, opened: bool) -> Marku
         tag("b", first.name),
         tag("span.badge", first.operator),
         tag("span.score", outcome),
-        _change(run, candidate["score"], parent["score"] if parent else None),
+        _change(run, candidate, parent),
     )
     calls = candidate["attempts"]
     about = [f"at {format_duration(first.spent.seconds)}", *map(describe_call, calls[-1:])]
@@ -69,10 +71,14 @@ def _step(run: Run, candidate: Json, parent: Json | None, opened: bool) -> Marku
     )
 
 
-def _change(run: Run, after: float | None, before: float | None) -> Markup | None:
+def _change(run: Run, candidate: Json, parent: Json | None) -> Markup | None:
+    fared = candidate.get("challenge")
+    if fared and fared["outcome"] in ("unclear", "unconfirmed"):
+        return tag("span.note", challenge(fared))
+    after, before = adjusted_score(candidate), adjusted_score(parent) if parent else None
     if after is None or before is None or after == before:
         return None
-    kind = "better" if run.sign * (after - before) > 0 else "worse"
+    kind = "better" if run.objective.beats(after, before) else "worse"
     return tag(f"span.{kind}", f"{after - before:+.4g}")
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from hillclimb_client.connection import Json
 from hillclimb_client.errors import HillclimbError
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.objective import Objective
 from hillclimb_client.report.history import History, Trial
-from hillclimb_client.views.standing import sign
+from hillclimb_client.views.standing import objective
 
 _MOST_ANCESTORS = 30
 
@@ -29,8 +30,8 @@ class Run:
         return str(self.status["run_id"])
 
     @property
-    def sign(self) -> int:
-        return sign(self.status)
+    def objective(self) -> Objective:
+        return objective(self.status)
 
     @property
     def result(self) -> Trial | None:

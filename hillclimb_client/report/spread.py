@@ -9,9 +9,7 @@ from hillclimb_client.report.chart import chart, dot, legend, percent, rule
 from hillclimb_client.report.history import Trial
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import Run
-from hillclimb_client.views.standing import gain
 from hillclimb_client.views.text import score
-from hillclimb_client.wording import count
 
 _LEADERS = 6
 _ROW_HEIGHT = 38
@@ -30,17 +28,16 @@ def section(run: Run) -> Content:
     failure = note(error and f"The result failed on the holdout: {error}")
     if all(len(scores) < 2 for scores in rows.values()):
         return failure, note(
-            "Each trial was measured once, and none has a holdout score, so there is no spread to"
-            " show. If the problem is noisy, set its evaluation.n_replicates."
+            "No trial has had two different scores, and none has a holdout score, so there is no"
+            " spread to show."
         )
     everything = [each for scores in rows.values() for each in scores]
     landmarks = [each for t in rows for each in (t.score, t.holdout) if each is not None]
-    axis = axes.score_axis([value for _, value in everything], run.sign, landmarks)
+    axis = axes.score_axis([value for _, value in everything], run.objective, landmarks)
     keys = [(kind, text) for kind, text in _KINDS.items() if kind in dict(everything)]
     keys += [("beyond", "off the scale")] * any(axis.side(value) for _, value in everything)
     heights = {trial: (number + 0.5) * _ROW_HEIGHT for number, trial in enumerate(rows)}
     return (
-        tag("p", _verdict(run.confirmation)) if run.confirmation else None,
         failure,
         legend([*keys, ("median", "median")]),
         chart(
@@ -60,13 +57,13 @@ def section(run: Run) -> Content:
 
 def _leaders(run: Run, finalists: list[Trial]) -> list[Trial]:
     scored = [trial for trial in run.history.judged if trial.score is not None]
-    ranked = sorted(scored, key=lambda trial: -run.sign * (trial.score or 0.0))
+    ranked = sorted(scored, key=lambda trial: run.objective.loss(trial.adjusted_score or 0.0))
     wanted = {*ranked[:_LEADERS], *finalists, run.result, run.baseline}
     return [trial for trial in ranked if trial in wanted]
 
 
 def _scores(trial: Trial, finalist: Json | None) -> list[tuple[str, float]]:
-    # A run that was extended confirms anew, and only the latest seeds count.
+    # The verdict's runs are the latest.
     fresh = trial.confirmations[::-1][: finalist["replicates"]] if finalist else []
     holdout = [] if trial.holdout is None else [trial.holdout]
     groups = zip(_KINDS, (trial.replicates, fresh, holdout), strict=True)
@@ -103,8 +100,3 @@ def _numbers(run: Run, trial: Trial, finalist: Json | None) -> list[Content]:
         None if trial.holdout is None else score(trial.holdout),
         ", ".join(sorted(trial.flags)),
     ]
-
-
-def _verdict(confirmation: Json) -> str:
-    seeds = count(confirmation["seeds"], "fresh seed")
-    return f"Measured again on {seeds}, the gain over the baseline is {gain(confirmation)}."

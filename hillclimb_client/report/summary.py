@@ -11,7 +11,9 @@ from hillclimb_client.report.chart import colour, swatch
 from hillclimb_client.report.history import Trial
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import Run
+from hillclimb_client.views.standing import baseline_score, leading_search
 from hillclimb_client.views.text import score
+from hillclimb_client.views.verdicts import verdict
 from hillclimb_client.wording import count, dollars
 
 
@@ -30,6 +32,7 @@ def of_one(run: Run) -> Content:
         if figure
     )
     return (
+        tag("p.verdict", f"Verdict: {said}") if (said := verdict(status)) else None,
         tag("p.lead", f"{status['problem']} · {status['agent']} · {searches}"),
         tag("p", _state(run), reason),
         map(note, status["notices"]),
@@ -43,6 +46,7 @@ def of_several(runs: Sequence[Run]) -> Content:
 
     figures = [_figures(run) for run in runs]
     rows: list[Sequence[Content]] = [
+        ("Verdict", *(verdict(run.status) or "-" for run in runs)),
         ("State", *((_state(run), note(run.status["reason"])) for run in runs)),
         ("Problem", *(run.status["problem"] for run in runs)),
         ("Agent", *(run.status["agent"] for run in runs)),
@@ -65,7 +69,7 @@ def _state(run: Run) -> Markup:
 
 def _figures(run: Run) -> dict[str, _Figure | None]:
     status, spent, best = run.status, run.status["spent"], run.status["best"]
-    verdicts = Counter(trial.status for trial in run.history.judged if not trial.number)
+    statuses = Counter(trial.status for trial in run.history.judged if not trial.number)
     tune_trials = sum(trial.number > 0 for trial in run.history.judged)
     holdout = best and best["holdout"]
     found = _Figure("-", "nothing has been scored")
@@ -77,8 +81,8 @@ def _figures(run: Run) -> dict[str, _Figure | None]:
         "Baseline": _baseline(run, run.baseline) if run.baseline else None,
         "Holdout": None if holdout is None else _Figure(score(holdout), _baseline_holdout(run)),
         "Candidates": _Figure(
-            f"{verdicts.total():,}",
-            ", ".join(f"{n:,}\N{NO-BREAK SPACE}{name}" for name, n in verdicts.most_common()),
+            f"{statuses.total():,}",
+            ", ".join(f"{n:,}\N{NO-BREAK SPACE}{name}" for name, n in statuses.most_common()),
         ),
         "Evaluations": _Figure(
             f"{spent['evaluations']:,}", f"{tune_trials:,} of them tuning" * bool(tune_trials)
@@ -100,14 +104,12 @@ def _budget(status: Json) -> str:
 
 
 def _baseline(run: Run, baseline: Trial) -> _Figure:
+    shown = baseline_score(leading_search(run.status))
     if baseline is run.result:
-        remark = "nothing has beaten it"
-    elif run.confirmation and (gain := run.confirmation["gain"]):
-        doubt = "confirmed" if run.confirmation["gain_is_real"] else "not confirmed"
-        remark = f"a gain of {gain['mean']:.4g}, {doubt}"
-    else:
-        remark = f"a gain of {run.sign * (run.status['best']['score'] - baseline.score):.4g}"
-    return _Figure(score(baseline.score), remark)
+        return _Figure(score(run.status["best"]["score"]), "nothing has beaten it")
+    if shown is None:
+        return _Figure(score(baseline.score), "its first score, which is noisy")
+    return _Figure(score(shown), "on fresh seeds" * bool(run.confirmation))
 
 
 def _baseline_holdout(run: Run) -> str:

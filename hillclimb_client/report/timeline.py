@@ -18,7 +18,7 @@ _KINDS = {
     "validation": "Replicates",
     "tests": "Unit tests",
     "holdout": "Holdout",
-    "confirm": "Confirmation",
+    "confirm": "Measuring again",
     "try": "Agents' tries",
 }
 _LANE_HEIGHT = 22

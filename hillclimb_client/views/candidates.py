@@ -3,6 +3,7 @@
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
 from hillclimb_client.views.text import cpus, score, table, values
+from hillclimb_client.views.verdicts import challenge
 from hillclimb_client.wording import count, size, spending
 
 
@@ -17,8 +18,10 @@ def marks(replicate: Json) -> str:
     found = []
     if "oversubscribed" in replicate["flags"]:
         found.append(f"cpu {load(replicate):.1f}/{replicate['cpus']}")
-    if "disturbed" in replicate["flags"]:
-        found.append("disturbed, so measured again" if replicate["discarded"] else "disturbed")
+    if replicate["discarded"]:
+        found.append("disturbed, so measured again")
+    elif "disturbed" in replicate["flags"]:
+        found.append("disturbed")
     return " ".join(found)
 
 
@@ -37,6 +40,7 @@ def details(candidate: Json) -> str:
     if candidate["params"]:
         trials = count(candidate["trials"], "trial")
         facts.append(("with", f"{values(candidate['params'])} (of {trials})"))
+    facts += [("challenge", challenge(fared))] if (fared := candidate.get("challenge")) else []
     facts += [("holdout", score(candidate["holdout"]))] if candidate["holdout"] is not None else []
     facts += [("call", describe_call(call)) for call in calls]
     lines = [
@@ -78,7 +82,7 @@ def verification(verified: Json) -> str:
     lines = [*_replicates(verified["replicates"]), headline]
     if runs > 1:
         lines.append(
-            f"noise: {verified['noise']:.4g} (median absolute deviation),"
+            f"noise: {verified['noise']:.4g} (typical deviation),"
             f" {verified['standard_deviation']:.4g} (standard deviation)"
         )
     lines += [f"report: {told}"] if (told := verified["replicates"][0]["report"]) else []

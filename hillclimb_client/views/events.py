@@ -6,6 +6,7 @@ from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
 from hillclimb_client.views.candidates import describe_call, marks
 from hillclimb_client.views.text import clip, cpus, score, values
+from hillclimb_client.views.verdicts import challenge
 
 
 def describe(event: Json) -> str | None:
@@ -24,7 +25,8 @@ def _what_happened(event: Json) -> str | None:
         case "notice":
             return str(event["text"])
         case "search":
-            return f"ended{reason}"
+            verdict = f"; verdict: {event['verdict']}" if event.get("verdict") else ""
+            return f"ended{reason}{verdict}"
         case "attempt":
             task = event["operator"] + (f" {event['parent']}" if event["parent"] else "")
             said = event["error"] if event["failure"] else event["notes"].partition("\n")[0]
@@ -35,6 +37,7 @@ def _what_happened(event: Json) -> str | None:
             )
             result = "failed" if event["error"] else score(event["score"])
             what = "verifier" if event["split"] == "validation" else event["split"]
+            what = event.get("purpose") or what
             return f"{what} ({where}) {result} {marks(event)}"
         case "tune":
             return f"trial {event['trial']} with {values(event['params'])}"
@@ -44,5 +47,6 @@ def _what_happened(event: Json) -> str | None:
             return f"concurrency from {event['from']} to {event['to']}{reason}"
         case "candidate":
             scored = "" if event["score"] is None else f" {score(event['score'])}"
-            return f"{event['status']}{scored}{reason}"
+            fared = f" ({challenge(event['challenge'])})" if event.get("challenge") else ""
+            return f"{event['status']}{scored}{fared}{reason}"
     return None

@@ -12,8 +12,9 @@ from rich.text import Text
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.standing import aged, sign
+from hillclimb_client.views.standing import adjusted_score, aged, objective
 from hillclimb_client.views.text import clip, score, time_used, values
+from hillclimb_client.views.verdicts import challenge
 from hillclimb_client.wording import count, inert, spending
 
 _BAR_WIDTH = 20
@@ -72,12 +73,17 @@ class _Progress:
             for remark in filter(None, (event["notice"], event["error"])):
                 self._print(event, f"{name}: {clip(remark, 200)}")
             return
-        notes, value = self._notes.pop(trial, ""), event["score"]
+        notes, value = clip(self._notes.pop(trial, ""), 70), adjusted_score(event) or 0.0
         baseline = event["operator"] == "baseline" and not event["trial"]
-        if event["leads"] and (self._best is None or sign(self._status) * (value - self._best) > 0):
+        # Several searches have a leader each, and only the best of those is news.
+        alone = len(self._status["searches"]) == 1 or self._best is None
+        if event.get("withdraws") is not None:
+            self._print(event, f"{name} is withdrawn: it failed when it was measured again")
+        elif event["leads"] and (alone or objective(self._status).beats(value, self._best or 0.0)):
             self._best = value
             label = "baseline" if baseline else "new best"
-            self._print(event, f"{label} {score(value):<12} {name}  {clip(notes, 70)}")
+            fared = f" ({challenge(event['challenge'])})" if event.get("challenge") else ""
+            self._print(event, f"{label} {score(value):<12} {name}{fared}  {notes}")
         elif baseline and event["status"] == "buggy":
             self._print(event, f"the baseline failed in {event['search']}: {event['reason']}")
 
@@ -121,6 +127,9 @@ class _Progress:
         ]
         if status["spent"]["tokens"]:
             parts.append(spending(status["spent"]))
-        if status["state"] == "running" and self._elapsed_s() > (status["budget_s"] or math.inf):
+        jobs = (job["purpose"] for search in status["searches"] for job in search["work"])
+        if any(purpose.endswith(" verdict") for purpose in jobs):
+            parts.append("measuring for the verdict")
+        elif status["state"] == "running" and self._elapsed_s() > (status["budget_s"] or math.inf):
             parts.append("finishing")
         return ", ".join(parts)

@@ -4,7 +4,8 @@ import time
 
 from hillclimb_client.connection import Json
 from hillclimb_client.durations import format_duration
-from hillclimb_client.views.standing import direction, gain
+from hillclimb_client.views import verdicts
+from hillclimb_client.views.standing import baseline_score, direction, leading_search
 from hillclimb_client.views.text import clip, cpus, score, table, time_used, values
 from hillclimb_client.wording import count, dollars, spending
 
@@ -64,29 +65,29 @@ def listing(reply: Json, owners: bool = False, room: int | None = None) -> str:
             run["owner"] * owners,
             run["state"],
             score(run["best"] and run["best"]["score"]),
+            run.get("verdict") or "",
             str(run["spent"]["evaluations"]),
             time_used(run["elapsed_s"], run["budget_s"]),
             dollars(run["spent"]["cost_usd"]),
         )
         for run in reply["runs"]
     ]
-    return "\n".join(
-        table(
-            [("RUN", "OWNER" * owners, "STATE", "BEST", "EVALUATIONS", "TIME", "COST"), *rows],
-            room=room,
-        )
-    )
+    judged = "VERDICT" * any(run.get("verdict") for run in reply["runs"])
+    header = "RUN", "OWNER" * owners, "STATE", "BEST", judged, "EVALUATIONS", "TIME", "COST"
+    return "\n".join(table([header, *rows], room=room))
 
 
 def status(run: Json) -> str:
     if not run["searches"]:
         return _headline(run)
+    results = result_rows(run)
     facts = [
+        *(row for row in results if row[0] == "verdict"),
         ("problem", f"{run['problem']}: {run['metric']}, {direction(run)} is better"),
         ("agent", run["agent"]),
         *(("paid by", payer) for payer in run["payers"]),
         *(("notice", notice) for notice in run["notices"]),
-        *result_rows(run),
+        *(row for row in results if row[0] != "verdict"),
     ]
     lines = [_headline(run), *table(facts)]
     for search in run["searches"]:
@@ -113,34 +114,20 @@ def result_rows(run: Json) -> list[tuple[str, str]]:
         used += f" of {dollars(run['max_cost_usd'])}" if run["max_cost_usd"] else ""
     if not best:
         return [("spent", used), ("best", "nothing has been scored")]
-    search = next(each for each in run["searches"] if each["search"] == best["search"])
-    baseline, confirmed = search["baseline"], search["confirmation"]
+    search = leading_search(run)
     found = f"{score(best['score'])} by {best['search']}/{best['candidate']}"
-    if baseline["candidate"] == best["candidate"] and baseline["trials"] == 1:
+    if (best["candidate"], best["trial"]) == ("c000", 0):
         found += ", the baseline"
-    elif baseline["first_score"] is not None and not confirmed:
-        found += f" (baseline {score(baseline['first_score'])})"
-    rows = [("spent", used), ("best", found)]
+    elif (baseline := baseline_score(search)) is not None:
+        found += f" (baseline {score(baseline)})"
+    rows = [("verdict", said)] if (said := verdicts.verdict(run)) else []
+    rows += [("spent", used), ("best", found)]
     rows += [("with", values(best["params"]))] if best["params"] else []
     rows += [("holdout", score(best["holdout"]))] if best["holdout"] is not None else []
     rows += [("holdout", f"failed: {best['holdout_error']}")] if best["holdout_error"] else []
-    rows += _confirmation(confirmed) if confirmed else []
+    if (record := best.get("record")) and record["path"] != best["path"]:
+        rows.append(("record", f"{score(record['score'])} in a single run: {record['path']}"))
     return [*rows, ("result", best["path"])]
-
-
-def _confirmation(confirmed: Json) -> list[tuple[str, str]]:
-    remeasured = "; ".join(
-        f"{_trial(each)} {each['score']:.6g} (SD {each['spread']:.2g})"
-        if each["score"] is not None
-        else f"{_trial(each)} failed"
-        for each in confirmed["finalists"]
-    )
-    seeds = confirmed["seeds"]
-    return [("confirmed", f"on {seeds} fresh seeds: {remeasured}"), ("gain", gain(confirmed))]
-
-
-def _trial(finalist: Json) -> str:
-    return str(finalist["candidate"]) + (f" trial {finalist['trial']}" if finalist["trial"] else "")
 
 
 def _search(search: Json) -> list[str]:
@@ -159,12 +146,17 @@ def _search(search: Json) -> list[str]:
             each["status"],
             score(each["score"]),
             " ".join(each["marks"] + [f"{each['trials']} trials"] * (each["trials"] > 1)),
+            _fared(each),
             clip(each["reason"] or each["notes"], 50),
         )
         for each in search["candidates"]
     ]
     work = [(each["purpose"], doing(each)) for each in search["work"]]
     return [headline, *advice, *table(candidates, "  "), *table(work, "  > ")]
+
+
+def _fared(candidate: Json) -> str:
+    return verdicts.challenge(candidate["challenge"]) if candidate.get("challenge") else ""
 
 
 def doing(work: Json) -> str:

@@ -1,30 +1,37 @@
 """What several views work out from a run's status."""
 
 from hillclimb_client.connection import Json
+from hillclimb_client.objective import Objective
 
 
-def sign(status: Json) -> int:
-    """A score times this is higher when it is better."""
-    return 1 if status["higher_is_better"] else -1
+def objective(status: Json) -> Objective:
+    return Objective(status["higher_is_better"])
 
 
 def direction(status: Json) -> str:
-    return "higher" if status["higher_is_better"] else "lower"
+    return objective(status).direction
 
 
-def gain(confirmation: Json) -> str:
-    """Say what the fresh seeds show of the gain over the baseline."""
-    nothing = "none that stands out from the noise"
-    if found := confirmation["gain"]:
-        interval = f"{found['mean']:.4g} (95% interval {found['low']:.4g} to {found['high']:.4g})"
-        if confirmation["gain_is_real"]:
-            return interval
-        return f"{'none; it is behind the baseline' if found['high'] < 0 else nothing}: {interval}"
-    if confirmation["winner"] is None:
-        return "none: every finalist failed on a fresh seed, so the best score is unconfirmed"
-    if (confirmation["winner"], confirmation["trial"]) == ("c000", 0):
-        return nothing
-    return "unknown, as the baseline has no score"
+def adjusted_score(judged: Json) -> float | None:
+    """Of a trial that has been judged: the score that compares with those of other trials."""
+    challenge = judged.get("challenge")
+    found: float | None = challenge["adjusted_score"] if challenge else judged["score"]
+    return None if judged["score"] is None else found
+
+
+def leading_search(status: Json) -> Json:
+    """Return the search that holds the run's result, which it must have."""
+    searches: list[Json] = status["searches"]
+    return next(each for each in searches if each["search"] == status["best"]["search"])
+
+
+def baseline_score(search: Json) -> float | None:
+    """Return the one to show beside the result's. Where scores are noisy, only a fresh one is."""
+    for each in search["confirmation"]["finalists"] if search["confirmation"] else ():
+        if (each["candidate"], each["trial"]) == ("c000", 0):
+            fresh: float | None = each["score"]
+            return fresh
+    return None if search["best"].get("noisy") else search["baseline"]["first_score"]
 
 
 def aged(status: Json, age_s: float) -> Json:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration
 from hillclimbd.model.calls import Call, Done, Environment, InProject, Typed
+from hillclimbd.model.comparison import MAX_PAIRS, Comparison
 from hillclimbd.model.events import AttemptEnded, Platform, ReplicateEnded, TestsEnded
 from hillclimbd.model.hooks import Picture
 from hillclimbd.model.machine_status import (
@@ -81,6 +82,49 @@ class Verify(OfProblem, Call[Verification]):
     solution: str | None = None
     repeat: PositiveCount | None = Field(default=None, le=10_000)
     holdout: bool = False
+
+
+class Compare(InProject, Call[Comparison]):
+    """Streams lines of progress."""
+
+    method = "compare"
+    # Two shell commands, or with a problem two of its solutions.
+    a: str = Field(pattern="^[^\0]+$")
+    b: str = Field(pattern="^[^\0]+$")
+    problem: str | None = Field(default=None, min_length=1)
+    settings: dict[str, Any] = Field(default_factory=dict)
+    pairs: PositiveCount | None = Field(default=None, le=MAX_PAIRS)
+    budget: PositiveDuration | None = None
+    together: bool = False
+    cpus: PositiveCount | None = None
+
+    @model_validator(mode="after")
+    def _options_fit_together(self) -> "Compare":
+        if self.pairs and self.budget:
+            raise ValueError("--pairs and --budget both say when to stop; keep one")
+        if self.together and (self.problem or (self.cpus or 1) > 1):
+            raise ValueError(
+                "--together compares the CPU times of two commands on one core; leave it out"
+                f" beside {'--problem' if self.problem else '--cpus'}"
+            )
+        if self.settings and not self.problem:
+            raise ValueError("--set is for a problem; add --problem, or leave it out")
+        return self
+
+
+class Chosen(Model):
+    # None if no run has a result with files.
+    run_id: str | None
+    # Those with another verifier or other data.
+    left_out: list[str]
+
+
+class Summit(Typed, Call[Chosen]):
+    """Choose the best of `runs` among those that score as the run `like` does."""
+
+    method = "summit"
+    runs: list[str]
+    like: str
 
 
 class Leased(Model):

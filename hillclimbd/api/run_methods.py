@@ -14,14 +14,17 @@ from hillclimbd.api.candidates import CandidateReader
 from hillclimbd.api.following import follow
 from hillclimbd.api.run_names import find_run
 from hillclimbd.engine.admission import Admission
+from hillclimbd.engine.compare import Commands, Sampling, compare_solutions
 from hillclimbd.engine.listing import Listing
 from hillclimbd.engine.plotting import plot
 from hillclimbd.engine.registry import Registry
 from hillclimbd.engine.removal import remove
 from hillclimbd.engine.reports import payers
+from hillclimbd.engine.summit import choose_run
 from hillclimbd.engine.verify import verify
 from hillclimbd.host.accounts import Accounts
 from hillclimbd.model.calls import Done
+from hillclimbd.model.comparison import Comparison
 from hillclimbd.model.hooks import Picture
 from hillclimbd.model.status import RunStatus, Tried, Verification
 from hillclimbd.model.steps import Load
@@ -30,6 +33,7 @@ from hillclimbd.store.journal import Line, damage
 
 # A follower gets a busy run's status this often at most.
 _STATUS_PAUSE_S = 0.1
+_COMPARE_BUDGET_S = 30.0
 
 
 class RunMethods:
@@ -51,11 +55,13 @@ class RunMethods:
         methods.add(requests.Status, self._status)
         methods.add(requests.Show, self._show)
         methods.add(requests.FetchSetup, self._setup)
+        methods.add(requests.Summit, self._summit)
         methods.add(requests.Try, self._try)
         methods.add_stream(requests.List, self._list)
         methods.add_stream(requests.Events, self._events)
         methods.add_stream(requests.Logs, self._logs)
         methods.add_stream(requests.Verify, self._verify)
+        methods.add_stream(requests.Compare, self._compare)
         methods.add_stream(requests.Plot, self._plot)
 
     def _find(self, call: requests.OfRun) -> Listing:
@@ -115,6 +121,35 @@ class RunMethods:
             self._registry.services, self._user, load, call.repeat, call.holdout, emit
         )
 
+    async def _compare(self, call: requests.Compare, emit: Emit) -> Comparison:
+        services = self._registry.services
+        sampling = Sampling(call.pairs, call.budget or _COMPARE_BUDGET_S, emit)
+        if not call.problem:
+            timed = Commands(
+                services,
+                self._user,
+                (call.a, call.b),
+                call.project,
+                call.environment,
+                call.cpus or 1,
+            )
+            return await timed.compare(sampling, call.together)
+        load = Load(
+            project=call.project,
+            problem=call.problem,
+            settings=call.settings
+            | ({"concurrency.solution_cpus": call.cpus} if call.cpus else {}),
+            seeds=[call.a, call.b],
+            environment=call.environment,
+            searching=False,
+        )
+        return await compare_solutions(services, self._user, load, sampling)
+
+    async def _summit(self, call: requests.Summit) -> requests.Chosen:
+        like, *listings = (find_run(self._registry, self._peer, r) for r in (call.like, *call.runs))
+        run_id, left_out = choose_run(self._registry, listings, like)
+        return requests.Chosen(run_id=run_id, left_out=left_out)
+
     async def _stop(self, call: requests.Stop) -> requests.Runs:
         if call.all:
             own, entering = self._registry.of_user(self._user.uid), self._registry.entering
@@ -129,7 +164,9 @@ class RunMethods:
 
     async def _remove(self, call: requests.Remove) -> requests.Removed:
         listing = self._find(call)
-        kept = [each.best.path for each in self._registry.status(listing).searches if each.best]
+        bests = [each.best for each in self._registry.status(listing).searches if each.best]
+        folders = (each.path for best in bests for each in (best, best.record) if each)
+        kept = list(dict.fromkeys(folders))
         await remove(self._registry, listing, keep_best=not call.best)
         return requests.Removed(run_id=listing.run_id, kept=[] if call.best else kept)
 

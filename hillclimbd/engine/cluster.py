@@ -122,7 +122,9 @@ class Cluster:
                 shunned=sorted(leased_here(scheduler)),
                 lent=lent,
             )
-            workers = [each.address for each in roster.workers]
+            # The second run of a pair goes to the host of the first.
+            machine = seat.place.machine if seat.place else None
+            workers = [each.address for each in roster.workers if machine in (None, each.machine)]
             step = RemoteReplicate(**task.essentials(), workers=workers, terms=terms)
             visited = await self._services.runners.call(self._uid, step, started)
         if visited.measurement is None:

@@ -217,7 +217,8 @@ class Driver:
         if state.halt:
             return state.halt.state, state.halt.reason
         trees = [search.tree for search in state.searches.values()]
-        endings = "; ".join(sorted({search.ending or "" for search in state.searches.values()}))
+        reasons = {each.ending.reason for each in state.searches.values() if each.ending}
+        endings = "; ".join(sorted(reasons))
         if any(next(tree.ranked(), None) for tree in trees):
             return "completed", endings
         latest = (each for tree in trees for each in reversed(tree.recent) if each.trial.replicates)

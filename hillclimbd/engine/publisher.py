@@ -1,13 +1,16 @@
-"""Keeping the run folder's `journal.jsonl` copies and `best/` folders in step with the journal."""
+"""Keeping the run folder's `journal.jsonl` copies and result folders in step with the journal."""
 
 from collections import defaultdict
 from functools import partial
+from typing import Literal
 
 import anyio
 
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.services import Services, with_retries
-from hillclimbd.model.steps import Best, JournalPiece, Publish
+from hillclimbd.model.events import ReplicateEnded
+from hillclimbd.model.steps import JournalPiece, Publish, ResultFolder, RunFiles
+from hillclimbd.search.tree import Tree
 
 # A burst of events becomes one step.
 _PAUSE_S = 0.2
@@ -21,7 +24,7 @@ class Publisher:
         self._run = run
         self._seq = 0
         self._offsets: dict[str, int] = defaultdict(int)
-        self._bests: dict[str, Best] = {}
+        self._results: dict[tuple[str, str], ResultFolder] = {}
 
     async def keep_up(self) -> None:
         while True:
@@ -44,25 +47,34 @@ class Publisher:
                     JournalPiece(search=search, offset=self._offsets[search], text=text)
                     for search, text in texts.items()
                 ],
-                bests=[best for best in self._leaders() if best != self._bests.get(best.search)],
+                results=self._changed_results(),
             )
-            if step.journals or step.bests:
+            if step.journals or step.results:
                 await with_retries(partial(self._services.runners.call, self._run.uid, step))
             self._seq = lines[-1].seq
-            self._bests |= {best.search: best for best in step.bests}
+            self._results |= {(each.search, each.name): each for each in step.results}
             for search, text in texts.items():
                 self._offsets[search] += len(text.encode())
 
-    def _leaders(self) -> list[Best]:
-        results = (each.selected(self._run.site) for each in self._run.state.searches.values())
-        return [
-            Best(
-                search=best.search,
-                candidate=best.id,
-                trial=trial.number,
-                seed=trial.typical.seed,
-                values=trial.values,
-            )
-            for best, trial, _ in filter(None, results)
-            if best.written
-        ]
+    def _changed_results(self) -> list[ResultFolder]:
+        folders = []
+        for search in self._run.state.searches.values():
+            result = search.selected(self._run.site)
+            runs: dict[Literal["best", "record"], ReplicateEnded | None] = {
+                "best": result.run if result else None,
+                "record": search.record_beyond(result),
+            }
+            folders += [
+                ResultFolder(search=search.name, name=name, holds=_files_of(run, search.tree))
+                for name, run in runs.items()
+            ]
+        return [each for each in folders if each != self._results.get((each.search, each.name))]
+
+
+def _files_of(run: ReplicateEnded | None, tree: Tree) -> RunFiles | None:
+    if not run:
+        return None
+    values = tree.candidates[run.candidate].trials[run.trial].values
+    return RunFiles(
+        candidate=run.candidate, trial=run.trial, split=run.split, seed=run.seed, values=values
+    )

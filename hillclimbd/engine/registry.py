@@ -142,14 +142,11 @@ class Registry:
         return self.statuses([listing])[0]
 
     def lessons_for(self, uid: int, site: Site) -> list[Lesson]:
-        """Return what the user's last run on this problem, in this project, had learnt."""
-        wanted = site.project, site.source, site.problem.metric
+        """Return what the user's last run here, with this verifier and data, had learnt."""
+        wanted = site.project, site.source, site.scoring_digest
         for listing in reversed(self.of_user(uid)):
-            now = listing.now
-            if isinstance(now, RunStatus):
-                alike = (now.project, now.source, now.metric) == wanted
-            else:
-                alike = (now.site.project, now.site.source, now.site.problem.metric) == wanted
+            other = listing.now if isinstance(listing.now, RunStatus) else listing.now.site
+            alike = (other.project, other.source, other.scoring_digest) == wanted
             if alike and (lessons := self._lessons_of(listing)):
                 return lessons
         return []

@@ -7,11 +7,13 @@ from hillclimbd.engine.run import Run
 from hillclimbd.engine.seats import Seat
 from hillclimbd.engine.services import Services
 from hillclimbd.model.events import ACTIVE_STATES
-from hillclimbd.model.layout import best_folder
+from hillclimbd.model.layout import best_folder, record_folder
 from hillclimbd.model.routes import Route, Routes, distinct
-from hillclimbd.model.status import BestStatus, RunStatus, SearchStatus, Spent, Work
+from hillclimbd.model.run import Site
+from hillclimbd.model.status import BestStatus, Record, RunStatus, SearchStatus, Spent, Work
 from hillclimbd.search.concurrency import AUTO_MOST
 from hillclimbd.search.selection import Selected
+from hillclimbd.search.state import SearchState
 
 WorkBySearch = dict[tuple[str, str], list[Work]]
 
@@ -58,6 +60,11 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
     elif place and state.state == "queued":
         reason = f"{reason}: number {place} in line"
     searches = [_search_status(run, name, work.get((run.id, name), [])) for name in state.searches]
+    selected = state.selected
+    own = next(
+        (each for each in searches if selected and each.search == selected.candidate.search), None
+    )
+    ended = own if run.has_ended else None
     return RunStatus(
         run_id=run.id,
         name=run.spec.name,
@@ -80,7 +87,10 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         elapsed_s=run.clock.elapsed_s,
         budget_s=site.settings.budget.total_s,
         max_evaluations=site.settings.budget.max_evaluations or None,
-        best=_best_status(run, state.selected),
+        scoring_digest=site.scoring_digest,
+        verdict=ended.verdict if ended else None,
+        ratio=ended.ratio if ended else None,
+        best=_with_best_record(own.best, searches, site) if own and own.best else None,
         spent=Spent(
             evaluations=sum(search.evaluations for search in searches),
             tokens=state.tokens,
@@ -88,6 +98,14 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         ),
         searches=searches,
     )
+
+
+def _with_best_record(best: BestStatus, searches: list[SearchStatus], site: Site) -> BestStatus:
+    results = (best, *(each.best for each in searches if each.best))
+    records = (each.record for each in results if each.record)
+    loss = site.problem.objective.loss
+    record = min(records, key=lambda each: loss(each.score), default=None)
+    return best.model_copy(update={"record": record})
 
 
 def _mixed_cpu_models(run: Run) -> list[str]:
@@ -109,39 +127,47 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
     fixed = run.site.settings.concurrency.parallel_agents != "auto"
     advice = search.controller.advise(AUTO_MOST) if fixed else None
     baseline = tree.candidates.get("c000")
-    ended = search.ending and (run.state.state in ACTIVE_STATES or tree.best)
+    ending = search.ending
+    ended = ending and (run.state.state in ACTIVE_STATES or tree.best)
     return SearchStatus(
         search=name,
         state="completed" if ended else run.state.state,
-        reason=search.ending,
+        reason=ending.reason if ending else None,
         parallel_agents=search.controller.places,
         advice=f"try concurrency={advice.places}: {advice.reason}" if advice else None,
         noise=tree.noise.floor,
-        confirmation=search.confirmation if search.ending else None,
+        verdict=search.verdict,
+        ratio=ending.ratio if ending else None,
+        confirmation=ending.confirmation if ending else None,
         evaluations=tree.tally.evaluations,
         tokens=tree.tally.tokens,
         cost_usd=tree.tally.cost_usd,
         waited_s=run.waits[name].elapsed_s,
         baseline=baseline.summary() if baseline else None,
-        best=_best_status(run, selected),
+        best=_best_status(run, search, selected) if selected else None,
         candidates=[each.summary() for each in sorted(shown, key=lambda each: each.number)],
         work=work + [wait for owner, wait in run.other_waits if owner == name],
     )
 
 
-def _best_status(run: Run, selected: Selected | None) -> BestStatus | None:
-    if selected is None:
-        return None
-    best = selected.candidate
+def _best_status(run: Run, search: SearchState, selected: Selected) -> BestStatus:
+    best, merit = selected.candidate, search.merit(selected)
+    path, beyond = best_folder(run.site.folder, best.search), search.record_beyond(selected)
+    record = beyond or selected.run
+    record_path = record_folder(run.site.folder, best.search) if beyond else path
     return BestStatus(
         search=best.search,
         candidate=best.id,
         score=selected.score,
-        path=best_folder(run.site.folder, best.search),
+        path=path,
         trial=selected.trial.number,
         params=selected.trial.values,
         holdout=selected.trial.holdout_score,
         holdout_error=selected.trial.holdout.error if selected.trial.holdout else None,
+        record=Record(score=record.score or 0.0, path=record_path) if record else None,
+        noisy=merit.noisy,
+        stages_skipped=merit.stages_skipped,
+        relative_gain=merit.relative_gain,
     )
 
 

@@ -55,7 +55,7 @@ class Run:
         self.progress: str | None = None
         self.changed = Signal()
         # Closing `intake` starts no new job, and closing `work` ends those that have started. Time
-        # closes both. Only a halt closes `alive`, which also ends the measuring of the finalists.
+        # closes both. Only a halt closes `alive`, which also ends the measuring for the verdict.
         self.intake = Gate()
         self.work = Gate()
         self.alive = Gate()

@@ -1,14 +1,17 @@
-"""Taking a trial to its verdict, and a search to its result. Both go on from the journal."""
+"""Taking a trial to its score, and a search to its verdict. Both go on from the journal."""
+
+from dataclasses import replace
 
 import anyio
 
 from hillclimbd.engine.cluster import Cluster
+from hillclimbd.engine.measurer import Measurer, Subject
 from hillclimbd.engine.run import Run
 from hillclimbd.engine.services import Services
-from hillclimbd.engine.trial import Measurer
-from hillclimbd.model.findings import Confirmation
-from hillclimbd.search import selection
+from hillclimbd.search import challenge, selection, stops, verdict
 from hillclimbd.search.candidate import Candidate
+from hillclimbd.search.challenge import Allowance
+from hillclimbd.search.remeasuring import MoreRuns
 from hillclimbd.search.tree import Entrant
 from hillclimbd.search.trial import Trial
 
@@ -18,73 +21,105 @@ class Scorer:
         self._cluster = cluster
         self._services = services
         self._run = run
-        self._search = run.state.searches[search]
-        self._tree = self._search.tree
+        self._search = search
+        self._tree = run.state.searches[search].tree
+        # Held while the leader runs alone, which serves all the trials that wait for that.
+        self._leader_runs = anyio.Lock(fast_acquire=True)
 
     async def score(self, candidate: Candidate, trial: Trial) -> None:
         run, tree, problem = self._run, self._tree, self._run.site.problem
         if not trial.number and (original := tree.original_of(candidate)):
             run.record(candidate.judgement("abandoned", reason=f"the same as {original.id}"))
             return
-
-        def hopeless() -> bool:
-            racing = problem.racing and (candidate.by_agent or trial.number)
-            best = tree.best.score if racing and tree.best else None
-            return best is not None and tree.noise.is_hopeless(trial.scores, best)
-
-        measurer, count = self._measurer(candidate, trial), problem.n_replicates
-        if not (trial.failure or hopeless()):
+        entrant, subject = Entrant(candidate, trial), Subject(candidate.id, trial)
+        count = problem.n_replicates
+        if not (trial.failure or self._is_hopeless(entrant)):
             seeds = [seed for seed in range(count) if seed not in trial.replicates]
-            await measurer.replicates("validation", seeds, count > 1, run.record, hopeless)
+            await self._measurer.replicates(
+                subject, seeds, count > 1, run.record, lambda: self._is_hopeless(entrant)
+            )
         if problem.unit_tests and not (trial.failure or trial.tests):
-            run.record(await measurer.tests())
-        if self._is_due_for_holdout(candidate, trial):
-            await measurer.holdout(run.record)
-        run.record(*tree.judge(candidate, trial))
+            run.record(await self._measurer.tests(subject))
+        if self._is_due_for_holdout(entrant):
+            await self._measurer.holdout(subject, run.record)
+        await self._challenge(entrant)
 
-    async def finish(self) -> Confirmation | None:
-        """Run the holdouts that are missing, and measure the finalists on fresh seeds."""
-        run, tree, seeds = self._run, self._tree, self._search.fresh_seeds
+    async def finish(self) -> verdict.Conclusion:
+        """Judge the trials whose challenges the budget cut off, and reach the verdict."""
+        run, tree = self._run, self._tree
+        first_trials = {each.trials[0]: each for each in tree.unsettled.values()}
+        for trial, candidate in (first_trials | tree.tuning).items():
+            tested = trial.tests or not tree.problem.unit_tests
+            if len(trial.replicates) == tree.problem.n_replicates and tested:
+                await self._challenge(Entrant(candidate, trial), out_of_time=True)
+        while True:
+            await self._run_missing_holdouts()
+            at_once = self._measurer.pairs_at_once
+            step = verdict.next_step(tree, run.site, run.clock.elapsed_s, at_once)
+            if isinstance(step, verdict.Conclusion):
+                return step
+            if isinstance(step, MoreRuns):
+                await self._measure_again(step)
+            else:
+                run.record(*step)
+
+    async def _challenge(self, entrant: Entrant, out_of_time: bool = False) -> None:
+        while not entrant.trial.settled:
+            allowance = Allowance() if out_of_time else self._allowance()
+            step = challenge.next_step(self._tree, entrant, allowance)
+            if not isinstance(step, MoreRuns):
+                self._run.record(*step)
+            elif entrant in step.entrants:
+                await self._measure_again(step)
+            else:
+                waits = self._leader_runs.locked()
+                async with self._leader_runs:
+                    if not waits:
+                        await self._measure_again(step)
+
+    async def _measure_again(self, runs: MoreRuns) -> None:
+        subjects = [Subject(candidate.id, trial) for candidate, trial in runs.entrants]
         async with anyio.create_task_group() as tasks:
-            if run.site.uses_holdout:
-                for entrant in selection.holdout_entrants(tree, run.site):
-                    tasks.start_soon(self._hold_out, *entrant)
-            for entrant in selection.finalists(tree):
-                tasks.start_soon(self._measure_again, *entrant, seeds)
-        return selection.confirm(tree, run.site, seeds)
+            for _ in range(runs.times):
+                seed = self._tree.take_seed()
+                tasks.start_soon(
+                    self._measurer.pair, subjects, seed, runs.purpose, self._run.record
+                )
 
-    def _is_due_for_holdout(self, candidate: Candidate, trial: Trial) -> bool:
+    async def _run_missing_holdouts(self) -> None:
         site = self._run.site
+        entrants = selection.holdout_entrants(self._tree, site) if site.uses_holdout else []
+        async with anyio.create_task_group() as tasks:
+            for candidate, trial in (each for each in entrants if not each.trial.holdout):
+                subject = Subject(candidate.id, trial)
+                tasks.start_soon(self._measurer.holdout, subject, self._run.record)
+
+    def _allowance(self) -> Allowance:
+        run = self._run
+        progress = stops.progress(run.state, self._tree, run.clock.elapsed_s)
+        at_once = self._measurer.pairs_at_once
+        return Allowance.of(self._tree, run.site.settings.budget, progress, at_once)
+
+    def _is_hopeless(self, entrant: Entrant) -> bool:
+        """Whether racing drops its remaining replicates."""
+        candidate, trial = entrant
+        leader = self._tree.leader
+        if not (self._tree.problem.racing and leader and (candidate.by_agent or trial.number)):
+            return False
+        ahead = trial.stages_skipped < leader.trial.stages_skipped
+        return not ahead and self._tree.noise.is_hopeless(trial.scores, leader.trial.fresh_score)
+
+    def _is_due_for_holdout(self, entrant: Entrant) -> bool:
+        site, (candidate, trial) = self._run.site, entrant
         if not site.uses_holdout or site.settings.holdout.timing != "inline" or trial.holdout:
             return False
-        _, score, _ = trial.verdict(site.problem.n_replicates)
-        return (
-            score is not None
-            and self._tree.noise.beats(score, candidate.score)
-            and selection.passes_holdout_gate(self._tree, site, Entrant(candidate, trial), score)
+        scored = replace(trial, score=trial.outcome(site.problem)[1])
+        return self._tree.beats(scored, candidate.trial) and selection.passes_holdout_gate(
+            self._tree, site, Entrant(candidate, scored)
         )
 
-    async def _hold_out(self, candidate: Candidate, trial: Trial) -> None:
-        if not trial.holdout:
-            await self._measurer(candidate, trial).holdout(self._run.record)
-
-    async def _measure_again(self, candidate: Candidate, trial: Trial, seeds: range) -> None:
-        done = trial.confirmations
-        if all(done[seed].score is not None for seed in seeds if seed in done):
-            missing = [seed for seed in seeds if seed not in done]
-            measurer = self._measurer(candidate, trial)
-            await measurer.replicates("confirm", missing, True, self._run.record)
-
-    def _measurer(self, candidate: Candidate, trial: Trial) -> Measurer:
-        run, search = self._run, self._search.name
-        return Measurer(
-            self._services,
-            run.uid,
-            run.owner(search),
-            run.site,
-            run.waits[search],
-            candidate.id,
-            trial.number,
-            trial.values,
-            self._cluster,
-        )
+    @property
+    def _measurer(self) -> Measurer:
+        run, search = self._run, self._search
+        owner = run.owner(search)
+        return Measurer(self._services, run.uid, owner, run.site, run.waits[search], self._cluster)

@@ -106,7 +106,7 @@ class Search:
         run = self._run
         if run.state.halt or not run.reason_to_end(self._name):
             return
-        confirmation = await self._scorer.finish()
+        conclusion = await self._scorer.finish()
         if reason := run.reason_to_end(self._name):
             cut_short = (
                 each.judgement("abandoned", reason="the budget ran out first")
@@ -114,7 +114,7 @@ class Search:
             )
             run.record(
                 *(verdict.model_copy(update={"cut_short": True}) for verdict in cut_short),
-                SearchEnded(search=self._name, reason=reason, confirmation=confirmation),
+                SearchEnded(search=self._name, reason=reason, **conclusion._asdict()),
             )
             run.nudge_all()
 

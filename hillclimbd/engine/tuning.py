@@ -60,14 +60,14 @@ class Tuner:
         ) as chore:
             with waits.one("waiting"):
                 floor = await chore.granted()
-            rank = run.site.problem.rank
+            loss = run.site.problem.objective.loss
             step = Propose(
                 space=candidate.files.params or {},
                 history=[
                     Observation(
                         values=trial.values or {},
                         ended=trial.settled,
-                        loss=None if trial.score is None else rank(trial.score),
+                        loss=None if trial.score is None else loss(trial.adjusted_score),
                     )
                     for trial in self._tree.tuning_history(candidate)
                 ],

@@ -1,26 +1,15 @@
 """Scoring one solution on leased cores, outside any run."""
 
-import secrets
-from contextlib import nullcontext, suppress
-
-import anyio
-
-from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidArgument
-from hillclimbd.engine.clocks import RunClock, WaitClock
-from hillclimbd.engine.cluster import Cluster
-from hillclimbd.engine.cluster_check import check_cluster
-from hillclimbd.engine.runtime import build_for_client
+from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+from hillclimbd.engine.measurer import Measurer, Subject
+from hillclimbd.engine.scratch_run import failure_of, open_scratch_run
 from hillclimbd.engine.services import Services, run_chore
-from hillclimbd.engine.trial import Measurer
 from hillclimbd.model.hooks import CheckInterface
-from hillclimbd.model.params import defaults
 from hillclimbd.model.run import User
 from hillclimbd.model.status import Verification
-from hillclimbd.model.steps import Close, Create, Load, Plant
+from hillclimbd.model.steps import Load
 from hillclimbd.rpc import Emit
-from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.search.statistics import median, median_deviation, standard_deviation
-from hillclimbd.search.trial import Trial
+from hillclimbd.search.statistics import median, standard_deviation, typical_deviation
 
 _SANDBOX_HINT = (
     " The sandbox lets it write only in its own folder and in $TMPDIR, unless you add"
@@ -37,88 +26,51 @@ async def verify(
         raise InvalidArgument(f"{plan.source} has no baseline file. Name one with --solution.")
     if holdout and not plan.problem.holdout:
         raise InvalidArgument(f"{plan.source} has no holdout. Leave out --holdout.")
-    needs = plan.settings.concurrency.needs(alone=plan.problem.isolation == "machine")
-    warnings, remote = list(plan.warnings), plan.settings.cluster.address
-    if remote:
-        _, remarks = await check_cluster(
-            services, user, plan.project, plan.settings, needs, load.environment
-        )
-        warnings += remarks
-    elif refusal := services.scheduler.refusal(user.name, needs):
-        raise InvalidArgument(str(refusal))
-
-    run_id = f"verify-{secrets.token_hex(6)}"
-    create = Create(run_id=run_id, plan=plan, environment=load.environment, scratch=True)
-    # One share for all of a user's `verify` calls, so that many of them cannot crowd out a run.
-    owner = Owner(user.name, "verify", "verify")
-    # The runner alone holds the environment and the folder.
-    with services.runners.in_use(user.uid):
-        try:
-            created = await services.runners.call(user.uid, create)
-            site = create.site(created)
-            if not created.runtime_ready:
-                await build_for_client(services, user.uid, owner, site, emit)
-            name, seed = ("c001", 0) if plan.seeds else ("c000", None)
-            plant = Plant(site=site, search=owner.search, candidate=name, seed=seed)
-            planted = await services.runners.call(user.uid, plant)
-
-            trial = Trial(0, defaults(planted.params) if planted.params else None)
-            waits = WaitClock(0, RunClock(0))
-            joining = Cluster(services, user.uid, owner, site, warnings.append).joined
-            async with joining() if remote else nullcontext() as cluster:
-                if cluster:
-                    await cluster.reached()
-                measurer = Measurer(
-                    services, user.uid, owner, site, waits, name, 0, trial.values, cluster
-                )
-                await _measure(measurer, trial, repeat or site.problem.n_replicates, holdout)
-            if site.problem.interface and not trial.failure:
-                await _check_interface(measurer)
-        finally:
-            with anyio.CancelScope(shield=True), suppress(HillclimbError):
-                await services.runners.call(user.uid, Close(run_id=run_id))
+    async with open_scratch_run(services, user, load, plan, "verify", emit) as scratch:
+        [subject], [params_error] = scratch.subjects, scratch.params_errors
+        trial = subject.trial
+        await _measure(scratch.measurer, subject, repeat or plan.problem.n_replicates, holdout)
+        if plan.problem.interface and not trial.failure:
+            await _check_interface(scratch.measurer, subject.candidate)
 
     for measured in trial.failure, trial.tests, trial.holdout:
         if measured and measured.error:
-            output = "\n".join(f"{measured.output}\n{measured.report}".strip().splitlines()[-12:])
             where = " on the holdout" if measured is trial.holdout else ""
-            raise FailedPrecondition(
-                f"The solution has no score{where}: {measured.error.rstrip('.')}."
-                + (f" It ran without {planted.params_error}." if planted.params_error else "")
-                + (_SANDBOX_HINT if "Permission denied" in output else "")
-                + (f" The end of the output:\n{output}" if output else "")
+            advice = f" It ran without {params_error}." if params_error else ""
+            advice += _SANDBOX_HINT * ("Permission denied" in measured.output + measured.report)
+            raise failure_of(
+                measured, f"The solution has no score{where}: {measured.error}", advice
             )
     return Verification(
-        metric=site.problem.metric,
+        metric=plan.problem.metric,
         score=median(trial.scores),
         scores=trial.scores,
-        noise=median_deviation(trial.scores),
+        noise=typical_deviation(trial.scores),
         standard_deviation=standard_deviation(trial.scores),
         holdout=trial.holdout_score,
         tests_passed=True if trial.tests else None,
         replicates=[each for _, each in sorted(trial.replicates.items())],
-        warnings=warnings + created.warnings,
+        warnings=scratch.warnings,
     )
 
 
-async def _measure(measurer: Measurer, trial: Trial, count: int, holdout: bool) -> None:
-    await measurer.replicates("validation", range(count), count > 1, trial.apply)
+async def _measure(measurer: Measurer, subject: Subject, count: int, holdout: bool) -> None:
+    trial = subject.trial
+    await measurer.replicates(subject, range(count), count > 1, trial.apply)
     if measurer.site.problem.unit_tests and not trial.failure:
-        trial.apply(await measurer.tests())
+        trial.apply(await measurer.tests(subject))
     if holdout and not trial.failure:
-        await measurer.holdout(trial.apply)
+        await measurer.holdout(subject, trial.apply)
 
 
-async def _check_interface(measurer: Measurer) -> None:
+async def _check_interface(measurer: Measurer, candidate: str) -> None:
     site, owner = measurer.site, measurer.owner
     violations = await run_chore(
         measurer.services,
         measurer.uid,
         owner,
         "checking the interface",
-        lambda on: CheckInterface(
-            site=site, search=owner.search, candidate=measurer.candidate, on=on
-        ),
+        lambda on: CheckInterface(site=site, search=owner.search, candidate=candidate, on=on),
     )
     if violations.text:
         raise FailedPrecondition(

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, TypeAdapter
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.findings import Confirmation, Lesson
+from hillclimbd.model.findings import Challenge, Confirmation, Interval, Lesson, Verdict
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Values
 from hillclimbd.model.routes import AgentOperator, Routes
@@ -14,8 +14,10 @@ from hillclimbd.model.settings import RunSettings
 RestState = Literal["paused", "stopped", "completed", "failed"]
 State = Literal["queued", "running", RestState]
 Operator = Literal["baseline", "seed", AgentOperator]
-Verdict = Literal["passing", "failing", "buggy", "abandoned"]
+CandidateStatus = Literal["passing", "failing", "buggy", "abandoned"]
 Split = Literal["validation", "holdout", "confirm", "try"]
+# Why a trial is measured again. `screen` gives the leader a fresh score.
+Purpose = Literal["repeat", "screen", "challenge", "verdict"]
 
 ACTIVE_STATES = ("queued", "running")
 
@@ -95,6 +97,9 @@ class OfSearch(Stamped):
 class SearchEnded(OfSearch):
     event: Literal["search"] = "search"
     reason: str
+    verdict: Verdict | None = None
+    # The result's score over the baseline's.
+    ratio: Interval | None = None
     confirmation: Confirmation | None = None
 
 
@@ -136,8 +141,10 @@ class ReplicateEnded(Measurement, OfCandidate):
     trial: int = 0
     seed: int
     split: Split = "validation"
+    # For the split `confirm`. The two runs of a pair share their seed.
+    purpose: Purpose | None = None
     queued_s: float
-    # It was disturbed and is measured again, so it counts for nothing.
+    # It or its pair was disturbed and is measured again, so it counts for nothing.
     discarded: bool = False
 
 
@@ -158,21 +165,25 @@ class TrialOpened(OfCandidate):
 class TrialJudged(OfCandidate):
     event: Literal["trial"] = "trial"
     trial: int
-    status: Verdict
+    status: CandidateStatus
     score: float | None
     reason: str | None
+    challenge: Challenge | None = None
 
 
 class CandidateJudged(OfCandidate):
     event: Literal["candidate"] = "candidate"
     operator: Operator
     parent: str | None
-    status: Verdict
+    status: CandidateStatus
     score: float | None = None
     reason: str | None = None
-    # The trial that gives the score, and whether that makes it the search's champion.
+    # The trial that gives the score, and whether that makes it the search's leader.
     trial: int = 0
     leads: bool = False
+    challenge: Challenge | None = None
+    # A trial that had passed and has since failed on fresh seeds.
+    withdraws: int | None = None
     # The budget ran out first. Extending the run takes the candidate up again.
     cut_short: bool = False
 

@@ -1,6 +1,10 @@
-"""What a search concludes: lessons for other searches, and whether its gain is real."""
+"""What a search concludes: how a trial fared, whether its result is a gain, and its lessons."""
+
+from typing import Literal
 
 from hillclimbd.model.base import Model
+
+Verdict = Literal["gain", "no_gain", "unconfirmed"]
 
 
 class Lesson(Model):
@@ -10,34 +14,60 @@ class Lesson(Model):
     note: str
     score: float | None
     # Over its parent, or over the baseline. Positive is better, whatever the metric's direction.
+    # A change that was not established is 0.
     gain: float | None
     failure: str | None
+    # It looked better, and there was no time to test that.
+    unconfirmed: bool = False
 
 
-class Remeasured(Model):
-    candidate: str
-    trial: int
-    # The median, as everywhere. None if it failed on a fresh seed.
-    score: float | None
-    replicates: int
-    # Their standard deviation.
-    spread: float
-
-
-class Gain(Model):
-    """The mean gain over the baseline on the same seeds, with its 95% interval."""
+class Interval(Model):
+    """An estimate with its 95% interval."""
 
     mean: float
     low: float
     high: float
 
+    @classmethod
+    def of(cls, one_end: float, mean: float, other_end: float) -> "Interval":
+        return cls(mean=mean, low=min(one_end, other_end), high=max(one_end, other_end))
+
+
+class Challenge(Model):
+    """How a trial fared against the leader, where one score of each could not tell."""
+
+    leader: str
+    leader_trial: int
+    pairs: int
+    outcome: Literal["better", "worse", "unclear", "unconfirmed"]
+    # It is the new leader: it is better, or it is unconfirmed and likely to be.
+    won: bool
+    # What it would have scored when the baseline was first measured. Unlike scores taken at
+    # different times, these compare. A trial that did not win is never ahead of the leader.
+    adjusted_score: float
+
+
+class Remeasured(Model):
+    candidate: str
+    trial: int
+    # The median of its fresh runs. None if it failed on fresh seeds.
+    score: float | None
+    replicates: int
+    # Their standard deviation.
+    spread: float
+    # That of the run with this score.
+    seed: int | None = None
+
 
 class Confirmation(Model):
+    """The fresh runs behind the verdict of a noisy search."""
+
     # None if every finalist failed.
     winner: str | None
     trial: int | None
+    # How many pairs there were.
     seeds: int
     finalists: list[Remeasured]
-    # None when there is no baseline to compare with, or the baseline won.
-    gain: Gain | None
+    # Over the baseline, in the score's units. None without a baseline, or if that is the result.
+    gain: Interval | None
     gain_is_real: bool

@@ -11,3 +11,7 @@ def candidate_folder(run_folder: str, search: str, candidate: str) -> str:
 
 def best_folder(run_folder: str, search: str) -> str:
     return f"{search_folder(run_folder, search)}/best"
+
+
+def record_folder(run_folder: str, search: str) -> str:
+    return f"{search_folder(run_folder, search)}/record"

@@ -20,6 +20,8 @@ Failure = Literal[
 ]
 PROVIDER_FAULTS: tuple[Failure, ...] = get_args(ProviderFault)
 
+_SHORTEST_LEASE_S = 0.01
+
 
 class Written(Model):
     """What the daemon knows of a candidate's files."""
@@ -79,6 +81,21 @@ class Measurement(Model):
     outside_cpu_s: float = 0.0
     peak_memory_bytes: int
     flags: list[Flag] = Field(default_factory=list)
+
+    @property
+    def stages_skipped(self) -> float:
+        """How many stages of its evaluation it did not reach."""
+        return max(self.metrics.get("stages_skipped", 0), 0)
+
+    @property
+    def lease_s(self) -> float:
+        """How long it held its cores, with its scorer and with starting it."""
+        return max(self.ended_at - self.started_at, self.wall_s, _SHORTEST_LEASE_S)
+
+    @property
+    def own_s(self) -> float:
+        """Its wall time, without what other processes took of its cores."""
+        return max(self.wall_s - self.outside_cpu_s / self.cpus, self.cpu_s / self.cpus)
 
     @property
     def load(self) -> float:

@@ -4,14 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from hillclimb_client.objective import Objective
 from hillclimbd.model.base import Count, Model, PositiveCount
 
 MAX_REPLICATES = 1000
-
-
-def finite(value: float) -> float:
-    """Scores are finite, but their differences need not be."""
-    return min(max(value, -1e308), 1e308)
 
 
 class UnitTests(Model):
@@ -26,11 +22,14 @@ class Evaluation(Model):
     racing: bool = False
     isolation: Literal["cores", "machine"] = "cores"
     on_disturbance: Literal["flag", "retry"] = "flag"
-    confirm_replicates: Count = Field(default=6, le=MAX_REPLICATES)
+    # With `output`, what one run made is the goal, so luck counts.
+    result: Literal["program", "output"] = "program"
+    # The fewest pairs of the verdict, however long they take.
+    confirm_replicates: Count | None = Field(default=None, le=MAX_REPLICATES)
 
     @field_validator("confirm_replicates")
     @classmethod
-    def _enough_for_an_interval(cls, count: int) -> int:
+    def _enough_for_an_interval(cls, count: int | None) -> int | None:
         if count == 1:
             raise ValueError("should be 0, to confirm nothing, or 2 or more")
         return count
@@ -83,13 +82,13 @@ class Problem(Evaluation):
     def has_baseline_code(self) -> bool:
         return bool(self.baseline_file or self.baseline_files)
 
-    def rank(self, score: float) -> float:
-        """Return a number that is lower for better scores."""
-        return -score if self.higher_is_better else score
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.higher_is_better)
 
-    def gain(self, score: float, over: float) -> float:
-        """Return by how much `score` is better."""
-        return finite(self.rank(over) - self.rank(score))
+    @property
+    def measures_again(self) -> bool:
+        return self.result == "program" and self.confirm_replicates != 0
 
 
 class Brief(Model):

@@ -27,6 +27,8 @@ class Site(Model):
     problem: Problem
     settings: RunSettings
     routes: Routes
+    # Of the verifier and its data. Only runs with the same one compare.
+    scoring_digest: str = ""
 
     @property
     def blind(self) -> bool:

@@ -85,6 +85,10 @@ class Budget(Model):
     agent_timeout_s: PositiveDuration = 1800.0
     agent_stall_s: PositiveDuration | None = None
     exec_timeout_s: PositiveDuration = 1800.0
+    # Of a search's verifier time, for repeats and challenges.
+    remeasure_share: float = Field(default=0.5, ge=0, lt=1)
+    remeasure_floor_s: Duration = 60.0
+    verdict_s: Duration | None = None
 
     @property
     def time_limit_s(self) -> float:

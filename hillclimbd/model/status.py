@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.events import Operator, ReplicateEnded, State, Verdict
-from hillclimbd.model.findings import Confirmation
+from hillclimbd.model.events import CandidateStatus, Operator, ReplicateEnded, State
+from hillclimbd.model.findings import Challenge, Confirmation, Interval, Verdict
 from hillclimbd.model.outcomes import Flag
 from hillclimbd.model.params import Values
 
@@ -16,7 +16,7 @@ class CandidateSummary(Model):
     candidate: str
     operator: Operator
     parent: str | None
-    status: Literal["pending", Verdict]
+    status: Literal["pending", CandidateStatus]
     score: float | None
     reason: str | None
     notes: str
@@ -28,6 +28,14 @@ class CandidateSummary(Model):
     # Those of its best trial.
     params: Values | None
     holdout: float | None
+    challenge: Challenge | None = None
+
+
+class Record(Model):
+    """The best single run, and the folder with its outputs."""
+
+    score: float
+    path: str
 
 
 class BestStatus(Model):
@@ -39,6 +47,11 @@ class BestStatus(Model):
     params: Values | None
     holdout: float | None
     holdout_error: str | None
+    record: Record | None = None
+    noisy: bool = False
+    stages_skipped: float = 0
+    # Over the baseline, as a share of that one's score. Only `ratio` is confirmed.
+    relative_gain: float | None = None
 
 
 class Spent(Model):
@@ -68,6 +81,8 @@ class SearchStatus(Model):
     # What `auto` would do, for a search with a fixed value.
     advice: str | None
     noise: float
+    verdict: Verdict | None = None
+    ratio: Interval | None = None
     confirmation: Confirmation | None
     evaluations: int
     tokens: int
@@ -98,6 +113,7 @@ class RunStatus(Model):
     project: str = ""
     source: str = ""
     folder: str = ""
+    scoring_digest: str = ""
     elapsed_s: float = 0.0
     budget_s: float | None = None
     max_evaluations: int | None = None
@@ -105,6 +121,8 @@ class RunStatus(Model):
     # For each model in use, who pays.
     payers: list[str] = Field(default_factory=list)
     notices: list[str] = Field(default_factory=list)
+    verdict: Verdict | None = None
+    ratio: Interval | None = None
     best: BestStatus | None = None
     spent: Spent = Spent()
     searches: list[SearchStatus] = Field(default_factory=list)
@@ -114,7 +132,7 @@ class Verification(Model):
     metric: str
     score: float
     scores: list[float]
-    # The median absolute deviation of the scores, and their standard deviation.
+    # The typical deviation of the scores, and their standard deviation.
     noise: float
     standard_deviation: float
     holdout: float | None

@@ -67,6 +67,7 @@ class Created(Model):
     # None when the folder is taken, so that the daemon can try another id.
     folder: str | None
     python: str = ""
+    scoring_digest: str = ""
     runtime_ready: bool = False
     warnings: list[str] = Field(default_factory=list)
 
@@ -96,6 +97,7 @@ class Create(Call[Created]):
             problem=plan.problem,
             settings=plan.settings,
             routes=plan.routes,
+            scoring_digest=created.scoring_digest,
         )
 
 
@@ -163,6 +165,11 @@ class Pinned(Model):
     @property
     def mask(self) -> list[int] | None:
         return self.cores if self.pin else None
+
+    @property
+    def watched(self) -> list[int]:
+        """The CPUs on which other processes would disturb a measurement."""
+        return self.cores + self.siblings if self.pin else []
 
 
 class Placed(Model):
@@ -274,6 +281,18 @@ class Assignment(Model):
     trial: int
     seed: int
     seeded: bool
+    # Makes up for the share of its cores that other processes are expected to take.
+    time_limit_factor: float = 1.0
+
+    @property
+    def own_time_limit_s(self) -> float:
+        """For its first program."""
+        budget = self.site.settings.budget
+        return budget.exec_timeout_s if self.split == "tests" else self.site.time_limit_s
+
+    @property
+    def time_limit_s(self) -> float:
+        return self.own_time_limit_s * self.time_limit_factor
 
     def essentials(self) -> dict[str, Any]:
         """Return these fields alone, for another step about the same replicate."""
@@ -285,10 +304,8 @@ class Replicate(Assignment, Placed, Call[Measurement]):
 
     @property
     def longest_s(self) -> float:
-        usual_s = self.site.settings.budget.exec_timeout_s
-        if self.split == "tests":
-            return usual_s
-        return self.site.time_limit_s + (usual_s if self.site.problem.score else 0)
+        scored = self.site.problem.score and self.split != "tests"
+        return self.time_limit_s + (self.site.settings.budget.exec_timeout_s if scored else 0)
 
 
 class Observation(Model):
@@ -315,12 +332,21 @@ class Propose(Placed, Call[Proposal]):
         return False
 
 
-class Best(Model):
-    search: str
+class RunFiles(Model):
+    """A candidate's code, with the parameters and the outputs of one verifier run."""
+
     candidate: str
     trial: int
+    split: Split
     seed: int
     values: Values | None
+
+
+class ResultFolder(Model):
+    search: str
+    name: Literal["best", "record"]
+    # None removes the folder.
+    holds: RunFiles | None
 
 
 class JournalPiece(Model):
@@ -330,12 +356,12 @@ class JournalPiece(Model):
 
 
 class Publish(Call[Done]):
-    """Bring the run folder's `journal.jsonl` copies and `best/` folders up to date."""
+    """Bring the run folder's `journal.jsonl` copies and result folders up to date."""
 
     method = "publish"
     site: CarriedSite
     journals: list[JournalPiece]
-    bests: list[Best]
+    results: list[ResultFolder]
 
 
 class FileText(Model):

@@ -33,6 +33,8 @@ class Launch(NamedTuple):
     memory_bytes: int | None = None
     # The CPUs on which the time that other processes take is to be measured.
     watched: Sequence[int] = ()
+    # TMPDIR names a folder that goes when the program ends.
+    own_temp: bool = True
 
 
 Ending = Literal["exit", "timeout", "stall", "memory", "cancel"]

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -37,6 +38,8 @@ class Program:
         with ExitStack() as opened:
             try:
                 actions = _actions(launch, temp, stdout, stderr, opened)
+                # Afterwards, the program may keep this process off their core for a time slice.
+                self.started_at, self.start = time.time(), time.monotonic()
                 self._pid = _fork_and_run(actions)
             except (OSError, ValueError) as error:
                 raise OSError(f"cannot start {launch.argv[0]}: {_cause(error)}") from None
@@ -94,7 +97,8 @@ def _actions(
     if (rules or launch.cpus) and seccomp.available():
         offline = bool(rules and rules["offline"])
         actions.append(seccomp.compile_filter(bool(launch.cpus), offline).restrict)
-    own = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temp) | {"PWD": launch.folder}
+    own = dict.fromkeys(("TMPDIR", "TMP", "TEMP") if launch.own_temp else (), temp)
+    own |= {"PWD": launch.folder}
     execute = os.execve if "/" in launch.argv[0] else os.execvpe
     return [*actions, partial(execute, launch.argv[0], launch.argv, launch.environment | own)]
 

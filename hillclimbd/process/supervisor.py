@@ -103,7 +103,7 @@ class Supervisor:
         output, output_end = os.pipe()
         gauge = Gauge(launch)
         program = Program(launch, self._temp, output_end if stdout is None else stdout, output_end)
-        started_at, start = time.time(), time.monotonic()
+        started_at, start = program.started_at, program.start
         os.close(output_end)
         if stdout is not None:
             os.close(stdout)

@@ -91,6 +91,11 @@ def without_credentials(environment: Mapping[str, str], routes: Routes) -> dict[
     }
 
 
+def for_pair(environment: Mapping[str, str], seed: int) -> dict[str, str]:
+    """Python's random hashing moves a program's speed by several percent, so a pair shares it."""
+    return {"PYTHONHASHSEED": environment.get("PYTHONHASHSEED") or str(seed)}
+
+
 def for_steps(environment: Mapping[str, str], site: Site, on: Pinned) -> dict[str, str]:
     """Add what agents and verifiers both get, and cap the thread pools."""
     cpus = site.settings.concurrency.solution_cpus

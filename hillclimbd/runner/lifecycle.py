@@ -10,7 +10,8 @@ from hillclimbd.model.routes import distinct
 from hillclimbd.process import files, folders
 from hillclimbd.runner import code, runtimes
 from hillclimbd.runner.environment import with_dotenv
-from hillclimbd.runner.snapshot import take_snapshot
+from hillclimbd.runner.fingerprint import require_unchanged, take_fingerprint
+from hillclimbd.runner.snapshot import snapshot_warnings, take_snapshot
 from hillclimbd.runner.vault import Vault
 from hillclimbd.runner.workspace import Workspace
 
@@ -33,8 +34,9 @@ def create(vault: Vault, state: Path, step: steps.Create) -> steps.Created:
         ) from None
     try:
         excluded = {state.resolve(), Path(paths.runs_dir).resolve()}
-        warnings = take_snapshot(plan, workspace, excluded)
+        linked, digest = take_snapshot(plan, workspace, excluded), ""
         if not step.scratch:
+            digest = take_fingerprint(plan, workspace, linked, excluded)
             files.sync_tree(folder)  # The journal is about to promise that it exists.
         python = paths.runtime_python or runtimes.interpreter_for(
             plan.problem, workspace, plan.project, environment
@@ -46,8 +48,13 @@ def create(vault: Vault, state: Path, step: steps.Create) -> steps.Created:
             f"Cannot copy the problem for the run: {error.filename}: {error.strerror}. Mend"
             " that, or move the file out of the problem's folder."
         ) from None
-    ready = runtimes.is_ready(python)
-    return steps.Created(folder=str(folder), python=python, runtime_ready=ready, warnings=warnings)
+    return steps.Created(
+        folder=str(folder),
+        python=python,
+        scoring_digest=digest,
+        runtime_ready=runtimes.is_ready(python),
+        warnings=snapshot_warnings(plan, linked),
+    )
 
 
 def reopen(vault: Vault, step: steps.Open) -> steps.Opened:
@@ -55,6 +62,7 @@ def reopen(vault: Vault, step: steps.Open) -> steps.Opened:
     if step.environment is None:
         vault.environment(step.site.run_id)
     else:
+        require_unchanged(step.site.folder, thorough=True)
         environment = with_dotenv(step.environment, step.site.project)
         for route in distinct(step.site.routes):
             if route.key_variable and not environment.get(route.key_variable):

@@ -51,7 +51,7 @@ def _summary(folder: Path, loader: Loader) -> shelf.ProblemSummary:
     facts = {
         "metric": problem.metric,
         "higher_is_better": problem.higher_is_better,
-        "best_known": min(lines, key=problem.rank, default=None),
+        "best_known": min(lines, key=problem.objective.loss, default=None),
     }
     return found.model_copy(update=facts)
 

@@ -20,7 +20,13 @@ from hillclimbd.process.output import redact
 from hillclimbd.process.spawner import Spawner, describe_failure
 from hillclimbd.runner import code
 from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.environment import for_steps, keys_among, secrets_in, without_credentials
+from hillclimbd.runner.environment import (
+    for_pair,
+    for_steps,
+    keys_among,
+    secrets_in,
+    without_credentials,
+)
 from hillclimbd.runner.soundness import require_sound_machine
 from hillclimbd.runner.workspace import LINKS, SOLUTION_LOG, VERIFIER_LOG, View, Workspace
 
@@ -67,6 +73,8 @@ class Measuring:
             if not describe_failure(first, launch):
                 who, launch = "the scorer", await run_sync(self._prepare_scorer)
                 last = await spawner.run(launch)
+        if last is first:  # Room for other processes is not part of its limit.
+            launch = launch._replace(time_limit_s=self._step.own_time_limit_s)
         failure = describe_failure(last, launch)
         return await run_sync(self._collect, first, last, failure and f"{who} {failure}")
 
@@ -83,12 +91,12 @@ class Measuring:
         code.write_code(self._folder, written)
         if self._step.split == "tests":
             assert problem.unit_tests
-            return self._launch(problem.unit_tests.command, view, VERIFIER_LOG, limited=False)
+            return self._launch(problem.unit_tests.command, view, VERIFIER_LOG, first=True)
         if problem.run:
-            return self._launch(problem.run, view, SOLUTION_LOG, limited=True)
+            return self._launch(problem.run, view, SOLUTION_LOG, first=True)
         assert problem.verifier
         command = [*problem.verifier, *["--holdout"] * self._holdout]
-        return self._launch(command, view, VERIFIER_LOG, limited=True)
+        return self._launch(command, view, VERIFIER_LOG, first=True)
 
     def _read_code(self) -> code.Code:
         step, names = self._step, self._site.problem.solution
@@ -117,9 +125,9 @@ class Measuring:
             folders.remove(self._folder / name)
         self._workspace.link(self._folder, view)
         command = [*problem.score, *["--holdout"] * self._holdout]
-        return self._launch(command, view, VERIFIER_LOG, limited=False)
+        return self._launch(command, view, VERIFIER_LOG, first=False)
 
-    def _launch(self, command: list[str], view: View, log: str, limited: bool) -> Launch:
+    def _launch(self, command: list[str], view: View, log: str, first: bool) -> Launch:
         step, site, folder = self._step, self._site, self._folder
         snapshot = self._workspace.problem_in(view)
         snapshot = snapshot.resolve() if site.problem.levels_above else snapshot
@@ -144,6 +152,8 @@ class Measuring:
             variables["HILLCLIMB_REPLICATE_SEED"] = variables["HILLCLIMB_TRIAL_SEED"] = str(
                 step.seed
             )
+        if step.split == "confirm":
+            variables |= for_pair(self._environment, step.seed)
         if self._has_params:
             variables["HILLCLIMB_PARAMS"] = str(folder / code.PARAMS)
         plain = for_steps(without_credentials(self._environment, site.routes), site, step.on)
@@ -153,40 +163,19 @@ class Measuring:
             folder=str(folder),
             environment=plain | variables,
             cpus=step.on.mask,
-            watched=step.on.cores + step.on.siblings if step.on.pin else [],
+            watched=step.on.watched,
             memory_bytes=step.on.memory_bytes,
             cgroup=step.on.cgroup,
             rules=self._confinement.rules(site, self._environment, folder, offline, view),
-            time_limit_s=site.time_limit_s if limited else site.settings.budget.exec_timeout_s,
+            time_limit_s=step.time_limit_s if first else site.settings.budget.exec_timeout_s,
             log=f"{folder}/{log}",
             log_cap=site.settings.max_log_size,
             measured=True,
         )
 
     def _collect(self, first: Report, last: Report, failure: str | None) -> Measurement:
-        """The figures are those of the first step, which is the one that ran the solution."""
-        output = first["tail"] + ("" if last is first else last["tail"])
-        measured = Measurement(
-            score=None,
-            output="" if self._site.problem.private_output else output,
-            cpus=len(self._step.on.cores),
-            cores=self._step.on.cores,
-            gpus=self._step.on.gpus or [],
-            host=socket.gethostname(),
-            cpu_model=cpu_model(),
-            started_at=first["started_at"],
-            ended_at=last["ended_at"],
-            wall_s=first["wall_s"],
-            cpu_s=first["cpu_s"],
-            cpu_demand=first["cpu_demand"],
-            outside_cpu_s=first["outside_cpu_s"],
-            peak_memory_bytes=first["peak_memory_bytes"],
-        )
-        flags: list[Flag] = ["oversubscribed"] if _is_oversubscribed(measured) else []
-        # A scorer may do the timing itself, so its turn counts too.
-        if any(_is_disturbed(report, self._step.on) for report in (first, last)):
-            flags.append("disturbed")
-        findings: dict[str, object] = {"flags": flags}
+        measured = measurement_of([first] if last is first else [first, last], self._step.on)
+        findings: dict[str, object] = {"output": ""} if self._site.problem.private_output else {}
         try:
             if failure:
                 raise NoScore(failure, _CAUSES.get(last["ending"], "crash"))
@@ -196,6 +185,32 @@ class Measuring:
             require_sound_machine(self._site)
             findings |= {"cause": no_score.cause, "error": str(no_score), "report": no_score.report}
         return measured.model_copy(update=findings)
+
+
+def measurement_of(reports: list[Report], on: Pinned) -> Measurement:
+    """It has no score yet. The figures are those of the first program, which ran the solution."""
+    first = reports[0]
+    measured = Measurement(
+        score=None,
+        output="".join(each["tail"] for each in reports),
+        cpus=len(on.cores),
+        cores=on.cores,
+        gpus=on.gpus or [],
+        host=socket.gethostname(),
+        cpu_model=cpu_model(),
+        started_at=first["started_at"],
+        ended_at=reports[-1]["ended_at"],
+        wall_s=first["wall_s"],
+        cpu_s=first["cpu_s"],
+        cpu_demand=first["cpu_demand"],
+        outside_cpu_s=first["outside_cpu_s"],
+        peak_memory_bytes=first["peak_memory_bytes"],
+    )
+    flags: list[Flag] = ["oversubscribed"] if _is_oversubscribed(measured) else []
+    # A scorer may do the timing itself, so its turn counts too.
+    if any(_is_disturbed(report, on) for report in reports):
+        flags.append("disturbed")
+    return measured.model_copy(update={"flags": flags})
 
 
 def _is_oversubscribed(measured: Measurement) -> bool:

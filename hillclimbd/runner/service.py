@@ -8,7 +8,7 @@ from typing import Any
 from anyio.to_thread import run_sync
 
 from hillclimbd.agents.logins import Logins
-from hillclimbd.model import cluster, hooks, shelf, steps
+from hillclimbd.model import cluster, comparison, hooks, shelf, steps
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement
@@ -18,6 +18,7 @@ from hillclimbd.rpc import Emit, Methods
 from hillclimbd.runner import (
     attempt,
     doctor,
+    fingerprint,
     lifecycle,
     platform,
     project,
@@ -26,6 +27,7 @@ from hillclimbd.runner import (
     runtimes,
     submission,
     suites,
+    timing,
     tuner,
     viewing,
 )
@@ -87,6 +89,7 @@ class Runner:
         methods.add(steps.Attempt, self._attempt)
         methods.add(steps.HoldClock, self._hold_clock)
         methods.add(steps.Replicate, self._replicate)
+        methods.add(comparison.TimeCommand, partial(timing.time_command, self._spawner))
         methods.add(hooks.DescribeInterface, self._hooks.describe)
         methods.add(hooks.CheckInterface, self._hooks.check)
         methods.add(hooks.Draw, self._hooks.draw)
@@ -94,7 +97,7 @@ class Runner:
         methods.add_stream(steps.BuildRuntime, self._build_runtime)
         methods.add(cluster.SurveyCluster, self._clusters.survey)
         methods.add_stream(cluster.JoinCluster, self._clusters.join)
-        methods.add_stream(cluster.RemoteReplicate, self._clusters.replicate)
+        methods.add_stream(cluster.RemoteReplicate, self._remote_replicate)
         return methods
 
     async def _attempt(self, step: steps.Attempt) -> AttemptOutcome:
@@ -119,9 +122,15 @@ class Runner:
             if _candidate_of(call.step) == _candidate_of(step):
                 await run_sync(call.check_try)
         environment = self._vault.environment(step.site.run_id)
-        return await replicate.Measuring(step, environment, self._confinement).measure(
-            self._spawner
-        )
+        measuring = replicate.Measuring(step, environment, self._confinement)
+        measured = await measuring.measure(self._spawner)
+        await _require_same_data(step)
+        return measured
+
+    async def _remote_replicate(self, step: cluster.RemoteReplicate, emit: Emit) -> cluster.Visited:
+        visited = await self._clusters.replicate(step, emit)
+        await _require_same_data(step)
+        return visited
 
     async def _build_runtime(self, step: steps.BuildRuntime, emit: Emit) -> Done:
         if step.environment is None:
@@ -130,6 +139,12 @@ class Runner:
             environment = await run_sync(with_dotenv, step.environment, step.site.project)
         await self._runtimes.build(step, environment, emit)
         return Done()
+
+
+async def _require_same_data(step: steps.Assignment) -> None:
+    """A score from changed data is dropped. Runs that may make a leader are always checked."""
+    if fingerprint.uses_files_in_place(step.site.folder):
+        await run_sync(fingerprint.require_unchanged, step.site.folder, step.split == "confirm")
 
 
 def _candidate_of(step: steps.Attempt | steps.Replicate) -> tuple[str, str, str]:

@@ -21,8 +21,8 @@ _IN_PROBLEM = "{problem}/"
 _LEFT_OUT = frozenset({".env", ".git", ".venv", "__pycache__"})
 
 
-def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> list[str]:
-    """Return warnings. `excluded` holds resolved paths that may lie inside the problem."""
+def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> set[Path]:
+    """Return what was too large to copy. `excluded` holds resolved paths that may lie inside."""
     problem = plan.problem
     linked: set[Path] = set()
     excluded = excluded | {
@@ -34,8 +34,12 @@ def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> list
     for seed, start in read_starts(problem, Path(plan.source), plan.seeds).items():
         (folder := workspace.starting_point(seed)).mkdir(parents=True)
         code.write_code(folder, start.code)
+    return linked
+
+
+def snapshot_warnings(plan: Plan, linked: set[Path]) -> list[str]:
     in_place = [f"Too large to copy: {', '.join(map(str, sorted(linked)))}."] if linked else []
-    if problem.levels_above:
+    if plan.problem.levels_above:
         in_place.append(f"The problem seems to use files outside {plan.source}.")
     return [f"{each} That is used in place, so leave it alone during the run." for each in in_place]
 

@@ -48,6 +48,8 @@ class Workspace:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.problem = self.folder / "problem"
+        # The state of the files that the snapshot only links to.
+        self.linked = self.folder / "linked.json"
 
     def require(self) -> None:
         if not self.problem.is_dir():
@@ -101,9 +103,10 @@ class Workspace:
         """Remove what a run made. Files that someone else has put beside it stay."""
         searches = self.folder / "searches"
         doomed = [self.folder / name for name in ("problem", "around", "data", "sealed", "starts")]
+        doomed.append(self.linked)
         for search in [] if searches.is_symlink() else searches.glob("s*"):
             names = ["candidates", "tries", "journal.jsonl", ".best", ".old"]
-            doomed += [search / name for name in names + ["best"] * (not keep_best)]
+            doomed += [search / name for name in names + ["best", "record"] * (not keep_best)]
         for path in doomed:
             folders.remove(path)
         for folder in *searches.glob("s*"), searches, self.folder:

@@ -9,12 +9,12 @@ from hillclimbd.model.events import (
     CandidateEvent,
     CandidateJudged,
     CandidateOpened,
+    CandidateStatus,
     Operator,
     ReplicateEnded,
     TestsEnded,
     TrialJudged,
     TrialOpened,
-    Verdict,
 )
 from hillclimbd.model.outcomes import AttemptOutcome, Written
 from hillclimbd.model.status import CandidateSummary
@@ -33,7 +33,7 @@ class Candidate:
     # The first has the parameters as written. The others are tune jobs.
     trials: list[Trial] = field(default_factory=lambda: [Trial(0)])
     best_trial: int = 0
-    status: Literal["pending", Verdict] = "pending"
+    status: Literal["pending", CandidateStatus] = "pending"
     score: float | None = None
     reason: str | None = None
     settled: bool = False
@@ -63,12 +63,12 @@ class Candidate:
             case TrialOpened():
                 self.trials.append(Trial(event.trial, event.params))
             case TrialJudged():
-                trial = self.trials[event.trial]
-                trial.settled, trial.score = True, event.score
+                self.trials[event.trial].settle(event.score, event.challenge)
             case CandidateJudged():
                 self.status, self.score, self.reason = event.status, event.score, event.reason
                 self.best_trial, self.settled = event.trial, not event.cut_short
-                self.trial.settled, self.trial.score = self.settled, event.score
+                if self.settled:
+                    self.trial.settle(event.score, event.challenge)
 
     def _take_files(self, files: Written) -> None:
         self.files = files
@@ -132,7 +132,7 @@ class Candidate:
         )
 
     def judgement(
-        self, status: Verdict, score: float | None = None, reason: str | None = None
+        self, status: CandidateStatus, score: float | None = None, reason: str | None = None
     ) -> CandidateJudged:
         return CandidateJudged(
             search=self.search,
@@ -159,4 +159,5 @@ class Candidate:
             first_score=self.trials[0].score,
             params=self.trial.values,
             holdout=self.trial.holdout_score,
+            challenge=self.trial.challenge,
         )

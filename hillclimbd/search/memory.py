@@ -3,9 +3,12 @@
 from collections import deque
 from collections.abc import Iterable
 
+from hillclimb_client.objective import Rank
 from hillclimbd.model.findings import Lesson
 from hillclimbd.search.candidate import Candidate
+from hillclimbd.search.noise import reach_of_noise
 from hillclimbd.search.tree import Tree
+from hillclimbd.search.trial import Trial
 
 _GAINS = 6
 _SETBACKS = 8
@@ -16,7 +19,7 @@ class Memory:
     """Keeps the gains that reached the best scores, and the latest attempts that gained nothing."""
 
     def __init__(self, inherited: Iterable[Lesson]) -> None:
-        self._gains: list[tuple[float, Lesson]] = []
+        self._gains: list[tuple[Rank, Lesson]] = []
         self._setbacks: deque[Lesson] = deque(maxlen=_SETBACKS)
         self._inherited = [
             each.model_copy(update={"source": "an earlier run"}) for each in inherited
@@ -29,21 +32,35 @@ class Memory:
         ancestor = tree.candidates[candidate.parent or "c000"]
         while ancestor.score is None and ancestor.id != "c000":
             ancestor = tree.candidates[ancestor.parent or "c000"]
-        before = ancestor.score
-        score = candidate.score
+        trial, passed = candidate.trial, candidate.score is not None
+        gain = _established_gain(trial, ancestor, tree) if passed else None
+        challenge = trial.challenge
         lesson = Lesson(
             source=candidate.name,
             operator=candidate.operator,
             note=candidate.headline[:_MAX_CHARACTERS],
-            score=score,
-            gain=None if score is None or before is None else tree.problem.gain(score, before),
+            score=trial.adjusted_score if passed else None,
+            gain=gain,
             failure=_how_it_failed(candidate),
+            unconfirmed=bool(challenge and challenge.outcome == "unconfirmed"),
         )
-        if score is not None and tree.noise.beats(score, before):
-            self._gains.append((tree.problem.rank(score), lesson))
+        if gain != 0 and tree.beats(trial, ancestor.trial):
+            self._gains.append((tree.rank(trial), lesson))
             self._gains = sorted(self._gains, key=lambda entry: entry[0])[:_GAINS]
         else:
             self._setbacks.append(lesson)
+
+    def retract(self, candidate: Candidate, tree: Tree) -> None:
+        """Take back the lesson of a candidate that has failed after all."""
+        if candidate.score is None:
+            self._gains = [entry for entry in self._gains if entry[1].source != candidate.name]
+            self.observe(candidate, tree)
+
+    def retract_gains(self, search: str) -> None:
+        """The search's verdict found that they come to nothing."""
+        for entry in [each for each in self._gains if each[1].source.startswith(f"{search}/")]:
+            self._gains.remove(entry)
+            self._setbacks.append(entry[1].model_copy(update={"gain": 0.0}))
 
     def lessons(self) -> list[Lesson]:
         """An earlier run's lessons give way to this run's, but keep a third of the room."""
@@ -53,6 +70,21 @@ class Memory:
         return _blend(gains, old_gains, _GAINS) + _blend(
             list(reversed(self._setbacks)), old_setbacks, _SETBACKS
         )
+
+
+def _established_gain(trial: Trial, ancestor: Candidate, tree: Tree) -> float | None:
+    """None means that their scores do not compare, and 0 that the change may be noise."""
+    if ancestor.score is None or trial.stages_skipped != ancestor.trial.stages_skipped:
+        return None
+    gain = tree.objective.gain(trial.adjusted_score, ancestor.trial.adjusted_score)
+    challenge = trial.challenge
+    if challenge and (challenge.won or challenge.leader == ancestor.id):
+        return gain if challenge.outcome in ("better", "worse") else 0.0
+    if not tree.is_noisy:
+        return gain
+    # The two have not met in pairs. The leader's many runs show best what noise can do.
+    reach = reach_of_noise((tree.best or ancestor).trial.recent_scores)
+    return gain if 0 < reach < abs(gain) else 0.0
 
 
 def _is_gain(lesson: Lesson) -> bool:
@@ -67,7 +99,7 @@ def _blend(own: list[Lesson], inherited: list[Lesson], room: int) -> list[Lesson
 def _how_it_failed(candidate: Candidate) -> str | None:
     if candidate.score is not None:
         return None
-    trial = candidate.trials[0]
+    trial = candidate.trial
     failed = trial.failure or (trial.tests if candidate.status == "failing" else None)
     last_line = failed.output.strip().rpartition("\n")[2] if failed else ""
     return f"{candidate.reason} {last_line}".strip()[:_MAX_CHARACTERS]

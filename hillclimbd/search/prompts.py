@@ -19,7 +19,7 @@ _MAX_NOTE_CHARACTERS = 200
 _TASKS = {
     "draft": (
         "Write a new solution. Take an approach that differs from those already tried. Any files"
-        " that you are given only show a valid shape, and you may replace them whole."
+        " that you are given only show a valid shape, and you may replace all that the rules allow."
     ),
     "pivot": (
         "The search has stalled: the latest attempts gained nothing. Write a new solution with an"
@@ -138,26 +138,43 @@ def _source(candidate: Candidate) -> Source:
 
 
 def _summary(candidate: Candidate) -> str:
-    outcome = "failed" if candidate.score is None else f"scored {candidate.score:.10g}"
+    """A score that may be luck is not passed on."""
+    challenge = candidate.trial.challenge
+    if candidate.score is None:
+        outcome = "failed"
+    elif not challenge:
+        outcome = f"scored {candidate.score:.10g}"
+    elif challenge.outcome == "unclear":
+        outcome = f"shows no measurable change from {challenge.leader}"
+    else:
+        outcome = f"scored about {challenge.adjusted_score:.4g}"
+        outcome += ", unconfirmed" * (challenge.outcome == "unconfirmed")
+    if candidate.score is not None and candidate.trial.stages_skipped:
+        outcome += ", but did not reach the evaluator's last stage"
     note = candidate.headline[:_MAX_NOTE_CHARACTERS]
     return f"{candidate.id} ({candidate.operator}) {outcome}" + (f": {note}" if note else "")
 
 
 def _lesson(lesson: Lesson) -> str:
-    outcome = f"failed: {lesson.failure}" if lesson.score is None else f"scored {lesson.score:.6g}"
-    if lesson.gain is not None:
-        change = f"{'better' if lesson.gain > 0 else 'worse'} by {abs(lesson.gain):.3g}"
-        outcome += f", {change if lesson.gain else 'no change'}"
+    if lesson.score is None:
+        outcome = f"failed: {lesson.failure}"
+    elif lesson.gain == 0:
+        outcome = "no measurable change" + " in the time there was to test it" * lesson.unconfirmed
+    else:
+        outcome = f"scored {lesson.score:.6g}"
+        if lesson.gain:
+            outcome += f", {'better' if lesson.gain > 0 else 'worse'} by {abs(lesson.gain):.3g}"
     return f"- {lesson.source} ({lesson.operator}): {lesson.note or 'no note'} -> {outcome}"
 
 
 def _scoring(site: Site) -> str:
     problem = site.problem
-    direction = "higher" if problem.higher_is_better else "lower"
+    direction = problem.objective.direction
     text = f"A verifier runs your solution and measures `{problem.metric}`: {direction} is better."
     if problem.n_replicates > 1:
+        which = "best" if problem.result == "output" else "median"
         text += (
-            f" The score is the median of {problem.n_replicates} runs, each with its own"
+            f" The score is the {which} of {problem.n_replicates} runs, each with its own"
             " `HILLCLIMB_REPLICATE_SEED`. If one fails, the solution has failed."
         )
     if problem.unit_tests:

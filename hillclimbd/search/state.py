@@ -2,15 +2,16 @@
 
 import random
 
+from hillclimb_client.objective import finite
 from hillclimbd.model import events
 from hillclimbd.model.events import CandidateOpened, Event, HaltAsked, State
-from hillclimbd.model.findings import Confirmation
+from hillclimbd.model.findings import Verdict
 from hillclimbd.model.run import RunSpec, Site
 from hillclimbd.search import selection
 from hillclimbd.search.candidate import Candidate
 from hillclimbd.search.concurrency import Controller
 from hillclimbd.search.memory import Memory
-from hillclimbd.search.selection import Selected
+from hillclimbd.search.selection import Merit, Selected
 from hillclimbd.search.strategies import strategy_for
 from hillclimbd.search.tree import Tree
 
@@ -22,25 +23,47 @@ class SearchState:
         self.strategy = strategy_for(self.tree, site)
         self.controller = Controller(site.settings.concurrency.usual_places)
         self.waited_s = 0.0
-        # Why it ended, or None if it has not.
-        self.ending: str | None = None
-        self.endings = 0
-        self.confirmation: Confirmation | None = None
-
-    def selected(self, site: Site) -> Selected | None:
-        if not (self.ending and self.confirmation and self.confirmation.winner):
-            return selection.provisional(self.tree, site)
-        winner = self.confirmation.winner, self.confirmation.trial
-        fresh = next(e for e in self.confirmation.finalists if (e.candidate, e.trial) == winner)
-        candidate = self.tree.candidates[fresh.candidate]
-        return Selected(candidate, candidate.trials[fresh.trial], fresh.score or 0.0)
+        self.ending: events.SearchEnded | None = None
 
     @property
-    def fresh_seeds(self) -> range:
-        """Seeds that no trial has met, nor the confirmation of an earlier ending."""
-        count = self.tree.problem.confirm_replicates
-        first = self.tree.problem.n_replicates + self.endings * count
-        return range(first, first + count)
+    def verdict(self) -> Verdict | None:
+        """One that ended in format 1 had no pairs."""
+        return self.ending.verdict or "unconfirmed" if self.ending and self.tree.best else None
+
+    def selected(self, site: Site) -> Selected | None:
+        confirmation = self.ending.confirmation if self.ending else None
+        if not (confirmation and confirmation.winner):
+            return selection.provisional(self.tree, site)
+        winner = confirmation.winner, confirmation.trial
+        fresh = next(e for e in confirmation.finalists if (e.candidate, e.trial) == winner)
+        candidate = self.tree.candidates[fresh.candidate]
+        trial = candidate.trials[fresh.trial]
+        own = (each for each in trial.runs if each.seed == fresh.seed)
+        run = next(own, trial.typical) if trial.runs else None
+        return Selected(candidate, trial, fresh.score or 0.0, run)
+
+    def merit(self, result: Selected) -> Merit:
+        tree, ending, baseline = self.tree, self.ending, self.tree.baseline.trial.score
+        relative_gain = None
+        if baseline:
+            unconfirmed = finite(result.trial.adjusted_score / baseline)
+            ratio = ending.ratio.mean if ending and ending.ratio else unconfirmed
+            relative_gain = tree.objective.relative_gain(ratio, baseline)
+        return Merit(
+            score=result.score,
+            stages_skipped=result.trial.stages_skipped,
+            holdout=result.trial.holdout_score,
+            verdict=self.verdict,
+            noisy=tree.is_noisy,
+            relative_gain=relative_gain,
+        )
+
+    def record_beyond(self, result: Selected | None) -> events.ReplicateEnded | None:
+        """Return the best single run, if that is better than the run which goes with the result."""
+        record, own = self.tree.record, result.run if result else None
+        if record and own and not self.tree.objective.beats(record.score or 0.0, own.score or 0.0):
+            return None
+        return record
 
 
 class RunState:
@@ -108,10 +131,10 @@ class RunState:
 
     @property
     def selected(self) -> Selected | None:
-        results = list(filter(None, (each.selected(self.site) for each in self.searches.values())))
-        rank = self.site.problem.rank
-        best = min(results, key=lambda result: rank(result.score), default=None)
-        return selection.select(results, self.site) or best
+        results = {each: each.selected(self.site) for each in self.searches.values()}
+        merits = {search: search.merit(result) for search, result in results.items() if result}
+        best = selection.best_result(merits, self.site)
+        return results[best] if best else None
 
     @property
     def typical_call_cost_usd(self) -> float:
@@ -121,15 +144,14 @@ class RunState:
     def _best_elsewhere(self, search: SearchState) -> Candidate | None:
         others = (each.tree.best for each in self.searches.values() if each is not search)
         written = (best for best in others if best and best.by_agent)
-        return min(
-            written, key=lambda best: self.site.problem.rank(best.score or 0.0), default=None
-        )
+        return min(written, key=lambda best: search.tree.rank(best.trial), default=None)
 
     def _apply_to_search(self, search: SearchState, event: events.SearchEvent) -> None:
         search.waited_s = event.waited_s
         if isinstance(event, events.SearchEnded):
-            search.ending, search.confirmation = event.reason, event.confirmation
-            search.endings += 1
+            search.ending, search.tree.tally.verdict_s = event, 0.0
+            if event.verdict == "no_gain" and search.tree.is_noisy:
+                self.memory.retract_gains(search.name)
         elif isinstance(event, events.ConcurrencyChanged):
             search.controller.changed(event.to, event.automatic)
         else:
@@ -148,13 +170,18 @@ class RunState:
                 self.failed_calls_in_a_row = 0
             if event.notice:
                 self.notices[event.notice] = None
+        elif isinstance(event, events.CandidateJudged) and event.withdraws is not None:
+            search.strategy = strategy_for(search.tree, self.site)
+            self.memory.retract(candidate, search.tree)
         elif isinstance(event, events.CandidateJudged) and candidate.settled:
             search.strategy.observe(candidate)
             if candidate.by_agent and event.trial == 0:
                 self.memory.observe(candidate, search.tree)
                 self._count_result(search, candidate, event, event.leads)
         elif isinstance(event, events.TrialJudged):
-            self._count_result(search, candidate, event, search.tree.leads(event.score))
+            self._count_result(
+                search, candidate, event, search.tree.leads(candidate.trials[event.trial])
+            )
 
     def _count_result(
         self,

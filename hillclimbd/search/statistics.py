@@ -5,7 +5,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from hillclimbd.model.problem import finite
+from hillclimb_client.objective import finite
 
 
 def median(scores: Sequence[float]) -> float:
@@ -17,6 +17,12 @@ def median(scores: Sequence[float]) -> float:
 def median_deviation(scores: Sequence[float]) -> float:
     middle = median(scores)
     return finite(median([abs(score - middle) for score in scores]))
+
+
+def typical_deviation(scores: Sequence[float]) -> float:
+    """The median absolute deviation; or the mean one, where most scores are the same."""
+    middle = median(scores)
+    return median_deviation(scores) or finite(mean([abs(score - middle) for score in scores]))
 
 
 def mean(scores: Sequence[float]) -> float:

@@ -24,10 +24,8 @@ def reason_to_end(state: RunState, tree: Tree, elapsed_s: float, promised: int) 
 def budget_spent(
     state: RunState, tree: Tree, budget: Budget, elapsed_s: float, promised: int
 ) -> str | None:
-    if budget.target is not None and any(
-        search.tree.best and tree.problem.gain(search.tree.best.score or 0.0, budget.target) >= 0
-        for search in state.searches.values()
-    ):
+    trees = (search.tree for search in state.searches.values())
+    if budget.target is not None and any(_reaches(each, budget.target) for each in trees):
         return f"reached its target of {budget.target:g}"
     if budget.max_evaluations and tree.tally.evaluations + promised >= budget.max_evaluations:
         return f"reached budget.max_evaluations ({budget.max_evaluations})"
@@ -55,12 +53,21 @@ def broken_problem(state: RunState) -> str | None:
     """A verifier that succeeds on the baseline and gives no score will give none for anything."""
     for search in state.searches.values():
         baseline = search.tree.candidates.get("c000")
-        if baseline and (failure := baseline.trials[0].failure) and failure.cause == "no_score":
+        failure = baseline.trials[0].failure if baseline else None
+        if failure and failure.cause == "no_score" and failure.split == "validation":
             return (
                 f"The baseline has no score: {failure.error}. Mend the verifier in"
                 f" {state.site.source} and submit again."
             )
     return None
+
+
+def _reaches(tree: Tree, target: float) -> bool:
+    """By the leader's fresh score, since its first may be luck."""
+    if not tree.best:
+        return False
+    trial, rank = tree.best.trial, tree.objective.rank
+    return rank(trial.fresh_score, trial.stages_skipped) <= rank(target)
 
 
 def _too_late(tree: Tree, budget: Budget, elapsed_s: float) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hillclimb_client.objective import Rank
 from hillclimbd.model import params
 from hillclimbd.model.events import (
     AttemptEnded,
@@ -13,6 +14,7 @@ from hillclimbd.model.events import (
     CandidateJudged,
     CandidateOpened,
     ReplicateEnded,
+    TestsEnded,
     TrialJudged,
     TrialOpened,
 )
@@ -47,17 +49,27 @@ class Tally:
     since_change: int = 0
     # Drafts that are pending or passing, or whose repair passed.
     living_drafts: int = 0
+    # Verifier time: for scoring trials, for measuring them again, and for the coming verdict.
+    scoring_s: float = 0.0
+    remeasuring_s: float = 0.0
+    verdict_s: float = 0.0
+    repeats: int = 0
+    # Challenges that ended unclear.
+    unclear_since_best: int = 0
 
 
 class Tree:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self.objective = problem.objective
         self.candidates: dict[str, Candidate] = {}
         self.unsettled: dict[str, Candidate] = {}
         # The tune jobs in flight.
         self.tuning: dict[Trial, Candidate] = {}
-        # The champion: the last candidate to beat the one before it by more than the noise band.
+        # The candidate whose trial is the leader.
         self.best: Candidate | None = None
+        # The best single run of a trial that passed.
+        self.record: ReplicateEnded | None = None
         # Broken candidates that no repair has been scored for, oldest first.
         self.broken: dict[str, Candidate] = {}
         self.held_out: dict[Trial, Candidate] = {}
@@ -67,21 +79,63 @@ class Tree:
         self.cpu_models: dict[str, None] = {}
         self.tally = Tally()
         self.noise = Noise(problem)
+        self._next_seed = problem.n_replicates
+        self._last_failed: Trial | None = None
         # The first candidate to have each set of files and parameters.
         self._originals: dict[str, Candidate] = {}
         # Children inherit their parent's space, and with it what tuning has learnt about it.
         self._tuned: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=_TUNING_HISTORY))
         # The best are last, because that is where a search inserts and removes.
-        self._ranking: list[tuple[float, int, int, str]] = []
+        self._ranking: list[tuple[Rank, int, int, str]] = []
         self._trial_ranking: list[Entrant] = []
 
     @property
     def next_id(self) -> str:
         return f"c{len(self.candidates):03d}"
 
+    @property
+    def leader(self) -> Entrant | None:
+        return Entrant(self.best, self.best.trial) if self.best else None
+
+    @property
+    def baseline(self) -> Entrant:
+        """As it was given. Tuned, it is a rival like any other."""
+        return Entrant(self.candidates["c000"], self.candidates["c000"].trials[0])
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether one score against another cannot tell which program is better."""
+        return self.noise.is_present and self.problem.result == "program"
+
+    def take_seed(self) -> int:
+        """Return a seed that no run of this search has had."""
+        self._next_seed += 1
+        return self._next_seed - 1
+
+    def rank(self, trial: Trial) -> Rank:
+        return self.objective.rank(trial.adjusted_score, trial.stages_skipped)
+
+    def beats(self, trial: Trial, other: Trial) -> bool:
+        """By more than the noise band. Any trial that passed beats one that did not."""
+        if trial.score is None or other.score is None:
+            return trial.score is not None
+        if trial.stages_skipped != other.stages_skipped:
+            return self.rank(trial) < self.rank(other)
+        return self.noise.beats(trial.adjusted_score, other.adjusted_score)
+
+    def leads(self, trial: Trial) -> bool:
+        """Whether a trial with its score takes the lead."""
+        if trial.challenge:
+            return trial.challenge.won
+        return self.beats(trial, self.best.trial) if self.best else trial.score is not None
+
     def ranked(self) -> Iterator[Candidate]:
         """Yield what can be built on: the best first, then the least built on, then the oldest."""
-        return (self.candidates[entry[-1]] for entry in reversed(self._ranking))
+        # A trial that could not be told from the leader may tie with it, and has shown nothing.
+        first = self.best if self.is_noisy and self.best and self.best.written else None
+        yield from filter(None, [first])
+        others = (self.candidates[entry[-1]] for entry in reversed(self._ranking))
+        yield from (each for each in others if each is not first)
 
     def ranked_trials(self) -> Iterator[Entrant]:
         """Yield all the passing trials: the best first, and then the oldest."""
@@ -102,21 +156,6 @@ class Tree:
     def tuning_history(self, candidate: Candidate) -> list[Trial]:
         return [*self._tuned[params.shape(candidate.files.params or {})], candidate.trials[0]]
 
-    def judge(self, candidate: Candidate, trial: Trial) -> list[CandidateJudged | TrialJudged]:
-        """Return the verdicts that follow from a trial that has nothing more to run."""
-        status, score, reason = trial.verdict(self.problem.n_replicates)
-        verdicts: list[CandidateJudged | TrialJudged] = []
-        if trial.number:
-            about = {"search": candidate.search, "candidate": candidate.id, "trial": trial.number}
-            outcome = {"status": status, "score": score, "reason": reason}
-            verdicts.append(TrialJudged.model_validate(about | outcome))
-        if not trial.number or (score is not None and self.noise.beats(score, candidate.score)):
-            verdict = candidate.judgement(status, score, reason)
-            verdicts.append(
-                verdict.model_copy(update={"trial": trial.number, "leads": self.leads(score)})
-            )
-        return verdicts
-
     def apply(self, event: CandidateEvent) -> Candidate:
         if isinstance(event, CandidateOpened):
             self._open(Candidate(event))
@@ -125,8 +164,6 @@ class Tree:
             self._judged(candidate, event)
             return candidate
         candidate.apply(event)
-        if isinstance(event, ReplicateEnded) and event.split != "try":
-            self.cpu_models[event.cpu_model] = None
         match event:
             case AttemptEnded():
                 self._charge(event)
@@ -138,18 +175,51 @@ class Tree:
                 self.tally.evaluations += 1
                 del self.tuning[candidate.trials[event.trial]]
                 self._rank_trial(Entrant(candidate, candidate.trials[event.trial]))
-            case ReplicateEnded(split="holdout", discarded=False):
-                self.held_out[candidate.trials[event.trial]] = candidate
-            case ReplicateEnded(split="validation", discarded=False):
-                scores = candidate.trials[event.trial].scores
-                if len(scores) == self.problem.n_replicates:
-                    self.noise.add(scores)
+            case TestsEnded():
+                self.tally.scoring_s += event.lease_s
+            case ReplicateEnded() if event.split != "try":
+                self._measured(Entrant(candidate, candidate.trials[event.trial]), event)
         if candidate.written and isinstance(event, CandidateOpened | AttemptEnded | TrialOpened):
             self._originals.setdefault(candidate.identity(candidate.trials[-1]), candidate)
         return candidate
 
-    def leads(self, score: float | None) -> bool:
-        return score is not None and self.noise.beats(score, self.best.score if self.best else None)
+    def _measured(self, entrant: Entrant, run: ReplicateEnded) -> None:
+        tally, trial = self.tally, entrant.trial
+        self.cpu_models[run.cpu_model] = None
+        self._next_seed = max(self._next_seed, run.seed + 1)
+        if run.split != "confirm":
+            tally.scoring_s += run.lease_s
+        elif run.purpose == "verdict":
+            tally.verdict_s += run.lease_s
+        elif run.purpose:
+            tally.remeasuring_s += run.lease_s
+            tally.repeats += run.purpose == "repeat"
+        if run.discarded:
+            return
+        if run.split == "holdout":
+            self.held_out[trial] = entrant.candidate
+        elif run.score is None:
+            self._excuse_if_both_failed(trial, run)
+        else:
+            self.noise.is_present |= trial.varies
+            if len(trial.runs) == max(self.problem.n_replicates, 2):
+                self.noise.add([each.score or 0.0 for each in trial.runs])
+            if trial.score is not None:
+                self._keep_record([run])
+
+    def _excuse_if_both_failed(self, trial: Trial, run: ReplicateEnded) -> None:
+        """The two runs of a pair are recorded one after the other."""
+        rival, self._last_failed = self._last_failed, trial
+        pair = [each for each in (rival, trial) if each and each.fresh_failures]
+        if rival is not trial and [each.fresh_failures[-1].seed for each in pair] == [run.seed] * 2:
+            for each in pair:
+                each.fresh_failures.pop()
+
+    def _keep_record(self, runs: list[ReplicateEnded]) -> None:
+        self.record = min(
+            filter(None, [self.record, *runs]),
+            key=lambda each: self.objective.rank(each.score or 0.0, each.stages_skipped),
+        )
 
     def _charge(self, call: AttemptEnded) -> None:
         self.tally.tokens += call.tokens
@@ -178,15 +248,31 @@ class Tree:
 
     def _judged(self, candidate: Candidate, verdict: CandidateJudged) -> None:
         self._unrank(candidate)
+        loses_lead = candidate is self.best and verdict.withdraws == candidate.best_trial
+        if verdict.withdraws is not None:
+            self._withdraw(Entrant(candidate, candidate.trials[verdict.withdraws]))
         candidate.apply(verdict)
         self._rank(candidate)
         if candidate.settled and candidate.id in self.unsettled:
             del self.unsettled[candidate.id]
             self._settle(candidate)
             self._rank_trial(Entrant(candidate, candidate.trials[0]))
+        if loses_lead:
+            self._find_next_leader()
         if verdict.leads:
             self.best = candidate
-            self.tally.since_best = self.tally.since_change = 0
+            self.tally.since_best = self.tally.since_change = self.tally.unclear_since_best = 0
+
+    def _withdraw(self, entrant: Entrant) -> None:
+        self._trial_ranking.remove(entrant)
+        entrant.trial.score = None
+
+    def _find_next_leader(self) -> None:
+        self.best = None
+        runner_up, baseline = next(self.ranked(), None), self.baseline
+        stated = not baseline.candidate.written and baseline.trial.score is not None
+        behind = stated and not (runner_up and self.beats(runner_up.trial, baseline.trial))
+        self.best = baseline.candidate if behind else runner_up
 
     def _settle(self, candidate: Candidate) -> None:
         tally, evaluated = self.tally, bool(candidate.trial.replicates)
@@ -220,11 +306,12 @@ class Tree:
         return candidate.operator == "draft"
 
     def _rank_trial(self, entrant: Entrant) -> None:
-        if entrant.trial.score is not None and entrant.candidate.written:
-            rank = self.problem.rank
-            bisect.insort_left(
-                self._trial_ranking, entrant, key=lambda each: -rank(each.trial.score or 0.0)
-            )
+        if entrant.trial.score is None or not entrant.candidate.written:
+            return
+        bisect.insort_left(self._trial_ranking, entrant, key=lambda each: self._merit(each.trial))
+        self._keep_record(entrant.trial.runs)
+        if challenge := entrant.trial.challenge:
+            self.tally.unclear_since_best += challenge.outcome == "unclear" and challenge.pairs > 0
 
     def _rank(self, candidate: Candidate) -> None:
         if entry := self._entry(candidate):
@@ -234,8 +321,12 @@ class Tree:
         if entry := self._entry(candidate):
             del self._ranking[bisect.bisect_left(self._ranking, entry)]
 
-    def _entry(self, candidate: Candidate) -> tuple[float, int, int, str] | None:
+    def _entry(self, candidate: Candidate) -> tuple[Rank, int, int, str] | None:
         if candidate.score is None or not candidate.written:
             return None
-        rank = self.problem.rank(candidate.score)
-        return -rank, -candidate.children, -candidate.number, candidate.id
+        return self._merit(candidate.trial), -candidate.children, -candidate.number, candidate.id
+
+    def _merit(self, trial: Trial) -> Rank:
+        """Sorts the best last."""
+        stages_skipped, loss = self.rank(trial)
+        return -stages_skipped, -loss

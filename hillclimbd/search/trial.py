@@ -1,11 +1,18 @@
 """One candidate with one set of parameters, and all that was measured of it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from hillclimbd.model.events import ReplicateEnded, TestsEnded, Verdict
+from hillclimbd.model.events import CandidateStatus, ReplicateEnded, TestsEnded
+from hillclimbd.model.findings import Challenge
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import Values
+from hillclimbd.model.problem import Problem
 from hillclimbd.search.statistics import median
+
+# One failure among many runs may be the verifier's own, and must not undo an established gain.
+_TOLERATED_FAILURES = 0.1
+_RECENT_RUNS = 30
 
 
 @dataclass(eq=False)
@@ -16,10 +23,18 @@ class Trial:
     # Each by its seed.
     replicates: dict[int, ReplicateEnded] = field(default_factory=dict)
     confirmations: dict[int, ReplicateEnded] = field(default_factory=dict)
+    # Those of both that have a score, in the order in which they ended.
+    runs: list[ReplicateEnded] = field(default_factory=list)
+    # But for those in which its rival failed too, which are the seed's fault.
+    fresh_failures: list[ReplicateEnded] = field(default_factory=list)
+    varies: bool = False
     tests: TestsEnded | None = None
     holdout: ReplicateEnded | None = None
     settled: bool = False
     score: float | None = None
+    challenge: Challenge | None = None
+    # The median run of those that made it the leader. Unlike the first, it was not picked for luck.
+    fresh: ReplicateEnded | None = None
 
     def apply(self, event: ReplicateEnded | TestsEnded) -> None:
         if isinstance(event, TestsEnded):
@@ -28,13 +43,29 @@ class Trial:
             return
         elif event.split == "holdout":
             self.holdout = event
-        elif event.split == "confirm":
-            self.confirmations[event.seed] = event
-        else:
+        elif event.split == "validation":
             self.replicates[event.seed] = event
+            self._count(event)
+        else:
+            self.confirmations[event.seed] = event
+            self._count(event)
+            if event.score is None and event.purpose not in (None, "screen"):
+                self.fresh_failures.append(event)
+
+    def _count(self, run: ReplicateEnded) -> None:
+        if run.score is not None:
+            self.runs.append(run)
+            self.varies |= run.score != self.runs[0].score
+
+    def settle(self, score: float | None, challenge: Challenge | None) -> None:
+        self.settled, self.score, self.challenge = True, score, challenge
+        self.fresh = median_run(self.confirmations.values()) if self.varies else None
 
     @property
     def failure(self) -> ReplicateEnded | None:
+        count = len(self.runs) + len(self.fresh_failures)
+        if len(self.fresh_failures) > _TOLERATED_FAILURES * count:
+            return self.fresh_failures[-1]
         return next((each for each in self.replicates.values() if each.score is None), None)
 
     @property
@@ -42,12 +73,33 @@ class Trial:
         return [each.score for _, each in sorted(self.replicates.items()) if each.score is not None]
 
     @property
+    def recent_scores(self) -> list[float]:
+        """Of all its runs, the latest last."""
+        return [each.score or 0.0 for each in self.runs[-_RECENT_RUNS:]]
+
+    @property
+    def repeats(self) -> bool:
+        return len(self.runs) > 1 and not self.varies
+
+    @property
+    def adjusted_score(self) -> float:
+        """The score to compare it with other trials by. Ask only one that has passed."""
+        return self.challenge.adjusted_score if self.challenge else self.score or 0.0
+
+    @property
+    def fresh_score(self) -> float:
+        return (self.fresh.score if self.fresh else self.score) or 0.0
+
+    @property
+    def stages_skipped(self) -> float:
+        return max((each.stages_skipped for each in self.replicates.values()), default=0)
+
+    @property
     def typical(self) -> ReplicateEnded:
         """The replicate that stands for the trial: the failed one, or the median one."""
-        if self.failure:
-            return self.failure
-        middle = sorted(self.scores)[(len(self.replicates) - 1) // 2]
-        return next(each for _, each in sorted(self.replicates.items()) if each.score == middle)
+        typical = self.failure or median_run(each for _, each in sorted(self.replicates.items()))
+        assert typical
+        return typical
 
     @property
     def oversubscribed(self) -> Measurement | None:
@@ -58,21 +110,35 @@ class Trial:
     def marks(self) -> list[str]:
         marks = [heaviest.load_mark] if (heaviest := self.oversubscribed) else []
         disturbed = any("disturbed" in each.flags for each in self.replicates.values())
-        return marks + ["disturbed"] * disturbed
+        failed = len(self.fresh_failures)
+        flaky = [f"failed {failed} of {failed + len(self.runs)} runs"] if failed else []
+        return marks + ["disturbed"] * disturbed + flaky
 
     @property
     def holdout_score(self) -> float | None:
         return self.holdout.score if self.holdout else None
 
-    def verdict(self, replicates: int) -> tuple[Verdict, float | None, str | None]:
+    def outcome(self, problem: Problem) -> tuple[CandidateStatus, float | None, str | None]:
         """Return its status, score and reason, once there is nothing more to run."""
-        if self.failure:
-            return "buggy", None, self.failure.error
+        if failure := self.failure:
+            again = "when it was measured again, " * (failure.split == "confirm")
+            return "buggy", None, f"{again}{failure.error}"
         if self.tests and self.tests.error:
             return "failing", None, self.tests.error
         if self.holdout and self.holdout.error and self.number == 0:
             # Agents read this, so no more is said.
             return "buggy", None, "it failed on the holdout"
-        dropped = replicates - len(self.replicates)
+        dropped = problem.n_replicates - len(self.replicates)
         reason = f"hopeless, so {dropped} of its replicates were dropped" if dropped else None
+        if problem.result == "output":
+            return "passing", min(self.scores, key=problem.objective.loss), reason
         return "passing", median(self.scores), reason
+
+
+def median_run(runs: Iterable[ReplicateEnded]) -> ReplicateEnded | None:
+    """Of the two in the middle the lower, and of those with one score the first."""
+    scored = [each for each in runs if each.score is not None]
+    middle = (
+        sorted(each.score or 0.0 for each in scored)[(len(scored) - 1) // 2] if scored else None
+    )
+    return next((each for each in scored if each.score == middle), None)

@@ -33,8 +33,7 @@ def candidate_to_tune(
     if too_many or too_often or tree.best is None:
         return None
     for candidate in itertools.islice(tree.ranked(), _CONSIDERED):
-        assert tree.best.score is not None
-        if tree.noise.beats(tree.best.score, candidate.score):
+        if tree.beats(tree.best.trial, candidate.trial):
             return None
         tuned = len(candidate.trials) - 1 + proposing.count(candidate)
         if candidate.files.params and tuned < budget and candidate not in exhausted:

@@ -9,26 +9,25 @@ import pytest
 import yaml
 from harness import shared_daemon
 
-from hillclimbd.model.settings import merge
 from hillclimbd.problems.formats.problem_yaml import PROBLEM_FILE
 from hillclimbd.problems.locate import CATALOG
 
 pytestmark = shared_daemon
 
 
-def unhurried(lab, problem, **changes):
+def unhurried(lab, problem):
     """Copy a problem without its time limit, which counts on a core that no other test uses."""
     copy = shutil.copytree(CATALOG / problem, lab.project / "problems" / problem)
     stated = yaml.safe_load((copy / PROBLEM_FILE).read_text())
     del stated["time_limit_s"]
-    (copy / PROBLEM_FILE).write_text(yaml.safe_dump(merge(stated, changes)))
+    (copy / PROBLEM_FILE).write_text(yaml.safe_dump(stated))
     return copy
 
 
-def search(lab, problem):
+def search(lab, problem, *more):
     """Spend one tune job and one attempt. Return the status and the baseline's verdict."""
     options = "--max-evaluations", 2, "--set", "tuning.burst=1", "--follow"
-    done = lab.command("run", problem, *options)
+    done = lab.command("run", problem, *options, *more)
     status = lab.client.status()
     assert status["state"] == "completed"
     assert status["best"]["path"] in done.stdout
@@ -76,15 +75,18 @@ def test_circle_packing(lab):
     status, baseline = search(lab, unhurried(lab, "circle-packing"))
     assert 2.4 < baseline["score"] <= status["best"]["score"] < best_known("circle-packing")
     assert status["best"]["score"] == pytest.approx(sum(row["r"] for row in best_rows(status)))
+    assert lab.replicates(split="confirm") == []
 
 
 def test_count_inversions(lab):
-    # The confirmation would take twice as long as the search.
-    problem = unhurried(lab, "count-inversions", evaluation={"confirm_replicates": 0})
-    status, _ = search(lab, problem)
-    runs = [e for e in lab.events("replicate") if (e["candidate"], e["trial"]) == ("c000", 0)]
-    assert [0 < each["score"] < each["wall_s"] for each in runs] == [True] * 3
-    assert runs[0]["ended_at"] <= runs[1]["started_at"]
+    problem = unhurried(lab, "count-inversions")
+    assert {"evaluation", "concurrency"}.isdisjoint(
+        yaml.safe_load((problem / PROBLEM_FILE).read_text())
+    )
+    brief = "--set", "budget.remeasure_floor_s=5", "--set", "budget.verdict_s=5"
+    status, _ = search(lab, problem, *brief)
+    assert status["best"]["noisy"]
+    assert all(0 < each["score"] < each["wall_s"] for each in lab.replicates() if not each["error"])
     assert lab.events("tests")[0]["error"] is None
     assert "timing.json" in best_files(status)
 

@@ -6,6 +6,7 @@ import shutil
 import site
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import psutil
@@ -33,6 +34,8 @@ from hillclimbd.process import folders, landlock
 pytestmark = needs_two_cpus
 
 SCORE_ONE = 'echo 1 > "$HILLCLIMB_RESULT"'
+# Enough releases for the repeats of each leader too.
+EVERY_RUN = 20
 _ports = itertools.count(8800)
 
 
@@ -109,16 +112,22 @@ def test_a_search_scores_the_same_here_and_on_the_cluster(lab, north):
     wide = {"concurrency.parallel_agents": 3}
 
     def scores(status):
-        replicates = lab.events("replicate", status["run_id"])
+        replicates = lab.replicates(status["run_id"])
         return {(e["candidate"], e["split"], e["seed"]): e["score"] for e in replicates}
 
     here = lab.search(evaluations=3, settings=wide)
     there = lab.search(evaluations=3, settings=wide | lab.on(north))
     assert scores(there) == scores(here)
-    assert there["best"]["score"] == here["best"]["score"] > 21
+    assert {(each["best"]["candidate"], each["verdict"]) for each in (here, there)} == {
+        ("c003", "gain")
+    }
+    pairs = defaultdict(list)
+    for each in lab.replicates(there["run_id"], "confirm"):
+        pairs[each["seed"]].append(each["host"])
+    assert ["north", "north"] in pairs.values()
     assert there["notices"] == []
 
-    replicates = lab.events("replicate", there["run_id"])
+    replicates = lab.replicates(there["run_id"])
     assert {(e["host"], e["cpu_model"]) for e in replicates} == {("north", "Usual CPU")}
     for one, other in itertools.combinations(replicates, 2):
         together = one["started_at"] < other["ended_at"] and other["started_at"] < one["ended_at"]
@@ -183,7 +192,7 @@ def test_two_runs_share_a_hosts_cores_and_a_killed_daemon_frees_them(tmp_path, d
         other.kill_daemon()
         gate.reached()
         assert not is_alive(holder)
-        gate.release(2)
+        gate.release(EVERY_RUN)
         lab.finish(run)
     finally:
         other.close()
@@ -257,7 +266,7 @@ def test_a_faulty_worker_is_left_out(lab, dask):
     assert "cannot run replicates: /dev/null" in lab.await_event(run, "notice")["text"]
     gate.release(6)
     lab.finish(run)
-    assert [e["score"] for e in lab.events("replicate")] == [1] * 6
+    assert [e["score"] for e in lab.replicates()] == [1] * 6
 
 
 def test_what_a_cluster_cannot_do_is_refused_at_submit(lab, north):
@@ -293,7 +302,7 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     # Kept to one CPU model, a run leaves the other host idle.
     lab.problem(SHELL_VERIFIER, baseline=SCORE_ONE, replicates=4)
     kept = lab.search(lab.writing(f"{SCORE_ONE} #"), 1, lab.on(scheduler, one_cpu_model=True))
-    assert {e["host"] for e in lab.events("replicate")} == {"east"}
+    assert {e["host"] for e in lab.replicates()} == {"east"}
     assert kept["notices"] == []
 
     # A worker is killed under its replicate.
@@ -306,9 +315,9 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     [doomed] = pids.intersection(each.pid for each in descendants(lost))
     lost.kill()
     await_exit(doomed)
-    gate.release(2)
+    gate.release(EVERY_RUN)
     status = lab.finish(run)
-    scored = sorted((e["candidate"], e["score"]) for e in lab.events("replicate"))
+    scored = sorted((e["candidate"], e["score"]) for e in lab.replicates())
     assert scored == [("c000", 1), ("c001", 2), ("c002", 3)]
     assert status["spent"]["evaluations"] == 2
     assert "scores of s1 come from different CPU models" in lab.command("status").stdout
@@ -361,7 +370,7 @@ def test_tls_and_a_worker_on_the_daemons_own_cores(lab, dask):
     assert verifier in descendants(worker)
     [leased] = [core["cpus"] for core in lab.client.ps()["cores"] if core["holder"]]
     assert verifier.cpu_affinity() == leased
-    gate.release(2)
+    gate.release(EVERY_RUN)
     lab.finish(run)
     assert not landlock.abi() or lab.files_holding("PRIVATE KEY") + lab.files_holding(secret) == []
 

@@ -388,7 +388,7 @@ def test_agents_and_verifiers_may_not_call_it(lab):
     lab.problem(f"{attempt}; {ECHO_VERIFIER}")
     lab.search(f"{attempt}; {COUNTING_AGENT}", evaluations=1, settings={"sandbox": "off"})
     codes = [line.partition(":")[0] for line in (lab.shared / "said").read_text().splitlines()]
-    assert codes == ["PERMISSION_DENIED"] * 3
+    assert codes == ["PERMISSION_DENIED"] * (1 + len(lab.events("replicate")))
     assert not (lab.shared / "ran").exists()
 
 

@@ -43,7 +43,7 @@ def assert_only_sound_ones_score(lab, folder, failing, sound, higher=True):
     verdicts = list(lab.verdicts().values())
     assert [each["score"] for each in verdicts] == [-3, *[None] * len(failing), -2]
     assert {each["status"] for each in verdicts[1:-1]} == {"buggy"}
-    assert {each["cause"] for each in lab.events("replicate")[1:-1]} == {"rejected"}
+    assert {each["cause"] for each in lab.replicates()[1:-1]} == {"rejected"}
     assert status["best"]["score"] == (-2 if higher else -3)
     lab.command("verify", folder, "--solution", lab.shared / "c001", code=1)
 
@@ -64,7 +64,7 @@ def test_openevolve(lab, higher):
     ]
     sound = "Result(score(-2, error=2.0), {'error': '', 'stderr': 'a warning'})"
     assert_only_sound_ones_score(lab, folder, failing, sound, higher)
-    assert lab.events("replicate")[-1]["metrics"] == {"error": 2}
+    assert lab.replicates()[-1]["metrics"] == {"error": 2}
 
 
 def test_alphaevolve(lab):
@@ -126,5 +126,5 @@ def test_the_stages_that_a_candidate_did_not_reach_are_counted(lab, higher):
         "{'ran': True}; {'share': 0.9}; score(0.2)",
     ]
     lab.search(lab.writing(*programs), 5, {"higher_is_better": higher}, problem=cascade(lab))
-    found = [(e["score"], e["metrics"].get("stages_skipped")) for e in lab.events("replicate")]
+    found = [(e["score"], e["metrics"].get("stages_skipped")) for e in lab.replicates()]
     assert found == [(0.6, None), (0.4, 2), (0.7, 1), (0.1, None), (0.9, 0.5), (0.2, None)]

@@ -30,29 +30,6 @@ open(os.environ["HILLCLIMB_RESULT"], "w").write(holdout if split == "holdout" el
 """
 
 
-@pytest.mark.parametrize("gain", [5, 0])
-def test_a_true_gain_is_confirmed_on_fresh_seeds_and_luck_is_not(lab, gain):
-    lab.problem(NOISY, replicates=3)
-    agent = lab.writing(*(f"{gain * (n == 17)}\n# {n}" for n in range(1, 32)))
-    status = lab.search(agent, 31, {"concurrency.parallel_agents": 3, "greedy.ensemble": False})
-
-    confirmed = status["searches"][0]["confirmation"]
-    fresh = [event for event in lab.events("replicate") if event["split"] == "confirm"]
-    assert (len(fresh), {event["seed"] for event in fresh}) == (24, set(range(3, 9)))
-    assert (confirmed["gain_is_real"], status["best"]["candidate"]) == (
-        bool(gain),
-        confirmed["winner"],
-    )
-    assert status["spent"]["evaluations"] == 31
-    said = lab.command("status").stdout
-    assert "on 6 fresh seeds" in said
-    assert "(SD " in said
-    assert ("none that stands out" in said) == (not gain)
-    if gain:
-        assert Path(status["best"]["path"], "solution.py").read_text() == "5\n# 17"
-        assert confirmed["gain"]["low"] < 5 < confirmed["gain"]["high"]
-
-
 def test_the_band_and_the_noise_that_verify_reports(lab):
     lab.problem(NOISY, evaluation={"min_improvement": 2.5})
     verified = lab.json("verify", "toy", "--repeat", 30)
@@ -66,7 +43,7 @@ def test_racing_drops_the_replicates_of_a_hopeless_trial(lab):
     lab.problem(NOISY, replicates=7, evaluation={"racing": True, "confirm_replicates": 0})
     agent = lab.writing("-50", "10", "20", "-51")
     lab.search(agent, evaluations=4, settings={"concurrency.parallel_replicates": 1})
-    counts = [event["candidate"] for event in lab.events("replicate")]
+    counts = [event["candidate"] for event in lab.replicates()]
     assert [counts.count(f"c00{n}") for n in range(5)] == [7, 4, 7, 7, 1]
     assert "hopeless" in lab.verdicts()["c004"]["reason"]
 
@@ -105,7 +82,7 @@ def test_the_holdout_chooses_and_no_prompt_hears_of_it(lab, two_step, settings, 
     agent = lab.writing(writes(9, 0.1), writes(8, "5e1"), writes(-1, "6e1"))
     status = lab.search(agent, evaluations=3, settings=settings)
     assert status["best"]["candidate"] == best
-    assert sum(event["split"] == "holdout" for event in lab.events("replicate")) == holdouts
+    assert len(lab.replicates(split="holdout")) == holdouts
     assert (
         Path(status["best"]["path"], "solution.py").read_text() == (lab.shared / best).read_text()
     )
@@ -216,9 +193,3 @@ def test_a_stated_baseline_stands_until_it_is_beaten(lab, keys):
 def test_confirmation_keeps_to_the_smallest_gain_that_counts(lab):
     lab.problem(NOISY, replicates=2, evaluation={"min_improvement": 50})
     assert lab.search(lab.writing("10"), evaluations=1)["best"]["candidate"] == "c000"
-
-
-def test_it_is_said_when_every_finalist_fails_on_a_fresh_seed(lab):
-    lab.problem(f'[ "$HILLCLIMB_REPLICATE_SEED" != 5 ] || exit 1; {NOISY}', replicates=2)
-    lab.search(lab.writing("10"), evaluations=1)
-    assert "every finalist failed" in lab.command("status").stdout

@@ -137,7 +137,7 @@ def test_files_as_windows_saves_them(lab, encoding):
         (folder / name).write_text(text, encoding=encoding, newline="\r\n")
     status = lab.search(COUNTING_AGENT, evaluations=1, problem=folder)
     assert (status["metric"], status["best"]["score"]) == ("qualité", 1)
-    assert len(lab.events("replicate")) == 4
+    assert len(lab.replicates()) == 4
     assert "Très bien." in (lab.candidate_folder(status, "c001") / "prompt.md").read_text()
 
 

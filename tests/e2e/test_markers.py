@@ -43,7 +43,7 @@ def test_a_command(lab, folder, drafts, operator):
     assert [each["score"] for each in verdicts.values()] == [10, None, None, 20]
     assert "outside the EVOLVE-BLOCK markers" in verdicts["c001"]["reason"]
     assert f"Your task: {operator}" in lab.prompt(lab.client.status("latest"), "c001")
-    assert [each["candidate"] for each in lab.events("replicate")] == ["c000", "c003"]
+    assert [each["candidate"] for each in lab.replicates()] == ["c000", "c003"]
 
 
 def test_a_direct_model(lab, model, folder):

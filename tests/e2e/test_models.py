@@ -151,7 +151,7 @@ def test_an_unusable_reply_is_charged_and_never_scored_and_an_edit_goes_back_onc
     verdicts = lab.verdicts()
     assert "neither a whole program nor an edit" in verdicts["c001"]["reason"]
     assert "edit 2, at 'absent', matches nothing" in verdicts["c002"]["reason"]
-    assert [event["candidate"] for event in lab.events("replicate")] == ["c000", "c003"]
+    assert [event["candidate"] for event in lab.replicates()] == ["c000", "c003"]
     assert (status["best"]["score"], status["spent"]["tokens"]) == (7, 600)
     _, reply, complaint = model.requests[4].body["messages"]
     assert (reply["content"], "matches nothing" in complaint["content"]) == (half.text, True)
@@ -251,7 +251,7 @@ def test_a_score_in_progress_is_kept_when_the_credit_runs_out(lab, model):
     point.reached()
     scoring.set()
     lab.await_event(run, "halt")
-    point.release()
+    point.release(2)  # As a new leader, it is measured again.
     status = lab.finish(run, "paused")
     assert ("out of credit" in status["reason"], status["best"]["score"]) == (True, 5)
     assert len(model.requests) == 2
@@ -421,7 +421,7 @@ def test_change_from_cheap_calls_pays_for_more_of_them(lab, model):
 def test_an_evaluation_cap_is_exact_with_replicates_and_many_calls(lab, model):
     lab.problem(replicates=3)
     lab.finish(submit(lab, model, evaluations=10, jobs=8))
-    assert (len(model.requests), len(lab.events("replicate"))) == (10, 33)
+    assert (len(model.requests), len(lab.replicates())) == (10, 33)
 
 
 @own_daemon

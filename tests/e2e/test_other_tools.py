@@ -29,7 +29,7 @@ def programs(lab, *guesses):
 
 
 def outcomes(lab):
-    return [each["error"] or each["score"] for each in lab.events("replicate")]
+    return [each["error"] or each["score"] for each in lab.replicates()]
 
 
 def score_of(lab, folder, guess=None, **settings):
@@ -135,7 +135,7 @@ def test_openevolve_metrics_are_never_averaged_and_no_key_is_stored(lab):
     settings = {"metric": "loss", "higher_is_better": "false", "evaluation.n_replicates": 2}
     status = lab.search(peek, 2, settings, problem=folder)
     assert (status["metric"], status["best"]["score"]) == ("loss", 0.2)
-    assert len(lab.events("replicate")) == 6
+    assert len(lab.replicates()) == 6
     assert lab.files_holding(key) == [folder / "config.yaml"]
     assert "--set metric=loss --set higher_is_better=false" in lab.command("summit").stdout
 

@@ -67,7 +67,7 @@ def test_a_pool_stays_on_its_core_and_is_marked(lab):
     lab.problem(PYTHON_VERIFIER, baseline=POOL)
     status = lab.search(lab.writing("print(0)"), evaluations=1, settings={"greedy.drafts": 0})
 
-    pool, plain = lab.events("replicate")
+    pool, plain = lab.replicates()
     assert pool["score"] == 1
     assert ["oversubscribed" in each["flags"] for each in (pool, plain)] == [True, False]
     assert pool["cpu_s"] <= 1.1 * pool["wall_s"]
@@ -84,7 +84,7 @@ def test_a_timeout_kills_what_ignores_sigterm_and_frees_the_core(lab):
     stubborn = 'trap "" TERM; echo 9 > "$HILLCLIMB_RESULT"; while :; do :; done'
     agent = lab.writing(stubborn, 'echo 1 > "$HILLCLIMB_RESULT"')
     status = lab.search(agent, evaluations=2, settings={"budget.exec_timeout_s": 2})
-    timed_out = lab.events("replicate")[1]
+    timed_out = lab.replicates()[1]
     assert (timed_out["score"], timed_out["cause"]) == (None, "timeout")
     assert timed_out["wall_s"] >= 3
     assert timed_out["cpu_s"] > 0.1
@@ -204,7 +204,7 @@ def test_what_a_solution_can_reach(lab):
         lab.problem(PYTHON_VERIFIER, baseline="print(0)")
         agent = lab.writing(probe(permitted | denied))
         lab.search(agent, evaluations=1, settings={"sandbox.deny_read": "private.txt"})
-    assert set(lab.events("replicate")[1]["metrics"]) == set(permitted)
+    assert set(lab.replicates()[1]["metrics"]) == set(permitted)
 
 
 def test_a_problem_can_allow_the_network_and_a_user_can_lift_the_sandbox(lab):

@@ -94,7 +94,7 @@ def test_a_killed_daemon_leaves_no_process_and_the_run_finishes_its_budget(lab):
     assert (status["spent"]["evaluations"], status["best"]["score"]) == (10, 12)
     assert list(lab.client.events(run))[: len(before)] == before
     assert tally.read_text().split() == [f"c{number:03d}" for number in range(1, 13)]
-    assert len(lab.events("replicate")) == 22
+    assert len(lab.replicates()) == 22
     assert_nothing_twice(lab, run)
     copy = Path(status["folder"], "searches/s1/journal.jsonl").read_text()
     assert copy.count("\n") == sum("search" in event for event in lab.client.events(run))

@@ -1,6 +1,7 @@
 """`hillclimb report`, from real runs, and in a real browser."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -17,7 +18,7 @@ needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH
 HOSTILE = "</title></pre>\"'><img src=x.png id=in><script>console.log(1)</script>[b]\x1b[2J"
 SHOWN = HOSTILE.replace("\x1b", r"\x1b")
 PLOT = "def plot(folder, ax):\n    ax.set_axis_off()\n"
-# The seed moves a score by up to 0.8, and the holdout is worse by 100.
+# The seed moves a score by up to 0.9, and the holdout is worse by 100.
 NOISY = """
 [ "$HILLCLIMB_SPLIT" = holdout ] && worse=100
 whole=$(($(head -1 solution.py) + ${worse:-0}))
@@ -41,6 +42,10 @@ class Page:
 
     def section(self, name):
         return self.root.find(f".//section[@id='{name}']")
+
+    def verdict(self):
+        """It stands first, below the title."""
+        return text_of(self.root.find(".//header/p"))
 
     def figures(self):
         return {each[0].text: each[1].text for each in self.root.find(".//dl[@class='figures']")}
@@ -152,23 +157,32 @@ def test_the_climb_against_time_evaluations_and_dollars(lab, model):
 def test_searches_spread_holdout_and_timeline_when_lower_is_better(lab):
     lab.problem(NOISY, "9\n", replicates=2, higher_is_better=False, holdout=True)
     settings = {"concurrency.parallel_searches": 2, "concurrency.parallel_agents": 2}
-    best = lab.search(evaluations=2, settings=settings)["best"]
+    status = lab.search(evaluations=2, settings=settings)
+    best = status["best"]
     page, name = report(lab), f"{best['search']}/c001"
 
     assert texts(page.section("climb"), "li")[:2] == ["s1", "s2"]
     assert len(page.section("climb").findall(".//figure")) == 2
-    assert texts(page.section("lineage"), "span[@class='better']")[0] == "-8"
+    assert float(texts(page.section("lineage"), "span[@class='better']")[0]) == pytest.approx(
+        -8, 0.05
+    )
+    assert re.match(r"Verdict: gain: \d\.\d× better", page.verdict())
     spread = page.section("spread")
-    assert "the gain over the baseline is 8 (95% interval" in text_of(spread)
     numbers = {row[0]: row[1:5] for row in rows(spread)}
-    assert numbers[f"{name}result"] == ["1.05", "0.1", "1.45 (SD 0.19)", "101"]
-    assert numbers[f"{best['search']}/c000baseline"] == ["9.05", "0.1", "9.45 (SD 0.19)", "109"]
-    assert [len(dots(spread, kind)) for kind in ("replicate", "fresh", "holdout")] == [12, 18, 6]
+    own = next(each for each in status["searches"] if each["search"] == best["search"])
+    result, baseline = (
+        f"{e['score']:.6g} (SD {e['spread']:.2g})" for e in own["confirmation"]["finalists"]
+    )
+    assert numbers[f"{name}result"] == ["1.05", "0.1", result, "101"]
+    assert numbers[f"{best['search']}/c000baseline"] == ["9.05", "0.1", baseline, "109"]
+    fresh = 2 * own["confirmation"]["seeds"]
+    assert [len(dots(spread, kind)) for kind in ("replicate", "fresh", "holdout")] == [12, fresh, 6]
 
     timeline, replicates = page.section("timeline"), lab.events("replicate")
-    counts = {"Agent calls": "4", "Replicates": "12", "Holdout": "6", "Confirmation": "36"}
+    again = sum(each["split"] == "confirm" for each in replicates)
+    counts = {"Agent calls": "4", "Replicates": "12", "Holdout": "6", "Measuring again": str(again)}
     assert counts.items() <= {row[0]: row[1] for row in rows(timeline)}.items()
-    assert len(timeline.findall(".//rect[@class='confirm']")) == 36
+    assert len(timeline.findall(".//rect[@class='confirm']")) == again
     lanes = {f"CPU {each['cores'][0]}" for each in replicates}
     lanes |= {f"slot {n + 1}" for n in range(most_at_once(lab.events("attempt")))}
     assert lanes == {text for text in texts(timeline, "text[@class='down']") if "queue" not in text}

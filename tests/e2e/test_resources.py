@@ -1,9 +1,6 @@
 """Memory, GPUs and outside load."""
 
 import os
-import subprocess
-import sys
-from contextlib import contextmanager
 
 import pytest
 from harness import (
@@ -13,6 +10,7 @@ from harness import (
     PYTHON_VERIFIER,
     most_at_once,
     needs_two_cpus,
+    outside_load,
 )
 
 from hillclimbd.host.accounts import user_name
@@ -33,23 +31,12 @@ os.wait()
 """
 
 
-@contextmanager
-def outside_load(cpu):
-    spin = f"import os; os.sched_setaffinity(0, [{cpu}]); print(flush=True)\nwhile True: pass"
-    with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as hog:
-        try:
-            hog.stdout.readline()
-            yield hog
-        finally:
-            hog.kill()
-
-
 def test_a_crash_and_too_much_memory_have_causes_of_their_own(lab):
     lab.problem(PYTHON_VERIFIER, baseline="print(0)")
     greedy = 'print(len(b"x" * (256 << 20)))'
     agent = lab.writing("import os; os.abort()", greedy, GROWING, SHARING, "print(9)")
     status = lab.search(agent, evaluations=5, settings={"concurrency.solution_memory": "64M"})
-    replicates = lab.events("replicate")[1:]
+    replicates = lab.replicates()[1:]
     causes = [each["cause"] for each in replicates]
     assert causes == ["crash", "out_of_memory", "out_of_memory", None, None]
     assert replicates[1]["error"] == "the verifier ran out of memory: it may use 64 MiB"
@@ -85,7 +72,7 @@ def test_gpus_are_found_and_leased_exclusively(lab):
     assert "GPUs: 2 of 2 leased" in lab.command("ps").stdout
     point.release(2)
     assert point.reached() == "[]"  # The agent.
-    assert sorted(each["gpus"] for each in lab.events("replicate")) == [["0"], ["1"]]
+    assert sorted(each["gpus"] for each in lab.replicates()) == [["0"], ["1"]]
     lab.client.stop(run)
 
     lab.configure(gpus={"devices": ["GPU-abc"]})
@@ -108,6 +95,7 @@ def test_outside_load_is_flagged_and_measured_again_on_request(lab, policy, disc
     with outside_load(CPUS[0]):
         status = lab.search(evaluations=1)
     replicates = [each for each in lab.events("replicate") if each["candidate"] == "c001"]
+    replicates = [each for each in replicates if each["split"] == "validation"]
     assert [each["discarded"] for each in replicates] == [True] * discarded + [False]
     assert all("disturbed" in each["flags"] and each["outside_cpu_s"] > 0 for each in replicates)
     assert (status["spent"]["evaluations"], status["best"]["score"]) == (1, 1)

@@ -45,7 +45,7 @@ def test_a_score_is_the_median_over_the_same_seeds(lab):
     status = lab.search(lab.writing("100 4 5"), evaluations=1)
 
     assert {name: each["score"] for name, each in lab.verdicts().items()} == {"c000": 2, "c001": 5}
-    seeds = sorted((event["candidate"], event["seed"]) for event in lab.events("replicate"))
+    seeds = sorted((event["candidate"], event["seed"]) for event in lab.replicates())
     assert seeds == list(itertools.product(["c000", "c001"], range(3)))
     assert Path(status["best"]["path"], "submission.csv").read_text() == "5\n"
 
@@ -58,7 +58,7 @@ def test_only_a_finite_number_is_a_score(lab):
     status = lab.search(lab.writing(*solutions), evaluations=len(solutions))
 
     assert status["best"]["score"] == -3
-    failed = [event for event in lab.events("replicate") if event["score"] is None]
+    failed = [event for event in lab.replicates() if event["score"] is None]
     assert [each["cause"] for each in failed] == ["not_finite"] * 3 + ["no_score"] * 3 + [
         "crash"
     ] * 2
@@ -108,7 +108,7 @@ def test_a_stated_baseline_must_be_beaten_and_seeds_come_first(lab):
 def test_copies_are_not_scored_and_five_in_a_row_end_the_search(lab):
     lab.problem()
     status = lab.search("echo 1 > solution.py")
-    assert [event["candidate"] for event in lab.events("replicate")] == ["c000", "c001"]
+    assert [event["candidate"] for event in lab.replicates()] == ["c000", "c001"]
     assert lab.verdicts()["c006"]["reason"] == "the same as c001"
     assert "copies" in status["reason"]
 

@@ -3,11 +3,14 @@
 import json
 import os
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
 import pytest
+from harness import PYTHON_VERIFIER
+from stored.record import SOLUTION
 
 from hillclimbd.model.events import EVENT, Event
 from hillclimbd.model.run import RunSpec
@@ -15,6 +18,7 @@ from hillclimbd.model.status import RunStatus
 from hillclimbd.store.schema import MIGRATIONS
 
 STORED = Path(__file__).parents[1] / "stored"
+CANDIDATE = "searches/s1/candidates/"
 
 
 def restore(version, path=":memory:", then=""):
@@ -45,6 +49,41 @@ def test_a_daemon_replays_each_format_to_the_status_that_it_had(lab, version):
     run = status["run_id"]
     assert as_far_as(events, list(lab.client.events(run))) == events
     assert as_far_as(status, lab.client.status(run)) == status
+
+
+def test_a_run_of_format_1_opens_reports_and_resumes(lab):
+    spec, _, _ = restore(1)
+    run, folder = spec["site"]["run_id"], lab.project / "runs" / spec["site"]["run_id"]
+    space = json.dumps({"x": {"type": "float", "low": 0, "high": 1, "default": 0}})
+    for place, start in {
+        "starts/baseline": 0,
+        CANDIDATE + "c000": 0,
+        CANDIDATE + "c001": 10,
+    }.items():
+        lab.folder(folder / place, {"solution.py": SOLUTION.format(start), "params.json": space})
+    lab.folder(folder / "searches/s1/best", {"solution.py": SOLUTION.format(10)})
+    lab.folder(
+        folder / "problem", {"verifier.sh": f"#!/bin/sh\n{PYTHON_VERIFIER}\n", "tests/t": ""}
+    )
+    (folder / "problem/verifier.sh").chmod(0o700)
+    (folder / "data").symlink_to("problem")
+    (journals := lab.state / "journals" / str(os.getuid())).mkdir(parents=True)
+    moves = "; ".join(
+        f"UPDATE {table} SET {column} = replace({column}, '{old}', '{new}')"
+        for table, column in (("run", "spec"), ("run", "status"), ("events", "body"))
+        for old, new in (("/srv", lab.root), ("/usr/bin/python3", sys.executable))
+    )
+    restore(1, journals / f"{run}.db", then=moves)
+
+    # Its confirmation was not made of pairs.
+    assert lab.json("summit")["verdict"] == lab.client.status(run)["verdict"] == "unconfirmed"
+    assert "Verdict: unconfirmed" in Path(lab.json("report")["path"]).read_text()
+    agent = lab.writing("", SOLUTION.format(20))
+    changes = {"agent": "command", "agent_command": agent, "budget.max_evaluations": 3}
+    lab.client.resume(run, settings=changes | {"tuning.budget": 0})
+    status = lab.finish(run)
+    assert (status["verdict"], status["best"]["candidate"]) == ("gain", "c002")
+    assert Path(status["best"]["path"], "solution.py").read_text() == SOLUTION.format(20)
 
 
 def test_a_change_to_what_is_stored_comes_with_a_new_format_version():

@@ -134,4 +134,4 @@ def test_a_try_gets_the_parameters_that_its_trial_will(lab):
     agent = f"echo 1 > solution.py; echo '{declared}' > params.json; hillclimb try"
     lab.search(agent, 1, {"tuning.budget": 0})
     scores = [(each["split"], each["score"]) for each in lab.events("replicate")]
-    assert scores == [("try", 4), ("validation", 4)]
+    assert scores == [("try", 4), ("validation", 4), ("confirm", 4)]

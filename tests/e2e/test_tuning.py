@@ -64,7 +64,7 @@ def test_a_tune_job_takes_no_slot_and_outlasts_a_crash(lab, folder):
     lab.kill_daemon()
     assert lab.finish(run)["spent"]["evaluations"] == 2
     assert [event["trial"] for event in lab.events("tune", run)] == [1, 2]
-    assert [event["trial"] for event in lab.events("replicate", run)] == [0, 1, 2]
+    assert [event["trial"] for event in lab.replicates(run)] == [0, 1, 2]
 
 
 def test_an_invalid_declaration_is_scored_on_the_codes_defaults_and_explained(lab, folder):
@@ -82,7 +82,7 @@ def test_a_tuned_baseline_is_confirmed_against_the_baseline_as_given(lab, folder
     assert status["spent"]["evaluations"] == 6
     confirmed = status["searches"][0]["confirmation"]
     assert (confirmed["winner"], confirmed["gain_is_real"]) == ("c000", True)
-    assert [each["trial"] > 0 for each in confirmed["finalists"]] == [True, True, True, False]
+    assert [each["trial"] > 0 for each in confirmed["finalists"]] == [True, False]
     assert confirmed["gain"]["mean"] == pytest.approx(
         6 - abs(status["best"]["params"]["x"] - 7), abs=0.3
     )

@@ -117,6 +117,8 @@ def test_no_method_gives_one_user_anothers_work(machine):
             ["submit", "dry_run"], (*of_problem, own | {"problem": "toy", "seeds": [baseline]})
         ),
         "verify": [*of_problem, own | {"problem": "toy", "solution": baseline}],
+        "compare": [each | {"a": baseline, "b": baseline} for each in of_problem],
+        "summit": [{"runs": [each["run"]], "like": each["run"]} for each in of_run],
         "try": [{"token": token}],
         "list": [{"all": True}],
         "daemon.reload": [{}],
@@ -139,7 +141,7 @@ def test_no_method_gives_one_user_anothers_work(machine):
                 error = connection.call(method, **params)["error"]
                 codes = "PERMISSION_DENIED", "NOT_FOUND", "FAILED_PRECONDITION"
                 assert error["data"]["code"] in codes, (method, params, error)
-                assert run not in error["message"] or params["run"] == run
+                assert run not in error["message"] or run in (params.get("run"), params.get("like"))
         replies = {name: connection.call(name, **sent)["result"] for name, sent in answered.items()}
     assert "sekrit" not in json.dumps(replies)
     assert "c00" not in json.dumps(replies)
@@ -223,7 +225,7 @@ def test_two_users_with_more_jobs_than_cores_both_get_on_and_never_share_one(mac
         point.release(4)
 
     first, second = (
-        machine.await_event(run, "candidate") and machine.events("replicate", run) for run in runs
+        machine.await_event(run, "candidate") and machine.replicates(run) for run in runs
     )
     assert all([each["score"]] == each["cores"] for each in first + second)
     for cpu in CPUS:

@@ -43,10 +43,15 @@ async def test_it_leads_from_the_runs_down_to_a_candidate_and_back(lab):
         run = await to_thread(
             lab.submit, f"{agent}; echo Go up. > notes.md", 2, {"greedy.drafts": 1}
         )
-        await view.shows(rf"^{run} +completed +5 +2 ")
+        await view.shows(rf"^{run} +completed +5 +gain +2 ")
 
         await view.press("enter")
-        await view.shows("best +5 by s1/c001", "2 evaluations of 2", r"^s1 +completed +5 +2 ")
+        await view.shows(
+            "verdict gain: 5.0× better",
+            "best +5 by s1/c001",
+            "2 evaluations of 2",
+            r"^s1 +completed +5 +2 ",
+        )
         await open_tree(view)
         await view.shows(
             r"c000 +baseline +passing +1\b",

@@ -34,7 +34,7 @@ def make_run(lab, model):
     folder = lab.problem(
         PYTHON_VERIFIER,
         SOLUTION.format(0),
-        evaluation={"n_replicates": 2, "confirm_replicates": 2},
+        evaluation={"n_replicates": 2},
         unit_tests={"root": "tests", "command": ["{python}", "-c", ""]},
     )
     (folder / "tests").mkdir()
@@ -42,6 +42,7 @@ def make_run(lab, model):
     (folder / "params.json").write_text(json.dumps(space))
     direct = {"agent": "openai", "model": "m", "base_url": f"{model.url}/v1", "concurrency": 1}
     others = {"price": {"input": 1, "output": 2}, "tuning.budget": 1, "on_finish": "exit 1"}
+    others |= {"budget.remeasure_floor_s": 0.5, "budget.verdict_s": 0.5}  # To keep the file small.
     run = lab.submit(None, 2, direct | others)
     lab.finish(run, "paused")
     lab.client.resume(run, settings={"concurrency.parallel_agents": 2})

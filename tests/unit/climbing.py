@@ -1,13 +1,19 @@
 """A search that is fed with events, as the engine would."""
 
+import itertools
+
 from hillclimbd.model.events import CandidateOpened, ReplicateEnded
 from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.problem import Brief, Problem
 from hillclimbd.model.routes import Route
 from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.settings import RunSettings
+from hillclimbd.search import challenge
+from hillclimbd.search.remeasuring import MoreRuns
 from hillclimbd.search.state import RunState
+from hillclimbd.search.tree import Entrant
 
+AMPLE = challenge.Allowance(total_s=1e9, left_s=1e9)
 TIMES = {"started_at": 0, "ended_at": 1}
 USAGE = {"cpus": 1, "cores": [0], "host": "h", "cpu_s": 1, "cpu_demand": 1, "peak_memory_bytes": 0}
 
@@ -28,6 +34,7 @@ class Climb:
         self.search = self.state.searches["s1"]
         self.tree = self.search.tree
         self.progress = 0.0
+        self._seqs = itertools.count(1)
         self.state.apply(
             CandidateOpened(search="s1", candidate="c000", operator="baseline", digest="c000")
         )
@@ -54,10 +61,20 @@ class Climb:
         for seed, each in enumerate(score if isinstance(score, list) else [score]):
             self.measure(name, each, seed=seed, **measured)
         candidate = self.tree.candidates[name]
-        for verdict in self.tree.judge(candidate, candidate.trial):
-            self.state.apply(verdict)
+        while not candidate.settled:
+            step = challenge.next_step(self.tree, Entrant(candidate, candidate.trial), AMPLE)
+            if not isinstance(step, MoreRuns):
+                for event in step:
+                    self.state.apply(event)
+                continue
+            # Each repeats its median.
+            seed = self.tree.take_seed()
+            for again, trial in step.entrants:
+                keys = {"split": "confirm", "purpose": step.purpose, "wall_s": 1}
+                self.measure(again.id, trial.typical.score, seed, **keys)
 
     def measure(self, name, score, seed=0, wall_s=60, **keys):
+        keys["seq"] = next(self._seqs)
         about = {"search": "s1", "candidate": name, "seed": seed, "wall_s": wall_s, "queued_s": 0}
         self.state.apply(ReplicateEnded(**about, **TIMES, **USAGE, **keys, score=score))
 

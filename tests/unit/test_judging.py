@@ -8,7 +8,6 @@ from climbing import Climb
 
 from hillclimbd.model.events import ConcurrencyChanged
 from hillclimbd.model.outcomes import AttemptOutcome
-from hillclimbd.search import selection
 from hillclimbd.search.statistics import median, t_quantile
 
 
@@ -26,29 +25,6 @@ def test_a_gain_must_be_above_the_band(band, best):
     climb = Climb([-1, 0, 1], problem={"n_replicates": 3, **band})
     climb.play([0.5, 1.5, 2.5], [1, 2, 3])
     assert (climb.tree.noise.floor, climb.tree.best.id) == (1, best)
-
-
-def confirmed(seed, true_gain):
-    rng = random.Random(seed)
-
-    def draws(name, count):
-        return [rng.gauss(true_gain * (name == "c017"), 1) for _ in range(count)]
-
-    climb = Climb(draws("c000", 3), problem={"n_replicates": 3})
-    for number in range(1, 32):
-        climb.play(draws(f"c{number:03d}", 3))
-    seeds = climb.search.fresh_seeds
-    for finalist, _ in selection.finalists(climb.tree):
-        for fresh, score in zip(seeds, draws(finalist.id, len(seeds)), strict=True):
-            climb.measure(finalist.id, score, seed=fresh, split="confirm")
-    return selection.confirm(climb.tree, climb.site, seeds)
-
-
-def test_noise_is_seldom_taken_for_a_gain_and_a_real_gain_is_found():
-    assert sum(confirmed(seed, 0).gain_is_real for seed in range(100)) <= 5
-    real = [confirmed(seed, 5) for seed in range(20)]
-    assert all(each.winner == "c017" and each.gain_is_real for each in real)
-    assert sum(each.gain.low < 5 < each.gain.high for each in real) >= 19
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from harness import most_at_once
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from hillclimb_client.objective import Objective
 from hillclimb_client.report import axes, climb, lineage, timeline
 from hillclimb_client.report.history import History
 from hillclimb_client.report.markup import tag
@@ -74,7 +75,7 @@ def test_text_makes_no_element_no_attribute_and_no_escape(text):
 @example([1e16, 1e16 + 2], 1, [])
 @example([5e-324, 1.0, 1e308], -1, [0.0])
 def test_any_scores_get_an_axis_that_holds_the_best_and_has_distinct_labels(scores, sign, marks):
-    axis = axes.score_axis(scores, sign, marks)
+    axis = axes.score_axis(scores, Objective(sign > 0), marks)
 
     assert 0 < axis.place(max(scores, key=lambda score: sign * score)) < 1
     places = [axis.place(value) for value in sorted(scores + marks)]
@@ -86,17 +87,17 @@ def test_any_scores_get_an_axis_that_holds_the_best_and_has_distinct_labels(scor
 @pytest.mark.parametrize("sign", [1, -1])
 def test_an_outlier_is_left_off_the_axis_and_a_far_reference_is_kept(sign):
     scores = [sign * score for score in (2.60, 2.61, 2.62, 2.63, 2.0, -1e12)]
-    axis = axes.score_axis(scores, sign, [sign * 3.0, sign * 1e6])
+    axis = axes.score_axis(scores, Objective(sign > 0), [sign * 3.0, sign * 1e6])
 
     assert [axis.side(sign * each) for each in (-1e12, 2.0, 3.0, 1e6)] == [-sign, 0, 0, sign]
 
 
 def test_scores_that_span_decades_get_a_logarithmic_axis():
-    axis = axes.score_axis([10.0**-power for power in range(7)], -1)
+    axis = axes.score_axis([10.0**-power for power in range(7)], Objective(False))
 
     assert [text for _, text in axis.labels] == [f"1e{power}" for power in range(-6, 1)]
     assert axis.place(1e-3) == pytest.approx(0.5)
-    assert not axes.score_axis([1e-9, 0.020, 0.021, 0.022], 1).log
+    assert not axes.score_axis([1e-9, 0.020, 0.021, 0.022], Objective(True)).log
 
 
 @pytest.mark.parametrize(
@@ -108,8 +109,11 @@ def test_scores_that_span_decades_get_a_logarithmic_axis():
         (axes.count_axis(2), "0 1 2"),
         (axes.count_axis(10_000), "0 2,000 4,000 6,000 8,000 10,000"),
         (axes.dollar_axis(0.0016), "$0.0000 $0.0005 $0.0010 $0.0015"),
-        (axes.score_axis([2.6358, 2.6360], 1), "2.63580 2.63585 2.63590 2.63595 2.63600"),
-        (axes.score_axis([0, 2e20], 1), "0 5e19 1e20 1.5e20 2e20"),
+        (
+            axes.score_axis([2.6358, 2.6360], Objective(True)),
+            "2.63580 2.63585 2.63590 2.63595 2.63600",
+        ),
+        (axes.score_axis([0, 2e20], Objective(True)), "0 5e19 1e20 1.5e20 2e20"),
     ],
 )
 def test_ticks_are_round(axis, labels):

@@ -7,6 +7,6 @@ output_artifacts: [answer.txt]  # kept in best/
 requirements: requirements.txt  # for the solution and the scorer
 time_limit_s: 10
 
-# evaluation: {n_replicates: 3}       # for a noisy score: the median of several seeded runs
+# evaluation: {result: output}        # if one lucky answer is the goal, and not the program
 # concurrency: {solution_cpus: 2}     # cores for each run of the solution
 # chart_baselines: {best known: 0.1}  # reference lines in the report

@@ -18,6 +18,7 @@ _WINNERS_WEIGHT = 0.5
 class Evolve:
     def __init__(self, tree: Tree, site: Site) -> None:
         self._tree = tree
+        self._objective = tree.objective
         self._site = site
         self._settings = site.settings.evolve
         # Each with its best first.
@@ -30,10 +31,7 @@ class Evolve:
         if candidate.score is None or not candidate.written:
             return
         for name, value in candidate.trial.typical.instances.items():
-            if (
-                name not in self._winners
-                or self._tree.problem.gain(value, self._winners[name][0]) > 0
-            ):
+            if name not in self._winners or self._objective.beats(value, self._winners[name][0]):
                 self._winners[name] = value, candidate
         home = candidate.origin.island
         for island in self._islands if home is None else [self._islands[home % len(self._islands)]]:
@@ -56,12 +54,18 @@ class Evolve:
             return Choice("draft", island=number)
 
         winners = dict.fromkeys(candidate for _, candidate in self._winners.values())
-        pool = list(dict.fromkeys([*island, *winners]))
-        scores = [each.score or 0.0 for each in island]
+        # Scores of different stages of an evaluation do not compare.
+        stages_skipped = island[0].trial.stages_skipped
+        pool = [
+            c
+            for c in dict.fromkeys([*island, *winners])
+            if c.trial.stages_skipped <= stages_skipped
+        ]
+        scores = [each.trial.adjusted_score for each in island if each in pool]
         middle, deviation = median(scores), median_deviation(scores) or 1e-300
 
         def weight(candidate: Candidate) -> float:
-            lead = self._tree.problem.gain(candidate.score or 0.0, middle) / deviation
+            lead = self._objective.gain(candidate.trial.adjusted_score, middle) / deviation
             merit = (1 + math.tanh(_PRESSURE * lead / 2)) / 2
             return max(merit, _WINNERS_WEIGHT * (candidate in winners)) / (1 + candidate.children)
 
@@ -75,5 +79,5 @@ class Evolve:
     def _settle(self, island: list[Candidate], candidate: Candidate) -> None:
         if candidate not in island:
             island.append(candidate)
-        island.sort(key=lambda each: self._tree.problem.rank(each.score or 0.0))
+        island.sort(key=lambda each: self._tree.rank(each.trial))
         del island[self._settings.population :]

@@ -36,9 +36,7 @@ class Greedy:
             self._newcomer, self._turns_left = candidate, _TURNS_OF_A_NEW_APPROACH
         elif newcomer and candidate.parent == newcomer.id:
             self._turns_left -= 1
-            if candidate.score is not None and self._tree.noise.beats(
-                candidate.score, newcomer.score
-            ):
+            if self._tree.beats(candidate.trial, newcomer.trial):
                 self._newcomer = candidate
 
     def choose(self, progress: float, rng: random.Random) -> Choice:

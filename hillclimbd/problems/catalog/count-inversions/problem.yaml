@@ -9,8 +9,3 @@ unit_tests:
 requirements: requirements.txt
 output_artifacts: [timing.json]
 time_limit_s: 10
-evaluation:
-  n_replicates: 3
-  noise_k: 2
-concurrency:
-  parallel_replicates: 1

@@ -5,5 +5,7 @@ score: score.py
 requirements: requirements.txt
 output_artifacts: [submission.csv]
 time_limit_s: 10
+evaluation:
+  result: output
 chart_baselines:
   best known: 0.030936889034896

@@ -10,4 +10,3 @@ output_artifacts: [submission.csv]
 time_limit_s: 10
 evaluation:
   n_replicates: 3
-  noise_k: 1

@@ -1,0 +1,86 @@
+"""A problem set up for scoring given solutions, outside any run and without a journal."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
+from typing import NamedTuple
+
+import anyio
+
+from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidArgument
+from hillclimbd.engine.clocks import RunClock, WaitClock
+from hillclimbd.engine.cluster import Cluster
+from hillclimbd.engine.cluster_check import check_cluster
+from hillclimbd.engine.measurer import Measurer, Subject
+from hillclimbd.engine.runtime import build_for_client
+from hillclimbd.engine.services import Services
+from hillclimbd.model.outcomes import Measurement
+from hillclimbd.model.params import defaults
+from hillclimbd.model.run import User
+from hillclimbd.model.steps import Close, Create, Load, Plan, Plant
+from hillclimbd.rpc import Emit
+from hillclimbd.scheduler.fair_queue import Owner
+from hillclimbd.search.trial import Trial
+
+_SHOWN_LINES = 12
+
+
+class ScratchRun(NamedTuple):
+    measurer: Measurer
+    # The plan's seeds, or else its baseline.
+    subjects: list[Subject]
+    # For each of those, why its `params.json` is not used.
+    params_errors: list[str | None]
+    warnings: list[str]
+
+
+@asynccontextmanager
+async def open_scratch_run(
+    services: Services, user: User, load: Load, plan: Plan, command: str, emit: Emit
+) -> AsyncIterator[ScratchRun]:
+    needs = plan.settings.concurrency.needs(alone=plan.problem.isolation == "machine")
+    warnings, remote = list(plan.warnings), plan.settings.cluster.address
+    if remote:
+        _, remarks = await check_cluster(
+            services, user, plan.project, plan.settings, needs, load.environment
+        )
+        warnings += remarks
+    elif refusal := services.scheduler.refusal(user.name, needs):
+        raise InvalidArgument(str(refusal))
+
+    run_id = f"{command}-{secrets.token_hex(6)}"
+    create = Create(run_id=run_id, plan=plan, environment=load.environment, scratch=True)
+    # One share for all of a user's calls of a command, so that many cannot crowd out a run.
+    owner = Owner(user.name, command, command)
+    # The runner alone holds the environment and the folder.
+    with services.runners.in_use(user.uid):
+        try:
+            created = await services.runners.call(user.uid, create)
+            site, subjects, params_errors = create.site(created), [], []
+            warnings += created.warnings
+            if not created.runtime_ready:
+                await build_for_client(services, user.uid, owner, site, emit)
+            for seed in range(len(plan.seeds)) or [None]:
+                name = "c000" if seed is None else f"c{seed + 1:03d}"
+                plant = Plant(site=site, search=owner.search, candidate=name, seed=seed)
+                planted = await services.runners.call(user.uid, plant)
+                values = defaults(planted.params) if planted.params else None
+                subjects.append(Subject(name, Trial(0, values)))
+                params_errors.append(planted.params_error)
+
+            waits = WaitClock(0, RunClock(0))
+            joining = Cluster(services, user.uid, owner, site, warnings.append).joined
+            async with joining() if remote else nullcontext() as cluster:
+                if cluster:
+                    await cluster.reached()
+                measurer = Measurer(services, user.uid, owner, site, waits, cluster)
+                yield ScratchRun(measurer, subjects, params_errors, warnings)
+        finally:
+            with anyio.CancelScope(shield=True), suppress(HillclimbError):
+                await services.runners.call(user.uid, Close(run_id=run_id))
+
+
+def failure_of(run: Measurement, what: str, advice: str = "") -> FailedPrecondition:
+    output = "\n".join(f"{run.output}\n{run.report}".strip().splitlines()[-_SHOWN_LINES:])
+    ending = f" The end of the output:\n{output}" if output else ""
+    return FailedPrecondition(f"{what.rstrip('.')}.{advice}{ending}")

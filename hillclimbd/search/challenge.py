@@ -1,0 +1,217 @@
+"""Whether a scored trial becomes the leader, and what must be measured to know.
+
+Each step follows from the journal alone, so a restart or a new leader only means asking again.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from hillclimbd.model.events import CandidateJudged, TrialJudged
+from hillclimbd.model.findings import Challenge
+from hillclimbd.model.settings import Budget
+from hillclimbd.search.noise import reach_of_noise
+from hillclimbd.search.pairs import Evidence, Pair, pairs_needed
+from hillclimbd.search.remeasuring import (
+    MAX_PAIRS,
+    MoreRuns,
+    fail_on_fresh_seeds,
+    pairs_of,
+    runs_for,
+    withdrawal,
+)
+from hillclimbd.search.statistics import median, standard_deviation
+from hillclimbd.search.tree import Entrant, Tree
+
+# The wealth that wins a challenge. Each unclear one since the last win adds as much again, or a
+# long run of equal trials would be sure to bring a false win.
+_WINNING_WEALTH, _MOST_RAISES = 30, 9
+# With fewer pairs, not even a trial that is far behind is shown to be worse.
+_FEWEST_PAIRS = 4
+# When time runs out, these make a trial the unconfirmed leader. Dropping a real gain costs more
+# than building on a neutral change, and the verdict tests the result anyway.
+_LIKELY_WEALTH, _LIKELY_DEVIATIONS = 1.5, 0.5
+# A challenge may take this many times an even share of the time that is left.
+_EVEN_SHARES = 2.5
+# The leader is measured anew for screening only while this much of the time is left.
+_PLENTY = 2 / 3
+
+Judgement = list[CandidateJudged | TrialJudged]
+_Outcome = Literal["better", "worse", "unclear", "unconfirmed"]
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The verifier time that a search has for measuring trials again."""
+
+    total_s: float = 0.0
+    left_s: float = 0.0
+    # How many trials are likely to come after this one.
+    trials_left: float = 0.0
+    # How many pairs can run at once.
+    at_once: int = 1
+
+    @classmethod
+    def of(cls, tree: Tree, budget: Budget, progress: float, at_once: int) -> "Allowance":
+        tally, share = tree.tally, budget.remeasure_share
+        total_s = max(tally.scoring_s * share / (1 - share), budget.remeasure_floor_s)
+        trials_left = (tally.evaluations + 1) * max(1 / max(progress, 1e-3) - 1, 0)
+        return cls(total_s, total_s - tally.remeasuring_s, trials_left, at_once)
+
+    def for_challenge(self, pair_s: float, spent_s: float) -> float:
+        """Return what is left for a challenge that has taken `spent_s` so far."""
+        had_s = self.left_s + spent_s
+        share = min(_EVEN_SHARES, (self.trials_left + 2) / 2) / (self.trials_left + 1)
+        return max(had_s * share, min(had_s, _FEWEST_PAIRS * pair_s)) - spent_s
+
+
+def next_step(tree: Tree, entrant: Entrant, allowance: Allowance) -> MoreRuns | Judgement:
+    """Return runs to make or events to record. Ask again until the trial is settled."""
+    leader = tree.leader
+    if leader and (withdrawn := withdrawal(tree, leader)):
+        return [withdrawn]
+    score = entrant.trial.outcome(tree.problem)[1]
+    if score is None or leader is None or not tree.problem.measures_again:
+        return _judgement(tree, entrant, None)
+    step = _Challenger(tree, entrant, score, leader, allowance).next_step()
+    return step if isinstance(step, MoreRuns) else _judgement(tree, entrant, step)
+
+
+@dataclass(frozen=True)
+class _Challenger:
+    tree: Tree
+    entrant: Entrant
+    score: float
+    leader: Entrant
+    allowance: Allowance
+
+    def next_step(self) -> MoreRuns | Challenge | None:
+        """None means that the two scores decide."""
+        if self.entrant.trial.stages_skipped > self.leader.trial.stages_skipped:
+            return None
+        if not self.tree.is_noisy:
+            return self._repeat()
+        pairs = pairs_of(self.leader, self.entrant, "challenge")
+        if not pairs and self._is_far_behind:
+            return self._refresh_leader() or self._ended("worse", pairs)
+        return self._compete(pairs)
+
+    def _repeat(self) -> MoreRuns | Challenge | None:
+        """While nothing has varied, one more run of each would-be leader is all that it takes."""
+        ahead = self.tree.beats(replace(self.entrant.trial, score=self.score), self.leader.trial)
+        for each in (self.leader, self.entrant)[: 1 + ahead]:
+            if each.candidate.written and not each.trial.repeats:
+                runs = MoreRuns.of("repeat", each)
+                if 2 * self.allowance.left_s >= runs.each_s:
+                    return runs
+                return self._ended("unconfirmed", [], won=True) if ahead else None
+        return None
+
+    def _refresh_leader(self) -> MoreRuns | None:
+        """The machine may have slowed down since the leader's last run."""
+        allowance, runs = self.allowance, self.leader.trial.confirmations.values()
+        scored_at = self.entrant.trial.runs[0].seq
+        if not self.leader.candidate.written or any(each.seq > scored_at for each in runs):
+            return None
+        spare_s = allowance.left_s - _PLENTY * allowance.total_s
+        return MoreRuns.of("screen", self.leader).within(spare_s, 1)
+
+    def _compete(self, pairs: list[Pair]) -> MoreRuns | Challenge:
+        tree, evidence = self.tree, Evidence(pairs, self.tree.objective)
+        raises = min(tree.tally.unclear_since_best, _MOST_RAISES)
+        if evidence.wealth >= _WINNING_WEALTH * (1 + raises):
+            return self._ended("better", pairs, won=self._clears_band(pairs))
+        if len(pairs) >= MAX_PAIRS or (len(pairs) >= _FEWEST_PAIRS and evidence.is_hopeless):
+            # One that is clearly worse ends soon. Later, having lost says more of luck.
+            worse = not evidence.is_enough_to_bet and evidence.estimate().outcome == "worse"
+            return self._ended("worse" if worse else "unclear", pairs)
+
+        runs = MoreRuns.of("challenge", self.leader, self.entrant)
+        made = len(runs_for(self.entrant, "challenge"))
+        time_s = self.allowance.for_challenge(runs.each_s, made * runs.each_s)
+        # Scarce time goes to trials that look better.
+        if not (pairs or self._gain > 0 or time_s >= pairs_needed() * runs.each_s):
+            return self._ended("unclear", pairs)
+        if fail_on_fresh_seeds(self.entrant, "challenge"):
+            return self._out_of_time(pairs, evidence)
+        more = runs.within(time_s, min(self.allowance.at_once, _FEWEST_PAIRS))
+        return more or self._out_of_time(pairs, evidence)
+
+    def _out_of_time(self, pairs: list[Pair], evidence: Evidence) -> Challenge:
+        if not evidence.is_enough_to_bet and (found := evidence.estimate().outcome) != "unclear":
+            return self._ended(found, pairs, won=found == "better" and self._clears_band(pairs))
+        if len(pairs) > 1:
+            likely = evidence.wealth > (_LIKELY_WEALTH if evidence.is_enough_to_bet else 1)
+        else:
+            noise = standard_deviation(self._leaders_scores)
+            likely = self._gain + evidence.likely_gain > _LIKELY_DEVIATIONS * noise
+        if likely and self._clears_band(pairs):
+            return self._ended("unconfirmed", pairs, won=True)
+        tested = evidence.is_enough_to_bet or (pairs and evidence.likely_gain <= 0)
+        return self._ended("unclear" if tested else "unconfirmed", pairs)
+
+    @property
+    def _leaders_scores(self) -> list[float]:
+        """Not the first, which may be the luck that made it the leader, if there are others."""
+        scores = self.leader.trial.recent_scores or [self.leader.trial.adjusted_score]
+        return scores[1:] if len(scores) > _FEWEST_PAIRS else scores
+
+    @property
+    def _went_further(self) -> bool:
+        return self.entrant.trial.stages_skipped < self.leader.trial.stages_skipped
+
+    @property
+    def _gain(self) -> float:
+        """By its first score, over the leader's usual one."""
+        gain = self.tree.objective.gain(self.score, median(self._leaders_scores))
+        return float("inf") if self._went_further else gain
+
+    @property
+    def _is_far_behind(self) -> bool:
+        scores = self._leaders_scores
+        reach = max(map(reach_of_noise, (scores, self.entrant.trial.recent_scores)))
+        return self._gain < -reach and self.tree.objective.beats(scores[-1], self.score, reach)
+
+    def _evidence(self, pairs: list[Pair]) -> Evidence:
+        """Without pairs, its first score has to do."""
+        first = Pair(median(self._leaders_scores), self.score)
+        return Evidence(pairs or [first], self.tree.objective)
+
+    def _clears_band(self, pairs: list[Pair]) -> bool:
+        return self._went_further or self._evidence(pairs).likely_gain > self.tree.noise.band
+
+    def _ended(self, outcome: _Outcome, pairs: list[Pair], won: bool = False) -> Challenge:
+        leaders = self.leader.trial.adjusted_score
+        adjusted = self._evidence(pairs).applied_to(leaders) if self.tree.is_noisy else self.score
+        if not won:
+            adjusted = max(adjusted, leaders, key=self.tree.objective.loss)
+        return Challenge(
+            leader=self.leader.candidate.id,
+            leader_trial=self.leader.trial.number,
+            pairs=len(pairs),
+            outcome=outcome,
+            won=won,
+            adjusted_score=self.score if self._went_further else adjusted,
+        )
+
+
+def _judgement(tree: Tree, entrant: Entrant, challenge: Challenge | None) -> Judgement:
+    candidate, trial = entrant
+    status, score, reason = trial.outcome(tree.problem)
+    judged = replace(trial, score=score, challenge=challenge)
+    leads, events = tree.leads(judged), Judgement()
+    if trial.number:
+        events.append(
+            TrialJudged(
+                search=candidate.search,
+                candidate=candidate.id,
+                trial=trial.number,
+                status=status,
+                score=score,
+                reason=reason,
+                challenge=challenge,
+            )
+        )
+    if not trial.number or leads or tree.beats(judged, candidate.trial):
+        about = {"trial": trial.number, "leads": leads, "challenge": challenge}
+        events.append(candidate.judgement(status, score, reason).model_copy(update=about))
+    return events

@@ -1,0 +1,135 @@
+"""Whether a search's result beats its baseline, by runs that had no part in choosing it."""
+
+from typing import NamedTuple
+
+from hillclimbd.model.events import CandidateJudged
+from hillclimbd.model.findings import Confirmation, Interval, Remeasured, Verdict
+from hillclimbd.model.run import Site
+from hillclimbd.search import selection
+from hillclimbd.search.pairs import RISK, Evidence, Pair, pairs_needed
+from hillclimbd.search.remeasuring import (
+    MAX_PAIRS,
+    MoreRuns,
+    fail_on_fresh_seeds,
+    pairs_of,
+    runs_for,
+    withdrawal,
+)
+from hillclimbd.search.statistics import standard_deviation
+from hillclimbd.search.tree import Entrant, Tree
+from hillclimbd.search.trial import median_run
+
+_SHARE_OF_BUDGET, _FLOOR_S = 0.25, 60.0
+# Scores with few values repeat by chance. From this many repeats on, that is unlikely enough.
+_TELLING_REPEATS = 3
+
+
+class Conclusion(NamedTuple):
+    # None if nothing has been scored.
+    verdict: Verdict | None
+    ratio: Interval | None = None
+    confirmation: Confirmation | None = None
+
+
+def next_step(
+    tree: Tree, site: Site, elapsed_s: float, at_once: int
+) -> MoreRuns | list[CandidateJudged] | Conclusion:
+    """Return runs to make or events to record, until there is a conclusion."""
+    if not (chosen := selection.provisional(tree, site)):
+        return Conclusion(None)
+    result, baseline = Entrant(chosen.candidate, chosen.trial), tree.baseline
+    if withdrawn := withdrawal(tree, result) or withdrawal(tree, baseline):
+        return [withdrawn]
+    if result == baseline:
+        fresh = tree.is_noisy and baseline.candidate.written
+        confirmation = _confirmation(result, [result], 0) if fresh else None
+        return Conclusion("no_gain", None, confirmation)
+
+    budget = site.settings.budget
+    usual_s = max((budget.total_s or elapsed_s) * _SHARE_OF_BUDGET * at_once, _FLOOR_S)
+    time_s = usual_s if budget.verdict_s is None else budget.verdict_s
+    left_s = time_s - tree.tally.verdict_s if tree.problem.measures_again else 0.0
+    if tree.is_noisy:
+        return _by_pairs(tree, site, result, left_s, at_once)
+    return _by_repeats(tree, result, left_s)
+
+
+def _by_repeats(tree: Tree, result: Entrant, left_s: float) -> MoreRuns | Conclusion:
+    """The baseline runs once more, since a score that drifts in steps repeats for a while."""
+    baseline = tree.baseline
+    measured = [each for each in (baseline, result) if each.trial.runs and not each.trial.failure]
+    for each in measured:
+        doubtful = each == baseline or tree.tally.repeats < _TELLING_REPEATS
+        due = not each.trial.repeats or (doubtful and not runs_for(each, "verdict"))
+        if due and (runs := MoreRuns.of("verdict", each).within(left_s, 1)):
+            return runs
+    known = tree.problem.result == "output" or all(each.trial.repeats for each in measured)
+    if baseline.trial.score is None or not known:
+        return Conclusion("unconfirmed")
+    ahead = baseline.trial.stages_skipped - result.trial.stages_skipped
+    pair = Pair(baseline.trial.score, result.trial.score or 0.0, ahead)
+    ratio = Evidence([pair], tree.objective).exactly().ratio
+    return Conclusion("gain" if tree.beats(result.trial, baseline.trial) else "no_gain", ratio)
+
+
+def _by_pairs(
+    tree: Tree, site: Site, result: Entrant, left_s: float, at_once: int
+) -> MoreRuns | Conclusion:
+    baseline = tree.baseline
+    entrants = [baseline, result] if baseline.trial.score is not None else [result]
+    # These pairs also choose among a run's searches, so each search gets a share of the risk.
+    risk = RISK / site.settings.concurrency.parallel_searches
+    pairs = pairs_of(baseline, result, "verdict") if baseline in entrants else []
+    evidence = Evidence(pairs, tree.objective, risk)
+    made, runs = len(runs_for(result, "verdict")), MoreRuns.of("verdict", *entrants)
+    if (owed := (tree.problem.confirm_replicates or 0) - made) > 0:
+        return runs._replace(times=min(owed, at_once))
+    most = MAX_PAIRS if baseline in entrants else pairs_needed()
+    thorough = evidence.count >= 2 * pairs_needed(risk)
+    finished = made >= most or (thorough and evidence.likely_gain <= 0) or evidence.is_settled
+    more = runs.within(left_s, min(at_once, most - made))
+    if more and not (finished or fail_on_fresh_seeds(result, "verdict")):
+        return more
+
+    outcome, gain, ratio = evidence.estimate()
+    if outcome == "better" and (not gain or gain.mean > tree.problem.min_improvement):
+        return Conclusion("gain", ratio, _confirmation(result, entrants, made, gain, True))
+    tested = evidence.is_enough_to_bet or outcome == "worse"
+    behind = tested and evidence.likely_gain <= 0
+    # The holdout's rule may prefer a trial that is behind. Nothing else may stand for the baseline.
+    if behind and (result == tree.leader or not baseline.candidate.written):
+        return Conclusion("no_gain", None, _confirmation(baseline, entrants, made))
+    verdict: Verdict = "no_gain" if behind or thorough or outcome == "better" else "unconfirmed"
+    return Conclusion(verdict, ratio, _confirmation(result, entrants, made, gain))
+
+
+def _confirmation(
+    winner: Entrant,
+    entrants: list[Entrant],
+    pairs: int,
+    gain: Interval | None = None,
+    gain_is_real: bool = False,
+) -> Confirmation:
+    return Confirmation(
+        winner=winner.candidate.id,
+        trial=winner.trial.number,
+        seeds=pairs,
+        finalists=[_remeasured(each) for each in reversed(entrants)],
+        gain=gain,
+        gain_is_real=gain_is_real,
+    )
+
+
+def _remeasured(entrant: Entrant) -> Remeasured:
+    trial = entrant.trial
+    runs = runs_for(entrant, "verdict") or list(trial.confirmations.values())
+    runs = [each for each in runs if each.score is not None] or trial.runs
+    scores, middle = [each.score or 0.0 for each in runs], median_run(runs)
+    return Remeasured(
+        candidate=entrant.candidate.id,
+        trial=trial.number,
+        score=middle.score if middle else trial.score,
+        replicates=len(scores),
+        spread=standard_deviation(scores),
+        seed=middle.seed if middle else None,
+    )
