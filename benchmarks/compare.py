@@ -133,6 +133,12 @@ def measure(client: FullClient, folder: Path, tries: int, budget_s: float) -> li
     ]
 
 
+def false_alarms(client: FullClient, tries: int) -> str:
+    """Twenty tries cannot tell a rate of 2% from one of 10%, so a quick command gets many more."""
+    verdicts = [client.compare(":", ":", pairs=25)["verdict"] for _ in range(tries)]
+    return f"{tries - verdicts.count('unclear')} of {tries}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tries", type=int, default=20, help="for each figure (default: 20)")
@@ -158,6 +164,8 @@ def main() -> None:
                     print_table(
                         title, header, measure(client, folder, arguments.tries, arguments.budget)
                     )
+                    alarms = false_alarms(client, 20 * arguments.tries)
+                    print(f"`compare --pairs 25` calls `:` different from itself in {alarms}.\n")
         finally:
             client.stop_daemon()
 

@@ -56,7 +56,7 @@ def summit(client: FullClient, arguments: Namespace) -> None:
             note(f"warning: {stale} in {target} is not from this solution. Remove it first.")
     about = {key: run[key] for key in ("run_id", "problem", "verdict", "ratio")}
     lines = [
-        f"Verdict: {verdicts.verdict(run) or 'none yet, as the run is in progress'}",
+        f"Verdict: {verdicts.verdict(run) or 'none yet'}",
         f"Copied {', '.join(names)} to {target}",
         f"{run['metric']} {score(best['score'])}, from {best['search']}/{best['candidate']} of run"
         f" {run['run_id']}",
@@ -94,7 +94,8 @@ def _best_run(client: FullClient, problem: str | None) -> Json:
     }
     chosen = client.summit(list(rivals), like=scored[-1]["run_id"]) if rivals else {}
     if left_out := chosen.get("left_out"):
-        note(f"Left out {count(len(left_out), 'earlier run')} with another verifier or other data.")
+        earlier = count(len(left_out), "earlier run")
+        note(f"Left out {earlier} whose verifier and data are not known to be the latest run's.")
     if not chosen.get("run_id"):
         about = f" on {problem}" if problem else ""
         raise NotFound(f"No run{about} has a best solution yet. `hillclimb list` shows your runs.")

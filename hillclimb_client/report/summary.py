@@ -74,7 +74,7 @@ def _figures(run: Run) -> dict[str, _Figure | None]:
     holdout = best and best["holdout"]
     found = _Figure("-", "nothing has been scored")
     if run.result:
-        fresh = " on fresh seeds" * bool(run.confirmation and run.confirmation["winner"])
+        fresh = _on_fresh_seeds(run)
         found = _Figure(score(best["score"]), f"{status['metric']}{fresh}, by {run.result.name}")
     return {
         "Best": found,
@@ -97,6 +97,10 @@ def _figures(run: Run) -> dict[str, _Figure | None]:
     }
 
 
+def _on_fresh_seeds(run: Run) -> str:
+    return " on fresh seeds" if run.confirmation and run.confirmation["seeds"] else ""
+
+
 def _budget(status: Json) -> str:
     waited_s = max(search["waited_s"] for search in status["searches"])
     parts = [f"of {format_duration(status['budget_s'])}"] if status["budget_s"] else []
@@ -109,7 +113,7 @@ def _baseline(run: Run, baseline: Trial) -> _Figure:
         return _Figure(score(run.status["best"]["score"]), "nothing has beaten it")
     if shown is None:
         return _Figure(score(baseline.score), "its first score, which is noisy")
-    return _Figure(score(shown), "on fresh seeds" * bool(run.confirmation))
+    return _Figure(score(shown), _on_fresh_seeds(run).strip())
 
 
 def _baseline_holdout(run: Run) -> str:

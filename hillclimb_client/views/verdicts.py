@@ -49,8 +49,8 @@ def _figure(number: float) -> str:
 def verdict(run: Json) -> str | None:
     """Return None while a run may yet get one, or has no result."""
     if not (run["best"] and run.get("verdict")):
-        halted = run["best"] and run["state"] in ("stopped", "paused")
-        return "none yet: a run gets it when it completes" if halted else None
+        halted = run["best"] and run["state"] in ("stopped", "paused", "failed")
+        return "none: a run gets it when it completes" if halted else None
     search, label = leading_search(run), run["verdict"].replace("_", " ")
     baseline, confirmation = search["baseline"]["first_score"], search["confirmation"]
     pairs = f", over {count(confirmation['seeds'], 'fresh pair')}" if confirmation else ""
@@ -63,7 +63,7 @@ def verdict(run: Json) -> str | None:
         cut_short = "; there was no time for more" if run["verdict"] == "unconfirmed" else ""
         return f"{label}: {found}{pairs}{cut_short}"
     if run["verdict"] == "unconfirmed":
-        return f"{label}: the result has not been measured beside the baseline"
+        return f"{label}: the result has had too few pairs with the baseline"
     if gain := confirmation and confirmation["gain"]:
         return f"{label}: {gain['mean']:+.4g} ({gain['low']:+.4g} to {gain['high']:+.4g}){pairs}"
     return f"{label} over the baseline's {baseline:g}"

@@ -66,7 +66,7 @@ class Sampling:
             if not self.pairs and pairs and self.spent_s + pair_s > self.budget_s:
                 return
             before_s = self.spent_s
-            pairs.append(_pair(await self.take(measure)))
+            pairs.append(Pair.of(*await self.take(measure)))
             pair_s = self.spent_s - before_s
             await self._tell(pairs)
             if not self.pairs and len(pairs) >= look_at:
@@ -75,6 +75,8 @@ class Sampling:
                     return
 
     async def take(self, measure: MeasurePair) -> Sequence[Measurement]:
+        if not self.spent_s:
+            await self.emit("Queued for the first pair")
         began = time.monotonic()
         runs, queued_s = await measure()
         self.spent_s += time.monotonic() - began - queued_s
@@ -119,7 +121,7 @@ class Commands:
         while len(plain) < (min(most, _CHECKING_PAIRS) if _wait_alike(*busy) else most):
             runs = await sampling.take(partial(self._pair, together=False, sampled=True))
             busy = [max(before, _busy_share(run)) for before, run in zip(busy, runs, strict=True)]
-            plain.append(_pair(runs))
+            plain.append(Pair.of(*runs))
             if not sampling.pairs and sampling.spent_s > sampling.budget_s:
                 return "There was no time to run them together"
         if not _wait_alike(*busy):
@@ -145,7 +147,7 @@ class Commands:
     async def _together(self) -> tuple[Sequence[Measurement], float]:
         """Other processes slow both sides alike and add to no CPU time, so they void no pair."""
         runs, queued_s = await self._pair(together=True)
-        return [run.model_copy(update={"score": run.cpu_s}) for run in runs], queued_s
+        return [run.model_copy(update={"score": run.cpu_s, "flags": []}) for run in runs], queued_s
 
     async def _pair(self, together: bool, sampled: bool = False) -> tuple[list[Measurement], float]:
         runs, queued_s = await with_retries(partial(self._on_one_lease, together, sampled))
@@ -229,13 +231,8 @@ async def _report(
     )
 
 
-def _pair(runs: Sequence[Measurement]) -> Pair:
-    a, b = runs
-    return Pair(a.score or 0.0, b.score or 0.0, a.stages_skipped - b.stages_skipped)
-
-
 def _are_exact(pairs: list[Pair], fewest: int = _EXACT_PAIRS) -> bool:
-    return len(pairs) >= fewest and len(set(pairs)) == 1
+    return len(pairs) >= fewest and len({pair[:3] for pair in pairs}) == 1
 
 
 def _busy_share(run: Measurement) -> float:

@@ -64,17 +64,19 @@ class Scorer:
                 run.record(*step)
 
     async def _challenge(self, entrant: Entrant, out_of_time: bool = False) -> None:
-        while not entrant.trial.settled:
+        def next_step() -> MoreRuns | challenge.Judgement:
             allowance = Allowance() if out_of_time else self._allowance()
-            step = challenge.next_step(self._tree, entrant, allowance)
+            return challenge.next_step(self._tree, entrant, allowance)
+
+        while not entrant.trial.settled:
+            step = next_step()
             if not isinstance(step, MoreRuns):
                 self._run.record(*step)
             elif entrant in step.entrants:
                 await self._measure_again(step)
             else:
-                waits = self._leader_runs.locked()
                 async with self._leader_runs:
-                    if not waits:
+                    if next_step() == step:
                         await self._measure_again(step)
 
     async def _measure_again(self, runs: MoreRuns) -> None:

@@ -10,7 +10,8 @@ from hillclimbd.model.routes import distinct
 from hillclimbd.process import files, folders
 from hillclimbd.runner import code, runtimes
 from hillclimbd.runner.environment import with_dotenv
-from hillclimbd.runner.fingerprint import require_unchanged, take_fingerprint
+from hillclimbd.runner.linked_files import require_unchanged
+from hillclimbd.runner.scoring_digest import take_digest
 from hillclimbd.runner.snapshot import snapshot_warnings, take_snapshot
 from hillclimbd.runner.vault import Vault
 from hillclimbd.runner.workspace import Workspace
@@ -36,7 +37,7 @@ def create(vault: Vault, state: Path, step: steps.Create) -> steps.Created:
         excluded = {state.resolve(), Path(paths.runs_dir).resolve()}
         linked, digest = take_snapshot(plan, workspace, excluded), ""
         if not step.scratch:
-            digest = take_fingerprint(plan, workspace, linked, excluded)
+            digest = take_digest(plan, workspace, linked, excluded)
             files.sync_tree(folder)  # The journal is about to promise that it exists.
         python = paths.runtime_python or runtimes.interpreter_for(
             plan.problem, workspace, plan.project, environment

@@ -18,8 +18,8 @@ from hillclimbd.rpc import Emit, Methods
 from hillclimbd.runner import (
     attempt,
     doctor,
-    fingerprint,
     lifecycle,
+    linked_files,
     platform,
     project,
     publishing,
@@ -143,8 +143,9 @@ class Runner:
 
 async def _require_same_data(step: steps.Assignment) -> None:
     """A score from changed data is dropped. Runs that may make a leader are always checked."""
-    if fingerprint.uses_files_in_place(step.site.folder):
-        await run_sync(fingerprint.require_unchanged, step.site.folder, step.split == "confirm")
+    if linked_files.uses_files_in_place(step.site.folder):
+        thorough = step.split == "confirm" or not step.site.problem.measures_again
+        await run_sync(linked_files.require_unchanged, step.site.folder, thorough)
 
 
 def _candidate_of(step: steps.Attempt | steps.Replicate) -> tuple[str, str, str]:

@@ -11,14 +11,7 @@ from hillclimbd.model.findings import Challenge
 from hillclimbd.model.settings import Budget
 from hillclimbd.search.noise import reach_of_noise
 from hillclimbd.search.pairs import Evidence, Pair, pairs_needed
-from hillclimbd.search.remeasuring import (
-    MAX_PAIRS,
-    MoreRuns,
-    fail_on_fresh_seeds,
-    pairs_of,
-    runs_for,
-    withdrawal,
-)
+from hillclimbd.search.remeasuring import MAX_PAIRS, Meeting, MoreRuns, withdrawal
 from hillclimbd.search.statistics import median, standard_deviation
 from hillclimbd.search.tree import Entrant, Tree
 
@@ -90,10 +83,9 @@ class _Challenger:
             return None
         if not self.tree.is_noisy:
             return self._repeat()
-        pairs = pairs_of(self.leader, self.entrant, "challenge")
-        if not pairs and self._is_far_behind:
-            return self._refresh_leader() or self._ended("worse", pairs)
-        return self._compete(pairs)
+        if not self._has_competed and self._is_far_behind:
+            return self._refresh_leader() or self._ended("worse", [])
+        return self._compete(Meeting.of(self.tree, self.leader, self.entrant, "challenge"))
 
     def _repeat(self) -> MoreRuns | Challenge | None:
         """While nothing has varied, one more run of each would-be leader is all that it takes."""
@@ -109,14 +101,15 @@ class _Challenger:
     def _refresh_leader(self) -> MoreRuns | None:
         """The machine may have slowed down since the leader's last run."""
         allowance, runs = self.allowance, self.leader.trial.confirmations.values()
-        scored_at = self.entrant.trial.runs[0].seq
-        if not self.leader.candidate.written or any(each.seq > scored_at for each in runs):
+        is_fresh = runs and next(reversed(runs)).seq > self.entrant.trial.runs[0].seq
+        if is_fresh or not self.leader.candidate.written:
             return None
         spare_s = allowance.left_s - _PLENTY * allowance.total_s
         return MoreRuns.of("screen", self.leader).within(spare_s, 1)
 
-    def _compete(self, pairs: list[Pair]) -> MoreRuns | Challenge:
-        tree, evidence = self.tree, Evidence(pairs, self.tree.objective)
+    def _compete(self, meeting: Meeting) -> MoreRuns | Challenge:
+        tree, pairs = self.tree, meeting.pairs
+        evidence = Evidence(pairs, tree.objective)
         raises = min(tree.tally.unclear_since_best, _MOST_RAISES)
         if evidence.wealth >= _WINNING_WEALTH * (1 + raises):
             return self._ended("better", pairs, won=self._clears_band(pairs))
@@ -126,12 +119,11 @@ class _Challenger:
             return self._ended("worse" if worse else "unclear", pairs)
 
         runs = MoreRuns.of("challenge", self.leader, self.entrant)
-        made = len(runs_for(self.entrant, "challenge"))
-        time_s = self.allowance.for_challenge(runs.each_s, made * runs.each_s)
+        time_s = self.allowance.for_challenge(runs.each_s, meeting.made * runs.each_s)
         # Scarce time goes to trials that look better.
-        if not (pairs or self._gain > 0 or time_s >= pairs_needed() * runs.each_s):
+        if not (self._has_competed or self._gain > 0 or time_s >= pairs_needed() * runs.each_s):
             return self._ended("unclear", pairs)
-        if fail_on_fresh_seeds(self.entrant, "challenge"):
+        if meeting.keeps_failing:
             return self._out_of_time(pairs, evidence)
         more = runs.within(time_s, min(self.allowance.at_once, _FEWEST_PAIRS))
         return more or self._out_of_time(pairs, evidence)
@@ -142,7 +134,7 @@ class _Challenger:
         if len(pairs) > 1:
             likely = evidence.wealth > (_LIKELY_WEALTH if evidence.is_enough_to_bet else 1)
         else:
-            noise = standard_deviation(self._leaders_scores)
+            noise = standard_deviation(self.tree.noise_sample(self.leader.trial))
             likely = self._gain + evidence.likely_gain > _LIKELY_DEVIATIONS * noise
         if likely and self._clears_band(pairs):
             return self._ended("unconfirmed", pairs, won=True)
@@ -154,6 +146,13 @@ class _Challenger:
         """Not the first, which may be the luck that made it the leader, if there are others."""
         scores = self.leader.trial.recent_scores or [self.leader.trial.adjusted_score]
         return scores[1:] if len(scores) > _FEWEST_PAIRS else scores
+
+    @property
+    def _has_competed(self) -> bool:
+        """Also against a leader that has since been overtaken."""
+        return any(
+            each.purpose == "challenge" for each in self.entrant.trial.confirmations.values()
+        )
 
     @property
     def _went_further(self) -> bool:
@@ -168,7 +167,8 @@ class _Challenger:
     @property
     def _is_far_behind(self) -> bool:
         scores = self._leaders_scores
-        reach = max(map(reach_of_noise, (scores, self.entrant.trial.recent_scores)))
+        samples = self.tree.noise_sample(self.leader.trial), self.entrant.trial.recent_scores
+        reach = max(map(reach_of_noise, samples))
         return self._gain < -reach and self.tree.objective.beats(scores[-1], self.score, reach)
 
     def _evidence(self, pairs: list[Pair]) -> Evidence:

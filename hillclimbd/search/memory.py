@@ -32,7 +32,12 @@ class Memory:
         ancestor = tree.candidates[candidate.parent or "c000"]
         while ancestor.score is None and ancestor.id != "c000":
             ancestor = tree.candidates[ancestor.parent or "c000"]
-        trial, passed = candidate.trial, candidate.score is not None
+        trial = candidate.trial
+        # Its score would look like a gain over one that went further.
+        fell_short = (
+            ancestor.score is not None and trial.stages_skipped > ancestor.trial.stages_skipped
+        )
+        passed = candidate.score is not None and not fell_short
         gain = _established_gain(trial, ancestor, tree) if passed else None
         challenge = trial.challenge
         lesson = Lesson(
@@ -41,7 +46,7 @@ class Memory:
             note=candidate.headline[:_MAX_CHARACTERS],
             score=trial.adjusted_score if passed else None,
             gain=gain,
-            failure=_how_it_failed(candidate),
+            failure=None if passed else _how_it_failed(candidate),
             unconfirmed=bool(challenge and challenge.outcome == "unconfirmed"),
         )
         if gain != 0 and tree.beats(trial, ancestor.trial):
@@ -83,7 +88,7 @@ def _established_gain(trial: Trial, ancestor: Candidate, tree: Tree) -> float | 
     if not tree.is_noisy:
         return gain
     # The two have not met in pairs. The leader's many runs show best what noise can do.
-    reach = reach_of_noise((tree.best or ancestor).trial.recent_scores)
+    reach = reach_of_noise(tree.noise_sample((tree.best or ancestor).trial))
     return gain if 0 < reach < abs(gain) else 0.0
 
 
@@ -96,9 +101,9 @@ def _blend(own: list[Lesson], inherited: list[Lesson], room: int) -> list[Lesson
     return own[: room - len(kept)] + kept
 
 
-def _how_it_failed(candidate: Candidate) -> str | None:
+def _how_it_failed(candidate: Candidate) -> str:
     if candidate.score is not None:
-        return None
+        return "its evaluation stopped at an earlier stage"
     trial = candidate.trial
     failed = trial.failure or (trial.tests if candidate.status == "failing" else None)
     last_line = failed.output.strip().rpartition("\n")[2] if failed else ""

@@ -20,6 +20,7 @@ from typing import Literal, NamedTuple
 
 from hillclimb_client.objective import Objective, finite
 from hillclimbd.model.findings import Interval
+from hillclimbd.model.outcomes import Measurement
 from hillclimbd.search.statistics import margin_of_error, mean, median
 
 RISK = 0.05
@@ -44,6 +45,13 @@ class Pair(NamedTuple):
     b: float
     # How many more of its evaluator's stages B reached. That counts before any score.
     stages_ahead: float = 0
+    # None where order plays no part.
+    b_first: bool | None = None
+
+    @classmethod
+    def of(cls, a: Measurement, b: Measurement) -> "Pair":
+        ahead = a.stages_skipped - b.stages_skipped
+        return cls(a.score or 0.0, b.score or 0.0, ahead, b.started_at < a.started_at)
 
 
 class Estimate(NamedTuple):
@@ -66,7 +74,7 @@ class Evidence:
         self._objective = objective
         self._risk = risk
         # Noise in times and rates multiplies, so logarithms are compared wherever they exist.
-        self._logs = _have_one_sign([score for a, b, _ in pairs for score in (a, b)])
+        self._logs = _have_one_sign([score for pair in pairs for score in pair[:2]])
         # In this unit, sums of huge scores stay finite.
         self._unit = max((abs(self._gain(each)) for each in pairs), default=0.0) or 1.0
         self._gains = list(map(self._scaled_gain, pairs))
@@ -128,7 +136,7 @@ class Evidence:
 
     def exactly(self) -> Estimate:
         """For scores that are known to repeat."""
-        (a, b, ahead), rank = self._pairs[0], self._objective.rank
+        (a, b, ahead, _), rank = self._pairs[0], self._objective.rank
         outcome: Outcome = "better" if rank(b, -ahead) < rank(a) else "worse"
         if ahead:
             return Estimate(outcome, None, None)
@@ -150,7 +158,9 @@ class Evidence:
             )
             gains = sorted(map(self._scaled_gain, crossed))
             low, high = gains[0], gains[-1]
-            if math.comb(2 * count, count) * tail < 1:
+            # That test ignores the pairing, so it would take a warm cache for a gain.
+            one_order = {pair.b_first for pair in self._pairs} in ({True}, {False})
+            if one_order or math.comb(2 * count, count) * tail < 1:
                 # Nothing can be shown. Student's interval says how little is known.
                 centre, margin = mean(self._gains), margin_of_error(self._gains, 1 - self._risk)
                 low, high = min(low, centre - margin, 0.0), max(high, centre + margin, 0.0)
@@ -212,7 +222,7 @@ class Evidence:
         return median([pair.a for pair in self._pairs])
 
     def _gain(self, pair: Pair) -> float:
-        a, b, _ = pair
+        a, b = pair[:2]
         if self._logs:
             a, b = (math.copysign(1, score) * math.log(abs(score)) for score in (a, b))
         return self._objective.gain(b, a)

@@ -31,26 +31,38 @@ class MoreRuns(NamedTuple):
         return self._replace(times=times) if times > 0 else None
 
 
-def runs_for(entrant: Entrant, purpose: Purpose) -> list[ReplicateEnded]:
-    return [each for each in entrant.trial.confirmations.values() if each.purpose == purpose]
+def runs_for(tree: Tree, entrant: Entrant, purpose: Purpose) -> list[ReplicateEnded]:
+    """A search that is extended gets a new verdict, from new runs."""
+    first = tree.first_verdict_seed if purpose == "verdict" else 0
+    runs = entrant.trial.confirmations.values()
+    return [each for each in runs if each.purpose == purpose and each.seed >= first]
 
 
-def fail_on_fresh_seeds(entrant: Entrant, purpose: Purpose) -> bool:
-    """Whether both sides keep failing, as under a verifier that knows only its first seeds."""
-    runs = runs_for(entrant, purpose)
-    return len(runs) >= _FAILED_PAIRS and all(each.score is None for each in runs)
+class Meeting(NamedTuple):
+    """What two trials' pairs have come to."""
 
+    # Those in which both have a score, in the order of their ends.
+    pairs: list[Pair]
+    made: int
 
-def pairs_of(a: Entrant, b: Entrant, purpose: Purpose) -> list[Pair]:
-    """Those in which both have a score, in the order of their ends."""
-    pairs = []
-    for run in runs_for(b, purpose):
-        other = a.trial.confirmations.get(run.seed)
-        score = other.score if other else None if a.candidate.written else a.trial.score
-        if score is not None and run.score is not None:
-            ahead = (other.stages_skipped if other else 0) - run.stages_skipped
-            pairs.append(Pair(score, run.score, ahead))
-    return pairs
+    @classmethod
+    def of(cls, tree: Tree, a: Entrant, b: Entrant, purpose: Purpose) -> "Meeting":
+        pairs, made = [], 0
+        for run in runs_for(tree, b, purpose):
+            other = a.trial.confirmations.get(run.seed)
+            if not other and a.candidate.written:
+                continue  # It met another rival.
+            made += 1
+            if other and other.score is not None and run.score is not None:
+                pairs.append(Pair.of(other, run))
+            elif not other and a.trial.score is not None and run.score is not None:
+                pairs.append(Pair(a.trial.score, run.score, -run.stages_skipped))
+        return cls(pairs, made)
+
+    @property
+    def keeps_failing(self) -> bool:
+        """As under a verifier that knows only its first seeds."""
+        return self.made >= _FAILED_PAIRS and not self.pairs
 
 
 def withdrawal(tree: Tree, entrant: Entrant) -> CandidateJudged | None:

@@ -149,13 +149,18 @@ class RunState:
     def _apply_to_search(self, search: SearchState, event: events.SearchEvent) -> None:
         search.waited_s = event.waited_s
         if isinstance(event, events.SearchEnded):
-            search.ending, search.tree.tally.verdict_s = event, 0.0
+            search.ending = event
+            search.tree.end_verdict()
             if event.verdict == "no_gain" and search.tree.is_noisy:
                 self.memory.retract_gains(search.name)
         elif isinstance(event, events.ConcurrencyChanged):
             search.controller.changed(event.to, event.automatic)
         else:
+            was_noisy = search.tree.noise.is_present
             self._learn(search, search.tree.apply(event), event)
+            if search.tree.noise.is_present and not was_noisy:
+                for each in self.searches.values():
+                    each.tree.noise.is_present = True
 
     def _learn(
         self, search: SearchState, candidate: Candidate, event: events.CandidateEvent

@@ -24,6 +24,7 @@ from hillclimbd.search.noise import Noise
 from hillclimbd.search.trial import Trial
 
 _RECENT = 8
+_RUNS_TO_SHOW_NOISE = 5
 _TUNING_HISTORY = 200
 
 
@@ -79,8 +80,10 @@ class Tree:
         self.cpu_models: dict[str, None] = {}
         self.tally = Tally()
         self.noise = Noise(problem)
-        self._next_seed = problem.n_replicates
-        self._last_failed: Trial | None = None
+        self._next_seed = self.first_verdict_seed = problem.n_replicates
+        self._takes_fresh_seeds = False
+        self._last_failed: tuple[Trial, int] | None = None
+        self._last_varied: Trial | None = None
         # The first candidate to have each set of files and parameters.
         self._originals: dict[str, Candidate] = {}
         # Children inherit their parent's space, and with it what tuning has learnt about it.
@@ -111,6 +114,14 @@ class Tree:
         """Return a seed that no run of this search has had."""
         self._next_seed += 1
         return self._next_seed - 1
+
+    def end_verdict(self) -> None:
+        self.first_verdict_seed, self.tally.verdict_s = self._next_seed, 0.0
+
+    def noise_sample(self, trial: Trial) -> list[float]:
+        """Return scores that show its noise: its own, or another's if it has had too few runs."""
+        telling = trial.varies or len(trial.runs) >= _RUNS_TO_SHOW_NOISE
+        return (trial if telling else self._last_varied or trial).recent_scores
 
     def rank(self, trial: Trial) -> Rank:
         return self.objective.rank(trial.adjusted_score, trial.stages_skipped)
@@ -199,21 +210,30 @@ class Tree:
         if run.split == "holdout":
             self.held_out[trial] = entrant.candidate
         elif run.score is None:
-            self._excuse_if_both_failed(trial, run)
+            if run.purpose:
+                self._excuse_failure(trial, run)
         else:
-            self.noise.is_present |= trial.varies
+            self._takes_fresh_seeds |= run.split == "confirm"
+            if trial.varies:
+                self.noise.is_present, self._last_varied = True, trial
             if len(trial.runs) == max(self.problem.n_replicates, 2):
                 self.noise.add([each.score or 0.0 for each in trial.runs])
             if trial.score is not None:
                 self._keep_record([run])
 
-    def _excuse_if_both_failed(self, trial: Trial, run: ReplicateEnded) -> None:
-        """The two runs of a pair are recorded one after the other."""
-        rival, self._last_failed = self._last_failed, trial
-        pair = [each for each in (rival, trial) if each and each.fresh_failures]
-        if rival is not trial and [each.fresh_failures[-1].seed for each in pair] == [run.seed] * 2:
-            for each in pair:
-                each.fresh_failures.pop()
+    def _excuse_failure(self, trial: Trial, run: ReplicateEnded) -> None:
+        """Take back a failure on a fresh seed that may be the verifier's own."""
+        # The two runs of a pair are recorded one after the other.
+        rival, self._last_failed = self._last_failed, (trial, run.seed)
+        if rival and rival[1] == run.seed:
+            excused = [trial, rival[0]]
+        elif trial is self.baseline.trial or not self._takes_fresh_seeds:
+            # Only pairs can tell now whose fault it is.
+            excused, self.noise.is_present = [trial], True
+        else:
+            return
+        for each in excused:
+            each.fresh_failures = [f for f in each.fresh_failures if f.seed != run.seed]
 
     def _keep_record(self, runs: list[ReplicateEnded]) -> None:
         self.record = min(
@@ -265,7 +285,9 @@ class Tree:
 
     def _withdraw(self, entrant: Entrant) -> None:
         self._trial_ranking.remove(entrant)
-        entrant.trial.score = None
+        entrant.trial.score = self.record = None
+        for _, trial in self._trial_ranking:
+            self._keep_record(trial.runs)
 
     def _find_next_leader(self) -> None:
         self.best = None

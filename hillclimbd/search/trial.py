@@ -25,7 +25,7 @@ class Trial:
     confirmations: dict[int, ReplicateEnded] = field(default_factory=dict)
     # Those of both that have a score, in the order in which they ended.
     runs: list[ReplicateEnded] = field(default_factory=list)
-    # But for those in which its rival failed too, which are the seed's fault.
+    # But for those that the tree has excused.
     fresh_failures: list[ReplicateEnded] = field(default_factory=list)
     varies: bool = False
     tests: TestsEnded | None = None
@@ -49,7 +49,7 @@ class Trial:
         else:
             self.confirmations[event.seed] = event
             self._count(event)
-            if event.score is None and event.purpose not in (None, "screen"):
+            if event.score is None and event.purpose:
                 self.fresh_failures.append(event)
 
     def _count(self, run: ReplicateEnded) -> None:

@@ -7,14 +7,7 @@ from hillclimbd.model.findings import Confirmation, Interval, Remeasured, Verdic
 from hillclimbd.model.run import Site
 from hillclimbd.search import selection
 from hillclimbd.search.pairs import RISK, Evidence, Pair, pairs_needed
-from hillclimbd.search.remeasuring import (
-    MAX_PAIRS,
-    MoreRuns,
-    fail_on_fresh_seeds,
-    pairs_of,
-    runs_for,
-    withdrawal,
-)
+from hillclimbd.search.remeasuring import MAX_PAIRS, Meeting, MoreRuns, runs_for, withdrawal
 from hillclimbd.search.statistics import standard_deviation
 from hillclimbd.search.tree import Entrant, Tree
 from hillclimbd.search.trial import median_run
@@ -38,15 +31,17 @@ def next_step(
     if not (chosen := selection.provisional(tree, site)):
         return Conclusion(None)
     result, baseline = Entrant(chosen.candidate, chosen.trial), tree.baseline
-    if withdrawn := withdrawal(tree, result) or withdrawal(tree, baseline):
+    if withdrawn := withdrawal(tree, result):
         return [withdrawn]
     if result == baseline:
         fresh = tree.is_noisy and baseline.candidate.written
-        confirmation = _confirmation(result, [result], 0) if fresh else None
+        confirmation = _confirmation(tree, result, [result], 0) if fresh else None
         return Conclusion("no_gain", None, confirmation)
 
     budget = site.settings.budget
-    usual_s = max((budget.total_s or elapsed_s) * _SHARE_OF_BUDGET * at_once, _FLOOR_S)
+    # The searches of a run end at about the same time, and share the cores.
+    width = at_once / site.settings.concurrency.parallel_searches
+    usual_s = max((budget.total_s or elapsed_s) * _SHARE_OF_BUDGET * max(width, 1), _FLOOR_S)
     time_s = usual_s if budget.verdict_s is None else budget.verdict_s
     left_s = time_s - tree.tally.verdict_s if tree.problem.measures_again else 0.0
     if tree.is_noisy:
@@ -57,10 +52,12 @@ def next_step(
 def _by_repeats(tree: Tree, result: Entrant, left_s: float) -> MoreRuns | Conclusion:
     """The baseline runs once more, since a score that drifts in steps repeats for a while."""
     baseline = tree.baseline
-    measured = [each for each in (baseline, result) if each.trial.runs and not each.trial.failure]
+    measured = [
+        each for each in (baseline, result) if each.trial.runs and each.trial.score is not None
+    ]
     for each in measured:
         doubtful = each == baseline or tree.tally.repeats < _TELLING_REPEATS
-        due = not each.trial.repeats or (doubtful and not runs_for(each, "verdict"))
+        due = not each.trial.repeats or (doubtful and not runs_for(tree, each, "verdict"))
         if due and (runs := MoreRuns.of("verdict", each).within(left_s, 1)):
             return runs
     known = tree.problem.result == "output" or all(each.trial.repeats for each in measured)
@@ -79,31 +76,32 @@ def _by_pairs(
     entrants = [baseline, result] if baseline.trial.score is not None else [result]
     # These pairs also choose among a run's searches, so each search gets a share of the risk.
     risk = RISK / site.settings.concurrency.parallel_searches
-    pairs = pairs_of(baseline, result, "verdict") if baseline in entrants else []
-    evidence = Evidence(pairs, tree.objective, risk)
-    made, runs = len(runs_for(result, "verdict")), MoreRuns.of("verdict", *entrants)
+    meeting = Meeting.of(tree, baseline, result, "verdict")
+    evidence = Evidence(meeting.pairs, tree.objective, risk)
+    made, runs = len(runs_for(tree, result, "verdict")), MoreRuns.of("verdict", *entrants)
     if (owed := (tree.problem.confirm_replicates or 0) - made) > 0:
         return runs._replace(times=min(owed, at_once))
     most = MAX_PAIRS if baseline in entrants else pairs_needed()
     thorough = evidence.count >= 2 * pairs_needed(risk)
     finished = made >= most or (thorough and evidence.likely_gain <= 0) or evidence.is_settled
     more = runs.within(left_s, min(at_once, most - made))
-    if more and not (finished or fail_on_fresh_seeds(result, "verdict")):
+    if more and not (finished or (baseline in entrants and meeting.keeps_failing)):
         return more
 
     outcome, gain, ratio = evidence.estimate()
     if outcome == "better" and (not gain or gain.mean > tree.problem.min_improvement):
-        return Conclusion("gain", ratio, _confirmation(result, entrants, made, gain, True))
+        return Conclusion("gain", ratio, _confirmation(tree, result, entrants, made, gain, True))
     tested = evidence.is_enough_to_bet or outcome == "worse"
     behind = tested and evidence.likely_gain <= 0
     # The holdout's rule may prefer a trial that is behind. Nothing else may stand for the baseline.
     if behind and (result == tree.leader or not baseline.candidate.written):
-        return Conclusion("no_gain", None, _confirmation(baseline, entrants, made))
+        return Conclusion("no_gain", None, _confirmation(tree, baseline, entrants, made))
     verdict: Verdict = "no_gain" if behind or thorough or outcome == "better" else "unconfirmed"
-    return Conclusion(verdict, ratio, _confirmation(result, entrants, made, gain))
+    return Conclusion(verdict, ratio, _confirmation(tree, result, entrants, made, gain))
 
 
 def _confirmation(
+    tree: Tree,
     winner: Entrant,
     entrants: list[Entrant],
     pairs: int,
@@ -114,15 +112,15 @@ def _confirmation(
         winner=winner.candidate.id,
         trial=winner.trial.number,
         seeds=pairs,
-        finalists=[_remeasured(each) for each in reversed(entrants)],
+        finalists=[_remeasured(tree, each) for each in reversed(entrants)],
         gain=gain,
         gain_is_real=gain_is_real,
     )
 
 
-def _remeasured(entrant: Entrant) -> Remeasured:
+def _remeasured(tree: Tree, entrant: Entrant) -> Remeasured:
     trial = entrant.trial
-    runs = runs_for(entrant, "verdict") or list(trial.confirmations.values())
+    runs = runs_for(tree, entrant, "verdict") or list(trial.confirmations.values())
     runs = [each for each in runs if each.score is not None] or trial.runs
     scores, middle = [each.score or 0.0 for each in runs], median_run(runs)
     return Remeasured(

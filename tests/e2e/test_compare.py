@@ -43,7 +43,7 @@ def test_it_stops_once_it_is_sure_and_ends_with_a_sentence(lab):
     done = lab.command("compare", "sleep 0.3", "true", "--budget", "1h")
     assert done.stdout.splitlines()[-1].startswith("B is ")
     assert " faster than A (" in done.stdout
-    assert "1 pair in " in done.stderr
+    assert done.stderr.startswith("Queued for the first pair\n")
 
 
 def test_together_compares_cpu_times(lab):
@@ -91,6 +91,9 @@ def test_two_noisy_solutions(lab):
     lab.command("compare", *arguments, "--fail-if-worse", "5%", code=1)
     lab.command("compare", *arguments, "--fail-if-worse", 15)
     assert lab.client.runs() == []
+    progress = []
+    lab.client.compare("a.py", "b.py", problem="toy", pairs=2, on_progress=progress.append)
+    assert progress[1].startswith("1 of 2 pairs in ")
 
 
 @pytest.mark.parametrize(

@@ -217,10 +217,43 @@ def test_a_leader_that_fails_later_gives_way(lab):
     assert "Verdict: gain" in Path(lab.json("report")["path"]).read_text()
 
 
-def test_a_verifier_that_knows_only_its_first_seeds_blames_no_candidate(lab):
-    noisy(lab, "value + [0.1, 0.2][seed]", replicates=2)
-    status = lab.search(lab.writing("10"), 1)
-    assert (status["best"]["candidate"], status["verdict"]) == ("c001", "unconfirmed")
+@pytest.mark.parametrize("folds", [[0.1, 0.2], [0, 0], [0]])
+def test_a_verifier_that_knows_only_its_first_seeds_blames_no_candidate(lab, folds):
+    noisy(lab, f"value + {folds}[seed]", replicates=len(folds))
+    status = lab.search(lab.writing("10", "20"), 2)
+    assert (status["best"]["candidate"], status["verdict"]) == ("c002", "unconfirmed")
+    assert {each["status"] for each in lab.verdicts().values()} == {"passing"}
+
+
+def test_one_failure_of_the_baseline_costs_no_gain(lab):
+    noisy(lab, "value / (seed != 1)")
+    assert lab.search(lab.writing("3"), 1)["ratio"]["mean"] == pytest.approx(3)
+
+
+def test_jobs_that_wait_for_a_leader_go_on_when_it_fails(lab):
+    point = lab.checkpoint()
+    held = (
+        f'[ "$(cat solution.py)$HILLCLIMB_REPLICATE_SEED" != 21 ] || {{ {point.hold()}; exit 1; }}'
+    )
+    lab.problem(f"{held}; {ECHO_VERIFIER}", None)
+    later = (
+        f'[ "$HILLCLIMB_CANDIDATE" = c001 ] || until [ -d {lab.shared}/go ]; do sleep 0.05; done'
+    )
+    run = lab.submit(f"{later}; {lab.writing(*'2345')}", 4, {"concurrency.parallel_agents": 4})
+    lab.await_event(run, "candidate", candidate="c001")
+    (lab.shared / "go").mkdir()
+    point.reached()
+    for name in "c002", "c003", "c004":
+        lab.await_event(run, "replicate", candidate=name)
+    point.release()
+    assert lab.finish(run)["best"]["score"] == 5
+
+
+def test_noise_that_one_search_meets_holds_for_all(lab):
+    noisy(lab, 'value + (own.random() if "s2" in text else 0)')
+    agent = 'echo "5 # $HILLCLIMB_SEARCH" > solution.py'
+    status = lab.search(agent, 1, {"concurrency.parallel_searches": 2})
+    assert [each["best"]["noisy"] for each in status["searches"]] == [True, True]
 
 
 @own_daemon
@@ -259,6 +292,7 @@ def test_a_run_that_stopped_early_never_outranks_one_that_went_further(lab, high
     status = lab.search(agent, 4, IMPROVING)
     assert [each["leads"] for each in lab.verdicts().values()] == [True, True, True, False, True]
     assert lab.verdicts()["c004"]["parent"] == "c002"
+    assert "s1/c003 (improve): no note -> failed: " in lab.prompt(status, "c004")
     assert (status["verdict"], status["ratio"]) == ("gain", None)
     lab.search(lab.writing(result(50, 1)), 1)
     assert lab.json("summit")["run_id"] == status["run_id"]

@@ -24,8 +24,10 @@ NOISES = {
 def pairs(noise, seed, count, ratio=1.0):
     rng = random.Random(seed)
     for number in range(count):
-        a, b = rng.sample([noise(rng, 2 * number + place) for place in (0, 1)], 2)
-        yield Pair(a, b * ratio)
+        first, second = (noise(rng, 2 * number + place) for place in (0, 1))
+        b_first = rng.random() < 0.5
+        a, b = (second, first) if b_first else (first, second)
+        yield Pair(a, b * ratio, b_first=b_first)
 
 
 @pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
@@ -45,9 +47,9 @@ def test_intervals_hold_the_truth(noise, count):
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 5])
-@pytest.mark.parametrize("name", ["normal", "heavy tails", "drift alone", "ties"])
-def test_so_do_those_of_very_few_pairs(name, count):
-    found = [Evidence(list(pairs(NOISES[name], n, count)), LOWER).estimate() for n in range(200)]
+@pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
+def test_so_do_those_of_very_few_pairs(noise, count):
+    found = [Evidence(list(pairs(noise, n, count)), LOWER).estimate() for n in range(200)]
     assert sum(each.ratio.low <= 1 <= each.ratio.high for each in found) >= 190
 
 

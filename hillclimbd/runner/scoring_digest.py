@@ -1,0 +1,75 @@
+"""A digest of a problem's verifier and data, which tells whether two runs' scores compare."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hillclimbd.model.problem import Problem
+from hillclimbd.model.steps import Plan
+from hillclimbd.problems.reading import scripts_in
+from hillclimbd.runner import linked_files
+from hillclimbd.runner.workspace import View, Workspace
+
+# These at the top of a problem's folder do not change its scores, unless a script names them.
+_NOT_SCORING = re.compile(
+    r"\..*|.*(\.md|\.html|\.log|\.bak|\.orig|~)|(problem|hillclimb|config)\.ya?ml"
+    r"|params\.json|plot\.py|summit"
+)
+# What stands before a name that is reached by going up: `../`, `$ROOT/`, `/ "` or `, "`.
+_FROM_ABOVE = r"""(\.\./|\$\{?\w+\}?"?/|[/,] *["'])"""
+_SCORING_KEYS = {
+    *("metric", "higher_is_better", "verifier", "run", "score", "unit_tests", "time_limit_s"),
+    *("allow_network", "packages", "result"),
+}
+
+
+def take_digest(plan: Plan, workspace: Workspace, linked: set[Path], excluded: set[Path]) -> str:
+    """This also starts the watch on all that is used in place, of which `linked` is a part."""
+    problem, source, skipped = plan.problem, Path(plan.source), sorted(map(str, excluded))
+    scripts = scripts_in(source, "*.py", "*.sh")
+    roots = [Path(each) for each in (plan.source, plan.data) if each]
+    hidden = map(Path, problem.private + problem.holdout_inputs)
+    in_place = {
+        *linked,
+        *_named_above(source, problem, scripts),
+        *(path for path in hidden if not any(map(path.is_relative_to, roots))),
+    }
+    states = linked_files.watch(workspace, sorted(map(str, in_place - excluded)), skipped)
+    copies = [
+        (entry.name, linked_files.state_of(str(entry), skipped).digest)
+        for entry in sorted(_scoring_copies(workspace, problem, scripts))
+    ]
+    keys = problem.model_dump(include=_SCORING_KEYS)
+    return linked_files.digest([json.dumps([keys, copies, [each.digest for each in states]])])
+
+
+def _scoring_copies(workspace: Workspace, problem: Problem, scripts: str) -> Iterator[Path]:
+    view, starts = View.of(problem, True, True), {problem.baseline_file, *problem.solution}
+    snapshot, data = workspace.problem_in(view), workspace.data_in(view)
+    # A folder with too many entries is itself a link.
+    copied = snapshot.resolve().is_relative_to(workspace.folder.resolve())
+    for entry in snapshot.iterdir() if copied else ():
+        usual = entry.name in starts or _NOT_SCORING.fullmatch(entry.name)
+        if not entry.is_symlink() and (not usual or _is_named(entry.name, scripts)):
+            yield entry
+    if data.exists() and not data.is_symlink():
+        yield from (entry for entry in data.iterdir() if not entry.is_symlink())
+
+
+def _named_above(source: Path, problem: Problem, scripts: str) -> Iterator[Path]:
+    """Of all that lies above the problem, only what its scripts name can be taken to be theirs."""
+    for inner in [source, *source.parents][: problem.levels_above]:
+        with suppress(PermissionError):
+            others = (each for each in inner.parent.iterdir() if each != inner)
+            yield from (each for each in others if _is_named(each.name, scripts, _FROM_ABOVE))
+
+
+def _is_named(name: str, scripts: str, before: str = """["'/]""") -> bool:
+    """As a module, or as the part of a path that follows `before`."""
+    if name.removesuffix(".py") not in scripts:
+        return False
+    path, module = re.escape(name), re.escape(name.removesuffix(".py"))
+    as_path = rf"""{before}{path}(?![\w.-]|["']:)"""
+    return bool(re.search(rf"{as_path}|\b(from|import) +{module}\b", scripts))
