@@ -321,9 +321,9 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     assert scored == [("c000", 1), ("c001", 2), ("c002", 3)]
     assert status["spent"]["evaluations"] == 2
     assert "scores of s1 come from different CPU models" in lab.command("status").stdout
-    gate.reached()
 
     # The cluster is lost: one run falls back to local cores, and one pauses.
+    gate = lab.checkpoint()
     lab.problem(SHELL_VERIFIER, baseline=f"{gate.hold()}; {SCORE_ONE}")
     agent = lab.writing(f"{SCORE_ONE} #")
     pausing = lab.submit(agent, 1, lab.on(scheduler, patience_s=0.1))
@@ -336,7 +336,7 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     assert lab.events("replicate", pausing) == []
     assert "fell back to local cores" in lab.await_event(falling_back, "notice")["text"]
     lab.client.resume(pausing, settings={"cluster.address": None})
-    gate.release(2)
+    gate.release(EVERY_RUN)
     for run in falling_back, pausing:
         assert lab.finish(run)["spent"]["evaluations"] == 1
     left.stop()

@@ -245,7 +245,7 @@ def test_jobs_that_wait_for_a_leader_go_on_when_it_fails(lab):
     point.reached()
     for name in "c002", "c003", "c004":
         lab.await_event(run, "replicate", candidate=name)
-    point.release()
+    point.release(3)  # Under load, a failure is tried twice more.
     assert lab.finish(run)["best"]["score"] == 5
 
 
