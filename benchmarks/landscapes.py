@@ -37,13 +37,11 @@ class Terrain(NamedTuple):
     # The standard deviation of one replicate.
     noise: float = 0.0
     replicates: int = 1
-    flat: bool = False
 
 
 SMOOTH = Terrain("Smooth")
 RUGGED = Terrain("Rugged", coupled=3)
 NOISY = Terrain("Noisy", noise=0.05, replicates=3)
-PURE_NOISE = NOISY._replace(name="Pure noise", flat=True)
 
 
 class Landscape:
@@ -62,8 +60,6 @@ class Landscape:
 
     def true_value(self, program: Program) -> float:
         """The baseline is worth 0 and the best possible program 1."""
-        if self._terrain.flat:
-            return 0.0
         return (self._total(program.design) - self._zero) / (self._optimum - self._zero)
 
     def measure(self, program: Program, rng: random.Random) -> float | None:

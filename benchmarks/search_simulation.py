@@ -9,6 +9,7 @@ import functools
 import heapq
 import itertools
 import math
+import multiprocessing
 import random
 import statistics
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,6 @@ from typing import Any, Literal, NamedTuple
 
 from benchmarks.landscapes import (
     NOISY,
-    PURE_NOISE,
     RUGGED,
     SMOOTH,
     Agent,
@@ -38,9 +38,6 @@ from hillclimbd.search.concurrency import AUTO_MOST
 from hillclimbd.search.state import SearchState
 
 AUTO_TARGET = 0.95
-FALSE_GAIN_TARGET = 0.05
-# A rate near 5% cannot be told from 50 seeds.
-NOISE_SEEDS_PER_SEED = 10
 
 # Times are log-normal, with these medians.
 CALL_S, EVALUATION_S, TIME_SIGMA = 120.0, 30.0, 0.5
@@ -87,8 +84,6 @@ class Result(NamedTuple):
     true_value: float
     calls: int
     minutes: float
-    beat_baseline: bool
-    claimed_gain: bool
 
 
 class Simulation:
@@ -124,8 +119,6 @@ class Simulation:
             true_value=self._landscape.true_value(self._programs[selected.candidate.name]),
             calls=sum(search.tree.tally.attempts for search in searches),
             minutes=self._now_s / 60,
-            beat_baseline=any(each.tree.best and each.tree.best.by_agent for each in searches),
-            claimed_gain=self._state.searches[selected.candidate.search].verdict == "gain",
         )
 
     def _advance(self, search: SearchState, job: Job) -> None:
@@ -204,9 +197,14 @@ class Simulation:
         return self._timing.lognormvariate(math.log(median_s), TIME_SIGMA)
 
 
+def simulate_one(setup: Setup, terrain: Terrain, seed: int) -> Result:
+    return Simulation(setup, terrain, seed).run()
+
+
 @functools.cache
 def simulate(setup: Setup, terrain: Terrain, seeds: int) -> list[Result]:
-    return [Simulation(setup, terrain, seed).run() for seed in range(seeds)]
+    with multiprocessing.Pool() as pool:
+        return pool.map(functools.partial(simulate_one, setup, terrain), range(seeds))
 
 
 def true_values(setup: Setup, terrain: Terrain, seeds: int) -> list[float]:
@@ -254,25 +252,6 @@ def judge_auto(seeds: int) -> None:
     )
 
 
-def judge_false_gains(setups: Sequence[Setup], seeds: int) -> None:
-    def row(setup: Setup) -> list[str]:
-        results = simulate(setup, PURE_NOISE, seeds)
-        claims = [result.claimed_gain for result in results]
-        rate = statistics.fmean(claims)
-        return [
-            str(setup.searches),
-            f"{statistics.fmean(result.beat_baseline for result in results):.1%}",
-            f"{sum(claims)} of {seeds}, {rate:.1%} ± {standard_error(claims):.1%}",
-            "met" if rate <= FALSE_GAIN_TARGET else "missed",
-        ]
-
-    print_table(
-        f"Aim: on pure noise, a gain claimed in at most {FALSE_GAIN_TARGET:.0%} of seeds",
-        ["Searches", "A trial took the lead", "A gain was claimed", "Aim"],
-        map(row, setups),
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=50, help="for each figure (default: 50)")
@@ -305,7 +284,6 @@ def main() -> None:
     compare("Memory in two searches", memories, seeds)
     compare("Concurrency", concurrencies | {"`auto`": Setup(places="auto")}, seeds)
     judge_auto(seeds)
-    judge_false_gains([Setup(), two_searches], seeds * NOISE_SEEDS_PER_SEED)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ class Evidence:
         self._objective = objective
         self._risk = risk
         # Noise in times and rates multiplies, so logarithms are compared wherever they exist.
-        self._logs = _have_one_sign([score for pair in pairs for score in pair[:2]])
+        self._logs = have_one_sign([score for pair in pairs for score in pair[:2]])
         # In this unit, sums of huge scores stay finite.
         self._unit = max((abs(self._gain(each)) for each in pairs), default=0.0) or 1.0
         self._gains = list(map(self._scaled_gain, pairs))
@@ -110,7 +110,7 @@ class Evidence:
 
     def applied_to(self, score: float) -> float:
         """Return what B would have scored when A scored this."""
-        if self._logs and _have_one_sign([score, self._a]):
+        if self._logs and have_one_sign([score, self._a]):
             return finite(score * self._ratio(self._centre))
         return self._objective.improved(score, self.likely_gain)
 
@@ -127,7 +127,7 @@ class Evidence:
         outcome: Outcome = "better" if low > 0 else "worse" if high < 0 else "unclear"
         if 2 * sum(bool(pair.stages_ahead) for pair in self._pairs) > self.count:
             return Estimate(outcome, None, None)
-        has_ratio = _have_one_sign([pair.a for pair in self._pairs])
+        has_ratio = have_one_sign([pair.a for pair in self._pairs])
         return Estimate(
             outcome,
             Interval.of(*map(self._in_score_units, (low, centre, high))),
@@ -253,7 +253,7 @@ def _wealth_to_exclude(risk: float) -> float:
     return 2 / (risk * (1 - _LAST_LOOKS_SHARE))
 
 
-def _have_one_sign(scores: Sequence[float]) -> bool:
+def have_one_sign(scores: Sequence[float]) -> bool:
     return all(score > 0 for score in scores) or all(score < 0 for score in scores)
 
 

@@ -11,6 +11,7 @@ from hillclimbd.search import selection
 from hillclimbd.search.candidate import Candidate
 from hillclimbd.search.concurrency import Controller
 from hillclimbd.search.memory import Memory
+from hillclimbd.search.pairs import have_one_sign
 from hillclimbd.search.selection import Merit, Selected
 from hillclimbd.search.strategies import strategy_for
 from hillclimbd.search.tree import Tree
@@ -45,7 +46,8 @@ class SearchState:
     def merit(self, result: Selected) -> Merit:
         tree, ending, baseline = self.tree, self.ending, self.tree.baseline.trial.score
         relative_gain = None
-        if baseline:
+        # A ratio to a score that is about 0 is all noise.
+        if baseline and have_one_sign([baseline, *tree.baseline.trial.recent_scores]):
             unconfirmed = finite(result.trial.adjusted_score / baseline)
             ratio = ending.ratio.mean if ending and ending.ratio else unconfirmed
             relative_gain = tree.objective.relative_gain(ratio, baseline)

@@ -322,6 +322,16 @@ def test_noisy_runs_compare_by_their_confirmed_gain_over_their_own_baseline(lab)
     assert lab.json("summit")["run_id"] == larger["run_id"]
 
 
+def test_noisy_runs_whose_baseline_is_about_zero_compare_by_their_scores(lab):
+    (offset := lab.shared / "offset").write_text("0.01")
+    first = f'float(open("{offset}").read())'
+    noisy(lab, f"value + (both.gauss(0, 1) if seed else {first})", "0")
+    lab.search(lab.writing("20"), 1)
+    offset.write_text("1")
+    larger = lab.search(lab.writing("40"), 1)
+    assert lab.json("summit")["run_id"] == larger["run_id"]
+
+
 @pytest.mark.parametrize("changed", ["verifier.sh", "data/cases", "description.md", "baseline.py"])
 def test_lessons_and_summit_do_not_cross_a_changed_verifier_or_data(lab, changed):
     folder = lab.problem()

@@ -43,7 +43,9 @@ def test_looking_after_every_pair_seldom_finds_a_change_that_is_not_there(noise)
 @pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
 def test_intervals_hold_the_truth(noise, count):
     found = [Evidence(list(pairs(noise, n, count, 1.03)), LOWER).estimate() for n in range(300)]
-    assert sum(each.ratio.low - 1e-6 <= 1.03 <= each.ratio.high + 1e-6 for each in found) >= 0.93 * 300
+    assert (
+        sum(each.ratio.low - 1e-6 <= 1.03 <= each.ratio.high + 1e-6 for each in found) >= 0.93 * 300
+    )
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 5])
