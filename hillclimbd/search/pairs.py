@@ -34,6 +34,7 @@ _CLIPPING_QUANTILE = 0.5
 _HOPEFUL_STAKE, _TIE_PAYS, _HOPE_LOST = 0.6, 0.8, 0.1
 # An interval is narrow enough once it reaches no further than this share of the gain either way.
 _PRECISION = 1 / 3
+_LARGEST_DRIFT = 2
 _BISECTIONS = 24
 _LARGEST_LOG = 700.0
 
@@ -110,9 +111,13 @@ class Evidence:
 
     def applied_to(self, score: float) -> float:
         """Return what B would have scored when A scored this."""
-        if self._logs and have_one_sign([score, self._a]):
-            return finite(score * self._ratio(self._centre))
-        return self._objective.improved(score, self.likely_gain)
+        shifted = self._objective.improved(score, self.likely_gain)
+        if not (self._logs and have_one_sign([score, self._a])):
+            return shifted
+        # A score far below A's others is noise about 0, and would shrink all that is scaled to it.
+        if abs(score) * _LARGEST_DRIFT < abs(self._a) and have_one_sign([score, shifted]):
+            return shifted
+        return finite(score * self._ratio(self._centre))
 
     def estimate(self) -> Estimate:
         """Unless it `is_settled`, this is valid only once: ask when no more pairs will come."""

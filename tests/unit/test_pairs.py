@@ -70,6 +70,11 @@ def test_a_few_pairs_show_a_change_only_if_their_scores_lie_apart():
     assert Evidence(drifting, HIGHER).estimate().outcome == "unclear"
 
 
+def test_a_gain_carries_over_as_a_ratio_under_drift_and_as_a_difference_near_zero():
+    assert Evidence([Pair(1.8, 0.9)] * 3, LOWER).applied_to(1.0) == pytest.approx(0.5)
+    assert Evidence([Pair(0.05, 10.05)] * 3, HIGHER).applied_to(0.001) == pytest.approx(10.001)
+
+
 def test_success_rates_compare_by_their_means():
     rng = random.Random(0)
     drawn = [Pair(float(rng.random() < 0.5), float(rng.random() < 0.8)) for _ in range(200)]
