@@ -30,6 +30,7 @@ SCORING = (
         "SIZE",
         "reserved for each, and its cap: 512M, 4G",
     ),
+    Flag("--solution-disk", "concurrency.solution_disk", "SIZE", "what each may write: 500M, 20G"),
     Flag("--solution-gpus", "concurrency.solution_gpus", "G", "GPUs for each (default 0)"),
     Flag("--cluster", "cluster.address", "ADDRESS", "a Dask scheduler, such as tcp://head:8786"),
 )

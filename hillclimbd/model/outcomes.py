@@ -8,7 +8,9 @@ from hillclimbd.model.base import Model
 from hillclimbd.model.params import Space
 from hillclimbd.model.routes import AgentName, Usage
 
-Cause = Literal["crash", "timeout", "out_of_memory", "rejected", "no_score", "not_finite"]
+Cause = Literal[
+    "crash", "timeout", "out_of_memory", "out_of_disk", "rejected", "no_score", "not_finite"
+]
 Flag = Literal["oversubscribed", "disturbed"]
 
 # These say nothing about the candidate, which keeps its place and gets another call.

@@ -19,7 +19,7 @@ from hillclimbd.model.base import (
 )
 from hillclimbd.model.routes import AgentName, AgentOperator, Mix, MixEntry, Routing, flatten
 
-_LEAST_MEMORY_BYTES = 1 << 24
+_LEAST_LIMIT_BYTES = 1 << 24
 _NAMED_PLACES = {"sequential": 1, "focused": 4, "balanced": 10, "broad": 20}
 
 
@@ -51,15 +51,16 @@ class Concurrency(Model):
     parallel_replicates: Count = 0
     solution_cpus: PositiveCount = 1
     solution_memory: Size | None = None
+    solution_disk: Size | None = None
     solution_gpus: Count = 0
 
     def needs(self, alone: bool) -> Needs:
         return Needs(self.solution_cpus, self.solution_memory or 0, self.solution_gpus, alone)
 
-    @field_validator("solution_memory")
+    @field_validator("solution_memory", "solution_disk")
     @classmethod
     def _enough_to_start_in(cls, size: int | None) -> int | None:
-        if size and size < _LEAST_MEMORY_BYTES:
+        if size and size < _LEAST_LIMIT_BYTES:
             raise ValueError(f"{size} bytes is less than 16M; give it with a unit, such as 2G")
         return size
 

@@ -91,6 +91,11 @@ def without_credentials(environment: Mapping[str, str], routes: Routes) -> dict[
     }
 
 
+def for_verifiers(environment: Mapping[str, str], site: Site) -> dict[str, str]:
+    """Return the submitter's variables that verifiers, solutions and unit tests get."""
+    return without_credentials(environment, site.routes)
+
+
 def for_pair(environment: Mapping[str, str], seed: int) -> dict[str, str]:
     """Python's random hashing moves a program's speed by several percent, so a pair shares it."""
     return {"PYTHONHASHSEED": environment.get("PYTHONHASHSEED") or str(seed)}

@@ -16,7 +16,7 @@ from hillclimbd.process import files, folders
 from hillclimbd.process.messages import Launch, Report
 from hillclimbd.process.spawner import Spawner, describe_failure
 from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.environment import for_steps, secrets_in, with_dotenv, without_credentials
+from hillclimbd.runner.environment import for_steps, for_verifiers, secrets_in, with_dotenv
 from hillclimbd.runner.vault import Vault
 from hillclimbd.runner.workspace import Workspace
 
@@ -103,7 +103,7 @@ class Hooks:
         readable: list[Path],
     ) -> Launch:
         site = step.site
-        plain = for_steps(without_credentials(environment, site.routes), site, step.on)
+        plain = for_steps(for_verifiers(environment, site), site, step.on)
         if rules := self._confinement.rules(site, environment, folder, offline=True):
             rules["readable"] += map(str, readable)
         argv = [site.python, "-m", *module_and_arguments]

@@ -23,9 +23,9 @@ from hillclimbd.runner.confinement import Confinement
 from hillclimbd.runner.environment import (
     for_pair,
     for_steps,
+    for_verifiers,
     keys_among,
     secrets_in,
-    without_credentials,
 )
 from hillclimbd.runner.soundness import require_sound_machine
 from hillclimbd.runner.workspace import LINKS, SOLUTION_LOG, VERIFIER_LOG, View, Workspace
@@ -156,7 +156,7 @@ class Measuring:
             variables |= for_pair(self._environment, step.seed)
         if self._has_params:
             variables["HILLCLIMB_PARAMS"] = str(folder / code.PARAMS)
-        plain = for_steps(without_credentials(self._environment, site.routes), site, step.on)
+        plain = for_steps(for_verifiers(self._environment, site), site, step.on)
         offline = not site.problem.allow_network
         return Launch(
             argv=[_PLACEHOLDER.sub(lambda m: places.get(m[1], m[0]), word) for word in command],

@@ -21,7 +21,7 @@ from hillclimbd.model.cluster import (
 from hillclimbd.model.problem import Problem
 from hillclimbd.rpc import Emit
 from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.environment import with_dotenv, without_credentials
+from hillclimbd.runner.environment import for_verifiers, with_dotenv
 from hillclimbd.runner.vault import Vault
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Clusters:
         security = security_for(environment, site.project)
         # With a key, an agent could have a worker read any file.
         self._confinement.hide(os.path.join(site.project, each) for each in key_files(security))
-        plain = without_credentials(environment, site.routes)
+        plain = for_verifiers(environment, site)
         async with connect(Enlist(settings=site.settings, smt=step.smt), security) as session:
             freight = Freight(session, site, self._confinement.hidden(site, environment))
             self._dispatchers[site.run_id] = Dispatcher(session, freight, plain)
