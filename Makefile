@@ -6,7 +6,7 @@ READY := .venv/ready
 # The demo has a daemon of its own, so that it leaves nothing running and touches no real run.
 DEMO := cd .demo && HILLCLIMB_SOCKET= HILLCLIMB_HOME=home ../$(BIN)/hillclimb
 
-.PHONY: setup demo test test-agents test-compat test-model test-system chaos lint bench clean
+.PHONY: setup demo test test-agents test-compat test-languages test-model test-system chaos lint bench clean
 
 setup: $(READY)
 
@@ -25,6 +25,10 @@ test: $(READY)
 test-agents: $(READY)
 	sh scripts/install_agents.sh
 	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 3 --dist worksteal tests/agents $(ARGS)
+
+test-languages: $(READY)
+	sh scripts/install_languages.sh
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 2 tests/languages $(ARGS)
 
 test-model: $(READY)
 	sh scripts/install_model.sh $(PYTHON)
@@ -53,6 +57,7 @@ bench: $(READY)
 	sh scripts/install_hillclimb.sh
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.verdicts

@@ -18,6 +18,7 @@ concurrency:
   parallel_replicates: 0      # replicates of a trial at once; 0 means all
   solution_cpus: 1            # cores for each replicate
   solution_memory: null       # reserved for each replicate, and its cap, such as 4G
+  solution_disk: null         # what a step may write, such as 20G; null: half of what is free
   solution_gpus: 0
 
 budget:

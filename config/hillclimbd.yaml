@@ -13,7 +13,7 @@ cores:
   pinning: true
 
 memory:
-  limit: null                 # what --solution-memory may reserve in all; null: 90% of the machine's
+  limit: null                 # what may be reserved in all, or used by one step; null: 90% of the machine's
 
 gpus:
   devices: null               # such as [0, 1]; null: ask nvidia-smi; []: lease none

@@ -51,11 +51,25 @@ def host(tmp_path_factory):
     host.close()
 
 
+@pytest.fixture(scope="session")
+def host_without_namespaces(tmp_path_factory):
+    host = Lab(tmp_path_factory.mktemp("host"), namespaces=False)
+    yield host
+    host.close()
+
+
 @pytest.fixture
-def lab(tmp_path, request):
+def namespaces():
+    """Whether the daemon may make namespaces. `in_both_sandboxes` overrides this."""
+    return True
+
+
+@pytest.fixture
+def lab(tmp_path, request, namespaces):
     marker = request.node.get_closest_marker("daemon")
     shared = marker and marker.kwargs["shared"]
-    lab = Lab(tmp_path, request.getfixturevalue("host") if shared else None)
+    host = "host" if namespaces else "host_without_namespaces"
+    lab = Lab(tmp_path, request.getfixturevalue(host) if shared else None, namespaces)
     yield lab
     lab.close()
 

@@ -22,6 +22,8 @@ from hillclimb_client.connection import NoDaemon
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.locations import socket_address
 from hillclimbd.model.settings import merge
+from hillclimbd.process import landlock
+from hillclimbd.process.namespaces import obstacle
 
 # Tests behave the same on any machine because their daemons get two CPUs.
 CPUS = sorted(os.sched_getaffinity(0))[:2]
@@ -42,6 +44,13 @@ needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 # Starting a daemon and a runner is most of a short test. One that is shared holds no earlier run.
 shared_daemon = pytest.mark.daemon(shared=True)
 own_daemon = pytest.mark.daemon(shared=False)
+needs_landlock = pytest.mark.skipif(not landlock.abi(), reason="the kernel has no Landlock")
+needs_namespaces = pytest.mark.skipif(bool(obstacle()), reason=f"no namespaces: {obstacle()}")
+_WITHOUT = pytest.param(False, id="landlock", marks=needs_landlock)
+without_namespaces = pytest.mark.parametrize("namespaces", [_WITHOUT])
+in_both_sandboxes = pytest.mark.parametrize(
+    "namespaces", [pytest.param(True, id="namespaces", marks=needs_namespaces), _WITHOUT]
+)
 
 
 def most_at_once(events):
@@ -213,8 +222,9 @@ class Command(subprocess.Popen):
 
 
 class Lab:
-    def __init__(self, root, host=None):
+    def __init__(self, root, host=None, namespaces=True):
         """With a `host`, it uses that lab's daemon."""
+        self.namespaces = namespaces
         self.root = root
         self.host = host
         self.state = host.state if host else root / "state"
@@ -238,9 +248,17 @@ class Lab:
         self.user_config.write_text(yaml.safe_dump(defaults))
         self._checkpoints = []
         if host:
-            host.client.start_daemon()
+            host.start_daemon()
         else:
             self.configure()
+
+    def start_daemon(self):
+        if self.namespaces or (self.state / "hillclimbd.sock").exists():
+            self.client.start_daemon()
+        else:
+            command = [sys.executable, "-m", "hillclimb_client", "daemon", "start"]
+            command = [sys.executable, Path(__file__).with_name("no_namespaces.py"), *command]
+            subprocess.run(command, cwd=self.project, env=self.environment, check=True)
 
     @property
     def client(self):

@@ -147,3 +147,11 @@ def workstation():
         stack.callback(machine.close)
         machine.boot()
         yield machine
+
+
+@contextmanager
+def small_disk(folder, options="size=8m"):
+    folder.mkdir(parents=True)
+    with private_mounts():
+        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", folder], check=True)
+        yield

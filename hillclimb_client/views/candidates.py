@@ -51,7 +51,9 @@ def details(candidate: Json) -> str:
     failed = next(
         (each for each in [*replicates, candidate["tests"]] if each and each["error"]), None
     )
+    runs = filter(None, [*replicates, candidate["tests"]])
     sections = {
+        "sandbox": "\n".join(dict.fromkeys(said for run in runs for said in run["denials"])),
         "notes": calls[-1]["notes"] if calls else "",
         "report": replicates[0]["report"] if replicates else "",
         "end of the output": failed["output"] if failed else "",

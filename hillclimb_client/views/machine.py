@@ -131,6 +131,7 @@ def diagnosis(found: Json) -> str:
     sandbox = found["sandbox"]
     means = f"Landlock version {sandbox['landlock']}" if sandbox["landlock"] else "no Landlock"
     means += ", seccomp" if sandbox["seccomp"] else ", no seccomp"
+    means += ", namespaces" if sandbox["namespaces"] else ", no namespaces"
     agents = [("mutate", "ready", "costs nothing")]
     for each in found["agents"]:
         verdict = f"paid by {each['payer']}" if each["ready"] else each["error"]
@@ -142,6 +143,7 @@ def diagnosis(found: Json) -> str:
             *(f"warning: {warning}" for warning in found["warnings"]),
             f"\nSandbox: {sandbox['level']} ({means})",
             *(f"  does not stop {gap}" for gap in sandbox["gaps"]),
+            *(f"  {line}" for line in (sandbox["advice"] or "").splitlines()),
             f"\nLimits: {_means(found['daemon']['cgroup_controllers'])}",
             f"  memory to reserve: {size(found['memory']['limit_bytes'])}",
             f"  GPUs to lease: {', '.join(found['gpus']) or 'none'}",

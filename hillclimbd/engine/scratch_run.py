@@ -83,4 +83,5 @@ async def open_scratch_run(
 def failure_of(run: Measurement, what: str, advice: str = "") -> FailedPrecondition:
     output = "\n".join(f"{run.output}\n{run.report}".strip().splitlines()[-_SHOWN_LINES:])
     ending = f" The end of the output:\n{output}" if output else ""
+    advice += "".join(f" {denial}" for denial in run.denials)
     return FailedPrecondition(f"{what.rstrip('.')}.{advice}{ending}")

@@ -11,11 +11,6 @@ from hillclimbd.model.steps import Load
 from hillclimbd.rpc import Emit
 from hillclimbd.search.statistics import median, standard_deviation, typical_deviation
 
-_SANDBOX_HINT = (
-    " The sandbox lets it write only in its own folder and in $TMPDIR, unless you add"
-    " --set sandbox.write=PATH."
-)
-
 
 async def verify(
     services: Services, user: User, load: Load, repeat: int | None, holdout: bool, emit: Emit
@@ -37,10 +32,11 @@ async def verify(
         if measured and measured.error:
             where = " on the holdout" if measured is trial.holdout else ""
             advice = f" It ran without {params_error}." if params_error else ""
-            advice += _SANDBOX_HINT * ("Permission denied" in measured.output + measured.report)
             raise failure_of(
                 measured, f"The solution has no score{where}: {measured.error}", advice
             )
+    runs = filter(None, [*trial.replicates.values(), trial.tests, trial.holdout])
+    denials = dict.fromkeys(denial for run in runs for denial in run.denials)
     return Verification(
         metric=plan.problem.metric,
         score=median(trial.scores),
@@ -50,7 +46,7 @@ async def verify(
         holdout=trial.holdout_score,
         tests_passed=True if trial.tests else None,
         replicates=[each for _, each in sorted(trial.replicates.items())],
-        warnings=scratch.warnings,
+        warnings=[*scratch.warnings, *denials],
     )
 
 

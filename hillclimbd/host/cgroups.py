@@ -86,8 +86,8 @@ class Cgroups:
         limits: dict[str, object] = {"pids.max": max_tasks, "memory.oom.group": 1}
         if on.pin:
             limits["cpuset.cpus"] = format_cpu_list(on.cores)
-        if on.memory_bytes:
-            limits |= {"memory.max": on.memory_bytes, "memory.swap.max": 0}
+        if on.memory_cap:
+            limits |= {"memory.max": on.memory_cap, "memory.swap.max": 0}
         _make(folder)
         # Which files there are depends on the controllers and on the kernel.
         for name, value in limits.items():

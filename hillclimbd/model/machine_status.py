@@ -135,7 +135,10 @@ class SandboxHealth(Model):
     level: Literal["full", "partial", "none"]
     landlock: int
     seccomp: bool
+    namespaces: bool
     gaps: list[str]
+    # Why there are no namespaces, and how an administrator can allow them.
+    advice: str | None = None
 
 
 class Health(Model):

@@ -69,6 +69,8 @@ class Measurement(Model):
     instances: dict[str, float] = Field(default_factory=dict)
     report: str = ""
     output: str = ""
+    # What the sandbox denied, each with the setting that would allow it.
+    denials: list[str] = Field(default_factory=list)
     cpus: int
     cores: list[int]
     gpus: list[str] = Field(default_factory=list)

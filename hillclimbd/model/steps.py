@@ -156,7 +156,9 @@ class Pinned(Model):
     pin: bool
     # The other hardware threads of those cores, which are to stay idle.
     siblings: list[int] = Field(default_factory=list)
+    # What is reserved for the step, and what it may use at most if nothing is.
     memory_bytes: int | None = None
+    memory_ceiling_bytes: int | None = None
     # None on a machine that leases no GPUs.
     gpus: list[str] | None = None
     # The folder of the step's own cgroup, if the daemon has cgroups to give.
@@ -165,6 +167,10 @@ class Pinned(Model):
     @property
     def mask(self) -> list[int] | None:
         return self.cores if self.pin else None
+
+    @property
+    def memory_cap(self) -> int | None:
+        return self.memory_bytes or self.memory_ceiling_bytes
 
     @property
     def watched(self) -> list[int]:

@@ -26,6 +26,7 @@ from hillclimbd.process import folders
 from hillclimbd.process.spawner import Spawner
 from hillclimbd.rpc import Emit, Methods
 from hillclimbd.runner import code, runtimes
+from hillclimbd.runner.cluster.parcels import PUBLIC_SHELF
 from hillclimbd.runner.confinement import Confinement, sandbox_gaps
 from hillclimbd.runner.replicate import Measuring
 from hillclimbd.runner.workspace import LINKS, Workspace
@@ -103,11 +104,13 @@ class Outpost:
 
         settings, named = site.settings, site.settings.remote_python
         sandbox = settings.sandbox
+        # This is how sealed snapshots reach the files that they share with the public one.
+        by_link = self._private / PUBLIC_SHELF / public.digest
         local = {
             "paths": settings.paths.model_copy(update={"runtime_python": named}),
             "sandbox": sandbox.model_copy(
                 update={
-                    "read": [*sandbox.read, str(self.shelf.path(public))],
+                    "read": [*sandbox.read, str(self.shelf.path(public)), str(by_link)],
                     "deny_read": [*sandbox.deny_read, *call.hidden],
                 }
             ),

@@ -103,7 +103,7 @@ class ExecSupervisor:
             os.sched_setaffinity(0, cpus)
         if seccomp.available():
             kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
-            seccomp.compile_filter(pinned=True, offline=False).restrict()
+            seccomp.compile_filter(pinned=True).restrict()
         # The caller's cpuset may clip the mask.
         return os.sched_getaffinity(0) == set(cpus)
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Callable
 
 # Every worker of a user's on one host keeps its secrets in here, so that each can hide them all.
 OUTPOSTS = f"/tmp/hillclimb-{os.getuid()}"
@@ -33,6 +34,15 @@ def remove(path: str | os.PathLike[str]) -> None:
         pending += [os.path.join(current, name) for name in os.listdir(current)]
     for folder in reversed(folders):
         os.rmdir(folder)
+
+
+def keep_only(folder: str | os.PathLike[str], wanted: Callable[[str], bool], cap: int) -> None:
+    """Remove all from a folder but the files of wanted names that are within a size."""
+    os.chmod(folder, stat.S_IMODE(os.stat(folder).st_mode) | stat.S_IRWXU)
+    for name in os.listdir(folder):
+        found = os.lstat(path := os.path.join(folder, name))
+        if not wanted(name) or stat.S_ISDIR(found.st_mode) or found.st_size > cap:
+            remove(path)
 
 
 def remove_links(folder: str | os.PathLike[str]) -> None:

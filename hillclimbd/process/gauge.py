@@ -5,20 +5,30 @@ import os
 import time
 
 from hillclimbd.cpu_times import CpuTimes
-from hillclimbd.process import tree
-from hillclimbd.process.messages import Figures, Launch
+from hillclimbd.process import memory, tree
+from hillclimbd.process.disk_gauge import tmpfs_bytes
+from hillclimbd.process.messages import Figures, Launch, Shortage
 from hillclimbd.process.program import Program
 
 # Samples of the tree come often at first, and then seldom enough to cost the program nothing.
 _FIRST_SAMPLE_S, _LONGEST_SAMPLE_S = 0.05, 0.5
 # Near a memory cap that no cgroup enforces they come as often as a core could fill the rest.
 _BYTES_A_SECOND, _SHORTEST_SAMPLE_S = 1 << 31, 0.02
+_LONGEST_UNMEASURED_S = 2.0
+# Without a reservation, a program is ended when it grows while less than this share of what it
+# holds is left. So the largest goes first, whoever started it, and none goes for what others take.
+_SHARE_LEFT, _GROWTH = 1 / 8, 1 + 1 / 64
 
 
 class Gauge:
     """A cgroup counts exactly and enforces the cap. Without one, samples of the tree do both."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, tmpfs: int | None = None) -> None:
+        self.shortage: Shortage | None = None
+        self._tmpfs = tmpfs
+        self._measured = launch.measured
+        self._gives_way = launch.limited and not launch.memory_reserved
+        self._grown_to = 0
         self._cgroup = launch.cgroup
         enforced = self._cgroup and os.path.exists(f"{self._cgroup}/memory.max")
         self._cap = None if enforced else launch.memory_bytes
@@ -31,7 +41,9 @@ class Gauge:
         self._kills_before = self._counter("memory.events", b"oom_kill")
         self._own_before_s = time.process_time()
         self._times = CpuTimes(launch.watched)
-        self.next_sample_s = self._pause_s(0, 0) if launch.measured else math.inf
+        is_sampled = launch.measured or launch.limited
+        first_s = min(self._pause_s(0, 0, self._cap or math.inf), _FIRST_SAMPLE_S)
+        self.next_sample_s = first_s if is_sampled else math.inf
 
     def sample(self, age_s: float) -> bool:
         """Return whether the program is over its cap."""
@@ -39,15 +51,27 @@ class Gauge:
         self._runnable_s += runnable * (age_s - self._sampled_s)
         self._sampled_s = age_s
         self._peak_bytes = max(self._peak_bytes, held_bytes)
-        if self._cap and held_bytes > self._cap // 2:
-            held_bytes, of_files = tree.memory()
+        held_bytes += (in_tmpfs := tmpfs_bytes(self._tmpfs))
+        if has_grown := held_bytes > self._grown_to * _GROWTH:
+            self._grown_to = held_bytes
+        left = memory.available_bytes() if self._gives_way else math.inf
+        if held_bytes > (self._cap or math.inf) / 2 or left < held_bytes * _SHARE_LEFT:
+            allocated, shared, of_files = tree.memory()
+            # What it has mapped of its tmpfs counts once.
+            held_bytes = allocated + max(shared, in_tmpfs)
             self._file_bytes = max(self._file_bytes, of_files)
-            self._over_cap |= held_bytes > self._cap
-        self.next_sample_s = age_s + self._pause_s(age_s, held_bytes)
-        return self._over_cap
+            self._over_cap |= held_bytes > (self._cap or math.inf)
+            if has_grown and left < held_bytes * _SHARE_LEFT:
+                blamed = held_bytes > memory.total_bytes() / 2
+                self.shortage = Shortage(held_bytes=held_bytes, left_bytes=int(left), blamed=blamed)
+        room = min((self._cap or math.inf) - held_bytes, (left - held_bytes * _SHARE_LEFT) / 2)
+        self.next_sample_s = age_s + self._pause_s(age_s, held_bytes, room)
+        return self._over_cap or bool(self.shortage)
 
     def ran_out_of_memory(self, program: Program) -> bool:
         """Ask once the program is gone. Its own peak shows what fell between two samples."""
+        if self.shortage:
+            return True
         if self._cap:
             # The peak includes mapped files, whose pages come many to a fault.
             unseen_bytes = min(program.largest_bytes - self._file_bytes, program.faulted_bytes)
@@ -67,13 +91,12 @@ class Gauge:
             peak_memory_bytes=int(peak or max(self._peak_bytes, program.largest_bytes)),
         )
 
-    def _pause_s(self, age_s: float, held_bytes: int) -> float:
+    def _pause_s(self, age_s: float, held_bytes: int, room: float) -> float:
         usual_s = min(max(age_s / 8, _FIRST_SAMPLE_S), _LONGEST_SAMPLE_S)
-        if not self._cap:
-            return usual_s
-        to_fill_s = (self._cap - held_bytes) / (_BYTES_A_SECOND * self._cores)
+        usual_s = usual_s if self._measured else _LONGEST_UNMEASURED_S
+        to_fill_s = room / (_BYTES_A_SECOND * self._cores)
         # Counting a large tree's pages takes a while, and that time is the program's.
-        shortest_s = max(_SHORTEST_SAMPLE_S, held_bytes / _BYTES_A_SECOND / 4)
+        shortest_s = max(_SHORTEST_SAMPLE_S, held_bytes / _BYTES_A_SECOND / self._cores / 32)
         return min(usual_s, max(to_fill_s, shortest_s))
 
     def _counter(self, file: str, name: bytes) -> int:

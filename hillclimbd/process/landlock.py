@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
+from hillclimbd.process.areas import existing
 from hillclimbd.process.kernel import bare_syscall, syscall
 from hillclimbd.process.messages import Rules
 
@@ -22,8 +23,15 @@ _FIRST_ABI = (1 << 13) - 1
 _READ = _EXECUTE | _READ_FILE | _READ_DIR
 _OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
 
-# Looking up a user name goes through these where accounts come from a directory service.
-_NAME_SERVICES = ("/run/nscd", "/run/systemd/userdb", "/var/lib/sss/pipes")
+_DEVICES = (
+    *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"),
+    *("/dev/ptmx", "/dev/pts", "/dev/tty", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel"),
+)
+# Looking up a user or a host goes through these.
+NAME_SERVICES = (
+    *("/run/nscd", "/run/systemd/userdb", "/var/lib/sss/pipes", "/run/nslcd"),
+    *("/run/systemd/resolve", "/run/avahi-daemon", "/run/samba/winbindd"),
+)
 
 _RULE = struct.Struct("=Qi")
 _add_rule = bare_syscall(int, int, bytes, int)
@@ -38,15 +46,14 @@ def abi() -> int:
         return 0
 
 
-def compile_rules(rules: Rules) -> int:
+def compile_rules(rules: Rules, private: list[str], may_write_proc: bool) -> int:
     """Return a descriptor for `restrict`. What the rules allow may lie inside what they hide."""
-    offline = rules["offline"]
     version = abi()
     handled = _FIRST_ABI
     handled |= _REFER if version >= 2 else 0
     handled |= _TRUNCATE if version >= 3 else 0
-    handled |= _RESOLVE_UNIX if version >= 9 and offline else 0
-    scopes = _SCOPE_SIGNALS | (_SCOPE_ABSTRACT_SOCKETS if offline else 0) if version >= 6 else 0
+    handled |= _RESOLVE_UNIX if version >= 9 else 0
+    scopes = _SCOPE_SIGNALS | _SCOPE_ABSTRACT_SOCKETS if version >= 6 else 0
     attributes = struct.pack("QQQ", handled, 0, scopes)
     ruleset = syscall(_CREATE_RULESET, attributes, len(attributes), 0)
 
@@ -55,10 +62,20 @@ def compile_rules(rules: Rules) -> int:
     _allow(ruleset, rules["listable"], _READ_DIR)
     _allow(ruleset, rules["readable"], _READ)
     # Without the right to make device files, root cannot reach the disk through one.
-    _allow(ruleset, rules["writable"], handled & ~(_MAKE_CHAR | _MAKE_BLOCK))
+    everything = handled & ~(_MAKE_CHAR | _MAKE_BLOCK)
+    _allow(ruleset, [*rules["writable"], *devices()], everything)
+    # Real folders are mounted below these. A step's own sockets need no right.
+    _allow(ruleset, private, everything & ~_RESOLVE_UNIX)
+    if may_write_proc:  # CUDA names its threads there.
+        _allow(ruleset, ["/proc"], handled & (_WRITE_FILE | _TRUNCATE))
     if handled & _RESOLVE_UNIX:
-        _allow(ruleset, _NAME_SERVICES, _RESOLVE_UNIX)
+        _allow(ruleset, [*NAME_SERVICES, *rules["sockets"]], _RESOLVE_UNIX)
     return ruleset
+
+
+@cache
+def devices() -> set[str]:
+    return {*_DEVICES, *(f"/dev/{name}" for name in os.listdir("/dev") if "nvidia" in name)}
 
 
 def restrict(ruleset: int) -> None:
@@ -68,7 +85,7 @@ def restrict(ruleset: int) -> None:
 
 def _all_but(hidden: list[str]) -> Iterator[str]:
     """Landlock only allows, so a path is hidden by allowing its siblings at every level."""
-    targets = {_real(path) for path in set(hidden) if os.access(path, os.F_OK)}
+    targets = existing(hidden)
     # The folders above a target, each with those of them that are in it.
     above: dict[str, set[str]] = {}
     for path in targets:
@@ -87,18 +104,6 @@ def _all_but(hidden: list[str]) -> Iterator[str]:
         with suppress(OSError), os.scandir(folder) as entries:
             children.update(entry.path for entry in entries if not entry.is_symlink())
         pending += children - targets
-
-
-def _real(path: str) -> str:
-    """The kernel resolves a path in a tenth of the time that `realpath` takes."""
-    try:
-        descriptor = os.open(path, os.O_PATH)
-    except OSError:
-        return os.path.realpath(path)
-    try:
-        return os.readlink(f"/proc/self/fd/{descriptor}")
-    finally:
-        os.close(descriptor)
 
 
 def _allow(ruleset: int, paths: Iterable[str], rights: int, flags: int = 0) -> None:

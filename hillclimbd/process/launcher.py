@@ -13,7 +13,7 @@ import sys
 import traceback
 from contextlib import suppress
 
-from hillclimbd.process import folders, kernel, tree
+from hillclimbd.process import folders, kernel, namespaces, seccomp, tree
 from hillclimbd.process.supervisor import ENDING_SIGNALS, Supervisor, temp_folder
 
 
@@ -99,6 +99,9 @@ def main() -> None:
     # It goes when its runner and its supervisors have gone, and no sooner.
     for request in ENDING_SIGNALS:
         signal.signal(request, signal.SIG_IGN)
+    # Each takes a fork to find out, and all supervisors inherit the answers.
+    namespaces.obstacle()
+    seccomp.listener_flags()
     gc.freeze()  # Or a collection in a supervisor would copy the pages that they all share.
     _Launcher(socket.socket(fileno=runner), temp_root).serve()
 

@@ -11,6 +11,12 @@ class Rules(TypedDict):
     listable: list[str]
     readable: list[str]
     writable: list[str]
+    # Writes here are refused, also within a folder that throws them away.
+    protected: list[str]
+    # Symbolic links that stay visible within what is hidden. They open nothing.
+    links: list[str]
+    # Local sockets that it may connect to.
+    sockets: list[str]
     offline: bool
 
 
@@ -35,9 +41,33 @@ class Launch(NamedTuple):
     watched: Sequence[int] = ()
     # TMPDIR names a folder that goes when the program ends.
     own_temp: bool = True
+    # It is ended before it takes the machine's memory or disk.
+    limited: bool = False
+    # Its `memory_bytes` are set aside for it, so it need not give way.
+    memory_reserved: bool = False
+    disk_bytes: int | None = None
+    # A file that no process may write which the program has not waited for.
+    result: str | None = None
+
+    @property
+    def kind(self) -> Literal["unconfined", "online", "offline"]:
+        return "unconfined" if not self.rules else "offline" if self.rules["offline"] else "online"
 
 
-Ending = Literal["exit", "timeout", "stall", "memory", "cancel"]
+Ending = Literal["exit", "timeout", "stall", "memory", "disk", "stray_writer", "cancel"]
+# What was tried, and with which path, address or port. `discarded` is a write that was thrown away.
+DenialKind = Literal["write", "discarded", "network", "loopback", "socket"]
+Denial = tuple[DenialKind, str]
+
+
+class Shortage(TypedDict):
+    """Why a program was ended for its memory or its disk."""
+
+    held_bytes: int
+    # None if it passed a limit of its own.
+    left_bytes: int | None
+    # False if others had taken most.
+    blamed: bool
 
 
 class Figures(TypedDict):
@@ -55,6 +85,8 @@ class Report(Figures):
     ended_at: float
     wall_s: float
     tail: str
+    shortage: Shortage | None
+    denials: list[Denial]
 
 
 # Single bytes that the runner may send while the program runs. The first two stop and restart the

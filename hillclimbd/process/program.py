@@ -3,17 +3,21 @@
 import os
 import resource
 import signal
+import socket
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 
-from hillclimbd.process import kernel, landlock, seccomp, tree
+from hillclimbd.process import kernel, seccomp, tree
 from hillclimbd.process.messages import Launch
+from hillclimbd.process.sandbox import Sandbox
 
 # When the machine runs out of memory, the kernel is to end a step before anything else.
 _OOM_SCORE = b"500"
 _MAX_COMPLAINT_BYTES = 1 << 16
+
+_Action = Callable[[], object]
 
 
 def prepare_to_start_programs() -> None:
@@ -29,18 +33,26 @@ def prepare_to_start_programs() -> None:
 class Program:
     """A process tree. The figures count those of its processes that have been reaped."""
 
-    def __init__(self, launch: Launch, temp: str, stdout: int, stderr: int) -> None:
+    def __init__(
+        self, launch: Launch, temp: str, sandbox: Sandbox | None, stdout: int, stderr: int
+    ) -> None:
         """Return once the program runs."""
         self.exit_code: int | None = None
         self.cpu_s = 0.0
         self.faulted_bytes = self.largest_bytes = 0
         self._cgroup = launch.cgroup
-        with ExitStack() as opened:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ours, theirs:
             try:
-                actions = _actions(launch, temp, stdout, stderr, opened)
-                # Afterwards, the program may keep this process off their core for a time slice.
-                self.started_at, self.start = time.time(), time.monotonic()
-                self._pid = _fork_and_run(actions)
+                with open(launch.stdin, "rb", buffering=0) as stdin:
+                    actions = _actions(launch, (stdin.fileno(), stdout, stderr))
+                    actions += _confinement(launch, sandbox, theirs)
+                    actions.append(_execution(launch, temp, sandbox))
+                    # Afterwards, the program may keep this process off their core for a time slice.
+                    self.started_at, self.start = time.time(), time.monotonic()
+                    self.pid = _fork_and_run(actions, theirs)
+                # From the filter, for a monitor.
+                self.listener = _await_exec(ours)
             except (OSError, ValueError) as error:
                 raise OSError(f"cannot start {launch.argv[0]}: {_cause(error)}") from None
 
@@ -58,14 +70,14 @@ class Program:
         if self.reap_ended():
             if self._cgroup:
                 with suppress(OSError):  # Before Linux 5.14, the sweep has to do.
-                    _write(f"{self._cgroup}/cgroup.kill", b"1")
+                    tree.write(f"{self._cgroup}/cgroup.kill", b"1")
             tree.sweep(reap=self._reap)
 
     def _reap(self, which: int, options: int = 0) -> bool:
         pid, status, usage = os.wait4(which, options)
         if not pid:
             return False
-        if pid == self._pid and self.exit_code is None:
+        if pid == self.pid and self.exit_code is None:
             self.exit_code = os.waitstatus_to_exitcode(status)
         self.cpu_s += usage.ru_utime + usage.ru_stime
         self.faulted_bytes += usage.ru_minflt * resource.getpagesize()
@@ -73,56 +85,52 @@ class Program:
         return True
 
 
-def _actions(
-    launch: Launch, temp: str, stdout: int, stderr: int, opened: ExitStack
-) -> list[Callable[[], object]]:
-    """Return what makes a fork the program. All else is done here, where it copies no page."""
-    opened.callback(os.close, stdin := os.open(launch.stdin, os.O_RDONLY))
-    actions: list[Callable[[], object]] = [
+def _actions(launch: Launch, streams: tuple[int, int, int]) -> list[_Action]:
+    """Return what a fork does first. All else is done beforehand, where it copies no page."""
+    return [
         # In a group of its own, a script's `kill 0` cannot reach the supervisor.
         os.setpgrp,
-        *[partial(_write, f"{launch.cgroup}/cgroup.procs", b"0")] * bool(launch.cgroup),
+        *[partial(tree.write, f"{launch.cgroup}/cgroup.procs", b"0")] * bool(launch.cgroup),
         _volunteer_for_oom_kill,
         partial(kernel.prctl, kernel.PR_SET_PDEATHSIG, signal.SIGKILL),
-        *(partial(os.dup2, given, number) for number, given in enumerate((stdin, stdout, stderr))),
+        *(partial(os.dup2, given, number) for number, given in enumerate(streams)),
         partial(os.chdir, launch.folder),
     ]
-    rules = launch.rules
-    if rules and os.geteuid() == 0:
-        actions.append(kernel.capability_dropper())
-    if rules and landlock.abi():
-        ruleset = landlock.compile_rules({**rules, "writable": [*rules["writable"], temp]})
-        opened.callback(os.close, ruleset)
-        actions.append(partial(landlock.restrict, ruleset))
-    if (rules or launch.cpus) and seccomp.available():
-        offline = bool(rules and rules["offline"])
-        actions.append(seccomp.compile_filter(bool(launch.cpus), offline).restrict)
+
+
+def _confinement(launch: Launch, sandbox: Sandbox | None, link: socket.socket) -> list[_Action]:
+    if sandbox:
+        return sandbox.actions(link)
+    is_held = launch.cpus and seccomp.available()
+    return [seccomp.compile_filter(pinned=True).restrict] if is_held else []
+
+
+def _execution(launch: Launch, temp: str, sandbox: Sandbox | None) -> _Action:
     own = dict.fromkeys(("TMPDIR", "TMP", "TEMP") if launch.own_temp else (), temp)
-    own |= {"PWD": launch.folder}
+    own |= {"PWD": launch.folder, **(sandbox.variables if sandbox else {})}
     execute = os.execve if "/" in launch.argv[0] else os.execvpe
-    return [*actions, partial(execute, launch.argv[0], launch.argv, launch.environment | own)]
+    return partial(execute, launch.argv[0], launch.argv, launch.environment | own)
 
 
-def _fork_and_run(actions: list[Callable[[], object]]) -> int:
-    """A successful exec closes the pipe without a word."""
-    complaints, complaints_end = os.pipe()
-    try:
+def _fork_and_run(actions: list[_Action], link: socket.socket) -> int:
+    if (child := os.fork()) == 0:
         try:
-            if (child := os.fork()) == 0:
-                try:
-                    for action in actions:
-                        action()
-                except (OSError, ValueError) as error:
-                    os.write(complaints_end, _cause(error).encode(errors="replace"))
-                finally:
-                    os._exit(127)
+            for action in actions:
+                action()
+        except (OSError, ValueError) as error:
+            link.send(_cause(error).encode(errors="replace"))
         finally:
-            os.close(complaints_end)
-        if complaint := os.read(complaints, _MAX_COMPLAINT_BYTES):
-            raise OSError(complaint.decode())
-    finally:
-        os.close(complaints)
+            os._exit(127)
+    link.close()
     return child
+
+
+def _await_exec(link: socket.socket) -> int | None:
+    """A successful exec closes the link without a complaint. Return any descriptor that came."""
+    said, descriptors, _, _ = socket.recv_fds(link, _MAX_COMPLAINT_BYTES, 1)
+    if complaint := link.recv(_MAX_COMPLAINT_BYTES) if descriptors else said:
+        raise OSError(complaint.decode())
+    return descriptors[0] if descriptors else None
 
 
 def _cause(error: Exception) -> str:
@@ -131,12 +139,4 @@ def _cause(error: Exception) -> str:
 
 def _volunteer_for_oom_kill() -> None:
     with suppress(OSError):  # The score may be higher already.
-        _write("/proc/self/oom_score_adj", _OOM_SCORE)
-
-
-def _write(path: str, value: bytes) -> None:
-    file = os.open(path, os.O_WRONLY)
-    try:
-        os.write(file, value)
-    finally:
-        os.close(file)
+        tree.write("/proc/self/oom_score_adj", _OOM_SCORE)

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import select
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import tempfile
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import anyio
 
@@ -44,6 +46,14 @@ class Intercom:
                 self.line.send(sign)
 
 
+class _Standby(NamedTuple):
+    """A supervisor without a program."""
+
+    control: socket.socket
+    kind: str
+    goes_at: float
+
+
 class Spawner:
     """Runs programs through a launcher, which it starts on first use and replaces if it dies."""
 
@@ -55,8 +65,11 @@ class Spawner:
         # The third subreaper, for what a launcher that was killed leaves behind.
         kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
         self._launcher: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        # The control sockets of supervisors without a program, each with the time that it is to go.
-        self._standby: deque[tuple[socket.socket, float]] = deque()
+        self._standby: deque[_Standby] = deque()
+        # A supervisor in a mount namespace may not see later mounts, so it is replaced after any.
+        self._mount_changes = 0
+        self._mounts = select.poll()
+        self._mounts.register(os.open("/proc/self/mounts", os.O_RDONLY), select.POLLPRI)
         self._stood_by = Signal()
 
     async def dismiss_idle_supervisors(self) -> None:
@@ -64,14 +77,14 @@ class Spawner:
         while True:
             if not self._standby:
                 await self._stood_by.wait()
-            elif (due := self._standby[0][1]) > anyio.current_time():
+            elif (due := self._standby[0].goes_at) > anyio.current_time():
                 await anyio.sleep_until(due)
             else:
-                self._standby.popleft()[0].close()
+                self._standby.popleft().control.close()
 
     def close(self) -> None:
         while self._standby:
-            self._standby.pop()[0].close()
+            self._standby.pop().control.close()
         if self._launcher:
             self._wake_helpers()
             process, link = self._launcher
@@ -104,7 +117,9 @@ class Spawner:
     async def _supervised(
         self, launch: Launch, stdout: int | None, intercom: Intercom | None
     ) -> Report:
-        control = self._take_supervisor()
+        self._mount_changes += len(self._mounts.poll(0))
+        kind = f"{launch.kind} {self._mount_changes}"
+        control = self._take_supervisor(kind)
         launcher, wire, answer = self._launcher, Wire(control), bytearray()
         try:
             with suppress(anyio.BrokenResourceError, ConnectionError):
@@ -126,16 +141,17 @@ class Spawner:
                 intercom.line = None
             self._sweep_orphans()
         if launcher is self._launcher:
-            self._standby.append((control, anyio.current_time() + _STANDBY_S))
+            self._standby.append(_Standby(control, kind, anyio.current_time() + _STANDBY_S))
             self._stood_by.fire()
         else:
             control.close()
         return report
 
-    def _take_supervisor(self) -> socket.socket:
+    def _take_supervisor(self, kind: str) -> socket.socket:
         """Without its launcher, nothing would tell of the end of a killed supervisor's program."""
-        while self._standby:
-            control = self._standby.pop()[0]
+        while fit := next((each for each in reversed(self._standby) if each.kind == kind), None):
+            self._standby.remove(fit)
+            control = fit.control
             if self._has_launcher and not _has_hung_up(control):
                 return control
             control.close()
@@ -235,9 +251,10 @@ def describe_failure(report: Report, launch: Launch) -> str | None:
         return f"hit its timeout of {format_duration(launch.time_limit_s)}"
     if report["ending"] == "stall":
         return f"stalled: it printed nothing for {format_duration(launch.stall_limit_s or 0)}"
-    if report["ending"] == "memory":
-        cap = launch.memory_bytes
-        return "ran out of memory" + (f": it may use {size(cap)}" if cap else "")
+    if report["ending"] in ("memory", "disk"):
+        return _describe_shortage(report, launch)
+    if report["ending"] == "stray_writer":
+        return "left a process running that wrote the result file"
     code = report["exit_code"]
     if code == 0:
         return None
@@ -246,3 +263,13 @@ def describe_failure(report: Report, launch: Launch) -> str | None:
     if code < 0:
         return f"was killed by {name or f'signal {-code}'}"
     return f"exited with code {code}" + (f" ({name})" if name else "")
+
+
+def _describe_shortage(report: Report, launch: Launch) -> str:
+    what, shortage = report["ending"], report["shortage"]
+    if shortage and (left := shortage["left_bytes"]) is not None:
+        return f"ran out of {what}: it held {size(shortage['held_bytes'])}, with {size(left)} left"
+    if what == "disk":
+        return f"ran out of disk: it may write {size(launch.disk_bytes or 0)}"
+    cap = launch.memory_bytes
+    return "ran out of memory" + (f": it may use {size(cap)}" if cap else "")

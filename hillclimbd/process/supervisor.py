@@ -1,7 +1,8 @@
 """A supervisor runs one program at a time, times it, and outlives all that it started.
 
 The control socket brings a `Launch` and takes a `Report` back, for as long as all goes well. Its
-closing means "end now", so a cancelled step and a killed runner are the same case.
+closing means "end now", so a cancelled step and a killed runner are the same case. All its
+programs are of one `Launch.kind`, since it cannot leave the namespaces that it has entered.
 """
 
 import json
@@ -11,14 +12,18 @@ import select
 import signal
 import socket
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
-from hillclimbd.process import folders, kernel, tree
+from hillclimbd.process import folders, kernel, namespaces, tree
+from hillclimbd.process.disk_gauge import DiskGauge
 from hillclimbd.process.gauge import Gauge
 from hillclimbd.process.limits import Limits
 from hillclimbd.process.messages import HEARD, SIGNS, Ending, Launch, Report
+from hillclimbd.process.monitor import Monitor
+from hillclimbd.process.namespaces import Namespaces
 from hillclimbd.process.output import CappedLog
 from hillclimbd.process.program import Program, prepare_to_start_programs
+from hillclimbd.process.sandbox import Sandbox
 
 # Between SIGTERM and SIGKILL.
 GRACE_S = 1.0
@@ -48,6 +53,7 @@ class Supervisor:
         self._temp = temp_folder(temp_root, os.getpid())
         self._all_cpus = os.sched_getaffinity(0)
         self._heritage = _heritage()
+        self._namespaces: Namespaces | None = None
         # What the runner has sent beyond the launch.
         self._unread = b""
         # Asked to go, it first ends the program, which would otherwise run on unwatched.
@@ -100,35 +106,64 @@ class Supervisor:
         # The supervisor's own work, such as draining output, stays on these cores too.
         os.sched_setaffinity(0, launch.cpus or self._all_cpus)
         log = CappedLog(launch.log, launch.log_cap, launch.secrets)
-        output, output_end = os.pipe()
-        gauge = Gauge(launch)
-        program = Program(launch, self._temp, output_end if stdout is None else stdout, output_end)
-        started_at, start = program.started_at, program.start
-        os.close(output_end)
-        if stdout is not None:
-            os.close(stdout)
+        with ExitStack() as held:
+            sandbox = self._sandbox(launch, held)
+            activity, tmpfs = (sandbox.activity, sandbox.tmpfs) if sandbox else (None, None)
+            output, output_end = os.pipe()
+            held.callback(os.close, output)
+            gauge = Gauge(launch, tmpfs)
+            disk = DiskGauge(launch, self._temp, tmpfs, activity.shared_files if activity else {})
+            streams = output_end if stdout is None else stdout, output_end
+            program = Program(launch, self._temp, sandbox, *streams)
+            for descriptor in set(streams):
+                os.close(descriptor)
+            monitor = None
+            if activity and program.listener is not None:
+                held.callback(os.close, program.listener)
+                monitor = Monitor(program.listener, activity)
 
-        limits = Limits(launch.time_limit_s, launch.stall_limit_s, start)
-        limits.tell(HEARD + self._unread, start)
-        ending = self._watch(program, output, log, gauge, limits, start)
-        wall_s = time.monotonic() - start
-        program.kill()
-        os.set_blocking(output, False)
-        with suppress(BlockingIOError):
-            while chunk := os.read(output, _CHUNK_BYTES):
-                log.write(chunk)
-        os.close(output)
+            limits = Limits(launch.time_limit_s, launch.stall_limit_s, program.start)
+            limits.tell(HEARD + self._unread, program.start)
+            ending = self._watch(program, output, log, gauge, disk, monitor, limits)
+            wall_s = time.monotonic() - program.start
+            if ending == "exit" and activity and activity.has_stray_result_writer(program.pid):
+                ending = "stray_writer"
+            program.kill()
+            os.set_blocking(output, False)
+            with suppress(BlockingIOError):
+                while chunk := os.read(output, _CHUNK_BYTES):
+                    log.write(chunk)
+
+            figures = gauge.figures(program, wall_s)
+            if ending != "cancel" and disk.ran_out_of_disk(failed=program.exit_code != 0):
+                ending = "disk"
+                if activity:
+                    activity.remove_made(below="/")
+            elif ending != "cancel" and gauge.ran_out_of_memory(program):
+                ending = "memory"
 
         assert program.exit_code is not None
         return Report(
-            **gauge.figures(program, wall_s),
-            ending="memory" if ending != "cancel" and gauge.ran_out_of_memory(program) else ending,
+            **figures,
+            ending=ending,
             exit_code=program.exit_code,
-            started_at=started_at,
-            ended_at=started_at + wall_s,
+            started_at=program.started_at,
+            ended_at=program.started_at + wall_s,
             wall_s=wall_s,
             tail=log.close(),
+            shortage=disk.shortage or gauge.shortage,
+            denials=list(activity.denials) if activity else [],
         )
+
+    def _sandbox(self, launch: Launch, held: ExitStack) -> Sandbox | None:
+        if not launch.rules:
+            return None
+        try:
+            if not (self._namespaces or namespaces.obstacle()):
+                self._namespaces = Namespaces(launch.rules["offline"])
+            return Sandbox(launch, self._temp, self._namespaces, held)
+        except OSError as error:
+            raise OSError(f"cannot set up the sandbox: {error}") from None
 
     def _watch(
         self,
@@ -136,21 +171,29 @@ class Supervisor:
         output: int,
         log: CappedLog,
         gauge: Gauge,
+        disk: DiskGauge,
+        monitor: Monitor | None,
         limits: Limits,
-        start: float,
     ) -> Ending:
         """Return when the program has exited, or has had its time and its grace."""
         poller = select.poll()
         for descriptor in (self._signals, output, self._control.fileno()):
             poller.register(descriptor, select.POLLIN)
+        if monitor:
+            poller.register(monitor.listener, select.POLLIN)
         ending: Ending = "exit"
-        kill_at = math.inf
+        start, kill_at = program.start, math.inf
 
         while True:
-            next_sample = start + gauge.next_sample_s
+            next_sample = start + min(gauge.next_sample_s, disk.next_sample_s)
             wake = min(next_sample, limits.next_due if ending == "exit" else kill_at)
             ready = dict(poller.poll(min(max(wake - time.monotonic(), 0), _LONGEST_POLL_S) * 1000))
             now = time.monotonic()
+            if monitor and monitor.listener in ready:
+                if ready[monitor.listener] & select.POLLIN:
+                    monitor.answer()
+                elif ready[monitor.listener] & select.POLLHUP:
+                    poller.unregister(monitor.listener)
             if output in ready:
                 if chunk := os.read(output, _CHUNK_BYTES):
                     log.write(chunk)
@@ -162,7 +205,9 @@ class Supervisor:
                 program.reap_ended()
             if program.exit_code is not None or now >= kill_at:
                 return ending
-            if now >= next_sample and gauge.sample(now - start):
+            if now - start >= disk.next_sample_s and disk.sample(now - start):
+                return "disk" if ending == "exit" else ending
+            if now - start >= gauge.next_sample_s and gauge.sample(now - start):
                 return "memory" if ending == "exit" else ending
             if self._control.fileno() in ready:
                 limits.tell(self._hear(), now)

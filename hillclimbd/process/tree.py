@@ -23,6 +23,14 @@ def read(path: str) -> bytes:
         return b""
 
 
+def write(path: str, value: bytes) -> None:
+    file = os.open(path, os.O_WRONLY)
+    try:
+        os.write(file, value)
+    finally:
+        os.close(file)
+
+
 def _stat(path: str) -> list[bytes]:
     return read(f"{path}/stat").rpartition(b")")[2].split()
 
@@ -52,6 +60,13 @@ def descendants() -> Iterator[int]:
         yield pid
 
 
+def ancestry(thread: int) -> Iterator[int]:
+    """Yield a thread's process, and those above it that are below this one."""
+    while thread != os.getpid() and (status := counters(f"/proc/{thread}/status")):
+        yield status[b"Tgid"]
+        thread = status[b"PPid"]
+
+
 def sample() -> tuple[int, int]:
     """Return the runnable threads and the resident bytes of all descendants."""
     runnable = pages = 0
@@ -68,19 +83,19 @@ def counters(path: str) -> dict[bytes, int]:
     return {row[0].rstrip(b":"): int(row[1]) for row in rows if row[1:] and row[1].isdigit()}
 
 
-def memory() -> tuple[int, int]:
-    """Return the bytes that descendants have allocated, and the most that one has of files.
+def memory() -> tuple[int, int, int]:
+    """Return descendants' private and shared bytes, and the most that one has of files.
 
     A page that several share is counted once. That is slow to find out, unlike `sample`.
     """
-    allocated = of_files = 0
+    allocated = shared = of_files = 0
     for pid in descendants():
         whole, shares = counters(f"/proc/{pid}/status"), counters(f"/proc/{pid}/smaps_rollup")
         # A process can hide its maps, and an old kernel does not break them down.
-        allocated += shares.get(b"Pss_Anon", whole.get(b"RssAnon", 0))
-        allocated += shares.get(b"Pss_Shmem", whole.get(b"RssShmem", 0)) + shares.get(b"SwapPss", 0)
+        allocated += shares.get(b"Pss_Anon", whole.get(b"RssAnon", 0)) + shares.get(b"SwapPss", 0)
+        shared += shares.get(b"Pss_Shmem", whole.get(b"RssShmem", 0))
         of_files = max(of_files, whole.get(b"RssFile", 0))
-    return allocated * 1024, of_files * 1024
+    return allocated * 1024, shared * 1024, of_files * 1024
 
 
 def is_supervisor(pid: int) -> bool:

@@ -23,15 +23,15 @@ from hillclimbd.model.outcomes import AttemptOutcome, Failure
 from hillclimbd.model.routes import CODING_AGENTS, Usage
 from hillclimbd.model.steps import Attempt, Source
 from hillclimbd.process import files, folders
-from hillclimbd.process.messages import HEARD, Launch
+from hillclimbd.process.messages import HEARD, Launch, Report
 from hillclimbd.process.output import CappedLog, redact
 from hillclimbd.process.spawner import Intercom, OnLine, Spawner, describe_failure
-from hillclimbd.runner import code
-from hillclimbd.runner.confinement import Confinement
+from hillclimbd.runner import code, denials
+from hillclimbd.runner.confinement import Confinement, limits_of
 from hillclimbd.runner.environment import for_steps, keys_among, secrets_in, without_credentials
-from hillclimbd.runner.soundness import require_sound_machine
+from hillclimbd.runner.soundness import require_blame_for_disk, require_sound_machine
 from hillclimbd.runner.vault import Vault
-from hillclimbd.runner.workspace import AGENT_LOG, AGENT_STDERR, Workspace
+from hillclimbd.runner.workspace import AGENT_LOG, AGENT_STDERR, LINKS, Workspace
 from hillclimbd.tasks import first_cause
 
 _MAX_LISTED_BYTES = 400_000
@@ -68,6 +68,7 @@ class Call:
         self.notice: str | None = None
         self.earlier_reply: str | None = None
         self._equipment = equipment
+        self._last_run: tuple[Launch, Report] | None = None
         self._names = step.site.problem.solution
         self._workspace = Workspace(step.site.folder)
         self.folder = self._workspace.candidate(step.search, step.candidate)
@@ -156,6 +157,7 @@ class Call:
         rules = equipment.confinement.rules(step.site, self.environment, self.folder, offline=False)
         if rules:
             rules["listable"] += [step.site.project] if step.route.agent == "command" else []
+            rules["sockets"] = [step.socket]
             rules["writable"] += map(str, [self.private, *writable])
             rules["readable"] += [str(equipment.tools), *_installation(argv[0], rules["hidden"])]
         launch = Launch(
@@ -166,6 +168,7 @@ class Call:
             cpus=step.on.mask,
             cgroup=step.on.cgroup,
             rules=rules,
+            **limits_of(step.site, step.on),
             time_limit_s=step.time_limit_s,
             stall_limit_s=step.stall_limit_s,
             log=str(self.folder / (AGENT_STDERR if on_line else AGENT_LOG)),
@@ -182,6 +185,7 @@ class Call:
             report = await equipment.spawner.run(launch, hear if on_line else None, self.intercom)
         except ExceptionGroup as failures:
             raise first_cause(failures) from None
+        self._last_run = launch, report
         if predicate := describe_failure(report, launch):
             said = " ".join(report["tail"].split())[-_MAX_QUOTED_CHARACTERS:]
             failure: Failure = next(
@@ -275,14 +279,21 @@ class Call:
         return keys_among(self._secrets) if is_code else self._secrets
 
     def _collect(self, failed: CallFailed | None) -> AttemptOutcome:
-        if failed:
-            self.say(f"[{failed}]\n")
+        report = self._last_run[1] if self._last_run else None
+        if report and report["ending"] == "disk":
+            cap = max(code.MAX_CODE_BYTES, 2 * self.step.site.settings.max_log_size)
+            folders.keep_only(self.folder, self._is_kept, cap)
+        if (denied := self._denials()) and not self._transcript:
+            with suppress(OSError):  # A command's log was its supervisor's.
+                self._transcript = self._open_transcript()
+        self.say("".join(f"[{each}]\n" for each in filter(None, [*denied, failed])))
         if self._outcome.tokens:
             self.say(f"[{spending(dict(self._outcome))}]\n")
         self._tidy()
         found: dict[str, object] = {"notes": self._notes(), "notice": self.notice}
-        salvage = failed and failed.failure in _CUT_OFF and self.step.route.agent in CODING_AGENTS
-        if not failed or salvage:
+        ran_out = report and report["ending"] in ("memory", "disk")
+        is_cut_off = ran_out or (failed and failed.failure in _CUT_OFF)
+        if not failed or (is_cut_off and self.step.route.agent in CODING_AGENTS):
             try:
                 written = self._read_solution()
             except CallFailed as unusable:
@@ -292,10 +303,12 @@ class Call:
                     found |= dict(code.describe(written))
         # On a full disk, an agent may also exit with 0 and leave nothing.
         suspect = failed.failure in ("crash", "bad_reply") if failed else not found["code_bytes"]
+        if suspect and not found.get("digest") and report and report["ending"] == "disk":
+            require_blame_for_disk(report, self.step.site)
         if suspect:
             require_sound_machine(self.step.site)
         if failed:
-            error = self.redact(str(failed))
+            error = self.redact(". ".join([str(failed), *denied[:1]]))
             found |= {
                 "failure": failed.failure,
                 "error": error,
@@ -304,6 +317,15 @@ class Call:
         outcome = self._outcome.model_copy(update=found)
         self._keep_receipt(outcome)
         return outcome
+
+    def _is_kept(self, name: str) -> bool:
+        ours = ("prompt.md", "notes.md", AGENT_LOG, AGENT_STDERR, *LINKS)
+        return name in ours or name in self._names or is_companion(name)
+
+    def _denials(self) -> list[str]:
+        if not self._last_run:
+            return []
+        return denials.explain(*self._last_run, self.step.site, self._last_run[1]["tail"])
 
     def _read_solution(self) -> code.Code:
         try:

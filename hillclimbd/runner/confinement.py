@@ -1,17 +1,19 @@
 """What a step may read and write."""
 
-import glob
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypedDict
 
 from hillclimb_client.locations import xdg_folder
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.run import Site
 from hillclimbd.model.settings import Sandbox
+from hillclimbd.model.steps import Pinned
 from hillclimbd.process import folders, landlock, seccomp
 from hillclimbd.process.messages import Rules
 from hillclimbd.runner.environment import DASK_KEYS, SUPPLIED
+from hillclimbd.runner.version_control import copies_of
 from hillclimbd.runner.workspace import PUBLIC, View, Workspace
 
 # Below the home folder.
@@ -23,10 +25,6 @@ _KEYS = (
     *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".local/share/keyrings"),
 )
 _NAMING_LOGINS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR", *DASK_KEYS)
-_DEVICES = (
-    *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm"),
-    *("/dev/dri", "/dev/kfd", *glob.glob("/dev/nvidia*")),
-)
 
 
 class Confinement:
@@ -41,6 +39,9 @@ class Confinement:
     def hidden(self, site: Site, environment: Mapping[str, str]) -> list[str]:
         homes = {home.rstrip("/") for home in (self._home, environment.get("HOME", "/"))}
         config = xdg_folder("XDG_CONFIG_HOME", ".config", environment)
+        problem = site.problem
+        withheld = [*problem.private, *problem.holdout_inputs, *problem.secret]
+        withheld += site.settings.sandbox.deny_read
         return [
             *self._ours,
             os.path.dirname(site.folder),
@@ -48,10 +49,8 @@ class Confinement:
             *(f"{home}/{name}" for home in homes for name in _KEYS),
             *(os.path.join(folder, ".env") for folder in (site.project, site.source, config)),
             *filter(None, map(environment.get, _NAMING_LOGINS)),
-            *site.problem.private,
-            *site.problem.holdout_inputs,
-            *site.problem.secret,
-            *site.settings.sandbox.deny_read,
+            *withheld,
+            *copies_of(withheld),
         ]
 
     def rules(
@@ -80,9 +79,29 @@ class Confinement:
                 SUPPLIED,
                 *sandbox.read,
             ],
-            writable=[str(own), *_DEVICES, *sandbox.write],
+            writable=[str(own), *sandbox.write],
+            protected=[site.project, site.source, _venv(site), SUPPLIED],
+            links=[str(workspace.data_in(view))],
+            sockets=[],
             offline=offline,
         )
+
+
+class _Limits(TypedDict):
+    limited: bool
+    memory_bytes: int | None
+    memory_reserved: bool
+    disk_bytes: int | None
+
+
+def limits_of(site: Site, on: Pinned) -> _Limits:
+    """Return the fields of a `Launch` that keep it from taking the machine's memory or disk."""
+    return _Limits(
+        limited=True,
+        memory_bytes=on.memory_cap,
+        memory_reserved=bool(on.memory_bytes),
+        disk_bytes=site.settings.concurrency.solution_disk,
+    )
 
 
 def _own_data(workspace: Workspace, view: View) -> list[str]:

@@ -1,5 +1,9 @@
 """What `hillclimb doctor` learns from the user's side."""
 
+import subprocess
+import sys
+import sysconfig
+
 from hillclimb_client.errors import HillclimbError
 from hillclimbd.agents import AGENTS
 from hillclimbd.agents.base import Variables
@@ -8,16 +12,29 @@ from hillclimbd.model.machine_status import AgentHealth, Health, SandboxHealth
 from hillclimbd.model.routes import CODING_AGENTS, DIRECT_MODELS, AgentName, MixEntry
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Examine
-from hillclimbd.process import landlock, seccomp
+from hillclimbd.process import landlock, seccomp, tree
 from hillclimbd.runner.project import Project
 
-# By the version of Landlock that closes it.
-_GAPS = {
-    1: "reading and changing your files",
-    3: "truncating your files",
-    6: "signalling your other processes",
-    9: "a solution using local sockets",
+# By the version of Landlock that closes it, where no namespace does.
+_FILE_GAPS = {1: "reading and changing your files", 3: "truncating your files"}
+_PROCESS_GAPS = {6: "signalling your other processes", 9: "using local sockets"}
+_WITHOUT_NAMESPACES = (
+    "changing the mode, times or attributes of your files",
+    "steps that run at once from sharing /dev/shm",
+)
+# It takes a fork, which is not safe among this process's threads.
+_PROBE = "from hillclimbd.process.namespaces import obstacle; print(obstacle(), end='')"
+_SWITCHES = {
+    "kernel.apparmor_restrict_unprivileged_userns": (b"1", "0"),
+    "kernel.unprivileged_userns_clone": (b"0", "1"),
+    "user.max_user_namespaces": (b"0", "16384"),
 }
+_APPARMOR = """\
+AppArmor restricts them, as Ubuntu 24.04 does by default. To allow them for hillclimbd alone, an
+administrator puts this in /etc/apparmor.d/hillclimbd:
+  abi <abi/4.0>,
+  profile hillclimbd "{folder}/hillclimb{{,d}}" flags=(unconfined) {{ userns, }}
+and runs `apparmor_parser -r /etc/apparmor.d/hillclimbd`."""
 
 
 def examine(step: Examine) -> Health:
@@ -30,17 +47,37 @@ def examine(step: Examine) -> Health:
 
 def _sandbox(settings: RunSettings) -> SandboxHealth:
     version, filters = landlock.abi(), seccomp.available()
-    gaps = [gap for closed_in, gap in _GAPS.items() if version < closed_in]
+    probe = subprocess.run([sys.executable, "-Pc", _PROBE], capture_output=True, check=True)
+    obstacle = probe.stdout.decode()
+    by_version = _FILE_GAPS | _PROCESS_GAPS if obstacle else _PROCESS_GAPS
+    gaps = [gap for closed_in, gap in by_version.items() if version < closed_in]
+    gaps += _WITHOUT_NAMESPACES if obstacle else ()
     gaps += [] if filters else ["a solution using the network or leaving its cores"]
     enabled = settings.sandbox.enabled
     return SandboxHealth(
         level="none" if not (enabled and version) else "partial" if gaps else "full",
         landlock=version,
         seccomp=filters,
-        gaps=[*gaps, "changing the mode of your files", "an agent using local sockets"]
-        if enabled
-        else ["anything, because your settings turn it off"],
+        namespaces=not obstacle,
+        gaps=gaps if enabled else ["anything, because your settings turn it off"],
+        advice=namespace_advice(obstacle) if obstacle else None,
     )
+
+
+def namespace_advice(obstacle: str, settings: str = "/proc/sys") -> str:
+    lines = [
+        f"User namespaces are refused ({obstacle}), so steps have no /tmp, /dev/shm or loopback",
+        "network of their own, and their caches start empty.",
+    ]
+    for name, (refusing, allowing) in _SWITCHES.items():
+        if tree.read(f"{settings}/{name.replace('.', '/')}").strip() == refusing:
+            if "apparmor" in name:
+                lines.append(_APPARMOR.format(folder=sysconfig.get_path("scripts")))
+            lines.append(f"To allow them for all programs: sysctl {name}={allowing}")
+            break
+    else:
+        lines.append("A container's seccomp and AppArmor profiles must allow unshare and mount.")
+    return "\n".join([*lines, "Then start the daemon again."])
 
 
 def _agent(name: AgentName, settings: RunSettings, environment: Variables) -> AgentHealth:

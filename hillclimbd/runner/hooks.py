@@ -15,7 +15,7 @@ from hillclimbd.model import hooks
 from hillclimbd.process import files, folders
 from hillclimbd.process.messages import Launch, Report
 from hillclimbd.process.spawner import Spawner, describe_failure
-from hillclimbd.runner.confinement import Confinement
+from hillclimbd.runner.confinement import Confinement, limits_of
 from hillclimbd.runner.environment import for_steps, for_verifiers, secrets_in, with_dotenv
 from hillclimbd.runner.vault import Vault
 from hillclimbd.runner.workspace import Workspace
@@ -107,7 +107,7 @@ class Hooks:
         if rules := self._confinement.rules(site, environment, folder, offline=True):
             rules["readable"] += map(str, readable)
         argv = [site.python, "-m", *module_and_arguments]
-        return _launch(step, argv, folder, plain)._replace(rules=rules)
+        return _launch(step, argv, folder, plain)._replace(rules=rules, **limits_of(site, step.on))
 
     @asynccontextmanager
     async def _folder(self) -> AsyncIterator[Path]:

@@ -1,5 +1,6 @@
 """One verifier run, from laying out its folder to its measurement."""
 
+import itertools
 import re
 import shutil
 import socket
@@ -18,8 +19,8 @@ from hillclimbd.process import files, folders
 from hillclimbd.process.messages import Ending, Launch, Report
 from hillclimbd.process.output import redact
 from hillclimbd.process.spawner import Spawner, describe_failure
-from hillclimbd.runner import code
-from hillclimbd.runner.confinement import Confinement
+from hillclimbd.runner import code, denials
+from hillclimbd.runner.confinement import Confinement, limits_of
 from hillclimbd.runner.environment import (
     for_pair,
     for_steps,
@@ -27,7 +28,7 @@ from hillclimbd.runner.environment import (
     keys_among,
     secrets_in,
 )
-from hillclimbd.runner.soundness import require_sound_machine
+from hillclimbd.runner.soundness import require_blame_for_disk, require_sound_machine
 from hillclimbd.runner.workspace import LINKS, SOLUTION_LOG, VERIFIER_LOG, View, Workspace
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -37,7 +38,12 @@ _SHORTEST_JUDGED_S = 1.0
 _DISTURBED_SHARE = 0.1
 # The kernel reports a CPU's time in hundredths of a second, and charges it by sampling.
 _DOUBT_FOR_EACH_CPU_S = 0.03
-_CAUSES: dict[Ending, Cause] = {"timeout": "timeout", "memory": "out_of_memory"}
+_CAUSES: dict[Ending, Cause] = {
+    "timeout": "timeout",
+    "memory": "out_of_memory",
+    "disk": "out_of_disk",
+    "stray_writer": "rejected",
+}
 
 
 def views_of(task: Assignment) -> list[View]:
@@ -66,17 +72,17 @@ class Measuring:
 
     async def measure(self, spawner: Spawner) -> Measurement:
         launch = await run_sync(self._prepare)
-        first = last = await spawner.run(launch)
+        runs = [(launch, await spawner.run(launch))]
         who = "the unit tests" if self._step.split == "tests" else "the verifier"
         if self._scorers_view:
             who = "the solution"
-            if not describe_failure(first, launch):
+            if not describe_failure(runs[0][1], launch):
                 who, launch = "the scorer", await run_sync(self._prepare_scorer)
-                last = await spawner.run(launch)
-        if last is first:  # Room for other processes is not part of its limit.
+                runs.append((launch, await spawner.run(launch)))
+        if len(runs) == 1:  # Room for other processes is not part of its limit.
             launch = launch._replace(time_limit_s=self._step.own_time_limit_s)
-        failure = describe_failure(last, launch)
-        return await run_sync(self._collect, first, last, failure and f"{who} {failure}")
+        failure = describe_failure(runs[-1][1], launch)
+        return await run_sync(self._collect, runs, failure and f"{who} {failure}")
 
     def _prepare(self) -> Launch:
         problem, view = self._site.problem, self._view
@@ -158,13 +164,15 @@ class Measuring:
             variables["HILLCLIMB_PARAMS"] = str(folder / code.PARAMS)
         plain = for_steps(for_verifiers(self._environment, site), site, step.on)
         offline = not site.problem.allow_network
+        is_scoring = log == VERIFIER_LOG and step.split != "tests"
         return Launch(
             argv=[_PLACEHOLDER.sub(lambda m: places.get(m[1], m[0]), word) for word in command],
             folder=str(folder),
             environment=plain | variables,
             cpus=step.on.mask,
             watched=step.on.watched,
-            memory_bytes=step.on.memory_bytes,
+            **limits_of(site, step.on),
+            result=places["result"] if is_scoring else None,
             cgroup=step.on.cgroup,
             rules=self._confinement.rules(site, self._environment, folder, offline, view),
             time_limit_s=step.time_limit_s if first else site.settings.budget.exec_timeout_s,
@@ -173,18 +181,34 @@ class Measuring:
             measured=True,
         )
 
-    def _collect(self, first: Report, last: Report, failure: str | None) -> Measurement:
-        measured = measurement_of([first] if last is first else [first, last], self._step.on)
-        findings: dict[str, object] = {"output": ""} if self._site.problem.private_output else {}
+    def _collect(self, runs: list[tuple[Launch, Report]], failure: str | None) -> Measurement:
+        measured, last = measurement_of([report for _, report in runs], self._step.on), runs[-1][1]
+        if last["ending"] == "disk":
+            kept = {SOLUTION_LOG, VERIFIER_LOG, *self._site.problem.solution}
+            cap = max(code.MAX_CODE_BYTES, 2 * self._site.settings.max_log_size)
+            folders.keep_only(self._folder, kept.__contains__, cap)
+            require_blame_for_disk(last, self._site)
+        findings: dict[str, object] = {}
         try:
             if failure:
                 raise NoScore(failure, _CAUSES.get(last["ending"], "crash"))
             if self._step.split != "tests":
-                findings |= vars(parse_result(_read_result(self._folder)))
+                findings = vars(parse_result(_read_result(self._folder)))
         except NoScore as no_score:
             require_sound_machine(self._site)
-            findings |= {"cause": no_score.cause, "error": str(no_score), "report": no_score.report}
-        return measured.model_copy(update=findings)
+            findings = {"cause": no_score.cause, "error": str(no_score), "report": no_score.report}
+        measured = measured.model_copy(update=findings)
+        return measured.model_copy(update=self._feedback(runs, measured))
+
+    def _feedback(self, runs: list[tuple[Launch, Report]], run: Measurement) -> dict[str, object]:
+        printed = f"{run.output}\n{run.report}\n{run.error}"
+        said = (denials.explain(*each, self._site, printed) for each in runs)
+        explained = list(dict.fromkeys(itertools.chain(*said)))
+        if self._site.problem.private_output:
+            # A path can carry what a candidate has seen. The baseline is the user's own.
+            is_own = self._step.candidate == "c000"
+            return {"output": "", "denials": explained if is_own else []}
+        return {"denials": explained}
 
 
 def measurement_of(reports: list[Report], on: Pinned) -> Measurement:
@@ -219,6 +243,8 @@ def _is_oversubscribed(measured: Measurement) -> bool:
 
 
 def _is_disturbed(report: Report, on: Pinned) -> bool:
+    if report["shortage"] and not report["shortage"]["blamed"]:  # Others had taken the memory.
+        return True
     doubt_s = _DOUBT_FOR_EACH_CPU_S * len(on.cores + on.siblings)
     tolerated_s = _DISTURBED_SHARE * report["wall_s"] * len(on.cores)
     return report["outside_cpu_s"] > max(tolerated_s, doubt_s)

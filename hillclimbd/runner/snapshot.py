@@ -11,6 +11,7 @@ from hillclimbd.model.steps import Plan
 from hillclimbd.problems import mending
 from hillclimbd.runner import code
 from hillclimbd.runner.starts import read_starts
+from hillclimbd.runner.version_control import HISTORY_FOLDERS
 from hillclimbd.runner.workspace import View, Workspace
 
 # An entry of the problem's folder that is larger than either is linked to instead of copied.
@@ -18,7 +19,7 @@ _MAX_COPIED_BYTES = 1 << 28
 _MAX_COPIED_FILES = 10_000
 
 _IN_PROBLEM = "{problem}/"
-_LEFT_OUT = frozenset({".env", ".git", ".venv", "__pycache__"})
+_LEFT_OUT = frozenset({".env", ".venv", "__pycache__", *HISTORY_FOLDERS})
 
 
 def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> set[Path]:

@@ -4,7 +4,9 @@ import os
 import tempfile
 
 from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.wording import size
 from hillclimbd.model.run import Site
+from hillclimbd.process.messages import Report
 from hillclimbd.runner.workspace import Workspace
 
 _PROBE_BYTES = 1 << 16
@@ -24,3 +26,13 @@ def require_sound_machine(site: Site) -> None:
             raise FailedPrecondition(
                 f"Cannot write in {folder}: {error.strerror}. Mend that first."
             ) from None
+
+
+def require_blame_for_disk(report: Report, site: Site) -> None:
+    """Raise if a step ran out of disk because others had filled it."""
+    if (shortage := report["shortage"]) and not shortage["blamed"]:
+        raise FailedPrecondition(
+            f"The disk is almost full: a step in {site.folder} had written"
+            f" {size(shortage['held_bytes'])}, with {size(shortage['left_bytes'] or 0)} left."
+            " Make room first."
+        )

@@ -171,7 +171,7 @@ class Scheduler:
             self.allocator.settings.cores.pinning,
             request.needs,
             request.gpus if self.allocator.stock.gpus else None,
-        )
+        ).model_copy(update={"memory_ceiling_bytes": self.allocator.stock.memory_bytes})
 
     @staticmethod
     def _answer(ticket: Ticket, answer: Pinned | FailedPrecondition) -> None:

@@ -103,6 +103,7 @@ def feedback(replicate: Measurement, site: Site, heaviest: Measurement | None = 
         )
     if "disturbed" in replicate.flags:
         parts.append("It shared its cores with other processes, so its timing means little.")
+    parts += replicate.denials
     if site.problem.report_in_prompts:
         if replicate.metrics:
             pairs = (f"{name} = {value:.6g}" for name, value in replicate.metrics.items())
@@ -188,14 +189,16 @@ def _rules(site: Site) -> str:
     asked = site.settings.concurrency
     limits = [count(asked.solution_cpus, "CPU core")]
     limits += [f"{size(asked.solution_memory)} of memory"] if asked.solution_memory else []
+    limits += [f"{size(asked.solution_disk)} of disk"] if asked.solution_disk else []
     limits += [count(asked.solution_gpus, "GPU")] if asked.solution_gpus else []
     network = "may use the network" if site.problem.allow_network else "has no network"
     return (
         f"- The solution gets {' and '.join(limits)}. Size every thread or"
         " process pool from the `HILLCLIMB_CPUS` environment variable, and never from"
         " `os.cpu_count()`: more workers only take turns on the same cores.\n"
-        f"- The solution {network}, and can write only in its working folder. `problem/` and"
-        " `data/` are there to read. Python code runs under `$HILLCLIMB_PYTHON`.\n"
+        f"- The solution {network}, and can write only in its working folder and `$TMPDIR`. Nothing"
+        " that it writes is there on its next run. `problem/` and `data/` are there to read."
+        " Python code runs under `$HILLCLIMB_PYTHON`.\n"
         "- If a file has EVOLVE-BLOCK markers, change only the lines between them."
     ) + ("" if site.settings.tuning.budget == 0 else f"\n{_PARAMS_RULE}")
 

@@ -16,6 +16,8 @@ from hillclimbd.search.selection import Merit, Selected
 from hillclimbd.search.strategies import strategy_for
 from hillclimbd.search.tree import Tree
 
+_MOST_NOTICES = 5
+
 
 class SearchState:
     def __init__(self, name: str, site: Site) -> None:
@@ -177,6 +179,10 @@ class RunState:
                 self.failed_calls_in_a_row = 0
             if event.notice:
                 self.notices[event.notice] = None
+        elif isinstance(event, events.ReplicateEnded | events.TestsEnded):
+            # A candidate can be denied something new each time.
+            room = max(_MOST_NOTICES - len(self.notices), 0)
+            self.notices |= dict.fromkeys(event.denials[:room])
         elif isinstance(event, events.CandidateJudged) and event.withdraws is not None:
             search.strategy = strategy_for(search.tree, self.site)
             self.memory.retract(candidate, search.tree)

@@ -3,24 +3,15 @@
 import errno
 import os
 import shutil
-import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from harness import COUNTING_AGENT, ECHO_VERIFIER, Lab, shared_daemon
 from workload import KEY, Workload, assert_nothing_held, in_long_form, long_only
-from workstation import private_mounts
+from workstation import small_disk
 
 from hillclimb_client.errors import HillclimbError
-
-
-@contextmanager
-def small_disk(folder):
-    folder.mkdir(parents=True)
-    with private_mounts():
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder], check=True)
-        yield
 
 
 def fill(folder, leaving_bytes=0):

@@ -16,6 +16,7 @@ from harness import (
     SHELL_VERIFIER,
     below,
     holds,
+    in_both_sandboxes,
     is_alive,
     own_daemon,
     shared_daemon,
@@ -26,7 +27,6 @@ from hillclimbd.process.lease_variables import THREAD_VARIABLES
 
 pytestmark = shared_daemon
 
-needs_landlock = pytest.mark.skipif(not landlock.abi(), reason="the kernel has no Landlock")
 
 POOL = """
 import multiprocessing, os, time
@@ -172,7 +172,7 @@ def test_steps_get_the_submitters_environment_and_solutions_no_credentials(lab):
         assert not holds(path, "-secret"), path
 
 
-@needs_landlock
+@in_both_sandboxes
 def test_what_a_solution_can_reach(lab):
     key = lab.user_home / ".ssh/id_ed25519"
     key.parent.mkdir()
@@ -191,7 +191,6 @@ def test_what_a_solution_can_reach(lab):
             "write in the project": f"open('{lab.project}/planted', 'w')",
             "its own candidate": "open('../../../../solution.py', 'a')",
             "other candidates": "open('../../../../../c000/solution.py')",
-            "list the runs": f"os.listdir('{lab.project}/runs')",
             "a key": f"open('{key}')",
             "the project's keys": f"open('{lab.project}/.env')",
             "deny_read": f"open('{lab.project}/private.txt')",

@@ -68,10 +68,11 @@ def test_replicates_at_once(lab, parallel_replicates, at_once):
 
 @needs_two_cpus
 def test_one_failed_replicate_cancels_the_rest(lab):
-    failing = '[ "$HILLCLIMB_REPLICATE_SEED" = 1 ] || sleep 600; exit 1'
+    # A failure under load is measured again, and the third seed may then have its turn first.
+    failing = '[ "$HILLCLIMB_REPLICATE_SEED" != 0 ] || sleep 600; exit 1'
     lab.problem(SHELL_VERIFIER, baseline='echo 0 > "$HILLCLIMB_RESULT"', replicates=3)
     lab.search(lab.writing(failing), evaluations=1)
-    assert [e["seed"] for e in lab.events("replicate") if e["candidate"] == "c001"] == [1]
+    assert [e["seed"] for e in lab.replicates() if e["candidate"] == "c001"] in ([1], [2])
     assert lab.verdicts()["c001"]["status"] == "buggy"
 
 

@@ -8,7 +8,7 @@ from guest import ALICE, BOB, HILLCLIMBD, shell, until
 
 def test_the_run_goes_on_with_nobody_logged_in():
     ALICE.held_step()
-    Path("/var/tmp/go").touch()
+    Path("/srv/go-on").touch()
     assert ALICE.replicate("latest")["score"] == 8
     assert ALICE.run("hillclimb journal").count('"event": "attempt"') == 1
 

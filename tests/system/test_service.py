@@ -24,7 +24,7 @@ def test_one_command_installs_it():
 
 def test_two_users_get_cpusets_and_their_runs_outlast_a_killed_daemon():
     runs = {
-        user: user.submit(gated(7, "/tmp/go"), "--solution-memory 200M") for user in (ALICE, BOB)
+        user: user.submit(gated(7, "/srv/go"), "--solution-memory 200M") for user in (ALICE, BOB)
     }
     steps = {user: user.held_step() for user in runs}
     leased = {c["holder"]["user"]: c["cpus"] for c in BOB.json("ps")["cores"] if c["holder"]}
@@ -40,7 +40,7 @@ def test_two_users_get_cpusets_and_their_runs_outlast_a_killed_daemon():
 
     os.kill(killed := main_pid(), signal.SIGKILL)
     until(lambda: main_pid() not in (0, killed))
-    Path("/tmp/go").touch()
+    Path("/srv/go").touch()
     for user, run in runs.items():
         assert user.replicate(run)["score"] == 7
         assert user.json(f"status {run}")["spent"]["evaluations"] == 1
@@ -54,6 +54,25 @@ def test_the_kernel_enforces_the_memory_cap():
     assert replicate["cause"] == "out_of_memory"
     assert 60 << 20 < replicate["peak_memory_bytes"] <= 65 << 20
     assert "oom" in shell("dmesg").lower()
+
+
+def test_steps_have_namespaces_under_the_unit_also_for_root():
+    shell("cp -r /home/alice/toy /home/alice/hillclimb.yaml /root")
+    private = "set -e; mkdir -p ~/.cache; touch /tmp/mine /dev/shm/mine ~/.cache/mine; echo 3"
+    assert ALICE.json("doctor")["sandbox"]["namespaces"]
+    assert ALICE.replicate(ALICE.submit(private))["score"] == 3
+    Path("/root/mine.py").write_text(private)
+    verified = shell("cd /root; hillclimb verify toy --solution mine.py --json")
+    assert json.loads(verified)["score"] == 3
+    assert shell("find /tmp /dev/shm /home /root -name mine") == ""
+
+
+def test_two_steps_that_allocate_without_end_never_wake_the_kernels_killer():
+    shell("dmesg --clear")
+    endless = "python3 -c 'held = [b\"x\" * (1 << 20) for _ in iter(int, 1)]'"
+    runs = {user: user.submit(endless) for user in (ALICE, BOB)}
+    assert [user.replicate(run)["cause"] for user, run in runs.items()] == ["out_of_memory"] * 2
+    assert "global_oom" not in shell("dmesg")
 
 
 def test_cpu_time_counts_children_that_nobody_waited_for():
@@ -101,7 +120,7 @@ def test_journald_has_its_lines_with_their_priority():
 
 def test_a_run_is_in_progress_when_the_power_goes():
     shell("sync")
-    ALICE.submit(gated(8, "/var/tmp/go"))
+    ALICE.submit(gated(8, "/srv/go-on"))
     ALICE.held_step()
     # The test's own files. The daemon has had to sync those that it needs.
     shell(f"sync {ALICE.home}/candidate")

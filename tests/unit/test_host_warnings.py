@@ -1,6 +1,7 @@
 """What a host lacks is said plainly, whatever the host of this test has."""
 
 import os
+import sysconfig
 
 from hillclimbd.host import systemd
 from hillclimbd.host.accounts import user_name
@@ -8,6 +9,7 @@ from hillclimbd.model.problem import Problem
 from hillclimbd.model.settings import Sandbox
 from hillclimbd.process import landlock, seccomp
 from hillclimbd.runner.confinement import sandbox_warnings
+from hillclimbd.runner.doctor import namespace_advice
 
 
 def test_a_kernel_that_cannot_isolate_is_named_with_what_it_exposes(monkeypatch):
@@ -28,3 +30,11 @@ def test_a_user_unit_is_said_to_stop_at_logout_unless_its_user_lingers(monkeypat
     assert warning.endswith(f"loginctl enable-linger {name}")
     (tmp_path / name).touch()
     assert systemd.logout_warnings() == []
+
+
+def test_ubuntus_restriction_of_namespaces_is_named_with_both_remedies(tmp_path):
+    (tmp_path / "kernel").mkdir()
+    (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
+    advice = namespace_advice("Permission denied", str(tmp_path))
+    assert f'"{sysconfig.get_path("scripts")}/hillclimb{{,d}}" flags=(unconfined)' in advice
+    assert "sysctl kernel.apparmor_restrict_unprivileged_userns=0" in advice

@@ -1,0 +1,49 @@
+"""How much memory the machine, or the container, has left."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+
+from hillclimbd.process import tree
+
+# The files of each cgroup version: the limit, the use, and the prefix of totals in `memory.stat`.
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", b""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", b"total_"),
+)
+_PHYSICAL_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def cgroups_above(controller: str, root: str = "/") -> Iterator[str]:
+    """Yield the folders of this process's cgroup and of each above it, in either version."""
+    for line in os.fsdecode(tree.read(f"{root}/proc/self/cgroup")).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            parts = list(filter(None, name.split("/")))
+            for depth in range(len(parts), -1, -1):
+                yield os.path.join(root, "sys/fs/cgroup", controllers, *parts[:depth])
+
+
+def total_bytes() -> int:
+    return min([_PHYSICAL_BYTES, *(limit for limit, *_ in _limited_cgroups())])
+
+
+def available_bytes() -> int:
+    """Cached files count as available."""
+    rooms = [tree.counters("/proc/meminfo")[b"MemAvailable"] * 1024]
+    for limit, use, statistics, prefix in _limited_cgroups():
+        counted = tree.counters(statistics)
+        cached = sum(counted.get(prefix + name, 0) for name in (b"active_file", b"inactive_file"))
+        rooms.append(limit - int(tree.read(use) or 0) + cached)
+    return max(min(rooms), 0)
+
+
+@cache
+def _limited_cgroups() -> list[tuple[int, str, str, bytes]]:
+    return [
+        (int(limit), f"{folder}/{use}", f"{folder}/memory.stat", prefix)
+        for folder in cgroups_above("memory")
+        for name, use, prefix in _CGROUP_FILES
+        if (limit := tree.read(f"{folder}/{name}").strip()).isdigit()
+        and int(limit) < _PHYSICAL_BYTES
+    ]

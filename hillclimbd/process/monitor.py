@@ -1,0 +1,120 @@
+"""Receiving a program's writes and connections from seccomp, before the kernel acts on them.
+
+Landlock and read-only mounts refuse without telling anyone else, so this is the only way to learn
+of an error that the program swallows. It is no guard: the kernel still decides.
+"""
+
+import errno
+import fcntl
+import os
+import socket
+import struct
+from contextlib import suppress
+
+from hillclimbd.process import seccomp
+from hillclimbd.process.activity import Activity
+
+# See seccomp_unotify(2).
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+_CONTINUE = _WAKE_ON_THIS_CPU = 1
+_AT_FDCWD = 0xFFFFFF9C
+_MAX_PATH_BYTES, _MAX_ADDRESS_BYTES = 4096, 128
+
+_NAMES = {number: name for name, number in seccomp.CALLS.items()}
+# Which argument is the path that a call writes. Where its name has "at", the folder comes before.
+_TARGETS = {
+    "open": 0,
+    "creat": 0,
+    "mkdir": 0,
+    "link": 1,
+    "symlink": 1,
+    "rename": 1,
+    "openat": 1,
+    "mkdirat": 1,
+    "linkat": 3,
+    "symlinkat": 2,
+    "renameat": 3,
+    "renameat2": 3,
+}
+
+
+class Monitor:
+    def __init__(self, listener: int, activity: Activity) -> None:
+        self.listener = listener
+        self._activity = activity
+        with suppress(OSError):  # From Linux 6.6.
+            fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_THIS_CPU)
+
+    def answer(self) -> None:
+        """Take one call. Its thread waits meanwhile, unless a signal takes it away."""
+        try:
+            received = fcntl.ioctl(self.listener, _RECEIVE, bytes(_NOTIFICATION.size))
+        except OSError:
+            return
+        call, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(received)
+        try:
+            error = self._examine(_NAMES[number], thread, arguments)
+        except (OSError, ValueError, OverflowError):  # Its arguments are bad, or cannot be read.
+            error = None
+        response = (0, _CONTINUE) if error is None else (-error, 0)
+        with suppress(OSError):
+            fcntl.ioctl(self.listener, _SEND, _RESPONSE.pack(call, 0, *response))
+
+    def _examine(self, name: str, thread: int, arguments: list[int]) -> int | None:
+        """Return the call's error number, 0 if it is done, or None to leave it to the kernel."""
+        activity = self._activity
+        if name == "socket":
+            # Libraries try an IPv6 socket as they load.
+            if arguments[0] == socket.AF_INET:
+                activity.deny("network", "")
+            return errno.EACCES
+        if name in ("bind", "connect"):
+            address = _address(thread, arguments[1], arguments[2] & 0xFFFFFFFF)
+            if address:
+                (activity.bind if name == "bind" else activity.connect)(*address)
+            return None
+
+        index = _TARGETS[name]
+        relative = name.endswith(("at", "at2")) and name != "creat"
+        target = _path(thread, arguments, index, relative)
+        if name.startswith("rename"):
+            source = _path(thread, arguments, index // 2, relative)
+            plain = name != "renameat2" or not arguments[4] & 0xFFFFFFFF
+            return activity.rename(thread, source, target, plain)
+        if name in seccomp.OPEN_FLAGS:
+            return activity.open(thread, target, arguments[seccomp.OPEN_FLAGS[name]])
+        if name == "creat":
+            return activity.open(thread, target, os.O_WRONLY | os.O_CREAT)
+        return activity.make(target)
+
+
+def _path(thread: int, arguments: list[int], index: int, relative: bool) -> str:
+    path = os.fsdecode(_read(thread, arguments[index], _MAX_PATH_BYTES).partition(b"\0")[0])
+    folder = arguments[index - 1] & 0xFFFFFFFF if relative else _AT_FDCWD
+    if path.startswith("/"):
+        return path
+    link = "cwd" if folder == _AT_FDCWD else f"fd/{folder}"
+    return f"{os.readlink(f'/proc/{thread}/{link}')}/{path}"
+
+
+def _address(thread: int, pointer: int, length: int) -> tuple[str, int] | None:
+    """Return a host and a port, or a local socket's name and -1."""
+    raw = _read(thread, pointer, min(length, _MAX_ADDRESS_BYTES))
+    family, port = int.from_bytes(raw[:2], "little"), int.from_bytes(raw[2:4], "big")
+    if family == socket.AF_UNIX and raw[2:3] == b"\0":
+        return "@" + os.fsdecode(raw[3:].rstrip(b"\0")), -1
+    if family == socket.AF_UNIX:
+        name = os.fsdecode(raw[2:].partition(b"\0")[0])
+        return os.path.join(os.readlink(f"/proc/{thread}/cwd"), name), -1
+    if family in (socket.AF_INET, socket.AF_INET6):
+        return socket.inet_ntop(family, raw[4:8] if family == socket.AF_INET else raw[8:24]), port
+    return None
+
+
+def _read(thread: int, address: int, length: int) -> bytes:
+    memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
+    try:
+        return os.pread(memory, length, address)
+    finally:
+        os.close(memory)

@@ -1,0 +1,78 @@
+"""Confining one program: with namespaces and Landlock, or with Landlock alone."""
+
+import os
+import shlex
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+from hillclimbd.process import areas, caches, kernel, landlock, mounts, seccomp
+from hillclimbd.process.activity import Activity
+from hillclimbd.process.messages import Launch
+from hillclimbd.process.namespaces import Namespaces
+
+_SHARED_MEMORY = "/dev/shm"
+# The disk gauge ends a step before its tmpfs is full.
+_TMPFS_MARGIN_BYTES = 1 << 20
+
+
+class Sandbox:
+    """It is set up in the supervisor, where that copies no page, and lasts until `held` ends."""
+
+    def __init__(
+        self, launch: Launch, temp: str, namespaces: Namespaces | None, held: ExitStack
+    ) -> None:
+        assert launch.rules
+        rules, environment = launch.rules.copy(), launch.environment
+        rules["writable"] = [*rules["writable"], temp]
+        # The file system that takes what it writes in private folders.
+        self.tmpfs: int | None = None
+        if namespaces:
+            held.enter_context(namespaces.for_step())
+            rules["readable"] = [*rules["readable"], *rules["sockets"]]
+            rules["protected"] = [*rules["protected"], *caches.work_folders(environment)]
+            size = str(launch.disk_bytes + _TMPFS_MARGIN_BYTES) if launch.disk_bytes else "100%"
+            private = caches.private_folders(environment)
+            layout, self.tmpfs = mounts.build_view(rules, private, temp, size)
+            held.callback(os.close, self.tmpfs)
+            # The mounts hide what is to be hidden.
+            rules["hidden"] = rules["readable"] = rules["listable"] = []
+        else:
+            rules["writable"].append(_SHARED_MEMORY)
+            layout = areas.resolve(rules)
+        self.variables = caches.redirect(environment, layout, temp)
+        if not namespaces:
+            # pytest lists every folder above its tests, and Landlock cannot allow that alone.
+            options = f"--confcutdir={shlex.quote(launch.folder)} "
+            self.variables["PYTEST_ADDOPTS"] = options + environment.get("PYTEST_ADDOPTS", "")
+        self.activity = Activity(launch, layout, temp, isolated=bool(namespaces))
+        if not namespaces and _SHARED_MEMORY not in launch.rules["writable"]:
+            held.callback(self.activity.remove_made, f"{areas.real(_SHARED_MEMORY)}/")
+
+        self._ruleset: int | None = None
+        if landlock.abi():
+            # Only the monitor keeps root from the kernel's settings.
+            may_write_proc = bool(seccomp.listener_flags()) or os.geteuid() != 0
+            private_folders = layout.having("overlay", "tmpfs")
+            self._ruleset = landlock.compile_rules(rules, private_folders, may_write_proc)
+            held.callback(os.close, self._ruleset)
+        self._pinned = bool(launch.cpus)
+        self._network: seccomp.Network = "any"
+        if rules["offline"]:
+            self._network = "loopback" if namespaces else "none"
+
+    def actions(self, supervisor: socket.socket) -> list[Callable[[], object]]:
+        """Return what confines a fork. The last one sends the supervisor a monitor's descriptor."""
+        actions = [kernel.capability_dropper()] if os.geteuid() == 0 else []
+        if self._ruleset is not None:
+            actions.append(partial(landlock.restrict, self._ruleset))
+        if seccomp.available():
+            flags = seccomp.listener_flags()
+            restrict = seccomp.compile_filter(self._pinned, self._network, bool(flags)).restrict
+
+            def restrict_with_monitor() -> None:
+                socket.send_fds(supervisor, [b"\0"], [restrict(flags)])
+
+            actions.append(restrict_with_monitor if flags else restrict)
+        return actions

@@ -1,0 +1,99 @@
+"""Saying what the sandbox denied a step, and which setting would allow it."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from hillclimbd.model.run import Site
+from hillclimbd.process import areas
+from hillclimbd.process.messages import Denial, Launch, Report
+from hillclimbd.runner.workspace import View
+
+_MOST_EXPLAINED = 5
+_MAX_PATH_CHARACTERS = 300
+# Python and pytest try these beside their sources, and do as well without.
+_OPTIONAL = re.compile(r"/(__pycache__|\.pytest_cache|pytest-cache-files-\w+)(/|$)")
+_READ_ERROR = re.compile(r"permission denied|no such file|not found|EACCES|ENOENT", re.IGNORECASE)
+_PATH = re.compile(r"""(?<=['"‘])/[^'"’\n\0]+|(?<![\w'"‘.])/[^\s'":,()\0]+""")  # noqa: RUF001
+_ALLOW_NETWORK = "To allow it, put `allow_internet_during_solution: true` in problem.yaml."
+
+
+def explain(launch: Launch, report: Report, site: Site, printed: str) -> list[str]:
+    """Reads are not monitored, as that would slow every import. They show in what it `printed`."""
+    said = [_explain(denial, site) for denial in report["denials"]]
+    said += (_explain_read(path, site) for path in _hidden_paths(printed, launch))
+    # One for each remedy: a build may try a thousand files in one folder.
+    by_remedy = {each.partition(". ")[2]: each for each in reversed(said) if each}
+    return list(reversed(by_remedy.values()))[:_MOST_EXPLAINED]
+
+
+def _explain(denial: Denial, site: Site) -> str | None:
+    """Return None for what would have failed in a shell too."""
+    match denial:
+        case "network", target:
+            what = f"connecting to {target}" if target else "opening a network socket"
+            return f"The sandbox denied {what}. {_ALLOW_NETWORK}"
+        case "loopback", port if _has_listener(int(port)):
+            return f"The sandbox denied connecting to port {port} of this machine. {_ALLOW_NETWORK}"
+        case "socket", name if name.startswith("@"):
+            return f"The sandbox denied connecting to {_shown(name)}. {_allow('sandbox', 'off')}"
+        case "socket", path if os.access(path, os.W_OK):
+            return f"The sandbox denied connecting to {_shown(path)}. {_allow_write(path)}"
+        case "discarded", path:
+            remedy = f"To keep it, make the file and add {_flag('sandbox.write', path)}."
+            return f"The sandbox threw away what was written to {_shown(path)}. {remedy}"
+        case "write", path if not _OPTIONAL.search(path):
+            return _explain_write(path, site)
+    return None
+
+
+def _explain_write(path: str, site: Site) -> str | None:
+    what = f"The sandbox denied writing {_shown(path)}."
+    if Path(path).is_relative_to(areas.real(os.path.dirname(site.folder))):
+        return (
+            f"{what} A run's files, such as its copy of the problem, are read-only unless you add"
+            f" {_flag('sandbox', 'off')}: write in the working folder instead."
+        )
+    place = path if os.path.lexists(path) else os.path.dirname(path)
+    return f"{what} {_allow_write(place)}" if os.access(place, os.W_OK) else None
+
+
+def _explain_read(path: str, site: Site) -> str:
+    what = f"The sandbox denied reading {_shown(path)}."
+    if areas.nearest(path, View(True, True).shown(site.problem)):
+        return f"{what} `private` or `holdout_inputs` in problem.yaml keeps it from this step."
+    return f"{what} {_allow('sandbox.read', path)}"
+
+
+def _hidden_paths(printed: str, launch: Launch) -> Iterator[str]:
+    lines = filter(_READ_ERROR.search, printed.splitlines())
+    named = dict.fromkeys(path for line in lines for path in _PATH.findall(line))
+    if launch.rules and (present := [path for path in named if os.access(path, os.R_OK)]):
+        layout = areas.resolve(launch.rules)
+        yield from (path for path in map(areas.real, present) if layout.of(path) == "hidden")
+
+
+def _has_listener(port: int) -> bool:
+    listening = (each for each in psutil.net_connections() if each.status in ("LISTEN", "NONE"))
+    return any(each.laddr and each.laddr.port == port for each in listening)
+
+
+def _allow_write(path: str) -> str:
+    return _allow("sandbox.write", path)
+
+
+def _allow(setting: str, value: str) -> str:
+    return f"To allow it, add {_flag(setting, value)}."
+
+
+def _flag(setting: str, value: str) -> str:
+    return f"--set {shlex.quote(f'{setting}={_shown(value)}')}"
+
+
+def _shown(path: str) -> str:
+    """The step chose the name, so it may hold anything."""
+    return "".join(each if each.isprintable() else "?" for each in path[:_MAX_PATH_CHARACTERS])
