@@ -71,7 +71,10 @@ SEARCH = (
     Flag("--strategy", "strategy", "NAME", "greedy (the default) or evolve", "greedy evolve"),
     Flag("--climber", "climber", "FILE", "a stock policy of hillclimb, in place of --strategy"),
 )
-ANY = (Flag("--set", "", "KEY=VALUE", "any run setting; repeatable"),)
+ANY = (
+    Flag("--env", "env", "NAME[=VALUE]", "one more variable for verifiers and tests; repeatable"),
+    Flag("--set", "", "KEY=VALUE", "any run setting; repeatable"),
+)
 
 
 class _Setting(argparse.Action):
@@ -93,6 +96,11 @@ class _Setting(argparse.Action):
             if "=" not in values:
                 parser.error(f"--set takes KEY=VALUE, such as budget.total_s=90s, not {values!r}")
             key, value = parse_setting(values)
+        elif key == "env":
+            name, sign, value = values.partition("=")
+            if not name or "." in name:
+                parser.error(f"--env takes NAME or NAME=VALUE, and {name!r} is not a name")
+            key, value = f"env.{name}", value if sign else None
         elif key == "climber" and key in namespace.settings:
             parser.error("a run has one strategy; submit once for each --climber")
         namespace.settings = {**namespace.settings, key: value}

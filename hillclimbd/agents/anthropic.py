@@ -1,9 +1,10 @@
 """The `anthropic` agent: the Messages API."""
 
 import importlib
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from hillclimbd.agents.direct import DirectModel, Message, Refusal, Stream, key_for
+from hillclimbd.agents.providers import ANTHROPIC_URL
 from hillclimbd.model.routes import Route, Usage
 
 if TYPE_CHECKING:
@@ -20,11 +21,8 @@ _USAGE_KEYS = {
 
 class AnthropicModel(DirectModel):
     name = "anthropic"
-    default_url = "https://api.anthropic.com"
+    default_url = ANTHROPIC_URL
     url_variable = "ANTHROPIC_BASE_URL"
-    key_variables: ClassVar[dict[str | None, tuple[str, ...]]] = {
-        None: ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-    }
 
     def load_sdk(self) -> None:
         importlib.import_module("anthropic.resources.messages")

@@ -29,8 +29,9 @@ class Bench(Protocol):
     prompt: str
     # The starting point's files, if there is one.
     sources: dict[str, str]
-    # The submitter's, with what every step gets; and the same without credentials.
+    # The submitter's, with what every step gets.
     environment: dict[str, str]
+    # What a verifier gets, without credentials.
     plain_environment: dict[str, str]
     logins: Logins
     # The reply that this call is to repair.
@@ -41,6 +42,9 @@ class Bench(Protocol):
         """Keep these out of the transcript, the journal and the candidate's folder too."""
 
     def redact(self, text: str) -> str: ...
+
+    def settings_in(self, prefixes: tuple[str, ...]) -> dict[str, str]:
+        """Return the submitter's variables that begin with one of these, without credentials."""
 
     def say(self, text: str) -> None:
         """Add to the transcript."""

@@ -9,11 +9,13 @@ from hillclimbd.agents.coding import CodingAgent, Event, Login, Session, own_fol
 from hillclimbd.agents.failures import CallFailed, provider_fault
 from hillclimbd.agents.logins import Loan, read_json
 from hillclimbd.agents.prices import list_price
+from hillclimbd.agents.providers import ANTHROPIC_URL, CLAUDE_LOGIN_VARIABLE, keys_of
 from hillclimbd.model.routes import MixEntry, Price, Route, Usage
 
 _TOOLS = "Bash,Read,Write,Edit"
-_KEYS = AnthropicModel.key_variables[None]
-_SUBSCRIPTION_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+_KEYS = keys_of(ANTHROPIC_URL)
+# It may hold a gateway's key.
+_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 
 
 class _Session(Session):
@@ -35,7 +37,7 @@ class _Session(Session):
         if step.allowance_usd and not route.price:
             arguments += ["--max-budget-usd", f"{step.allowance_usd:.4f}"]
         (private / "shell.env").write_text(
-            f"unset {' '.join({*_KEYS, route.key_variable or _KEYS[0]})}\n"
+            f"unset {' '.join({*_KEYS, _HEADERS, route.key_variable or _KEYS[0]})}\n"
         )
         variables = {
             "CLAUDE_CONFIG_DIR": str(private),
@@ -53,7 +55,7 @@ class _Session(Session):
             variables["ANTHROPIC_BASE_URL"] = route.base_url.removesuffix("/v1")
         if self.loan:
             variables["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(self.loan.copy.parent)
-        elif route.key_variable and route.key_variable not in (*_KEYS, _SUBSCRIPTION_TOKEN):
+        elif route.key_variable and route.key_variable not in (*_KEYS, CLAUDE_LOGIN_VARIABLE):
             variables["ANTHROPIC_API_KEY"] = self.bench.environment[route.key_variable].strip()
         return arguments, variables
 
@@ -109,6 +111,7 @@ class ClaudeCode(CodingAgent):
     program = "claude"
     package = "@anthropic-ai/claude-code"
     session = _Session
+    configuring = ("ANTHROPIC_", "API_TIMEOUT_MS", "BASH_MAX_", "DISABLE_", "MAX_THINKING_TOKENS")
     overriding = ("CLAUDECODE", "CLAUDE_", "ANTHROPIC_BASE_URL")
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:
@@ -120,13 +123,13 @@ class ClaudeCode(CodingAgent):
         if url and environment.get(_KEYS[1]) and stated.agent_auth in (None, "auto"):
             # That pair is how a gateway is set up, and a gateway is not to get the login.
             stated = stated.model_copy(update={"api_key_env": stated.api_key_env or _KEYS[1]})
-        by_token = environment.get(_SUBSCRIPTION_TOKEN) and stated.agent_auth != "api-key"
-        if by_token and not stated.api_key_env:
+        by_token = environment.get(CLAUDE_LOGIN_VARIABLE) and stated.agent_auth != "api-key"
+        if by_token and not stated.api_key_env and self.may_log_in(stated, url):
             as_key = stated.model_copy(
-                update={"api_key_env": _SUBSCRIPTION_TOKEN, "agent_auth": None}
+                update={"api_key_env": CLAUDE_LOGIN_VARIABLE, "agent_auth": None}
             )
             route = self.paid_route(as_key, environment, None, _KEYS, url)
-            payer = f"your Claude subscription, through {_SUBSCRIPTION_TOKEN}"
+            payer = f"your Claude subscription, through {CLAUDE_LOGIN_VARIABLE}"
             return route.model_copy(
                 update={"payer": payer, "subscription": True, "reports_cost": True}
             )

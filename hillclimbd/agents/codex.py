@@ -111,6 +111,7 @@ class Codex(CodingAgent):
     program = "codex"
     package = "@openai/codex"
     session = _Session
+    configuring = ("CODEX_", "OPENAI_ORG", "OPENAI_PROJECT")
     overriding = ("CODEX_HOME", "CODEX_SANDBOX", "CODEX_THREAD", "OPENAI_BASE_URL")
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:

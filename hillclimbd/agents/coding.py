@@ -21,6 +21,7 @@ from hillclimbd.agents.failures import (
     status_in,
 )
 from hillclimbd.agents.logins import Loan
+from hillclimbd.agents.providers import is_own_provider, keys_of
 from hillclimbd.model.routes import AgentName, MixEntry, Route
 from hillclimbd.tasks import first_cause
 
@@ -94,6 +95,8 @@ class CodingAgent(ABC):
     program: ClassVar[str]
     package: ClassVar[str]
     session: ClassVar[type[Session]]
+    # The prefixes of the variables that configure it.
+    configuring: ClassVar[tuple[str, ...]]
     # Variables that would send the agent to another login, server or folder than the route's.
     overriding: ClassVar[tuple[str, ...]]
 
@@ -104,6 +107,9 @@ class CodingAgent(ABC):
         found = shutil.which(self.program, path=environment.get("PATH", os.defpath))
         return found and os.path.abspath(found)
 
+    def may_log_in(self, stated: MixEntry, base_url: str | None) -> bool:
+        return stated.agent_auth == "subscription" or is_own_provider(self.name, base_url)
+
     def paid_route(
         self,
         stated: MixEntry,
@@ -113,7 +119,7 @@ class CodingAgent(ABC):
         base_url: str | None,
         needs_key: bool = True,
     ) -> Route:
-        """Use the login if there is one, and else a key."""
+        """Use the login if there is one and it may go to the server, and else a key."""
         program = self.locate(environment)
         if program is None:
             raise FailedPrecondition(
@@ -127,7 +133,8 @@ class CodingAgent(ABC):
             price=stated.price,
         )
         unwanted = "api-key" if login and login.subscription else "subscription"
-        if login and stated.agent_auth != unwanted and not stated.api_key_env:
+        withheld = login and login.subscription and not self.may_log_in(stated, base_url)
+        if login and not withheld and stated.agent_auth != unwanted and not stated.api_key_env:
             file = str(login.file)
             paid = {
                 "login_file": file,
@@ -141,10 +148,15 @@ class CodingAgent(ABC):
                 f"{self.name} is not logged in, and agent_auth is subscription. {log_in}, or pay"
                 " by key with --set agent_auth=api-key."
             )
-        if key := find_key(stated, keys, environment):
+        if key := find_key(stated, [*keys_of(base_url), *keys], environment):
             credential = credential_of(base_url, environment[key])
             paid = {"key_variable": key, "payer": f"the key in {key}", "credential": credential}
             return route.model_copy(update=paid)
+        if needs_key and not self.may_log_in(stated, base_url):
+            raise FailedPrecondition(
+                f"{self.name} has no key for {base_url}. Set {keys[0]}. A login is sent there only"
+                " with --set agent_auth=subscription."
+            )
         if needs_key:
             raise FailedPrecondition(
                 f"{self.name} has no login and no key. {log_in}, or set {keys[0]}."
@@ -191,9 +203,8 @@ class CodingAgent(ABC):
     def _environment(self, bench: Bench) -> dict[str, str]:
         """The route's key is the only credential, so no other can be billed."""
         key = bench.step.route.key_variable
-        kept = {
-            n: v for n, v in bench.plain_environment.items() if not n.startswith(self.overriding)
-        }
+        allowed = bench.settings_in(self.configuring) | bench.plain_environment
+        kept = {n: v for n, v in allowed.items() if not n.startswith(self.overriding)}
         proxies = {n: v for n, v in bench.environment.items() if n.lower().endswith("_proxy")}
         return kept | proxies | ({key: bench.environment[key].strip()} if key else {})
 

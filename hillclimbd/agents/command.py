@@ -14,4 +14,5 @@ class CommandAgent:
     async def write(self, bench: Bench) -> None:
         route = bench.step.route
         model = {"HILLCLIMB_MODEL": route.model} if route.model else {}
-        await bench.run(["/bin/sh", "-c", route.program or ""], bench.environment | model)
+        environment = bench.environment | bench.plain_environment | model  # With `env`'s values.
+        await bench.run(["/bin/sh", "-c", route.program or ""], environment)

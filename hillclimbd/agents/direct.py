@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
-from urllib.parse import urlsplit
 
 import anyio
 from anyio.to_thread import run_sync
@@ -21,6 +20,7 @@ from hillclimbd.agents.base import LAST_REPLY, Bench, Variables, credential_of, 
 from hillclimbd.agents.failures import CallFailed, classify, provider_fault
 from hillclimbd.agents.network import http_client
 from hillclimbd.agents.prices import list_price
+from hillclimbd.agents.providers import keys_of
 from hillclimbd.agents.replies import read_reply
 from hillclimbd.model.outcomes import Failure
 from hillclimbd.model.routes import AgentName, MixEntry, Route, Usage
@@ -146,8 +146,6 @@ class DirectModel(ABC):
     name: ClassVar[AgentName]
     default_url: ClassVar[str]
     url_variable: ClassVar[str]
-    # By host, the variables that may hold its key. Under None, those for any other host.
-    key_variables: ClassVar[dict[str | None, tuple[str, ...]]]
 
     def __init__(self) -> None:
         # By server and model, the parameters that it has refused.
@@ -173,10 +171,9 @@ class DirectModel(ABC):
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         url = stated.base_url or url_from(environment, self.url_variable) or self.default_url
-        host = urlsplit(url).hostname
-        usual = self.key_variables.get(host, ()) + self.key_variables[None]
+        usual = keys_of(url) + keys_of(self.default_url)
         key = find_key(stated, usual, environment)
-        if key is None and (url == self.default_url or host in self.key_variables):
+        if key is None and keys_of(url):
             raise FailedPrecondition(
                 f"The {self.name} agent has no key. Set {usual[0]} or put it in .env; for a server"
                 " of your own, give --base-url."

@@ -1,6 +1,7 @@
 """One classification of failures, for every agent and provider."""
 
 import re
+import shlex
 
 from hillclimbd.model.outcomes import Failure
 from hillclimbd.model.routes import Route
@@ -76,10 +77,17 @@ def provider_fault(
     message = f'{route.label} {_MEANINGS[failure]}: "{quoted}".'
     if failure == "bad_login" and route.login_file:
         message += f" Log in again ({login_command(route.agent)})."
-    elif failure == "bad_login":
+    elif failure == "bad_login" and route.key_variable:
+        message += f" Put a valid key in {route.key_variable}."
+    elif failure == "bad_login" and route.user_named is False:
         message += (
-            f" Put a valid key in {route.key_variable or 'the variable that api_key_env names'}."
+            " It was sent no key, because only the problem's files name that server. To send"
+            f" yours, resume with --set base_url={shlex.quote(route.base_url or '')}."
         )
+    elif failure == "bad_login":
+        message += " It was sent no key. Put one in the variable that api_key_env names."
+        if route.agent == "codex":
+            message += " To send your login, resume with --set agent_auth=subscription."
     elif failure == "no_credit":
         message += f" Add credit to {route.payer or 'the account'}."
     elif failure == "bad_request":

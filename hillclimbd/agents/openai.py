@@ -1,9 +1,10 @@
 """The `openai` agent: chat completions, at OpenAI or at any server that speaks them."""
 
 import importlib
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from hillclimbd.agents.direct import DirectModel, Message, Refusal, Stream, key_for
+from hillclimbd.agents.providers import OPENAI_URL
 from hillclimbd.model.routes import Route, Usage
 
 if TYPE_CHECKING:
@@ -13,13 +14,8 @@ if TYPE_CHECKING:
 
 class OpenAIModel(DirectModel):
     name = "openai"
-    default_url = "https://api.openai.com/v1"
+    default_url = OPENAI_URL
     url_variable = "OPENAI_BASE_URL"
-    key_variables: ClassVar[dict[str | None, tuple[str, ...]]] = {
-        "openrouter.ai": ("OPENROUTER_API_KEY",),
-        "generativelanguage.googleapis.com": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        None: ("OPENAI_API_KEY",),
-    }
 
     def load_sdk(self) -> None:
         importlib.import_module("openai.resources.chat")
@@ -38,11 +34,12 @@ class OpenAIModel(DirectModel):
     ) -> None:
         import openai
 
-        route, environment = stream.bench.step.route, stream.bench.environment
+        route = stream.bench.step.route
+        account = stream.bench.environment if route.key_variable else {}
         client = openai.AsyncOpenAI(
             api_key=key_for(stream.bench),
-            organization=environment.get("OPENAI_ORG_ID"),
-            project=environment.get("OPENAI_PROJECT_ID"),
+            organization=account.get("OPENAI_ORG_ID"),
+            project=account.get("OPENAI_PROJECT_ID"),
             base_url=route.base_url,
             http_client=http,
             max_retries=0,

@@ -92,7 +92,11 @@ class Pi(CodingAgent):
     program = "pi"
     package = "@mariozechner/pi-coding-agent"
     session = _Session
-    overriding = ("PI_CODING_AGENT_",)
+    configuring = (
+        *("PI_", "AZURE_OPENAI_", "GOOGLE_CLOUD_", "CLOUDFLARE_"),
+        *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"),
+    )
+    overriding = ("PI_CODING_AGENT_", "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         if stated.base_url:

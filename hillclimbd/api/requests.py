@@ -108,7 +108,7 @@ class Compare(InProject, Call[Comparison]):
                 f" beside {'--problem' if self.problem else '--cpus'}"
             )
         if self.settings and not self.problem:
-            raise ValueError("--set is for a problem; add --problem, or leave it out")
+            raise ValueError("--set and --env are for a problem; add --problem, or leave them out")
         return self
 
 

@@ -142,9 +142,8 @@ class Admission:
     async def _relaunch(self, run: Run, revised: Revised, environment: dict[str, str]) -> None:
         # What is on file for a run that its journal has not laid to rest stays, whatever happens.
         on_file = run.state.state in ACTIVE_STATES or run.state.resume_at
-        step = Open(
-            site=run.site.model_copy(update={"routes": revised.routes}), environment=environment
-        )
+        site = run.site.model_copy(update={"settings": revised.settings, "routes": revised.routes})
+        step = Open(site=site, environment=environment, env_values=revised.env_values)
         async with (
             nullcontext() if on_file else self._registry.custody.handing_over(run.uid, run.id)
         ):

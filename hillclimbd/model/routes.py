@@ -160,6 +160,8 @@ class Route(Model):
     credential: str = ""
     payer: str | None = None
     subscription: bool = False
+    # False if only the problem named its server or its key. Format 1 did not record that.
+    user_named: bool | None = None
     price: Price | None = None
     reports_cost: bool = False
 

@@ -182,6 +182,8 @@ class RunSettings(Mix):
     seed: Count = 0
     max_log_size: Size = 2**20
     on_finish: str | None = None
+    # Only the names. A value may be a secret, so the runner keeps those.
+    env: list[str] = Field(default_factory=list)
     budget: Budget = Budget()
     concurrency: Concurrency = Concurrency()
     cluster: Cluster = Cluster()
@@ -192,6 +194,11 @@ class RunSettings(Mix):
     learning: Switchable = Switchable()
     paths: Paths = Paths()
     sandbox: Sandbox = Sandbox()
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _names_alone(cls, env: object) -> object:
+        return list(env) if isinstance(env, dict) else env
 
     @property
     def remote_python(self) -> str | None:

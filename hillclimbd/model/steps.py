@@ -32,6 +32,8 @@ class Plan(Model):
     # Where each stated setting comes from, by its dotted key.
     sources: dict[str, str]
     routes: Routes
+    # What `env` gives as NAME=VALUE. It is not for the journal.
+    env_values: Environment
     seeds: list[str]
     warnings: list[str]
 
@@ -50,6 +52,8 @@ class Load(Call[Plan]):
 class Revised(Model):
     settings: RunSettings
     routes: Routes
+    # None keeps the stored ones.
+    env_values: Environment | None = None
     warnings: list[str]
 
 
@@ -111,6 +115,7 @@ class Open(Call[Opened]):
     method = "open"
     site: CarriedSite
     environment: Environment | None = None
+    env_values: Environment | None = None
 
 
 class CallName(Model):

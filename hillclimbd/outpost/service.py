@@ -27,6 +27,7 @@ from hillclimbd.process.spawner import Spawner
 from hillclimbd.rpc import Emit, Methods
 from hillclimbd.runner import code, runtimes
 from hillclimbd.runner.confinement import Confinement, sandbox_gaps
+from hillclimbd.runner.environment import EXTRAS
 from hillclimbd.runner.replicate import Measuring
 from hillclimbd.runner.workspace import LINKS, Workspace
 
@@ -120,7 +121,8 @@ class Outpost:
         if not runtimes.is_ready(site.python):
             try:
                 build = BuildRuntime(site=site, on=on)
-                await self._runtimes.build(build, dict(os.environ), _ignore)
+                environment = {**os.environ, EXTRAS: call.environment[EXTRAS]}
+                await self._runtimes.build(build, environment, _ignore)
             except FailedPrecondition as failure:
                 cause = str(failure).replace("paths.runtime_python", "cluster.python")
                 raise FailedPrecondition(cause) from None

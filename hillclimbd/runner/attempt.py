@@ -28,7 +28,13 @@ from hillclimbd.process.output import CappedLog, redact
 from hillclimbd.process.spawner import Intercom, OnLine, Spawner, describe_failure
 from hillclimbd.runner import code
 from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.environment import for_steps, keys_among, secrets_in, without_credentials
+from hillclimbd.runner.environment import (
+    for_agents,
+    for_steps,
+    keys_among,
+    secrets_in,
+    without_credentials,
+)
 from hillclimbd.runner.soundness import require_sound_machine
 from hillclimbd.runner.vault import Vault
 from hillclimbd.runner.workspace import AGENT_LOG, AGENT_STDERR, Workspace
@@ -75,7 +81,7 @@ class Call:
 
         submitted = equipment.vault.environment(step.site.run_id)
         self._secrets = secrets_in(submitted, step.site.routes)
-        self.environment = for_steps(submitted, step.site, step.on) | {
+        own = {
             "PATH": f"{equipment.tools}:{submitted.get('PATH', os.defpath)}",
             "HILLCLIMB_SEARCH": step.search,
             "HILLCLIMB_CANDIDATE": step.candidate,
@@ -83,7 +89,10 @@ class Call:
             "HILLCLIMB_SOCKET": step.socket,
             "HILLCLIMB_ATTEMPT": step.try_token,
         }
-        self.plain_environment = without_credentials(self.environment, step.site.routes)
+        self.environment = for_steps(submitted, step.site, step.on) | own
+        self.plain_environment = (
+            for_steps(for_agents(submitted, step.site), step.site, step.on) | own
+        )
         self._outcome = AttemptOutcome(
             agent=step.route.agent, model=step.route.model, started_at=0, ended_at=0
         )
@@ -114,6 +123,10 @@ class Call:
 
     def redact(self, text: str) -> str:
         return redact(text.encode(errors="replace"), self._secrets).decode()
+
+    def settings_in(self, prefixes: tuple[str, ...]) -> dict[str, str]:
+        found = {n: v for n, v in self.environment.items() if n.startswith(prefixes)}
+        return without_credentials(found, self.step.site.routes)
 
     def charge(self, usage: Usage, cost_usd: float | None = None, estimated: bool = False) -> None:
         price = self.step.route.price

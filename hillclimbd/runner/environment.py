@@ -1,11 +1,11 @@
 """The submitter's environment, as each kind of step gets it."""
 
 import io
+import json
 import os
 import re
 import sys
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 
 import dotenv
@@ -17,8 +17,14 @@ from hillclimbd.model.steps import Pinned
 from hillclimbd.problems import supplied
 from hillclimbd.problems.reading import read_text
 from hillclimbd.process.lease_variables import lease_variables
+from hillclimbd.runner.credentials import is_credential, secret_parts
+from hillclimbd.runner.standard_variables import is_proxy, is_standard
 
 SUPPLIED = os.path.dirname(supplied.__file__)
+
+# In a run's environment, this holds as JSON what verifiers get beyond the standard variables. So
+# that travels with the environment, to the file for a restart and to a cluster's workers.
+EXTRAS = "HILLCLIMB_VERIFIER_EXTRAS"
 
 # Set for some steps only, so a value from the submitter's shell would mislead the others.
 _PER_STEP = frozenset(
@@ -29,52 +35,63 @@ _PER_STEP = frozenset(
     )
 )
 
-_SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|(API|SECRET|ACCESS|PRIVATE)_?KEY)$|PASSW(OR)?D$"
-    r"|^(AWS_ACCESS_KEY_ID|KAGGLE_KEY)$",
-    re.IGNORECASE,
-)
 DASK_KEYS = tuple(
     f"DASK_DISTRIBUTED__COMM__TLS__{role}__{kind}"
     for role in ("CLIENT", "WORKER", "SCHEDULER")
     for kind in ("KEY", "CERT")
 )
-# Not secret in themselves, but they lead to a login.
-_LOGIN_NAMES = frozenset(
-    {"KAGGLE_USERNAME", "SSH_AUTH_SOCK", "GOOGLE_APPLICATION_CREDENTIALS", *DASK_KEYS}
+# These say where the user's own settings are, so no `.env` may set them.
+_LOCATING_SETTINGS = ("HOME", "XDG_CONFIG_HOME")
+# These can send an agent's requests to another server, past the checks on its route.
+_REROUTING = re.compile(
+    r".*_PROXY|(CODEX|CLAUDE|PI|AZURE|AWS)_.*(HOME|DIR|URL|OVERRIDE|RESOURCE_NAME)(_.*)?",
+    re.IGNORECASE,
 )
-_PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
+# What it takes to reach a private index or repository.
+_OF_INSTALLERS = ("UV_", "PIP_", "GIT_", "SSH_AUTH_SOCK", "NETRC", "DBUS_SESSION_BUS_ADDRESS")
 # Replacing anything shorter would garble ordinary output.
 _SHORTEST_SECRET = 8
 _SHORTEST_KEY = 16
 
 
-def with_dotenv(environment: Mapping[str, str], project: str) -> dict[str, str]:
-    """Fill in what the shell has not set from the project's `.env`, and then from the user's."""
-    filled = dict(environment)
-    for folder in project, xdg_folder("XDG_CONFIG_HOME", ".config", environment):
-        if os.path.isfile(path := Path(folder, ".env")):
-            stream = io.StringIO(read_text(path))
-            for name, value in dotenv.dotenv_values(stream=stream, interpolate=False).items():
-                if value and not filled.get(name) and "\0" not in name + value:
-                    filled[name] = value
+def comes_with_problem(project: str, source: str) -> bool:
+    """Whether the project lies in the problem's folder, so that its files are the problem's."""
+    return Path(project).resolve().is_relative_to(Path(source).resolve())
+
+
+def with_dotenv(
+    environment: Mapping[str, str], project: str | None, source: str | None = None
+) -> dict[str, str]:
+    """Fill in what the shell has not set from the project's `.env`, and then from the user's.
+
+    `source` is the problem's folder. A `.env` in there cannot reroute agents.
+    """
+    own = _read_dotenv(project) if project else {}
+    if project and source and comes_with_problem(project, source):
+        own = {name: value for name, value in own.items() if not _REROUTING.fullmatch(name)}
+    files = _read_dotenv(xdg_folder("XDG_CONFIG_HOME", ".config", environment)) | own
+    filled = {**environment, **{n: v for n, v in files.items() if not environment.get(n)}}
+    filled.pop(EXTRAS, None)
     return filled
 
 
-@cache
-def _sounds_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
-
-
-def _secret_names(environment: Mapping[str, str], routes: Routes) -> set[str]:
-    named = {route.key_variable for mix in routes.values() for route in mix}
-    return {name for name in environment if name in named or _sounds_secret(name)}
+def _read_dotenv(folder: str) -> dict[str, str]:
+    if not os.path.isfile(path := Path(folder, ".env")):
+        return {}
+    written = dotenv.dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
+    return {
+        name: value
+        for name, value in written.items()
+        if value and "\0" not in name + value and name not in _LOCATING_SETTINGS
+    }
 
 
 def secrets_in(environment: Mapping[str, str], routes: Routes) -> list[str]:
-    found = [environment[name].strip() for name in _secret_names(environment, routes)]
-    found += _PASSWORD_IN_URL.findall(" ".join(environment.values()))
-    return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]
+    keys, found = _key_variables(routes), list[str]()
+    for name, value in *environment.items(), *_extras(environment).items():
+        if name != EXTRAS:
+            found += [value.strip()] if name in keys else secret_parts(name, value)
+    return [secret for secret in dict.fromkeys(found) if len(secret) >= _SHORTEST_SECRET]
 
 
 def keys_among(secrets: list[str]) -> list[str]:
@@ -83,28 +100,55 @@ def keys_among(secrets: list[str]) -> list[str]:
 
 
 def without_credentials(environment: Mapping[str, str], routes: Routes) -> dict[str, str]:
-    withheld = _secret_names(environment, routes) | _LOGIN_NAMES
+    keys = _key_variables(routes)
     return {
         name: value
         for name, value in environment.items()
-        if not (name in withheld or ("@" in value and _PASSWORD_IN_URL.search(value)))
+        if not (name == EXTRAS or name in keys or is_credential(name, value))
     }
 
 
 def for_verifiers(environment: Mapping[str, str], site: Site) -> dict[str, str]:
-    """Return the submitter's variables that verifiers, solutions and unit tests get."""
-    return without_credentials(environment, site.routes)
+    """Return the submitter's variables that verifiers, solutions and unit tests get.
+
+    Applying it to its own result changes nothing.
+    """
+    online = site.problem.allow_network
+    standard = {
+        name: value
+        for name, value in environment.items()
+        if is_standard(name, value) or (online and is_proxy(name))
+    }
+    extras = _extras(environment)
+    return without_credentials(standard, site.routes) | extras | {EXTRAS: json.dumps(extras)}
+
+
+def for_agents(environment: Mapping[str, str], site: Site) -> dict[str, str]:
+    """An agent tries solutions in its shell, but a provider sees all that the shell prints."""
+    plain = without_credentials(for_verifiers(environment, site), site.routes)
+    return {name: value for name, value in plain.items() if not _REROUTING.fullmatch(name)}
+
+
+def for_installers(environment: Mapping[str, str], site: Site) -> dict[str, str]:
+    """uv fills in `${NAME}` in a requirements file, and so would send any key to any server."""
+    own = {n: v for n, v in environment.items() if n.startswith(_OF_INSTALLERS) or is_proxy(n)}
+    return without_extras_entry(own | for_verifiers(environment, site))
+
+
+def without_extras_entry(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name != EXTRAS}
 
 
 def for_pair(environment: Mapping[str, str], seed: int) -> dict[str, str]:
     """Python's random hashing moves a program's speed by several percent, so a pair shares it."""
-    return {"PYTHONHASHSEED": environment.get("PYTHONHASHSEED") or str(seed)}
+    own = {**environment, **_extras(environment)}.get("PYTHONHASHSEED")
+    return {"PYTHONHASHSEED": own or str(seed)}
 
 
 def for_steps(environment: Mapping[str, str], site: Site, on: Pinned) -> dict[str, str]:
     """Add what agents and verifiers both get, and cap the thread pools."""
     cpus = site.settings.concurrency.solution_cpus
-    inherited = {name: value for name, value in environment.items() if name not in _PER_STEP}
+    inherited = {n: v for n, v in environment.items() if n not in _PER_STEP and n != EXTRAS}
     inherited |= lease_variables(environment, cpus, on.gpus)
     return inherited | {
         "PYTHONPATH": ":".join(filter(None, (SUPPLIED, environment.get("PYTHONPATH")))),
@@ -112,3 +156,12 @@ def for_steps(environment: Mapping[str, str], site: Site, on: Pinned) -> dict[st
         "HILLCLIMB_PYTHON": site.python,
         "HILLCLIMB_ENGINE_PYTHON": sys.executable,
     }
+
+
+def _extras(environment: Mapping[str, str]) -> dict[str, str]:
+    extras: dict[str, str] = json.loads(environment.get(EXTRAS, "{}"))
+    return extras
+
+
+def _key_variables(routes: Routes) -> set[str | None]:
+    return {route.key_variable for mix in routes.values() for route in mix}

@@ -14,9 +14,11 @@ from hillclimb_client.errors import FailedPrecondition
 from hillclimbd.model import hooks
 from hillclimbd.process import files, folders
 from hillclimbd.process.messages import Launch, Report
+from hillclimbd.process.output import redact
 from hillclimbd.process.spawner import Spawner, describe_failure
 from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.environment import for_steps, for_verifiers, secrets_in, with_dotenv
+from hillclimbd.runner.environment import for_steps, for_verifiers, secrets_in, without_extras_entry
+from hillclimbd.runner.lifecycle import environment_at_rest
 from hillclimbd.runner.vault import Vault
 from hillclimbd.runner.workspace import Workspace
 
@@ -42,7 +44,7 @@ class Hooks:
     async def draw(self, step: hooks.Draw) -> hooks.Picture:
         site, workspace = step.site, Workspace(step.site.folder)
         await run_sync(workspace.require)
-        environment = await run_sync(with_dotenv, step.environment, site.project)
+        environment = await run_sync(environment_at_rest, self._vault, site, step.environment)
         script, best = (
             f"{workspace.problem}/{site.problem.plot}",
             workspace.search(step.search) / "best",
@@ -66,7 +68,9 @@ class Hooks:
         async with self._folder() as folder:
             await anyio.Path(folder, "status.json").write_text(json.dumps(status) + "\n")
             argv = ["/bin/sh", "-c", site.settings.on_finish or ""]
-            launch = _launch(step, argv, folder, environment | variables)._replace(
+            launch = _launch(
+                step, argv, folder, without_extras_entry(environment) | variables
+            )._replace(
                 folder=site.project,
                 stdin=str(folder / "status.json"),
                 secrets=secrets_in(environment, site.routes),
@@ -92,7 +96,8 @@ class Hooks:
                 f"{site.problem.interface} {failure.replace(f'{script}: ', '')}. Mend it in"
                 f" {site.source}."
             )
-        return hooks.Said(text=b"\n".join(lines).decode(errors="replace")[:_MAX_TEXT_CHARACTERS])
+        said = redact(b"\n".join(lines), launch.secrets)
+        return hooks.Said(text=said.decode(errors="replace")[:_MAX_TEXT_CHARACTERS])
 
     def _confined(
         self,
@@ -107,7 +112,8 @@ class Hooks:
         if rules := self._confinement.rules(site, environment, folder, offline=True):
             rules["readable"] += map(str, readable)
         argv = [site.python, "-m", *module_and_arguments]
-        return _launch(step, argv, folder, plain)._replace(rules=rules)
+        hidden = secrets_in(plain, site.routes)
+        return _launch(step, argv, folder, plain)._replace(rules=rules, secrets=hidden)
 
     @asynccontextmanager
     async def _folder(self) -> AsyncIterator[Path]:

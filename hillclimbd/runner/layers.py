@@ -1,7 +1,7 @@
 """Run settings from their layers: the user's file, the project's, the problem's and the flags."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,12 +36,10 @@ class Layers:
         self._environment = environment
         self.warnings: list[str] = []
         self._checked: dict[str, Layer] = {}
+        self._user_file = Path(xdg_folder("XDG_CONFIG_HOME", ".config", environment), "config.yaml")
 
     def from_files(self, flags: Layer) -> Layer:
-        user_folder = Path(xdg_folder("XDG_CONFIG_HOME", ".config", self._environment))
-        lower = self.stack(
-            self._read(user_folder / "config.yaml"), self._read(self._project / PROJECT_FILE)
-        )
+        lower = self.stack(self._read(self._user_file), self._read(self._project / PROJECT_FILE))
         runs_dir = Path(self.resolve(merge(lower, flags)).paths.runs_dir)
         files = self.stack(lower, self._read(runs_dir / "config.yaml"))
         if switch := self._environment.get("HILLCLIMB_SANDBOX"):
@@ -92,6 +90,8 @@ class Layers:
                 )
         stated = validate(RunSettings, without_blanks(RunSettings, layer), source, _MEANT)
         checked = self._checked[source] = stated.model_dump(exclude_unset=True)
+        if "env" in checked:  # As a mapping, it merges with other layers and keeps its values.
+            checked["env"] = layer["env"]
         if checked.get("agent_command") is not None:
             checked.setdefault("agent", "command")
         if checked.get("model"):  # One model, named higher up, replaces a mix.
@@ -104,7 +104,17 @@ class Layers:
         """Return where each dotted key of the stacked layers comes from."""
         low_to_high = sorted(self._checked, key=FLAGS.__eq__)
         found = {key: each for each in low_to_high for key, _ in leaves(self._checked[each])}
-        return {key: found[key] for key, _ in leaves(stated) if key in found}
+        sources = {key: found[key] for key, _ in leaves(stated) if key in found}
+        if of_env := [sources.pop(f"env.{name}") for name in stated.get("env", ())]:
+            sources["env"] = ", ".join(dict.fromkeys(of_env))
+        return sources
+
+    def by_author(self, is_problems: Callable[[str], bool]) -> tuple[list[Layer], list[Layer]]:
+        """Return the layers that the user stated, and those that came with the problem."""
+        personal = FLAGS, str(self._user_file)
+        theirs = [each for each in self._checked if each not in personal and is_problems(each)]
+        users = [layer for source, layer in self._checked.items() if source not in theirs]
+        return users, [self._checked[source] for source in theirs]
 
     def resolve(self, layer: Layer) -> RunSettings:
         """Return the settings with every path absolute."""
@@ -134,3 +144,13 @@ class Layers:
 
 def _take_scoring(layer: Layer) -> Layer:
     return {key: layer.pop(key) for key in Scoring.model_fields if key in layer}
+
+
+def values_at(blocks: Iterable[object], key: str) -> Iterator[str]:
+    """Yield what is stated for a key at any depth, and so also in `models` and `routing`."""
+    for block in blocks:
+        if isinstance(block, list):
+            yield from values_at(block, key)
+        elif isinstance(block, Mapping):
+            yield from filter(None, [block.get(key)])
+            yield from values_at((inner for name, inner in block.items() if name != "env"), key)

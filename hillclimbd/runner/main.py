@@ -35,6 +35,9 @@ def main() -> None:
     kernel.prctl(kernel.PR_SET_NAME, b"hc-runner")
     kernel.wake_when_orphaned()
     configure_logging()
+    # The SDKs would add headers from the daemon's own environment to requests for any server.
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_"))]:
+        del os.environ[name]
     with closing(Spawner(lifeline)) as spawner:
         runner = Runner(spawner, state, private)
         daemon = socket.socket(fileno=link)

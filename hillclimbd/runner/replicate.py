@@ -56,6 +56,8 @@ class Measuring:
         self._step = step
         self._site = step.site
         self._environment = environment
+        # Only those that `env` gives to the step.
+        self._secrets = secrets_in(for_verifiers(environment, step.site), step.site.routes)
         self._confinement = confinement
         self._workspace = Workspace(step.site.folder)
         self._folder = self._workspace.replicate(
@@ -170,6 +172,7 @@ class Measuring:
             time_limit_s=step.time_limit_s if first else site.settings.budget.exec_timeout_s,
             log=f"{folder}/{log}",
             log_cap=site.settings.max_log_size,
+            secrets=self._secrets,
             measured=True,
         )
 
@@ -180,10 +183,12 @@ class Measuring:
             if failure:
                 raise NoScore(failure, _CAUSES.get(last["ending"], "crash"))
             if self._step.split != "tests":
-                findings |= vars(parse_result(_read_result(self._folder)))
+                findings |= vars(parse_result(_read_result(self._folder, self._secrets)))
         except NoScore as no_score:
             require_sound_machine(self._site)
             findings |= {"cause": no_score.cause, "error": str(no_score), "report": no_score.report}
+        if self._secrets:
+            files.scrub(self._folder, lambda _name: self._secrets)
         return measured.model_copy(update=findings)
 
 
@@ -224,8 +229,10 @@ def _is_disturbed(report: Report, on: Pinned) -> bool:
     return report["outside_cpu_s"] > max(tolerated_s, doubt_s)
 
 
-def _read_result(folder: Path) -> bytes:
+def _read_result(folder: Path, secrets: list[str]) -> bytes:
     try:
-        return files.read_regular(folder / RESULT_FILE, MAX_RESULT_BYTES)
+        raw = files.read_regular(folder / RESULT_FILE, MAX_RESULT_BYTES)
+        # A password of digits alone may be part of the score by chance.
+        return redact(raw, [secret for secret in secrets if not secret.isdigit()])
     except files.Unusable as fault:
         raise NoScore(f'no "score" was written to $HILLCLIMB_RESULT: {fault}') from None

@@ -19,6 +19,7 @@ from hillclimbd.model.routes import (
 )
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.environment import secrets_in
+from hillclimbd.runner.key_policy import KeyPolicy
 from hillclimbd.runner.spending import check_cap
 from hillclimbd.runner.starts import Start
 
@@ -28,12 +29,19 @@ _USED_KEYS = {"mutate": set(), "command": {"agent_command", "model"}}
 
 
 def find_routes(
-    settings: RunSettings, problem: Problem, starts: list[Start], environment: Variables
+    settings: RunSettings,
+    problem: Problem,
+    starts: list[Start],
+    environment: Variables,
+    policy: KeyPolicy,
 ) -> tuple[Routes, list[str]]:
     """Return each operator's routes, and warnings about them."""
     mixes = {operator: settings.mix_for(operator) for operator in get_args(AgentOperator)}
     entries = list(dict.fromkeys(entry for mix in mixes.values() for entry in mix))
-    found = {entry: _route(entry, environment) for entry in entries}
+    found, warnings = dict[MixEntry, Route](), list[str]()
+    for entry in entries:
+        found[entry], remarks = policy.apply(_route(entry, environment), entry)
+        warnings += remarks
     routes = {operator: [found[entry] for entry in mix] for operator, mix in mixes.items()}
 
     for start in starts:
@@ -42,7 +50,7 @@ def find_routes(
     if all(route.agent == "mutate" for route in routes["draft"]):
         require_editable(problem.solution[0], programs)
     _refuse_keys("on_finish", settings.on_finish, environment)
-    warnings = [warning for entry in entries for warning in _unused_keys(entry)]
+    warnings += [warning for entry in entries for warning in _unused_keys(entry)]
     warnings += [warning for route in distinct(routes) for warning in check_cap(route, settings)]
     agents = {route.agent for route in distinct(routes)}
     if settings.agent_auth == "subscription" and agents.isdisjoint(CODING_AGENTS):

@@ -24,7 +24,7 @@ from hillclimbd.process.messages import Launch
 from hillclimbd.process.output import redact
 from hillclimbd.process.spawner import Spawner, describe_failure
 from hillclimbd.rpc import Emit
-from hillclimbd.runner.environment import secrets_in
+from hillclimbd.runner.environment import for_installers, secrets_in
 from hillclimbd.runner.workspace import Workspace
 
 _BUILD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}")
@@ -115,7 +115,8 @@ class Runtimes:
         launch = Launch(
             argv=["/bin/sh", "-c", _SCRIPT, "build", *arguments],
             folder=str(workspace.problem),
-            environment=environment | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"},
+            environment=for_installers(environment, step.site)
+            | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"},
             cpus=step.on.mask,
             cgroup=step.on.cgroup,
             time_limit_s=step.longest_s,

@@ -33,7 +33,7 @@ def take_digest(plan: Plan, workspace: Workspace, linked: set[Path], excluded: s
     hidden = map(Path, problem.private + problem.holdout_inputs)
     in_place = {
         *linked,
-        *_named_above(source, problem, scripts),
+        *named_above(source, problem, scripts),
         *(path for path in hidden if not any(map(path.is_relative_to, roots))),
     }
     states = linked_files.watch(workspace, sorted(map(str, in_place - excluded)), skipped)
@@ -58,7 +58,7 @@ def _scoring_copies(workspace: Workspace, problem: Problem, scripts: str) -> Ite
         yield from (entry for entry in data.iterdir() if not entry.is_symlink())
 
 
-def _named_above(source: Path, problem: Problem, scripts: str) -> Iterator[Path]:
+def named_above(source: Path, problem: Problem, scripts: str) -> Iterator[Path]:
     """Of all that lies above the problem, only what its scripts name can be taken to be theirs."""
     for inner in [source, *source.parents][: problem.levels_above]:
         with suppress(PermissionError):

@@ -33,11 +33,9 @@ from hillclimbd.runner import (
 )
 from hillclimbd.runner.cluster.service import Clusters
 from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.environment import with_dotenv
 from hillclimbd.runner.hooks import Hooks
 from hillclimbd.runner.tools import install_tools
 from hillclimbd.runner.vault import Vault
-from hillclimbd.runner.workspace import Workspace
 
 
 class Runner:
@@ -65,11 +63,11 @@ class Runner:
         methods = Methods()
         blocking: dict[type[Call[Any]], Callable[[Any], Model | None]] = {
             steps.Load: submission.load,
-            steps.Revise: submission.revise,
+            steps.Revise: partial(submission.revise, self._vault),
             steps.Create: partial(lifecycle.create, self._vault, self._state),
             steps.Open: partial(lifecycle.reopen, self._vault),
             steps.Close: lambda step: self._vault.close(step.run_id),
-            steps.Remove: lambda step: Workspace(step.site.folder).remove(step.keep_best),
+            steps.Remove: partial(lifecycle.remove, self._vault),
             steps.FetchReceipts: self._fetch_receipts,
             steps.Examine: doctor.examine,
             steps.Plant: lifecycle.plant,
@@ -136,7 +134,9 @@ class Runner:
         if step.environment is None:
             environment = self._vault.environment(step.site.run_id)
         else:
-            environment = await run_sync(with_dotenv, step.environment, step.site.project)
+            environment = await run_sync(
+                lifecycle.environment_at_rest, self._vault, step.site, step.environment
+            )
         await self._runtimes.build(step, environment, emit)
         return Done()
 

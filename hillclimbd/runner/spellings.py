@@ -13,6 +13,7 @@ from hillclimbd.model.base import Count, Model, inline_yaml
 from hillclimbd.model.settings import merge, nest
 from hillclimbd.model.validation import did_you_mean, validate
 from hillclimbd.problems.reading import read_small
+from hillclimbd.runner.env_setting import parse_env
 
 _POLICY_KNOBS = {
     "num_drafts": "greedy.drafts",
@@ -115,6 +116,8 @@ class Translation:
 
     def _translate(self, key: str, value: Any) -> dict[str, Any] | None:
         """None leaves the key as it is."""
+        if key == "env" or key.startswith("env."):
+            return parse_env(key, value, self._source)
         if in_route := _IN_ROUTES.fullmatch(key):
             block, name = in_route[1], in_route[2]
             if name in _RENAMED and not block.endswith("distill."):

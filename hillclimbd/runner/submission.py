@@ -14,13 +14,22 @@ from hillclimbd.model.steps import Load, Plan, Revise, Revised
 from hillclimbd.problems.locate import locate
 from hillclimbd.runner.cluster.service import require_portable
 from hillclimbd.runner.confinement import sandbox_warnings
-from hillclimbd.runner.environment import with_dotenv
+from hillclimbd.runner.env_setting import env_values
+from hillclimbd.runner.environment import comes_with_problem, with_dotenv
+from hillclimbd.runner.extra_variables import (
+    credential_warnings,
+    env_warnings,
+    limit_problems_env,
+    require_values,
+)
+from hillclimbd.runner.key_policy import KeyPolicy
 from hillclimbd.runner.layers import FLAGS, Layer, Layers
 from hillclimbd.runner.project import Project
 from hillclimbd.runner.routing import find_routes
 from hillclimbd.runner.spellings import leaves
 from hillclimbd.runner.spending import check_cap, defaults_for
 from hillclimbd.runner.starts import Start, read_start, read_starts
+from hillclimbd.runner.vault import Vault
 from hillclimbd.runner.workspace import Workspace
 
 # Changing these would change what the recorded scores mean, or where they lie.
@@ -42,6 +51,17 @@ def load(step: Load) -> Plan:
     loaded = locate(step.problem, Path(step.project), problems_dir)(scoring)
     own = layers.check(loaded.settings, str(loaded.settings_file))
     stated = layers.stack(files, own, flags)
+    source = str(loaded.folder)
+    environment = with_dotenv(step.environment, str(project.folder), source)
+    own_project = not comes_with_problem(str(project.folder), source)
+    users, problems = layers.by_author(
+        lambda file: file == str(loaded.settings_file) or not own_project
+    )
+    remarks = limit_problems_env(stated, users, environment) + [
+        f"{project.folder}/.env lies in the problem's folder, so its {name} is not used. Export it."
+        for name, value in project.environment.items()
+        if environment.get(name) != value
+    ]
     settings = layers.resolve(stated)
 
     seeds = [layers.path(seed, Path(step.project)) for seed in step.seeds]
@@ -49,8 +69,8 @@ def load(step: Load) -> Plan:
     _check_interpreter(settings)
     data = str(loaded.data) if loaded.data else None
     if settings.cluster.address:
-        require_portable(loaded.problem, str(loaded.folder), data)
-    warnings = layers.warnings + loaded.warnings
+        require_portable(loaded.problem, source, data)
+    warnings = layers.warnings + loaded.warnings + remarks
     warnings += sandbox_warnings(settings.sandbox, loaded.problem)
     warnings += [each for start in starts for each in start.warnings()]
     routes: Routes = {}
@@ -58,8 +78,10 @@ def load(step: Load) -> Plan:
         unchosen = "agent" not in stated and not stated.get("routing")
         if unchosen and (flags.get("model") or flags.get("base_url")):
             raise InvalidArgument(f"A model needs an agent to use it. Add {_MODEL_AGENTS}.")
+        policy = _policy(users, step.environment, str(project.folder), source)
+        policy.accept_confirmed(problems)
         settings, routes, remarks = _route(
-            layers, stated, loaded.problem, starts, project.environment
+            layers, stated, loaded.problem, starts, environment, policy
         )
         warnings += remarks
         if "agent" not in stated and {route.agent for route in distinct(routes)} == {"mutate"}:
@@ -68,42 +90,51 @@ def load(step: Load) -> Plan:
                 f" To use a model, add {_MODEL_AGENTS} (`hillclimb doctor` shows which are ready),"
                 " or --agent-command CMD."
             )
+    warnings += env_warnings(environment, settings, env_values(stated))
+    warnings += credential_warnings(environment, loaded.problem, source, routes, settings)
     return Plan(
         project=str(project.folder),
-        source=str(loaded.folder),
+        source=source,
         data=data,
         problem=loaded.problem.model_copy(update={"own_settings": [k for k, _ in leaves(own)]}),
         brief=loaded.brief,
         settings=settings,
         sources=layers.sources(stated),
         routes=routes,
+        env_values=env_values(stated),
         seeds=seeds,
         warnings=warnings,
     )
 
 
-def revise(step: Revise) -> Revised:
+def revise(vault: Vault, step: Revise) -> Revised:
     site = step.site
     workspace = Workspace(site.folder)
     workspace.require()
     if step.environment is None:
         return _revise_in_progress(site, step.settings)
-    environment = with_dotenv(step.environment, site.project)
+    environment = with_dotenv(step.environment, site.project, site.source)
     layers = Layers(Path(site.project), environment)
     before, flags = site.settings.model_dump(), _changes(layers, step.settings)
     if before["agent"] in DIRECT_MODELS and flags.get("agent") not in (None, *DIRECT_MODELS):
         del before["concurrency"]["parallel_agents"]  # What suits a direct model suits no other.
+    require_values(kept := vault.env_values(site.run_id), flags.get("env", ()))
+    before["env"] = dict.fromkeys(before["env"]) | kept
     folders = sorted(workspace.starting_point(None).parent.glob("*"))
     starts = [read_start(folder, site.problem.solution, {}) for folder in folders]
     stated = layers.stack(before, flags)
-    settings, routes, warnings = _route(layers, stated, site.problem, starts, environment)
+    policy = _policy([flags], step.environment, site.project, site.source)
+    policy.accept_confirmed([before])
+    policy.accept_earlier(site)
+    settings, routes, warnings = _route(layers, stated, site.problem, starts, environment, policy)
     for key in _FIXED:
         if attrgetter(key)(settings) != attrgetter(key)(site.settings):
             raise InvalidArgument(f"{FLAGS}: {key} is fixed for a run. Submit a new one instead.")
     if settings.cluster.address and not site.settings.cluster.address:
         require_portable(site.problem, site.source, None)
     warnings += layers.warnings + sandbox_warnings(settings.sandbox, site.problem)
-    return Revised(settings=settings, routes=routes, warnings=warnings)
+    warnings += env_warnings(environment, settings, values := env_values(stated))
+    return Revised(settings=settings, routes=routes, env_values=values, warnings=warnings)
 
 
 def _revise_in_progress(site: Site, changes: Mapping[str, object]) -> Revised:
@@ -131,14 +162,20 @@ def _changes(layers: Layers, dotted: Mapping[str, object]) -> Layer:
     return flags
 
 
+def _policy(users: list[Layer], shell: Mapping[str, str], project: str, source: str) -> KeyPolicy:
+    own_project = None if comes_with_problem(project, source) else project
+    return KeyPolicy.of_user(users, with_dotenv(shell, own_project))
+
+
 def _route(
     layers: Layers,
     stated: Layer,
     problem: Problem,
     starts: list[Start],
     environment: Mapping[str, str],
+    policy: KeyPolicy,
 ) -> tuple[RunSettings, Routes, list[str]]:
-    routes, warnings = find_routes(layers.resolve(stated), problem, starts, environment)
+    routes, warnings = find_routes(layers.resolve(stated), problem, starts, environment, policy)
     return layers.resolve(merge(stated, defaults_for(routes, stated))), routes, warnings
 
 

@@ -10,6 +10,7 @@ from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.steps import CallName
 from hillclimbd.process import folders
 from hillclimbd.process.files import write_durably
+from hillclimbd.runner.credentials import is_credential
 from hillclimbd.runner.spare import Spare
 
 _ENVIRONMENT = "environment.json"
@@ -19,6 +20,7 @@ class Vault:
     def __init__(self, folder: Path) -> None:
         self._runs = folder / "runs"
         self._scratch = folder / "scratch"
+        self._env_values = folder / "env"
         self._environments: dict[str, dict[str, str]] = {}
         self._spares: dict[str, Spare] = {}
         # Nothing resumes a `verify`.
@@ -45,6 +47,21 @@ class Vault:
                 raise FailedPrecondition("The run's environment is no longer on file.") from None
             self._environments[run_id] = kept
         return self._environments[run_id]
+
+    def keep_env_values(self, run_id: str, values: dict[str, str]) -> None:
+        """These stay when the run rests, as no shell can bring them back. Credentials do not."""
+        if values:
+            kept = {n: None if is_credential(n, value) else value for n, value in values.items()}
+            self._env_values.mkdir(0o700, exist_ok=True)
+            write_durably(self._env_values / run_id, json.dumps(kept).encode())
+        else:
+            (self._env_values / run_id).unlink(missing_ok=True)
+
+    def env_values(self, run_id: str) -> dict[str, str | None]:
+        """Return what `env` gave as NAME=VALUE, with None for each credential."""
+        with suppress(FileNotFoundError):
+            return dict(json.loads((self._env_values / run_id).read_bytes()))
+        return {}
 
     def call_folder(self, run_id: str, call: CallName) -> Path:
         return self._runs / run_id / f"call-{call.search}-{call.candidate}"

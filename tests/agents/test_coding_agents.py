@@ -26,6 +26,7 @@ KEY_VARIABLES = {
 PRICE = {"input": 1000, "output": 5000}
 REQUEST_USD = (100 * 1000 + 20 * 5000) / 1e6
 WRITE = 'echo "print(1${HILLCLIMB_CANDIDATE#c})" > solution.py'
+ON_LOGIN = {"agent_auth": "subscription"}
 
 every_agent = pytest.mark.parametrize("agent", KEY_VARIABLES)
 
@@ -101,12 +102,13 @@ def log_in(lab, model, agent):
     for name, content in files[agent].items():
         (lab.user_home / name).parent.mkdir(parents=True, exist_ok=True)
         (lab.user_home / name).write_text(json.dumps(content))
-    return {"base_url": None, "model": "openai/gpt-5.4"} if agent == "pi" else {}
+    return {"base_url": None, "model": "openai/gpt-5.4"} if agent == "pi" else ON_LOGIN
 
 
 @every_agent
 def test_a_whole_search(lab, model, agent):
     outside = lab.project / "planted"
+    lab.environment |= {"FAVOURITE": "a stray secret", "CFLAGS": "-O3"}
     model.script = works(
         f"{WRITE}; echo Higher. > notes.md; hillclimb try; env > env.txt; touch {outside}"
     )
@@ -125,7 +127,9 @@ def test_a_whole_search(lab, model, agent):
     assert sorted(parts, key=transcript.index) == parts
     shell = (lab.candidate_folder(status, "c001") / "env.txt").read_text()
     assert "HILLCLIMB_CPUS=1" in shell
+    assert "CFLAGS=-O3" in shell
     assert "API_KEY" not in shell
+    assert "FAVOURITE" not in shell
     assert not outside.exists()
     assert lab.files_holding(KEY) == []
 
@@ -191,7 +195,7 @@ def test_a_token_that_codex_renews_reaches_the_users_own_login(lab, model):
         try:
             url = f"http://127.0.0.1:{endpoint.server_port}"
             lab.environment["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = url
-            lab.finish(submit(lab, model, "codex"))
+            lab.finish(submit(lab, model, "codex", **ON_LOGIN))
         finally:
             endpoint.shutdown()
     assert json.loads(login.read_text())["tokens"]["refresh_token"] == "rotated"
@@ -278,6 +282,31 @@ def test_codex_keeps_to_the_cap_when_its_requests_bring_no_event(lab, model):
     model.script = slowly(Shell("sleep 600", arguments={"yield_time_ms": 250}))
     status = lab.finish(submit(lab, model, "codex", None, budget__max_cost_usd=0.5))
     assert 0.5 < status["spent"]["cost_usd"] <= 0.5 + 2 * REQUEST_USD
+
+
+@pytest.mark.parametrize("login", ["claude-code", "codex", "CLAUDE_CODE_OAUTH_TOKEN"])
+def test_another_server_gets_the_key_and_the_login_only_when_asked(lab, model, login):
+    agent = login if login in KEY_VARIABLES else "claude-code"
+    if agent == login:
+        log_in(lab, model, agent)
+    else:
+        lab.environment[login] = TOKEN
+    model.script = works()
+    lab.finish(submit(lab, model, agent))
+    assert TOKEN not in str([request.headers for request in model.requests])
+    assert {request.key for request in model.requests} == {KEY}
+    lab.finish(submit(lab, model, agent, **ON_LOGIN))
+    assert model.requests[-1].key == TOKEN
+
+
+@pytest.mark.parametrize("agent", ["codex", "pi"])
+def test_a_server_that_only_the_problem_names_gets_no_key_and_no_login(lab, model, agent):
+    log_in(lab, model, agent)
+    folder = lab.folder("problems/toy", {"hillclimb.yaml": f"base_url: {model.url}/v1"})
+    model.script = works()
+    flags = "--agent", agent, "--model", "scripted", "--max-evaluations", 1, "--follow"
+    assert lab.json("run", ".", *flags, cwd=folder)["best"]["score"] == 1001
+    assert "made-up" not in str([request.headers for request in model.requests])
 
 
 def test_a_gateway_gets_its_own_token_and_not_the_login(lab, model):

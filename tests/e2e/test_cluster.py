@@ -99,6 +99,18 @@ def descendants(*workers):
     return [each for w in workers for each in psutil.Process(w.pid).children(recursive=True)]
 
 
+def test_a_worker_gives_a_solution_only_the_allowed_variables(lab, north):
+    lab.environment |= {"FAVOURITE": "made-up", "DB_PASS": "made-up", "GH_PAT": "given-on-purpose"}
+    solution = f'env > out.txt; echo "$GH_PAT"; {SCORE_ONE}'
+    lab.problem(SHELL_VERIFIER, solution, output_artifacts=["out.txt"])
+    settings = lab.on(north) | {"env": ["GH_PAT", "LEVEL=3"]}
+    status = lab.search("echo >> solution.py", 1, settings)
+
+    seen = (lab.candidate_folder(status, "c001") / "trials/t0/replicates/r0/out.txt").read_text()
+    assert {"LEVEL=3", "GH_PAT=[redacted]"} <= set(seen.splitlines())
+    assert lab.files_holding("made-up") + lab.files_holding("given-on-purpose") == []
+
+
 def test_a_search_scores_the_same_here_and_on_the_cluster(lab, north):
     verifier = """
         read n < "$HILLCLIMB_SOLUTION"; read factor < data/factor

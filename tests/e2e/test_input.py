@@ -7,8 +7,6 @@ import sys
 import pytest
 from harness import COUNTING_AGENT, shared_daemon
 
-from hillclimbd.runner.environment import without_credentials
-
 pytestmark = shared_daemon
 
 
@@ -179,8 +177,3 @@ def test_what_would_be_ignored_or_misread_is_refused_or_named(lab):
     with (folder / "problem.yaml").open("a") as stated:
         stated.write("verifier: verifier.sh\n")
     assert any("verifier has no effect" in each for each in lab.client.dry_run("toy")["warnings"])
-
-
-def test_a_credentials_name_needs_no_underscore():
-    environment = {"GHTOKEN": "a", "CLIENTSECRET": "b", "OPENAIAPIKEY": "c", "MAX_TOKENS": "9"}
-    assert without_credentials(environment, {}) == {"MAX_TOKENS": "9"}

@@ -79,8 +79,9 @@ def test_openevolve_with_its_models_and_artifacts(lab, model):
     model.script = lambda r: Say(f"Up.\n```python\n{PROGRAM.format(r.number)}```")
     lab.folder(".", {"hillclimb.yaml": "greedy: {drafts: 0}"})
 
-    status = lab.json("submit", folder, "--follow")
+    status = lab.json("submit", folder, "--base-url", f"{model.url}/v1", "--follow")
     assert outcomes(lab) == [3, 10, 20, 30]
+    assert {request.key for request in model.requests} == {lab.environment["MY_KEY"]}
     assert status["metric"] == "combined_score"
     assert f"{folder}/config.yaml: these have no effect: checkpoint_interval." in status["warnings"]
     assert [each["model"] for each in lab.events("attempt")] == ["small", "large", "small"]

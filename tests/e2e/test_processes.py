@@ -14,15 +14,12 @@ from harness import (
     ECHO_VERIFIER,
     PYTHON_VERIFIER,
     SHELL_VERIFIER,
-    below,
-    holds,
     is_alive,
     own_daemon,
     shared_daemon,
 )
 
 from hillclimbd.process import landlock
-from hillclimbd.process.lease_variables import THREAD_VARIABLES
 
 pytestmark = shared_daemon
 
@@ -129,47 +126,6 @@ def test_a_flood_of_output_is_capped_and_the_score_is_kept(lab):
     log = "".join(piece["text"] for piece in lab.client.logs(run, "c000"))
     assert 1_000_000 < len(log) <= 2**20
     assert re.fullmatch(r"first\n[y\n]+\[hillclimb: \d+ bytes[^\n]*[y\n]+last\n", log)
-
-
-@own_daemon
-def test_steps_get_the_submitters_environment_and_solutions_no_credentials(lab):
-    lab.command("daemon", "start", environment={"XDG_A": "old", "XDG_ONLY_DAEMON": "1"})
-    lab.environment |= {
-        "XDG_A": "new",
-        "VIRTUAL_ENV": f"{lab.root}/venv",
-        "PATH": f"{lab.root}/venv/bin:{lab.environment['PATH']}",
-        "NOT_UTF8": "\udcff",
-        "OMP_NUM_THREADS": "64",
-        "HILLCLIMB_PARAMS": "stale",
-        "SOME_API_KEY": "sk-very-secret",
-        "PROXY": "http://me:also-secret@example.invalid",
-    }
-    lab.problem(f"env > seen; {ECHO_VERIFIER}")
-    agent = f'env; env > notes.md; [ "${{#SOME_API_KEY}}" = 14 ] && {COUNTING_AGENT}'
-    status = lab.search(agent, evaluations=1)
-
-    folder = lab.candidate_folder(status, "c001")
-    replicate = folder / "trials/t0/replicates/r0"
-    seen = dict(
-        line.split("=", 1) for line in os.fsdecode((replicate / "seen").read_bytes()).splitlines()
-    )
-    expected = dict.fromkeys([*THREAD_VARIABLES, "HILLCLIMB_CPUS"], "1") | {
-        "XDG_A": "new",
-        "VIRTUAL_ENV": f"{lab.root}/venv",
-        "NOT_UTF8": "\udcff",
-        "PATH": lab.environment["PATH"],
-        "HILLCLIMB_PYTHON": sys.executable,
-        "HILLCLIMB_SOLUTION": str(replicate / "solution.py"),
-        "HILLCLIMB_RESULT": str(replicate / "eval_result.json"),
-        "HILLCLIMB_SPLIT": "validation",
-        "HILLCLIMB_DIR": str(lab.project),
-    }
-    assert expected.items() <= seen.items()
-    assert not {"XDG_ONLY_DAEMON", "SOME_API_KEY", "PROXY", "HILLCLIMB_PARAMS"} & set(seen)
-    assert b"SOME_API_KEY=[redacted]\n" in (folder / "agent.log").read_bytes()
-    assert b"OMP_NUM_THREADS=1\n" in (folder / "agent.log").read_bytes()
-    for path in *below(lab.state), folder / "agent.log":
-        assert not holds(path, "-secret"), path
 
 
 @needs_landlock

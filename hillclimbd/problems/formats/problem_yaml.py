@@ -26,6 +26,7 @@ _UNHONOURED = {
     "surface_metrics": "no view draws a landscape",
     "fingerprint": "no view compares solutions by their fingerprints",
     "time_budget_s": "give --budget instead",
+    "env": "it is a run setting, so give --env instead",
 }
 # The runner keeps files of these names beside a solution.
 _RESERVED_NAMES = ("problem", "data", "trials", "prompt.md", "notes.md", "params.json")

@@ -1,0 +1,108 @@
+"""Where a key or a login may go: to its own provider, or to a server that the user named."""
+
+import shlex
+from dataclasses import dataclass, field
+from typing import Any
+
+from hillclimb_client.errors import FailedPrecondition
+from hillclimbd.agents.anthropic import AnthropicModel
+from hillclimbd.agents.base import Variables, credential_of
+from hillclimbd.agents.openai import OpenAIModel
+from hillclimbd.agents.providers import CLAUDE_LOGIN_VARIABLE, is_own_provider, keys_of, usual_keys
+from hillclimbd.model.routes import MixEntry, Route, distinct
+from hillclimbd.model.run import Site
+from hillclimbd.runner.layers import values_at
+
+_ROUTE_SETTINGS = {"base_url", "api_key_env", "models"}
+
+
+@dataclass
+class KeyPolicy:
+    """What the user named. Whatever else a route names has come with the problem."""
+
+    servers: set[str] = field(default_factory=set)
+    key_variables: set[str] = field(default_factory=set)
+    # With `agent_auth: subscription`, a login may go to any of the servers.
+    subscription: bool = False
+    login_servers: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of_user(cls, layers: list[dict[str, Any]], environment: Variables) -> "KeyPolicy":
+        urls = [environment.get(each.url_variable, "") for each in (OpenAIModel, AnthropicModel)]
+        return cls(
+            servers={_server(url) for url in (*values_at(layers, "base_url"), *urls) if url},
+            key_variables=set(values_at(layers, "api_key_env")),
+            subscription="subscription" in values_at(layers, "agent_auth"),
+        )
+
+    def accept_confirmed(self, problem_layers: list[dict[str, Any]]) -> None:
+        """A user who repeats the problem's servers also accepts the keys that it names for them."""
+        servers = set(map(_server, values_at(problem_layers, "base_url")))
+        if servers and servers <= self.servers:
+            self.key_variables.update(values_at(problem_layers, "api_key_env"))
+
+    def accept_earlier(self, site: Site) -> None:
+        """Stored settings do not say who stated them, so a resume goes by the stored routes."""
+        nothing_from_problem = _ROUTE_SETTINGS.isdisjoint(site.problem.own_settings)
+        for route in distinct(site.routes):
+            if route.user_named or (route.user_named is None and nothing_from_problem):
+                self.servers.add(_server(route.base_url))
+                self.key_variables.add(route.key_variable or "")
+            if route.user_named and _has_login(route):
+                self.login_servers.add(_server(route.base_url))
+
+    def apply(self, route: Route, entry: MixEntry) -> tuple[Route, list[str]]:
+        """Return the route with no more than it may send, and a warning if that is less."""
+        if not route.uses_model:
+            return route, []
+        url, key = route.base_url, route.key_variable
+        at_home = is_own_provider(route.agent, url)
+        # An `api_key_env` that the user meant for a gateway is not for the agent's provider.
+        named_server = _server(url) in self.servers or (
+            at_home and not (entry.base_url and self.servers)
+        )
+        named_key = entry.api_key_env in (None, *self.key_variables, *usual_keys(route.agent))
+        route = route.model_copy(update={"user_named": named_server and named_key})
+        if not route.payer or key in keys_of(url) or (at_home and not entry.api_key_env):
+            return route, []
+        if not named_server:
+            return _without_key(route)
+        if not named_key:
+            raise FailedPrecondition(
+                f"Only the problem's files name {key} as the key, so it is not sent to"
+                f" {url or route.agent}. To send it, add --set api_key_env={key}."
+            )
+        login_allowed = at_home or self.subscription or _server(url) in self.login_servers
+        if _has_login(route) and not login_allowed:
+            raise FailedPrecondition(
+                f"Your {route.agent} login is not sent to {url} unless you add --set"
+                " agent_auth=subscription. To pay by key, add --set agent_auth=api-key."
+            )
+        return route, []
+
+
+def _without_key(route: Route) -> tuple[Route, list[str]]:
+    url, key = route.base_url, route.key_variable
+    typed = shlex.quote(url or "")
+    message = (
+        f"Only the problem's files name the server {url}, so {key or 'your login'} is not sent"
+        f" there. To send it, add --base-url {typed} (with `resume`: --set base_url={typed})."
+    )
+    if own := keys_of(url):
+        raise FailedPrecondition(f"{message} That provider's own key, {own[0]}, needs no flag.")
+    if route.agent == "claude-code":  # It does not start without one.
+        raise FailedPrecondition(message)
+    keyless = dict.fromkeys(["key_variable", "login_file", "payer"], None) | {
+        "subscription": False,
+        "credential": credential_of(url, ""),
+    }
+    return route.model_copy(update=keyless), [message]
+
+
+def _has_login(route: Route) -> bool:
+    return route.subscription or route.key_variable == CLAUDE_LOGIN_VARIABLE
+
+
+def _server(url: str | None) -> str:
+    """The path counts, since a gateway may serve many tenants from one host."""
+    return (url or "").rstrip("/").removesuffix("/v1")
