@@ -8,6 +8,9 @@ agent: mutate                 # needs no model; or claude-code, codex, pi, opena
 #   draft: {agent: claude-code}
 #   improve: {models: [{model: SMALL, weight: 4}, {model: LARGE, weight: 1}]}
 # agent_command: python "$HILLCLIMB_DIR/my_agent.py"
+# agent_auth: subscription    # lets a login go to your base_url; otherwise only a key does
+
+env: []                       # more variables for verifiers, such as [HF_TOKEN, N_ITEMS=100]
 
 strategy: greedy              # or evolve
 learning: on                  # searches share lessons, and later runs start from them
