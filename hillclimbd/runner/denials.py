@@ -11,6 +11,7 @@ import psutil
 from hillclimbd.model.run import Site
 from hillclimbd.process import areas
 from hillclimbd.process.messages import Denial, Launch, Report
+from hillclimbd.process.output import redact
 from hillclimbd.runner.workspace import View
 
 _MOST_EXPLAINED = 5
@@ -28,7 +29,8 @@ def explain(launch: Launch, report: Report, site: Site, printed: str) -> list[st
     said += (_explain_read(path, site) for path in _hidden_paths(printed, launch))
     # One for each remedy: a build may try a thousand files in one folder.
     by_remedy = {each.partition(". ")[2]: each for each in reversed(said) if each}
-    return list(reversed(by_remedy.values()))[:_MOST_EXPLAINED]
+    first = list(reversed(by_remedy.values()))[:_MOST_EXPLAINED]
+    return [redact(each.encode(), launch.secrets).decode() for each in first]
 
 
 def _explain(denial: Denial, site: Site) -> str | None:
