@@ -18,6 +18,10 @@ memory:
 gpus:
   devices: null               # such as [0, 1]; null: ask nvidia-smi; []: lease none
 
+claims:                       # taking turns on cores and GPUs with other daemons on this machine
+  enabled: true
+  group: default              # daemons in different groups ignore each other
+
 access:                       # for a root daemon
   group: null                 # null: every local user
   admins: []

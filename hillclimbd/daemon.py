@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -32,11 +32,11 @@ from hillclimbd.host.cgroups import Cgroups
 from hillclimbd.host.config import read_machine, settings_warnings
 from hillclimbd.host.load import LoadWatch
 from hillclimbd.host.locks import lock
-from hillclimbd.host.neighbours import beacon, neighbour_warnings
 from hillclimbd.host.runners import Runners
 from hillclimbd.host.systemd import Manager, logout_warnings
 from hillclimbd.model.machine import Limits
 from hillclimbd.model.machine_status import DaemonStatus
+from hillclimbd.scheduler.claims import Claims
 from hillclimbd.scheduler.meter import Meter
 from hillclimbd.scheduler.run_limit import RunLimit
 from hillclimbd.scheduler.service import Scheduler
@@ -72,8 +72,9 @@ class Daemon:
         self._systemd = Manager()
         self._cgroups = None if options.autostarted else Cgroups.delegated()
         topology, settings = read_machine(options.config, options.config_required)
-        self._gpus = topology.gpus
-        self._scheduler = Scheduler(topology, settings)
+        self._gpu_uuids = topology.gpu_uuids
+        self._claims = Claims(topology, settings.claims)
+        self._scheduler = Scheduler(topology, settings, self._claims)
         self._run_limit = RunLimit(settings.limits)
         self._accounts = Accounts(self._state / "users")
         # The first fires when a client comes or goes or an exec ends, the second when a run comes
@@ -87,10 +88,11 @@ class Daemon:
         own = self._options.socket or Path(socket_in(str(self._state)))
         self._socket = inherited.getsockname() if inherited else str(own)
         opened = nullcontext(inherited) if inherited else listening(own, self._shared)
-        with beacon(), opened as listener:
+        with closing(self._claims), opened as listener:
             # Runners outlive runs, and runs outlive clients, so each can clean up through the next.
             async with anyio.create_task_group() as lasting:
                 lasting.start_soon(self._systemd.feed_watchdog)
+                lasting.start_soon(self._claims.watch, self._scheduler.dispatch)
                 await lasting.start(self._keep_usage)
                 runners = Runners(lasting, self._state, self._accounts, self._cgroups, self._limits)
                 async with anyio.create_task_group() as self._tasks:
@@ -121,14 +123,15 @@ class Daemon:
 
     def warnings(self) -> list[str]:
         of_settings = settings_warnings(self._scheduler.allocator.settings, self._shared)
-        return of_settings + neighbour_warnings() + logout_warnings()
+        return of_settings + logout_warnings()
 
     async def reload(self) -> None:
         options = self._options
         topology, settings = await run_sync(read_machine, options.config, options.config_required)
-        if not topology.gpus and settings.gpus.devices is None:  # nvidia-smi fails now and then.
-            topology = replace(topology, gpus=self._gpus)
-        self._gpus = topology.gpus
+        if not topology.gpu_uuids:  # nvidia-smi fails now and then.
+            gpus = tuple(self._gpu_uuids) if settings.gpus.devices is None else topology.gpus
+            topology = replace(topology, gpus=gpus, gpu_uuids=self._gpu_uuids)
+        self._gpu_uuids = topology.gpu_uuids
         self._scheduler.configure(topology, settings)
         self._run_limit.resize(settings.limits)
         self._runs_changed.fire()

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -213,8 +214,13 @@ class Command(subprocess.Popen):
 
 
 class Lab:
-    def __init__(self, root, host=None):
-        """With a `host`, it uses that lab's daemon."""
+    def __init__(self, root, host=None, claim_group=None):
+        """With a `host`, it uses that lab's daemon.
+
+        Tests that run side by side lease the same CPUs, so each daemon is in a claim group of its
+        own unless one is named.
+        """
+        self.claim_group = claim_group or uuid.uuid4().hex
         self.root = root
         self.host = host
         self.state = host.state if host else root / "state"
@@ -251,8 +257,15 @@ class Lab:
         defaults = {
             "concurrency": {"machine_max_agents": 4},
             "cores": {"allowed": CPUS, "smt": "share"},
+            "claims": {"group": self.claim_group},
         }
         (self.state / "hillclimbd.yaml").write_text(yaml.safe_dump(merge(defaults, machine)))
+
+    def fake_gpus(self, *uuids):
+        """Put an nvidia-smi on PATH that lists these."""
+        rows = "".join(f"echo '{index}, {each}'\n" for index, each in enumerate(uuids))
+        (program := self.root / "bin/nvidia-smi").write_text(f"#!/bin/sh\n{rows}")
+        program.chmod(0o755)
 
     def checkpoint(self):
         self._checkpoints.append(Checkpoint(self.shared / f"checkpoint{len(self._checkpoints)}"))

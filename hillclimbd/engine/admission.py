@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 import anyio
-from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import (
     FailedPrecondition,
@@ -21,7 +20,6 @@ from hillclimbd.engine.cluster_check import check_cluster
 from hillclimbd.engine.listing import Listing
 from hillclimbd.engine.registry import Registry
 from hillclimbd.engine.run import Run
-from hillclimbd.host.neighbours import neighbour_warnings
 from hillclimbd.model.events import ACTIVE_STATES, StateChanged
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
@@ -43,7 +41,7 @@ class Admission:
     async def examine(self, user: User, load: Load) -> tuple[Plan, Forecast, list[str]]:
         """Return what a submission would run, what it would get, and the warnings about it."""
         plan = await self._services.runners.call(user.uid, load)
-        warnings = plan.warnings + await self._check(user, plan, plan.problem)
+        warnings = plan.warnings + self._check(user, plan, plan.problem)
         forecast, remarks = await self._forecast(
             user, plan, plan.problem, plan.project, load.environment
         )
@@ -128,7 +126,7 @@ class Admission:
             offered = environment if by_owner else None
             revise = Revise(site=run.site, settings=dict(changes), environment=offered)
             revised = await runners.call(user.uid, revise)
-            warnings = await self._check(user, revised, run.site.problem)
+            warnings = self._check(user, revised, run.site.problem)
             _require_budget(run, revised.settings)
             _, remarks = await self._forecast(
                 user, revised, run.site.problem, run.site.project, environment
@@ -161,7 +159,7 @@ class Admission:
             site, user = run.site, listing.owner
             revise = Revise(site=site, settings=dict(changes), environment=None)
             revised = await self._services.runners.call(user.uid, revise)
-            warnings = await self._check(user, revised, site.problem)
+            warnings = self._check(user, revised, site.problem)
             if not site.settings.cluster.address:
                 warnings += (await self._forecast(user, revised, site.problem, site.project, {}))[1]
             # It may have ended, or been changed by another call, while the runner was asked.
@@ -173,7 +171,7 @@ class Admission:
             f"Run {listing.run_id} is not in progress. Use `hillclimb resume --set KEY=VALUE`."
         )
 
-    async def _check(self, user: User, plan: Plan | Revised, problem: Problem) -> list[str]:
+    def _check(self, user: User, plan: Plan | Revised, problem: Problem) -> list[str]:
         """Refuse what the daemon's limits do not allow."""
         scheduler, asked = self._services.scheduler, plan.settings.concurrency
         alone, limits = problem.isolation == "machine", scheduler.allocator.settings.limits
@@ -199,7 +197,7 @@ class Admission:
                 "With evaluation.isolation: machine, each replicate waits until nothing else of"
                 " hillclimbd's runs, and holds up everyone's work meanwhile."
             )
-        return warnings + await run_sync(neighbour_warnings)
+        return warnings
 
     async def _forecast(
         self,

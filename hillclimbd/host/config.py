@@ -1,11 +1,10 @@
 """Reading the daemon's own settings file, and checking it against the machine."""
 
-import dataclasses
 from pathlib import Path
 
 from hillclimb_client.errors import InvalidArgument
 from hillclimbd.host.accounts import group_id, is_known
-from hillclimbd.host.topology import find_gpus, read_topology
+from hillclimbd.host.topology import read_topology, with_gpus
 from hillclimbd.model.documents import parse_mapping
 from hillclimbd.model.machine import Access, MachineSettings
 from hillclimbd.model.validation import validate, without_blanks
@@ -23,9 +22,7 @@ def read_machine(path: Path, required: bool) -> tuple[Topology, MachineSettings]
         raw = b""
     stated = without_blanks(MachineSettings, parse_mapping(raw, str(path)))
     settings = validate(MachineSettings, stated, str(path))
-    topology = read_topology()
-    if settings.gpus.devices is None:
-        topology = dataclasses.replace(topology, gpus=find_gpus())
+    topology = with_gpus(read_topology(), settings.gpus.devices)
     try:
         Ledger(topology, settings.cores)
         Stock(topology, settings)

@@ -4,7 +4,8 @@ import itertools
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -34,21 +35,32 @@ def read_topology(root: Path = Path("/"), mask: Iterable[int] | None = None) -> 
         siblings = parse_cpu_list(_read(system / f"cpu/cpu{cpu}/topology/thread_siblings_list"))
         cpus.append(Core(cpu, tuple(siblings or [cpu]), nodes.get(cpu, 0), classes[cpu]))
     memory = min(_memory_limits(root), default=0)
-    return Topology(tuple(cpus), min(_quotas(root), default=None), memory)
+    quota = min(_quotas(root), default=None)
+    return Topology(tuple(cpus), quota, memory, cpu_count=os.cpu_count() or 0)
 
 
-def find_gpus() -> tuple[str, ...]:
-    command = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+def with_gpus(topology: Topology, named: Sequence[str] | None) -> Topology:
+    """Add the GPUs that are named, or with None all that nvidia-smi lists."""
+    uuids = _list_gpus() if named is None or named else {}
+    topology = replace(topology, gpu_uuids=uuids)
+    by_id = {topology.gpu_id(each): each for each in (uuids if named is None else named)}
+    return replace(topology, gpus=tuple(by_id.values()))
+
+
+def _list_gpus() -> dict[str, str]:
+    """Return the UUID of each index, or the index again where there is none."""
+    command = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
     try:
         listed = subprocess.run(
             command, capture_output=True, text=True, timeout=_GPU_QUERY_S, check=True
         )
     except FileNotFoundError:
-        return ()
+        return {}
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        log.warning("nvidia-smi failed, so no GPU is leased; see gpus.devices", error=str(error))
-        return ()
-    return tuple(line for line in map(str.strip, listed.stdout.splitlines()) if line.isdecimal())
+        log.warning("nvidia-smi failed, so only gpus.devices names GPUs", error=str(error))
+        return {}
+    rows = re.findall(r"^ *(\d+)(?:, *(GPU-[\w-]+))?(?:,.*| *)$", listed.stdout, re.MULTILINE)
+    return {index: uuid or index for index, uuid in rows}
 
 
 def _read(path: Path) -> str:

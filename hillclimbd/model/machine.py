@@ -49,6 +49,11 @@ class Gpus(Model):
     devices: Names | None = None
 
 
+class ClaimSettings(Model):
+    enabled: bool = True
+    group: Word = "default"
+
+
 class Access(Model):
     group: Word | None = None
     admins: Names = Field(default_factory=list)
@@ -71,6 +76,7 @@ class MachineSettings(Model):
     cores: Cores = Cores()
     memory: Memory = Memory()
     gpus: Gpus = Gpus()
+    claims: ClaimSettings = ClaimSettings()
     limits: Limits = Limits()
     retention: Retention = Retention()
     access: Access = Access()

@@ -1,63 +1,71 @@
-"""Leasing cores on a host where other workers, also those of other users, lease them too.
+"""Leasing cores on a host where other workers and daemons, of any user, lease them too."""
 
-A claim is a socket with a well-known name. It needs no shared folder, and ends with its process.
-"""
-
-import errno
-import os
-import socket
-from collections.abc import Iterable
+import math
+import time
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import NoReturn
 
 from hillclimbd.identity import machine_id
 from hillclimbd.model.cluster import Terms
-from hillclimbd.model.machine import Cores
+from hillclimbd.model.machine import ClaimSettings, Cores
 from hillclimbd.model.steps import Pinned
+from hillclimbd.scheduler.claims import RESERVATION_LIFE_S, Claims
 from hillclimbd.scheduler.ledger import Ledger, pinned_to
+from hillclimbd.scheduler.neighbours import Reservation, Resources, threads_of
 from hillclimbd.scheduler.topology import Topology
 
 
-def claim(topology: Topology, terms: Terms, held: ExitStack) -> Pinned | None:
-    """Return cores that are ours until `held` ends, or None if others have them."""
-    needs = terms.needs
-    shunned = set(terms.shunned if terms.machine == machine_id() else ())
-    apart = tuple(each for each in topology.cpus if shunned.isdisjoint(each.threads))
-    if not apart:
-        return None
-    ledger = Ledger(replace(topology, cpus=apart), Cores(smt=terms.smt))
-    free = {
-        cpu
-        for cpu in ledger.choice(needs.cores)
-        if not any(_is_claimed(f"cpu{each}") for each in ledger.cores[cpu].threads)
-    }
-    gpus = [each for each in topology.gpus if not _is_claimed(f"gpu{each}")][: needs.gpus]
-    if len(free) < needs.cores or len(gpus) < needs.gpus:
-        return None
-    cores = ledger.take(needs.cores, free)
-    threads: Iterable[int] = [thread for core in cores for thread in core.threads]
-    if needs.alone:
-        threads = sorted({*threads, *range(os.cpu_count() or 0)})
-    with ExitStack() as claims:
-        try:
-            for name in *(f"cpu{each}" for each in threads), *(f"gpu{each}" for each in gpus):
-                claims.enter_context(_socket()).bind(_address(name))
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE:
-                raise
+class WorkerClaims:
+    """A replicate that finds no room goes back to its daemon, which soon sends it again."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self._claims = Claims(topology, ClaimSettings(), worker=True)
+        self._in_use: Resources = frozenset()
+        self._waits_since = self._refused_at = -math.inf
+
+    async def watch(self) -> NoReturn:
+        await self._claims.watch(self._claims.refresh)
+
+    def lease(self, terms: Terms, held: ExitStack) -> Pinned | None:
+        """Return cores that are ours until `held` ends, or None if others have them."""
+        topology, needs = self._topology, terms.needs
+        shunned = set(terms.shunned if terms.machine == machine_id() else ())
+        apart = tuple(each for each in topology.cpus if shunned.isdisjoint(each.threads))
+        if not apart:
             return None
-        held.push(claims.pop_all())
-    return pinned_to(cores, terms.pin, needs, gpus if topology.gpus else None)
+        if (now := time.monotonic()) > self._refused_at + RESERVATION_LIFE_S:
+            self._waits_since = now
+        self._claims.refresh(probe=True)
+        closed = self._claims.neighbours.closed_to(self._waits_since) | self._in_use
+        ledger = Ledger(replace(topology, cpus=apart), Cores(smt=terms.smt))
+        free = ledger.choice(needs.cores) - ledger.cores_with(closed)
+        gpus = [each for each in topology.gpus if topology.gpu_id(each) not in closed][: needs.gpus]
+        if len(free) >= needs.cores and len(gpus) == needs.gpus:
+            cores = ledger.take(needs.cores, free)
+            wanted = topology.threads if needs.alone else threads_of(cores)
+            wanted |= set(map(topology.gpu_id, gpus))
+            if wanted.isdisjoint(closed) and self._claims.take(wanted):
+                self._in_use |= wanted
+                held.callback(self._release, wanted)
+                self._refused_at = -math.inf
+                self._claims.reserve(())
+                return pinned_to(cores, terms.pin, needs, gpus if topology.gpus else None)
+        self._refused_at = now
+        self._claims.reserve([self._reservation(terms, ledger, lacks_gpus=len(gpus) < needs.gpus)])
+        return None
 
+    def _reservation(self, terms: Terms, ledger: Ledger, lacks_gpus: bool) -> Reservation:
+        topology, needs, floors = self._topology, terms.needs, self._claims.neighbours.floors
+        if lacks_gpus:
+            return Reservation(self._waits_since, frozenset(map(topology.gpu_id, topology.gpus)))
+        if needs.alone:
+            return Reservation(self._waits_since, topology.threads, bool(floors))
+        choice = ledger.choice(needs.cores)
+        behind_agents = len(choice - ledger.cores_with(floors)) < needs.cores
+        return Reservation(self._waits_since, ledger.threads_of(choice), behind_agents)
 
-def _is_claimed(name: str) -> bool:
-    with _socket() as probe:
-        return probe.connect_ex(_address(name)) == 0
-
-
-def _socket() -> socket.socket:
-    return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-
-
-def _address(name: str) -> str:
-    return f"\0hillclimb-claim/{machine_id()}/{name}"
+    def _release(self, resources: Resources) -> None:
+        self._in_use -= resources
+        self._claims.keep(self._in_use)

@@ -26,6 +26,7 @@ async def serve(worker: socket.socket, outpost: Outpost, spawner: Spawner) -> No
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(spawner.dismiss_idle_supervisors)
         tasks.start_soon(outpost.shelf.discard_unused)
+        tasks.start_soon(outpost.claims.watch)
         tasks.start_soon(_end_on_request, tasks.cancel_scope)
         with suppress(ConnectionError):
             while True:

@@ -5,7 +5,6 @@ import os
 import socket
 import tempfile
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,14 +12,14 @@ import anyio
 from anyio.to_thread import run_sync
 
 from hillclimb_client.errors import FailedPrecondition, Unavailable
-from hillclimbd.host.topology import find_gpus, read_topology
+from hillclimbd.host.topology import read_topology, with_gpus
 from hillclimbd.identity import cpu_model, machine_id
 from hillclimbd.model.cluster import Enlist, Facilities, Host, Hosted, Place
 from hillclimbd.model.machine import Cores
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import Site
 from hillclimbd.model.steps import BuildRuntime, Pinned, Replicate
-from hillclimbd.outpost.claims import claim
+from hillclimbd.outpost.claims import WorkerClaims
 from hillclimbd.outpost.shelf import Shelf
 from hillclimbd.process import folders
 from hillclimbd.process.spawner import Spawner
@@ -46,8 +45,9 @@ class Outpost:
         self._confinement.hide(keys)
         # Slurm and Kubernetes name a job's GPUs in this variable.
         named = os.environ.get("CUDA_VISIBLE_DEVICES")
-        gpus = find_gpus() if named is None else tuple(filter(None, named.split(",")))
-        self._topology = replace(read_topology(), gpus=gpus)
+        gpus = None if named is None else tuple(filter(None, named.split(",")))
+        self._topology = with_gpus(read_topology(), gpus)
+        self.claims = WorkerClaims(self._topology)
 
     def methods(self, kept: ExitStack) -> Methods:
         """What a replicate leaves stays until `kept` ends."""
@@ -76,7 +76,7 @@ class Outpost:
             for parcel in call.parcels:
                 held.enter_context(self.shelf.using(parcel))
             lent = call.terms.lent and call.terms.lent.model_copy(update={"cgroup": None})
-            if not (on := lent or claim(self._topology, call.terms, held)):
+            if not (on := lent or self.claims.lease(call.terms, held)):
                 return Hosted(measurement=None)
             place = Place(machine=machine_id(), host=socket.gethostname(), cores=on.cores)
             await emit(place.model_dump())

@@ -1,16 +1,26 @@
 """The rules for slots, leases and the agents' floor: requests and the time in, grants out."""
 
 import itertools
+import math
+from collections.abc import Sequence, Set
 
 from hillclimb_client.wording import count, size
 from hillclimbd.model.machine import MachineSettings, UserPolicy
 from hillclimbd.model.settings import Needs
 from hillclimbd.scheduler.fair_queue import FairQueue, Request
 from hillclimbd.scheduler.ledger import Ledger
+from hillclimbd.scheduler.neighbours import (
+    Claimant,
+    Neighbours,
+    Reservation,
+    Resources,
+    threads_of,
+)
 from hillclimbd.scheduler.stock import Stock
 from hillclimbd.scheduler.topology import Core, Topology
 
 _NO_POLICY = UserPolicy()
+_NO_NEIGHBOURS = Neighbours()
 
 _CHORES_FOR_EACH_USER = 4
 
@@ -18,14 +28,25 @@ _CHORES_FOR_EACH_USER = 4
 class Allocator:
     """After `add`, `remove` or `configure`, `dispatch` says who may start."""
 
-    def __init__(self, topology: Topology, settings: MachineSettings, now: float) -> None:
+    def __init__(
+        self,
+        topology: Topology,
+        settings: MachineSettings,
+        now: float,
+        claims: Claimant | None = None,
+    ) -> None:
+        """Without `claims`, it has the machine to itself."""
+        self._claims = claims
         self.queues = {kind: FairQueue() for kind in ("agent", "chore", "generator", "lease")}
         self.leases: set[Request] = set()
         self.floor: tuple[Core, ...] = ()
         # The agents and chores that run on the floor.
         self.guests: set[Request] = set()
-        # Leases whose turn has come. They keep it until they are granted, or they could starve.
-        self._claims: dict[Request, None] = {}
+        # Leases whose turn has come, and when. They keep it until granted, or they could starve.
+        self._turns: dict[Request, float] = {}
+        self._floor_turn = math.inf
+        # What the last `dispatch` left waiting for other daemons. None stands for the floor.
+        self.reservations: dict[Request | None, Reservation] = {}
         self.admits_agents = True
         self.configure(topology, settings, now)
 
@@ -35,6 +56,7 @@ class Allocator:
         ledger = Ledger(topology, settings.cores, leased)
         self.ledger, self.stock = ledger, Stock(topology, settings, self.leases)
         self.settings = settings
+        self._all_threads = topology.threads
         stated = settings.concurrency.machine_max_agents
         default = min(max(topology.usable_cpus(settings.cores) - 2, 1), 8)
         self.max_agents = default if stated is None else stated or None
@@ -42,7 +64,7 @@ class Allocator:
             len(self.floor) != self.ledger.floor_size
             or any(self.ledger.cores.get(core.cpu) != core for core in self.floor)
         )
-        self._claims.clear()
+        self._turns.clear()
         for queue in self.queues.values():
             queue.set_weights(lambda user: self.policy(user).weight, now)
 
@@ -89,12 +111,13 @@ class Allocator:
         self.ledger.hold(lease.cores)
         self.stock.hold(lease)
         self.leases.add(lease)
+        lease.claimed = threads_of(lease.cores) | self.stock.ids_of(lease.gpus)
 
     def remove(self, request: Request, now: float) -> None:
         """Withdraw a request that waits, or release one that was granted."""
         if request.granted_at is None:
             self.queues[request.kind].withdraw(request, now)
-            self._claims.pop(request, None)
+            self._turns.pop(request, None)
             return
         self.queues[request.kind].release(request, now)
         if request.kind == "lease":
@@ -112,8 +135,38 @@ class Allocator:
         return granted
 
     @property
+    def neighbours(self) -> Neighbours:
+        return self._claims.neighbours if self._claims else _NO_NEIGHBOURS
+
+    @property
+    def claimed(self) -> Resources:
+        return threads_of(self.floor).union(*(each.claimed for each in self.leases))
+
+    @property
+    def floor_is_wanted_elsewhere(self) -> bool:
+        return self.neighbours.wait_for_floor(self.floor, self._floor_turn)
+
+    def is_contested(self, resources: Resources) -> bool:
+        """Return whether other daemons hold or wait for any of these."""
+        return not resources.isdisjoint(self.neighbours.closed_to(math.inf, for_floor=True))
+
+    def threads_for(self, request: Request) -> Resources:
+        """Return all the hardware threads that it may get."""
+        if request.kind != "lease":
+            return self.ledger.threads_of(self.ledger.floor_choice)
+        if request.needs.alone:
+            return self._all_threads
+        return self.ledger.threads_of(self.ledger.choice(request.width))
+
+    def open_gpus(self, request: Request, among: Sequence[str]) -> list[str]:
+        """Return as many of these as it needs, or all that it can have now."""
+        usable, closed = self.stock.usable_gpus(request.needs), self._closed_to(request)
+        gpus = [gpu for gpu in among if gpu in usable and not self.stock.ids_of([gpu]) & closed]
+        return gpus[: request.needs.gpus]
+
+    @property
     def holds_agents_back(self) -> bool:
-        return any(map(self._needs_floor, self._claims))
+        return any(map(self._needs_floor, self._turns))
 
     def slot_is_free(self, user: str) -> bool:
         cap = self.policy(user).max_agents
@@ -128,7 +181,7 @@ class Allocator:
         queue, limit = self.queues["generator"], self.settings.concurrency.machine_max_generators
         if not queue.waiting or not self.admits_agents or 0 < limit <= queue.held:
             return None
-        if any(each.needs.alone for each in (*self._claims, *self.leases)):
+        if any(each.needs.alone for each in (*self._turns, *self.leases)):
             return None
         return next(
             (each for each in queue.heads(now) if self._may_generate(each.owner.user)), None
@@ -139,20 +192,38 @@ class Allocator:
         return cap is None or self.queues["generator"].held_by(user) < cap
 
     def _grant_one(self, now: float) -> Request | None:
+        self.reservations.clear()
         guest = None if self.holds_agents_back else self._next_guest(now)
-        if self.floor and not self.guests and (guest is None or self._floor_is_stale):
+        if not guest:
+            self._floor_turn = math.inf
+        floor_ends = self._floor_is_stale or self.floor_is_wanted_elsewhere
+        if self.floor and not self.guests and (guest is None or floor_ends):
             self.ledger.give_back(self.floor)
-            self.floor, self._floor_is_stale = (), False
-        if guest and not self.floor:
-            among = self.ledger.free & self.ledger.floor_choice
-            if len(among) < self.ledger.floor_size:
-                return self._grant_lease(now, floor_gathers=True)
-            self.floor = self.ledger.take(self.ledger.floor_size, among, for_floor=True)
-        if guest and not self._floor_is_stale:
+            self.floor, self._floor_is_stale, floor_ends = (), False, False
+        if guest and not self.floor and not self._take_floor(guest, now):
+            return self._grant_lease(now, floor_gathers=True)
+        if guest and not floor_ends:
             guest.cores = self.floor
             self.guests.add(guest)
             return guest
         return self._grant_lease(now, floor_gathers=False)
+
+    def _take_floor(self, guest: Request, now: float) -> bool:
+        ledger, size = self.ledger, self.ledger.floor_size
+        self._floor_turn = since = min(self._floor_turn, now)
+        while True:
+            closed = ledger.cores_with(self.neighbours.closed_to(since, for_floor=True))
+            if len(among := (ledger.free & ledger.floor_choice) - closed) < size:
+                break
+            floor = ledger.take(size, among, for_floor=True)
+            if self._claim(threads_of(floor)):
+                self.floor = floor
+                return True
+            ledger.give_back(floor)
+        if closed & ledger.floor_choice:
+            behind_agents = len(ledger.floor_choice - self._other_floors()) < size
+            self.reservations[None] = Reservation(since, self.threads_for(guest), behind_agents)
+        return False
 
     def _next_guest(self, now: float) -> Request | None:
         chores = self.queues["chore"]
@@ -167,69 +238,123 @@ class Allocator:
         )
 
     def _grant_lease(self, now: float, floor_gathers: bool) -> Request | None:
-        queue = self.queues["lease"]
+        queue, ledger = self.queues["lease"], self.ledger
         if not queue.waiting:
             return None
         # What a request cannot get yet is kept from those behind it.
-        offered = self.ledger.free - (self.ledger.floor_choice if floor_gathers else frozenset())
-        spare_bytes, spare_gpus = self.stock.free_bytes, len(self.stock.free_gpus)
+        kept = ledger.floor_choice if floor_gathers else frozenset()
+        spare_bytes, spare_gpus = self.stock.free_bytes, self.stock.free_gpus
         capped_users = set()
-        claims = list(self._claims)
-        for request in itertools.chain(claims, (r for r in queue.heads(now) if r not in claims)):
+        turns = list(self._turns)
+        for request in itertools.chain(turns, (r for r in queue.heads(now) if r not in turns)):
             user, needs = request.owner.user, request.needs
             cap = self.policy(user).max_cores
             if user in capped_users or (cap and queue.held_by(user) + request.width > cap):
                 capped_users.add(user)
-                self._claims.pop(request, None)
+                self._turns.pop(request, None)
                 continue
-            calls_go_on = needs.alone and self.queues["generator"].held
-            if self._needs_floor(request) and (self.floor or floor_gathers or calls_go_on):
-                # Narrower leases go on until the agents have finished.
-                if not floor_gathers:
-                    self._claim(request)
+            # Narrower leases go on until the agents have finished.
+            if self._needs_floor(request) and (floor_gathers or self._awaits_agents(request, now)):
                 continue
-            if needs.gpus > spare_gpus or needs.memory_bytes > spare_bytes:
+            gpus = self.open_gpus(request, spare_gpus) if needs.gpus else []
+            if (lacks_gpus := len(gpus) < needs.gpus) or needs.memory_bytes > spare_bytes:
                 # It gathers what it lacks, and leaves the cores to others meanwhile.
-                if spare_gpus if needs.gpus > spare_gpus else spare_bytes:
-                    self._claim(request)
-                    spare_gpus = max(spare_gpus - needs.gpus, 0)
+                if gpus if lacks_gpus else spare_bytes:
+                    self._give_turn(request, now)
+                    spare_gpus = [each for each in spare_gpus if each not in gpus]
                     spare_bytes = max(spare_bytes - needs.memory_bytes, 0)
+                if lacks_gpus:
+                    self._reserve(request, now, self.stock.ids_of(self.stock.usable_gpus(needs)))
                 continue
-            choice, own = self.ledger.choice(self._span(request)), self._span(request)
-            among = offered & choice
+            choice, own = ledger.choice(self._span(request)), self._span(request)
+            among = ((ledger.free & choice) - kept) - self._closed_cores(request)
             if request.for_agent:
-                own = min(own, self.beside_floor(own))
+                own = min(own, self._beside_all_floors(own))
             if len(among) >= own:
-                return self._place(request, min(own, request.width), among)
+                placed = self._place(request, min(own, request.width), among, gpus)
+                return request if placed else self._grant_lease(now, floor_gathers)
             if among:
-                self._claim(request)
-            offered -= choice
-            if not offered:
+                self._give_turn(request, now)
+            # If it reserved cores that it cannot have here yet, two daemons could block each other.
+            if self.neighbours and choice.isdisjoint(kept):
+                self._reserve(request, now, self.threads_for(request) | self.stock.ids_of(gpus))
+            kept |= choice
+            if ledger.free <= kept:
                 break
         return None
 
-    def _claim(self, request: Request) -> None:
+    def _awaits_agents(self, request: Request, now: float) -> bool:
+        """For a lease that needs a floor's cores: hold back the agents in its way, if any."""
+        span, alone = self._span(request), request.needs.alone
+        choice = self.ledger.choice(span)
+        if alone:
+            others_are_in_the_way = bool(self.neighbours.floors)
+        else:
+            others_are_in_the_way = span > len(choice - self._other_floors())
+        calls_go_on = alone and self.queues["generator"].held
+        if not (self.floor or calls_go_on or others_are_in_the_way):
+            return False
+        self._give_turn(request, now)
+        # Other daemons' agents may go on while it has to wait for ours in any case.
+        if not calls_go_on and span <= len(choice - {core.cpu for core in self.floor}):
+            self._reserve(request, now, self.threads_for(request), against_agents_only=True)
+        return True
+
+    def _give_turn(self, request: Request, now: float) -> None:
         """Between two leases that need the floor's cores, the agents get a turn."""
         if not (self._needs_floor(request) and self.holds_agents_back):
-            self._claims[request] = None
+            self._turns.setdefault(request, now)
 
-    def _place(self, lease: Request, own: int, among: set[int]) -> Request:
+    def _reserve(
+        self, request: Request, now: float, resources: Resources, against_agents_only: bool = False
+    ) -> None:
+        if self.is_contested(resources):
+            self._give_turn(request, now)
+            if (since := self._turns.get(request)) is not None:
+                self.reservations[request] = Reservation(since, resources, against_agents_only)
+
+    def _place(self, lease: Request, own: int, among: Set[int], gpus: list[str]) -> bool:
+        """Return False if another daemon turns out to hold some of what it would get."""
         ledger = self.ledger
-        self._claims.pop(lease, None)
-        lease.cores = ledger.take(own, among & ledger.choice(lease.width)) if own else ()
+        cores = ledger.take(own, among & ledger.choice(lease.width)) if own else ()
+        threads = self._all_threads if lease.needs.alone else threads_of(cores)
+        if not self._claim(claimed := threads | self.stock.ids_of(gpus)):
+            ledger.give_back(cores)
+            return False
+        self._turns.pop(lease, None)
+        lease.cores, lease.gpus, lease.claimed = cores, tuple(gpus), claimed
         lease.borrowed = self.floor[: lease.width - own]
         if lease.needs.alone and ledger.free:
             lease.idled = ledger.take(len(ledger.free), set(ledger.free))
-        self.stock.take(lease)
+        self.stock.hold(lease)
         self.leases.add(lease)
-        return lease
+        return True
+
+    def _claim(self, resources: Resources) -> bool:
+        return self._claims is None or self._claims.take(resources)
+
+    def _closed_to(self, request: Request) -> Resources:
+        return self.neighbours.closed_to(self._turns.get(request, math.inf))
+
+    def _closed_cores(self, request: Request) -> Set[int]:
+        closed = self._closed_to(request)
+        if request.needs.alone and closed & self._all_threads:
+            return self.ledger.cores.keys()
+        return self.ledger.cores_with(closed)
+
+    def _other_floors(self) -> set[int]:
+        return self.ledger.cores_with(self.neighbours.floors)
+
+    def _beside_all_floors(self, width: int) -> int:
+        others = self._other_floors() & self.ledger.choice(width)
+        return max(self.beside_floor(width) - len(others), 0)
 
     def _span(self, request: Request) -> int:
         return len(self.ledger.cores) if request.needs.alone else request.width
 
     def _needs_floor(self, request: Request) -> bool:
         span = self._span(request)
-        return not request.for_agent and span > self.beside_floor(span)
+        return not request.for_agent and span > self._beside_all_floors(span)
 
 
 def _too_much(what: str, asked: str, cause: str, for_exec: bool) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from hillclimbd.model.settings import Needs
+from hillclimbd.scheduler.neighbours import Resources
 from hillclimbd.scheduler.topology import Core
 
 _ONE = Needs()
@@ -40,6 +41,8 @@ class Request:
     # The rest of the machine, for a lease that runs alone.
     idled: tuple[Core, ...] = ()
     gpus: tuple[str, ...] = ()
+    # What other daemons must keep off while it is held.
+    claimed: Resources = frozenset()
 
     @property
     def width(self) -> int:

@@ -7,6 +7,7 @@ from hillclimb_client.errors import InvalidArgument
 from hillclimbd.model.machine import Cores
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
+from hillclimbd.scheduler.neighbours import Resources, threads_of
 from hillclimbd.scheduler.topology import Core, Topology
 
 # From the tightest grouping to the loosest: a lease comes from the first that can hold it.
@@ -43,6 +44,14 @@ class Ledger:
     def choice(self, width: int) -> frozenset[int]:
         """Return the cores that leases of this width use: one class, so that scores compare."""
         return next((cores for cores in self._classes if len(cores) >= width), self._all)
+
+    def cores_with(self, resources: Resources) -> set[int]:
+        """Return the cores of which any thread is among these."""
+        threads = (each for each in resources if isinstance(each, int))
+        return {core.cpu for each in threads if (core := self._core_of_thread.get(each))}
+
+    def threads_of(self, cores: Iterable[int]) -> Resources:
+        return threads_of(self.cores[cpu] for cpu in cores)
 
     def take(self, width: int, among: Set[int], for_floor: bool = False) -> tuple[Core, ...]:
         """Lease `width` of the cores in `among`, which must be free and enough."""

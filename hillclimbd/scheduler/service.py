@@ -13,11 +13,15 @@ from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
 from hillclimbd.scheduler.allocator import Allocator
+from hillclimbd.scheduler.claims import Claims
 from hillclimbd.scheduler.fair_queue import Owner, Request
 from hillclimbd.scheduler.ledger import pinned_to
 from hillclimbd.scheduler.meter import Meter, Totals
+from hillclimbd.scheduler.neighbours import Reservation, threads_of
 from hillclimbd.scheduler.topology import Topology
 from hillclimbd.tasks import Signal
+
+_ELSEWHERE = " that another daemon holds"
 
 
 class Ticket:
@@ -44,8 +48,11 @@ class Ticket:
 
 
 class Scheduler:
-    def __init__(self, topology: Topology, settings: MachineSettings) -> None:
-        self.allocator = Allocator(topology, settings, time.monotonic())
+    def __init__(
+        self, topology: Topology, settings: MachineSettings, claims: Claims | None = None
+    ) -> None:
+        self.allocator = Allocator(topology, settings, time.monotonic(), claims)
+        self._claims = claims
         self.tickets: dict[Request, Ticket] = {}
         self.meter = Meter(since=time.time())
         # It fires for every change of the ledger, and each of the others for those of one run.
@@ -71,11 +78,13 @@ class Scheduler:
     def configure(self, topology: Topology, settings: MachineSettings) -> None:
         now = time.monotonic()
         self.allocator.configure(topology, settings, now)
+        if self._claims:
+            self._claims.configure(topology, settings.claims)
         for request in self.allocator.queues["lease"].in_order(now):
             if refusal := self._refusal_of(request):
                 self.allocator.remove(request, now)
                 self._answer(self.tickets.pop(request), refusal)
-        self._dispatch()
+        self.dispatch()
         self.changed.fire()
 
     async def drain(self) -> None:
@@ -117,19 +126,29 @@ class Scheduler:
         }
 
     def _awaited(self, request: Request) -> str:
-        needs, stock = request.needs, self.allocator.stock
+        allocator, needs, stock = self.allocator, request.needs, self.allocator.stock
+        if request.kind == "generator":
+            return "a slot for a model call"
+        if request.kind == "agent" and not allocator.slot_is_free(request.owner.user):
+            return "an agent slot"
+        shared = bool(allocator.neighbours) and allocator.is_contested(
+            allocator.threads_for(request)
+        )
         if needs.alone:
-            return "the whole machine"
-        if needs.gpus > len(stock.free_gpus):
-            return count(needs.gpus, "GPU")
+            return "the whole machine" + ", part of which another daemon holds" * shared
+        if needs.gpus and len(allocator.open_gpus(request, stock.free_gpus)) < needs.gpus:
+            shared = allocator.is_contested(stock.ids_of(stock.usable_gpus(needs)))
+            return count(needs.gpus, "GPU") + _ELSEWHERE * shared
         if needs.memory_bytes > stock.free_bytes:
             return f"{size(needs.memory_bytes)} of memory"
         if request.kind == "lease":
-            return "a core" if request.width == 1 else f"{request.width} cores"
-        if request.kind == "generator":
-            return "a slot for a model call"
-        if request.kind == "agent" and not self.allocator.slot_is_free(request.owner.user):
-            return "an agent slot"
+            return (
+                "a core" if request.width == 1 else f"{request.width} cores"
+            ) + _ELSEWHERE * shared
+        if allocator.floor_is_wanted_elsewhere:
+            return "the agents' floor, which another daemon gets first"
+        if None in allocator.reservations:
+            return "the agents' floor, on cores" + _ELSEWHERE
         return "the agents' floor"
 
     def _refusal_of(self, request: Request) -> FailedPrecondition | None:
@@ -148,17 +167,35 @@ class Scheduler:
             self.allocator.add(request, ticket.asked_at)
         self.tickets[request] = ticket
         try:
-            self._dispatch()
+            self.dispatch()
             self.announce(request.owner)
             yield ticket
         finally:
             if self.tickets.pop(request, None):
                 self.allocator.remove(request, now := time.monotonic())
                 self.meter.held(request, now)
-                self._dispatch()
+                self.dispatch()
                 self.announce(request.owner)
 
-    def _dispatch(self) -> None:
+    def dispatch(self) -> None:
+        """Grant what can be granted, and tell other daemons what is held and waited for."""
+        allocator, claims = self.allocator, self._claims
+        if not claims:
+            self._grant()
+            return
+        before = claims.neighbours
+        claims.refresh()
+        self._grant()
+        # A lease from before a restart or a reload goes first, because its command runs already.
+        missing = claims.keep(allocator.claimed, threads_of(allocator.floor))
+        overdue = [Reservation(0, missing, agents) for agents in (False, True) if missing]
+        claims.reserve([*overdue, *allocator.reservations.values()])
+        claims.retry_later(waiting=any(queue.waiting for queue in allocator.queues.values()))
+        if claims.neighbours != before:
+            for owner in {each.owner for each in self.tickets if each.granted_at is None}:
+                self.announce(owner)
+
+    def _grant(self) -> None:
         for request in self.allocator.dispatch(time.monotonic()):
             ticket = self.tickets[request]
             self.meter.granted(request, ticket.queued_s)

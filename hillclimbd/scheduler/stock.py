@@ -1,12 +1,13 @@
 """The memory and the GPUs that leases reserve beside their cores."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from hillclimb_client.errors import InvalidArgument
 from hillclimb_client.wording import size
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
 from hillclimbd.scheduler.fair_queue import Request
+from hillclimbd.scheduler.neighbours import Resources
 from hillclimbd.scheduler.topology import Topology
 
 # The rest is for the system, the agents and work that reserves nothing.
@@ -24,9 +25,9 @@ class Stock:
                 f"memory.limit is {size(self.memory_bytes)}, but the daemon has only"
                 f" {size(topology.memory_bytes)}. Lower it."
             )
-        stated = settings.gpus.devices
-        self.gpus = tuple(dict.fromkeys(topology.gpus if stated is None else stated))
+        self.gpus = topology.gpus
         self.reserved_bytes = 0
+        self._gpu_id = topology.gpu_id
         self._leased: set[str] = set()
         for lease in leases:
             self.hold(lease)
@@ -37,16 +38,19 @@ class Stock:
 
     @property
     def free_gpus(self) -> list[str]:
-        return [gpu for gpu in self.gpus if gpu not in self._leased]
+        leased = self.ids_of(self._leased)
+        return [gpu for gpu in self.gpus if self._gpu_id(gpu) not in leased]
+
+    def usable_gpus(self, needs: Needs) -> Sequence[str]:
+        return self.gpus if needs.gpus else ()
+
+    def ids_of(self, gpus: Iterable[str]) -> Resources:
+        return frozenset(map(self._gpu_id, gpus))
 
     def largest_share(self, needs: Needs) -> float:
         return max(
             needs.memory_bytes / (self.memory_bytes or 1), needs.gpus / (len(self.gpus) or 1)
         )
-
-    def take(self, lease: Request) -> None:
-        lease.gpus = tuple(self.free_gpus[: lease.needs.gpus])
-        self.hold(lease)
 
     def give_back(self, lease: Request) -> None:
         self.reserved_bytes -= lease.needs.memory_bytes

@@ -1,7 +1,8 @@
 """A machine's shape as a value, and the cores that the settings make of it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from hillclimb_client.errors import InvalidArgument
 from hillclimbd.model.base import format_cpu_list
@@ -26,7 +27,24 @@ class Topology:
     # In CPUs, from the daemon's cgroup.
     quota: float | None = None
     memory_bytes: int = 0
+    # Those to lease, each by its index or UUID.
     gpus: tuple[str, ...] = ()
+    # By index, for all that nvidia-smi lists.
+    gpu_uuids: Mapping[str, str] = field(default_factory=dict)
+    # Of the whole machine, whatever the mask.
+    cpu_count: int = 0
+
+    @property
+    def threads(self) -> frozenset[int | str]:
+        """All of the machine's hardware threads."""
+        return frozenset(range(self.cpu_count)).union(*(each.threads for each in self.cpus))
+
+    def gpu_id(self, name: str) -> str:
+        """Return the UUID of a GPU named by index or by the start of its UUID, if it is known."""
+        if not name.startswith("GPU-"):
+            return self.gpu_uuids.get(name, name)
+        matches = [uuid for uuid in self.gpu_uuids.values() if uuid.startswith(name)]
+        return matches[0] if len(matches) == 1 else name
 
     def usable_cpus(self, settings: Cores) -> int:
         return len(self._within_quota(self._allowed(settings)))

@@ -43,7 +43,8 @@ class Workstation(Lab):
     """A lab whose daemon is on the cluster's network."""
 
     def __init__(self, root, dask, host=None):
-        super().__init__(root, host)
+        # Workers claim in the default group. Their network namespace keeps other tests apart.
+        super().__init__(root, host, claim_group="default")
         self.dask = dask
         if not host:
             start = [*dask.inside, sys.executable, "-m", "hillclimb_client", "daemon", "start"]

@@ -187,16 +187,14 @@ def test_a_client_that_never_reads_delays_nothing(lab):
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="needs root, to act as a second user")
-def test_another_user_is_refused_and_their_daemon_is_noticed(lab):
+def test_another_user_is_refused(lab):
     lab.client.start_daemon()
-    lab.problem()
     with open(os.open(lab.state / "hillclimbd.sock", os.O_PATH), "rb") as path:
         (lab.state / "hillclimbd.sock").chmod(0o666)
         as_nobody = f"""
 import os, socket, sys
-from hillclimbd.host.neighbours import beacon
 os.setuid(65534)
-with beacon(), socket.socket(socket.AF_UNIX) as link:
+with socket.socket(socket.AF_UNIX) as link:
     link.connect("/proc/self/fd/{path.fileno()}")
     print(link.makefile().readline().strip(), flush=True)
     sys.stdin.read()
@@ -206,4 +204,3 @@ with beacon(), socket.socket(socket.AF_UNIX) as link:
             assert (
                 json.loads(other.stdout.readline())["error"]["data"]["code"] == "PERMISSION_DENIED"
             )
-            assert "Another hillclimbd runs for" in lab.command("submit", "toy").stderr
