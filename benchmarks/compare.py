@@ -22,6 +22,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from benchmarks.daemon_home import make_home
 from benchmarks.simulated import print_table
 from hillclimb_client.full_client import FullClient
 from hillclimbd.search.statistics import t_quantile
@@ -156,7 +157,8 @@ def main() -> None:
     ]
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch)).joinpath("work.py").write_text(PROGRAM)
-        client = FullClient(folder, {"PATH": os.defpath, "HILLCLIMB_HOME": f"{scratch}/home"})
+        home = make_home(folder / "home")
+        client = FullClient(folder, {"PATH": os.defpath, "HILLCLIMB_HOME": home})
         client.compare("true", "true", pairs=1)
         try:
             for title, load in ("Idle", nullcontext), ("Load that comes and goes", changing_load):

@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks.daemon_home import make_home
 from benchmarks.journals import lengthen
 from benchmarks.report import print_head, print_row
 from hillclimb_client.full_client import FullClient
@@ -102,7 +103,8 @@ def main() -> None:
     )
     for shape, size in [("one chain", 100), *((shape, large) for shape in SHAPES)]:
         with tempfile.TemporaryDirectory() as folder:
-            environment = {"PATH": os.defpath, "HOME": folder, "HILLCLIMB_HOME": f"{folder}/home"}
+            home = make_home(Path(folder, "home"))
+            environment = {"PATH": os.defpath, "HOME": folder, "HILLCLIMB_HOME": home}
             client = FullClient(folder, environment)
             try:
                 make_run(Path(folder), client, size, SHAPES[shape])

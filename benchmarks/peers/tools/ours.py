@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from benchmarks.daemon_home import make_home
 from benchmarks.peers.tools.base import BUDGET, Search, Tool
 from benchmarks.peers.work import Work
 from hillclimb_client.connection import NoDaemon
@@ -58,9 +59,8 @@ class Ours(Tool):
     def __init__(self, home: Path, slots: int) -> None:
         super().__init__(home, slots)
         self.state = home / "state"
-        self.state.mkdir()
-        (self.state / "hillclimbd.yaml").write_text(f"concurrency: {{machine_max_agents: {slots}}}")
-        self.environment["HILLCLIMB_HOME"] = str(self.state)
+        concurrency = {"machine_max_agents": slots}
+        self.environment["HILLCLIMB_HOME"] = make_home(self.state, concurrency=concurrency)
         self.client = FullClient(home, self.environment)
 
     def start(self, work: Work) -> OurSearch:
