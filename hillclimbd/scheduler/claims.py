@@ -33,6 +33,8 @@ _MAX_ADDRESS_BYTES = 107
 # The datagrams besides `_Message`: the sender's claims have changed; it needs our reservations.
 _CHANGED, _JOINED = b"changed", b"joined"
 
+_Sockets = dict[Resource, socket.socket]
+
 
 class _Message(Model):
     """All of one process's reservations."""
@@ -49,7 +51,9 @@ class Claims:
     def __init__(self, topology: Topology, settings: ClaimSettings, worker: bool = False) -> None:
         self.neighbours = Neighbours()
         self._worker = worker
-        self._sockets: dict[bytes, socket.socket] = {}
+        self._claims: _Sockets = {}
+        # A second socket tells the others that agents run on a claimed thread.
+        self._floor_marks: _Sockets = {}
         self._probe = _socket()
         # By the sender's inbox.
         self._received: dict[int, _Message] = {}
@@ -88,10 +92,10 @@ class Claims:
             self._look()
 
     def take(self, resources: Resources) -> bool:
-        before = set(self._sockets)
-        for resource in sorted(resources, key=str):
-            if not self._bind(self._address(resource)):
-                self._release(self._sockets.keys() - before)
+        new = sorted((each for each in resources if each not in self._claims), key=str)
+        for taken, resource in enumerate(new):
+            if not self._bind(self._claims, resource):
+                self._release(self._claims, new[:taken])
                 known = self.neighbours.held
                 self._look()
                 held = self.neighbours.held | known | {resource}
@@ -101,12 +105,12 @@ class Claims:
 
     def keep(self, resources: Resources, floor: Resources = frozenset()) -> Resources:
         """Hold these claims and no others. Return those that another process has."""
-        claims = {self._address(each): each for each in resources}
-        missing = frozenset(each for address, each in claims.items() if not self._bind(address))
-        marks = {self._address(each, "floor") for each in floor - missing}
-        for address in marks:
-            self._bind(address)
-        self._release(self._sockets.keys() - claims.keys() - marks)
+        claims, marks = self._claims, self._floor_marks
+        missing = frozenset(r for r in resources.difference(claims) if not self._bind(claims, r))
+        for thread in floor.difference(missing, marks):
+            self._bind(marks, thread, "floor")
+        self._release(marks, marks.keys() - floor)
+        self._release(claims, claims.keys() - resources)
         self._wake_waiters()
         return missing
 
@@ -175,12 +179,11 @@ class Claims:
         self._received[message.inbox] = message
 
     def _look(self) -> None:
-        held = frozenset(each for each in self._resources if self._is_others(self._address(each)))
+        others = self._resources.difference(self._claims)
+        held = frozenset(each for each in others if self._is_bound(self._address(each)))
         self.neighbours = Neighbours(
             held=held,
-            floors=frozenset(
-                each for each in held if self._is_others(self._address(each, "floor"))
-            ),
+            floors=frozenset(each for each in held if self._is_bound(self._address(each, "floor"))),
             reservations=frozenset(
                 r for each in self._received.values() for r in each.reservations
             ),
@@ -193,34 +196,32 @@ class Claims:
 
     def _send(self, data: bytes, inboxes: Iterable[int]) -> None:
         for number in inboxes:
-            if number != self._number and self._is_others(to := self._address(number, "inbox")):
+            if number != self._number and self._is_bound(to := self._address(number, "inbox")):
                 # Unread datagrams count against their socket, so each gets a new one. A stopped
                 # process's inbox is full, and the next renewal makes up for what is lost.
                 with suppress(OSError), _socket() as sender:
                     sender.sendto(data, to)
 
-    def _bind(self, address: bytes) -> bool:
-        if address in self._sockets or not self._settings.enabled:
+    def _bind(self, sockets: _Sockets, resource: Resource, kind: str | None = None) -> bool:
+        if not self._settings.enabled:
             return True
         try:
-            self._sockets[address] = _socket()
-            self._sockets[address].bind(address)
+            sockets[resource] = _socket()
+            sockets[resource].bind(self._address(resource, kind))
         except OSError:  # Taken, or out of descriptors. Either way it is tried again.
-            if unbound := self._sockets.pop(address, None):
+            if unbound := sockets.pop(resource, None):
                 unbound.close()
             return False
         self._waiters_need_waking = True
         return True
 
-    def _release(self, addresses: Iterable[bytes]) -> None:
-        for address in addresses:
-            self._sockets.pop(address).close()
+    def _release(self, sockets: _Sockets, resources: Iterable[Resource]) -> None:
+        for resource in resources:
+            sockets.pop(resource).close()
             self._waiters_need_waking = True
 
-    def _is_others(self, address: bytes) -> bool:
-        if address in self._sockets or not self._settings.enabled:
-            return False
-        return self._probe.connect_ex(address) != errno.ECONNREFUSED
+    def _is_bound(self, address: bytes) -> bool:
+        return self._settings.enabled and self._probe.connect_ex(address) != errno.ECONNREFUSED
 
     def _address(self, name: Resource, kind: str | None = None) -> bytes:
         kind = kind or ("cpu" if isinstance(name, int) else "gpu")

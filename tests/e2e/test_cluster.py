@@ -7,6 +7,7 @@ import site
 import subprocess
 import sys
 from collections import defaultdict
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,7 @@ from cluster import Dask, Unsupported
 from harness import (
     CPUS,
     ECHO_VERIFIER,
+    PATIENCE_S,
     SHELL_VERIFIER,
     Checkpoint,
     Lab,
@@ -341,6 +343,31 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     for run in falling_back, pausing:
         assert lab.finish(run)["spent"]["evaluations"] == 1
     left.stop()
+
+
+def test_a_worker_and_another_daemon_on_its_host_take_turns(tmp_path, dask):
+    """The submitter's daemon leases one CPU, which leaves the other to the worker."""
+    with ExitStack() as stack:
+        lab, other = (
+            stack.enter_context(closing(Workstation(tmp_path / name, dask))) for name in "ab"
+        )
+        for each, cpu in zip((lab, other), CPUS, strict=True):
+            each.configure(cores={"allowed": [cpu]})
+            each.client.reload_daemon()
+        scheduler = dask.scheduler(next(_ports))
+        stack.callback(dask.worker(scheduler).ready().stop)
+        gate = lab.checkpoint()
+        order = lab.shared / "order"
+        lab.problem(f"echo worker >> {order}; {gate.hold()}; {SCORE_ONE}")
+
+        run = lab.submit(evaluations=1, settings=lab.on(scheduler))
+        gate.reached()
+        with other.start("exec", "sh", "-c", f"echo daemon >> {order}") as command:
+            assert "a core that another daemon holds" in command.stderr.readline()
+            gate.release(EVERY_RUN)
+            assert command.wait(PATIENCE_S) == 0
+        lab.finish(run)
+        assert order.read_text().split()[:3] == ["worker", "daemon", "worker"]
 
 
 def test_tls_and_a_worker_on_the_daemons_own_cores(lab, dask):
