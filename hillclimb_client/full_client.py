@@ -96,6 +96,8 @@ class FullClient(Client):
         with self._connect(start=True):  # With no daemon at all, fail at once.
             pass
         params = {"cpus": cpus, "gpus": gpus, "memory": memory, "label": label}
+        if (visible := self._environment.get("CUDA_VISIBLE_DEVICES")) is not None:
+            params["visible_gpus"] = visible
         return result_of(self._lasting("exec", lambda: params), on_wait)
 
     def doctor(self) -> Json:

@@ -10,6 +10,7 @@ from hillclimbd.engine.execs import Execs
 from hillclimbd.model.base import Count, Model, PositiveCount, Size
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.validation import validate
+from hillclimbd.model.visible_gpus import parse_visible_gpus
 from hillclimbd.rpc import Emit
 
 _LABEL_WIDTH = 40
@@ -36,7 +37,8 @@ async def lease_for_exec(
 ) -> requests.Leased:
     given = {"--cpus": call.cpus, "--gpus": call.gpus, "--memory": call.memory}
     flags = validate(_Flags, given, "exec")
-    needs = Needs(flags.cpus, flags.memory or 0, flags.gpus)
+    visible = parse_visible_gpus(call.visible_gpus)
+    needs = Needs(flags.cpus, flags.memory or 0, flags.gpus, visible_gpus=visible)
     label = clip(inert(call.label), _LABEL_WIDTH)
     on = await execs.acquire(peer.user.name, pid, needs, label, emit)
     return requests.Leased(cores=on.cores, pin=on.pin, gpus=on.gpus, memory_bytes=on.memory_bytes)

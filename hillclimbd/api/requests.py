@@ -145,6 +145,8 @@ class Exec(Typed, Call[Leased]):
     memory: Any = None
     # What `ps` shows to the caller and to admins.
     label: str = Field(default="", max_length=1000)
+    # The caller's CUDA_VISIBLE_DEVICES.
+    visible_gpus: str | None = None
 
 
 class Status(OfRun, Call[RunStatus]):

@@ -26,8 +26,11 @@ def methods_for(
     peer: Peer,
     pid: int,
 ) -> Methods:
-    async def once_recovered(handler: Handler, call: object, emit: Emit) -> Model:
+    async def answer(handler: Handler, call: object, emit: Emit) -> Model:
         await recovery.finished(peer.may_see if _reaches_others(call) else peer.user.uid.__eq__)
+        if isinstance(call, requests.OfProblem | requests.Compare | requests.Resume):
+            environment = execs.with_callers_gpus(pid, call.environment)
+            call = call.model_copy(update={"environment": environment})
         return await handler(call, emit)
 
     methods = Methods()
@@ -39,7 +42,7 @@ def methods_for(
         if inside_step and call is not requests.Try:
             methods.add(call, _refuse_step)
         elif call not in (requests.Try, requests.Shutdown):
-            methods.add_stream(call, partial(once_recovered, handler))
+            methods.add_stream(call, partial(answer, handler))
     return methods
 
 

@@ -26,6 +26,7 @@ from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunSpec, Site, User
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Create, Load, Open, Plan, Remove, Revise, Revised
+from hillclimbd.model.visible_gpus import VisibleGpus, visible_gpus
 from hillclimbd.scheduler.forecast import Forecast, Remote
 from hillclimbd.search.state import RunState
 from hillclimbd.search.stops import broken_problem, budget_spent
@@ -41,11 +42,12 @@ class Admission:
     async def examine(self, user: User, load: Load) -> tuple[Plan, Forecast, list[str]]:
         """Return what a submission would run, what it would get, and the warnings about it."""
         plan = await self._services.runners.call(user.uid, load)
-        warnings = plan.warnings + self._check(user, plan, plan.problem)
+        gpus = visible_gpus(load.environment)
+        warnings = plan.warnings + self._check(user, plan, plan.problem, gpus)
         forecast, remarks = await self._forecast(
-            user, plan, plan.problem, plan.project, load.environment
+            user, plan, plan.problem, gpus, plan.project, load.environment
         )
-        return plan, forecast, warnings + remarks + self._gpu_warnings(plan, load.environment)
+        return plan, forecast, warnings + remarks + self._gpu_warnings(plan, gpus)
 
     async def submit(
         self, user: User, load: Load, name: str | None, queue: bool, umask: int
@@ -106,7 +108,7 @@ class Admission:
         queue: bool,
         by_owner: bool,
     ) -> list[str]:
-        """For anyone but its owner, the run keeps its agents, models and servers."""
+        """For anyone but its owner, the run keeps its agents, models, servers and GPUs."""
         await self._registry.out_of_transit(listing.run_id)
         if listing.run_id not in self._registry.listings:
             raise NotFound(f"Run {listing.run_id} has just been removed.")
@@ -126,18 +128,21 @@ class Admission:
             offered = environment if by_owner else None
             revise = Revise(site=run.site, settings=dict(changes), environment=offered)
             revised = await runners.call(user.uid, revise)
-            warnings = self._check(user, revised, run.site.problem)
+            gpus = visible_gpus(environment) if by_owner else run.site.visible_gpus
+            warnings = self._check(user, revised, run.site.problem, gpus)
             _require_budget(run, revised.settings)
             _, remarks = await self._forecast(
-                user, revised, run.site.problem, run.site.project, environment
+                user, revised, run.site.problem, gpus, run.site.project, environment
             )
             warnings += remarks
             with anyio.CancelScope(shield=True):
-                await self._relaunch(run, revised, environment)
+                await self._relaunch(run, revised, gpus, environment)
                 undo.pop_all()
         return revised.warnings + warnings
 
-    async def _relaunch(self, run: Run, revised: Revised, environment: dict[str, str]) -> None:
+    async def _relaunch(
+        self, run: Run, revised: Revised, gpus: VisibleGpus, environment: dict[str, str]
+    ) -> None:
         # What is on file for a run that its journal has not laid to rest stays, whatever happens.
         on_file = run.state.state in ACTIVE_STATES or run.state.resume_at
         step = Open(
@@ -149,33 +154,36 @@ class Admission:
             opened = await self._services.runners.call(run.uid, step)
             if halt := run.state.halt:  # A full disk kept its end out of the journal.
                 run.record(StateChanged(state=halt.state, reason=halt.reason))
-            run.change_settings(revised.settings, revised.routes, reopens=True)
+            run.change_settings(revised.settings, revised.routes, gpus, reopens=True)
             self._registry.activate(run, opened.runtime_ready)
 
     async def change(self, listing: Listing, changes: Mapping[str, Any]) -> list[str]:
         """Change the concurrency or the budgets of a run in progress."""
         await self._registry.out_of_transit(listing.run_id)
         while (run := listing.live) and not (run.has_ended or run.state.halt):
-            site, user = run.site, listing.owner
+            site, user, gpus = run.site, listing.owner, run.site.visible_gpus
             revise = Revise(site=site, settings=dict(changes), environment=None)
             revised = await self._services.runners.call(user.uid, revise)
-            warnings = self._check(user, revised, site.problem)
+            warnings = self._check(user, revised, site.problem, gpus)
             if not site.settings.cluster.address:
-                warnings += (await self._forecast(user, revised, site.problem, site.project, {}))[1]
+                _, more = await self._forecast(user, revised, site.problem, gpus, site.project, {})
+                warnings += more
             # It may have ended, or been changed by another call, while the runner was asked.
             if listing.live and listing.live.site is site and not (run.has_ended or run.state.halt):
                 reopens = revised.settings.budget != site.settings.budget
-                run.change_settings(revised.settings, revised.routes, reopens)
+                run.change_settings(revised.settings, revised.routes, gpus, reopens)
                 return revised.warnings + warnings
         raise FailedPrecondition(
             f"Run {listing.run_id} is not in progress. Use `hillclimb resume --set KEY=VALUE`."
         )
 
-    def _check(self, user: User, plan: Plan | Revised, problem: Problem) -> list[str]:
+    def _check(
+        self, user: User, plan: Plan | Revised, problem: Problem, gpus: VisibleGpus
+    ) -> list[str]:
         """Refuse what the daemon's limits do not allow."""
         scheduler, asked = self._services.scheduler, plan.settings.concurrency
         alone, limits = problem.isolation == "machine", scheduler.allocator.settings.limits
-        refusal = scheduler.refusal(user.name, asked.needs(alone))
+        refusal = scheduler.refusal(user.name, asked.needs(alone, gpus))
         if refusal and not plan.settings.cluster.address:
             raise InvalidArgument(str(refusal))
         if asked.parallel_searches > limits.max_searches:
@@ -204,6 +212,7 @@ class Admission:
         user: User,
         plan: Plan | Revised,
         problem: Problem,
+        gpus: VisibleGpus,
         project: str,
         environment: dict[str, str],
     ) -> tuple[Forecast, list[str]]:
@@ -213,25 +222,24 @@ class Admission:
         remote, warnings = None, list[str]()
         if settings.cluster.address:
             capacity, warnings = await check_cluster(
-                services, user, project, settings, asked.needs(alone), environment
+                services, user, project, settings, asked.needs(alone, gpus), environment
             )
             remote = Remote(capacity, only=settings.cluster.use == "only")
         allocator = services.scheduler.allocator
         forecast = Forecast(
-            allocator, user.name, asked, problem.n_replicates, _on_floor(plan), remote
+            allocator, user.name, asked, problem.n_replicates, _on_floor(plan), remote, gpus
         )
         if not alone and (warning := forecast.warning()):
             warnings.append(warning)
         return forecast, warnings
 
-    def _gpu_warnings(self, plan: Plan, environment: Mapping[str, str]) -> list[str]:
+    def _gpu_warnings(self, plan: Plan, gpus: VisibleGpus) -> list[str]:
         leased = self._services.scheduler.allocator.stock.gpus
-        if not (leased and environment.get("CUDA_VISIBLE_DEVICES")):
+        if not (leased and gpus) or plan.settings.concurrency.solution_gpus:
             return []
-        asked = plan.settings.concurrency.solution_gpus
         return [
-            "Your CUDA_VISIBLE_DEVICES is not passed on: the daemon leases the GPUs, and"
-            f" --solution-gpus asks for {asked}."
+            "Verifiers will see no GPU, although CUDA_VISIBLE_DEVICES is set: the daemon leases"
+            " the GPUs. Ask for some with --solution-gpus."
         ]
 
     def _free_ids(self, name: str) -> Iterator[str]:

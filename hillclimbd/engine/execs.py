@@ -17,6 +17,7 @@ from hillclimbd.engine.services import Services
 from hillclimbd.identity import machine_id
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
+from hillclimbd.model.visible_gpus import VARIABLE
 from hillclimbd.rpc import Emit
 from hillclimbd.scheduler.fair_queue import Owner, Request
 from hillclimbd.store.exec_leases import ExecLease, read_exec_leases, write_exec_leases
@@ -84,6 +85,20 @@ class Execs:
             self._tasks.start_soon(self._hold, pid, exited, holding.pop_all())
         return pinned
 
+    def with_callers_gpus(self, pid: int, environment: dict[str, str]) -> dict[str, str]:
+        """Undo what an exec around `pid` did to `CUDA_VISIBLE_DEVICES`.
+
+        Otherwise work that the command starts would wait for the very GPUs that the command holds.
+        """
+        if not (outer := self._lease_around(pid)):
+            return environment
+        lease, pinned = outer
+        if pinned.gpus is None or environment.get(VARIABLE) != ",".join(pinned.gpus):
+            return environment
+        if (visible := lease.needs.visible_gpus) is None:
+            return {name: value for name, value in environment.items() if name != VARIABLE}
+        return environment | {VARIABLE: ",".join(visible)}
+
     def _check(self, user: str, pid: int, needs: Needs) -> None:
         if refusal := self._scheduler.refusal(user, needs, for_exec=True):
             raise InvalidArgument(str(refusal))
@@ -92,19 +107,19 @@ class Execs:
                 "The daemon cannot see your process, so it could not tell when the command ends."
                 " Run `hillclimb exec` in the daemon's PID namespace."
             )
-        if self._descends_from_holder(pid):
+        if self._lease_around(pid):
             raise FailedPrecondition(
                 "This is already inside a `hillclimb exec`, and could wait forever for the cores"
                 " that it holds. Run the command directly, or leave out the outer exec."
             )
 
-    def _descends_from_holder(self, pid: int) -> bool:
+    def _lease_around(self, pid: int) -> tuple[ExecLease, Pinned] | None:
         """A holder is a subreaper, so nothing that its command starts leaves its tree."""
         with suppress(psutil.Error):
             while self._held and (pid := psutil.Process(pid).ppid()):
                 if pid in self._held:
-                    return True
-        return False
+                    return self._held[pid]
+        return None
 
     async def _hold(self, pid: int, exited: int, holding: ExitStack) -> None:
         """When the daemon stops, this is cancelled and the lease stays on disk."""

@@ -239,8 +239,12 @@ class Registry:
     async def _requeued(self, listing: Listing) -> Run:
         with ExitStack() as undo:
             run = await Run.replayed(undo.enter_context(closing(self.open_journal(listing))))
+            site = run.site
             resumed = SettingsChanged(
-                settings=run.site.settings, routes=run.site.routes, reopens=False
+                settings=site.settings,
+                routes=site.routes,
+                visible_gpus=site.visible_gpus,
+                reopens=False,
             )
             run.record(resumed, StateChanged(state="queued", reason="resuming"))
             undo.pop_all()

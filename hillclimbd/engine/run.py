@@ -25,6 +25,7 @@ from hillclimbd.model.routes import Routes
 from hillclimbd.model.run import RunSpec, Site
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import Work
+from hillclimbd.model.visible_gpus import VisibleGpus
 from hillclimbd.scheduler.fair_queue import Owner
 from hillclimbd.scheduler.meter import Meter
 from hillclimbd.search import stops
@@ -102,9 +103,15 @@ class Run:
                 gate.open()
         return min(waits)
 
-    def change_settings(self, settings: RunSettings, routes: Routes, reopens: bool) -> None:
+    def change_settings(
+        self, settings: RunSettings, routes: Routes, visible_gpus: VisibleGpus, reopens: bool
+    ) -> None:
         before = self.site.settings.concurrency.parallel_agents
-        self.record(SettingsChanged(settings=settings, routes=routes, reopens=reopens))
+        self.record(
+            SettingsChanged(
+                settings=settings, routes=routes, visible_gpus=visible_gpus, reopens=reopens
+            )
+        )
         if (stated := settings.concurrency.parallel_agents) not in (before, "auto"):
             for search in self.state.searches:
                 self.change_places(search, int(stated), "it was set", automatic=False)

@@ -18,6 +18,7 @@ from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import defaults
 from hillclimbd.model.run import User
 from hillclimbd.model.steps import Close, Create, Load, Plan, Plant
+from hillclimbd.model.visible_gpus import visible_gpus
 from hillclimbd.rpc import Emit
 from hillclimbd.scheduler.fair_queue import Owner
 from hillclimbd.search.trial import Trial
@@ -38,7 +39,8 @@ class ScratchRun(NamedTuple):
 async def open_scratch_run(
     services: Services, user: User, load: Load, plan: Plan, command: str, emit: Emit
 ) -> AsyncIterator[ScratchRun]:
-    needs = plan.settings.concurrency.needs(alone=plan.problem.isolation == "machine")
+    alone = plan.problem.isolation == "machine"
+    needs = plan.settings.concurrency.needs(alone, visible_gpus(load.environment))
     warnings, remote = list(plan.warnings), plan.settings.cluster.address
     if remote:
         _, remarks = await check_cluster(

@@ -10,6 +10,7 @@ from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Values
 from hillclimbd.model.routes import AgentOperator, Routes
 from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.visible_gpus import VisibleGpus
 
 RestState = Literal["paused", "stopped", "completed", "failed"]
 State = Literal["queued", "running", RestState]
@@ -52,6 +53,7 @@ class SettingsChanged(Stamped):
     event: Literal["settings"] = "settings"
     settings: RunSettings
     routes: Routes
+    visible_gpus: VisibleGpus = None
     # Searches that had ended go on.
     reopens: bool
 

@@ -9,6 +9,7 @@ from hillclimbd.model.findings import Lesson
 from hillclimbd.model.problem import Brief, Problem
 from hillclimbd.model.routes import Routes
 from hillclimbd.model.settings import Needs, RunSettings
+from hillclimbd.model.visible_gpus import VisibleGpus
 
 
 class User(Model):
@@ -29,6 +30,7 @@ class Site(Model):
     routes: Routes
     # Of the verifier and its data. Only runs with the same one compare.
     scoring_digest: str = ""
+    visible_gpus: VisibleGpus = None
 
     @property
     def blind(self) -> bool:
@@ -37,7 +39,8 @@ class Site(Model):
 
     def needs(self, timed: bool = True) -> Needs:
         """`timed` is false for what gives no score, and so never has the machine to itself."""
-        return self.settings.concurrency.needs(timed and self.problem.isolation == "machine")
+        alone = timed and self.problem.isolation == "machine"
+        return self.settings.concurrency.needs(alone, self.visible_gpus)
 
     @property
     def uses_holdout(self) -> bool:

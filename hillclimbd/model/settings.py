@@ -18,6 +18,7 @@ from hillclimbd.model.base import (
     Size,
 )
 from hillclimbd.model.routes import AgentName, AgentOperator, Mix, MixEntry, Routing, flatten
+from hillclimbd.model.visible_gpus import VisibleGpus
 
 _LEAST_LIMIT_BYTES = 1 << 24
 _NAMED_PLACES = {"sequential": 1, "focused": 4, "balanced": 10, "broad": 20}
@@ -43,6 +44,7 @@ class Needs(NamedTuple):
     gpus: int = 0
     # Nothing else of ours runs beside it.
     alone: bool = False
+    visible_gpus: VisibleGpus = None
 
 
 class Concurrency(Model):
@@ -54,8 +56,9 @@ class Concurrency(Model):
     solution_disk: Size | None = None
     solution_gpus: Count = 0
 
-    def needs(self, alone: bool) -> Needs:
-        return Needs(self.solution_cpus, self.solution_memory or 0, self.solution_gpus, alone)
+    def needs(self, alone: bool, visible_gpus: VisibleGpus) -> Needs:
+        memory = self.solution_memory or 0
+        return Needs(self.solution_cpus, memory, self.solution_gpus, alone, visible_gpus)
 
     @field_validator("solution_memory", "solution_disk")
     @classmethod

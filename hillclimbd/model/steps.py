@@ -15,6 +15,7 @@ from hillclimbd.model.routes import Route, Routes
 from hillclimbd.model.run import Site
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.site_text import CarriedSite
+from hillclimbd.model.visible_gpus import visible_gpus
 
 _MODELS_STALL_LIMIT_S = 900.0
 _CHORE_LIMIT_S = 3600.0
@@ -98,6 +99,7 @@ class Create(Call[Created]):
             settings=plan.settings,
             routes=plan.routes,
             scoring_digest=created.scoring_digest,
+            visible_gpus=visible_gpus(self.environment),
         )
 
 

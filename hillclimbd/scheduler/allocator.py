@@ -84,6 +84,13 @@ class Allocator:
         if needs.gpus > len(stock.gpus):
             cause = f"the daemon has {len(stock.gpus)}, from nvidia-smi or gpus.devices"
             return _too_much("gpus", count(needs.gpus, "GPU"), cause, for_exec)
+        if needs.gpus > (usable := len(stock.usable_gpus(needs))):
+            return (
+                f"{'--gpus' if for_exec else '--solution-gpus'} asks for"
+                f" {count(needs.gpus, 'GPU')}, but CUDA_VISIBLE_DEVICES names"
+                f" {f'only {usable}' if usable else 'none'} of those that the daemon leases"
+                f" ({', '.join(stock.gpus)}). Name enough of them there, or unset it."
+            )
         if needs.alone and cap and cap < cores:
             return (
                 f"evaluation.isolation: machine takes all {cores} cores, but {capped}. Remove it"

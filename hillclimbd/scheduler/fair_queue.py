@@ -101,6 +101,18 @@ class _Share:
         return sorted(self.waiting_children, key=key)
 
 
+def _first_requests(search: _Share) -> Iterator[Request]:
+    """One that is kept to certain GPUs holds up only those that are kept to the same."""
+    passed = set()
+    for request in search.requests:
+        visible = request.needs.visible_gpus if request.needs.gpus else None
+        if visible not in passed:
+            yield request
+        if visible is None:
+            return
+        passed.add(visible)
+
+
 class FairQueue:
     def __init__(self) -> None:
         self._root = _Share()
@@ -184,7 +196,7 @@ class FairQueue:
         for user in self._root.children_in_order(now):
             for run in user.children_in_order(now):
                 for search in run.children_in_order(now):
-                    yield next(iter(search.requests))
+                    yield from _first_requests(search)
 
     def in_order(self, now: float) -> list[Request]:
         """Return all waiting requests in the order that turns of equal length would give."""

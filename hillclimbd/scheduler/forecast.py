@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from hillclimb_client.wording import count, size
 from hillclimbd.model.settings import Concurrency
+from hillclimbd.model.visible_gpus import VisibleGpus
 from hillclimbd.scheduler.allocator import Allocator
 
 
@@ -22,11 +23,13 @@ class Forecast:
         replicates: int,
         on_floor: bool = True,
         remote: Remote | None = None,
+        visible_gpus: VisibleGpus = None,
     ) -> None:
         """`on_floor` is false for a run of direct model calls, which start no process."""
         self._allocator = allocator
         self._asked = asked
         self._remote = remote
+        self._gpus = len(allocator.stock.usable_gpus(asked.needs(False, visible_gpus)))
         self._on_floor = on_floor
         self._policy = allocator.policy(user)
         self._width = width = asked.solution_cpus
@@ -91,8 +94,8 @@ class Forecast:
             limit = f"{size(stock.memory_bytes)} of memory at {size(each)} each"
             fitting.append((stock.memory_bytes // each, limit))
         if each := self._asked.solution_gpus:
-            limit = f"{count(len(stock.gpus), 'GPU')} at {each} each"
-            fitting.append((len(stock.gpus) // each, limit))
+            limit = f"{count(self._gpus, 'GPU')} at {each} each"
+            fitting.append((self._gpus // each, limit))
         if not fitting or min(fitting)[0] >= min(self._wanted, self._cap // self._width):
             return None
         most, limit = min(fitting)

@@ -42,7 +42,10 @@ class Stock:
         return [gpu for gpu in self.gpus if self._gpu_id(gpu) not in leased]
 
     def usable_gpus(self, needs: Needs) -> Sequence[str]:
-        return self.gpus if needs.gpus else ()
+        if needs.visible_gpus is None:
+            return self.gpus
+        visible = self.ids_of(needs.visible_gpus)
+        return [gpu for gpu in self.gpus if self._gpu_id(gpu) in visible]
 
     def ids_of(self, gpus: Iterable[str]) -> Resources:
         return frozenset(map(self._gpu_id, gpus))

@@ -202,9 +202,8 @@ class RunState:
             search.controller.saw_result(verdict.score is None, leads, wall_s)
 
     def _change_settings(self, event: events.SettingsChanged) -> None:
-        self.site = self.site.model_copy(
-            update={"settings": event.settings, "routes": event.routes}
-        )
+        changed = {name: getattr(event, name) for name in ("settings", "routes", "visible_gpus")}
+        self.site = self.site.model_copy(update=changed)
         self.failed_calls_in_a_row = 0
         for search in self.searches.values():
             if event.reopens:

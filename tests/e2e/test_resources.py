@@ -65,7 +65,7 @@ def test_gpus_are_found_and_leased_exclusively(lab):
     point = lab.checkpoint()
     seen = point.hold("[$CUDA_VISIBLE_DEVICES]")
     lab.problem(f"{seen}; {ECHO_VERIFIER}", replicates=2)
-    lab.environment["CUDA_VISIBLE_DEVICES"] = "0,1"
+    lab.environment["CUDA_VISIBLE_DEVICES"] = "0,1,GPU-abc"
 
     run = lab.submit(seen, settings={"concurrency.solution_gpus": 1})
     assert {point.reached(), point.reached()} == {"[0]", "[1]"}
