@@ -19,7 +19,7 @@ gpus:
   devices: null               # such as [0, 1]; null: ask nvidia-smi; []: lease none
 
 claims:                       # taking turns on cores and GPUs with other daemons on this machine
-  enabled: true
+  enabled: true               # false may lease cores that another daemon is using
   group: default              # daemons in different groups ignore each other
 
 access:                       # for a root daemon
