@@ -69,7 +69,7 @@ def lab(tmp_path, request, namespaces):
     marker = request.node.get_closest_marker("daemon")
     shared = marker and marker.kwargs["shared"]
     host = "host" if namespaces else "host_without_namespaces"
-    lab = Lab(tmp_path, request.getfixturevalue(host) if shared else None, namespaces)
+    lab = Lab(tmp_path, request.getfixturevalue(host) if shared else None, namespaces=namespaces)
     yield lab
     lab.close()
 

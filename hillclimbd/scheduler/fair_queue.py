@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from hillclimbd.model.settings import Needs
+from hillclimbd.scheduler.neighbours import Resources
 from hillclimbd.scheduler.topology import Core
 
 _ONE = Needs()
@@ -40,6 +41,8 @@ class Request:
     # The rest of the machine, for a lease that runs alone.
     idled: tuple[Core, ...] = ()
     gpus: tuple[str, ...] = ()
+    # What other daemons must keep off while it is held.
+    claimed: Resources = frozenset()
 
     @property
     def width(self) -> int:
@@ -96,6 +99,18 @@ class _Share:
             return child.used_at(now) + child.cost_of(turns), child.ticket
 
         return sorted(self.waiting_children, key=key)
+
+
+def _first_requests(search: _Share) -> Iterator[Request]:
+    """One that is kept to certain GPUs holds up only those that are kept to the same."""
+    passed = set()
+    for request in search.requests:
+        visible = request.needs.visible_gpus if request.needs.gpus else None
+        if visible not in passed:
+            yield request
+        if visible is None:
+            return
+        passed.add(visible)
 
 
 class FairQueue:
@@ -181,7 +196,7 @@ class FairQueue:
         for user in self._root.children_in_order(now):
             for run in user.children_in_order(now):
                 for search in run.children_in_order(now):
-                    yield next(iter(search.requests))
+                    yield from _first_requests(search)
 
     def in_order(self, now: float) -> list[Request]:
         """Return all waiting requests in the order that turns of equal length would give."""
