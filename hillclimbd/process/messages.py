@@ -55,8 +55,9 @@ class Launch(NamedTuple):
 
 
 Ending = Literal["exit", "timeout", "stall", "memory", "disk", "stray_writer", "cancel"]
-# What was tried, and with which path, address or port. `discarded` is a write that was thrown away.
-DenialKind = Literal["write", "discarded", "network", "loopback", "socket"]
+# What was tried, and with which path, address or port. `discarded` is a write that was thrown away,
+# and `probe` a network socket that the program may not have needed.
+DenialKind = Literal["write", "discarded", "network", "probe", "loopback", "socket"]
 Denial = tuple[DenialKind, str]
 
 

@@ -11,7 +11,7 @@ import socket
 import struct
 from contextlib import suppress
 
-from hillclimbd.process import seccomp
+from hillclimbd.process import seccomp, tree
 from hillclimbd.process.activity import Activity
 
 # See seccomp_unotify(2).
@@ -65,9 +65,10 @@ class Monitor:
         """Return the call's error number, 0 if it is done, or None to leave it to the kernel."""
         activity = self._activity
         if name == "socket":
-            # Libraries try an IPv6 socket as they load.
+            # Libraries try an IPv6 socket as they load, and Java tries both kinds.
             if arguments[0] == socket.AF_INET:
-                activity.deny("network", "")
+                is_java = b"/libjvm.so" in tree.read(f"/proc/{thread}/maps")
+                activity.deny("probe" if is_java else "network", "")
             return errno.EACCES
         if name in ("bind", "connect"):
             address = _address(thread, arguments[1], arguments[2] & 0xFFFFFFFF)

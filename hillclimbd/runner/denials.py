@@ -16,8 +16,11 @@ from hillclimbd.runner.workspace import View
 
 _MOST_EXPLAINED = 5
 _MAX_PATH_CHARACTERS = 300
-# Python and pytest try these beside their sources, and do as well without.
-_OPTIONAL = re.compile(r"/(__pycache__|\.pytest_cache|pytest-cache-files-\w+)(/|$)")
+# Python, pytest, fontconfig and Cargo try to write these, and do as well without.
+_OPTIONAL = re.compile(
+    r"/(__pycache__|\.pytest_cache|pytest-cache-files-\w+|cache/fontconfig)(/|$)"
+    r"|/\.cargo(/\.(package|global)-cache[\w-]*)?$"
+)
 _READ_ERROR = re.compile(r"permission denied|no such file|not found|EACCES|ENOENT", re.IGNORECASE)
 _PATH = re.compile(r"""(?<=['"‘])/[^'"’\n\0]+|(?<![\w'"‘.])/[^\s'":,()\0]+""")  # noqa: RUF001
 _ALLOW_NETWORK = "To allow it, put `allow_internet_during_solution: true` in problem.yaml."
@@ -25,7 +28,8 @@ _ALLOW_NETWORK = "To allow it, put `allow_internet_during_solution: true` in pro
 
 def explain(launch: Launch, report: Report, site: Site, printed: str) -> list[str]:
     """Reads are not monitored, as that would slow every import. They show in what it `printed`."""
-    said = [_explain(denial, site) for denial in report["denials"]]
+    denials = (each for each in report["denials"] if each[0] != "probe" or report["exit_code"])
+    said = [_explain(denial, site) for denial in denials]
     said += (_explain_read(path, site) for path in _hidden_paths(printed, launch))
     # One for each remedy: a build may try a thousand files in one folder.
     by_remedy = {each.partition(". ")[2]: each for each in reversed(said) if each}
@@ -36,7 +40,7 @@ def explain(launch: Launch, report: Report, site: Site, printed: str) -> list[st
 def _explain(denial: Denial, site: Site) -> str | None:
     """Return None for what would have failed in a shell too."""
     match denial:
-        case "network", target:
+        case "network" | "probe", target:
             what = f"connecting to {target}" if target else "opening a network socket"
             return f"The sandbox denied {what}. {_ALLOW_NETWORK}"
         case "loopback", port if _has_listener(int(port)):
