@@ -22,7 +22,7 @@ WITHOUT_NAMESPACES = [sys.executable, str(Path(__file__).parents[1] / "tests/no_
 
 INSTANT = 'echo 1 >"$HILLCLIMB_RESULT"'
 # Its network namespace cannot serve the next step.
-CONNECTING = f"bash -c ': </dev/tcp/127.0.0.1/1' 2>/dev/null; {INSTANT}"
+CONNECTING = f"bash -c 'echo >/dev/udp/127.0.0.1/53' 2>/dev/null; {INSTANT}"
 WRITING = """"$HILLCLIMB_PYTHON" -c '
 import os, time
 start = time.perf_counter()
@@ -70,7 +70,7 @@ def main() -> None:
             periods = period_ms(ours, INSTANT, sandbox), period_ms(ours, CONNECTING, sandbox)
             rounds[name].append((*periods, writing["score"]))
 
-    print_head("Sandbox", "An instant step", "One that connects", "Opening a file to write")
+    print_head("Sandbox", "An instant step", "One that uses loopback", "Opening a file to write")
     for name, figures in rounds.items():
         instant, connecting, opening = map(statistics.median, zip(*figures, strict=True))
         print_row(name, f"{instant:.1f} ms", f"{connecting:.1f} ms", f"{opening:.0f} µs")

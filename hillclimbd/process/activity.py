@@ -34,6 +34,9 @@ class Activity:
         self._own = {real(launch.folder), real(temp)}
         self._home = real(home_of(launch.environment))
         self._result = launch.result and real(launch.result)
+        self._result_name = os.path.basename(launch.result or "")
+        # As the program spells them.
+        self._own_folders: set[str] = set()
         self._bound: set[str | int] = set()
         # Each process that wrote the result, followed by its ancestors.
         self._result_writers: set[tuple[int, ...]] = set()
@@ -43,7 +46,7 @@ class Activity:
             self.denials[kind, target] = None
 
     def open(self, thread: int, path: str, flags: int) -> int | None:
-        if _OF_THE_PROCESS.match(path):
+        if _OF_THE_PROCESS.match(path) or self._is_plainly_own(path):
             return None
         # A link may lead to a descriptor of the program's, which is not ours.
         is_link = os.path.islink(path)
@@ -60,6 +63,8 @@ class Activity:
         return None if self._write_file(thread, path) or is_link else self._refusal
 
     def make(self, path: str) -> int | None:
+        if self._is_plainly_own(path):
+            return None
         is_new = not os.path.lexists(path) and (path := _in_real_folder(path))
         return self._refusal if is_new and not self._write(path) else None
 
@@ -96,6 +101,13 @@ class Activity:
             if earlier_bytes is None and path.startswith(below):
                 with suppress(OSError):
                     folders.remove(path)
+
+    def _is_plainly_own(self, path: str) -> bool:
+        """Most writes are, and the program's clock runs while it waits for the answer."""
+        folder, _, name = path.rpartition("/")
+        if folder not in self._own_folders and nearest(real(folder or "/"), self._own):
+            self._own_folders.add(folder)
+        return folder in self._own_folders and name != self._result_name
 
     def _write_file(self, thread: int, path: str) -> bool:
         if path == self._result:
