@@ -24,19 +24,19 @@ test: $(READY)
 
 test-agents: $(READY)
 	sh scripts/install_agents.sh
-	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 3 --dist worksteal tests/agents $(ARGS)
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 3 --dist worksteal tests/installed/agents $(ARGS)
 
 test-languages: $(READY)
 	sh scripts/install_languages.sh
-	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 2 tests/languages $(ARGS)
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 2 tests/installed/languages $(ARGS)
 
 test-model: $(READY)
 	sh scripts/install_model.sh $(PYTHON)
-	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --capture=no tests/model $(ARGS)
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --capture=no tests/installed/local_model $(ARGS)
 
 test-compat: $(READY)
 	sh scripts/install_hillclimb.sh
-	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 2 tests/compat $(ARGS)
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 2 tests/installed/compat $(ARGS)
 
 test-system: $(READY)
 	sh scripts/test_system.sh

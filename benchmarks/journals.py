@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 
-from hillclimbd.store.journal import Journal
+from hillclimbd.daemon.store.journal import Journal
 
 
 def lengthen(

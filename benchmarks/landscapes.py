@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hillclimbd.model.conclusions import Lesson
 from hillclimbd.model.events import CandidateOpened
-from hillclimbd.model.findings import Lesson
 
 CHOICES, OPTIONS = 24, 4
 MOST_EDITS = 3

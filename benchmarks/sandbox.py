@@ -14,7 +14,7 @@ from benchmarks.peers.tools.base import scratch
 from benchmarks.peers.tools.ours import Ours
 from benchmarks.peers.work import Work
 from benchmarks.report import print_head, print_row
-from hillclimb_client.replies import Event
+from hillclimb_client.protocol.replies import Event
 
 ROUNDS, REPLICATES = 10, 50
 AIM_MS = 4

@@ -1,6 +1,6 @@
 """Which strategy, memory setting and concurrency find the best program? A seeded simulation.
 
-The decisions are those of the real `hillclimbd.search`, which is fed events as the engine feeds
+The decisions are those of the real search code, which is fed events as the engine feeds
 it. The clock, the agent and the scores are made up. docs/simulation.md has the method.
 """
 
@@ -26,16 +26,16 @@ from benchmarks.landscapes import (
     Terrain,
 )
 from benchmarks.simulated import Verifier, print_table, simulated_run
+from hillclimbd.daemon.search import stop_conditions
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.concurrency import AUTO_MOST
+from hillclimbd.daemon.search.state import SearchState
 from hillclimbd.model.events import (
     CandidateOpened,
     ConcurrencyChanged,
 )
 from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.search import stops
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.concurrency import AUTO_MOST
-from hillclimbd.search.state import SearchState
 
 AUTO_TARGET = 0.95
 
@@ -92,7 +92,7 @@ class Simulation:
     def __init__(self, setup: Setup, terrain: Terrain, seed: int) -> None:
         self._state = simulated_run(setup.settings(seed), n_replicates=terrain.replicates)
         self._verifier = Verifier(self._state, self._measure, EVALUATION_S, random.Random(seed))
-        self._site = self._state.site
+        self._context = self._state.context
         # Every setup meets the same landscapes, so that setups can be compared seed by seed.
         self._landscape = Landscape(terrain, random.Random(f"landscape {seed}"))
         self._agent = Agent(random.Random(f"agent {seed}"))
@@ -107,7 +107,7 @@ class Simulation:
         searches = self._state.searches.values()
         for search in searches:
             self._advance(search, self._baseline(search))
-        while self._waiting and self._waiting[0][0] <= self._site.settings.budget.time_limit_s:
+        while self._waiting and self._waiting[0][0] <= self._context.settings.budget.time_limit_s:
             self._now_s, _, search, job = heapq.heappop(self._waiting)
             self._advance(search, job)
         for search in searches:
@@ -130,18 +130,22 @@ class Simulation:
             self._fill_places(search)
 
     def _follow_advice(self, search: SearchState) -> None:
-        automatic = self._site.settings.concurrency.parallel_agents == "auto"
+        automatic = self._context.settings.concurrency.parallel_agents == "auto"
         if automatic and (advice := search.controller.advise(AUTO_MOST)):
-            change = {"from": search.controller.places, "to": advice.places, "automatic": True}
+            change = {
+                "from": search.controller.job_limit,
+                "to": advice.job_limit,
+                "automatic": True,
+            }
             about = {"search": search.name, "reason": advice.reason}
             self._state.apply(ConcurrencyChanged.model_validate(about | change))
 
     def _fill_places(self, search: SearchState) -> None:
         tree = search.tree
-        while len(tree.unsettled) < search.controller.places:
+        while len(tree.unsettled) < search.controller.job_limit:
             # A copy is never evaluated. Counting it as promised makes the budget one of calls.
             promised = tree.tally.attempts - tree.tally.evaluations
-            if stops.reason_to_end(self._state, tree, self._now_s, promised):
+            if stop_conditions.reason_to_end(self._state, tree, self._now_s, promised):
                 return
             self._advance(search, self._attempt(search))
 
@@ -157,7 +161,7 @@ class Simulation:
 
     def _attempt(self, search: SearchState) -> Job:
         state, tree, started_s = self._state, search.tree, self._now_s
-        task = state.next_attempt(search, stops.progress(state, tree, started_s))
+        task = state.next_attempt(search, stop_conditions.progress(state, tree, started_s))
         state.apply(task)
         candidate = tree.candidates[task.candidate]
         # Written before the wait, since a call cannot know what is learnt while it runs.
@@ -165,7 +169,7 @@ class Simulation:
             task,
             parent=self._programs[tree.candidates[task.parent].name] if task.parent else None,
             inspirations=[self._programs[name] for name in task.inspirations],
-            lessons=state.memory.lessons() if self._site.settings.learning.enabled else [],
+            lessons=state.lessons.current() if self._context.settings.learning.enabled else [],
         )
         self._programs[candidate.name] = program
         yield self._duration_s(CALL_S)
@@ -187,7 +191,7 @@ class Simulation:
     def _evaluation(self, search: SearchState, candidate: Candidate) -> Job:
         """The replicates run side by side."""
         yield self._duration_s(EVALUATION_S)
-        progress = stops.progress(self._state, search.tree, self._now_s)
+        progress = stop_conditions.progress(self._state, search.tree, self._now_s)
         self._verifier.score(candidate, progress)
 
     def _measure(self, candidate: Candidate) -> float | None:

@@ -1,31 +1,31 @@
-"""A run without a daemon: the real `hillclimbd.search`, fed with made-up scores."""
+"""A run without a daemon: the real `hillclimbd.daemon.search`, fed with made-up scores."""
 
 import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, get_args
 
+from hillclimbd.daemon.search import challenge, verdict
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.remeasuring import MoreRuns
+from hillclimbd.daemon.search.state import RunState, SearchState
+from hillclimbd.daemon.search.tree import Contender, Tree
 from hillclimbd.model.events import Event, ReplicateEnded, SearchEnded
-from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import AgentOperator, Route
-from hillclimbd.model.run import RunSpec, Site, User
+from hillclimbd.model.run import RunContext, RunSpec, User
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.search import challenge, verdict
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.remeasuring import MoreRuns
-from hillclimbd.search.state import RunState, SearchState
-from hillclimbd.search.tree import Entrant, Tree
 
 
 def simulated_run(settings: RunSettings, **problem: Any) -> RunState:
-    site = Site(
+    context = RunContext(
         **dict.fromkeys(("run_id", "project", "folder", "source", "python"), ""),
         problem=Problem(**{"id": "", "metric": "value", "higher_is_better": True} | problem),
         settings=settings,
         routes={operator: [Route(agent="command")] for operator in get_args(AgentOperator)},
     )
-    owner, brief = User(uid=0, name=""), Brief(description="")
+    owner, brief = User(uid=0, name=""), ProblemText(description="")
     return RunState(
-        RunSpec(site=site, name="", owner=owner, created_at=0, brief=brief, seed_count=0)
+        RunSpec(context=context, name="", owner=owner, created_at=0, brief=brief, seed_count=0)
     )
 
 
@@ -46,18 +46,21 @@ class Verifier:
         self._rng = rng
 
     def score(self, candidate: Candidate, progress: float) -> None:
-        tree, budget = self._state.searches[candidate.search].tree, self._state.site.settings.budget
+        tree, budget = (
+            self._state.searches[candidate.search].tree,
+            self._state.context.settings.budget,
+        )
         for seed in range(tree.problem.n_replicates):
             self._run(candidate, seed=seed)
         while not candidate.settled:
             allowance = challenge.Allowance.of(tree, budget, progress, at_once=1)
             self._take(
-                tree, challenge.next_step(tree, Entrant(candidate, candidate.trial), allowance)
+                tree, challenge.next_step(tree, Contender(candidate, candidate.trial), allowance)
             )
 
     def conclude(self, search: SearchState, elapsed_s: float) -> None:
         while True:
-            step = verdict.next_step(search.tree, self._state.site, elapsed_s, at_once=1)
+            step = verdict.next_step(search.tree, self._state.context, elapsed_s, at_once=1)
             if isinstance(step, verdict.Conclusion):
                 return self._state.apply(
                     SearchEnded(search=search.name, reason="done", **step._asdict())
@@ -70,7 +73,7 @@ class Verifier:
                 self._state.apply(event)
             return
         seed = tree.take_seed()
-        for candidate, _ in self._rng.sample(step.entrants, len(step.entrants)):
+        for candidate, _ in self._rng.sample(step.contenders, len(step.contenders)):
             self._run(candidate, seed=seed, split="confirm", purpose=step.purpose)
 
     def _run(self, candidate: Candidate, **keys: Any) -> None:

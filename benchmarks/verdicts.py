@@ -1,6 +1,6 @@
 """How often is a verdict wrong, and how many real gains does a search keep? A seeded simulation.
 
-Challenges and verdicts are those of the real `hillclimbd.search`. docs/verdicts.md has the method.
+Challenges and verdicts are those of the real search code. docs/verdicts.md has the method.
 """
 
 import argparse
@@ -12,12 +12,12 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from benchmarks.simulated import Verifier, print_table, simulated_run
+from hillclimbd.daemon.search import stop_conditions
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.model.conclusions import Interval, Verdict
 from hillclimbd.model.events import CandidateOpened
-from hillclimbd.model.findings import Interval, Verdict
 from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.search import stops
-from hillclimbd.search.candidate import Candidate
 
 STEP = 1.03
 QUICK_S, SLOW_S = 0.02, 2.0
@@ -99,7 +99,7 @@ def search(
         values[candidate.id] = values[tree.starting_point(candidate).id] * edit
         written = AttemptOutcome(agent="command", started_at=0, ended_at=0, digest=candidate.id)
         state.apply(candidate.call_ended(written, 0))
-        verifier.score(candidate, stops.progress(state, tree, 0))
+        verifier.score(candidate, stop_conditions.progress(state, tree, 0))
     verifier.conclude(climbing, verifier.runs * run_s)
     truth = values[state.selected.candidate.id]
     return Result(climbing.verdict, climbing.ending.ratio, truth, verifier.runs)

@@ -20,7 +20,7 @@ from benchmarks.journals import lengthen
 from benchmarks.report import print_head, print_row
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.app import LiveApp
-from hillclimb_client.live.link import Link, Watcher
+from hillclimb_client.live.async_client import Link, Watcher
 from hillclimb_client.live.runs import RunsScreen
 
 REPEATS = 30

@@ -1,7 +1,7 @@
 """The client of hillclimbd. These names are public; the modules below are not."""
 
 from hillclimb_client.client import Client
-from hillclimb_client.errors import (
+from hillclimb_client.protocol.errors import (
     FailedPrecondition,
     HillclimbError,
     InvalidArgument,
@@ -10,7 +10,7 @@ from hillclimb_client.errors import (
     ResourceExhausted,
     Unavailable,
 )
-from hillclimb_client.replies import (
+from hillclimb_client.protocol.replies import (
     Best,
     Comparison,
     Event,

@@ -2,29 +2,26 @@
 
 import os
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, cast
 
-from hillclimb_client.connection import Connection, Dropped, Json, NoDaemon
-from hillclimb_client.errors import InvalidArgument
-from hillclimb_client.locations import find_daemon
-from hillclimb_client.replies import Best, Comparison, Event, Started, Status, Verification
+from hillclimb_client.protocol.base_client import BaseClient, result_of
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.replies import Best, Comparison, Event, Started, Status, Verification
 
 if TYPE_CHECKING:
-    from hillclimb_client.execution import Order
+    from hillclimb_client.protocol.exec_channel import Order
 
 Path = str | os.PathLike[str]
 Settings = Mapping[str, Any]
 
-# For a daemon that is not ours to start to come back after a crash.
-_RETURN_S = 10.0
-_RETRY_PAUSE_S = 0.2
 # Even the shortest timeout leaves time to find that a run is at rest.
 _LOOK_UP_S = 5.0
 
 
-class Client:
+class Client(BaseClient):
     """Starts, follows and steers runs.
 
     Each call opens a connection of its own, so a client needs no closing, can be shared by threads
@@ -43,10 +40,8 @@ class Client:
 
         They default to this process's. With `autostart`, a personal daemon is started on demand.
         """
+        super().__init__(os.environ if environment is None else environment, autostart)
         self._project = project
-        self._environment = dict(os.environ if environment is None else environment)
-        self._socket, home = find_daemon(self._environment)
-        self._home = home if autostart else None
 
     def submit(
         self,
@@ -173,7 +168,8 @@ class Client:
     def _exec_order(
         self, command: Sequence[Path], cpus: int, gpus: int, memory: str | int | None
     ) -> "Order":
-        from hillclimb_client.execution import Order, find_program
+        from hillclimb_client.execution import find_program
+        from hillclimb_client.protocol.exec_channel import Order
 
         words = () if isinstance(command, str | os.PathLike) else command
         argv = [os.fspath(word) for word in words]
@@ -217,56 +213,6 @@ class Client:
 
     def _about(self, problem: Path, settings: Settings | None) -> Json:
         return {**self._whereabouts(), "problem": problem, "settings": dict(settings or {})}
-
-    def _call(self, method: str, **params: object) -> Json:
-        return result_of(self._stream(method, params))
-
-    def _stream(
-        self, method: str, params: Json, deadline: float | None = None, start: bool = True
-    ) -> Generator[Any, None, Json]:
-        with self._connect(start) as connection:
-            connection.require_same_protocol()
-            return (yield from connection.stream(method, params, deadline))
-
-    def _lasting(
-        self, method: str, params: Callable[[], Json], deadline: float | None = None
-    ) -> Generator[Any, None, Json]:
-        """Make a call that only reads, and make it again if the daemon crashes meanwhile."""
-        give_up_at: float | None = None
-        while True:
-            began = time.monotonic()
-            try:
-                return (yield from self._stream(method, params(), deadline))
-            except (Dropped, NoDaemon):
-                now = time.monotonic()
-                if give_up_at is None or now - began > _RETURN_S:
-                    give_up_at = now + _RETURN_S
-                if now > give_up_at:
-                    raise
-            time.sleep(_RETRY_PAUSE_S)
-
-    def _connect(self, start: bool) -> Connection:
-        try:
-            return Connection(self._socket)
-        except (NoDaemon, Dropped):
-            if not (start and self._home):
-                raise
-        from hillclimb_client.autostart import connect_or_start  # Few calls need its imports.
-
-        return connect_or_start(self._home, self._environment)
-
-
-def result_of(
-    stream: Generator[Any, None, Json], on_item: Callable[[Any], None] | None = None
-) -> Json:
-    while True:
-        try:
-            item = next(stream)
-        except StopIteration as end:
-            result: Json = end.value
-            return result
-        if on_item:
-            on_item(item)
 
 
 def _umask() -> int:

@@ -1,9 +1,4 @@
-"""The caller's side of `exec`: it starts the lease holder, and hears how the command ends.
-
-The holder (`hillclimbd.process.exec_holder`) runs as the caller. Its channel carries an order as a
-line of JSON, then `START` once the lease is granted, then a byte for each signal to pass on. Back
-come JSON lines with one key each. Closing the channel while the command runs kills the command.
-"""
+"""The caller's side of `exec`: it starts the lease holder, and hears how the command ends."""
 
 import errno
 import fcntl
@@ -17,33 +12,22 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-from hillclimb_client.errors import HillclimbError, InvalidArgument, error_from
+from hillclimb_client.protocol.errors import HillclimbError, InvalidArgument, error_from
+from hillclimb_client.protocol.exec_channel import (
+    FORWARDED_SIGNALS,
+    START,
+    Order,
+    inheritable_descriptors,
+)
 
 Stream = int | IO[Any] | None
 
-START = b"\0"
-FORWARDED_SIGNALS = (
-    *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP),
-    *(signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2),
-)
-
 # Its standard error is the command's, and no place for Python's warnings.
-_HOLDER = ("-P", "-Wignore", "-m", "hillclimbd.process.exec_holder")
+_HOLDER = ("-P", "-Wignore", "-m", "hillclimbd.runner.sandbox.exec_holder")
 # For a command to act on Ctrl-C before a Python caller's KeyboardInterrupt kills it.
 _INTERRUPT_GRACE_S = 1.0
-
-
-class Order(NamedTuple):
-    program: str
-    argv: list[str]
-    folder: str | None
-    environment: dict[str, str]
-    cpus: int
-    gpus: int
-    memory: str | int | None
-    autostart: bool
 
 
 def find_program(name: str, folder: str | None, environment: Mapping[str, str]) -> str:
@@ -62,28 +46,6 @@ def find_program(name: str, folder: str | None, environment: Mapping[str, str]) 
     if script and not os.path.exists(interpreter := os.fsdecode(script[1])):
         raise OSError(errno.ENOEXEC, f"its interpreter {interpreter!r} does not exist", name)
     return path
-
-
-def inheritable_descriptors() -> list[int]:
-    """Return those that a shell would pass to a command, such as the pipe behind `<(...)`."""
-    found = []
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError):  # That of the listing is closed by now.
-            found += [descriptor] * os.get_inheritable(descriptor)
-    return found
-
-
-def forward_signals(channel: socket.socket) -> None:
-    """From now on, send the number of each signal that is meant for the command."""
-
-    def forward() -> None:
-        with suppress(OSError):  # The command has ended.
-            while True:
-                channel.send(bytes([signal.sigwait(FORWARDED_SIGNALS)]))
-
-    # A handler would miss a signal that came just as the main thread began a blocking call.
-    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED_SIGNALS)
-    threading.Thread(target=forward, daemon=True).start()
 
 
 def execute(

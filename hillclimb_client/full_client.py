@@ -1,16 +1,15 @@
 """The client with the rest of the daemon's methods, which the commands need. It is not public."""
 
 import binascii
-import os
-import select
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from hillclimb_client.client import Client, result_of
-from hillclimb_client.connection import Connection, Json
-from hillclimb_client.errors import FailedPrecondition
-from hillclimb_client.replies import Status
+from hillclimb_client.client import Client
+from hillclimb_client.protocol.base_client import result_of, stop_daemon
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.replies import Status
 
 
 class FullClient(Client):
@@ -84,22 +83,6 @@ class FullClient(Client):
             )
         return self._call("try", token=token)
 
-    def exec_lease(
-        self,
-        cpus: int,
-        gpus: int,
-        memory: str | int | None,
-        label: str,
-        on_wait: Callable[[Json], None],
-    ) -> Json:
-        """Wait for a lease that lasts until this process exits. After a crash, queue again."""
-        with self._connect(start=True):  # With no daemon at all, fail at once.
-            pass
-        params = {"cpus": cpus, "gpus": gpus, "memory": memory, "label": label}
-        if (visible := self._environment.get("CUDA_VISIBLE_DEVICES")) is not None:
-            params["visible_gpus"] = visible
-        return result_of(self._lasting("exec", lambda: params), on_wait)
-
     def doctor(self) -> Json:
         return self._call("doctor", **self._whereabouts())
 
@@ -123,11 +106,4 @@ class FullClient(Client):
         return result_of(self._stream("daemon.reload", {}, start=False))
 
     def stop_daemon(self, drain: bool = False) -> Json:
-        """Return once the daemon has exited. This works across protocol versions."""
-        with (
-            Connection(self._socket) as connection,
-            open(os.pidfd_open(connection.greeting["pid"]), "rb") as exited,
-        ):
-            result_of(connection.stream("daemon.stop", {"drain": drain}, None))
-            select.select([exited], [], [])
-        return connection.greeting
+        return stop_daemon(self._socket, drain)

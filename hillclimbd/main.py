@@ -12,12 +12,12 @@ from pathlib import Path
 
 import anyio
 
-from hillclimb_client.commands.single_value import SingleValue
-from hillclimb_client.errors import HillclimbError
-from hillclimb_client.locations import Home
-from hillclimb_client.protocol import RELEASE
-from hillclimbd import lean
-from hillclimbd.tasks import first_cause
+from hillclimb_client.protocol.errors import HillclimbError
+from hillclimb_client.protocol.locations import Home
+from hillclimb_client.protocol.single_value import SingleValue
+from hillclimb_client.protocol.version import RELEASE
+from hillclimbd.system import fast_startup
+from hillclimbd.system.tasks import first_cause
 
 _DESCRIPTORS = 65536
 _SERVICE_COMMANDS = {
@@ -68,9 +68,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    with lean.loading():
-        from hillclimbd.daemon import Daemon, Options
-        from hillclimbd.logs import configure_logging
+    with fast_startup.loading():
+        from hillclimbd.daemon.app import Daemon, Options
+        from hillclimbd.system.logs import configure_logging
 
     if arguments.ready_fd is not None:
         os.set_inheritable(arguments.ready_fd, False)
@@ -91,7 +91,7 @@ def _serve(arguments: argparse.Namespace) -> None:
 
 
 def _change_service(arguments: argparse.Namespace) -> None:
-    from hillclimbd.host import install  # A running daemon has no use for it.
+    from hillclimbd.daemon.host import install  # A running daemon has no use for it.
 
     service = install.UserService() if arguments.user else install.SystemService()
     print(service.install() if arguments.action == "install" else service.uninstall())

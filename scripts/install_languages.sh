@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what tests/languages needs: missing compilers from Debian, which takes root, and Python
+# Installs what `make test-languages` needs: missing compilers from Debian, which takes root, and Python
 # packages into .tools/languages.
 set -eu
 

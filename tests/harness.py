@@ -19,16 +19,17 @@ import psutil
 import pytest
 import yaml
 
-from hillclimb_client.connection import NoDaemon
 from hillclimb_client.full_client import FullClient
-from hillclimb_client.locations import socket_address
+from hillclimb_client.protocol.connection import NoDaemon
+from hillclimb_client.protocol.locations import socket_address
 from hillclimbd.model.settings import merge
-from hillclimbd.process import landlock
-from hillclimbd.process.namespaces import obstacle
+from hillclimbd.runner.sandbox import landlock
+from hillclimbd.runner.sandbox.namespaces import obstacle
 
 # Tests behave the same on any machine because their daemons get two CPUs.
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 PATIENCE_S = 60
+REPOSITORY = Path(__file__).parents[1]
 
 # Most problems here score a one-line solution by its text.
 ECHO_VERIFIER = 'cat "$HILLCLIMB_SOLUTION" > "$HILLCLIMB_RESULT"'

@@ -1,6 +1,6 @@
 """Simulated machines."""
 
-from hillclimbd.scheduler.topology import Core, Topology
+from hillclimbd.daemon.scheduler.topology import Core, Topology
 
 GIB = 1 << 30
 

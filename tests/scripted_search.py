@@ -2,16 +2,16 @@
 
 import itertools
 
+from hillclimbd.daemon.search import challenge
+from hillclimbd.daemon.search.remeasuring import MoreRuns
+from hillclimbd.daemon.search.state import RunState
+from hillclimbd.daemon.search.tree import Contender
 from hillclimbd.model.events import CandidateOpened, ReplicateEnded
 from hillclimbd.model.outcomes import AttemptOutcome
-from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import Route
-from hillclimbd.model.run import RunSpec, Site, User
+from hillclimbd.model.run import RunContext, RunSpec, User
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.search import challenge
-from hillclimbd.search.remeasuring import MoreRuns
-from hillclimbd.search.state import RunState
-from hillclimbd.search.tree import Entrant
 
 AMPLE = challenge.Allowance(total_s=1e9, left_s=1e9)
 TIMES = {"started_at": 0, "ended_at": 1}
@@ -21,15 +21,17 @@ USAGE = {"cpus": 1, "cores": [0], "host": "h", "cpu_s": 1, "cpu_demand": 1, "pea
 class Climb:
     def __init__(self, baseline=0, agent="command", problem=(), **settings):
         keys = {"id": "p", "metric": "m", "higher_is_better": True, "output_artifacts": []}
-        self.site = Site(
+        self.context = RunContext(
             **dict.fromkeys(("run_id", "project", "folder", "source", "python"), ""),
             problem=Problem(**keys | dict(problem)),
             settings=RunSettings(**settings),
             routes={"improve": [Route(agent=agent)]},
         )
-        owner, brief = User(uid=0, name="a"), Brief(description="")
+        owner, brief = User(uid=0, name="a"), ProblemText(description="")
         self.state = RunState(
-            RunSpec(site=self.site, name="", owner=owner, created_at=0, brief=brief, seed_count=0)
+            RunSpec(
+                context=self.context, name="", owner=owner, created_at=0, brief=brief, seed_count=0
+            )
         )
         self.search = self.state.searches["s1"]
         self.tree = self.search.tree
@@ -62,14 +64,14 @@ class Climb:
             self.measure(name, each, seed=seed, **measured)
         candidate = self.tree.candidates[name]
         while not candidate.settled:
-            step = challenge.next_step(self.tree, Entrant(candidate, candidate.trial), AMPLE)
+            step = challenge.next_step(self.tree, Contender(candidate, candidate.trial), AMPLE)
             if not isinstance(step, MoreRuns):
                 for event in step:
                     self.state.apply(event)
                 continue
             # Each repeats its median.
             seed = self.tree.take_seed()
-            for again, trial in step.entrants:
+            for again, trial in step.contenders:
                 keys = {"split": "confirm", "purpose": step.purpose, "wall_s": 1}
                 self.measure(again.id, trial.typical.score, seed, **keys)
 

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from harness import PATIENCE_S
 
-from hillclimb_client.live import app, link
+from hillclimb_client.live import app, async_client
 
 
 class Viewer(app.LiveApp):
@@ -62,14 +62,14 @@ class Viewer(app.LiveApp):
 
 @asynccontextmanager
 async def viewing(new_client, first_screen, size=(80, 24)):
-    viewer = Viewer(first_screen(link.Link(new_client)))
-    with patch.object(app, "_FRAME_S", 0.02), patch.object(link, "_RETRY_PAUSE_S", 0.1):
+    viewer = Viewer(first_screen(async_client.Link(new_client)))
+    with patch.object(app, "_FRAME_S", 0.02), patch.object(async_client, "_RETRY_PAUSE_S", 0.1):
         async with viewer.run_test(size=size, notifications=True) as pilot:
             viewer.press, viewer.click = pilot.press, pilot.click
             viewer.resize = pilot.resize_terminal
             yield viewer
     for thread in threading.enumerate():
-        if thread.name == link.THREAD_NAME:
+        if thread.name == async_client.THREAD_NAME:
             await asyncio.to_thread(thread.join, PATIENCE_S)
             assert not thread.is_alive(), "a stream has outlived its screen"
 

@@ -13,11 +13,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from benchmarks.report import percentile
+from hillclimbd.daemon.scheduler.allocator import Allocator
+from hillclimbd.daemon.scheduler.fair_queue import Owner, Request
+from hillclimbd.daemon.scheduler.topology import Core, Topology
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
-from hillclimbd.scheduler.allocator import Allocator
-from hillclimbd.scheduler.fair_queue import Owner, Request
-from hillclimbd.scheduler.topology import Core, Topology
 
 _CORES_PER_NODE = 64
 _RUNS_PER_USER, _SEARCHES_PER_RUN = 5, 2

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from hillclimb_client.connection import Json
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.wording import clip, inert
 from hillclimb_client.views import verdicts
-from hillclimb_client.views.standing import objective
-from hillclimb_client.views.text import clip, note, report, warn
-from hillclimb_client.wording import inert
+from hillclimb_client.views.status_figures import objective
+from hillclimb_client.views.text import note, report, warn
 
 # Between two lines of progress where there is no terminal to redraw one in.
 _LOGGED_PAUSE_S = 5.0

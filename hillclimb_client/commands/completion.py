@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import suppress
 
-from hillclimb_client.errors import HillclimbError
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.errors import HillclimbError
 
 SHELLS = ("bash", "zsh", "fish")
 

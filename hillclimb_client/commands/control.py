@@ -3,12 +3,12 @@
 from argparse import Namespace
 
 from hillclimb_client.commands.starting import EXIT_CODES
-from hillclimb_client.durations import format_duration
-from hillclimb_client.errors import InvalidArgument
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.wording import parse_setting
 from hillclimb_client.views import runs
 from hillclimb_client.views.text import note, report, warn
-from hillclimb_client.wording import parse_setting
 
 _TIMED_OUT = 124
 

@@ -6,8 +6,9 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from hillclimb_client.execution import execute, forward_signals
+from hillclimb_client.execution import execute
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.exec_channel import forward_signals
 from hillclimb_client.views.text import note
 
 _NOT_RUNNABLE, _NOT_FOUND, _SIGNALLED = 126, 127, 128

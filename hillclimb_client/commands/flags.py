@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hillclimb_client.commands.completion import Completer, among
-from hillclimb_client.wording import parse_setting
+from hillclimb_client.protocol.wording import parse_setting
 
 
 class Flag(NamedTuple):

@@ -4,8 +4,8 @@ import os
 import sys
 from argparse import Namespace
 
-from hillclimb_client.errors import FailedPrecondition
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.errors import FailedPrecondition
 
 
 def watch(client: FullClient, arguments: Namespace) -> int | None:

@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from hillclimb_client.connection import NoDaemon
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.connection import NoDaemon
 from hillclimb_client.views import machine
 from hillclimb_client.views.runs import FIRST_RUN
 from hillclimb_client.views.text import report, warn

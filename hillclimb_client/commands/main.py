@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from hillclimb_client.commands.parser import parse
-from hillclimb_client.errors import HillclimbError
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.errors import HillclimbError
 from hillclimb_client.views.text import note
 
 _EXIT_CODES = {"UNAVAILABLE": 3, "RESOURCE_EXHAUSTED": 4}

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hillclimb_client.commands import completion
-from hillclimb_client.commands.single_value import SingleValue
-from hillclimb_client.durations import parse_duration
-from hillclimb_client.protocol import RELEASE
+from hillclimb_client.protocol.durations import parse_duration
+from hillclimb_client.protocol.single_value import SingleValue
+from hillclimb_client.protocol.version import RELEASE
 from hillclimb_client.views.runs import FIRST_RUN
 
 _PROBLEM = "a folder, a problem.yaml, a name under problems/, or a bundled name"
@@ -164,16 +164,16 @@ def _add_starting(commands: _Commands) -> None:
 
 
 def _add_looking(commands: _Commands) -> None:
-    from hillclimb_client.commands import live, look, report
+    from hillclimb_client.commands import inspect_runs, live, report
 
-    listing = commands.add("list", look.list_runs, "list")
+    listing = commands.add("list", inspect_runs.list_runs, "list")
     listing.switch("--all", "every user's runs, for an admin")
-    commands.add("status", look.status, "status", "status 20260301 --json").run()
-    show = commands.add("show", look.show, "show", "show latest s2/c003").run()
-    logs = commands.add("logs", look.logs, "logs -f", "logs latest c003").run()
+    commands.add("status", inspect_runs.status, "status", "status 20260301 --json").run()
+    show = commands.add("show", inspect_runs.show, "show", "show latest s2/c003").run()
+    logs = commands.add("logs", inspect_runs.logs, "logs -f", "logs latest c003").run()
     for command in show, logs:
         command.word("CANDIDATE", _CANDIDATE, nargs="?")
-    journal = commands.add("journal", look.journal, "journal latest > events.jsonl").run()
+    journal = commands.add("journal", inspect_runs.journal, "journal latest > events.jsonl").run()
     for command in logs, journal:
         command.switch("--follow -f", "go on as more comes")
     page = commands.add("report", report.report, "report", "report greedy evolve --out both.html")

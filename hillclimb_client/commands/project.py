@@ -5,9 +5,9 @@ import shlex
 from argparse import Namespace
 from functools import partial
 
-from hillclimb_client.connection import Json
 from hillclimb_client.full_client import FullClient
-from hillclimb_client.locations import PROJECT_FILE
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.locations import PROJECT_FILE
 from hillclimb_client.views import problems
 from hillclimb_client.views.text import report, terminal_width, warn
 
@@ -31,8 +31,8 @@ _IGNORED = (".env", "/runs/*/", "/summit/")
 def init(_client: FullClient, arguments: Namespace) -> None:
     """Make a folder a project: a settings file, problems/, and rules for Git."""
     folder, made = os.path.abspath(arguments.folder), []
-    if not os.path.isdir(shelf := os.path.join(folder, "problems")):
-        os.makedirs(shelf)
+    if not os.path.isdir(parent := os.path.join(folder, "problems")):
+        os.makedirs(parent)
         made.append("problems/")
     if not os.path.lexists(settings := os.path.join(folder, PROJECT_FILE)):
         _write(settings, _SETTINGS)

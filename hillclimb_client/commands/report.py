@@ -3,8 +3,8 @@
 import os
 from argparse import Namespace
 
-from hillclimb_client.errors import InvalidArgument
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.views import text
 
 

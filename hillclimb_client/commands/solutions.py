@@ -4,16 +4,16 @@ import os
 import shlex
 from argparse import Namespace
 
-from hillclimb_client.connection import Json
-from hillclimb_client.errors import NotFound
 from hillclimb_client.full_client import FullClient
-from hillclimb_client.locations import find_project
-from hillclimb_client.protocol import is_companion
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.errors import NotFound
+from hillclimb_client.protocol.locations import find_project
+from hillclimb_client.protocol.version import is_companion
+from hillclimb_client.protocol.wording import count, set_flags
 from hillclimb_client.views import candidates, verdicts
 from hillclimb_client.views.text import note, report, score, warn
-from hillclimb_client.wording import count, set_flags
 
-_CATALOG = "/hillclimbd/problems/catalog"
+_CATALOG = "/hillclimbd/runner/problems/catalog"
 
 
 def verify(client: FullClient, arguments: Namespace) -> None:
@@ -104,6 +104,6 @@ def _best_run(client: FullClient, problem: str | None) -> Json:
 
 def _name_of(run: Json) -> str:
     """A problem under problems/ or in the catalog goes by its folder's name."""
-    shelf, name = os.path.split(run["source"])
-    by_name = shelf == os.path.join(run["project"], "problems") or shelf.endswith(_CATALOG)
+    parent, name = os.path.split(run["source"])
+    by_name = parent == os.path.join(run["project"], "problems") or parent.endswith(_CATALOG)
     return str(name if by_name else run["source"])

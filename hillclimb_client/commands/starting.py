@@ -3,9 +3,9 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from hillclimb_client.connection import Json
-from hillclimb_client.errors import HillclimbError
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.errors import HillclimbError
 from hillclimb_client.views import problems, runs
 from hillclimb_client.views.text import note, report, say, warn
 

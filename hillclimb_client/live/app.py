@@ -12,10 +12,10 @@ from textual.notifications import SeverityLevel
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from hillclimb_client.errors import HillclimbError
-from hillclimb_client.live.link import Link
+from hillclimb_client.live.async_client import Link
 from hillclimb_client.live.widgets import Lines, plain
-from hillclimb_client.wording import inert
+from hillclimb_client.protocol.errors import HillclimbError
+from hillclimb_client.protocol.wording import inert
 
 # Drawing takes time from the cores that are being measured on.
 _FRAME_S = 0.25

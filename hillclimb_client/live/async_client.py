@@ -8,9 +8,9 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from hillclimb_client.connection import Connection, Json
-from hillclimb_client.errors import Unavailable
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.connection import Connection, Json
+from hillclimb_client.protocol.errors import Unavailable
 
 T = TypeVar("T")
 

@@ -10,12 +10,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import TabbedContent, TabPane
 
-from hillclimb_client.connection import Json
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.live.async_client import Link
 from hillclimb_client.live.fold import Candidate, RunFold
-from hillclimb_client.live.link import Link
 from hillclimb_client.live.pager import Pager
 from hillclimb_client.live.run_screen import RunScreen
+from hillclimb_client.protocol.connection import Json
 from hillclimb_client.views.candidates import details
 
 # A tab is laid out anew for each change, so it holds no more characters than this.

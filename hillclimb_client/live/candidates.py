@@ -7,13 +7,14 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.content import Content
 
+from hillclimb_client.live.async_client import Link
 from hillclimb_client.live.candidate import CandidateScreen
 from hillclimb_client.live.chart import Chart
 from hillclimb_client.live.fold import Candidate, RunFold
-from hillclimb_client.live.link import Link
 from hillclimb_client.live.run_screen import RunScreen, show_jobs
 from hillclimb_client.live.widgets import STATE_STYLES, Pane, Rows, plain
-from hillclimb_client.views.text import clip, score
+from hillclimb_client.protocol.wording import clip
+from hillclimb_client.views.text import score
 
 _FEWER_COLUMNS = "{status:<10} {score:<14} "
 _COLUMNS = "{parent:<7} {operator:<9} " + _FEWER_COLUMNS

@@ -5,11 +5,11 @@ from bisect import bisect_right
 from textual.content import Content
 from textual.widget import Widget
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
 from hillclimb_client.live.fold import Climb
 from hillclimb_client.live.widgets import plain, stacked
-from hillclimb_client.views.standing import direction
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.views.status_figures import direction
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from textual.content import Content
 
-from hillclimb_client.connection import Json
 from hillclimb_client.live.widgets import plain
-from hillclimb_client.views.text import clip
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.wording import clip
 
 _COLOURS = ("ansi_cyan", "ansi_green", "ansi_magenta", "ansi_blue")
 # In characters, with the gap after the tile. The first two have room for a name.

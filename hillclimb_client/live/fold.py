@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from hillclimb_client.connection import Json
 from hillclimb_client.live.tree import Tree
+from hillclimb_client.protocol.connection import Json
 from hillclimb_client.views.candidates import load, marks
-from hillclimb_client.views.standing import adjusted_score, aged, objective
+from hillclimb_client.views.status_figures import adjusted_score, aged, objective
 from hillclimb_client.views.verdicts import challenge
 
 # The run's elapsed time and the score, for each new best.

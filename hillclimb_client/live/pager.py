@@ -11,7 +11,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from hillclimb_client.live.widgets import as_strip, plain
-from hillclimb_client.wording import inert
+from hillclimb_client.protocol.wording import inert
 
 
 class Pager(ScrollView, can_focus=True):

@@ -5,13 +5,14 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from hillclimb_client.connection import Json
+from hillclimb_client.live.async_client import Link
 from hillclimb_client.live.fold import RunFold
-from hillclimb_client.live.link import Link
 from hillclimb_client.live.steering import SteeringScreen
 from hillclimb_client.live.widgets import STATE_STYLES, Pane, plain, stacked
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.wording import clip
 from hillclimb_client.views.runs import doing, result_rows
-from hillclimb_client.views.text import clip, table
+from hillclimb_client.views.text import table
 
 _REASON_WIDTH = 300
 _SHORTEST_PURPOSE = 14

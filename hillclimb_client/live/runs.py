@@ -5,14 +5,14 @@ import time
 from textual.app import ComposeResult
 from textual.content import Content
 
-from hillclimb_client.connection import Json
-from hillclimb_client.live.link import Link
+from hillclimb_client.live.async_client import Link
 from hillclimb_client.live.searches import SearchesScreen
 from hillclimb_client.live.steering import SteeringScreen
 from hillclimb_client.live.widgets import STATE_STYLES, Rows, end_of, plain
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.wording import count
 from hillclimb_client.views.runs import FIRST_RUN, listing
-from hillclimb_client.views.standing import aged
-from hillclimb_client.wording import count
+from hillclimb_client.views.status_figures import aged
 
 
 class RunsScreen(SteeringScreen):

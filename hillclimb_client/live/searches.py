@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.live.async_client import Link
 from hillclimb_client.live.candidates import CandidatesScreen
 from hillclimb_client.live.chart import Chart
 from hillclimb_client.live.fold import RunFold
-from hillclimb_client.live.link import Link
 from hillclimb_client.live.run_screen import RunScreen, show_jobs
 from hillclimb_client.live.widgets import Lines, Pane, Rows, plain
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import dollars
 from hillclimb_client.views.runs import result_rows
 from hillclimb_client.views.text import score, table
-from hillclimb_client.wording import dollars
 
 _HEADER = ("SEARCH", "STATE", "BEST", "EVALUATIONS", "JOBS", "WAITED", "COST", "")
 

@@ -9,11 +9,11 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from hillclimb_client.connection import Json
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.app import LiveScreen
-from hillclimb_client.live.link import in_thread
+from hillclimb_client.live.async_client import in_thread
 from hillclimb_client.live.widgets import plain
+from hillclimb_client.protocol.connection import Json
 from hillclimb_client.views import runs
 
 # A question, and examples of its answer.

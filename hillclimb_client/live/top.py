@@ -6,15 +6,15 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.content import Content
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
 from hillclimb_client.live.app import LiveScreen
+from hillclimb_client.live.async_client import Link
 from hillclimb_client.live.cores import BUSY, FLOOR, FREE, Badge, badges, core_map
-from hillclimb_client.live.link import Link
 from hillclimb_client.live.widgets import Pane, end_of, plain, stacked
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import count, size
 from hillclimb_client.views.machine import cluster_use, holder_cells
 from hillclimb_client.views.text import table
-from hillclimb_client.wording import count, size
 
 _WIDEST_METER, _BESIDE_METER = 20, 42
 _SHARE_WIDTH = 8

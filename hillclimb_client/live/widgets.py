@@ -17,7 +17,7 @@ from textual.visual import Visual
 from textual.widget import Widget
 from textual.widgets import Static
 
-from hillclimb_client.wording import inert
+from hillclimb_client.protocol.wording import inert
 
 _SHORTEST_ID = 16
 STATE_STYLES = {

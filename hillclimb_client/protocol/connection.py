@@ -8,15 +8,15 @@ from collections.abc import Generator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from hillclimb_client.errors import (
+from hillclimb_client.protocol.errors import (
     FailedPrecondition,
     InvalidArgument,
     PermissionDenied,
     Unavailable,
     error_from,
 )
-from hillclimb_client.locations import SYSTEM_SOCKET, socket_address
-from hillclimb_client.protocol import PROTOCOL, RELEASE
+from hillclimb_client.protocol.locations import SYSTEM_SOCKET, socket_address
+from hillclimb_client.protocol.version import PROTOCOL, RELEASE
 
 Json = Mapping[str, Any]
 

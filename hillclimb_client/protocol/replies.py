@@ -103,7 +103,7 @@ class Side(TypedDict):
 
 
 class Comparison(TypedDict):
-    # Said of B.
+    # TextReply of B.
     verdict: Literal["better", "worse", "unclear"]
     # B over A.
     ratio: Ratio | None

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from hillclimb_client.connection import Json
+from hillclimb_client.protocol.connection import Json
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -60,3 +60,8 @@ def set_flags(settings: Json) -> list[str]:
     return [
         word for key, value in dotted(settings) for word in ("--set", f"{key}={as_typed(value)}")
     ]
+
+
+def clip(text: str, width: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 1] + "…"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from hillclimb_client.durations import format_duration
-from hillclimb_client.objective import Objective
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.objective import Objective
 
 _TIME_STEPS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
 _MOST_STEPS = 7

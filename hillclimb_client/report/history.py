@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hillclimb_client.connection import Json
-from hillclimb_client.views.standing import adjusted_score
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.views.status_figures import adjusted_score
 
 
 class Spent(NamedTuple):

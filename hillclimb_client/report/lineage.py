@@ -3,15 +3,15 @@
 import difflib
 from collections.abc import Iterator, Sequence
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import count
 from hillclimb_client.report.markup import Content, Markup, fold, note, tag
 from hillclimb_client.report.sources import Run
 from hillclimb_client.views.candidates import describe_call
-from hillclimb_client.views.standing import adjusted_score
+from hillclimb_client.views.status_figures import adjusted_score
 from hillclimb_client.views.text import score, values
 from hillclimb_client.views.verdicts import challenge
-from hillclimb_client.wording import count
 
 _OPEN_STEPS = 3
 _MOST_LINES = 400

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from hillclimb_client.wording import inert
+from hillclimb_client.protocol.wording import inert
 
 _VOID = frozenset({"img", "link", "meta"})
 # These would reorder the text around them, or could not be written as UTF-8.

@@ -6,8 +6,15 @@ import time
 from collections.abc import Callable, Sequence
 from importlib import resources
 
-from hillclimb_client.protocol import RELEASE
-from hillclimb_client.report import climb, lineage, repeat, spread, summary, timeline
+from hillclimb_client.protocol.version import RELEASE
+from hillclimb_client.report import (
+    lineage,
+    progress_chart,
+    reproducibility,
+    score_spread,
+    summary,
+    timeline,
+)
 from hillclimb_client.report.markup import Content, Markup, note, tag
 from hillclimb_client.report.sources import Run
 
@@ -33,12 +40,12 @@ def render(runs: Sequence[Run]) -> str:
     )
     pictured = any(run.picture or run.picture_error for run in runs)
     sections = {
-        "climb": ("The climb", climb.section(runs)),
+        "climb": ("The climb", progress_chart.section(runs)),
         "picture": ("The best solution", _each(runs, _picture) if pictured else None),
         "lineage": ("Lineage", _each(runs, lineage.section)),
-        "spread": ("Spread and holdout", _each(runs, spread.section)),
+        "spread": ("Spread and holdout", _each(runs, score_spread.section)),
         "timeline": ("Where the time went", _each(runs, timeline.section)),
-        "repeat": ("To repeat it", _each(runs, repeat.section)),
+        "repeat": ("To repeat it", _each(runs, reproducibility.section)),
     }
     shown = [(key, name, content) for key, (name, content) in sections.items() if content]
     body = tag(

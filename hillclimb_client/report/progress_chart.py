@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hillclimb_client.objective import Objective
+from hillclimb_client.protocol.objective import Objective
+from hillclimb_client.protocol.wording import clip, count
 from hillclimb_client.report import axes
 from hillclimb_client.report.axes import Axis
 from hillclimb_client.report.chart import (
@@ -20,9 +21,8 @@ from hillclimb_client.report.chart import (
 from hillclimb_client.report.history import Spent, Trial
 from hillclimb_client.report.markup import Content, Markup, note, tag
 from hillclimb_client.report.sources import Run
-from hillclimb_client.views.text import clip, score
+from hillclimb_client.views.text import score
 from hillclimb_client.views.verdicts import challenge
-from hillclimb_client.wording import count
 
 _HEIGHT = 300
 _TEXT_HEIGHT = 15

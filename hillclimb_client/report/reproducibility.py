@@ -4,11 +4,11 @@ import json
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import as_typed, count, dotted, set_flags, size
 from hillclimb_client.report.markup import Content, Markup, facts, fold, note, tag
 from hillclimb_client.report.sources import Run
-from hillclimb_client.wording import as_typed, count, dotted, set_flags, size
 
 
 def section(run: Run) -> Content:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hillclimb_client.connection import Json
+from hillclimb_client.protocol.connection import Json
 from hillclimb_client.report import axes
 from hillclimb_client.report.axes import Axis
 from hillclimb_client.report.chart import chart, dot, legend, percent, rule

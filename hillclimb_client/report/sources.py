@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hillclimb_client.connection import Json
-from hillclimb_client.errors import HillclimbError
 from hillclimb_client.full_client import FullClient
-from hillclimb_client.objective import Objective
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.errors import HillclimbError
+from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.report.history import History, Trial
-from hillclimb_client.views.standing import objective
+from hillclimb_client.views.status_figures import objective
 
 _MOST_ANCESTORS = 30
 

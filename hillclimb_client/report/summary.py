@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
-from hillclimb_client.report import repeat
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import count, dollars
+from hillclimb_client.report import reproducibility
 from hillclimb_client.report.chart import colour, swatch
 from hillclimb_client.report.history import Trial
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import Run
-from hillclimb_client.views.standing import baseline_score, leading_search
+from hillclimb_client.views.status_figures import baseline_score, leading_search
 from hillclimb_client.views.text import score
 from hillclimb_client.views.verdicts import verdict
-from hillclimb_client.wording import count, dollars
 
 
 class _Figure(NamedTuple):
@@ -54,7 +54,7 @@ def of_several(runs: Sequence[Run]) -> Content:
     for name in figures[0]:
         if any(own := [each[name] for each in figures]):
             rows.append([name, *map(cell, own)])
-    for key, settings in repeat.differences(runs).items():
+    for key, settings in reproducibility.differences(runs).items():
         rows.append([tag("code", key), *settings])
     return table("runs", ("", *(label(run, number) for number, run in enumerate(runs))), rows)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from hillclimb_client.durations import format_duration
+from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.report import axes
 from hillclimb_client.report.axes import Axis
 from hillclimb_client.report.chart import MOST_MARKS, chart, percent, stretched, swatch

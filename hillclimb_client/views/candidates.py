@@ -1,10 +1,10 @@
 """Candidates and their replicates as text."""
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import count, size, spending
 from hillclimb_client.views.text import cpus, score, table, values
 from hillclimb_client.views.verdicts import challenge
-from hillclimb_client.wording import count, size, spending
 
 
 def load(replicate: Json) -> float:

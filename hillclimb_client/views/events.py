@@ -2,10 +2,11 @@
 
 import time
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import clip
 from hillclimb_client.views.candidates import describe_call, marks
-from hillclimb_client.views.text import clip, cpus, score, values
+from hillclimb_client.views.text import cpus, score, values
 from hillclimb_client.views.verdicts import challenge
 
 

@@ -10,12 +10,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
-from hillclimb_client.views.standing import adjusted_score, aged, objective
-from hillclimb_client.views.text import clip, score, time_used, values
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import clip, count, inert, spending
+from hillclimb_client.views.status_figures import adjusted_score, aged, objective
+from hillclimb_client.views.text import score, time_used, values
 from hillclimb_client.views.verdicts import challenge
-from hillclimb_client.wording import count, inert, spending
 
 _BAR_WIDTH = 20
 # Without a terminal, the bar is printed as a line this many times in a run.

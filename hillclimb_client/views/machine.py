@@ -3,10 +3,10 @@
 import json
 import time
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration, format_time
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration, format_time
+from hillclimb_client.protocol.wording import count, size
 from hillclimb_client.views.text import cpus, table
-from hillclimb_client.wording import count, size
 
 
 def ledger(machine: Json) -> str:

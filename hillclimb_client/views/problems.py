@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
-from hillclimb_client.views.standing import direction
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import as_typed, count, dotted
+from hillclimb_client.views.status_figures import direction
 from hillclimb_client.views.text import score, table
-from hillclimb_client.wording import as_typed, count, dotted
 
 _ALWAYS_SHOWN = ("agent", "strategy", "budget.total_s", "concurrency.")
 

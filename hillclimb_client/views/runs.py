@@ -2,12 +2,12 @@
 
 import time
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import clip, count, dollars, spending
 from hillclimb_client.views import verdicts
-from hillclimb_client.views.standing import baseline_score, direction, leading_search
-from hillclimb_client.views.text import clip, cpus, score, table, time_used, values
-from hillclimb_client.wording import count, dollars, spending
+from hillclimb_client.views.status_figures import baseline_score, direction, leading_search
+from hillclimb_client.views.text import cpus, score, table, time_used, values
 
 FIRST_RUN = "run heilbronn-convex-13 --budget 1m --follow"
 

@@ -1,7 +1,7 @@
 """What several views work out from a run's status."""
 
-from hillclimb_client.connection import Json
-from hillclimb_client.objective import Objective
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.objective import Objective
 
 
 def objective(status: Json) -> Objective:

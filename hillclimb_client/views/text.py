@@ -5,9 +5,9 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 
-from hillclimb_client.connection import Json
-from hillclimb_client.durations import format_duration
-from hillclimb_client.wording import inert
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import inert
 
 _KEPT_COLUMNS = 4
 
@@ -35,11 +35,6 @@ def report(data: Json, as_json: bool, view: Callable[[Json], str], then: str | N
 
 def score(value: float | None) -> str:
     return "-" if value is None else f"{value:.8g}"
-
-
-def clip(text: str, width: int) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def terminal_width() -> int | None:

@@ -2,11 +2,11 @@
 
 import re
 
-from hillclimb_client.connection import Json
-from hillclimb_client.objective import Objective
-from hillclimb_client.views.standing import leading_search, objective
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.objective import Objective
+from hillclimb_client.protocol.wording import count
+from hillclimb_client.views.status_figures import leading_search, objective
 from hillclimb_client.views.text import table
-from hillclimb_client.wording import count
 
 _A_TIME = re.compile(
     r"(?i)(^|[\W_])((run|wall)?time|latency|duration|elapsed|sec(ond)?s?|[mun]?s)($|[\W_])"

@@ -15,34 +15,34 @@ import structlog
 from anyio.abc import TaskStatus
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError
-from hillclimb_client.locations import socket_in
-from hillclimb_client.protocol import PROTOCOL, RELEASE
-from hillclimbd.api.access import Doorman
-from hillclimbd.api.listener import listening
-from hillclimbd.api.server import Api
-from hillclimbd.api.session import methods_for
-from hillclimbd.engine.execs import Execs
-from hillclimbd.engine.recovery import Recovery
-from hillclimbd.engine.registry import Registry
-from hillclimbd.engine.removal import enforce_retention
-from hillclimbd.engine.services import Services
-from hillclimbd.host.accounts import Accounts
-from hillclimbd.host.cgroups import Cgroups
-from hillclimbd.host.config import read_machine, settings_warnings
-from hillclimbd.host.load import LoadWatch
-from hillclimbd.host.locks import lock
-from hillclimbd.host.runners import Runners
-from hillclimbd.host.systemd import Manager, logout_warnings
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
+from hillclimb_client.protocol.locations import socket_in
+from hillclimb_client.protocol.version import PROTOCOL, RELEASE
+from hillclimbd.daemon.api.access import AccessControl
+from hillclimbd.daemon.api.listener import listening
+from hillclimbd.daemon.api.server import Api
+from hillclimbd.daemon.api.session import methods_for
+from hillclimbd.daemon.host.accounts import Accounts
+from hillclimbd.daemon.host.cgroups import Cgroups
+from hillclimbd.daemon.host.config import read_machine, settings_warnings
+from hillclimbd.daemon.host.load import LoadWatch
+from hillclimbd.daemon.host.locks import lock
+from hillclimbd.daemon.host.runners import Runners
+from hillclimbd.daemon.host.systemd import SystemdNotifier, logout_warnings
+from hillclimbd.daemon.runs.exec_leases import Execs
+from hillclimbd.daemon.runs.recovery import Recovery
+from hillclimbd.daemon.runs.registry import Registry
+from hillclimbd.daemon.runs.removal import enforce_retention
+from hillclimbd.daemon.scheduler.claims import Claims
+from hillclimbd.daemon.scheduler.run_limit import RunLimit
+from hillclimbd.daemon.scheduler.service import Scheduler
+from hillclimbd.daemon.scheduler.usage_totals import UsageTotals
+from hillclimbd.daemon.services import Services
+from hillclimbd.daemon.store.journal_folder import JournalFolder
+from hillclimbd.daemon.store.usage import Usage, read_usage, write_usage
 from hillclimbd.model.machine import Limits
 from hillclimbd.model.machine_status import DaemonStatus
-from hillclimbd.scheduler.claims import Claims
-from hillclimbd.scheduler.meter import Meter
-from hillclimbd.scheduler.run_limit import RunLimit
-from hillclimbd.scheduler.service import Scheduler
-from hillclimbd.store.archive import Archive
-from hillclimbd.store.usage import Usage, read_usage, write_usage
-from hillclimbd.tasks import Signal
+from hillclimbd.system.tasks import Signal
 
 # A client may start us while the last daemon is still on its way out.
 _HANDOVER_S = 20.0
@@ -69,7 +69,7 @@ class Daemon:
         self._state = options.state
         self._shared = os.getuid() == 0 and not options.autostarted
         self._started_at = time.time()
-        self._systemd = Manager()
+        self._systemd = SystemdNotifier()
         self._cgroups = None if options.autostarted else Cgroups.delegated()
         topology, settings = read_machine(options.config, options.config_required)
         self._gpu_uuids = topology.gpu_uuids
@@ -79,8 +79,8 @@ class Daemon:
         self._accounts = Accounts(self._state / "users")
         # The first fires when a client comes or goes or an exec ends, the second when a run comes
         # to rest or the settings change.
-        self._activity, self._runs_changed = Signal(), Signal()
-        self._runs_changed.relay = self._activity
+        self._tracker, self._runs_changed = Signal(), Signal()
+        self._runs_changed.relay = self._tracker
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
         await self._claim_state_folder()
@@ -177,16 +177,16 @@ class Daemon:
         scheduler, tasks = self._scheduler, self._tasks
         load = LoadWatch(scheduler.allocator)
         services = Services(scheduler, runners, self._run_limit, load, self._socket)
-        self._execs = Execs(services, self._state / "execs.json", tasks, self._activity)
+        self._execs = Execs(services, self._state / "execs.json", tasks, self._tracker)
         await self._execs.restore()
-        archive = Archive(self._state / "journals")
-        self._registry = registry = Registry(services, archive, tasks, self._runs_changed)
+        journals = JournalFolder(self._state / "journals")
+        self._registry = registry = Registry(services, journals, tasks, self._runs_changed)
         self._recovery = Recovery(registry, self._runs_changed)
-        doorman = Doorman(
+        access = AccessControl(
             self._accounts, runners, self._shared, lambda: scheduler.allocator.settings.access
         )
         methods = partial(methods_for, registry, self._recovery, self._execs, self._accounts, self)
-        self._api = Api(doorman, methods, self._limits, self._activity)
+        self._api = Api(access, methods, self._limits, self._tracker)
         await tasks.start(self._handle_signals)
         self._recovery.start(tasks)
         tasks.start_soon(self._keep_retention)
@@ -218,7 +218,7 @@ class Daemon:
     async def _keep_usage(self, task_status: TaskStatus[None]) -> None:
         scheduler, path = self._scheduler, self._state / "usage.json"
         if stored := read_usage(path):
-            scheduler.meter = Meter(stored.since, stored.users)
+            scheduler.totals = UsageTotals(stored.since, stored.users)
         task_status.started()
         while True:
             if not scheduler.tickets:
@@ -226,13 +226,13 @@ class Daemon:
             try:
                 await anyio.sleep(_USAGE_PAUSE_S)
             finally:
-                write_usage(path, Usage(since=scheduler.meter.since, users=scheduler.usage()))
+                write_usage(path, Usage(since=scheduler.totals.since, users=scheduler.usage()))
 
     async def _exit_when_idle(self) -> None:
         while True:
             working = self._registry.active or self._recovery.pending or self._execs.running
             idle = not (self._api.clients or working)
             with anyio.move_on_after(self._options.idle_exit_s if idle else math.inf) as timer:
-                await self._activity.wait()
+                await self._tracker.wait()
             if timer.cancelled_caught and not self._api.clients:
                 return self.stop(drain=False)

@@ -8,18 +8,18 @@ from typing import Any, TypeVar
 import anyio
 import structlog
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError
-from hillclimbd.engine.seats import Seats
-from hillclimbd.host.load import LoadWatch
-from hillclimbd.host.runners import Runners
-from hillclimbd.identity import cpu_model
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
+from hillclimbd.daemon.cluster.queue import ClusterQueue
+from hillclimbd.daemon.host.load import LoadWatch
+from hillclimbd.daemon.host.runners import Runners
+from hillclimbd.daemon.scheduler.fair_queue import Owner
+from hillclimbd.daemon.scheduler.run_limit import RunLimit
+from hillclimbd.daemon.scheduler.service import Scheduler
+from hillclimbd.daemon.scheduler.throttle import Throttle
 from hillclimbd.model.calls import Call, Reply
 from hillclimbd.model.status import Tried
 from hillclimbd.model.steps import Pinned
-from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.scheduler.run_limit import RunLimit
-from hillclimbd.scheduler.service import Scheduler
-from hillclimbd.scheduler.throttle import Throttle
+from hillclimbd.system.machine_identity import cpu_model
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Services:
     socket: str
     cpu_model: str = field(default_factory=cpu_model)
     # By user and address.
-    clusters: dict[tuple[str, str], Seats] = field(default_factory=dict)
+    clusters: dict[tuple[str, str], ClusterQueue] = field(default_factory=dict)
     # By user and credential.
     throttles: dict[tuple[int, str], Throttle] = field(
         default_factory=lambda: defaultdict(Throttle)

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from hillclimb_client.durations import parse_duration
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.durations import parse_duration
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import parse_yaml
 
 _SIZE_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}

@@ -1,17 +1,17 @@
-"""The steps that reach a Dask cluster, and the calls that a worker makes of its outpost."""
+"""The steps that reach a Dask cluster, and the calls that a worker makes of its worker process."""
 
 from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done, Environment
+from hillclimbd.model.context_json import ContextJson
 from hillclimbd.model.machine import Smt
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.settings import Needs, RunSettings
-from hillclimbd.model.site_text import CarriedSite
 from hillclimbd.model.steps import Assignment, Pinned
 
 
-class Facilities(Model):
+class WorkerResources(Model):
     """What one worker can offer."""
 
     host: str
@@ -26,13 +26,13 @@ class Facilities(Model):
     has_python: bool
 
 
-class Worker(Facilities):
+class Worker(WorkerResources):
     address: str
     # How many tasks Dask gives it at once.
     threads: int = Field(ge=1)
 
 
-class Survey(Model):
+class ClusterState(Model):
     # The workstation's.
     machine: str
     workers: list[Worker]
@@ -40,8 +40,8 @@ class Survey(Model):
     faults: list[str]
 
 
-class SurveyCluster(Call[Survey]):
-    method = "survey_cluster"
+class DescribeCluster(Call[ClusterState]):
+    method = "describe_cluster"
     project: str
     settings: RunSettings
     environment: Environment
@@ -49,14 +49,14 @@ class SurveyCluster(Call[Survey]):
 
 
 class JoinCluster(Call[Done]):
-    """Stay connected for a run, and stream a `Survey` whenever it changes. This ends by failing."""
+    """Stay connected for a run and stream each new `ClusterState`, until the connection fails."""
 
     method = "join_cluster"
-    site: CarriedSite
+    context: ContextJson
     smt: Smt
 
 
-class Terms(Model):
+class LeaseTerms(Model):
     """How a worker is to choose a replicate's cores."""
 
     needs: Needs
@@ -75,26 +75,26 @@ class Place(Model):
     cores: list[int]
 
 
-class Visited(Model):
+class RemoteResult(Model):
     # None if there is no room after all: others hold the cores, or the cluster is gone.
     measurement: Measurement | None
 
 
-class RemoteReplicate(Assignment, Call[Visited]):
+class RemoteReplicate(Assignment, Call[RemoteResult]):
     """Have one of these workers run a replicate. Streams its `Place` each time that it starts."""
 
     method = "remote_replicate"
     workers: list[str]
-    terms: Terms
+    terms: LeaseTerms
 
 
-class Enlist(Call[Facilities]):
-    method = "enlist"
+class DescribeWorker(Call[WorkerResources]):
+    method = "describe_worker"
     settings: RunSettings
     smt: Smt
 
 
-class Parcel(Model):
+class SnapshotId(Model):
     """One view of a run's snapshot, which is named by its content."""
 
     digest: str = Field(pattern="^[0-9a-f]{64}$")
@@ -102,19 +102,19 @@ class Parcel(Model):
     place: str
 
 
-class Hosted(Visited):
+class WorkerResult(RemoteResult):
     # What the worker has to be sent first.
-    missing: list[Parcel] = Field(default_factory=list)
+    missing: list[SnapshotId] = Field(default_factory=list)
     # Where the replicate's files are, until the connection closes.
     folder: str | None = None
 
 
-class Host(Assignment, Call[Hosted]):
+class RunOnWorker(Assignment, Call[WorkerResult]):
     """Run a replicate on a worker. Streams its `Place` as it starts."""
 
-    method = "host"
-    terms: Terms
-    parcels: list[Parcel]
+    method = "run_on_worker"
+    terms: LeaseTerms
+    snapshots: list[SnapshotId]
     # The candidate's files, in base64.
     code: dict[str, str]
     # What the workstation hides from steps, for a worker that sees its files.

@@ -38,7 +38,7 @@ class Side(Model):
 
 
 class Comparison(Model):
-    # Said of B.
+    # TextReply of B.
     verdict: Literal["better", "worse", "unclear"]
     # None where A's scores include 0 or change their sign.
     ratio: Ratio | None

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
 
 # Aliases count as what they stand for.
 _MAX_VALUES = 20_000

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, TypeAdapter
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.findings import Challenge, Confirmation, Interval, Lesson, Verdict
+from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Lesson, Verdict
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Values
 from hillclimbd.model.routes import AgentOperator, Routes

@@ -4,22 +4,22 @@ from typing import Any
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Environment
+from hillclimbd.model.context_json import ContextJson
 from hillclimbd.model.events import SetUp
-from hillclimbd.model.site_text import CarriedSite
 from hillclimbd.model.steps import Placed
 
 _LIMIT_S = 120.0
 
 
 class Hook(Placed):
-    site: CarriedSite
+    context: ContextJson
 
     @property
     def longest_s(self) -> float:
         return _LIMIT_S
 
 
-class Said(Model):
+class TextReply(Model):
     text: str
 
 
@@ -27,14 +27,14 @@ class Inspect(Call[SetUp]):
     """Return what the run is about to run on."""
 
     method = "inspect"
-    site: CarriedSite
+    context: ContextJson
 
 
-class DescribeInterface(Hook, Call[Said]):
+class DescribeInterface(Hook, Call[TextReply]):
     method = "describe_interface"
 
 
-class CheckInterface(Hook, Call[Said]):
+class CheckInterface(Hook, Call[TextReply]):
     """Return the ways in which the output of a first replicate breaks the interface."""
 
     method = "check_interface"
@@ -49,7 +49,7 @@ class Runtime(Model):
 
 class FindRuntime(Call[Runtime]):
     method = "find_runtime"
-    site: CarriedSite
+    context: ContextJson
     environment: Environment
 
 
@@ -58,7 +58,7 @@ class Picture(Model):
     png: str | None
 
 
-class Draw(Hook, Call[Picture]):
+class DrawPlot(Hook, Call[Picture]):
     """Have `plot.py` draw a search's `best/`."""
 
     method = "draw"
@@ -66,7 +66,7 @@ class Draw(Hook, Call[Picture]):
     environment: Environment
 
 
-class Notify(Hook, Call[Said]):
+class Notify(Hook, Call[TextReply]):
     """Run the `on_finish` command. Return how it failed, or nothing."""
 
     method = "notify"

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from hillclimb_client.objective import Objective
+from hillclimb_client.protocol.objective import Objective
 from hillclimbd.model.base import Count, Model, PositiveCount
 
 MAX_REPLICATES = 1000
@@ -91,7 +91,7 @@ class Problem(Evaluation):
         return self.result == "program" and self.confirm_replicates != 0
 
 
-class Brief(Model):
+class ProblemText(Model):
     """What agents are told about a problem."""
 
     description: str

@@ -5,8 +5,8 @@ import math
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.findings import Lesson
-from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.conclusions import Lesson
+from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import Routes
 from hillclimbd.model.settings import Needs, RunSettings
 from hillclimbd.model.visible_gpus import VisibleGpus
@@ -17,7 +17,7 @@ class User(Model):
     name: str
 
 
-class Site(Model):
+class RunContext(Model):
     """All that a runner needs to act for a run. Steps carry it, so runners can be lost."""
 
     run_id: str
@@ -53,18 +53,18 @@ class Site(Model):
 
 
 class RunSpec(Model):
-    site: Site
+    context: RunContext
     name: str
     owner: User
     created_at: float
     # Above that of all earlier runs, also if the clock has gone back since.
     number: int = 0
-    brief: Brief
+    brief: ProblemText
     seed_count: int
     # From the last run on this problem in this project.
     lessons: list[Lesson] = Field(default_factory=list)
 
     @property
     def searches(self) -> list[str]:
-        count = self.site.settings.concurrency.parallel_searches
+        count = self.context.settings.concurrency.parallel_searches
         return [f"s{number}" for number in range(1, count + 1)]

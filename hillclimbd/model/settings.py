@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.base import (
     Count,
     Duration,
@@ -68,7 +68,7 @@ class Concurrency(Model):
         return size
 
     @property
-    def usual_places(self) -> int:
+    def usual_jobs(self) -> int:
         """M, or where `auto` starts."""
         return 10 if self.parallel_agents == "auto" else self.parallel_agents
 

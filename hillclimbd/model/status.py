@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from hillclimbd.model.base import Model
+from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Verdict
 from hillclimbd.model.events import CandidateStatus, Operator, ReplicateEnded, State
-from hillclimbd.model.findings import Challenge, Confirmation, Interval, Verdict
 from hillclimbd.model.outcomes import Flag
 from hillclimbd.model.params import Values
 

@@ -6,15 +6,15 @@ from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done, Environment
+from hillclimbd.model.context_json import ContextJson
 from hillclimbd.model.events import Operator, Split
 from hillclimbd.model.machine_status import Health
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Space, Values
-from hillclimbd.model.problem import Brief, Problem
+from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import Route, Routes
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.model.site_text import CarriedSite
 from hillclimbd.model.visible_gpus import visible_gpus
 
 _MODELS_STALL_LIMIT_S = 900.0
@@ -28,7 +28,7 @@ class Plan(Model):
     source: str
     data: str | None
     problem: Problem
-    brief: Brief
+    brief: ProblemText
     settings: RunSettings
     # Where each stated setting comes from, by its dotted key.
     sources: dict[str, str]
@@ -62,7 +62,7 @@ class Revise(Call[Revised]):
     """Check changes to a run's settings, and return the result of making them."""
 
     method = "revise"
-    site: CarriedSite
+    context: ContextJson
     settings: dict[str, Any]
     # None for a run that keeps its agents, as one in progress does.
     environment: Environment | None
@@ -89,11 +89,11 @@ class Create(Call[Created]):
     # The submitter's, which decides who else may look into the folder.
     umask: int = 0o077
 
-    def site(self, created: Created) -> Site:
+    def context(self, created: Created) -> RunContext:
         """The id and the settings are those that the daemon checked, whatever a runner says."""
         assert created.folder
         plan = self.plan
-        return Site(
+        return RunContext(
             run_id=self.run_id,
             project=plan.project,
             folder=created.folder,
@@ -115,7 +115,7 @@ class Open(Call[Opened]):
     """Make ready to go on with a run, in a new environment or in the one that was kept."""
 
     method = "open"
-    site: CarriedSite
+    context: ContextJson
     environment: Environment | None = None
     env_values: Environment | None = None
 
@@ -150,7 +150,7 @@ class Remove(Call[Done]):
     """Remove a run's folder."""
 
     method = "remove"
-    site: CarriedSite
+    context: ContextJson
     keep_best: bool
 
 
@@ -203,16 +203,16 @@ class BuildRuntime(Placed, Call[Done]):
     """Streams the builder's output, a line at a time."""
 
     method = "build_runtime"
-    site: CarriedSite
+    context: ContextJson
     # For a run at rest, which has none on file.
     environment: Environment | None = None
 
 
-class Plant(Call[Written]):
+class CopyStartingPoint(Call[Written]):
     """Make a candidate of the baseline, or of the numbered seed."""
 
-    method = "plant"
-    site: CarriedSite
+    method = "copy_starting_point"
+    context: ContextJson
     search: str
     candidate: str
     seed: int | None
@@ -246,7 +246,7 @@ class Prompt(Model):
 
 class Attempt(CallName, Placed, Call[AttemptOutcome]):
     method = "attempt"
-    site: CarriedSite
+    context: ContextJson
     operator: Operator
     route: Route
     prompt: Prompt
@@ -270,7 +270,7 @@ class Attempt(CallName, Placed, Call[AttemptOutcome]):
     def stall_limit_s(self) -> float | None:
         """A command may well work in silence. A model that does so for long has hung."""
         usual_s = _MODELS_STALL_LIMIT_S if self.route.uses_model else None
-        settings = self.site.settings
+        settings = self.context.settings
         own_s = settings.generation.stall_s if self.route.direct else None
         return own_s or settings.budget.agent_stall_s or usual_s
 
@@ -286,7 +286,7 @@ class HoldClock(Call[Done]):
 class Assignment(Model):
     """What a replicate is to measure, wherever it runs."""
 
-    site: CarriedSite
+    context: ContextJson
     search: str
     candidate: str
     split: Split | Literal["tests"]
@@ -300,8 +300,8 @@ class Assignment(Model):
     @property
     def own_time_limit_s(self) -> float:
         """For its first program."""
-        budget = self.site.settings.budget
-        return budget.exec_timeout_s if self.split == "tests" else self.site.time_limit_s
+        budget = self.context.settings.budget
+        return budget.exec_timeout_s if self.split == "tests" else self.context.time_limit_s
 
     @property
     def time_limit_s(self) -> float:
@@ -317,8 +317,8 @@ class Replicate(Assignment, Placed, Call[Measurement]):
 
     @property
     def longest_s(self) -> float:
-        scored = self.site.problem.score and self.split != "tests"
-        return self.time_limit_s + (self.site.settings.budget.exec_timeout_s if scored else 0)
+        scored = self.context.problem.score and self.split != "tests"
+        return self.time_limit_s + (self.context.settings.budget.exec_timeout_s if scored else 0)
 
 
 class Observation(Model):
@@ -372,7 +372,7 @@ class Publish(Call[Done]):
     """Bring the run folder's `journal.jsonl` copies and result folders up to date."""
 
     method = "publish"
-    site: CarriedSite
+    context: ContextJson
     journals: list[JournalPiece]
     results: list[ResultFolder]
 
@@ -397,7 +397,7 @@ class Logs(Model):
 
 class ReadCode(Call[Files]):
     method = "read_code"
-    site: CarriedSite
+    context: ContextJson
     search: str
     candidate: str
     values: Values | None
@@ -407,13 +407,13 @@ class ReadLogs(Call[Logs]):
     """Return a batch of what a candidate's logs hold beyond `offsets`."""
 
     method = "read_logs"
-    site: CarriedSite
+    context: ContextJson
     search: str
     candidate: str
     offsets: dict[str, int]
 
 
-class Examine(Call[Health]):
+class CheckHealth(Call[Health]):
     method = "examine"
     project: str
     environment: Environment

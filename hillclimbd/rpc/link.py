@@ -17,19 +17,19 @@ import structlog
 from anyio.lowlevel import checkpoint
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from hillclimb_client.errors import (
+from hillclimb_client.protocol.errors import (
     HillclimbError,
     InvalidArgument,
     PermissionDenied,
     ResourceExhausted,
     error_from,
 )
-from hillclimb_client.protocol import PROTOCOL, RELEASE
+from hillclimb_client.protocol.version import PROTOCOL, RELEASE
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Reply
 from hillclimbd.model.validation import did_you_mean, validate
-from hillclimbd.tasks import Signal, first_cause
-from hillclimbd.wire import Wire
+from hillclimbd.rpc.socket_stream import SocketStream
+from hillclimbd.system.tasks import Signal, first_cause
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -52,7 +52,7 @@ class LinkLost(Exception):
 class Link:
     """A framed stream. One task does all the waiting to write, so no cancellation tears a line."""
 
-    def __init__(self, stream: Wire, max_message_bytes: int) -> None:
+    def __init__(self, stream: SocketStream, max_message_bytes: int) -> None:
         self._stream = stream
         self._lines = BufferedByteReceiveStream(stream)
         self._max_message_bytes = max_message_bytes
@@ -64,7 +64,7 @@ class Link:
 
     @classmethod
     @asynccontextmanager
-    async def over(cls, stream: Wire, max_message_bytes: int) -> AsyncIterator["Link"]:
+    async def over(cls, stream: SocketStream, max_message_bytes: int) -> AsyncIterator["Link"]:
         link = cls(stream, max_message_bytes)
         async with stream, anyio.create_task_group() as tasks:
             tasks.start_soon(link._write)

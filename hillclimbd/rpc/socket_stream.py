@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import ByteStream
 
 
-class Wire(ByteStream):
+class SocketStream(ByteStream):
     def __init__(self, connected: socket.socket) -> None:
         connected.setblocking(False)
         self._socket = connected

@@ -2,9 +2,9 @@
 
 import os
 
-from hillclimbd import lean
+from hillclimbd.system import fast_startup
 
-with lean.loading():
+with fast_startup.loading():
     from hillclimbd.runner.main import main
 
 main()

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import anyio
 
-from hillclimbd.logs import configure_logging
-from hillclimbd.process import kernel
-from hillclimbd.process.spawner import Spawner
-from hillclimbd.rpc import Link, Server
+from hillclimbd.rpc.link import Link, Server
+from hillclimbd.rpc.socket_stream import SocketStream
+from hillclimbd.runner.sandbox import kernel
+from hillclimbd.runner.sandbox.spawner import Spawner
 from hillclimbd.runner.service import Runner
-from hillclimbd.wire import Wire
+from hillclimbd.system.logs import configure_logging
 
 _MAX_STEP_BYTES = 1 << 26
 # The scheduler is what limits the steps in progress.
@@ -22,7 +22,10 @@ _MAX_STEPS = 1 << 20
 
 async def serve(daemon: socket.socket, runner: Runner, spawner: Spawner) -> None:
     """Return when the daemon is gone, and with it every step."""
-    async with Link.over(Wire(daemon), _MAX_STEP_BYTES) as link, anyio.create_task_group() as tasks:
+    async with (
+        Link.over(SocketStream(daemon), _MAX_STEP_BYTES) as link,
+        anyio.create_task_group() as tasks,
+    ):
         tasks.start_soon(spawner.dismiss_idle_supervisors)
         await Server(link, runner.methods(), _MAX_STEPS).serve()
         tasks.cancel_scope.cancel()

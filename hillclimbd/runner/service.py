@@ -7,35 +7,32 @@ from typing import Any
 
 from anyio.to_thread import run_sync
 
-from hillclimbd.agents.logins import Logins
-from hillclimbd.model import cluster, comparison, hooks, shelf, steps
+from hillclimbd.model import cluster, comparison, hooks, project_files, steps
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement
-from hillclimbd.process.messages import HOLD, RELEASE
-from hillclimbd.process.spawner import Spawner
-from hillclimbd.rpc import Emit, Methods
-from hillclimbd.runner import (
-    attempt,
-    doctor,
-    lifecycle,
-    linked_files,
-    platform,
-    project,
-    publishing,
-    replicate,
-    runtimes,
-    submission,
-    suites,
-    timing,
-    tuner,
-    viewing,
-)
+from hillclimbd.rpc.link import Emit, Methods
+from hillclimbd.runner.agents.logins import Logins
 from hillclimbd.runner.cluster.service import Clusters
-from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.hooks import Hooks
-from hillclimbd.runner.tools import install_tools
-from hillclimbd.runner.vault import Vault
+from hillclimbd.runner.confinement.rules import Confinement
+from hillclimbd.runner.sandbox.messages import HOLD, RELEASE
+from hillclimbd.runner.sandbox.spawner import Spawner
+from hillclimbd.runner.steps import (
+    attempt,
+    create_run,
+    describe_platform,
+    doctor,
+    propose_values,
+    publish,
+    read_candidate,
+    replicate,
+    time_command,
+)
+from hillclimbd.runner.steps.hooks import Hooks
+from hillclimbd.runner.submission import checks, project, suites
+from hillclimbd.runner.workspace import linked_files, runtimes
+from hillclimbd.runner.workspace.agent_cli import install_tools
+from hillclimbd.runner.workspace.private_state import PrivateState
 
 
 class Runner:
@@ -44,42 +41,42 @@ class Runner:
     def __init__(self, spawner: Spawner, state: Path, private: Path) -> None:
         self._spawner = spawner
         self._state = state
-        self._vault = Vault(private)
+        self._private_state = PrivateState(private)
         self._confinement = Confinement(state, spawner.temp_root)
-        self._equipment = attempt.Equipment(
+        self._resources = attempt.AgentResources(
             spawner,
             self._confinement,
-            self._vault,
+            self._private_state,
             Logins(private / "logins"),
             install_tools(private / "tools"),
         )
         # By their tokens.
-        self._calls: dict[str, attempt.Call] = {}
+        self._calls: dict[str, attempt.AttemptStep] = {}
         self._runtimes = runtimes.Runtimes(spawner)
-        self._clusters = Clusters(self._vault, self._confinement)
-        self._hooks = Hooks(spawner, self._confinement, self._vault)
+        self._clusters = Clusters(self._private_state, self._confinement)
+        self._hooks = Hooks(spawner, self._confinement, self._private_state)
 
     def methods(self) -> Methods:
         methods = Methods()
         blocking: dict[type[Call[Any]], Callable[[Any], Model | None]] = {
-            steps.Load: submission.load,
-            steps.Revise: partial(submission.revise, self._vault),
-            steps.Create: partial(lifecycle.create, self._vault, self._state),
-            steps.Open: partial(lifecycle.reopen, self._vault),
-            steps.Close: lambda step: self._vault.close(step.run_id),
-            steps.Remove: partial(lifecycle.remove, self._vault),
+            steps.Load: checks.load,
+            steps.Revise: partial(checks.revise, self._private_state),
+            steps.Create: partial(create_run.create, self._private_state, self._state),
+            steps.Open: partial(create_run.reopen, self._private_state),
+            steps.Close: lambda step: self._private_state.close(step.run_id),
+            steps.Remove: partial(create_run.remove, self._private_state),
             steps.FetchReceipts: self._fetch_receipts,
-            steps.Examine: doctor.examine,
-            steps.Plant: lifecycle.plant,
-            steps.Propose: tuner.propose,
-            steps.Publish: publishing.publish,
-            steps.ReadCode: viewing.read_code,
-            steps.ReadLogs: viewing.read_logs,
-            hooks.Inspect: platform.inspect,
-            hooks.FindRuntime: lifecycle.find_runtime,
-            shelf.ListProblems: project.list_problems,
-            shelf.FetchProblem: project.fetch_problem,
-            shelf.ReadSuite: suites.read_suite,
+            steps.CheckHealth: doctor.examine,
+            steps.CopyStartingPoint: create_run.copy_starting_point,
+            steps.Propose: propose_values.propose,
+            steps.Publish: publish.publish,
+            steps.ReadCode: read_candidate.read_code,
+            steps.ReadLogs: read_candidate.read_logs,
+            hooks.Inspect: describe_platform.inspect,
+            hooks.FindRuntime: create_run.find_runtime,
+            project_files.ListProblems: project.list_problems,
+            project_files.FetchProblem: project.fetch_problem,
+            project_files.ReadSuite: suites.read_suite,
         }
         for step, function in blocking.items():
             methods.add(step, partial(_in_thread, function))
@@ -87,21 +84,21 @@ class Runner:
         methods.add(steps.Attempt, self._attempt)
         methods.add(steps.HoldClock, self._hold_clock)
         methods.add(steps.Replicate, self._replicate)
-        methods.add(comparison.TimeCommand, partial(timing.time_command, self._spawner))
+        methods.add(comparison.TimeCommand, partial(time_command.time_command, self._spawner))
         methods.add(hooks.DescribeInterface, self._hooks.describe)
         methods.add(hooks.CheckInterface, self._hooks.check)
-        methods.add(hooks.Draw, self._hooks.draw)
+        methods.add(hooks.DrawPlot, self._hooks.draw)
         methods.add(hooks.Notify, self._hooks.notify)
         methods.add_stream(steps.BuildRuntime, self._build_runtime)
-        methods.add(cluster.SurveyCluster, self._clusters.survey)
+        methods.add(cluster.DescribeCluster, self._clusters.describe)
         methods.add_stream(cluster.JoinCluster, self._clusters.join)
         methods.add_stream(cluster.RemoteReplicate, self._remote_replicate)
         return methods
 
     async def _attempt(self, step: steps.Attempt) -> AttemptOutcome:
-        if receipt := self._vault.receipt(step.site.run_id, step):
+        if receipt := self._private_state.receipt(step.context.run_id, step):
             return receipt
-        call = self._calls[step.try_token] = attempt.Call(step, self._equipment)
+        call = self._calls[step.try_token] = attempt.AttemptStep(step, self._resources)
         try:
             return await call.make()
         finally:
@@ -109,33 +106,37 @@ class Runner:
 
     async def _hold_clock(self, step: steps.HoldClock) -> Done:
         if call := self._calls.get(step.try_token):
-            call.intercom.send(HOLD if step.held else RELEASE)
+            call.channel.send(HOLD if step.held else RELEASE)
         return Done()
 
     def _fetch_receipts(self, step: steps.FetchReceipts) -> steps.Receipts:
-        return steps.Receipts(outcomes=[self._vault.receipt(step.run_id, c) for c in step.calls])
+        return steps.Receipts(
+            outcomes=[self._private_state.receipt(step.run_id, c) for c in step.calls]
+        )
 
     async def _replicate(self, step: steps.Replicate) -> Measurement:
         for call in list(self._calls.values()) if step.split == "try" else ():
             if _candidate_of(call.step) == _candidate_of(step):
                 await run_sync(call.check_try)
-        environment = self._vault.environment(step.site.run_id)
-        measuring = replicate.Measuring(step, environment, self._confinement)
+        environment = self._private_state.environment(step.context.run_id)
+        measuring = replicate.ReplicateStep(step, environment, self._confinement)
         measured = await measuring.measure(self._spawner)
         await _require_same_data(step)
         return measured
 
-    async def _remote_replicate(self, step: cluster.RemoteReplicate, emit: Emit) -> cluster.Visited:
-        visited = await self._clusters.replicate(step, emit)
+    async def _remote_replicate(
+        self, step: cluster.RemoteReplicate, emit: Emit
+    ) -> cluster.RemoteResult:
+        result = await self._clusters.replicate(step, emit)
         await _require_same_data(step)
-        return visited
+        return result
 
     async def _build_runtime(self, step: steps.BuildRuntime, emit: Emit) -> Done:
         if step.environment is None:
-            environment = self._vault.environment(step.site.run_id)
+            environment = self._private_state.environment(step.context.run_id)
         else:
             environment = await run_sync(
-                lifecycle.environment_at_rest, self._vault, step.site, step.environment
+                create_run.environment_at_rest, self._private_state, step.context, step.environment
             )
         await self._runtimes.build(step, environment, emit)
         return Done()
@@ -143,13 +144,13 @@ class Runner:
 
 async def _require_same_data(step: steps.Assignment) -> None:
     """A score from changed data is dropped. Runs that may make a leader are always checked."""
-    if linked_files.uses_files_in_place(step.site.folder):
-        thorough = step.split == "confirm" or not step.site.problem.measures_again
-        await run_sync(linked_files.require_unchanged, step.site.folder, thorough)
+    if linked_files.uses_files_in_place(step.context.folder):
+        thorough = step.split == "confirm" or not step.context.problem.measures_again
+        await run_sync(linked_files.require_unchanged, step.context.folder, thorough)
 
 
 def _candidate_of(step: steps.Attempt | steps.Replicate) -> tuple[str, str, str]:
-    return step.site.run_id, step.search, step.candidate
+    return step.context.run_id, step.search, step.candidate
 
 
 async def _pong(_step: steps.Ping) -> Done:

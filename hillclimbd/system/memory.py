@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import cache
 
-from hillclimbd.process import tree
+from hillclimbd.system import kernel_files
 
 # The files of each cgroup version: the limit, the use, and the prefix of totals in `memory.stat`.
 _CGROUP_FILES = (
@@ -16,7 +16,7 @@ _PHYSICAL_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 def cgroups_above(controller: str, root: str = "/") -> Iterator[str]:
     """Yield the folders of this process's cgroup and of each above it, in either version."""
-    for line in os.fsdecode(tree.read(f"{root}/proc/self/cgroup")).splitlines():
+    for line in os.fsdecode(kernel_files.read(f"{root}/proc/self/cgroup")).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             parts = list(filter(None, name.split("/")))
@@ -30,11 +30,11 @@ def total_bytes() -> int:
 
 def available_bytes() -> int:
     """Cached files count as available."""
-    rooms = [tree.counters("/proc/meminfo")[b"MemAvailable"] * 1024]
+    rooms = [kernel_files.counters("/proc/meminfo")[b"MemAvailable"] * 1024]
     for limit, use, statistics, prefix in _limited_cgroups():
-        counted = tree.counters(statistics)
+        counted = kernel_files.counters(statistics)
         cached = sum(counted.get(prefix + name, 0) for name in (b"active_file", b"inactive_file"))
-        rooms.append(limit - int(tree.read(use) or 0) + cached)
+        rooms.append(limit - int(kernel_files.read(use) or 0) + cached)
     return max(min(rooms), 0)
 
 
@@ -44,6 +44,6 @@ def _limited_cgroups() -> list[tuple[int, str, str, bytes]]:
         (int(limit), f"{folder}/{use}", f"{folder}/memory.stat", prefix)
         for folder in cgroups_above("memory")
         for name, use, prefix in _CGROUP_FILES
-        if (limit := tree.read(f"{folder}/{name}").strip()).isdigit()
+        if (limit := kernel_files.read(f"{folder}/{name}").strip()).isdigit()
         and int(limit) < _PHYSICAL_BYTES
     ]

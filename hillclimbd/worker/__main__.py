@@ -1,8 +1,8 @@
-"""`python -m hillclimbd.outpost LINK CLAIM PRIVATE PUBLIC [KEY ...]`, as a worker starts it."""
+"""`python -m hillclimbd.worker LINK CLAIM PRIVATE PUBLIC [KEY ...]`, as a worker starts it."""
 
-from hillclimbd import lean
+from hillclimbd.system import fast_startup
 
-with lean.loading():
-    from hillclimbd.outpost.main import main
+with fast_startup.loading():
+    from hillclimbd.worker.main import main
 
 main()

@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NoReturn
 
-from hillclimbd.identity import machine_id
-from hillclimbd.model.cluster import Terms
+from hillclimbd.daemon.scheduler.claims import RESERVATION_LIFE_S, Claims
+from hillclimbd.daemon.scheduler.ledger import Ledger, pinned_to
+from hillclimbd.daemon.scheduler.other_daemons import Reservation, Resources, threads_of
+from hillclimbd.daemon.scheduler.topology import Topology
+from hillclimbd.model.cluster import LeaseTerms
 from hillclimbd.model.machine import ClaimSettings, Cores
 from hillclimbd.model.steps import Pinned
-from hillclimbd.scheduler.claims import RESERVATION_LIFE_S, Claims
-from hillclimbd.scheduler.ledger import Ledger, pinned_to
-from hillclimbd.scheduler.neighbours import Reservation, Resources, threads_of
-from hillclimbd.scheduler.topology import Topology
+from hillclimbd.system.machine_identity import machine_id
 
 
 class WorkerClaims:
@@ -28,7 +28,7 @@ class WorkerClaims:
     async def watch(self) -> NoReturn:
         await self._claims.watch(self._claims.refresh)
 
-    def lease(self, terms: Terms, held: ExitStack) -> Pinned | None:
+    def lease(self, terms: LeaseTerms, held: ExitStack) -> Pinned | None:
         """Return cores that are ours until `held` ends, or None if others have them."""
         topology, needs = self._topology, terms.needs
         shunned = set(terms.shunned if terms.machine == machine_id() else ())
@@ -56,7 +56,7 @@ class WorkerClaims:
         self._claims.reserve([self._reservation(terms, ledger, lacks_gpus=len(gpus) < needs.gpus)])
         return None
 
-    def _reservation(self, terms: Terms, ledger: Ledger, lacks_gpus: bool) -> Reservation:
+    def _reservation(self, terms: LeaseTerms, ledger: Ledger, lacks_gpus: bool) -> Reservation:
         topology, needs, floors = self._topology, terms.needs, self._claims.neighbours.floors
         if lacks_gpus:
             return Reservation(self._waits_since, frozenset(map(topology.gpu_id, topology.gpus)))

@@ -1,4 +1,4 @@
-"""An outpost, from its start to the loss of its worker."""
+"""A worker process, from its start to the loss of its worker."""
 
 import fcntl
 import os
@@ -11,21 +11,21 @@ from pathlib import Path
 
 import anyio
 
-from hillclimbd.logs import configure_logging
-from hillclimbd.outpost.service import Outpost
-from hillclimbd.process import folders, kernel
-from hillclimbd.process.spawner import Spawner
-from hillclimbd.rpc import Link, Server
-from hillclimbd.wire import Wire
+from hillclimbd.rpc.link import Link, Server
+from hillclimbd.rpc.socket_stream import SocketStream
+from hillclimbd.runner.sandbox import folders, kernel
+from hillclimbd.runner.sandbox.spawner import Spawner
+from hillclimbd.system.logs import configure_logging
+from hillclimbd.worker.service import WorkerService
 
 _MAX_CALL_BYTES = 1 << 30
 
 
-async def serve(worker: socket.socket, outpost: Outpost, spawner: Spawner) -> None:
+async def serve(worker: socket.socket, outpost: WorkerService, spawner: Spawner) -> None:
     """The worker hands over a connection for each call. Its end is that of all replicates."""
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(spawner.dismiss_idle_supervisors)
-        tasks.start_soon(outpost.shelf.discard_unused)
+        tasks.start_soon(outpost.cache.discard_unused)
         tasks.start_soon(outpost.claims.watch)
         tasks.start_soon(_end_on_request, tasks.cancel_scope)
         with suppress(ConnectionError):
@@ -38,9 +38,9 @@ async def serve(worker: socket.socket, outpost: Outpost, spawner: Spawner) -> No
         tasks.cancel_scope.cancel()
 
 
-async def _answer(connection: socket.socket, outpost: Outpost) -> None:
+async def _answer(connection: socket.socket, outpost: WorkerService) -> None:
     with ExitStack() as kept:
-        async with Link.over(Wire(connection), _MAX_CALL_BYTES) as link:
+        async with Link.over(SocketStream(connection), _MAX_CALL_BYTES) as link:
             await Server(link, outpost.methods(kept), max_calls=1).serve()
 
 
@@ -52,8 +52,8 @@ async def _end_on_request(scope: anyio.CancelScope) -> None:
 
 
 def _sweep_abandoned() -> None:
-    """An outpost that got SIGKILL has left private files behind."""
-    for folder in Path(folders.OUTPOSTS).glob("*/shelf"):
+    """A worker process that got SIGKILL has left private files behind."""
+    for folder in Path(folders.WORKERS_FOLDER).glob("*/snapshots"):
         with suppress(OSError), ExitStack() as opened:
             opened.callback(os.close, claim := os.open(folder.parent, os.O_RDONLY))
             fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -70,7 +70,7 @@ def main() -> None:
     tempfile.tempdir = str(private)
     try:
         with closing(Spawner(claim)) as spawner:
-            outpost = Outpost(spawner, private, public, keys=sys.argv[5:])
+            outpost = WorkerService(spawner, private, public, keys=sys.argv[5:])
             worker = socket.socket(fileno=link)
             anyio.run(serve, worker, outpost, spawner, backend_options={"use_uvloop": True})
     finally:

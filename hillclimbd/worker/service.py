@@ -1,4 +1,4 @@
-"""The calls that an outpost answers."""
+"""The calls that a worker process answers."""
 
 import base64
 import os
@@ -11,25 +11,31 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import FailedPrecondition, Unavailable
-from hillclimbd.host.topology import read_topology, with_gpus
-from hillclimbd.identity import cpu_model, machine_id
-from hillclimbd.model.cluster import Enlist, Facilities, Host, Hosted, Place
+from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
+from hillclimbd.daemon.host.topology import read_topology, with_gpus
+from hillclimbd.model.cluster import (
+    DescribeWorker,
+    Place,
+    RunOnWorker,
+    WorkerResources,
+    WorkerResult,
+)
 from hillclimbd.model.machine import Cores
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import BuildRuntime, Pinned, Replicate
-from hillclimbd.outpost.claims import WorkerClaims
-from hillclimbd.outpost.shelf import Shelf
-from hillclimbd.process import folders
-from hillclimbd.process.spawner import Spawner
-from hillclimbd.rpc import Emit, Methods
-from hillclimbd.runner import code, runtimes
-from hillclimbd.runner.cluster.parcels import PUBLIC_SHELF
-from hillclimbd.runner.confinement import Confinement, sandbox_gaps
-from hillclimbd.runner.environment import EXTRAS
-from hillclimbd.runner.replicate import Measuring
-from hillclimbd.runner.workspace import LINKS, Workspace
+from hillclimbd.rpc.link import Emit, Methods
+from hillclimbd.runner.cluster.archives import PUBLIC_LINK
+from hillclimbd.runner.confinement.rules import Confinement, sandbox_gaps
+from hillclimbd.runner.environment.variables import EXTRAS
+from hillclimbd.runner.sandbox import folders
+from hillclimbd.runner.sandbox.spawner import Spawner
+from hillclimbd.runner.steps.replicate import ReplicateStep
+from hillclimbd.runner.workspace import candidate_store, runtimes
+from hillclimbd.runner.workspace.run_folder import LINKS, Workspace
+from hillclimbd.system.machine_identity import cpu_model, machine_id
+from hillclimbd.worker.claims import WorkerClaims
+from hillclimbd.worker.snapshot_cache import SnapshotCache
 
 # These say where things are on one machine, so the worker's replace or follow the submitter's.
 _THE_WORKERS = ("HOME", "USER", "LOGNAME", "HOSTNAME")
@@ -37,9 +43,9 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 _OVERDUE_S = 30.0
 
 
-class Outpost:
+class WorkerService:
     def __init__(self, spawner: Spawner, private: Path, public: Path, keys: list[str]) -> None:
-        self.shelf = Shelf(private, public)
+        self.cache = SnapshotCache(private, public)
         self._spawner = spawner
         self._private = private
         self._runtimes = runtimes.Runtimes(spawner)
@@ -54,13 +60,13 @@ class Outpost:
     def methods(self, kept: ExitStack) -> Methods:
         """What a replicate leaves stays until `kept` ends."""
         methods = Methods()
-        methods.add(Enlist, self._enlist)
-        methods.add_stream(Host, partial(self._host, kept))
+        methods.add(DescribeWorker, self._describe_worker)
+        methods.add_stream(RunOnWorker, partial(self._run_replicate, kept))
         return methods
 
-    async def _enlist(self, call: Enlist) -> Facilities:
+    async def _describe_worker(self, call: DescribeWorker) -> WorkerResources:
         cores, python = self._topology.cores(Cores(smt=call.smt)), call.settings.remote_python
-        return Facilities(
+        return WorkerResources(
             host=socket.gethostname(),
             machine=machine_id(),
             cpu_model=cpu_model(),
@@ -71,67 +77,69 @@ class Outpost:
             has_python=not python or os.access(python, os.X_OK),
         )
 
-    async def _host(self, kept: ExitStack, call: Host, emit: Emit) -> Hosted:
-        if missing := [each for each in call.parcels if not self.shelf.path(each).exists()]:
-            return Hosted(measurement=None, missing=missing)
+    async def _run_replicate(self, kept: ExitStack, call: RunOnWorker, emit: Emit) -> WorkerResult:
+        if missing := [each for each in call.snapshots if not self.cache.path(each).exists()]:
+            return WorkerResult(measurement=None, missing=missing)
         with ExitStack() as held:
-            for parcel in call.parcels:
-                held.enter_context(self.shelf.using(parcel))
+            for snapshot in call.snapshots:
+                held.enter_context(self.cache.using(snapshot))
             lent = call.terms.lent and call.terms.lent.model_copy(update={"cgroup": None})
             if not (on := lent or self.claims.lease(call.terms, held)):
-                return Hosted(measurement=None)
+                return WorkerResult(measurement=None)
             place = Place(machine=machine_id(), host=socket.gethostname(), cores=on.cores)
             await emit(place.model_dump())
             folder = Path(tempfile.mkdtemp(dir=self._private), "run")
             kept.callback(folders.remove, folder.parent)
-            site = await run_sync(self._lay_out, call, folder)
-            measurement = await self._measure(call, site, on)
+            context = await run_sync(self._lay_out, call, folder)
+            measurement = await self._measure(call, context, on)
         left_in = Workspace(folder).replicate(
             call.search, call.candidate, call.trial, call.split, call.seed
         )
-        return Hosted(measurement=measurement, folder=str(left_in))
+        return WorkerResult(measurement=measurement, folder=str(left_in))
 
-    def _lay_out(self, call: Host, folder: Path) -> Site:
-        """Make as much of the run's folder as this replicate needs, and return its site here."""
-        site, workspace = call.site, Workspace(folder)
+    def _lay_out(self, call: RunOnWorker, folder: Path) -> RunContext:
+        """Make as much of the run's folder as this replicate needs, and return its context here."""
+        context, workspace = call.context, Workspace(folder)
         (candidate := workspace.candidate(call.search, call.candidate)).mkdir(parents=True)
-        code.write_code(candidate, {n: base64.b64decode(text) for n, text in call.code.items()})
-        public, *sealed = call.parcels
+        candidate_store.write_code(
+            candidate, {n: base64.b64decode(text) for n, text in call.code.items()}
+        )
+        public, *sealed = call.snapshots
         for name in LINKS:
-            (folder / name).symlink_to(self.shelf.path(public) / name)
-        for parcel in sealed:
-            (folder / parcel.place).parent.mkdir(exist_ok=True)
-            (folder / parcel.place).symlink_to(self.shelf.path(parcel))
+            (folder / name).symlink_to(self.cache.path(public) / name)
+        for snapshot in sealed:
+            (folder / snapshot.place).parent.mkdir(exist_ok=True)
+            (folder / snapshot.place).symlink_to(self.cache.path(snapshot))
 
-        settings, named = site.settings, site.settings.remote_python
+        settings, named = context.settings, context.settings.remote_python
         sandbox = settings.sandbox
         # This is how sealed snapshots reach the files that they share with the public one.
-        by_link = self._private / PUBLIC_SHELF / public.digest
+        by_link = self._private / PUBLIC_LINK / public.digest
         local = {
             "paths": settings.paths.model_copy(update={"runtime_python": named}),
             "sandbox": sandbox.model_copy(
                 update={
-                    "read": [*sandbox.read, str(self.shelf.path(public)), str(by_link)],
+                    "read": [*sandbox.read, str(self.cache.path(public)), str(by_link)],
                     "deny_read": [*sandbox.deny_read, *call.hidden],
                 }
             ),
         }
-        python = named or runtimes.interpreter_for(site.problem, workspace, "/", os.environ)
+        python = named or runtimes.interpreter_for(context.problem, workspace, "/", os.environ)
         here = {"folder": str(folder), "python": python}
-        return site.model_copy(update=here | {"settings": settings.model_copy(update=local)})
+        return context.model_copy(update=here | {"settings": settings.model_copy(update=local)})
 
-    async def _measure(self, call: Host, site: Site, on: Pinned) -> Measurement:
-        if not runtimes.is_ready(site.python):
+    async def _measure(self, call: RunOnWorker, context: RunContext, on: Pinned) -> Measurement:
+        if not runtimes.is_ready(context.python):
             try:
-                build = BuildRuntime(site=site, on=on)
+                build = BuildRuntime(context=context, on=on)
                 environment = {**os.environ, EXTRAS: call.environment[EXTRAS]}
                 await self._runtimes.build(build, environment, _ignore)
             except FailedPrecondition as failure:
                 cause = str(failure).replace("paths.runtime_python", "cluster.python")
                 raise FailedPrecondition(cause) from None
-        step = Replicate(**call.essentials(), on=on).model_copy(update={"site": site})
+        step = Replicate(**call.essentials(), on=on).model_copy(update={"context": context})
         with anyio.move_on_after(step.longest_s + _OVERDUE_S):
-            measuring = Measuring(step, _at_home(call.environment), self._confinement)
+            measuring = ReplicateStep(step, _at_home(call.environment), self._confinement)
             return await measuring.measure(self._spawner)
         raise Unavailable("A step outlasted its time limit, because its supervisor hung.")
 

@@ -11,26 +11,26 @@ from typing import NoReturn
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimbd.model.cluster import Parcel
-from hillclimbd.process import folders
-from hillclimbd.runner.cluster.parcels import PUBLIC_SHELF
+from hillclimbd.model.cluster import SnapshotId
+from hillclimbd.runner.cluster.archives import PUBLIC_LINK
+from hillclimbd.runner.sandbox import folders
 
 _KEPT_S = 1800.0
 
 
-class Shelf:
+class SnapshotCache:
     def __init__(self, private: Path, public: Path) -> None:
-        self._private, self._public = private / "shelf", public / "shelf"
+        self._private, self._public = private / "snapshots", public / "snapshots"
         self._users: Counter[Path] = Counter()
         self._private.mkdir(exist_ok=True)
-        (private / PUBLIC_SHELF).symlink_to(self._public)
+        (private / PUBLIC_LINK).symlink_to(self._public)
 
-    def path(self, parcel: Parcel) -> Path:
-        return (self._private if parcel.place else self._public) / parcel.digest
+    def path(self, snapshot: SnapshotId) -> Path:
+        return (self._private if snapshot.place else self._public) / snapshot.digest
 
     @contextmanager
-    def using(self, parcel: Parcel) -> Iterator[None]:
-        self._users[path := self.path(parcel)] += 1
+    def using(self, snapshot: SnapshotId) -> Iterator[None]:
+        self._users[path := self.path(snapshot)] += 1
         try:
             yield
         finally:

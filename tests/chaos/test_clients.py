@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from harness import COUNTING_AGENT, PATIENCE_S, shared_daemon, until
 from workload import assert_nothing_held
 
-from hillclimb_client.locations import socket_address
+from hillclimb_client.protocol.locations import socket_address
 
 pytestmark = shared_daemon
 

@@ -11,7 +11,7 @@ from harness import COUNTING_AGENT, ECHO_VERIFIER, Lab, shared_daemon
 from workload import KEY, Workload, assert_nothing_held, in_long_form, long_only
 from workstation import small_disk
 
-from hillclimb_client.errors import HillclimbError
+from hillclimb_client.protocol.errors import HillclimbError
 
 
 def fill(folder, leaving_bytes=0):

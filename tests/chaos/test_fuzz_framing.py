@@ -10,8 +10,8 @@ from harness import PATIENCE_S, shared_daemon, strict_json
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from hillclimb_client.locations import socket_address
-from hillclimbd.api import requests
+from hillclimb_client.protocol.locations import socket_address
+from hillclimbd.daemon.api import requests
 
 pytestmark = [shared_daemon, pytest.mark.usefixtures("run")]
 

@@ -10,14 +10,15 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from workload import long_only
 
-from hillclimb_client.durations import format_duration, parse_duration
-from hillclimbd.agents import markers, replies
-from hillclimbd.agents.failures import CallFailed
+from hillclimb_client.protocol.durations import format_duration, parse_duration
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import defaults
 from hillclimbd.model.steps import Observation, Pinned, Propose
-from hillclimbd.problems.result import NoScore, parse_result
-from hillclimbd.runner import code, tuner
+from hillclimbd.runner.agents import markers, replies
+from hillclimbd.runner.agents.failures import CallFailed
+from hillclimbd.runner.problems.result import NoScore, parse_result
+from hillclimbd.runner.steps import propose_values
+from hillclimbd.runner.workspace import candidate_store
 
 finite = st.floats(allow_nan=False, allow_infinity=False)
 
@@ -175,14 +176,14 @@ any_declaration = st.dictionaries(st.just("a") | any_text, spoilt | json_values,
 @fuzz
 @given(mutated(saved(declarations | any_declaration)))
 def test_any_params_file_is_named_as_invalid_or_reads_back_from_a_trials_copy(raw):
-    files = {code.PARAMS: raw}
-    written = code.describe(files)
+    files = {candidate_store.PARAMS: raw}
+    written = candidate_store.describe(files)
     assert Written.model_validate_json(written.model_dump_json()) == written
     if written.params is None:
         assert written.params_error.startswith("params.json: ")
     else:
-        copy = code.with_values(files, defaults(written.params), "value")
-        assert code.describe(copy).params == written.params
+        copy = candidate_store.with_values(files, defaults(written.params), "value")
+        assert candidate_store.describe(copy).params == written.params
 
 
 @long_only
@@ -190,14 +191,14 @@ def test_any_params_file_is_named_as_invalid_or_reads_back_from_a_trials_copy(ra
 @fuzz
 @given(declarations, st.integers(0, 99))
 def test_the_tuner_proposes_valid_values_for_any_valid_declaration(declared, seed):
-    files = {code.PARAMS: json.dumps(declared).encode()}
-    assume(space := code.describe(files).params)
+    files = {candidate_store.PARAMS: json.dumps(declared).encode()}
+    assume(space := candidate_store.describe(files).params)
     first = defaults(space)
     history = [Observation(values=first, ended=True, loss=loss) for loss in range(seed % 8)]
     step = Propose(
         space=space, history=history, taken=[first], seed=seed, on=Pinned(cores=[], pin=False)
     )
-    if values := tuner.propose(step).values:
-        tuned = code.describe(code.with_values(files, values, "value"))
+    if values := propose_values.propose(step).values:
+        tuned = candidate_store.describe(candidate_store.with_values(files, values, "value"))
         assert tuned.params, tuned.params_error
         assert defaults(tuned.params) == values != first

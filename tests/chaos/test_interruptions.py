@@ -10,7 +10,7 @@ from harness import COUNTING_AGENT, ECHO_VERIFIER, until
 from scripted_model import Fail
 from workload import KEY, assert_nothing_held, await_admissions, in_long_form, long_only
 
-from hillclimb_client.errors import Unavailable
+from hillclimb_client.protocol.errors import Unavailable
 
 # Once it is armed, the runner kills the victim as it is about to do `deed` to a matching path.
 TRAP = """

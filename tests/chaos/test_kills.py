@@ -21,8 +21,9 @@ from workload import (
     score_in,
 )
 
-from hillclimb_client.errors import HillclimbError
-from hillclimbd.process import tree
+from hillclimb_client.protocol.errors import HillclimbError
+from hillclimbd.runner.sandbox import process_tree
+from hillclimbd.system import kernel_files
 
 VICTIMS = ("daemon", "hc-runner", "hc-launcher", "hc-supervisor", "client")
 ROUNDS = 40
@@ -144,14 +145,14 @@ class Round:
 
 def _below(pid):
     """psutil reads all of /proc for this, which takes longer than a step."""
-    return [each for child in tree.children(pid) for each in (child, *_below(child))]
+    return [each for child in process_tree.children(pid) for each in (child, *_below(child))]
 
 
 def _named(name, pid):
     """What one of them forks has its name for a moment, so look no further down."""
-    if tree.read(f"/proc/{pid}/comm").decode().strip() == name:
+    if kernel_files.read(f"/proc/{pid}/comm").decode().strip() == name:
         return [pid]
-    return [each for child in tree.children(pid) for each in _named(name, child)]
+    return [each for child in process_tree.children(pid) for each in _named(name, child)]
 
 
 def play_rounds(lab, workload, chance, victims, long):

@@ -7,16 +7,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT, shared_daemon
+from harness import COUNTING_AGENT, REPOSITORY, shared_daemon
 
 import hillclimb_client
-from hillclimb_client import Best, Client, HillclimbError, Started, Status, Verification, replies
-from hillclimbd.api import requests
-from hillclimbd.model import shelf
+from hillclimb_client import Best, Client, HillclimbError, Started, Status, Verification
+from hillclimb_client.protocol import replies
+from hillclimbd.daemon.api import requests
+from hillclimbd.model import project_files
 
 pytestmark = shared_daemon
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = REPOSITORY / "docs"
 
 
 def test_a_run_from_start_to_end(lab):
@@ -82,6 +83,6 @@ def test_the_pages_name_every_call_with_its_parameters():
             ]
 
     rows = dict(re.findall(r"(?m)^\| `([\w.]+)` \|(.*?)\|", (DOCS / "protocol.md").read_text()))
-    for call in *vars(requests).values(), *vars(shelf).values():
+    for call in *vars(requests).values(), *vars(project_files).values():
         if inspect.isclass(call) and (method := vars(call).get("method")):
             assert set(re.findall(r"`(\w+)`", rows[method])) == set(call.model_fields), method

@@ -180,7 +180,12 @@ def test_searches_spread_holdout_and_timeline_when_lower_is_better(lab):
 
     timeline, replicates = page.section("timeline"), lab.events("replicate")
     again = sum(each["split"] == "confirm" for each in replicates)
-    counts = {"Agent calls": "4", "Replicates": "12", "Holdout": "6", "Measuring again": str(again)}
+    counts = {
+        "Agent calls": "4",
+        "Replicates": "12",
+        "Holdout": "6",
+        "Measuring again": str(again),
+    }
     assert counts.items() <= {row[0]: row[1] for row in rows(timeline)}.items()
     assert len(timeline.findall(".//rect[@class='confirm']")) == again
     lanes = {f"CPU {each['cores'][0]}" for each in replicates}

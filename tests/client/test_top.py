@@ -7,8 +7,8 @@ import pytest
 from harness import CPUS, SHELL_VERIFIER
 from viewer import on_terminal, viewing
 
+from hillclimb_client.live.async_client import Watcher
 from hillclimb_client.live.cores import badges, core_map
-from hillclimb_client.live.link import Watcher
 from hillclimb_client.live.top import TopScreen
 
 

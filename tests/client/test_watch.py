@@ -7,9 +7,9 @@ import pytest
 from harness import COUNTING_AGENT, PYTHON_VERIFIER, SHELL_VERIFIER, own_daemon, shared_daemon
 from viewer import on_terminal, viewing
 
-from hillclimb_client.connection import NoDaemon
-from hillclimb_client.live.link import Watcher
+from hillclimb_client.live.async_client import Watcher
 from hillclimb_client.live.runs import RunsScreen
+from hillclimb_client.protocol.connection import NoDaemon
 
 pytestmark = shared_daemon
 

@@ -13,9 +13,9 @@ from contextlib import closing
 import pytest
 from harness import COUNTING_AGENT, PATIENCE_S, await_exit, shared_daemon
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimb_client.locations import socket_address
-from hillclimb_client.protocol import PROTOCOL, RELEASE
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.locations import socket_address
+from hillclimb_client.protocol.version import PROTOCOL, RELEASE
 
 
 def foreground(lab, *arguments, **options):

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import parse_mapping, parse_yaml
-from hillclimbd.problems.mending import as_its_tools_read_it
+from hillclimbd.runner.problems.file_fixes import as_its_tools_read_it
 
 CLEAN = "metric: qualité\nevaluation:\n  noise_k: 0.0001\n  racing: true\n"
 

@@ -1,6 +1,5 @@
-from pathlib import Path
-
 import pytest
+from harness import REPOSITORY
 
 from hillclimbd.model.documents import parse_mapping
 from hillclimbd.model.machine import MachineSettings
@@ -11,7 +10,7 @@ from hillclimbd.model.settings import RunSettings
     ("name", "model"), [("hillclimb.yaml", RunSettings), ("hillclimbd.yaml", MachineSettings)]
 )
 def test_the_example_files_hold_the_defaults(name, model):
-    path = Path(__file__).parents[2] / "config" / name
+    path = REPOSITORY / "config" / name
     assert (
         model.model_validate(parse_mapping(path.read_bytes(), name)).model_dump()
         == model().model_dump()

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hillclimb_client.durations import format_duration, parse_duration
+from hillclimb_client.protocol.durations import format_duration, parse_duration
 from hillclimb_client.views.text import table
-from hillclimbd.problems.result import NoScore, parse_result
-from hillclimbd.process.output import CappedLog, Redactor
+from hillclimbd.runner.problems.result import NoScore, parse_result
+from hillclimbd.runner.sandbox.output import CappedLog, Redactor
 
 
 @pytest.mark.parametrize(

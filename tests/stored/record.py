@@ -15,7 +15,7 @@ from pathlib import Path
 from harness import PYTHON_VERIFIER, Lab
 from scripted_model import Fail, Say, ScriptedModel
 
-from hillclimbd.store.schema import version_of
+from hillclimbd.daemon.store.schema import version_of
 
 SOLUTION = """\
 import os

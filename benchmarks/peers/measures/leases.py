@@ -14,8 +14,8 @@ from benchmarks.peers.row import Row, at_least
 from benchmarks.peers.tools.base import Failed, scratch
 from benchmarks.peers.tools.ours import Ours
 from benchmarks.peers.work import INSTANT_AGENT, INSTANT_VERIFIER, Work
-from hillclimb_client.connection import Json
-from hillclimb_client.replies import Event
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.replies import Event
 
 _AGENTS = 8
 _MEAN_PAUSE_S = 0.02

@@ -8,9 +8,9 @@ from pathlib import Path
 from benchmarks.daemon_home import make_home
 from benchmarks.peers.tools.base import BUDGET, Search, Tool
 from benchmarks.peers.work import Work
-from hillclimb_client.connection import NoDaemon
 from hillclimb_client.full_client import FullClient
-from hillclimb_client.replies import Event
+from hillclimb_client.protocol.connection import NoDaemon
+from hillclimb_client.protocol.replies import Event
 
 _COMMAND = Path(sys.executable).with_name("hillclimb")
 

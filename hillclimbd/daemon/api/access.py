@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import PermissionDenied
-from hillclimbd.host.accounts import Account, Accounts, group_id, user_name
-from hillclimbd.host.runners import Runners
+from hillclimb_client.protocol.errors import PermissionDenied
+from hillclimbd.daemon.host.accounts import Account, Accounts, group_id, user_name
+from hillclimbd.daemon.host.runners import Runners
 from hillclimbd.model.machine import Access
 from hillclimbd.model.run import User
 
@@ -59,7 +59,7 @@ class Credentials:
         return cls(pid, uid, tuple(dict.fromkeys(groups)))
 
 
-class Doorman:
+class AccessControl:
     def __init__(
         self, accounts: Accounts, runners: Runners, shared: bool, access: Callable[[], Access]
     ) -> None:

@@ -4,27 +4,27 @@ import re
 
 import anyio
 
-from hillclimb_client.errors import NotFound
-from hillclimbd.api.requests import Shown
-from hillclimbd.engine.listing import Listing
-from hillclimbd.engine.registry import Registry
+from hillclimb_client.protocol.errors import NotFound
+from hillclimbd.daemon.api.requests import Shown
+from hillclimbd.daemon.runs.registry import Registry
+from hillclimbd.daemon.runs.run_entry import RunEntry
+from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.model.events import AttemptEnded, CandidateEvent, CandidateOpened
-from hillclimbd.model.layout import candidate_folder
+from hillclimbd.model.run_paths import candidate_folder
 from hillclimbd.model.status import RunStatus
 from hillclimbd.model.steps import ReadCode, ReadLogs
-from hillclimbd.rpc import Emit
-from hillclimbd.search.candidate import Candidate
+from hillclimbd.rpc.link import Emit
 
 # Logs grow without an event, so a follower has to look again.
 _LOG_PAUSE_S = 0.2
 
 
 class CandidateReader:
-    def __init__(self, registry: Registry, listing: Listing, reference: str) -> None:
+    def __init__(self, registry: Registry, listing: RunEntry, reference: str) -> None:
         self._listing = listing
         self._runners = registry.services.runners
         with registry.reading(listing) as journal:
-            self._site = journal.header()[0].site
+            self._context = journal.header()[0].context
             self._status = registry.status(listing)
             meanings = _meanings(reference, self._status)
             self._events = next(filter(None, (journal.events_of(*each) for each in meanings)), [])
@@ -48,7 +48,7 @@ class CandidateReader:
                     candidate.trials[best.trial].score,
                 )
         step = ReadCode(
-            site=self._site,
+            context=self._context,
             search=candidate.search,
             candidate=candidate.id,
             values=candidate.trial.values,
@@ -57,7 +57,7 @@ class CandidateReader:
         return Shown(
             **dict(candidate.summary()),
             run_id=self._listing.run_id,
-            path=candidate_folder(self._site.folder, candidate.search, candidate.id),
+            path=candidate_folder(self._context.folder, candidate.search, candidate.id),
             attempts=[each for each in self._events if isinstance(each, AttemptEnded)],
             replicates=[each for _, each in sorted(candidate.trial.replicates.items())],
             tests=candidate.trial.tests,
@@ -70,7 +70,9 @@ class CandidateReader:
         while True:
             run = self._listing.live
             may_grow = run and candidate in run.state.searches[search].tree.unsettled
-            step = ReadLogs(site=self._site, search=search, candidate=candidate, offsets=offsets)
+            step = ReadLogs(
+                context=self._context, search=search, candidate=candidate, offsets=offsets
+            )
             batch = await self._runners.call(self._listing.uid, step)
             for piece in batch.files:
                 offsets[piece.name] = piece.end

@@ -2,16 +2,15 @@
 
 from pydantic import Field, field_validator
 
-from hillclimb_client.views.text import clip
-from hillclimb_client.wording import inert
-from hillclimbd.api import requests
-from hillclimbd.api.access import Peer
-from hillclimbd.engine.execs import Execs
+from hillclimb_client.protocol.wording import clip, inert
+from hillclimbd.daemon.api import requests
+from hillclimbd.daemon.api.access import Peer
+from hillclimbd.daemon.runs.exec_leases import Execs
 from hillclimbd.model.base import Count, Model, PositiveCount, Size
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.validation import validate
 from hillclimbd.model.visible_gpus import parse_visible_gpus
-from hillclimbd.rpc import Emit
+from hillclimbd.rpc.link import Emit
 
 _LABEL_WIDTH = 40
 _LEAST_MEMORY_BYTES = 16 << 20

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimb_client.locations import socket_address
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.locations import socket_address
 
 
 @contextmanager

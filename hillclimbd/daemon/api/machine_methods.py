@@ -4,17 +4,17 @@ from typing import Any, Protocol
 
 from anyio.to_thread import run_sync
 
-from hillclimbd.api import metrics, requests
-from hillclimbd.api.access import Peer
-from hillclimbd.api.following import follow
-from hillclimbd.api.ledger import machine_status
-from hillclimbd.engine.registry import Registry
-from hillclimbd.model import shelf
+from hillclimbd.daemon.api import metrics, requests
+from hillclimbd.daemon.api.access import Peer
+from hillclimbd.daemon.api.machine_view import machine_status
+from hillclimbd.daemon.api.streaming import follow
+from hillclimbd.daemon.runs.registry import Registry
+from hillclimbd.model import project_files
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call
 from hillclimbd.model.machine_status import DaemonStatus, MachineStatus
-from hillclimbd.model.steps import Examine
-from hillclimbd.rpc import Emit, Methods
+from hillclimbd.model.steps import CheckHealth
+from hillclimbd.rpc.link import Emit, Methods
 
 
 class Control(Protocol):
@@ -43,7 +43,7 @@ class MachineMethods:
         methods.add(requests.Reload, self._reload)
         methods.add(requests.Shutdown, self._shutdown)
         methods.add_stream(requests.Ps, self._ps)
-        for call in shelf.ListProblems, shelf.FetchProblem, shelf.ReadSuite:
+        for call in project_files.ListProblems, project_files.FetchProblem, project_files.ReadSuite:
             methods.add(call, self._pass_on)
 
     async def _pass_on(self, call: Call[Any]) -> Model:
@@ -51,7 +51,7 @@ class MachineMethods:
         return reply
 
     async def _doctor(self, call: requests.Doctor) -> requests.Diagnosis:
-        examine = Examine(project=call.project, environment=call.environment)
+        examine = CheckHealth(project=call.project, environment=call.environment)
         health = await self._registry.services.runners.call(self._peer.user.uid, examine)
         machine = self._ledger()
         return requests.Diagnosis(

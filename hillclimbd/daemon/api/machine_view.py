@@ -3,9 +3,11 @@
 import os
 from collections import Counter
 
-from hillclimbd.api.access import Peer
-from hillclimbd.engine.seats import Seats
-from hillclimbd.engine.services import Services
+from hillclimbd.daemon.api.access import Peer
+from hillclimbd.daemon.cluster.queue import ClusterQueue
+from hillclimbd.daemon.cluster.worker_pool import by_machine, merged
+from hillclimbd.daemon.scheduler.service import Scheduler, Ticket
+from hillclimbd.daemon.services import Services
 from hillclimbd.model.machine_status import (
     AgentsStatus,
     ClusterStatus,
@@ -20,8 +22,6 @@ from hillclimbd.model.machine_status import (
     UserStatus,
     Waiter,
 )
-from hillclimbd.scheduler.roster import by_machine, merged
-from hillclimbd.scheduler.service import Scheduler, Ticket
 
 _FLOOR = Holder(user=None, run_id=None, search=None, purpose="the agents' floor")
 # All that other users learn of a piece of work. Even a run's id would name its problem.
@@ -30,7 +30,7 @@ _KINDS = {"agent": "agent", "chore": "chore", "generator": "model call", "lease"
 
 def machine_status(services: Services, peer: Peer) -> MachineStatus:
     scheduler = services.scheduler
-    allocator, stock = scheduler.allocator, scheduler.allocator.stock
+    allocator, memory_and_gpus = scheduler.allocator, scheduler.allocator.memory_and_gpus
 
     def holder(ticket: Ticket) -> Holder:
         user, run_id, search = ticket.request.owner
@@ -68,11 +68,13 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
             )
             for _, core in sorted(allocator.ledger.cores.items())
         ],
-        memory=MemoryStatus(reserved_bytes=stock.reserved_bytes, limit_bytes=stock.memory_bytes),
-        gpus=[GpuStatus(device=gpu, holder=of_gpu.get(gpu)) for gpu in stock.gpus],
+        memory=MemoryStatus(
+            reserved_bytes=memory_and_gpus.reserved_bytes, limit_bytes=memory_and_gpus.memory_bytes
+        ),
+        gpus=[GpuStatus(device=gpu, holder=of_gpu.get(gpu)) for gpu in memory_and_gpus.gpus],
         clusters=[
-            _cluster_status(user, address, seats)
-            for (user, address), seats in services.clusters.items()
+            _cluster_status(user, address, queue)
+            for (user, address), queue in services.clusters.items()
             if peer.may_see_name(user)
         ],
         queue=[
@@ -80,20 +82,23 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
             for ticket, (waits_for, place) in scheduler.waiting().items()
         ],
         users=user_statuses(scheduler),
-        usage_since=scheduler.meter.since,
+        usage_since=scheduler.totals.since,
     )
 
 
-def _cluster_status(user: str, address: str, seats: Seats) -> ClusterStatus:
+def _cluster_status(user: str, address: str, queue: ClusterQueue) -> ClusterStatus:
     holders = {
-        (seat.place.machine, cpu): Holder(
-            user=user, run_id=seat.owner.run, search=seat.owner.search, purpose=seat.purpose
+        (request.place.machine, cpu): Holder(
+            user=user,
+            run_id=request.owner.run,
+            search=request.owner.search,
+            purpose=request.purpose,
         )
-        for seat in seats.seats
-        if seat.place
-        for cpu in seat.place.cores
+        for request in queue.requests
+        if request.place
+        for cpu in request.place.cores
     }
-    workers = (worker for member in seats.members for worker in member.roster.workers)
+    workers = (worker for member in queue.members for worker in member.pool.workers)
     hosts = [
         RemoteHost(
             host=host.host,
@@ -105,7 +110,7 @@ def _cluster_status(user: str, address: str, seats: Seats) -> ClusterStatus:
         )
         for host in sorted(map(merged, by_machine(workers)), key=lambda each: each.host)
     ]
-    waiting = sum(seat.place is None for seat in seats.seats)
+    waiting = sum(request.place is None for request in queue.requests)
     return ClusterStatus(address=address, user=user, hosts=hosts, waiting=waiting)
 
 

@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from hillclimbd.api.access import Peer
-from hillclimbd.api.ledger import user_statuses
-from hillclimbd.engine.registry import Registry
+from hillclimbd.daemon.api.access import Peer
+from hillclimbd.daemon.api.machine_view import user_statuses
+from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.model.machine_status import Metric, Sample
 from hillclimbd.model.status import RunStatus
 
@@ -19,7 +19,7 @@ def gather(registry: Registry, peer: Peer) -> list[Metric]:
 
 def _of_queues(registry: Registry) -> list[Metric]:
     scheduler, now = registry.services.scheduler, time.monotonic()
-    meter, queues = scheduler.meter, scheduler.allocator.queues
+    totals, queues = scheduler.totals, scheduler.allocator.queues
     longest_s = dict.fromkeys(_QUEUES, 0.0)
     for request, ticket in scheduler.tickets.items():
         if request.granted_at is None:
@@ -31,21 +31,24 @@ def _of_queues(registry: Registry) -> list[Metric]:
     return [
         metric("queue_length", "Requests that wait.", {k: queues[k].waiting for k in _QUEUES}),
         metric("longest_wait_seconds", "The age of the oldest request that waits.", longest_s),
-        metric("grants_total", "Requests granted.", meter.grants),
-        metric("wait_seconds_total", "The time that granted requests had waited.", meter.waited_s),
+        metric("grants_total", "Requests granted.", totals.grants),
+        metric("wait_seconds_total", "The time that granted requests had waited.", totals.waited_s),
     ]
 
 
 def _of_machine(registry: Registry) -> list[Metric]:
     allocator = registry.services.scheduler.allocator
-    ledger, stock, queues = allocator.ledger, allocator.stock, allocator.queues
+    ledger, memory_and_gpus, queues = allocator.ledger, allocator.memory_and_gpus, allocator.queues
     generators = allocator.settings.concurrency.machine_max_generators
     used_and_limit = {
         "cores": (len(ledger.cores) - len(ledger.free), len(ledger.cores)),
         "agents": (queues["agent"].held, allocator.max_agents or 0),
         "generators": (queues["generator"].held, generators),
-        "memory_bytes": (stock.reserved_bytes, stock.memory_bytes),
-        "gpus": (len(stock.gpus) - len(stock.free_gpus), len(stock.gpus)),
+        "memory_bytes": (memory_and_gpus.reserved_bytes, memory_and_gpus.memory_bytes),
+        "gpus": (
+            len(memory_and_gpus.gpus) - len(memory_and_gpus.free_gpus),
+            len(memory_and_gpus.gpus),
+        ),
     }
     return [
         _metric(name, text, ["resource"], {(k,): both[side] for k, both in used_and_limit.items()})
@@ -60,7 +63,7 @@ def _of_users(registry: Registry, peer: Peer) -> list[Metric]:
     """Everyone sees who used the machine. Runs and spending are for their owner and the admins."""
     scheduler = registry.services.scheduler
     users = user_statuses(scheduler)
-    spent = {u: own for u, own in scheduler.meter.totals.items() if peer.may_see_name(u)}
+    spent = {u: own for u, own in scheduler.totals.totals.items() if peer.may_see_name(u)}
     runs = Counter(
         (
             each.owner.name,

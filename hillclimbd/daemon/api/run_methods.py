@@ -7,29 +7,29 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import FailedPrecondition, PermissionDenied
-from hillclimbd.api import requests
-from hillclimbd.api.access import Peer
-from hillclimbd.api.candidates import CandidateReader
-from hillclimbd.api.following import follow
-from hillclimbd.api.run_names import find_run
-from hillclimbd.engine.admission import Admission
-from hillclimbd.engine.compare import Commands, Sampling, compare_solutions
-from hillclimbd.engine.listing import Listing
-from hillclimbd.engine.plotting import plot
-from hillclimbd.engine.registry import Registry
-from hillclimbd.engine.removal import remove
-from hillclimbd.engine.reports import payers
-from hillclimbd.engine.summit import choose_run
-from hillclimbd.engine.verify import verify
-from hillclimbd.host.accounts import Accounts
+from hillclimb_client.protocol.errors import FailedPrecondition, PermissionDenied
+from hillclimbd.daemon.api import requests
+from hillclimbd.daemon.api.access import Peer
+from hillclimbd.daemon.api.candidates import CandidateReader
+from hillclimbd.daemon.api.run_names import find_run
+from hillclimbd.daemon.api.streaming import follow
+from hillclimbd.daemon.engine.compare import Commands, Sampling, compare_solutions
+from hillclimbd.daemon.engine.verify import verify
+from hillclimbd.daemon.host.accounts import Accounts
+from hillclimbd.daemon.runs.admission import Admission
+from hillclimbd.daemon.runs.plotting import plot
+from hillclimbd.daemon.runs.registry import Registry
+from hillclimbd.daemon.runs.removal import remove
+from hillclimbd.daemon.runs.run_entry import RunEntry
+from hillclimbd.daemon.runs.status import payers
+from hillclimbd.daemon.runs.summit import choose_run
+from hillclimbd.daemon.store.journal import Line, damage
 from hillclimbd.model.calls import Done
 from hillclimbd.model.comparison import Comparison
 from hillclimbd.model.hooks import Picture
 from hillclimbd.model.status import RunStatus, Tried, Verification
 from hillclimbd.model.steps import Load
-from hillclimbd.rpc import Emit, Methods
-from hillclimbd.store.journal import Line, damage
+from hillclimbd.rpc.link import Emit, Methods
 
 # A follower gets a busy run's status this often at most.
 _STATUS_PAUSE_S = 0.1
@@ -64,10 +64,10 @@ class RunMethods:
         methods.add_stream(requests.Compare, self._compare)
         methods.add_stream(requests.Plot, self._plot)
 
-    def _find(self, call: requests.OfRun) -> Listing:
+    def _find(self, call: requests.OfRun) -> RunEntry:
         return find_run(self._registry, self._peer, call.run)
 
-    def _started(self, listing: Listing, warnings: list[str]) -> requests.Started:
+    def _started(self, listing: RunEntry, warnings: list[str]) -> requests.Started:
         return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
 
     async def _submit(self, call: requests.Submit) -> requests.Started:
@@ -90,7 +90,7 @@ class RunMethods:
             warnings=warnings,
         )
 
-    async def _environment_for(self, listing: Listing, offered: dict[str, str]) -> dict[str, str]:
+    async def _environment_for(self, listing: RunEntry, offered: dict[str, str]) -> dict[str, str]:
         """An admin's keys must not reach the owner's processes."""
         if listing.uid == self._user.uid:
             return offered
@@ -215,21 +215,24 @@ class RunMethods:
     async def _setup(self, call: requests.FetchSetup) -> requests.Setup:
         spec, state = self._registry.outline(self._find(call))
         return requests.Setup(
-            problem=state.site.problem,
+            problem=state.context.problem,
             description=spec.brief.description,
-            settings=state.site.settings,
+            settings=state.context.settings,
             platform=state.setup.platform if state.setup else None,
             packages=state.setup.packages if state.setup else [],
         )
 
     async def _plot(self, call: requests.Plot, emit: Emit) -> Picture:
         listing = self._find(call)
-        site, best = self._registry.outline(listing)[1].site, self._registry.status(listing).best
-        if not (site.problem.plot and best):
+        context, best = (
+            self._registry.outline(listing)[1].context,
+            self._registry.status(listing).best,
+        )
+        if not (context.problem.plot and best):
             return Picture(png=None)
         environment = await self._environment_for(listing, call.environment)
         services = self._registry.services
-        return await plot(services, listing.owner, site, best.search, environment, emit)
+        return await plot(services, listing.owner, context, best.search, environment, emit)
 
     async def _logs(self, call: requests.Logs, emit: Emit) -> Done:
         reader = CandidateReader(self._registry, self._find(call), call.candidate)

@@ -1,13 +1,13 @@
 """Which run a caller means, among those that are theirs to name."""
 
-from hillclimb_client.errors import InvalidArgument, NotFound, PermissionDenied
-from hillclimbd.api.access import Peer
-from hillclimbd.engine.listing import Listing
-from hillclimbd.engine.registry import Registry
+from hillclimb_client.protocol.errors import InvalidArgument, NotFound, PermissionDenied
+from hillclimbd.daemon.api.access import Peer
+from hillclimbd.daemon.runs.registry import Registry
+from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.model.validation import did_you_mean
 
 
-def find_run(registry: Registry, peer: Peer, reference: str) -> Listing:
+def find_run(registry: Registry, peer: Peer, reference: str) -> RunEntry:
     """`reference` is an id, a unique prefix of one, a run's name, or the caller's `latest`."""
     if exact := registry.listings.get(reference):
         if not peer.may_see(exact.uid):
@@ -31,7 +31,7 @@ def find_run(registry: Registry, peer: Peer, reference: str) -> Listing:
     return matches[0]
 
 
-def _matching(reference: str, listings: list[Listing]) -> list[Listing]:
+def _matching(reference: str, listings: list[RunEntry]) -> list[RunEntry]:
     return [each for each in listings if each.run_id.startswith(reference)] or [
         each for each in listings if each.run_id.split("-", 2)[-1] == reference
     ]

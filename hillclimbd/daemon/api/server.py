@@ -9,12 +9,12 @@ from functools import partial
 import anyio
 import structlog
 
-from hillclimb_client.errors import HillclimbError, ResourceExhausted
-from hillclimbd.api.access import Credentials, Doorman, Peer
+from hillclimb_client.protocol.errors import HillclimbError, ResourceExhausted
+from hillclimbd.daemon.api.access import AccessControl, Credentials, Peer
 from hillclimbd.model.machine import Limits
-from hillclimbd.rpc import APPLICATION_ERROR, Link, Methods, Server
-from hillclimbd.tasks import Gate, Signal
-from hillclimbd.wire import Wire
+from hillclimbd.rpc.link import APPLICATION_ERROR, Link, Methods, Server
+from hillclimbd.rpc.socket_stream import SocketStream
+from hillclimbd.system.tasks import Gate, Signal
 
 _MAX_REQUEST_BYTES = 1 << 20
 _MAX_CALLS_PER_CLIENT = 32
@@ -28,16 +28,16 @@ log = structlog.get_logger()
 class Api:
     def __init__(
         self,
-        doorman: Doorman,
+        access: AccessControl,
         methods_for: Callable[[Peer, int], Methods],
         limits: Callable[[], Limits],
         activity: Signal,
     ) -> None:
         """`methods_for` takes a caller and its pid. `activity` fires when one comes or goes."""
-        self._doorman = doorman
+        self._access = access
         self._methods_for = methods_for
         self._limits = limits
-        self._activity = activity
+        self._tracker = activity
         # Each by uid.
         self._connections: Counter[int] = Counter()
         self._calls: Counter[int] = Counter()
@@ -70,11 +70,11 @@ class Api:
         try:
             with connection:
                 caller = Credentials.of(connection)
-                stream = Wire(connection)
+                stream = SocketStream(connection)
                 async with Link.over(stream, _MAX_REQUEST_BYTES) as link:
                     try:
                         with self._counted(self._connections, caller.uid, "connections"):
-                            self._activity.fire()
+                            self._tracker.fire()
                             await self._converse(link, caller)
                     except HillclimbError as refusal:
                         link.post_error(None, refusal, APPLICATION_ERROR)
@@ -83,11 +83,11 @@ class Api:
         except Exception:
             log.exception("connection failed")
         finally:
-            self._activity.fire()
+            self._tracker.fire()
 
     async def _converse(self, link: Link, caller: Credentials) -> None:
         with self.open.while_open():
-            methods = self._methods_for(await self._doorman.admit(caller), caller.pid)
+            methods = self._methods_for(await self._access.admit(caller), caller.pid)
             admit_call = partial(self._counted, self._calls, caller.uid, "calls in progress")
             await Server(link, methods, _MAX_CALLS_PER_CLIENT, admit_call).serve()
         if self.open.closed:

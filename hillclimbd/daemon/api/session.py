@@ -3,18 +3,18 @@
 from functools import partial
 from typing import NoReturn
 
-from hillclimb_client.errors import PermissionDenied
-from hillclimbd.api import requests
-from hillclimbd.api.access import Peer
-from hillclimbd.api.exec_method import lease_for_exec
-from hillclimbd.api.machine_methods import Control, MachineMethods
-from hillclimbd.api.run_methods import RunMethods
-from hillclimbd.engine.execs import Execs
-from hillclimbd.engine.recovery import Recovery
-from hillclimbd.engine.registry import Registry
-from hillclimbd.host.accounts import Accounts
+from hillclimb_client.protocol.errors import PermissionDenied
+from hillclimbd.daemon.api import requests
+from hillclimbd.daemon.api.access import Peer
+from hillclimbd.daemon.api.exec_method import lease_for_exec
+from hillclimbd.daemon.api.machine_methods import Control, MachineMethods
+from hillclimbd.daemon.api.run_methods import RunMethods
+from hillclimbd.daemon.host.accounts import Accounts
+from hillclimbd.daemon.runs.exec_leases import Execs
+from hillclimbd.daemon.runs.recovery import Recovery
+from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.model.base import Model
-from hillclimbd.rpc import Emit, Handler, Methods
+from hillclimbd.rpc.link import Emit, Handler, Methods
 
 
 def methods_for(

@@ -7,8 +7,8 @@ from typing import NoReturn
 import anyio
 
 from hillclimbd.model.base import Model
-from hillclimbd.rpc import Emit
-from hillclimbd.tasks import Signal
+from hillclimbd.rpc.link import Emit
+from hillclimbd.system.tasks import Signal
 
 _SHORTEST_PAUSE_S = 0.25
 # However large the view, a follower takes this share of the event loop at most.

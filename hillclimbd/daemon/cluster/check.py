@@ -1,13 +1,13 @@
 """Finding out, before anything is spent, whether a cluster can serve a run."""
 
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument
-from hillclimb_client.wording import count, size
-from hillclimbd.engine.services import Services
-from hillclimbd.model.cluster import Survey, SurveyCluster
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
+from hillclimb_client.protocol.wording import count, size
+from hillclimbd.daemon.cluster.worker_pool import WorkerPool
+from hillclimbd.daemon.scheduler.service import Scheduler
+from hillclimbd.daemon.services import Services
+from hillclimbd.model.cluster import ClusterState, DescribeCluster
 from hillclimbd.model.run import User
 from hillclimbd.model.settings import Cluster, Needs, RunSettings
-from hillclimbd.scheduler.roster import Roster
-from hillclimbd.scheduler.service import Scheduler
 
 
 async def check_cluster(
@@ -21,24 +21,26 @@ async def check_cluster(
     """Return how many replicates it holds at once, and warnings."""
     scheduler, cluster = services.scheduler, settings.cluster
     smt = scheduler.allocator.settings.cores.smt
-    step = SurveyCluster(project=project, settings=settings, environment=environment, smt=smt)
-    survey = await services.runners.call(user.uid, step)
-    if survey.faults:
-        first, *others = survey.faults
+    step = DescribeCluster(project=project, settings=settings, environment=environment, smt=smt)
+    cluster_state = await services.runners.call(user.uid, step)
+    if cluster_state.faults:
+        first, *others = cluster_state.faults
         more = f" {count(len(others), 'other worker')} cannot be used either." if others else ""
         raise FailedPrecondition(first + more)
-    if not survey.workers:
-        raise FailedPrecondition(why_no_room(cluster, survey, needs))
+    if not cluster_state.workers:
+        raise FailedPrecondition(why_no_room(cluster, cluster_state, needs))
     fits_here = not scheduler.refusal(user.name, needs)
-    if not Roster.of(survey, needs, (), may_borrow=False).capacity:
-        raise InvalidArgument(why_no_room(cluster, survey, needs))
-    roster = Roster.of(survey, needs, leased_here(scheduler), fits_here and cluster.use == "only")
-    warnings = [f"On {each.host}: {gap}" for each in roster.workers for gap in each.sandbox_gaps]
-    if not roster.capacity:
+    if not WorkerPool.of(cluster_state, needs, (), may_borrow=False).capacity:
+        raise InvalidArgument(why_no_room(cluster, cluster_state, needs))
+    pool = WorkerPool.of(
+        cluster_state, needs, leased_here(scheduler), fits_here and cluster.use == "only"
+    )
+    warnings = [f"On {each.host}: {gap}" for each in pool.workers for gap in each.sandbox_gaps]
+    if not pool.capacity:
         if not fits_here:
-            raise InvalidArgument(why_no_room(cluster, survey, needs))
-        warnings.append(why_no_room(cluster, survey, needs))
-    return roster.capacity, list(dict.fromkeys(warnings))
+            raise InvalidArgument(why_no_room(cluster, cluster_state, needs))
+        warnings.append(why_no_room(cluster, cluster_state, needs))
+    return pool.capacity, list(dict.fromkeys(warnings))
 
 
 def leased_here(scheduler: Scheduler) -> set[int]:
@@ -46,19 +48,22 @@ def leased_here(scheduler: Scheduler) -> set[int]:
 
 
 def why_no_room(
-    cluster: Cluster, survey: Survey, needs: Needs, cpu_model: str | None = None
+    cluster: Cluster,
+    cluster_state: ClusterState,
+    needs: Needs,
+    cpu_model: str | None = None,
 ) -> str:
     subject = f"The cluster at {cluster.address}"
-    if not survey.workers:
+    if not cluster_state.workers:
         remedy = f"Start one with `dask worker {cluster.address}`."
-        return f"{subject} has no worker to use. {next(iter(survey.faults), remedy)}"
-    workers = [each for each in survey.workers if cpu_model in (None, each.cpu_model)]
+        return f"{subject} has no worker to use. {next(iter(cluster_state.faults), remedy)}"
+    workers = [each for each in cluster_state.workers if cpu_model in (None, each.cpu_model)]
     if not workers:
         return (
             f"{subject} has no worker with the run's CPU model, {cpu_model}. Start one, or set"
             " cluster.one_cpu_model=false."
         )
-    if Roster.of(survey, needs, (), False, cpu_model).capacity:
+    if WorkerPool.of(cluster_state, needs, (), False, cpu_model).capacity:
         return (
             f"{subject} adds no cores: its workers run on those that this daemon leases. Start"
             " workers on other hosts, or set cluster.use=only."

@@ -9,46 +9,46 @@ from typing import Any
 
 import anyio
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError
-from hillclimbd.engine.cluster_check import leased_here, why_no_room
-from hillclimbd.engine.seats import Seat, Seats
-from hillclimbd.engine.services import Services
-from hillclimbd.model.cluster import JoinCluster, Place, RemoteReplicate, Survey, Terms
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
+from hillclimbd.daemon.cluster.check import leased_here, why_no_room
+from hillclimbd.daemon.cluster.queue import ClusterQueue, ClusterRequest
+from hillclimbd.daemon.cluster.worker_pool import WorkerPool
+from hillclimbd.daemon.scheduler.fair_queue import Owner
+from hillclimbd.daemon.scheduler.service import Ticket
+from hillclimbd.daemon.services import Services
+from hillclimbd.model.cluster import ClusterState, JoinCluster, LeaseTerms, Place, RemoteReplicate
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Assignment, Pinned
-from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.scheduler.roster import Roster
-from hillclimbd.scheduler.service import Ticket
-from hillclimbd.tasks import Signal
+from hillclimbd.system.tasks import Signal
 
 _RECONNECT_S = 2.0
 # Nothing tells us when other people's replicates leave a worker's cores.
 _BUSY_PAUSE_S = (0.1, 0.5)
-_NOBODY = Roster([], 0)
+_NOBODY = WorkerPool([], 0)
 
 
-class Cluster:
+class ClusterConnection:
     def __init__(
         self,
         services: Services,
         uid: int,
         owner: Owner,
-        site: Site,
+        context: RunContext,
         notice: Callable[[str], None],
         cpu_model: str | None = None,
     ) -> None:
         """`cpu_model` is that of the run's scores so far."""
-        self.roster = _NOBODY
+        self.pool = _NOBODY
         self._services = services
         self._uid = uid
         self._user = owner.user
-        self._site = site
-        self._settings = site.settings.cluster
+        self._context = context
+        self._settings = context.settings.cluster
         self._notice = notice
         self._cpu_model = cpu_model if self._settings.one_cpu_model else None
-        self._survey: Survey | None = None
+        self._cluster_state: ClusterState | None = None
         self._changed = Signal()
         # Why there is no room at all, and whether that has outlasted the run's patience.
         self._fault: str | None = None
@@ -56,10 +56,12 @@ class Cluster:
         self._key = owner.user, self._settings.address or ""
 
     @asynccontextmanager
-    async def joined(self) -> AsyncIterator["Cluster"]:
+    async def joined(self) -> AsyncIterator["ClusterConnection"]:
         clusters = self._services.clusters
-        self._seats = clusters.setdefault(self._key, Seats(self._services.scheduler.announce))
-        self._seats.members.append(self)
+        self._queue = clusters.setdefault(
+            self._key, ClusterQueue(self._services.scheduler.announce)
+        )
+        self._queue.members.append(self)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._stay_connected)
@@ -67,10 +69,10 @@ class Cluster:
                 yield self
                 tasks.cancel_scope.cancel()
         finally:
-            self._seats.members.remove(self)
-            if not self._seats.members:
+            self._queue.members.remove(self)
+            if not self._queue.members:
                 del clusters[self._key]
-            self._seats.announce(None)
+            self._queue.announce(None)
 
     async def reached(self) -> None:
         """Return when the first try to connect has ended, either way."""
@@ -78,8 +80,8 @@ class Cluster:
 
     async def find_place(
         self, held: ExitStack, owner: Owner, needs: Needs, purpose: str
-    ) -> Ticket | Seat:
-        """Wait for local cores or a seat, whichever comes first. `held` gives it back."""
+    ) -> Ticket | ClusterRequest:
+        """Wait for local cores or a request, whichever comes first. `held` gives it back."""
         scheduler = self._services.scheduler
         with ExitStack() as here, ExitStack() as there:
             lease = None
@@ -88,48 +90,52 @@ class Cluster:
             elif self._given_up:
                 raise FailedPrecondition(self._fault)
             answered = lease.answered if lease else anyio.Event()
-            seat = there.enter_context(self._seats.queue(Seat(self, owner, purpose, answered)))
+            request = there.enter_context(
+                self._queue.queue(ClusterRequest(self, owner, purpose, answered))
+            )
             await answered.wait()
-            if lease and not seat.share:
+            if lease and not request.share:
                 held.push(here.pop_all())
                 return lease
-            if not seat.share:
+            if not request.share:
                 raise FailedPrecondition(self._fault)
             held.push(there.pop_all())
-        return seat
+        return request
 
-    async def visit(self, task: Assignment, seat: Seat, needs: Needs) -> Measurement | None:
+    async def run_remotely(
+        self, task: Assignment, request: ClusterRequest, needs: Needs
+    ) -> Measurement | None:
         """None means that there was no room after all."""
-        scheduler, survey, roster = self._services.scheduler, self._survey, self.roster
-        if not (survey and roster.workers):
+        scheduler, cluster_state, pool = self._services.scheduler, self._cluster_state, self.pool
+        if not (cluster_state and pool.workers):
             return None
 
         def started(place: Any) -> None:
-            seat.place, seat.since = Place.model_validate(place), time.time()
-            self._seats.announce(seat.owner)
+            request.place, request.since = Place.model_validate(place), time.time()
+            self._queue.announce(request.owner)
 
         with ExitStack() as held:
             lent: Pinned | None = None
-            if roster.borrows:
-                lease = held.enter_context(scheduler.lease(seat.owner, needs, seat.purpose))
+            if pool.borrows:
+                lease = held.enter_context(scheduler.lease(request.owner, needs, request.purpose))
                 lent = await lease.granted()
             policy = scheduler.allocator.settings.cores
-            terms = Terms(
+            terms = LeaseTerms(
                 needs=needs,
                 smt=policy.smt,
                 pin=policy.pinning,
-                machine=survey.machine,
+                machine=cluster_state.machine,
                 shunned=sorted(leased_here(scheduler)),
                 lent=lent,
             )
             # The second run of a pair goes to the host of the first.
-            machine = seat.place.machine if seat.place else None
-            workers = [each.address for each in roster.workers if machine in (None, each.machine)]
+            machine = request.place.machine if request.place else None
+            workers = [each.address for each in pool.workers if machine in (None, each.machine)]
             step = RemoteReplicate(**task.essentials(), workers=workers, terms=terms)
-            visited = await self._services.runners.call(self._uid, step, started)
-        if visited.measurement is None:
+            result = await self._services.runners.call(self._uid, step, started)
+        if result.measurement is None:
             await anyio.sleep(random.uniform(*_BUSY_PAUSE_S))
-        return visited.measurement
+        return result.measurement
 
     def _may_run_here(self, needs: Needs) -> bool:
         if self._settings.use == "only" or self._services.scheduler.refusal(self._user, needs):
@@ -140,36 +146,38 @@ class Cluster:
         while True:
             smt = self._services.scheduler.allocator.settings.cores.smt
             try:
-                step = JoinCluster(site=self._site, smt=smt)
-                await self._services.runners.call(self._uid, step, self._take_survey)
+                step = JoinCluster(context=self._context, smt=smt)
+                await self._services.runners.call(self._uid, step, self._take_cluster_state)
             except HillclimbError as fault:
                 self._change(None, _NOBODY, str(fault))
             await anyio.sleep(_RECONNECT_S)
 
-    def _take_survey(self, item: Any) -> None:
-        survey, needs = Survey.model_validate(item), self._site.needs()
+    def _take_cluster_state(self, item: Any) -> None:
+        cluster_state, needs = ClusterState.model_validate(item), self._context.needs()
         scheduler = self._services.scheduler
         may_borrow = self._settings.use == "only" and not scheduler.refusal(self._user, needs)
-        roster = partial(Roster.of, survey, needs, leased_here(scheduler), may_borrow)
+        pool = partial(WorkerPool.of, cluster_state, needs, leased_here(scheduler), may_borrow)
         if self._settings.one_cpu_model and not self._cpu_model:
             here = self._may_run_here(needs)
-            self._cpu_model = self._services.cpu_model if here else roster().commonest_cpu_model()
-        for fault in survey.faults:
+            self._cpu_model = self._services.cpu_model if here else pool().commonest_cpu_model()
+        for fault in cluster_state.faults:
             self._notice(f"{fault} It is not used.")
-        found = roster(self._cpu_model)
-        fault_of_all = why_no_room(self._settings, survey, needs, self._cpu_model)
-        self._change(survey, found, None if found.capacity else fault_of_all)
+        found = pool(self._cpu_model)
+        fault_of_all = why_no_room(self._settings, cluster_state, needs, self._cpu_model)
+        self._change(cluster_state, found, None if found.capacity else fault_of_all)
 
-    def _change(self, survey: Survey | None, roster: Roster, fault: str | None) -> None:
-        needs = self._site.needs()
+    def _change(
+        self, cluster_state: ClusterState | None, pool: WorkerPool, fault: str | None
+    ) -> None:
+        needs = self._context.needs()
         if self._settings.one_cpu_model and not self._cpu_model and self._may_run_here(needs):
             self._cpu_model = self._services.cpu_model
         if fault and not self._fault and self._may_run_here(needs):
             self._notice(f"Replicates fell back to local cores. {fault}")
-        self._survey, self.roster, self._fault = survey, roster, fault
+        self._cluster_state, self.pool, self._fault = cluster_state, pool, fault
         self._given_up &= bool(fault)
-        self._seats.dispatch()
-        self._seats.announce(None)
+        self._queue.dispatch()
+        self._queue.announce(None)
         self._changed.fire()
 
     async def _keep_patience(self) -> None:
@@ -182,6 +190,6 @@ class Cluster:
                     await self._changed.wait()
                 continue
             self._given_up = True
-            for seat in self._seats.seats:
-                if seat.member is self and not self._may_run_here(self._site.needs()):
-                    seat.answered.set()
+            for request in self._queue.requests:
+                if request.member is self and not self._may_run_here(self._context.needs()):
+                    request.answered.set()

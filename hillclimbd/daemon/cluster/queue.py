@@ -9,20 +9,20 @@ from typing import Protocol
 
 import anyio
 
+from hillclimbd.daemon.cluster.worker_pool import WorkerPool
+from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.model.cluster import Place
-from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.scheduler.roster import Roster
 
 
-class Member(Protocol):
+class QueueMember(Protocol):
     """A run that uses the cluster."""
 
-    roster: Roster
+    pool: WorkerPool
 
 
 @dataclass(eq=False)
-class Seat:
-    member: Member
+class ClusterRequest:
+    member: QueueMember
     owner: Owner
     purpose: str
     answered: anyio.Event
@@ -32,34 +32,34 @@ class Seat:
     place: Place | None = None
 
 
-class Seats:
+class ClusterQueue:
     """First come, first served."""
 
     def __init__(self, announce: Callable[[Owner | None], None]) -> None:
-        self.members: list[Member] = []
-        self.seats: dict[Seat, None] = {}
+        self.members: list[QueueMember] = []
+        self.requests: dict[ClusterRequest, None] = {}
         self.announce = announce
         self._free = Fraction(1)
 
     @contextmanager
-    def queue(self, seat: Seat) -> Iterator[Seat]:
-        self.seats[seat] = None
+    def queue(self, request: ClusterRequest) -> Iterator[ClusterRequest]:
+        self.requests[request] = None
         try:
             self.dispatch()
-            self.announce(seat.owner)
-            yield seat
+            self.announce(request.owner)
+            yield request
         finally:
-            del self.seats[seat]
-            self._free += seat.share or 0
+            del self.requests[request]
+            self._free += request.share or 0
             self.dispatch()
-            self.announce(seat.owner)
+            self.announce(request.owner)
 
     def dispatch(self) -> None:
-        for seat in self.seats:
-            if seat.answered.is_set() or not (capacity := seat.member.roster.capacity):
+        for request in self.requests:
+            if request.answered.is_set() or not (capacity := request.member.pool.capacity):
                 continue
             if (share := Fraction(1, capacity)) > self._free:
                 return
             self._free -= share
-            seat.share = share
-            seat.answered.set()
+            request.share = share
+            request.answered.set()

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from hillclimbd.model.cluster import Survey, Worker
+from hillclimbd.model.cluster import ClusterState, Worker
 from hillclimbd.model.settings import Needs
 
 
-class Roster(NamedTuple):
+class WorkerPool(NamedTuple):
     workers: list[Worker]
     capacity: int
     # The workers are on the daemon's own machine and cores, so each replicate needs a lease too.
@@ -17,18 +17,20 @@ class Roster(NamedTuple):
     @classmethod
     def of(
         cls,
-        survey: Survey,
+        cluster_state: ClusterState,
         needs: Needs,
         leased_here: Collection[int],
         may_borrow: bool,
         cpu_model: str | None = None,
-    ) -> "Roster":
+    ) -> "WorkerPool":
         """`leased_here` holds the hardware threads of all the cores that the daemon leases."""
-        alike = [each for each in survey.workers if cpu_model in (None, each.cpu_model)]
-        apart = [_apart(each, survey, leased_here) for each in alike]
+        alike = [each for each in cluster_state.workers if cpu_model in (None, each.cpu_model)]
+        apart = [_apart(each, cluster_state, leased_here) for each in alike]
         if able := [each for each in apart if _room(each, needs)]:
             return cls(able, sum(_capacity(host, needs) for host in by_machine(able)))
-        neighbours = [each for each in alike if may_borrow and each.machine == survey.machine]
+        neighbours = [
+            each for each in alike if may_borrow and each.machine == cluster_state.machine
+        ]
         return cls(neighbours, sum(each.threads for each in neighbours), bool(neighbours))
 
     def commonest_cpu_model(self) -> str | None:
@@ -56,8 +58,8 @@ def merged(host: list[Worker]) -> Worker:
     return host[0].model_copy(update=together)
 
 
-def _apart(worker: Worker, survey: Survey, leased_here: Collection[int]) -> Worker:
-    if worker.machine != survey.machine:
+def _apart(worker: Worker, cluster_state: ClusterState, leased_here: Collection[int]) -> Worker:
+    if worker.machine != cluster_state.machine:
         return worker
     own = [core for core in worker.cores if not any(cpu in leased_here for cpu in core)]
     return worker.model_copy(update={"cores": own})

@@ -7,18 +7,18 @@ from typing import cast
 
 import anyio
 
-from hillclimb_client.durations import format_duration, format_time
-from hillclimbd.engine.run import Run
-from hillclimbd.engine.services import Services, with_retries
-from hillclimbd.engine.tries import open_desk
+from hillclimb_client.protocol.durations import format_duration, format_time
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.engine.tries import accepting_tries
+from hillclimbd.daemon.scheduler.service import Ticket
+from hillclimbd.daemon.scheduler.throttle import Throttle
+from hillclimbd.daemon.search import retries, stop_conditions
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.prompts import write_prompt
+from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model import steps
 from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome
 from hillclimbd.model.routes import AgentOperator, Route, Usage
-from hillclimbd.scheduler.service import Ticket
-from hillclimbd.scheduler.throttle import Throttle
-from hillclimbd.search import retries, stops
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.prompts import write_prompt
 
 _MAX_FAILED_CALLS_IN_A_ROW = 5
 _FIRST_BACKOFF_S = 0.25
@@ -34,7 +34,7 @@ _UNKNOWN_WINDOW_S = 900.0
 _FRAMING_TOKENS = 500
 
 
-class Mixer:
+class RoutePicker:
     """Picks among an operator's routes, in exact proportion to their weights."""
 
     def __init__(self) -> None:
@@ -46,9 +46,14 @@ class Mixer:
         return route
 
 
-class Attempt:
+class AttemptJob:
     def __init__(
-        self, services: Services, run: Run, search: str, mixer: Mixer, candidate: Candidate | None
+        self,
+        services: Services,
+        run: Run,
+        search: str,
+        picker: RoutePicker,
+        candidate: Candidate | None,
     ) -> None:
         """Without a `candidate`, one is chosen once there is a slot, to see the latest scores."""
         self._services = services
@@ -56,13 +61,13 @@ class Attempt:
         self._search = search
         self._tree = run.state.searches[search].tree
         self._waits = run.waits[search]
-        self._mixer = mixer
+        self._picker = picker
         self._candidate = candidate
-        self._route = mixer.pick(self._routes_for(candidate or self._choose()))
+        self._route = picker.pick(self._routes_for(candidate or self._choose()))
         self._too_dear: set[Route] = set()
         self._interruptions = 0
         # Calls and backing off use it up. Waiting in a queue does not.
-        self._time_left_s = run.site.settings.budget.agent_timeout_s
+        self._time_left_s = run.context.settings.budget.agent_timeout_s
 
     async def write(self) -> Candidate | None:
         """Return the candidate if it now has files to score."""
@@ -93,12 +98,12 @@ class Attempt:
                 return
             candidate = self._candidate or self._choose()
             if route not in self._routes_for(candidate):
-                self._route = self._mixer.pick(self._routes_for(candidate))
+                self._route = self._picker.pick(self._routes_for(candidate))
                 return
             prompt = write_prompt(run.state, run.spec.brief, candidate, route)
-            allowance = run.purse.allowance(route, self._worst_usage(candidate, prompt))
+            allowance = run.cost_cap.allowance(route, self._worst_usage(candidate, prompt))
             if allowance is not None:
-                with run.purse.setting_aside(allowance), throttle.call() as began_at:
+                with run.cost_cap.setting_aside(allowance), throttle.call() as began_at:
                     outcome = await self._ask(self._open(candidate), prompt, allowance, slot)
                     self._react(outcome, throttle, began_at)
                 return
@@ -106,16 +111,16 @@ class Attempt:
 
     async def _find_money(self, candidate: Candidate) -> None:
         """Wait for change from the calls in flight, or else turn to a cheaper route of the mix."""
-        purse = self._run.purse
-        if purse.expects_change:
+        cost_cap = self._run.cost_cap
+        if cost_cap.expects_change:
             with self._showing("room under budget.max_cost_usd"), self._run.intake.while_open():
-                await purse.wait_for_change()
+                await cost_cap.wait_for_change()
             return
         self._too_dear.add(self._route)
         if others := [each for each in self._routes_for(candidate) if each not in self._too_dear]:
-            self._route = self._mixer.pick(others)
+            self._route = self._picker.pick(others)
         else:
-            purse.empty = True
+            cost_cap.empty = True
 
     async def _back_off(self, throttle: Throttle) -> None:
         if failures := self._run.state.failed_calls_in_a_row:
@@ -132,11 +137,11 @@ class Attempt:
 
     def _choose(self) -> Candidate:
         state = self._run.state
-        progress = stops.progress(state, self._tree, self._run.clock.elapsed_s)
+        progress = stop_conditions.progress(state, self._tree, self._run.clock.elapsed_s)
         return Candidate(state.next_attempt(state.searches[self._search], progress))
 
     def _routes_for(self, candidate: Candidate) -> list[Route]:
-        return self._run.site.routes[cast(AgentOperator, candidate.operator)]
+        return self._run.context.routes[cast(AgentOperator, candidate.operator)]
 
     def _open(self, chosen: Candidate) -> Candidate:
         if self._candidate is None:
@@ -146,7 +151,7 @@ class Attempt:
 
     def _worst_usage(self, candidate: Candidate, prompt: steps.Prompt) -> Usage:
         """No token is shorter than a byte. A repair also sends back the earlier reply."""
-        output = self._run.site.settings.generation.max_output_tokens
+        output = self._run.context.settings.generation.max_output_tokens
         sent = prompt.most_bytes + _FRAMING_TOKENS
         return Usage(
             input=sent + (output if retries.fault_to_repair(candidate) else 0), output=output
@@ -158,9 +163,9 @@ class Attempt:
         run = self._run
         slot.purpose = f"{candidate.id} {self._route.label}, {candidate.operator}"
         floor = await slot.granted()
-        async with open_desk(self._services, run, candidate) as desk:
+        async with accepting_tries(self._services, run, candidate) as tries:
             step = steps.Attempt(
-                site=run.site,
+                context=run.context,
                 search=self._search,
                 candidate=candidate.id,
                 call=candidate.calls,
@@ -171,11 +176,11 @@ class Attempt:
                 time_limit_s=max(self._time_left_s, 1.0),
                 allowance_usd=allowance or None,
                 socket=self._services.socket,
-                try_token=desk.token,
+                try_token=tries.token,
                 on=floor,
             )
             with self._waits.one("working"):
-                outcome = await self._services.runners.call(run.uid, step, timer=desk.timer)
+                outcome = await self._services.runners.call(run.uid, step, timer=tries.timer)
             run.record(candidate.call_ended(outcome, slot.queued_s))
         self._time_left_s -= outcome.ended_at - outcome.started_at
         return outcome
@@ -202,7 +207,7 @@ class Attempt:
             if throttle.strikes >= _MAX_STRIKES[failure]:
                 run.pause_for(f"{error} That happened {throttle.strikes} times in a row.")
             elif self._time_left_s <= 0:
-                limit = format_duration(run.site.settings.budget.agent_timeout_s)
+                limit = format_duration(run.context.settings.budget.agent_timeout_s)
                 run.pause_for(f"{error} Retries used up budget.agent_timeout_s ({limit}).")
         elif failure == "interrupted":
             self._interruptions += 1

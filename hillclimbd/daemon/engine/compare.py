@@ -10,23 +10,23 @@ from functools import partial
 
 from anyio.to_thread import run_sync
 
-from hillclimb_client.durations import format_duration
-from hillclimb_client.errors import InvalidArgument
-from hillclimb_client.objective import Objective, finite
-from hillclimb_client.wording import count
-from hillclimbd.engine.pairing import in_random_order, until_undisturbed
-from hillclimbd.engine.scratch_run import failure_of, open_scratch_run
-from hillclimbd.engine.services import Services, with_retries
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.objective import Objective, finite
+from hillclimb_client.protocol.wording import count
+from hillclimbd.daemon.engine.pairing import in_random_order, until_undisturbed
+from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
+from hillclimbd.daemon.scheduler.fair_queue import Owner
+from hillclimbd.daemon.search.pairs import Evidence, Pair
+from hillclimbd.daemon.search.statistics import median
+from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.comparison import MAX_PAIRS, Comparison, Method, Ratio, Side, TimeCommand
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import User
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Load
-from hillclimbd.rpc import Emit
-from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.search.pairs import Evidence, Pair
-from hillclimbd.search.statistics import median
+from hillclimbd.rpc.link import Emit
 
 _TIME = Objective(higher_is_better=False)
 _EXACT_PAIRS = 3
@@ -159,7 +159,7 @@ class Commands:
     async def _on_one_lease(self, together: bool, sampled: bool) -> tuple[list[Measurement], float]:
         """Each pair queues anew, so that a comparison takes its turns like any other work."""
         services, owner = self.services, Owner(self.user.name, "compare", "compare")
-        await services.load.survey(self.cpus)
+        await services.load.measure(self.cpus)
         with services.scheduler.lease(owner, Needs(self.cpus), "comparing two commands") as lease:
             on = await lease.granted()
             step = partial(

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from hillclimbd.daemon.search.state import RunState
 from hillclimbd.model.routes import Route, Usage
-from hillclimbd.search.state import RunState
-from hillclimbd.tasks import Signal
+from hillclimbd.system.tasks import Signal
 
 # A coding agent that is cut off sooner than this has mostly wasted what it spent.
 _USEFUL_ALLOWANCE_USD = 1.0
 _LEAST_ALLOWANCE_USD = 0.01
 
 
-class Purse:
+class CostCap:
     def __init__(self, state: RunState) -> None:
         self._state = state
         self._set_aside: list[float] = []
@@ -22,7 +22,7 @@ class Purse:
 
     def allowance(self, route: Route, worst: Usage) -> float | None:
         """Return what to set aside for a call, or None if that is not there now."""
-        settings = self._state.site.settings
+        settings = self._state.context.settings
         if not settings.budget.max_cost_usd or not route.uses_model:
             return 0.0
         left = settings.budget.max_cost_usd - self._state.cost_usd - sum(self._set_aside)
@@ -35,7 +35,7 @@ class Purse:
         typical = self._state.typical_call_cost_usd
         if left < max(typical, _LEAST_ALLOWANCE_USD):
             return None
-        places = sum(search.controller.places for search in self._state.searches.values())
+        places = sum(search.controller.job_limit for search in self._state.searches.values())
         share = left / max(places - len(self._set_aside), 1)
         return min(max(share, 2 * typical, _USEFUL_ALLOWANCE_USD), left)
 

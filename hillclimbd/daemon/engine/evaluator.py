@@ -10,20 +10,20 @@ from typing import Literal, NamedTuple, TypeVar
 import anyio
 from anyio.lowlevel import cancel_shielded_checkpoint
 
-from hillclimb_client.durations import format_duration
-from hillclimbd.engine.clocks import WaitClock
-from hillclimbd.engine.cluster import Cluster
-from hillclimbd.engine.pairing import in_random_order, until_undisturbed
-from hillclimbd.engine.seats import Seat
-from hillclimbd.engine.services import Services, with_retries
+from hillclimb_client.protocol.durations import format_duration
+from hillclimbd.daemon.cluster.connection import ClusterConnection
+from hillclimbd.daemon.cluster.queue import ClusterRequest
+from hillclimbd.daemon.engine.clocks import WaitClock
+from hillclimbd.daemon.engine.pairing import in_random_order, until_undisturbed
+from hillclimbd.daemon.scheduler.fair_queue import Owner
+from hillclimbd.daemon.scheduler.service import Ticket
+from hillclimbd.daemon.search.trial import Trial
+from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.events import Purpose, ReplicateEnded, Split, TestsEnded
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Assignment, Replicate
-from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.scheduler.service import Ticket
-from hillclimbd.search.trial import Trial
 
 _LABELS = {"validation": "verifier, seed {}", "screen": "fresh score"}
 _MOST_PAIRS_AT_ONCE = 10
@@ -46,9 +46,9 @@ class Measurer:
     services: Services
     uid: int
     owner: Owner
-    site: Site
+    context: RunContext
     waits: WaitClock
-    cluster: Cluster | None
+    cluster: ClusterConnection | None
 
     async def replicates(
         self,
@@ -72,7 +72,7 @@ class Measurer:
                     return
 
         # More requests than could ever be granted together would only lengthen the queue.
-        at_once = self.site.settings.concurrency.replicates_at_once(len(seeds))
+        at_once = self.context.settings.concurrency.replicates_at_once(len(seeds))
         async with anyio.create_task_group() as tasks:
             for _ in range(min(at_once, 2 * self._capacity(cores=1))):
                 tasks.start_soon(take_seeds)
@@ -93,21 +93,21 @@ class Measurer:
 
     @property
     def pairs_at_once(self) -> int:
-        needs = self.site.needs()
+        needs = self.context.needs()
         if needs.alone or needs.gpus:
             return 1
         fit = min(max(self._capacity(needs.cores), 1), _MOST_PAIRS_AT_ONCE)
-        return self.site.settings.concurrency.replicates_at_once(fit)
+        return self.context.settings.concurrency.replicates_at_once(fit)
 
     def _capacity(self, cores: int) -> int:
         here = len(self.services.scheduler.allocator.ledger.cores) // cores
-        return here + (self.cluster.roster.capacity if self.cluster else 0)
+        return here + (self.cluster.pool.capacity if self.cluster else 0)
 
     def _task(
         self, subject: Subject, split: Split | Literal["tests"], seed: int, seeded: bool
     ) -> Assignment:
         return Assignment(
-            site=self.site,
+            context=self.context,
             search=self.owner.search,
             candidate=subject.candidate,
             trial=subject.trial.number,
@@ -156,15 +156,15 @@ class Measurer:
             on_void(*runs)
             tasks[:] = map(_with_room_for_load, tasks, runs)
 
-        only_failures = len(tasks) == 1 and self.site.problem.on_disturbance != "retry"
+        only_failures = len(tasks) == 1 and self.context.problem.on_disturbance != "retry"
         return await until_undisturbed(measure, void, only_failures)
 
     async def _on_one_lease(
         self, tasks: list[Assignment], purpose: str
     ) -> tuple[list[Measurement], float]:
         """Also return how long they waited for it."""
-        needs = self.site.needs(timed=tasks[0].split != "tests")
-        await self.services.load.survey(needs.cores)
+        needs = self.context.needs(timed=tasks[0].split != "tests")
+        await self.services.load.measure(needs.cores)
         asked_at, runs = time.monotonic(), list[Measurement]()
         while len(runs) < len(tasks):
             with ExitStack() as held:
@@ -178,7 +178,9 @@ class Measurer:
         await cancel_shielded_checkpoint()
         return runs, queued_s
 
-    async def _find_place(self, held: ExitStack, needs: Needs, purpose: str) -> Ticket | Seat:
+    async def _find_place(
+        self, held: ExitStack, needs: Needs, purpose: str
+    ) -> Ticket | ClusterRequest:
         if self.cluster:
             return await self.cluster.find_place(held, self.owner, needs, purpose)
         lease = held.enter_context(self.services.scheduler.lease(self.owner, needs, purpose))
@@ -186,12 +188,12 @@ class Measurer:
         return lease
 
     async def _run(
-        self, task: Assignment, place: Ticket | Seat, needs: Needs
+        self, task: Assignment, place: Ticket | ClusterRequest, needs: Needs
     ) -> Measurement | None:
         """None means that a cluster had no room after all."""
-        if isinstance(place, Seat):
+        if isinstance(place, ClusterRequest):
             assert self.cluster
-            return await self.cluster.visit(task, place, needs)
+            return await self.cluster.run_remotely(task, place, needs)
         on = await place.granted()
         measured = await self.services.runners.call(self.uid, Replicate(**task.essentials(), on=on))
         self.services.load.learn(on.cores, measured)
@@ -215,7 +217,7 @@ def _held_to_its_limit(run: Measurement, task: Assignment) -> Measurement:
     limit_s = task.own_time_limit_s
     if task.time_limit_factor == 1 or run.error or run.own_s <= limit_s:
         return run
-    who = "the solution" if task.site.problem.score else "the verifier"
+    who = "the solution" if task.context.problem.score else "the verifier"
     who = "the unit tests" if task.split == "tests" else who
     error = f"{who} hit its timeout of {format_duration(limit_s)}"
     return run.model_copy(update={"score": None, "cause": "timeout", "error": error})

@@ -5,34 +5,36 @@ from functools import partial
 
 import anyio
 
-from hillclimb_client.errors import HillclimbError
-from hillclimbd.engine.attempt import Attempt, Mixer
-from hillclimbd.engine.cluster import Cluster
-from hillclimbd.engine.run import Run
-from hillclimbd.engine.scoring import Scorer
-from hillclimbd.engine.services import Services, with_retries
-from hillclimbd.engine.tuning import Tuner
+from hillclimb_client.protocol.errors import HillclimbError
+from hillclimbd.daemon.cluster.connection import ClusterConnection
+from hillclimbd.daemon.engine.attempt import AttemptJob, RoutePicker
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.engine.scoring import Scorer
+from hillclimbd.daemon.engine.tuning import Tuner
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.concurrency import AUTO_MOST
+from hillclimbd.daemon.search.stop_conditions import broken_problem
+from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.events import CandidateJudged, CandidateOpened, SearchEnded
-from hillclimbd.model.steps import Plant
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.concurrency import AUTO_MOST
-from hillclimbd.search.stops import broken_problem
-from hillclimbd.tasks import first_cause
+from hillclimbd.model.steps import CopyStartingPoint
+from hillclimbd.system.tasks import first_cause
 
 Job = Callable[[], Awaitable[None]]
 
 
 class Search:
-    def __init__(self, services: Services, run: Run, name: str, cluster: Cluster | None) -> None:
+    def __init__(
+        self, services: Services, run: Run, name: str, cluster: ClusterConnection | None
+    ) -> None:
         self._services = services
         self._run = run
         self._name = name
         self._state = run.state.searches[name]
         self._tree = self._state.tree
-        self._nudge = run.nudges[name]
+        self._wakeup = run.wakeups[name]
         self._scorer = Scorer(services, run, name, cluster)
         self._tuner = Tuner(services, run, name)
-        self._mixer = Mixer()
+        self._picker = RoutePicker()
         self._jobs = 0
 
     async def live(self) -> None:
@@ -40,7 +42,7 @@ class Search:
         run = self._run
         while not (run.state.halt or run.has_ended):
             if self._state.ending:
-                await self._nudge.wait()
+                await self._wakeup.wait()
                 continue
             with run.work.while_open():
                 await self._score_starting_points()
@@ -60,7 +62,7 @@ class Search:
                     jobs.start_soon(self._do, unfinished.pop(0) if unfinished else self._next_job())
                 if not self._jobs:
                     return
-                await self._nudge.wait()
+                await self._wakeup.wait()
 
     @property
     def _most_places(self) -> int:
@@ -68,7 +70,7 @@ class Search:
 
     @property
     def _places(self) -> int:
-        return min(self._state.controller.places, self._most_places)
+        return min(self._state.controller.job_limit, self._most_places)
 
     def _may_start(self) -> bool:
         return not (self._run.intake.closed or self._run.reason_to_end(self._name, self._jobs))
@@ -85,10 +87,10 @@ class Search:
             self._run.pause_for(first_cause(faults))
         finally:
             self._jobs -= 1
-            self._nudge.fire()
+            self._wakeup.fire()
 
     async def _attempt(self, unfinished: Candidate | None) -> None:
-        attempt = Attempt(self._services, self._run, self._name, self._mixer, unfinished)
+        attempt = AttemptJob(self._services, self._run, self._name, self._picker, unfinished)
         if candidate := await attempt.write():
             await self._scorer.score(candidate, candidate.trials[0])
 
@@ -97,10 +99,10 @@ class Search:
             await self._scorer.score(candidate, trial)
 
     def _adjust_concurrency(self) -> None:
-        if self._run.site.settings.concurrency.parallel_agents != "auto":
+        if self._run.context.settings.concurrency.parallel_agents != "auto":
             return
         if advice := self._state.controller.advise(min(self._most_places, AUTO_MOST)):
-            self._run.change_places(self._name, advice.places, advice.reason, automatic=True)
+            self._run.change_job_limit(self._name, advice.job_limit, advice.reason, automatic=True)
 
     async def _conclude(self) -> None:
         run = self._run
@@ -116,7 +118,7 @@ class Search:
                 *(verdict.model_copy(update={"cut_short": True}) for verdict in cut_short),
                 SearchEnded(search=self._name, reason=reason, **conclusion._asdict()),
             )
-            run.nudge_all()
+            run.wake_searches()
 
     async def _score_starting_points(self) -> None:
         """Score the baseline and the seeds first, so that a broken problem costs no agent call."""
@@ -124,24 +126,24 @@ class Search:
         for number, seed in enumerate([None, *range(run.spec.seed_count)]):
             name = f"c{number:03d}"
             if name not in self._tree.candidates:
-                await self._plant(name, seed)
+                await self._open_starting_point(name, seed)
             candidate = self._tree.candidates[name]
             if not candidate.settled:
                 await self._scorer.score(candidate, candidate.trials[0])
             if reason := broken_problem(run.state):
                 run.halt("failed", reason, graceful=False)
 
-    async def _plant(self, name: str, seed: int | None) -> None:
-        run, problem = self._run, self._run.site.problem
+    async def _open_starting_point(self, name: str, seed: int | None) -> None:
+        run, problem = self._run, self._run.context.problem
         opened = CandidateOpened(
             search=self._name, candidate=name, operator="baseline" if seed is None else "seed"
         )
         if seed is None and not problem.has_baseline_code:
             run.record(opened, _without_code(Candidate(opened), problem.baseline_score))
             return
-        step = Plant(site=run.site, search=self._name, candidate=name, seed=seed)
-        planted = await with_retries(partial(self._services.runners.call, run.uid, step))
-        run.record(opened.model_copy(update=dict(planted)))
+        step = CopyStartingPoint(context=run.context, search=self._name, candidate=name, seed=seed)
+        copied = await with_retries(partial(self._services.runners.call, run.uid, step))
+        run.record(opened.model_copy(update=dict(copied)))
 
 
 def _without_code(baseline: Candidate, stated_score: float | None) -> CandidateJudged:

@@ -7,10 +7,14 @@ from contextlib import contextmanager, suppress
 
 from anyio.lowlevel import checkpoint
 
-from hillclimb_client.errors import HillclimbError
-from hillclimbd import lean
-from hillclimbd.engine.clocks import RunClock, WaitClock
-from hillclimbd.engine.purse import Purse
+from hillclimb_client.protocol.errors import HillclimbError
+from hillclimbd.daemon.engine.clocks import RunClock, WaitClock
+from hillclimbd.daemon.engine.cost_cap import CostCap
+from hillclimbd.daemon.scheduler.fair_queue import Owner
+from hillclimbd.daemon.scheduler.usage_totals import UsageTotals
+from hillclimbd.daemon.search import stop_conditions
+from hillclimbd.daemon.search.state import RunState
+from hillclimbd.daemon.store.journal import Journal
 from hillclimbd.model.events import (
     AttemptEnded,
     ConcurrencyChanged,
@@ -22,23 +26,19 @@ from hillclimbd.model.events import (
     SettingsChanged,
 )
 from hillclimbd.model.routes import Routes
-from hillclimbd.model.run import RunSpec, Site
+from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import Work
 from hillclimbd.model.visible_gpus import VisibleGpus
-from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.scheduler.meter import Meter
-from hillclimbd.search import stops
-from hillclimbd.search.state import RunState
-from hillclimbd.store.journal import Journal
-from hillclimbd.tasks import Gate, Signal
+from hillclimbd.system import fast_startup
+from hillclimbd.system.tasks import Gate, Signal
 
 _EVENTS_IN_A_TURN = 20
 
 
 class Run:
     def __init__(self, spec: RunSpec, journal: Journal, state: RunState) -> None:
-        self.id = spec.site.run_id
+        self.id = spec.context.run_id
         self.uid = spec.owner.uid
         self.spec = spec
         self.journal = journal
@@ -47,9 +47,9 @@ class Run:
         self.waits = {
             name: WaitClock(each.waited_s, self.clock) for name, each in self.state.searches.items()
         }
-        self.purse = Purse(self.state)
+        self.cost_cap = CostCap(self.state)
         # Told of what the run spends from now on.
-        self.meter: Meter | None = None
+        self.totals: UsageTotals | None = None
         # What jobs wait for outside the scheduler's queues, each with its search.
         self.other_waits: list[tuple[str, Work]] = []
         # Shown in place of the journaled reason, such as a line of the runtime's build.
@@ -61,7 +61,7 @@ class Run:
         self.work = Gate()
         self.alive = Gate()
         # Each wakes a search to look at its jobs again.
-        self.nudges = {name: Signal() for name in self.state.searches}
+        self.wakeups = {name: Signal() for name in self.state.searches}
         self.settings_changed = Signal()
 
     @classmethod
@@ -69,7 +69,7 @@ class Run:
         """A long journal takes many seconds, in which the daemon must go on serving."""
         spec, _ = journal.header()
         state = RunState(spec)
-        with lean.collecting_nothing():
+        with fast_startup.collecting_nothing():
             for event in journal.replay():
                 state.apply(event)
                 if event.seq % _EVENTS_IN_A_TURN == 0:
@@ -77,8 +77,8 @@ class Run:
         return cls(spec, journal, state)
 
     @property
-    def site(self) -> Site:
-        return self.state.site
+    def context(self) -> RunContext:
+        return self.state.context
 
     @property
     def has_ended(self) -> bool:
@@ -86,14 +86,14 @@ class Run:
 
     def reason_to_end(self, search: str, promised: int = 0) -> str | None:
         tree = self.state.searches[search].tree
-        reason = stops.reason_to_end(self.state, tree, self.clock.elapsed_s, promised)
-        if not reason and self.purse.empty:
-            return f"reached budget.max_cost_usd (${self.site.settings.budget.max_cost_usd:g})"
+        reason = stop_conditions.reason_to_end(self.state, tree, self.clock.elapsed_s, promised)
+        if not reason and self.cost_cap.empty:
+            return f"reached budget.max_cost_usd (${self.context.settings.budget.max_cost_usd:g})"
         return reason
 
     def check_time(self) -> float:
         """Open or close the gates as the budget says, and return the time until that changes."""
-        budget, waits = self.site.settings.budget, [math.inf]
+        budget, waits = self.context.settings.budget, [math.inf]
         for gate, grace in (self.intake, 0), (self.work, budget.grace):
             if (left_s := budget.time_limit_s + grace - self.clock.elapsed_s) <= 0:
                 gate.close()
@@ -106,7 +106,7 @@ class Run:
     def change_settings(
         self, settings: RunSettings, routes: Routes, visible_gpus: VisibleGpus, reopens: bool
     ) -> None:
-        before = self.site.settings.concurrency.parallel_agents
+        before = self.context.settings.concurrency.parallel_agents
         self.record(
             SettingsChanged(
                 settings=settings, routes=routes, visible_gpus=visible_gpus, reopens=reopens
@@ -114,15 +114,15 @@ class Run:
         )
         if (stated := settings.concurrency.parallel_agents) not in (before, "auto"):
             for search in self.state.searches:
-                self.change_places(search, int(stated), "it was set", automatic=False)
-        self.purse.empty = False
+                self.change_job_limit(search, int(stated), "it was set", automatic=False)
+        self.cost_cap.empty = False
         if self.state.state == "running":
             self.check_time()
         self.settings_changed.fire()
-        self.nudge_all()
+        self.wake_searches()
 
-    def change_places(self, search: str, to: int, reason: str, automatic: bool) -> None:
-        before = self.state.searches[search].controller.places
+    def change_job_limit(self, search: str, to: int, reason: str, automatic: bool) -> None:
+        before = self.state.searches[search].controller.job_limit
         change = {
             "search": search,
             "from": before,
@@ -132,9 +132,9 @@ class Run:
         }
         self.record(ConcurrencyChanged.model_validate(change))
 
-    def nudge_all(self) -> None:
-        for nudge in self.nudges.values():
-            nudge.fire()
+    def wake_searches(self) -> None:
+        for wakeup in self.wakeups.values():
+            wakeup.fire()
 
     def owner(self, search: str = "") -> Owner:
         return Owner(self.spec.owner.name, self.id, search)
@@ -149,8 +149,8 @@ class Run:
         ]
         for event in self.journal.append(timed, self.state.seq, self.clock.elapsed_s):
             self.state.apply(event)
-            if isinstance(event, AttemptEnded) and self.meter:
-                self.meter.add(self.spec.owner.name, tokens=event.tokens, cost_usd=event.cost_usd)
+            if isinstance(event, AttemptEnded) and self.totals:
+                self.totals.add(self.spec.owner.name, tokens=event.tokens, cost_usd=event.cost_usd)
         self.announce()
 
     def notice(self, text: str) -> None:
@@ -188,7 +188,7 @@ class Run:
             self.state.halt = halt
         self.intake.close()
         self.alive.close()
-        self.nudge_all()
+        self.wake_searches()
         if not graceful:
             self.work.close()
 

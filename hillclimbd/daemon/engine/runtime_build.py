@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import anyio
 
-from hillclimbd.engine.services import Services, run_chore
-from hillclimbd.model.run import Site
+from hillclimbd.daemon.scheduler.fair_queue import Owner
+from hillclimbd.daemon.services import Services, run_chore
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import BuildRuntime
-from hillclimbd.rpc import Emit
-from hillclimbd.scheduler.fair_queue import Owner
+from hillclimbd.rpc.link import Emit
 
 BUILDING = "building the runtime"
 
@@ -20,7 +20,7 @@ async def build_runtime(
     services: Services,
     uid: int,
     owner: Owner,
-    site: Site,
+    context: RunContext,
     on_progress: Callable[[str], None],
     environment: dict[str, str] | None = None,
 ) -> None:
@@ -29,7 +29,7 @@ async def build_runtime(
         uid,
         owner,
         BUILDING,
-        lambda on: BuildRuntime(site=site, on=on, environment=environment),
+        lambda on: BuildRuntime(context=context, on=on, environment=environment),
         lambda line: on_progress(f"{BUILDING}: {line!s:.300}"),
     )
 
@@ -38,7 +38,7 @@ async def build_for_client(
     services: Services,
     uid: int,
     owner: Owner,
-    site: Site,
+    context: RunContext,
     emit: Emit,
     environment: dict[str, str] | None = None,
 ) -> None:
@@ -58,4 +58,4 @@ async def build_for_client(
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(relay)
         with send:
-            await build_runtime(services, uid, owner, site, offer, environment)
+            await build_runtime(services, uid, owner, context, offer, environment)

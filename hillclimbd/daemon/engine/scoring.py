@@ -4,20 +4,22 @@ from dataclasses import replace
 
 import anyio
 
-from hillclimbd.engine.cluster import Cluster
-from hillclimbd.engine.measurer import Measurer, Subject
-from hillclimbd.engine.run import Run
-from hillclimbd.engine.services import Services
-from hillclimbd.search import challenge, selection, stops, verdict
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.challenge import Allowance
-from hillclimbd.search.remeasuring import MoreRuns
-from hillclimbd.search.tree import Entrant
-from hillclimbd.search.trial import Trial
+from hillclimbd.daemon.cluster.connection import ClusterConnection
+from hillclimbd.daemon.engine.evaluator import Measurer, Subject
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.search import challenge, selection, stop_conditions, verdict
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.challenge import Allowance
+from hillclimbd.daemon.search.remeasuring import MoreRuns
+from hillclimbd.daemon.search.tree import Contender
+from hillclimbd.daemon.search.trial import Trial
+from hillclimbd.daemon.services import Services
 
 
 class Scorer:
-    def __init__(self, services: Services, run: Run, search: str, cluster: Cluster | None) -> None:
+    def __init__(
+        self, services: Services, run: Run, search: str, cluster: ClusterConnection | None
+    ) -> None:
         self._cluster = cluster
         self._services = services
         self._run = run
@@ -27,22 +29,22 @@ class Scorer:
         self._leader_runs = anyio.Lock(fast_acquire=True)
 
     async def score(self, candidate: Candidate, trial: Trial) -> None:
-        run, tree, problem = self._run, self._tree, self._run.site.problem
+        run, tree, problem = self._run, self._tree, self._run.context.problem
         if not trial.number and (original := tree.original_of(candidate)):
             run.record(candidate.judgement("abandoned", reason=f"the same as {original.id}"))
             return
-        entrant, subject = Entrant(candidate, trial), Subject(candidate.id, trial)
+        contender, subject = Contender(candidate, trial), Subject(candidate.id, trial)
         count = problem.n_replicates
-        if not (trial.failure or self._is_hopeless(entrant)):
+        if not (trial.failure or self._is_hopeless(contender)):
             seeds = [seed for seed in range(count) if seed not in trial.replicates]
             await self._measurer.replicates(
-                subject, seeds, count > 1, run.record, lambda: self._is_hopeless(entrant)
+                subject, seeds, count > 1, run.record, lambda: self._is_hopeless(contender)
             )
         if problem.unit_tests and not (trial.failure or trial.tests):
             run.record(await self._measurer.tests(subject))
-        if self._is_due_for_holdout(entrant):
+        if self._is_due_for_holdout(contender):
             await self._measurer.holdout(subject, run.record)
-        await self._challenge(entrant)
+        await self._challenge(contender)
 
     async def finish(self) -> verdict.Conclusion:
         """Judge the trials whose challenges the budget cut off, and reach the verdict."""
@@ -51,11 +53,11 @@ class Scorer:
         for trial, candidate in (first_trials | tree.tuning).items():
             tested = trial.tests or not tree.problem.unit_tests
             if len(trial.replicates) == tree.problem.n_replicates and tested:
-                await self._challenge(Entrant(candidate, trial), out_of_time=True)
+                await self._challenge(Contender(candidate, trial), out_of_time=True)
         while True:
             await self._run_missing_holdouts()
             at_once = self._measurer.pairs_at_once
-            step = verdict.next_step(tree, run.site, run.clock.elapsed_s, at_once)
+            step = verdict.next_step(tree, run.context, run.clock.elapsed_s, at_once)
             if isinstance(step, verdict.Conclusion):
                 return step
             if isinstance(step, MoreRuns):
@@ -63,16 +65,16 @@ class Scorer:
             else:
                 run.record(*step)
 
-    async def _challenge(self, entrant: Entrant, out_of_time: bool = False) -> None:
+    async def _challenge(self, contender: Contender, out_of_time: bool = False) -> None:
         def next_step() -> MoreRuns | challenge.Judgement:
             allowance = Allowance() if out_of_time else self._allowance()
-            return challenge.next_step(self._tree, entrant, allowance)
+            return challenge.next_step(self._tree, contender, allowance)
 
-        while not entrant.trial.settled:
+        while not contender.trial.settled:
             step = next_step()
             if not isinstance(step, MoreRuns):
                 self._run.record(*step)
-            elif entrant in step.entrants:
+            elif contender in step.contenders:
                 await self._measure_again(step)
             else:
                 async with self._leader_runs:
@@ -80,7 +82,7 @@ class Scorer:
                         await self._measure_again(step)
 
     async def _measure_again(self, runs: MoreRuns) -> None:
-        subjects = [Subject(candidate.id, trial) for candidate, trial in runs.entrants]
+        subjects = [Subject(candidate.id, trial) for candidate, trial in runs.contenders]
         async with anyio.create_task_group() as tasks:
             for _ in range(runs.times):
                 seed = self._tree.take_seed()
@@ -89,39 +91,41 @@ class Scorer:
                 )
 
     async def _run_missing_holdouts(self) -> None:
-        site = self._run.site
-        entrants = selection.holdout_entrants(self._tree, site) if site.uses_holdout else []
+        context = self._run.context
+        contenders = selection.holdout_trials(self._tree, context) if context.uses_holdout else []
         async with anyio.create_task_group() as tasks:
-            for candidate, trial in (each for each in entrants if not each.trial.holdout):
+            for candidate, trial in (each for each in contenders if not each.trial.holdout):
                 subject = Subject(candidate.id, trial)
                 tasks.start_soon(self._measurer.holdout, subject, self._run.record)
 
     def _allowance(self) -> Allowance:
         run = self._run
-        progress = stops.progress(run.state, self._tree, run.clock.elapsed_s)
+        progress = stop_conditions.progress(run.state, self._tree, run.clock.elapsed_s)
         at_once = self._measurer.pairs_at_once
-        return Allowance.of(self._tree, run.site.settings.budget, progress, at_once)
+        return Allowance.of(self._tree, run.context.settings.budget, progress, at_once)
 
-    def _is_hopeless(self, entrant: Entrant) -> bool:
+    def _is_hopeless(self, contender: Contender) -> bool:
         """Whether racing drops its remaining replicates."""
-        candidate, trial = entrant
+        candidate, trial = contender
         leader = self._tree.leader
         if not (self._tree.problem.racing and leader and (candidate.by_agent or trial.number)):
             return False
         ahead = trial.stages_skipped < leader.trial.stages_skipped
         return not ahead and self._tree.noise.is_hopeless(trial.scores, leader.trial.fresh_score)
 
-    def _is_due_for_holdout(self, entrant: Entrant) -> bool:
-        site, (candidate, trial) = self._run.site, entrant
-        if not site.uses_holdout or site.settings.holdout.timing != "inline" or trial.holdout:
+    def _is_due_for_holdout(self, contender: Contender) -> bool:
+        context, (candidate, trial) = self._run.context, contender
+        if not context.uses_holdout or context.settings.holdout.timing != "inline" or trial.holdout:
             return False
-        scored = replace(trial, score=trial.outcome(site.problem)[1])
+        scored = replace(trial, score=trial.outcome(context.problem)[1])
         return self._tree.beats(scored, candidate.trial) and selection.passes_holdout_gate(
-            self._tree, site, Entrant(candidate, scored)
+            self._tree, context, Contender(candidate, scored)
         )
 
     @property
     def _measurer(self) -> Measurer:
         run, search = self._run, self._search
         owner = run.owner(search)
-        return Measurer(self._services, run.uid, owner, run.site, run.waits[search], self._cluster)
+        return Measurer(
+            self._services, run.uid, owner, run.context, run.waits[search], self._cluster
+        )

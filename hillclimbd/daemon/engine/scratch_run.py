@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import anyio
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidArgument
-from hillclimbd.engine.clocks import RunClock, WaitClock
-from hillclimbd.engine.cluster import Cluster
-from hillclimbd.engine.cluster_check import check_cluster
-from hillclimbd.engine.measurer import Measurer, Subject
-from hillclimbd.engine.runtime import build_for_client
-from hillclimbd.engine.services import Services
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, InvalidArgument
+from hillclimbd.daemon.cluster.check import check_cluster
+from hillclimbd.daemon.cluster.connection import ClusterConnection
+from hillclimbd.daemon.engine.clocks import RunClock, WaitClock
+from hillclimbd.daemon.engine.evaluator import Measurer, Subject
+from hillclimbd.daemon.engine.runtime_build import build_for_client
+from hillclimbd.daemon.scheduler.fair_queue import Owner
+from hillclimbd.daemon.search.trial import Trial
+from hillclimbd.daemon.services import Services
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import defaults
 from hillclimbd.model.run import User
-from hillclimbd.model.steps import Close, Create, Load, Plan, Plant
+from hillclimbd.model.steps import Close, CopyStartingPoint, Create, Load, Plan
 from hillclimbd.model.visible_gpus import visible_gpus
-from hillclimbd.rpc import Emit
-from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.search.trial import Trial
+from hillclimbd.rpc.link import Emit
 
 _SHOWN_LINES = 12
 
@@ -58,24 +58,26 @@ async def open_scratch_run(
     with services.runners.in_use(user.uid):
         try:
             created = await services.runners.call(user.uid, create)
-            site, subjects, params_errors = create.site(created), [], []
+            context, subjects, params_errors = create.context(created), [], []
             warnings += created.warnings
             if not created.runtime_ready:
-                await build_for_client(services, user.uid, owner, site, emit)
+                await build_for_client(services, user.uid, owner, context, emit)
             for seed in range(len(plan.seeds)) or [None]:
                 name = "c000" if seed is None else f"c{seed + 1:03d}"
-                plant = Plant(site=site, search=owner.search, candidate=name, seed=seed)
-                planted = await services.runners.call(user.uid, plant)
-                values = defaults(planted.params) if planted.params else None
+                copy_starting_point = CopyStartingPoint(
+                    context=context, search=owner.search, candidate=name, seed=seed
+                )
+                copied = await services.runners.call(user.uid, copy_starting_point)
+                values = defaults(copied.params) if copied.params else None
                 subjects.append(Subject(name, Trial(0, values)))
-                params_errors.append(planted.params_error)
+                params_errors.append(copied.params_error)
 
             waits = WaitClock(0, RunClock(0))
-            joining = Cluster(services, user.uid, owner, site, warnings.append).joined
+            joining = ClusterConnection(services, user.uid, owner, context, warnings.append).joined
             async with joining() if remote else nullcontext() as cluster:
                 if cluster:
                     await cluster.reached()
-                measurer = Measurer(services, user.uid, owner, site, waits, cluster)
+                measurer = Measurer(services, user.uid, owner, context, waits, cluster)
                 yield ScratchRun(measurer, subjects, params_errors, warnings)
         finally:
             with anyio.CancelScope(shield=True), suppress(HillclimbError):

@@ -7,18 +7,18 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError, ResourceExhausted
-from hillclimbd.engine.run import Run
-from hillclimbd.engine.services import Services
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, ResourceExhausted
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.prompts import feedback
+from hillclimbd.daemon.services import Services
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.status import Tried
 from hillclimbd.model.steps import HoldClock, Replicate
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.prompts import feedback
-from hillclimbd.tasks import Gate, Signal
+from hillclimbd.system.tasks import Gate, Signal
 
 
-class Desk:
+class TryHandler:
     """Takes the tries of one agent call, one at a time. Only that call knows its token."""
 
     def __init__(self, services: Services, run: Run, candidate: Candidate) -> None:
@@ -33,7 +33,7 @@ class Desk:
         self._ended = Signal()
 
     async def score(self) -> Tried:
-        candidate, limit = self._candidate, self._run.site.settings.budget.max_tries
+        candidate, limit = self._candidate, self._run.context.settings.budget.max_tries
         if self._busy:
             raise ResourceExhausted(
                 f"Try {candidate.tries} of {candidate.id} is still running. Wait for it to end."
@@ -52,9 +52,9 @@ class Desk:
                     replicate = await self._replicate()
                     self._run.record(replicate)
                 return Tried(
-                    metric=self._run.site.problem.metric,
+                    metric=self._run.context.problem.metric,
                     score=replicate.score,
-                    feedback=feedback(replicate, self._run.site),
+                    feedback=feedback(replicate, self._run.context),
                     flags=replicate.flags,
                     tries_left=limit - candidate.tries,
                 )
@@ -73,23 +73,23 @@ class Desk:
 
     async def _replicate(self) -> ReplicateEnded:
         run, candidate = self._run, self._candidate
-        needs = run.site.needs(timed=False)
+        needs = run.context.needs(timed=False)
         purpose = f"{candidate.id} try {candidate.tries}"
         scheduler = self._services.scheduler
         with scheduler.lease(run.owner(candidate.search), needs, purpose, for_agent=True) as lease:
             step = Replicate(
-                site=run.site,
+                context=run.context,
                 search=candidate.search,
                 candidate=candidate.id,
                 split="try",
                 trial=candidate.tries,
                 values=None,
                 seed=0,
-                seeded=run.site.problem.n_replicates > 1,
+                seeded=run.context.problem.n_replicates > 1,
                 on=await lease.granted(),
             )
             measured = await self._services.runners.call(run.uid, step)
-        crowded = lease.request.borrowed or run.site.problem.isolation == "machine"
+        crowded = lease.request.borrowed or run.context.problem.isolation == "machine"
         if crowded and "disturbed" not in measured.flags:
             measured = measured.model_copy(update={"flags": [*measured.flags, "disturbed"]})
         return ReplicateEnded(
@@ -117,13 +117,15 @@ class Desk:
 
 
 @asynccontextmanager
-async def open_desk(services: Services, run: Run, candidate: Candidate) -> AsyncIterator[Desk]:
+async def accepting_tries(
+    services: Services, run: Run, candidate: Candidate
+) -> AsyncIterator[TryHandler]:
     """A try may be on the floor, so it must be over before the call gives back its slot."""
-    desk = Desk(services, run, candidate)
-    services.tries[run.uid, desk.token] = desk.score
+    tries = TryHandler(services, run, candidate)
+    services.tries[run.uid, tries.token] = tries.score
     try:
-        yield desk
+        yield tries
     finally:
-        del services.tries[run.uid, desk.token]
+        del services.tries[run.uid, tries.token]
         with anyio.CancelScope(shield=True):
-            await desk.close()
+            await tries.close()

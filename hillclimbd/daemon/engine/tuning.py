@@ -5,13 +5,13 @@ from functools import partial
 
 import anyio
 
-from hillclimbd.engine.run import Run
-from hillclimbd.engine.services import Services, with_retries
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.trial import Trial
+from hillclimbd.daemon.search.tuning import candidate_to_tune
+from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.events import TrialOpened
 from hillclimbd.model.steps import Observation, Proposal, Propose
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.trial import Trial
-from hillclimbd.search.tuning import candidate_to_tune
 
 
 class Tuner:
@@ -28,7 +28,9 @@ class Tuner:
 
     def claim(self) -> Candidate | None:
         """Return a candidate if the next job is to tune it. `open_trial` must follow."""
-        candidate = candidate_to_tune(self._tree, self._run.site, self._proposing, self._exhausted)
+        candidate = candidate_to_tune(
+            self._tree, self._run.context, self._proposing, self._exhausted
+        )
         if candidate:
             self._proposing.append(candidate)
         return candidate
@@ -60,7 +62,7 @@ class Tuner:
         ) as chore:
             with waits.one("waiting"):
                 floor = await chore.granted()
-            loss = run.site.problem.objective.loss
+            loss = run.context.problem.objective.loss
             step = Propose(
                 space=candidate.files.params or {},
                 history=[
@@ -73,7 +75,7 @@ class Tuner:
                 ],
                 taken=[trial.values or {} for trial in candidate.trials],
                 seed=zlib.crc32(
-                    f"{run.site.settings.seed}/{candidate.name}/{len(candidate.trials)}".encode()
+                    f"{run.context.settings.seed}/{candidate.name}/{len(candidate.trials)}".encode()
                 )
                 // 2,
                 on=floor,

@@ -1,15 +1,15 @@
 """Scoring one solution on leased cores, outside any run."""
 
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument
-from hillclimbd.engine.measurer import Measurer, Subject
-from hillclimbd.engine.scratch_run import failure_of, open_scratch_run
-from hillclimbd.engine.services import Services, run_chore
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
+from hillclimbd.daemon.engine.evaluator import Measurer, Subject
+from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
+from hillclimbd.daemon.search.statistics import median, standard_deviation, typical_deviation
+from hillclimbd.daemon.services import Services, run_chore
 from hillclimbd.model.hooks import CheckInterface
 from hillclimbd.model.run import User
 from hillclimbd.model.status import Verification
 from hillclimbd.model.steps import Load
-from hillclimbd.rpc import Emit
-from hillclimbd.search.statistics import median, standard_deviation, typical_deviation
+from hillclimbd.rpc.link import Emit
 
 
 async def verify(
@@ -53,22 +53,22 @@ async def verify(
 async def _measure(measurer: Measurer, subject: Subject, count: int, holdout: bool) -> None:
     trial = subject.trial
     await measurer.replicates(subject, range(count), count > 1, trial.apply)
-    if measurer.site.problem.unit_tests and not trial.failure:
+    if measurer.context.problem.unit_tests and not trial.failure:
         trial.apply(await measurer.tests(subject))
     if holdout and not trial.failure:
         await measurer.holdout(subject, trial.apply)
 
 
 async def _check_interface(measurer: Measurer, candidate: str) -> None:
-    site, owner = measurer.site, measurer.owner
+    context, owner = measurer.context, measurer.owner
     violations = await run_chore(
         measurer.services,
         measurer.uid,
         owner,
         "checking the interface",
-        lambda on: CheckInterface(site=site, search=owner.search, candidate=candidate, on=on),
+        lambda on: CheckInterface(context=context, search=owner.search, candidate=candidate, on=on),
     )
     if violations.text:
         raise FailedPrecondition(
-            f"The solution's output does not fit {site.problem.interface}:\n{violations.text}"
+            f"The solution's output does not fit {context.problem.interface}:\n{violations.text}"
         )

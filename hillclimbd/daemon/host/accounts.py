@@ -6,7 +6,7 @@ import pwd
 from dataclasses import dataclass
 from pathlib import Path
 
-from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition
 
 _USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 

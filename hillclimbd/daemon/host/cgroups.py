@@ -18,7 +18,7 @@ from pathlib import Path
 import anyio
 import structlog
 
-from hillclimb_client.errors import Unavailable
+from hillclimb_client.protocol.errors import Unavailable
 from hillclimbd.model.base import format_cpu_list
 from hillclimbd.model.steps import Pinned
 

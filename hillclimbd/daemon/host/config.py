@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.host.accounts import group_id, is_known
-from hillclimbd.host.topology import read_topology, with_gpus
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.daemon.host.accounts import group_id, is_known
+from hillclimbd.daemon.host.topology import read_topology, with_gpus
+from hillclimbd.daemon.scheduler.ledger import Ledger
+from hillclimbd.daemon.scheduler.memory_and_gpus import MemoryAndGpus
+from hillclimbd.daemon.scheduler.topology import Topology
 from hillclimbd.model.documents import parse_mapping
 from hillclimbd.model.machine import Access, MachineSettings
 from hillclimbd.model.validation import validate, without_blanks
-from hillclimbd.scheduler.ledger import Ledger
-from hillclimbd.scheduler.stock import Stock
-from hillclimbd.scheduler.topology import Topology
 
 
 def read_machine(path: Path, required: bool) -> tuple[Topology, MachineSettings]:
@@ -25,7 +25,7 @@ def read_machine(path: Path, required: bool) -> tuple[Topology, MachineSettings]
     topology = with_gpus(read_topology(), settings.gpus.devices)
     try:
         Ledger(topology, settings.cores)
-        Stock(topology, settings)
+        MemoryAndGpus(topology, settings)
     except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error}") from None
     if (group := settings.access.group) and group_id(group) is None:

@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import hillclimbd
-from hillclimb_client.connection import NoDaemon
-from hillclimb_client.errors import FailedPrecondition, PermissionDenied
-from hillclimb_client.full_client import FullClient
-from hillclimb_client.locations import SYSTEM_SOCKET, Home, xdg_folder
-from hillclimbd.host.config import read_machine
-from hillclimbd.host.systemd import lingers
+from hillclimb_client.protocol.base_client import stop_daemon
+from hillclimb_client.protocol.connection import NoDaemon
+from hillclimb_client.protocol.errors import FailedPrecondition, PermissionDenied
+from hillclimb_client.protocol.locations import SYSTEM_SOCKET, Home, xdg_folder
+from hillclimbd.daemon.host.config import read_machine
+from hillclimbd.daemon.host.systemd import lingers
 
 _PACKAGE = Path(hillclimbd.__file__).parent
 # A wheel has them inside the package, and a checkout beside it.
@@ -76,14 +76,9 @@ class Service(ABC):
     def _socket(self) -> str: ...
 
     def _drain(self) -> None:
-        client = FullClient(environment={"HILLCLIMB_SOCKET": self._socket})
         with suppress(NoDaemon):
-            with suppress(
-                FailedPrecondition
-            ):  # It speaks another protocol, and can only be stopped.
-                if client.daemon_status()["active_runs"]:
-                    print("Waiting for the daemon's agent calls to finish.", file=sys.stderr)
-            client.stop_daemon(drain=True)
+            print("Waiting for the daemon's agent calls, if any, to finish.", file=sys.stderr)
+            stop_daemon(self._socket, drain=True)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -5,9 +5,9 @@ import time
 
 import anyio
 
-from hillclimbd.cpu_times import CpuTimes
+from hillclimbd.daemon.scheduler.allocator import Allocator
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.scheduler.allocator import Allocator
+from hillclimbd.system.cpu_times import CpuTimes
 
 _LOOK_S = 0.06
 _STALE_S = 5.0
@@ -20,7 +20,7 @@ class LoadWatch:
         self._looked_at = -math.inf
         self._looking = anyio.Lock(fast_acquire=True)
 
-    async def survey(self, width: int) -> None:
+    async def measure(self, width: int) -> None:
         """Call this before asking for a lease. It delays only one that has cores to spare."""
         if not self._is_due(width):
             return
@@ -37,7 +37,7 @@ class LoadWatch:
                 self._mark([core.cpu], busy=share > _BUSY_SHARE)
 
     def learn(self, cores: list[int], measured: Measurement) -> None:
-        """A replicate tells of the cores that no survey can see, because they are leased."""
+        """A replicate tells of the cores that no measure can see, because they are leased."""
         if "disturbed" in measured.flags or measured.wall_s > _STALE_S:
             self._mark(cores, busy="disturbed" in measured.flags)
 

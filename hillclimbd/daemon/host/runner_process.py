@@ -13,11 +13,11 @@ import psutil
 import structlog
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import FailedPrecondition, Unavailable
-from hillclimb_client.wording import inert
-from hillclimbd.host.accounts import Accounts
-from hillclimbd.host.cgroups import Cgroups
-from hillclimbd.host.locks import lock
+from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
+from hillclimb_client.protocol.wording import inert
+from hillclimbd.daemon.host.accounts import Accounts
+from hillclimbd.daemon.host.cgroups import Cgroups
+from hillclimbd.daemon.host.locks import lock
 
 # Of the daemon's environment, another user's runner gets only what the interpreter needs.
 _PASSED = ("LANG", "LC_", "TZ", "PYTHON", "LD_LIBRARY_PATH")

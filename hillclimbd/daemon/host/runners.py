@@ -14,16 +14,16 @@ import psutil
 import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
-from hillclimb_client.errors import HillclimbError, Unavailable
-from hillclimbd.host.accounts import Accounts
-from hillclimbd.host.cgroups import Cgroups
-from hillclimbd.host.runner_process import RunnerProcess
+from hillclimb_client.protocol.errors import HillclimbError, Unavailable
+from hillclimbd.daemon.host.accounts import Accounts
+from hillclimbd.daemon.host.cgroups import Cgroups
+from hillclimbd.daemon.host.runner_process import RunnerProcess
 from hillclimbd.model.calls import Call, Reply
 from hillclimbd.model.machine import Limits
 from hillclimbd.model.steps import Ping, Placed
-from hillclimbd.rpc import Caller, Link, LinkLost
-from hillclimbd.tasks import Signal
-from hillclimbd.wire import Wire
+from hillclimbd.rpc.link import Caller, Link, LinkLost
+from hillclimbd.rpc.socket_stream import SocketStream
+from hillclimbd.system.tasks import Signal
 
 _MAX_REPLY_BYTES = 1 << 27
 # An unused runner goes, which frees its memory.
@@ -36,7 +36,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class _Seat:
+class _UserRunner:
     caller: Caller | None = None
     pid: int | None = None
     # Ends the present runner. True kills it at once.
@@ -65,7 +65,7 @@ class Runners:
         self._accounts = accounts
         self._cgroups = cgroups
         self._limits = limits
-        self._seats: dict[int, _Seat] = defaultdict(_Seat)
+        self._by_user: dict[int, _UserRunner] = defaultdict(_UserRunner)
 
     async def call(
         self,
@@ -96,36 +96,36 @@ class Runners:
     @contextmanager
     def in_use(self, uid: int) -> Iterator[None]:
         """Keep the user's runner, also between steps."""
-        seat = self._seats[uid]
-        seat.uses += 1
-        seat.used.fire()
+        entry = self._by_user[uid]
+        entry.uses += 1
+        entry.used.fire()
         try:
             yield
         finally:
-            seat.uses -= 1
-            self._renew(seat)
+            entry.uses -= 1
+            self._renew(entry)
 
     def notice_groups(self, uid: int, groups: tuple[int, ...]) -> None:
         """A runner with other groups than its user has now goes as soon as it is not in use."""
-        seat = self._seats[uid]
-        seat.outdated = seat.groups not in (None, groups)
-        self._renew(seat)
+        entry = self._by_user[uid]
+        entry.outdated = entry.groups not in (None, groups)
+        self._renew(entry)
 
     async def kill_when_overdue(self) -> None:
         """The daemon is stopping, and no user's slow disk may hold that up."""
         while True:
             await anyio.sleep(self._patience_s())
-            for seat in self._seats.values():
-                seat.dismiss(True)
+            for entry in self._by_user.values():
+                entry.dismiss(True)
 
-    def _renew(self, seat: _Seat) -> None:
-        if seat.outdated and not seat.uses:
-            seat.outdated = False
-            seat.dismiss(False)
+    def _renew(self, entry: _UserRunner) -> None:
+        if entry.outdated and not entry.uses:
+            entry.outdated = False
+            entry.dismiss(False)
 
     def is_inside_step(self, pid: int) -> bool:
         """Supervisors are subreapers, so nothing that a step starts leaves its runner's tree."""
-        runners = {seat.pid for seat in self._seats.values() if seat.pid}
+        runners = {entry.pid for entry in self._by_user.values() if entry.pid}
         if not runners or pid == 0:  # 0 is a peer in an outer PID namespace.
             return False
         try:
@@ -151,13 +151,13 @@ class Runners:
             yield step.model_copy(update={"on": on})
 
     async def _caller(self, uid: int) -> Caller:
-        seat = self._seats[uid]
-        async with seat.starting:
-            if seat.caller:
-                return seat.caller
+        entry = self._by_user[uid]
+        async with entry.starting:
+            if entry.caller:
+                return entry.caller
             try:
                 with anyio.CancelScope(shield=True):  # The runner serves other callers too.
-                    caller: Caller = await self._tasks.start(self._keep, uid, seat)
+                    caller: Caller = await self._tasks.start(self._keep, uid, entry)
             except OSError as error:
                 raise Unavailable(
                     f"Cannot start a runner: {error}. If hillclimbd was reinstalled or its state"
@@ -165,21 +165,26 @@ class Runners:
                 ) from None
             return caller
 
-    async def _keep(self, uid: int, seat: _Seat, task_status: TaskStatus[Caller]) -> None:
-        async with seat.taken:
+    async def _keep(self, uid: int, entry: _UserRunner, task_status: TaskStatus[Caller]) -> None:
+        async with entry.taken:
             process = RunnerProcess(uid, self._state, self._accounts, self._cgroups)
             ours, theirs = socket.socketpair()
             with ours, theirs:
                 await process.start(theirs, self._patience_s())
-                stream = Wire(ours.dup())
+                stream = SocketStream(ours.dup())
             log.info("runner started", uid=uid, pid=process.pid)
             self._tasks.start_soon(process.relay_log)
-            seat.pid, seat.groups, seat.outdated, hung = process.pid, process.groups, False, False
+            entry.pid, entry.groups, entry.outdated, hung = (
+                process.pid,
+                process.groups,
+                False,
+                False,
+            )
 
             def dismiss(hangs: bool) -> None:
                 nonlocal hung
                 hung |= hangs
-                seat.caller = None if seat.caller is caller else seat.caller
+                entry.caller = None if entry.caller is caller else entry.caller
                 duties.cancel_scope.cancel()
 
             try:
@@ -187,9 +192,9 @@ class Runners:
                     Link.over(stream, _MAX_REPLY_BYTES) as link,
                     anyio.create_task_group() as duties,
                 ):
-                    seat.caller = caller = Caller(link, self._patience_s, lambda: dismiss(True))
-                    seat.dismiss = dismiss
-                    duties.start_soon(self._watch, seat, caller, dismiss)
+                    entry.caller = caller = Caller(link, self._patience_s, lambda: dismiss(True))
+                    entry.dismiss = dismiss
+                    duties.start_soon(self._watch, entry, caller, dismiss)
                     task_status.started(caller)
                     await caller.listen()
                     log.warning("runner lost", uid=uid, pid=process.pid)
@@ -197,22 +202,24 @@ class Runners:
             except Exception:  # It must not bring down the other users' runners.
                 log.exception("runner's link failed", uid=uid)
             finally:
-                seat.caller = seat.groups = None
+                entry.caller = entry.groups = None
                 if hung:
                     log.warning("runner hangs, and is killed", uid=uid, pid=process.pid)
                 with anyio.CancelScope(shield=True):
                     await process.bury(0 if hung else self._patience_s())
-                seat.pid = None
+                entry.pid = None
                 caller.abandon()
 
-    async def _watch(self, seat: _Seat, caller: Caller, dismiss: Callable[[bool], None]) -> None:
+    async def _watch(
+        self, entry: _UserRunner, caller: Caller, dismiss: Callable[[bool], None]
+    ) -> None:
         """Dismiss a runner that is not used, or that is used and does not answer."""
         patience_s = _LOADING_S
         while True:
-            if not seat.uses:
+            if not entry.uses:
                 with anyio.move_on_after(_IDLE_S) as idle:
-                    await seat.used.wait()
-                if idle.cancelled_caught and not seat.uses:
+                    await entry.used.wait()
+                if idle.cancelled_caught and not entry.uses:
                     return dismiss(False)
             with anyio.move_on_after(patience_s) as silence, suppress(HillclimbError):
                 await caller.call(Ping(), abandon_on_cancel=True)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import anyio
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimbd.host.accounts import user_name
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimbd.daemon.host.accounts import user_name
 
 _FIRST_PASSED_DESCRIPTOR = 3
 _LINGERING = Path("/var/lib/systemd/linger")
 
 
-class Manager:
+class SystemdNotifier:
     """Outside a unit, this has no socket and says nothing."""
 
     def __init__(self) -> None:

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import structlog
 
+from hillclimbd.daemon.scheduler.topology import Core, Topology
 from hillclimbd.model.base import parse_cpu_list
-from hillclimbd.scheduler.topology import Core, Topology
+from hillclimbd.system import kernel_files
+from hillclimbd.system.memory import cgroups_above
 
 # Cores of one design differ by a few percent in their top speed. A larger step is another class.
 _CLASS_STEP = 0.8
@@ -64,10 +66,7 @@ def _list_gpus() -> dict[str, str]:
 
 
 def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
+    return os.fsdecode(kernel_files.read(path)).strip()
 
 
 def _speed_classes(root: Path, cpus: list[int]) -> dict[int, int]:
@@ -85,7 +84,7 @@ def _speed_classes(root: Path, cpus: list[int]) -> dict[int, int]:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    for folder in _cgroups(root, "cpu"):
+    for folder in map(Path, cgroups_above("cpu", str(root))):
         quota = _read(folder / "cpu.max").split() or [
             _read(folder / "cpu.cfs_quota_us"),
             _read(folder / "cpu.cfs_period_us"),
@@ -97,16 +96,7 @@ def _quotas(root: Path) -> Iterator[float]:
 def _memory_limits(root: Path) -> Iterator[int]:
     if total := re.search(r"MemTotal: *(\d+) kB", _read(root / "proc/meminfo")):
         yield int(total[1]) * 1024
-    for folder in _cgroups(root, "memory"):
+    for folder in map(Path, cgroups_above("memory", str(root))):
         limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
         if limit.isdigit():
             yield int(limit)
-
-
-def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """Yield this process's cgroup and each above it, in either version."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            for group in (Path(name), *Path(name).parents):
-                yield root / "sys/fs/cgroup" / controllers / group.relative_to("/")

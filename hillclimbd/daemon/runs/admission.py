@@ -9,27 +9,27 @@ from typing import Any
 
 import anyio
 
-from hillclimb_client.errors import (
+from hillclimb_client.protocol.errors import (
     FailedPrecondition,
     HillclimbError,
     InvalidArgument,
     NotFound,
     ResourceExhausted,
 )
-from hillclimbd.engine.cluster_check import check_cluster
-from hillclimbd.engine.listing import Listing
-from hillclimbd.engine.registry import Registry
-from hillclimbd.engine.run import Run
+from hillclimbd.daemon.cluster.check import check_cluster
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.runs.registry import Registry
+from hillclimbd.daemon.runs.run_entry import RunEntry
+from hillclimbd.daemon.scheduler.forecast import Forecast, Remote
+from hillclimbd.daemon.search.state import RunState
+from hillclimbd.daemon.search.stop_conditions import broken_problem, budget_spent
 from hillclimbd.model.events import ACTIVE_STATES, StateChanged
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
-from hillclimbd.model.run import RunSpec, Site, User
+from hillclimbd.model.run import RunContext, RunSpec, User
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Create, Load, Open, Plan, Remove, Revise, Revised
 from hillclimbd.model.visible_gpus import VisibleGpus, visible_gpus
-from hillclimbd.scheduler.forecast import Forecast, Remote
-from hillclimbd.search.state import RunState
-from hillclimbd.search.stops import broken_problem, budget_spent
 
 _THROTTLED_FROM = 23
 
@@ -51,7 +51,7 @@ class Admission:
 
     async def submit(
         self, user: User, load: Load, name: str | None, queue: bool, umask: int
-    ) -> tuple[Listing, list[str]]:
+    ) -> tuple[RunEntry, list[str]]:
         """Return the new run and the warnings about it."""
         plan, _, warnings = await self.examine(user, load)
         name = name or plan.problem.id
@@ -62,46 +62,46 @@ class Admission:
                     step = Create(
                         run_id=run_id, plan=plan, environment=load.environment, umask=umask
                     )
-                    async with self._registry.custody.handing_over(user.uid, run_id):
+                    async with self._registry.cleanup.handing_over(user.uid, run_id):
                         created = await self._services.runners.call(user.uid, step)
                         if created.folder:
-                            spec = self._spec(plan, step.site(created), user, name)
+                            spec = self._spec(plan, step.context(created), user, name)
                             await self._launch(spec, created.runtime_ready)
                             undo.pop_all()
                             break
         return self._registry.listings[run_id], warnings + created.warnings
 
-    def _spec(self, plan: Plan, site: Site, user: User, name: str) -> RunSpec:
-        learns = site.settings.learning.enabled
+    def _spec(self, plan: Plan, context: RunContext, user: User, name: str) -> RunSpec:
+        learns = context.settings.learning.enabled
         return RunSpec(
-            site=site,
+            context=context,
             name=name,
             owner=user,
             created_at=time.time(),
             number=self._registry.next_number(),
             brief=plan.brief,
             seed_count=len(plan.seeds),
-            lessons=self._registry.lessons_for(user.uid, site) if learns else [],
+            lessons=self._registry.lessons_for(user.uid, context) if learns else [],
         )
 
     async def _launch(self, spec: RunSpec, runtime_ready: bool) -> None:
         """A submission that is refused leaves no folder, and no journal for a restart to find."""
-        archive = self._registry.archive
+        journals = self._registry.journals
         try:
             with ExitStack() as undo:
-                undo.callback(archive.remove, archive.path_of(spec))
-                journal = undo.enter_context(closing(archive.create(spec)))
+                undo.callback(journals.remove, journals.path_of(spec))
+                journal = undo.enter_context(closing(journals.create(spec)))
                 self._registry.activate(Run(spec, journal, RunState(spec)), runtime_ready)
                 undo.pop_all()
         except Exception:
             with suppress(HillclimbError):
-                removal = Remove(site=spec.site, keep_best=False)
+                removal = Remove(context=spec.context, keep_best=False)
                 await self._services.runners.call(spec.owner.uid, removal)
             raise
 
     async def resume(
         self,
-        listing: Listing,
+        listing: RunEntry,
         changes: Mapping[str, Any],
         more_time_s: float | None,
         environment: dict[str, str],
@@ -126,13 +126,13 @@ class Admission:
             if more_time_s is not None:
                 changes = {**changes, "budget.total_s": run.clock.elapsed_s + more_time_s}
             offered = environment if by_owner else None
-            revise = Revise(site=run.site, settings=dict(changes), environment=offered)
+            revise = Revise(context=run.context, settings=dict(changes), environment=offered)
             revised = await runners.call(user.uid, revise)
-            gpus = visible_gpus(environment) if by_owner else run.site.visible_gpus
-            warnings = self._check(user, revised, run.site.problem, gpus)
+            gpus = visible_gpus(environment) if by_owner else run.context.visible_gpus
+            warnings = self._check(user, revised, run.context.problem, gpus)
             _require_budget(run, revised.settings)
             _, remarks = await self._forecast(
-                user, revised, run.site.problem, gpus, run.site.project, environment
+                user, revised, run.context.problem, gpus, run.context.project, environment
             )
             warnings += remarks
             with anyio.CancelScope(shield=True):
@@ -145,10 +145,12 @@ class Admission:
     ) -> None:
         # What is on file for a run that its journal has not laid to rest stays, whatever happens.
         on_file = run.state.state in ACTIVE_STATES or run.state.resume_at
-        site = run.site.model_copy(update={"settings": revised.settings, "routes": revised.routes})
-        step = Open(site=site, environment=environment, env_values=revised.env_values)
+        context = run.context.model_copy(
+            update={"settings": revised.settings, "routes": revised.routes}
+        )
+        step = Open(context=context, environment=environment, env_values=revised.env_values)
         async with (
-            nullcontext() if on_file else self._registry.custody.handing_over(run.uid, run.id)
+            nullcontext() if on_file else self._registry.cleanup.handing_over(run.uid, run.id)
         ):
             opened = await self._services.runners.call(run.uid, step)
             if halt := run.state.halt:  # A full disk kept its end out of the journal.
@@ -156,20 +158,26 @@ class Admission:
             run.change_settings(revised.settings, revised.routes, gpus, reopens=True)
             self._registry.activate(run, opened.runtime_ready)
 
-    async def change(self, listing: Listing, changes: Mapping[str, Any]) -> list[str]:
+    async def change(self, listing: RunEntry, changes: Mapping[str, Any]) -> list[str]:
         """Change the concurrency or the budgets of a run in progress."""
         await self._registry.out_of_transit(listing.run_id)
         while (run := listing.live) and not (run.has_ended or run.state.halt):
-            site, user, gpus = run.site, listing.owner, run.site.visible_gpus
-            revise = Revise(site=site, settings=dict(changes), environment=None)
+            context, user, gpus = run.context, listing.owner, run.context.visible_gpus
+            revise = Revise(context=context, settings=dict(changes), environment=None)
             revised = await self._services.runners.call(user.uid, revise)
-            warnings = self._check(user, revised, site.problem, gpus)
-            if not site.settings.cluster.address:
-                _, more = await self._forecast(user, revised, site.problem, gpus, site.project, {})
+            warnings = self._check(user, revised, context.problem, gpus)
+            if not context.settings.cluster.address:
+                _, more = await self._forecast(
+                    user, revised, context.problem, gpus, context.project, {}
+                )
                 warnings += more
             # It may have ended, or been changed by another call, while the runner was asked.
-            if listing.live and listing.live.site is site and not (run.has_ended or run.state.halt):
-                reopens = revised.settings.budget != site.settings.budget
+            if (
+                listing.live
+                and listing.live.context is context
+                and not (run.has_ended or run.state.halt)
+            ):
+                reopens = revised.settings.budget != context.settings.budget
                 run.change_settings(revised.settings, revised.routes, gpus, reopens)
                 return revised.warnings + warnings
         raise FailedPrecondition(
@@ -190,14 +198,14 @@ class Admission:
                 f"concurrency.parallel_searches is {asked.parallel_searches}, above the daemon's"
                 f" limits.max_searches of {limits.max_searches}. Lower it."
             )
-        if asked.usual_places > (most := limits.max_concurrency):
+        if asked.usual_jobs > (most := limits.max_concurrency):
             raise InvalidArgument(
-                f"concurrency.parallel_agents is {asked.usual_places}, above the daemon's"
+                f"concurrency.parallel_agents is {asked.usual_jobs}, above the daemon's"
                 f" limits.max_concurrency of {most}. Lower it; with a quota of your own, raise that"
                 " in hillclimbd.yaml."
             )
         warnings = []
-        if (places := asked.usual_places) >= _THROTTLED_FROM:
+        if (places := asked.usual_jobs) >= _THROTTLED_FROM:
             warnings.append(f"With {places} calls at once, a shared model quota may throttle you.")
         if alone:
             warnings.append(
@@ -233,7 +241,7 @@ class Admission:
         return forecast, warnings
 
     def _gpu_warnings(self, plan: Plan, gpus: VisibleGpus) -> list[str]:
-        leased = self._services.scheduler.allocator.stock.gpus
+        leased = self._services.scheduler.allocator.memory_and_gpus.gpus
         if not (leased and gpus) or plan.settings.concurrency.solution_gpus:
             return []
         return [
@@ -266,7 +274,7 @@ def _on_floor(plan: Plan | Revised) -> bool:
 def _require_budget(run: Run, settings: RunSettings) -> None:
     searches, cap = run.state.searches.values(), settings.budget.max_cost_usd
     if (
-        cap == run.site.settings.budget.max_cost_usd
+        cap == run.context.settings.budget.max_cost_usd
         and "max_cost_usd" in (run.state.reason or "")
         and run.state.state == "completed"
     ):

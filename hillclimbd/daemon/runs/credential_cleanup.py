@@ -11,19 +11,21 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from hillclimb_client.errors import HillclimbError
-from hillclimbd.engine.services import with_retries
-from hillclimbd.host.runners import Runners
+from hillclimb_client.protocol.errors import HillclimbError
+from hillclimbd.daemon.host.runners import Runners
+from hillclimbd.daemon.services import with_retries
+from hillclimbd.daemon.store.journal_folder import JournalFolder
 from hillclimbd.model.steps import Close
-from hillclimbd.store.archive import Archive
 
 log = structlog.get_logger()
 
 
-class Custody:
-    def __init__(self, archive: Archive, runners: Runners, in_use: Callable[[str], bool]) -> None:
+class CredentialCleanup:
+    def __init__(
+        self, journals: JournalFolder, runners: Runners, in_use: Callable[[str], bool]
+    ) -> None:
         """`in_use` tells, by a run's id, whether it is going on or will by itself."""
-        self._archive = archive
+        self._journals = journals
         self._runners = runners
         self._in_use = in_use
         self._sweeps: dict[str, anyio.Event] = {}
@@ -35,7 +37,7 @@ class Custody:
             await self._settle(uid, run_id)
             self._sweeps.pop(run_id).set()
 
-        for owner, run_id, _ in self._archive.marks():
+        for owner, run_id, _ in self._journals.marks():
             if owner == uid and run_id not in self._sweeps:
                 self._sweeps[run_id] = anyio.Event()
                 tasks.start_soon(settle, run_id)
@@ -45,7 +47,7 @@ class Custody:
         """The block gives a runner the run's environment, and then activates the run."""
         if sweep := self._sweeps.get(run_id):
             await sweep.wait()
-        self._archive.mark(uid, run_id)
+        self._journals.mark(uid, run_id)
         try:
             yield
         finally:
@@ -60,4 +62,4 @@ class Custody:
             log.warning("keys stay on file until the next start", run=run_id, reason=str(fault))
         else:
             with suppress(OSError):
-                self._archive.unmark(uid, run_id)
+                self._journals.unmark(uid, run_id)

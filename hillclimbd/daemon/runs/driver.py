@@ -7,14 +7,14 @@ from functools import partial
 import anyio
 import structlog
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError
-from hillclimbd.engine.cluster import Cluster
-from hillclimbd.engine.publisher import Publisher
-from hillclimbd.engine.reports import run_status
-from hillclimbd.engine.run import Run
-from hillclimbd.engine.runtime import BUILDING, build_runtime
-from hillclimbd.engine.search import Search
-from hillclimbd.engine.services import Services, run_chore, with_retries
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
+from hillclimbd.daemon.cluster.connection import ClusterConnection
+from hillclimbd.daemon.engine.loop import Search
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.engine.runtime_build import BUILDING, build_runtime
+from hillclimbd.daemon.runs.publisher import Publisher
+from hillclimbd.daemon.runs.status import run_status
+from hillclimbd.daemon.services import Services, run_chore, with_retries
 from hillclimbd.model.events import (
     ACTIVE_STATES,
     Event,
@@ -26,7 +26,7 @@ from hillclimbd.model.events import (
 from hillclimbd.model.hooks import DescribeInterface, Inspect, Notify
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.steps import CallName, Close, FetchReceipts, Open, Pinned
-from hillclimbd.tasks import first_cause
+from hillclimbd.system.tasks import first_cause
 
 # For the last write to the run's folder when the daemon stops.
 _PARTING_S = 3.0
@@ -83,7 +83,7 @@ class Driver:
         services, run = self._services, self._run
         if self._runtime_ready is None:
             opened = await with_retries(
-                partial(services.runners.call, run.uid, Open(site=run.site))
+                partial(services.runners.call, run.uid, Open(context=run.context))
             )
             self._runtime_ready = opened.runtime_ready
             self.show_next_state()
@@ -91,7 +91,7 @@ class Driver:
         try:
             if not self._runtime_ready:
                 self.show_next_state()
-                await build_runtime(services, run.uid, run.owner(), run.site, run.announce)
+                await build_runtime(services, run.uid, run.owner(), run.context, run.announce)
                 self._runtime_ready = True
             self._enter("running")
             if not run.state.setup:
@@ -101,21 +101,23 @@ class Driver:
 
     async def _record_setup(self) -> None:
         services, run = self._services, self._run
-        setup = await with_retries(partial(services.runners.call, run.uid, Inspect(site=run.site)))
-        if run.site.problem.interface:
+        setup = await with_retries(
+            partial(services.runners.call, run.uid, Inspect(context=run.context))
+        )
+        if run.context.problem.interface:
             described = await run_chore(
                 services,
                 run.uid,
                 run.owner(),
                 "reading the interface",
-                lambda on: DescribeInterface(site=run.site, on=on),
+                lambda on: DescribeInterface(context=run.context, on=on),
             )
             setup = setup.model_copy(update={"interface": described.text})
         run.record(setup)
 
     async def _search(self) -> None:
         run = self._run
-        for route in distinct(run.site.routes):
+        for route in distinct(run.context.routes):
             self._services.throttles[run.uid, route.credential].strikes = 0
         run.check_time()
         async with self._cluster() as cluster, anyio.create_task_group() as background:
@@ -130,13 +132,15 @@ class Driver:
                     climbers.start_soon(self._halting_on_error, search.live)
             background.cancel_scope.cancel()
 
-    def _cluster(self) -> AbstractAsyncContextManager[Cluster | None]:
+    def _cluster(self) -> AbstractAsyncContextManager[ClusterConnection | None]:
         run = self._run
-        if not run.site.settings.cluster.address:
+        if not run.context.settings.cluster.address:
             return nullcontext()
         models = (model for each in run.state.searches.values() for model in each.tree.cpu_models)
         first = next(models, None)
-        return Cluster(self._services, run.uid, run.owner(), run.site, run.notice, first).joined()
+        return ClusterConnection(
+            self._services, run.uid, run.owner(), run.context, run.notice, first
+        ).joined()
 
     async def _record_receipts(self) -> None:
         """Record the calls that ended, or spent something, unseen: in a crash or a halt."""
@@ -182,14 +186,14 @@ class Driver:
         run.clock.set_active(False)
         all_recorded = await self._halting_on_error(self._record_receipts)
         await self._halting_on_error(self._publisher.catch_up)
-        if run.site.settings.on_finish:
+        if run.context.settings.on_finish:
             await self._notify()
         # Closing drops the receipts, which may be all that is known of a paid call.
         if all_recorded and not self._resume_at:
             close = partial(self._services.runners.call, run.uid, Close(run_id=run.id))
             await self._halting_on_error(partial(with_retries, close))
-        learns = run.site.settings.learning.enabled
-        lessons = [LessonsKept(lessons=run.state.memory.lessons())] if learns else []
+        learns = run.context.settings.learning.enabled
+        lessons = [LessonsKept(lessons=run.state.lessons.current())] if learns else []
         try:
             self._enter(*self._outcome(), after=lessons)
         except HillclimbError as fault:
@@ -200,7 +204,7 @@ class Driver:
         run, (state, reason) = self._run, self._outcome()
         ending = {"state": state, "reason": reason, "resume_at": self._resume_at}
         status = run_status(run, {}).model_dump() | ending
-        step = Notify(site=run.site, status=status, on=Pinned(cores=[], pin=False))
+        step = Notify(context=run.context, status=status, on=Pinned(cores=[], pin=False))
         try:
             failure = (await self._services.runners.call(run.uid, step)).text
         except HillclimbError as fault:

@@ -12,16 +12,16 @@ import anyio
 import psutil
 from anyio.abc import TaskGroup
 
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument, Unavailable
-from hillclimbd.engine.services import Services
-from hillclimbd.identity import machine_id
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument, Unavailable
+from hillclimbd.daemon.scheduler.fair_queue import Owner, Request
+from hillclimbd.daemon.services import Services
+from hillclimbd.daemon.store.exec_leases import ExecLease, read_exec_leases, write_exec_leases
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
 from hillclimbd.model.visible_gpus import VARIABLE
-from hillclimbd.rpc import Emit
-from hillclimbd.scheduler.fair_queue import Owner, Request
-from hillclimbd.store.exec_leases import ExecLease, read_exec_leases, write_exec_leases
-from hillclimbd.tasks import Signal
+from hillclimbd.rpc.link import Emit
+from hillclimbd.system.machine_identity import machine_id
+from hillclimbd.system.tasks import Signal
 
 # The position of starttime in /proc/PID/stat, counted from the field after the command's name.
 _START_TICKS = 19
@@ -59,7 +59,7 @@ class Execs:
         self._check(user, pid, needs)
         if pid in self._held:  # A crash came between the grant and the reply.
             return self._held[pid][1]
-        await self._load.survey(needs.cores)
+        await self._load.measure(needs.cores)
         request, purpose = _request(user, needs), f"exec {label} (pid {pid})"
         with ExitStack() as holding:
             holding.callback(os.close, exited := os.pidfd_open(pid))

@@ -6,11 +6,11 @@ from typing import Literal
 
 import anyio
 
-from hillclimbd.engine.run import Run
-from hillclimbd.engine.services import Services, with_retries
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.steps import JournalPiece, Publish, ResultFolder, RunFiles
-from hillclimbd.search.tree import Tree
 
 # A burst of events becomes one step.
 _PAUSE_S = 0.2
@@ -42,7 +42,7 @@ class Publisher:
                 if line.search:
                     texts[line.search] += line.body + "\n"
             step = Publish(
-                site=self._run.site,
+                context=self._run.context,
                 journals=[
                     JournalPiece(search=search, offset=self._offsets[search], text=text)
                     for search, text in texts.items()
@@ -59,7 +59,7 @@ class Publisher:
     def _changed_results(self) -> list[ResultFolder]:
         folders = []
         for search in self._run.state.searches.values():
-            result = search.selected(self._run.site)
+            result = search.selected(self._run.context)
             runs: dict[Literal["best", "record"], ReplicateEnded | None] = {
                 "best": result.run if result else None,
                 "record": search.record_beyond(result),

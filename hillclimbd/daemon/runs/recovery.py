@@ -9,15 +9,15 @@ import structlog
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
-from hillclimb_client.errors import HillclimbError
-from hillclimbd.engine.driver import describe_bug
-from hillclimbd.engine.listing import Listing, failed_status
-from hillclimbd.engine.registry import Registry
-from hillclimbd.engine.run import Run
-from hillclimbd.host.accounts import user_name
+from hillclimb_client.protocol.errors import HillclimbError
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.host.accounts import user_name
+from hillclimbd.daemon.runs.driver import describe_bug
+from hillclimbd.daemon.runs.registry import Registry
+from hillclimbd.daemon.runs.run_entry import RunEntry, failed_status
+from hillclimbd.daemon.store.journal_folder import Entry
 from hillclimbd.model.events import ACTIVE_STATES
-from hillclimbd.store.archive import Entry
-from hillclimbd.tasks import Signal
+from hillclimbd.system.tasks import Signal
 
 log = structlog.get_logger()
 
@@ -30,11 +30,11 @@ class Recovery:
         self.pending: dict[int, anyio.Event] = {}
 
     def start(self, tasks: TaskGroup) -> None:
-        archive = self._registry.archive
+        journals = self._registry.journals
         entries: dict[int, list[Entry]] = defaultdict(list)
-        for entry in archive.entries():
+        for entry in journals.entries():
             entries[entry.uid].append(entry)
-        for uid in entries.keys() | {mark.uid for mark in archive.marks()}:
+        for uid in entries.keys() | {mark.uid for mark in journals.marks()}:
             self.pending[uid] = anyio.Event()
             tasks.start_soon(self._recover, tasks, uid, entries[uid])
 
@@ -51,7 +51,7 @@ class Recovery:
         for run in sorted(interrupted, key=lambda r: (r.clock.elapsed_s == 0, r.spec.number)):
             registry.go_on(run)
         _number_the_damaged(registry.of_user(uid))
-        registry.custody.sweep(tasks, uid)
+        registry.cleanup.sweep(tasks, uid)
         self.pending.pop(uid).set()
         self._on_progress.fire()
 
@@ -70,12 +70,12 @@ class Recovery:
     async def _read(self, entry: Entry) -> Run | None:
         registry = self._registry
         with ExitStack() as cleanup:
-            journal = cleanup.enter_context(closing(registry.archive.open(entry.path)))
+            journal = cleanup.enter_context(closing(registry.journals.open(entry.path)))
             journal.check()
             spec, status = journal.header()
             if status:
                 registry.add(
-                    Listing(
+                    RunEntry(
                         entry.uid, entry.run_id, spec.created_at, entry.path, status, spec.number
                     )
                 )
@@ -95,11 +95,11 @@ class Recovery:
             return
         status = failed_status(entry.run_id, user_name(entry.uid), reason, changed_at)
         self._registry.add(
-            Listing(entry.uid, entry.run_id, changed_at, entry.path, status, damaged=True)
+            RunEntry(entry.uid, entry.run_id, changed_at, entry.path, status, damaged=True)
         )
 
 
-def _number_the_damaged(listings: list[Listing]) -> None:
+def _number_the_damaged(listings: list[RunEntry]) -> None:
     """Their own numbers cannot be read, so they go by their files' times."""
     number = 0
     for listing in sorted(listings, key=lambda each: each.created_at):

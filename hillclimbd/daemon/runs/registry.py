@@ -10,21 +10,21 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError
-from hillclimbd.engine import reports
-from hillclimbd.engine.custody import Custody
-from hillclimbd.engine.driver import Driver, describe_bug
-from hillclimbd.engine.listing import Listing, failed_status
-from hillclimbd.engine.run import Run
-from hillclimbd.engine.services import Services
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.runs import status
+from hillclimbd.daemon.runs.credential_cleanup import CredentialCleanup
+from hillclimbd.daemon.runs.driver import Driver, describe_bug
+from hillclimbd.daemon.runs.run_entry import RunEntry, failed_status
+from hillclimbd.daemon.search.state import RunState
+from hillclimbd.daemon.services import Services
+from hillclimbd.daemon.store.journal import Journal
+from hillclimbd.daemon.store.journal_folder import JournalFolder
+from hillclimbd.model.conclusions import Lesson
 from hillclimbd.model.events import LessonsKept, SettingsChanged, StateChanged
-from hillclimbd.model.findings import Lesson
-from hillclimbd.model.run import RunSpec, Site
+from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.status import RunStatus
-from hillclimbd.search.state import RunState
-from hillclimbd.store.archive import Archive
-from hillclimbd.store.journal import Journal
-from hillclimbd.tasks import Signal
+from hillclimbd.system.tasks import Signal
 
 # The event loop's clock stands still while the machine sleeps, and the provider's does not.
 _LONGEST_SLEEP_S = 60.0
@@ -34,13 +34,13 @@ log = structlog.get_logger()
 
 class Registry:
     def __init__(
-        self, services: Services, archive: Archive, tasks: TaskGroup, activity: Signal
+        self, services: Services, journals: JournalFolder, tasks: TaskGroup, activity: Signal
     ) -> None:
         """`activity` fires when a run comes to rest."""
         self.services = services
-        self.archive = archive
-        self.custody = Custody(archive, services.runners, self._may_go_on)
-        self.listings: dict[str, Listing] = {}
+        self.journals = journals
+        self.cleanup = CredentialCleanup(journals, services.runners, self._may_go_on)
+        self.listings: dict[str, RunEntry] = {}
         # The ids of runs that are being submitted, replayed, resumed or removed.
         self.entering: set[str] = set()
         self._transit_ended = Signal()
@@ -48,7 +48,7 @@ class Registry:
         self.active = 0
         self.any_changed = Signal()
         self._changed: dict[int, Signal] = defaultdict(Signal)
-        self._activity = activity
+        self._tracker = activity
         self._tasks = tasks
 
     @contextmanager
@@ -64,7 +64,7 @@ class Registry:
         while run_id in self.entering:
             await self._transit_ended.wait()
 
-    def add(self, listing: Listing) -> None:
+    def add(self, listing: RunEntry) -> None:
         """List a run that is at rest."""
         assert isinstance(listing.now, RunStatus)
         self.listings[listing.run_id] = listing
@@ -81,12 +81,12 @@ class Registry:
         if runtime_ready is not None:
             driver.show_next_state()
         listing = self.list_live(run)
-        scheduler.watchers[run.id], run.meter = run.changed, scheduler.meter
+        scheduler.watchers[run.id], run.totals = run.changed, scheduler.totals
         listing.cancel_alarm()
         self.active += 1
         self._tasks.start_soon(self._drive, driver, run, listing)
 
-    async def stop(self, listings: list[Listing], reason: str, graceful: bool) -> None:
+    async def stop(self, listings: list[RunEntry], reason: str, graceful: bool) -> None:
         """A run that is due to resume has its environment on file, which only a driver removes."""
         faults = []
         with anyio.CancelScope(shield=True):
@@ -100,8 +100,8 @@ class Registry:
         if faults:
             raise faults[0]
 
-    def list_live(self, run: Run) -> Listing:
-        fresh = Listing(
+    def list_live(self, run: Run) -> RunEntry:
+        fresh = RunEntry(
             run.uid, run.id, run.spec.created_at, run.journal.path, run, run.spec.number
         )
         listing = self.listings.setdefault(run.id, fresh)
@@ -109,9 +109,9 @@ class Registry:
         run.changed.fire()
         return listing
 
-    def lay_to_rest(self, run: Run, listing: Listing) -> None:
+    def lay_to_rest(self, run: Run, listing: RunEntry) -> None:
         run.announce()
-        listing.now = reports.run_status(run, {})
+        listing.now = status.run_status(run, {})
         with suppress(HillclimbError):  # It only saves a replay.
             run.journal.keep_status(listing.now)
         self._set_alarm(listing, run.state.resume_at)
@@ -121,7 +121,7 @@ class Registry:
         self._changed[uid].relay = self.any_changed
         return self._changed[uid]
 
-    def of_user(self, uid: int | None) -> list[Listing]:
+    def of_user(self, uid: int | None) -> list[RunEntry]:
         """Oldest first. None means every user."""
         own = (each for each in self.listings.values() if uid in (None, each.uid))
         return sorted(own, key=lambda each: (each.number, each.created_at))
@@ -129,37 +129,37 @@ class Registry:
     def next_number(self) -> int:
         return max((each.number for each in self.listings.values()), default=0) + 1
 
-    def statuses(self, listings: list[Listing]) -> list[RunStatus]:
-        work = reports.work_by_search(self.services)
+    def statuses(self, listings: list[RunEntry]) -> list[RunStatus]:
+        work = status.work_by_search(self.services)
         return [
-            reports.run_status(each.now, work, self.services.run_limit.place(each.uid, each.run_id))
+            status.run_status(each.now, work, self.services.run_limit.place(each.uid, each.run_id))
             if isinstance(each.now, Run)
             else each.now
             for each in listings
         ]
 
-    def status(self, listing: Listing) -> RunStatus:
+    def status(self, listing: RunEntry) -> RunStatus:
         return self.statuses([listing])[0]
 
-    def lessons_for(self, uid: int, site: Site) -> list[Lesson]:
+    def lessons_for(self, uid: int, context: RunContext) -> list[Lesson]:
         """Return what the user's last run here, with this verifier and data, had learnt."""
-        wanted = site.project, site.source, site.scoring_digest
+        wanted = context.project, context.source, context.scoring_digest
         for listing in reversed(self.of_user(uid)):
-            other = listing.now if isinstance(listing.now, RunStatus) else listing.now.site
+            other = listing.now if isinstance(listing.now, RunStatus) else listing.now.context
             alike = (other.project, other.source, other.scoring_digest) == wanted
             if alike and (lessons := self._lessons_of(listing)):
                 return lessons
         return []
 
-    def _lessons_of(self, listing: Listing) -> list[Lesson]:
+    def _lessons_of(self, listing: RunEntry) -> list[Lesson]:
         if run := listing.live:
-            return run.state.memory.lessons() if run.site.settings.learning.enabled else []
+            return run.state.lessons.current() if run.context.settings.learning.enabled else []
         with suppress(HillclimbError), self.reading(listing) as journal:
             latest_first = reversed(journal.events_of(None, None))
             return next((e.lessons for e in latest_first if isinstance(e, LessonsKept)), [])
         return []
 
-    def outline(self, listing: Listing) -> tuple[RunSpec, RunState]:
+    def outline(self, listing: RunEntry) -> tuple[RunSpec, RunState]:
         """Fold only the events of the run as a whole, which are few."""
         with self.reading(listing) as journal:
             spec, _ = journal.header()
@@ -168,13 +168,13 @@ class Registry:
                 state.apply(event)
         return spec, state
 
-    def open_journal(self, listing: Listing) -> Journal:
+    def open_journal(self, listing: RunEntry) -> Journal:
         if listing.damaged:
             raise FailedPrecondition(self.status(listing).reason)
         return Journal(listing.path)
 
     @contextmanager
-    def reading(self, listing: Listing) -> Iterator[Journal]:
+    def reading(self, listing: RunEntry) -> Iterator[Journal]:
         with closing(self.open_journal(listing)) as journal:
             yield journal
 
@@ -183,7 +183,7 @@ class Registry:
         listing = self.listings.get(run_id)
         return bool(listing and (listing.live or listing.alarm or listing.damaged))
 
-    async def _drive(self, driver: Driver, run: Run, listing: Listing) -> None:
+    async def _drive(self, driver: Driver, run: Run, listing: RunEntry) -> None:
         try:
             with closing(run.journal):
                 await driver.drive()
@@ -197,9 +197,9 @@ class Registry:
         self.services.run_limit.leave(run.uid, run.id)
         self.services.scheduler.forget(run.spec.owner.name, run.id)
         self.active -= 1
-        self._activity.fire()
+        self._tracker.fire()
 
-    def _set_alarm(self, listing: Listing, resume_at: float | None) -> None:
+    def _set_alarm(self, listing: RunEntry, resume_at: float | None) -> None:
         async def ring(alarm: anyio.CancelScope, at: float) -> None:
             with alarm:
                 while (left_s := at - time.time()) > 0:  # noqa: ASYNC110
@@ -207,14 +207,14 @@ class Registry:
                 with suppress(HillclimbError):
                     await self._wake(listing)
             self.active -= 1
-            self._activity.fire()
+            self._tracker.fire()
 
         if resume_at:
             listing.alarm = anyio.CancelScope()
             self.active += 1
             self._tasks.start_soon(ring, listing.alarm, resume_at)
 
-    async def _wake(self, listing: Listing) -> None:
+    async def _wake(self, listing: RunEntry) -> None:
         """Go on with a paused run, if it is still due to once others have done with it."""
         await self.out_of_transit(listing.run_id)
         if not listing.alarm:
@@ -228,7 +228,7 @@ class Registry:
             log.exception("replay failed", run=listing.run_id)
             self._stay_paused(listing, HillclimbError(describe_bug(error)))
 
-    def _stay_paused(self, listing: Listing, fault: HillclimbError) -> NoReturn:
+    def _stay_paused(self, listing: RunEntry, fault: HillclimbError) -> NoReturn:
         log.error("cannot resume", run=listing.run_id, reason=str(fault))
         listing.cancel_alarm()
         given_up = {"resume_at": None, "reason": f"It could not go on. {fault}"}
@@ -236,14 +236,14 @@ class Registry:
         self.changed(listing.uid).fire()
         raise fault from None
 
-    async def _requeued(self, listing: Listing) -> Run:
+    async def _requeued(self, listing: RunEntry) -> Run:
         with ExitStack() as undo:
             run = await Run.replayed(undo.enter_context(closing(self.open_journal(listing))))
-            site = run.site
+            context = run.context
             resumed = SettingsChanged(
-                settings=site.settings,
-                routes=site.routes,
-                visible_gpus=site.visible_gpus,
+                settings=context.settings,
+                routes=context.routes,
+                visible_gpus=context.visible_gpus,
                 reopens=False,
             )
             run.record(resumed, StateChanged(state="queued", reason="resuming"))

@@ -8,14 +8,14 @@ from contextlib import suppress
 import anyio
 import structlog
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError
-from hillclimbd.engine.listing import Listing
-from hillclimbd.engine.registry import Registry
-from hillclimbd.host.accounts import NoSuchUser
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
+from hillclimbd.daemon.host.accounts import NoSuchUser
+from hillclimbd.daemon.runs.registry import Registry
+from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.model.machine import Retention
 from hillclimbd.model.status import RunStatus
 from hillclimbd.model.steps import Close, Remove
-from hillclimbd.tasks import Signal
+from hillclimbd.system.tasks import Signal
 
 # After a folder could not be removed. It also bounds what a sleeping machine's clock can lose.
 _LONGEST_PAUSE_S = 3600.0
@@ -23,7 +23,7 @@ _LONGEST_PAUSE_S = 3600.0
 log = structlog.get_logger()
 
 
-async def remove(registry: Registry, listing: Listing, keep_best: bool) -> None:
+async def remove(registry: Registry, listing: RunEntry, keep_best: bool) -> None:
     """The journal goes last, so a removal that is cut short can be repeated."""
     run_id, runners = listing.run_id, registry.services.runners
     if listing.live or listing.alarm or run_id in registry.entering:
@@ -33,10 +33,10 @@ async def remove(registry: Registry, listing: Listing, keep_best: bool) -> None:
         with suppress(NoSuchUser):
             if not listing.damaged:
                 with registry.reading(listing) as journal:
-                    site = journal.header()[0].site
-                await runners.call(listing.uid, Remove(site=site, keep_best=keep_best))
+                    context = journal.header()[0].context
+                await runners.call(listing.uid, Remove(context=context, keep_best=keep_best))
             await runners.call(listing.uid, Close(run_id=run_id))
-        registry.archive.remove(listing.path)
+        registry.journals.remove(listing.path)
         del registry.listings[run_id]
         registry.changed(listing.uid).fire()
 
@@ -65,7 +65,7 @@ async def enforce_retention(registry: Registry, changed: Signal) -> None:
 
 def _due_times(
     registry: Registry, retention: Retention
-) -> Iterator[tuple[Listing, RunStatus, float]]:
+) -> Iterator[tuple[RunEntry, RunStatus, float]]:
     """A paused run has work to go on with, and a damaged one may yet be restored. Both stay."""
     if retention == Retention():
         return

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import anyio
 
-from hillclimbd.engine.run import Run
+from hillclimbd.daemon.engine.run import Run
 from hillclimbd.model.run import User
 from hillclimbd.model.status import RunStatus
 
 
 @dataclass
-class Listing:
+class RunEntry:
     uid: int
     run_id: str
     created_at: float

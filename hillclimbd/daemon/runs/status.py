@@ -3,17 +3,17 @@
 import time
 from collections import defaultdict
 
-from hillclimbd.engine.run import Run
-from hillclimbd.engine.seats import Seat
-from hillclimbd.engine.services import Services
+from hillclimbd.daemon.cluster.queue import ClusterRequest
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.search.concurrency import AUTO_MOST
+from hillclimbd.daemon.search.selection import Selected
+from hillclimbd.daemon.search.state import SearchState
+from hillclimbd.daemon.services import Services
 from hillclimbd.model.events import ACTIVE_STATES
-from hillclimbd.model.layout import best_folder, record_folder
 from hillclimbd.model.routes import Route, Routes, distinct
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import RunContext
+from hillclimbd.model.run_paths import best_folder, record_folder
 from hillclimbd.model.status import BestStatus, Record, RunStatus, SearchStatus, Spent, Work
-from hillclimbd.search.concurrency import AUTO_MOST
-from hillclimbd.search.selection import Selected
-from hillclimbd.search.state import SearchState
 
 WorkBySearch = dict[tuple[str, str], list[Work]]
 
@@ -32,28 +32,30 @@ def work_by_search(services: Services) -> WorkBySearch:
         work[run_id, search].append(
             Work(purpose=ticket.purpose, cores=cores, waits_for=waits_for, place=place, since=since)
         )
-    for seat in (seat for cluster in services.clusters.values() for seat in cluster.seats):
-        own = work[seat.owner.run, seat.owner.search]
+    for request in (
+        request for cluster in services.clusters.values() for request in cluster.requests
+    ):
+        own = work[request.owner.run, request.owner.search]
         # One that also has a ticket here is listed by that.
-        if not any(each.purpose == seat.purpose for each in own):
-            own.append(_remote_work(seat))
+        if not any(each.purpose == request.purpose for each in own):
+            own.append(_remote_work(request))
     return work
 
 
-def _remote_work(seat: Seat) -> Work:
+def _remote_work(request: ClusterRequest) -> Work:
     return Work(
-        purpose=seat.purpose,
-        cores=seat.place.cores if seat.place else [],
-        host=seat.place.host if seat.place else None,
-        waits_for=None if seat.place else "the cluster",
+        purpose=request.purpose,
+        cores=request.place.cores if request.place else [],
+        host=request.place.host if request.place else None,
+        waits_for=None if request.place else "the cluster",
         place=None,
-        since=seat.since,
+        since=request.since,
     )
 
 
 def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
-    state, site = run.state, run.site
-    routes = distinct(site.routes)
+    state, context = run.state, run.context
+    routes = distinct(context.routes)
     reason = run.progress or state.reason
     if state.halt:
         reason = f"finishing the jobs in flight; {state.halt.reason}"
@@ -72,25 +74,25 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         state=state.state,
         reason=reason,
         created_at=run.spec.created_at,
-        problem=site.problem.id,
-        metric=site.problem.metric,
-        higher_is_better=site.problem.higher_is_better,
+        problem=context.problem.id,
+        metric=context.problem.metric,
+        higher_is_better=context.problem.higher_is_better,
         resume_at=state.resume_at,
         ended_at=None if state.state in ACTIVE_STATES else state.state_since,
         agent=", ".join(dict.fromkeys(route.label for route in routes)),
-        payers=payers(site.routes),
+        payers=payers(context.routes),
         notices=[*state.notices, *_mixed_cpu_models(run)],
-        max_cost_usd=site.settings.budget.max_cost_usd or None,
-        project=site.project,
-        source=site.source,
-        folder=site.folder,
+        max_cost_usd=context.settings.budget.max_cost_usd or None,
+        project=context.project,
+        source=context.source,
+        folder=context.folder,
         elapsed_s=run.clock.elapsed_s,
-        budget_s=site.settings.budget.total_s,
-        max_evaluations=site.settings.budget.max_evaluations or None,
-        scoring_digest=site.scoring_digest,
+        budget_s=context.settings.budget.total_s,
+        max_evaluations=context.settings.budget.max_evaluations or None,
+        scoring_digest=context.scoring_digest,
         verdict=ended.verdict if ended else None,
         ratio=ended.ratio if ended else None,
-        best=_with_best_record(own.best, searches, site) if own and own.best else None,
+        best=_with_best_record(own.best, searches, context) if own and own.best else None,
         spent=Spent(
             evaluations=sum(search.evaluations for search in searches),
             tokens=state.tokens,
@@ -100,10 +102,12 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
     )
 
 
-def _with_best_record(best: BestStatus, searches: list[SearchStatus], site: Site) -> BestStatus:
+def _with_best_record(
+    best: BestStatus, searches: list[SearchStatus], context: RunContext
+) -> BestStatus:
     results = (best, *(each.best for each in searches if each.best))
     records = (each.record for each in results if each.record)
-    loss = site.problem.objective.loss
+    loss = context.problem.objective.loss
     record = min(records, key=lambda each: loss(each.score), default=None)
     return best.model_copy(update={"record": record})
 
@@ -122,9 +126,9 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
     search = run.state.searches[name]
     tree = search.tree
     shown = {*tree.recent, *tree.recently_marked, *tree.unsettled.values()}
-    selected = search.selected(run.site)
+    selected = search.selected(run.context)
     shown.update(filter(None, [tree.best, selected.candidate if selected else None]))
-    fixed = run.site.settings.concurrency.parallel_agents != "auto"
+    fixed = run.context.settings.concurrency.parallel_agents != "auto"
     advice = search.controller.advise(AUTO_MOST) if fixed else None
     baseline = tree.candidates.get("c000")
     ending = search.ending
@@ -133,8 +137,8 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
         search=name,
         state="completed" if ended else run.state.state,
         reason=ending.reason if ending else None,
-        parallel_agents=search.controller.places,
-        advice=f"try concurrency={advice.places}: {advice.reason}" if advice else None,
+        parallel_agents=search.controller.job_limit,
+        advice=f"try concurrency={advice.job_limit}: {advice.reason}" if advice else None,
         noise=tree.noise.floor,
         verdict=search.verdict,
         ratio=ending.ratio if ending else None,
@@ -151,10 +155,10 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
 
 
 def _best_status(run: Run, search: SearchState, selected: Selected) -> BestStatus:
-    best, merit = selected.candidate, search.merit(selected)
-    path, beyond = best_folder(run.site.folder, best.search), search.record_beyond(selected)
+    best, result_rank = selected.candidate, search.result_rank(selected)
+    path, beyond = best_folder(run.context.folder, best.search), search.record_beyond(selected)
     record = beyond or selected.run
-    record_path = record_folder(run.site.folder, best.search) if beyond else path
+    record_path = record_folder(run.context.folder, best.search) if beyond else path
     return BestStatus(
         search=best.search,
         candidate=best.id,
@@ -165,9 +169,9 @@ def _best_status(run: Run, search: SearchState, selected: Selected) -> BestStatu
         holdout=selected.trial.holdout_score,
         holdout_error=selected.trial.holdout.error if selected.trial.holdout else None,
         record=Record(score=record.score or 0.0, path=record_path) if record else None,
-        noisy=merit.noisy,
-        stages_skipped=merit.stages_skipped,
-        relative_gain=merit.relative_gain,
+        noisy=result_rank.noisy,
+        stages_skipped=result_rank.stages_skipped,
+        relative_gain=result_rank.relative_gain,
     )
 
 

@@ -4,20 +4,20 @@ import itertools
 import math
 from collections.abc import Sequence, Set
 
-from hillclimb_client.wording import count, size
-from hillclimbd.model.machine import MachineSettings, UserPolicy
-from hillclimbd.model.settings import Needs
-from hillclimbd.scheduler.fair_queue import FairQueue, Request
-from hillclimbd.scheduler.ledger import Ledger
-from hillclimbd.scheduler.neighbours import (
+from hillclimb_client.protocol.wording import count, size
+from hillclimbd.daemon.scheduler.fair_queue import FairQueue, Request
+from hillclimbd.daemon.scheduler.ledger import Ledger
+from hillclimbd.daemon.scheduler.memory_and_gpus import MemoryAndGpus
+from hillclimbd.daemon.scheduler.other_daemons import (
     Claimant,
     Neighbours,
     Reservation,
     Resources,
     threads_of,
 )
-from hillclimbd.scheduler.stock import Stock
-from hillclimbd.scheduler.topology import Core, Topology
+from hillclimbd.daemon.scheduler.topology import Core, Topology
+from hillclimbd.model.machine import MachineSettings, UserPolicy
+from hillclimbd.model.settings import Needs
 
 _NO_POLICY = UserPolicy()
 _NO_NEIGHBOURS = Neighbours()
@@ -54,7 +54,7 @@ class Allocator:
         """Apply settings to future grants. Bad ones raise and change nothing."""
         leased = [*self.floor, *(c for each in self.leases for c in (*each.cores, *each.idled))]
         ledger = Ledger(topology, settings.cores, leased)
-        self.ledger, self.stock = ledger, Stock(topology, settings, self.leases)
+        self.ledger, self.memory_and_gpus = ledger, MemoryAndGpus(topology, settings, self.leases)
         self.settings = settings
         self._all_threads = topology.threads
         stated = settings.concurrency.machine_max_agents
@@ -73,23 +73,27 @@ class Allocator:
 
     def why_impossible(self, user: str, needs: Needs, for_exec: bool = False) -> str | None:
         """Say why a lease can never be granted, as opposed to not yet, and what to do."""
-        cores, cap, stock = len(self.ledger.cores), self.policy(user).max_cores, self.stock
+        cores, cap, memory_and_gpus = (
+            len(self.ledger.cores),
+            self.policy(user).max_cores,
+            self.memory_and_gpus,
+        )
         capped = f"users.{user}.max_cores allows only {cap}"
         if needs.cores > min(cores, cap or cores):
             cause = f"the daemon has only {cores} to lease" if needs.cores > cores else capped
             return _too_much("cpus", f"{needs.cores} cores at once", cause, for_exec)
-        if needs.memory_bytes > stock.memory_bytes:
-            cause = f"memory.limit allows only {size(stock.memory_bytes)}"
+        if needs.memory_bytes > memory_and_gpus.memory_bytes:
+            cause = f"memory.limit allows only {size(memory_and_gpus.memory_bytes)}"
             return _too_much("memory", size(needs.memory_bytes), cause, for_exec)
-        if needs.gpus > len(stock.gpus):
-            cause = f"the daemon has {len(stock.gpus)}, from nvidia-smi or gpus.devices"
+        if needs.gpus > len(memory_and_gpus.gpus):
+            cause = f"the daemon has {len(memory_and_gpus.gpus)}, from nvidia-smi or gpus.devices"
             return _too_much("gpus", count(needs.gpus, "GPU"), cause, for_exec)
-        if needs.gpus > (usable := len(stock.usable_gpus(needs))):
+        if needs.gpus > (usable := len(memory_and_gpus.usable_gpus(needs))):
             return (
                 f"{'--gpus' if for_exec else '--solution-gpus'} asks for"
                 f" {count(needs.gpus, 'GPU')}, but CUDA_VISIBLE_DEVICES names"
                 f" {f'only {usable}' if usable else 'none'} of those that the daemon leases"
-                f" ({', '.join(stock.gpus)}). Name enough of them there, or unset it."
+                f" ({', '.join(memory_and_gpus.gpus)}). Name enough of them there, or unset it."
             )
         if needs.alone and cap and cap < cores:
             return (
@@ -107,7 +111,7 @@ class Allocator:
 
     def add(self, request: Request, now: float) -> None:
         # A lease is charged for the resource of which it takes the largest share.
-        share = self.stock.largest_share(request.needs)
+        share = self.memory_and_gpus.largest_share(request.needs)
         request.charge = max(self._span(request), share * len(self.ledger.cores))
         self.queues[request.kind].add(request, now)
 
@@ -116,9 +120,9 @@ class Allocator:
         self.add(lease, now)
         self.queues["lease"].grant(lease, now)
         self.ledger.hold(lease.cores)
-        self.stock.hold(lease)
+        self.memory_and_gpus.hold(lease)
         self.leases.add(lease)
-        lease.claimed = threads_of(lease.cores) | self.stock.ids_of(lease.gpus)
+        lease.claimed = threads_of(lease.cores) | self.memory_and_gpus.ids_of(lease.gpus)
 
     def remove(self, request: Request, now: float) -> None:
         """Withdraw a request that waits, or release one that was granted."""
@@ -130,7 +134,7 @@ class Allocator:
         if request.kind == "lease":
             self.leases.remove(request)
             self.ledger.give_back((*request.cores, *request.idled))
-            self.stock.give_back(request)
+            self.memory_and_gpus.give_back(request)
         else:
             self.guests.discard(request)
 
@@ -167,8 +171,12 @@ class Allocator:
 
     def open_gpus(self, request: Request, among: Sequence[str]) -> list[str]:
         """Return as many of these as it needs, or all that it can have now."""
-        usable, closed = self.stock.usable_gpus(request.needs), self._closed_to(request)
-        gpus = [gpu for gpu in among if gpu in usable and not self.stock.ids_of([gpu]) & closed]
+        usable, closed = self.memory_and_gpus.usable_gpus(request.needs), self._closed_to(request)
+        gpus = [
+            gpu
+            for gpu in among
+            if gpu in usable and not self.memory_and_gpus.ids_of([gpu]) & closed
+        ]
         return gpus[: request.needs.gpus]
 
     @property
@@ -250,7 +258,7 @@ class Allocator:
             return None
         # What a request cannot get yet is kept from those behind it.
         kept = ledger.floor_choice if floor_gathers else frozenset()
-        spare_bytes, spare_gpus = self.stock.free_bytes, self.stock.free_gpus
+        spare_bytes, spare_gpus = self.memory_and_gpus.free_bytes, self.memory_and_gpus.free_gpus
         capped_users = set()
         turns = list(self._turns)
         for request in itertools.chain(turns, (r for r in queue.heads(now) if r not in turns)):
@@ -271,7 +279,11 @@ class Allocator:
                     spare_gpus = [each for each in spare_gpus if each not in gpus]
                     spare_bytes = max(spare_bytes - needs.memory_bytes, 0)
                 if lacks_gpus:
-                    self._reserve(request, now, self.stock.ids_of(self.stock.usable_gpus(needs)))
+                    self._reserve(
+                        request,
+                        now,
+                        self.memory_and_gpus.ids_of(self.memory_and_gpus.usable_gpus(needs)),
+                    )
                 continue
             choice, own = ledger.choice(self._span(request)), self._span(request)
             among = ((ledger.free & choice) - kept) - self._closed_cores(request)
@@ -284,7 +296,9 @@ class Allocator:
                 self._give_turn(request, now)
             # If it reserved cores that it cannot have here yet, two daemons could block each other.
             if self.neighbours and choice.isdisjoint(kept):
-                self._reserve(request, now, self.threads_for(request) | self.stock.ids_of(gpus))
+                self._reserve(
+                    request, now, self.threads_for(request) | self.memory_and_gpus.ids_of(gpus)
+                )
             kept |= choice
             if ledger.free <= kept:
                 break
@@ -325,7 +339,7 @@ class Allocator:
         ledger = self.ledger
         cores = ledger.take(own, among & ledger.choice(lease.width)) if own else ()
         threads = self._all_threads if lease.needs.alone else threads_of(cores)
-        if not self._claim(claimed := threads | self.stock.ids_of(gpus)):
+        if not self._claim(claimed := threads | self.memory_and_gpus.ids_of(gpus)):
             ledger.give_back(cores)
             return False
         self._turns.pop(lease, None)
@@ -333,7 +347,7 @@ class Allocator:
         lease.borrowed = self.floor[: lease.width - own]
         if lease.needs.alone and ledger.free:
             lease.idled = ledger.take(len(ledger.free), set(ledger.free))
-        self.stock.hold(lease)
+        self.memory_and_gpus.hold(lease)
         self.leases.add(lease)
         return True
 

@@ -18,11 +18,11 @@ from typing import NoReturn
 import anyio
 from pydantic import Field, ValidationError
 
-from hillclimbd.identity import machine_id
+from hillclimbd.daemon.scheduler.other_daemons import Neighbours, Reservation, Resource, Resources
+from hillclimbd.daemon.scheduler.topology import Topology
 from hillclimbd.model.base import Model
 from hillclimbd.model.machine import ClaimSettings
-from hillclimbd.scheduler.neighbours import Neighbours, Reservation, Resource, Resources
-from hillclimbd.scheduler.topology import Topology
+from hillclimbd.system.machine_identity import machine_id
 
 RESERVATION_LIFE_S = 3.0
 # A waiter renews its reservations this often, and looks again: a killed holder tells nobody.

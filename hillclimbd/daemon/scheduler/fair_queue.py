@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from hillclimbd.daemon.scheduler.other_daemons import Resources
+from hillclimbd.daemon.scheduler.topology import Core
 from hillclimbd.model.settings import Needs
-from hillclimbd.scheduler.neighbours import Resources
-from hillclimbd.scheduler.topology import Core
 
 _ONE = Needs()
 

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from hillclimb_client.wording import count, size
+from hillclimb_client.protocol.wording import count, size
+from hillclimbd.daemon.scheduler.allocator import Allocator
 from hillclimbd.model.settings import Concurrency
 from hillclimbd.model.visible_gpus import VisibleGpus
-from hillclimbd.scheduler.allocator import Allocator
 
 
 class Remote(NamedTuple):
@@ -29,12 +29,12 @@ class Forecast:
         self._allocator = allocator
         self._asked = asked
         self._remote = remote
-        self._gpus = len(allocator.stock.usable_gpus(asked.needs(False, visible_gpus)))
+        self._gpus = len(allocator.memory_and_gpus.usable_gpus(asked.needs(False, visible_gpus)))
         self._on_floor = on_floor
         self._policy = allocator.policy(user)
         self._width = width = asked.solution_cpus
         self._at_once = asked.replicates_at_once(replicates)
-        self._jobs = asked.parallel_searches * asked.usual_places
+        self._jobs = asked.parallel_searches * asked.usual_jobs
         self._wanted = self._jobs * self._at_once
         self._cap = self._policy.max_cores or len(allocator.ledger.cores)
         self._choice = len(allocator.ledger.choice(width))
@@ -53,7 +53,7 @@ class Forecast:
         asked = self._asked
         return (
             f"{count(asked.parallel_searches, 'search', 'searches')}"
-            f" × {count(asked.usual_places, 'agent')} × {count(self._at_once, 'replicate')}"
+            f" × {count(asked.usual_jobs, 'agent')} × {count(self._at_once, 'replicate')}"
             f" × {count(self._width, 'CPU')} = {count(self._wanted * self._width, 'core')} that"
             f" this run could keep busy. {self._supply()}"
         )
@@ -89,10 +89,10 @@ class Forecast:
 
     def _shortage(self) -> str | None:
         """Say so if memory or GPUs allow fewer verifiers at once than the cores would."""
-        stock, fitting = self._allocator.stock, []
+        memory_and_gpus, fitting = self._allocator.memory_and_gpus, []
         if each := self._asked.solution_memory:
-            limit = f"{size(stock.memory_bytes)} of memory at {size(each)} each"
-            fitting.append((stock.memory_bytes // each, limit))
+            limit = f"{size(memory_and_gpus.memory_bytes)} of memory at {size(each)} each"
+            fitting.append((memory_and_gpus.memory_bytes // each, limit))
         if each := self._asked.solution_gpus:
             limit = f"{count(self._gpus, 'GPU')} at {each} each"
             fitting.append((self._gpus // each, limit))

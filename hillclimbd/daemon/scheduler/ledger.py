@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.daemon.scheduler.other_daemons import Resources, threads_of
+from hillclimbd.daemon.scheduler.topology import Core, Topology
 from hillclimbd.model.machine import Cores
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
-from hillclimbd.scheduler.neighbours import Resources, threads_of
-from hillclimbd.scheduler.topology import Core, Topology
 
 # From the tightest grouping to the loosest: a lease comes from the first that can hold it.
 _GROUPINGS: tuple[Callable[[Core], Hashable], ...] = (

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimb_client.wording import size
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.wording import size
+from hillclimbd.daemon.scheduler.fair_queue import Request
+from hillclimbd.daemon.scheduler.other_daemons import Resources
+from hillclimbd.daemon.scheduler.topology import Topology
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
-from hillclimbd.scheduler.fair_queue import Request
-from hillclimbd.scheduler.neighbours import Resources
-from hillclimbd.scheduler.topology import Topology
 
 # The rest is for the system, the agents and work that reserves nothing.
 _USUAL_SHARE = 0.9
 
 
-class Stock:
+class MemoryAndGpus:
     def __init__(
         self, topology: Topology, settings: MachineSettings, leases: Iterable[Request] = ()
     ) -> None:
-        """`leases` carries over the live leases of a stock with other settings."""
+        """`leases` carries over the live leases of a memory_and_gpus with other settings."""
         self.memory_bytes = settings.memory.limit or int(topology.memory_bytes * _USUAL_SHARE)
         if self.memory_bytes > topology.memory_bytes:
             raise InvalidArgument(

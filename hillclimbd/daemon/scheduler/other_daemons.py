@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from hillclimbd.scheduler.topology import Core
+from hillclimbd.daemon.scheduler.topology import Core
 
 # A hardware thread by its number, or a GPU by its `Topology.gpu_id`.
 Resource = int | str

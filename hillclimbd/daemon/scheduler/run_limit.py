@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from hillclimb_client.errors import ResourceExhausted
+from hillclimb_client.protocol.errors import ResourceExhausted
 from hillclimbd.model.machine import Limits
-from hillclimbd.tasks import Signal
+from hillclimbd.system.tasks import Signal
 
 
 class RunLimit:

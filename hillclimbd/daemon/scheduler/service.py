@@ -7,19 +7,19 @@ from contextlib import AbstractContextManager, contextmanager
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimb_client.wording import count, size
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.wording import count, size
+from hillclimbd.daemon.scheduler.allocator import Allocator
+from hillclimbd.daemon.scheduler.claims import Claims
+from hillclimbd.daemon.scheduler.fair_queue import Owner, Request
+from hillclimbd.daemon.scheduler.ledger import pinned_to
+from hillclimbd.daemon.scheduler.other_daemons import Reservation, threads_of
+from hillclimbd.daemon.scheduler.topology import Topology
+from hillclimbd.daemon.scheduler.usage_totals import Totals, UsageTotals
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
-from hillclimbd.scheduler.allocator import Allocator
-from hillclimbd.scheduler.claims import Claims
-from hillclimbd.scheduler.fair_queue import Owner, Request
-from hillclimbd.scheduler.ledger import pinned_to
-from hillclimbd.scheduler.meter import Meter, Totals
-from hillclimbd.scheduler.neighbours import Reservation, threads_of
-from hillclimbd.scheduler.topology import Topology
-from hillclimbd.tasks import Signal
+from hillclimbd.system.tasks import Signal
 
 _ELSEWHERE = " that another daemon holds"
 
@@ -54,7 +54,7 @@ class Scheduler:
         self.allocator = Allocator(topology, settings, time.monotonic(), claims)
         self._claims = claims
         self.tickets: dict[Request, Ticket] = {}
-        self.meter = Meter(since=time.time())
+        self.totals = UsageTotals(since=time.time())
         # It fires for every change of the ledger, and each of the others for those of one run.
         self.changed = Signal()
         self.watchers: dict[str, Signal] = {}
@@ -98,9 +98,9 @@ class Scheduler:
         return FailedPrecondition(cause) if cause else None
 
     def usage(self) -> Totals:
-        """Return the meter's totals, with what is held now counted up to now."""
-        totals = {user: dict(own) for user, own in self.meter.totals.items()}
-        reading, now = Meter(self.meter.since, totals), time.monotonic()
+        """Return the totals's totals, with what is held now counted up to now."""
+        totals = {user: dict(own) for user, own in self.totals.totals.items()}
+        reading, now = UsageTotals(self.totals.since, totals), time.monotonic()
         for request in self.tickets:
             reading.held(request, now)
         return totals
@@ -126,7 +126,11 @@ class Scheduler:
         }
 
     def _awaited(self, request: Request) -> str:
-        allocator, needs, stock = self.allocator, request.needs, self.allocator.stock
+        allocator, needs, memory_and_gpus = (
+            self.allocator,
+            request.needs,
+            self.allocator.memory_and_gpus,
+        )
         if request.kind == "generator":
             return "a slot for a model call"
         if request.kind == "agent" and not allocator.slot_is_free(request.owner.user):
@@ -136,10 +140,12 @@ class Scheduler:
         )
         if needs.alone:
             return "the whole machine" + ", part of which another daemon holds" * shared
-        if needs.gpus and len(allocator.open_gpus(request, stock.free_gpus)) < needs.gpus:
-            shared = allocator.is_contested(stock.ids_of(stock.usable_gpus(needs)))
+        if needs.gpus and len(allocator.open_gpus(request, memory_and_gpus.free_gpus)) < needs.gpus:
+            shared = allocator.is_contested(
+                memory_and_gpus.ids_of(memory_and_gpus.usable_gpus(needs))
+            )
             return count(needs.gpus, "GPU") + _ELSEWHERE * shared
-        if needs.memory_bytes > stock.free_bytes:
+        if needs.memory_bytes > memory_and_gpus.free_bytes:
             return f"{size(needs.memory_bytes)} of memory"
         if request.kind == "lease":
             return (
@@ -173,7 +179,7 @@ class Scheduler:
         finally:
             if self.tickets.pop(request, None):
                 self.allocator.remove(request, now := time.monotonic())
-                self.meter.held(request, now)
+                self.totals.held(request, now)
                 self.dispatch()
                 self.announce(request.owner)
 
@@ -198,7 +204,7 @@ class Scheduler:
     def _grant(self) -> None:
         for request in self.allocator.dispatch(time.monotonic()):
             ticket = self.tickets[request]
-            self.meter.granted(request, ticket.queued_s)
+            self.totals.granted(request, ticket.queued_s)
             self._answer(ticket, self._pinned(request))
             self.announce(request.owner)
 
@@ -207,8 +213,8 @@ class Scheduler:
             (*request.cores, *request.borrowed),
             self.allocator.settings.cores.pinning,
             request.needs,
-            request.gpus if self.allocator.stock.gpus else None,
-        ).model_copy(update={"memory_ceiling_bytes": self.allocator.stock.memory_bytes})
+            request.gpus if self.allocator.memory_and_gpus.gpus else None,
+        ).model_copy(update={"memory_ceiling_bytes": self.allocator.memory_and_gpus.memory_bytes})
 
     @staticmethod
     def _answer(ticket: Ticket, answer: Pinned | FailedPrecondition) -> None:

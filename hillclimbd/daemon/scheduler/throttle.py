@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from hillclimbd.tasks import Signal
+from hillclimbd.system.tasks import Signal
 
 _LONGEST_BACKOFF_S = 60.0
 _WIDENING = 0.5

@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from hillclimbd.scheduler.fair_queue import Request
+from hillclimbd.daemon.scheduler.fair_queue import Request
 
 Totals = dict[str, dict[str, float]]
 
 
 @dataclass
-class Meter:
+class UsageTotals:
     since: float
     # By user and measure, such as `core_s`.
     totals: Totals = field(default_factory=dict)

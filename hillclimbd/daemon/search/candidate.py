@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.model import params
 from hillclimbd.model.events import (
     AttemptEnded,
@@ -18,7 +19,6 @@ from hillclimbd.model.events import (
 )
 from hillclimbd.model.outcomes import AttemptOutcome, Written
 from hillclimbd.model.status import CandidateSummary
-from hillclimbd.search.trial import Trial
 
 
 @dataclass(eq=False)

@@ -6,14 +6,14 @@ Each step follows from the journal alone, so a restart or a new leader only mean
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from hillclimbd.daemon.search.noise import reach_of_noise
+from hillclimbd.daemon.search.pairs import Evidence, Pair, pairs_needed
+from hillclimbd.daemon.search.remeasuring import MAX_PAIRS, MoreRuns, PairedRuns, withdrawal
+from hillclimbd.daemon.search.statistics import median, standard_deviation
+from hillclimbd.daemon.search.tree import Contender, Tree
+from hillclimbd.model.conclusions import Challenge
 from hillclimbd.model.events import CandidateJudged, TrialJudged
-from hillclimbd.model.findings import Challenge
 from hillclimbd.model.settings import Budget
-from hillclimbd.search.noise import reach_of_noise
-from hillclimbd.search.pairs import Evidence, Pair, pairs_needed
-from hillclimbd.search.remeasuring import MAX_PAIRS, Meeting, MoreRuns, withdrawal
-from hillclimbd.search.statistics import median, standard_deviation
-from hillclimbd.search.tree import Entrant, Tree
 
 # The wealth that wins a challenge. Each unclear one since the last win adds as much again, or a
 # long run of equal trials would be sure to bring a false win.
@@ -57,40 +57,40 @@ class Allowance:
         return max(had_s * share, min(had_s, _FEWEST_PAIRS * pair_s)) - spent_s
 
 
-def next_step(tree: Tree, entrant: Entrant, allowance: Allowance) -> MoreRuns | Judgement:
+def next_step(tree: Tree, contender: Contender, allowance: Allowance) -> MoreRuns | Judgement:
     """Return runs to make or events to record. Ask again until the trial is settled."""
     leader = tree.leader
     if leader and (withdrawn := withdrawal(tree, leader)):
         return [withdrawn]
-    score = entrant.trial.outcome(tree.problem)[1]
+    score = contender.trial.outcome(tree.problem)[1]
     if score is None or leader is None or not tree.problem.measures_again:
-        return _judgement(tree, entrant, None)
-    step = _Challenger(tree, entrant, score, leader, allowance).next_step()
-    return step if isinstance(step, MoreRuns) else _judgement(tree, entrant, step)
+        return _judgement(tree, contender, None)
+    step = _Challenger(tree, contender, score, leader, allowance).next_step()
+    return step if isinstance(step, MoreRuns) else _judgement(tree, contender, step)
 
 
 @dataclass(frozen=True)
 class _Challenger:
     tree: Tree
-    entrant: Entrant
+    contender: Contender
     score: float
-    leader: Entrant
+    leader: Contender
     allowance: Allowance
 
     def next_step(self) -> MoreRuns | Challenge | None:
         """None means that the two scores decide."""
-        if self.entrant.trial.stages_skipped > self.leader.trial.stages_skipped:
+        if self.contender.trial.stages_skipped > self.leader.trial.stages_skipped:
             return None
         if not self.tree.is_noisy:
             return self._repeat()
         if not self._has_competed and self._is_far_behind:
             return self._refresh_leader() or self._ended("worse", [])
-        return self._compete(Meeting.of(self.tree, self.leader, self.entrant, "challenge"))
+        return self._compete(PairedRuns.of(self.tree, self.leader, self.contender, "challenge"))
 
     def _repeat(self) -> MoreRuns | Challenge | None:
         """While nothing has varied, one more run of each would-be leader is all that it takes."""
-        ahead = self.tree.beats(replace(self.entrant.trial, score=self.score), self.leader.trial)
-        for each in (self.leader, self.entrant)[: 1 + ahead]:
+        ahead = self.tree.beats(replace(self.contender.trial, score=self.score), self.leader.trial)
+        for each in (self.leader, self.contender)[: 1 + ahead]:
             if each.candidate.written and not each.trial.repeats:
                 runs = MoreRuns.of("repeat", each)
                 if 2 * self.allowance.left_s >= runs.each_s:
@@ -101,14 +101,14 @@ class _Challenger:
     def _refresh_leader(self) -> MoreRuns | None:
         """The machine may have slowed down since the leader's last run."""
         allowance, runs = self.allowance, self.leader.trial.confirmations.values()
-        is_fresh = runs and next(reversed(runs)).seq > self.entrant.trial.runs[0].seq
+        is_fresh = runs and next(reversed(runs)).seq > self.contender.trial.runs[0].seq
         if is_fresh or not self.leader.candidate.written:
             return None
         spare_s = allowance.left_s - _PLENTY * allowance.total_s
         return MoreRuns.of("screen", self.leader).within(spare_s, 1)
 
-    def _compete(self, meeting: Meeting) -> MoreRuns | Challenge:
-        tree, pairs = self.tree, meeting.pairs
+    def _compete(self, paired: PairedRuns) -> MoreRuns | Challenge:
+        tree, pairs = self.tree, paired.pairs
         evidence = Evidence(pairs, tree.objective)
         raises = min(tree.tally.unclear_since_best, _MOST_RAISES)
         if evidence.wealth >= _WINNING_WEALTH * (1 + raises):
@@ -118,12 +118,12 @@ class _Challenger:
             worse = not evidence.is_enough_to_bet and evidence.estimate().outcome == "worse"
             return self._ended("worse" if worse else "unclear", pairs)
 
-        runs = MoreRuns.of("challenge", self.leader, self.entrant)
-        time_s = self.allowance.for_challenge(runs.each_s, meeting.made * runs.each_s)
+        runs = MoreRuns.of("challenge", self.leader, self.contender)
+        time_s = self.allowance.for_challenge(runs.each_s, paired.made * runs.each_s)
         # Scarce time goes to trials that look better.
         if not (self._has_competed or self._gain > 0 or time_s >= pairs_needed() * runs.each_s):
             return self._ended("unclear", pairs)
-        if meeting.keeps_failing:
+        if paired.keeps_failing:
             return self._out_of_time(pairs, evidence)
         more = runs.within(time_s, min(self.allowance.at_once, _FEWEST_PAIRS))
         return more or self._out_of_time(pairs, evidence)
@@ -151,12 +151,12 @@ class _Challenger:
     def _has_competed(self) -> bool:
         """Also against a leader that has since been overtaken."""
         return any(
-            each.purpose == "challenge" for each in self.entrant.trial.confirmations.values()
+            each.purpose == "challenge" for each in self.contender.trial.confirmations.values()
         )
 
     @property
     def _went_further(self) -> bool:
-        return self.entrant.trial.stages_skipped < self.leader.trial.stages_skipped
+        return self.contender.trial.stages_skipped < self.leader.trial.stages_skipped
 
     @property
     def _gain(self) -> float:
@@ -167,7 +167,7 @@ class _Challenger:
     @property
     def _is_far_behind(self) -> bool:
         scores = self._leaders_scores
-        samples = self.tree.noise_sample(self.leader.trial), self.entrant.trial.recent_scores
+        samples = self.tree.noise_sample(self.leader.trial), self.contender.trial.recent_scores
         reach = max(map(reach_of_noise, samples))
         return self._gain < -reach and self.tree.objective.beats(scores[-1], self.score, reach)
 
@@ -194,8 +194,8 @@ class _Challenger:
         )
 
 
-def _judgement(tree: Tree, entrant: Entrant, challenge: Challenge | None) -> Judgement:
-    candidate, trial = entrant
+def _judgement(tree: Tree, contender: Contender, challenge: Challenge | None) -> Judgement:
+    candidate, trial = contender
     status, score, reason = trial.outcome(tree.problem)
     judged = replace(trial, score=score, challenge=challenge)
     leads, events = tree.leads(judged), Judgement()

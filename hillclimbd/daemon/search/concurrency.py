@@ -4,8 +4,8 @@ import math
 from collections import deque
 from typing import NamedTuple
 
+from hillclimbd.daemon.search.statistics import mean, median
 from hillclimbd.model.events import AttemptEnded
-from hillclimbd.search.statistics import mean, median
 
 AUTO_MOST = 30
 
@@ -19,7 +19,7 @@ _STEP = 1.5
 
 
 class Advice(NamedTuple):
-    places: int
+    job_limit: int
     reason: str
 
 
@@ -32,8 +32,8 @@ class _Result(NamedTuple):
 class Controller:
     """Looks only at the jobs since the last change, so that it sees the effect before the next."""
 
-    def __init__(self, places: int) -> None:
-        self.places = places
+    def __init__(self, job_limit: int) -> None:
+        self.job_limit = job_limit
         self._results: deque[_Result] = deque(maxlen=_LONGEST_WINDOW)
         self._calls: deque[AttemptEnded] = deque(maxlen=2 * AUTO_MOST)
         self._direction = 0
@@ -47,53 +47,55 @@ class Controller:
     def saw_result(self, failed: bool, new_best: bool, wall_s: float) -> None:
         self._results.append(_Result(failed, new_best, wall_s))
 
-    def changed(self, places: int, by_itself: bool) -> None:
-        direction = (places > self.places) - (places < self.places)
+    def changed(self, job_limit: int, by_itself: bool) -> None:
+        direction = (job_limit > self.job_limit) - (job_limit < self.job_limit)
         if not by_itself:
             self._direction, self._reversals, self._ceiling = 0, 0, AUTO_MOST
         else:
             self._reversals += direction == -self._direction
             self._direction = direction
             if self._trouble():
-                self._ceiling = max(self.places - 1, 1)
-        self.places = places
+                self._ceiling = max(self.job_limit - 1, 1)
+        self.job_limit = job_limit
         self._results.clear()
         self._calls.clear()
 
     def advise(self, most: int) -> Advice | None:
         """Failures and throttling come first, then the plateau, then the timing."""
-        fewer = max(math.floor(self.places / _STEP), 1)
-        more = min(math.ceil(self.places * _STEP), most, self._ceiling)
+        fewer = max(math.floor(self.job_limit / _STEP), 1)
+        more = min(math.ceil(self.job_limit * _STEP), most, self._ceiling)
         if trouble := self._trouble():
-            return Advice(fewer, trouble) if fewer < self.places else None
+            return Advice(fewer, trouble) if fewer < self.job_limit else None
         if not (results := self._window(1)):
             return None
         typical_s = median([each.wall_s for each in results])
         if not any(each.new_best for each in results):
-            places, reason = more, f"no new best in the last {len(results)} jobs"
+            job_limit, reason = more, f"no new best in the last {len(results)} jobs"
         elif typical_s > _SLOW_S:
-            places, reason = more, "evaluations take over 5 minutes"
+            job_limit, reason = more, "evaluations take over 5 minutes"
         elif typical_s < _QUICK_S:
-            places, reason = fewer, "evaluations take under 10 seconds"
+            job_limit, reason = fewer, "evaluations take under 10 seconds"
         else:
             return None
 
-        direction = 1 if places == more and places != fewer else -1
-        if (places - self.places) * direction <= 0 or (direction > 0 and self._slots_are_short()):
+        direction = 1 if job_limit == more and job_limit != fewer else -1
+        if (job_limit - self.job_limit) * direction <= 0 or (
+            direction > 0 and self._slots_are_short()
+        ):
             return None
         # Each turn back needs twice the evidence of the one before, so swings die out.
         if direction == -self._direction and not self._window(2 ** (self._reversals + 1)):
             return None
-        return Advice(places, reason)
+        return Advice(job_limit, reason)
 
     def _window(self, multiple: int) -> list[_Result]:
         """Return the latest results, or none if too few have come since the last change."""
-        size = max(2 * self.places, _SHORTEST_WINDOW) * multiple
+        size = max(2 * self.job_limit, _SHORTEST_WINDOW) * multiple
         return list(self._results)[-size:] if len(self._results) >= size else []
 
     def _trouble(self) -> str | None:
         # Calls that were in flight before the last change say nothing about it.
-        settled = len(self._results) >= min(self.places, _SHORTEST_WINDOW) or not self._direction
+        settled = len(self._results) >= min(self.job_limit, _SHORTEST_WINDOW) or not self._direction
         if settled and any(call.failure == "rate_limit" for call in self._calls):
             return "the provider is throttling calls"
         results = self._window(1)

@@ -3,19 +3,19 @@
 from collections import deque
 from collections.abc import Iterable
 
-from hillclimb_client.objective import Rank
-from hillclimbd.model.findings import Lesson
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.noise import reach_of_noise
-from hillclimbd.search.tree import Tree
-from hillclimbd.search.trial import Trial
+from hillclimb_client.protocol.objective import Rank
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.noise import reach_of_noise
+from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.daemon.search.trial import Trial
+from hillclimbd.model.conclusions import Lesson
 
 _GAINS = 6
 _SETBACKS = 8
 _MAX_CHARACTERS = 160
 
 
-class Memory:
+class Lessons:
     """Keeps the gains that reached the best scores, and the latest attempts that gained nothing."""
 
     def __init__(self, inherited: Iterable[Lesson]) -> None:
@@ -67,7 +67,7 @@ class Memory:
             self._gains.remove(entry)
             self._setbacks.append(entry[1].model_copy(update={"gain": 0.0}))
 
-    def lessons(self) -> list[Lesson]:
+    def current(self) -> list[Lesson]:
         """An earlier run's lessons give way to this run's, but keep a third of the room."""
         gains = [lesson for _, lesson in self._gains]
         old_gains = [each for each in self._inherited if _is_gain(each)]

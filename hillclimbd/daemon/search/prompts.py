@@ -2,16 +2,16 @@
 
 import itertools
 
-from hillclimb_client.durations import format_duration
-from hillclimb_client.wording import count, size
-from hillclimbd.model.findings import Lesson
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import count, size
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.state import RunState
+from hillclimbd.model.conclusions import Lesson
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.problem import Brief
+from hillclimbd.model.problem import ProblemText
 from hillclimbd.model.routes import Route
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import Prompt, Source
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.state import RunState
 
 _LISTED_CANDIDATES = 5
 _MAX_NOTE_CHARACTERS = 200
@@ -58,27 +58,29 @@ _PARAMS_RULE = """\
   `from hillclimb import spaces; spaces.params()`; other languages from the file."""
 
 
-def write_prompt(state: RunState, brief: Brief, candidate: Candidate, route: Route) -> Prompt:
-    site, tree = state.site, state.searches[candidate.search].tree
+def write_prompt(state: RunState, brief: ProblemText, candidate: Candidate, route: Route) -> Prompt:
+    context, tree = state.context, state.searches[candidate.search].tree
     parent = tree.candidates[candidate.parent] if candidate.parent else None
-    lessons = state.memory.lessons() if site.settings.learning.enabled else []
+    lessons = state.lessons.current() if context.settings.learning.enabled else []
     leaders = itertools.islice(tree.ranked(), _LISTED_CANDIDATES)
     sections = {
         "Problem": brief.description,
         "Contract": brief.contract,
         "Interface": state.setup.interface if state.setup else "",
-        "Scoring": _scoring(site),
+        "Scoring": _scoring(context),
         f"Your task: {candidate.operator}": _TASKS[
             "pivot" if candidate.origin.pivot else candidate.operator
         ],
         "Parent": _summary(parent) if parent else "",
-        "Feedback": _parents_feedback(parent, site) if parent else "",
+        "Feedback": _parents_feedback(parent, context) if parent else "",
         "Best so far": "\n".join(f"- {_summary(each)}" for each in leaders),
         "Lessons": "\n".join(map(_lesson, lessons)),
     }
     start = tree.starting_point(candidate)
     how = (
-        _REPLY_RULES.format(main=site.problem.solution[0]) if route.direct else _folder_rules(site)
+        _REPLY_RULES.format(main=context.problem.solution[0])
+        if route.direct
+        else _folder_rules(context)
     )
     return Prompt(
         opening="\n".join(
@@ -86,11 +88,13 @@ def write_prompt(state: RunState, brief: Brief, candidate: Candidate, route: Rou
         ),
         start=_source(start) if start else None,
         inspirations=[_source(state.candidate(name)) for name in candidate.origin.inspirations],
-        closing=f"# Rules\n\n{_rules(site)}\n{how.strip()}\n",
+        closing=f"# Rules\n\n{_rules(context)}\n{how.strip()}\n",
     )
 
 
-def feedback(replicate: Measurement, site: Site, heaviest: Measurement | None = None) -> str:
+def feedback(
+    replicate: Measurement, context: RunContext, heaviest: Measurement | None = None
+) -> str:
     """`heaviest` is an oversubscribed replicate of the same trial."""
     heaviest = heaviest or (replicate if "oversubscribed" in replicate.flags else None)
     parts = [
@@ -104,7 +108,7 @@ def feedback(replicate: Measurement, site: Site, heaviest: Measurement | None = 
     if "disturbed" in replicate.flags:
         parts.append("It shared its cores with other processes, so its timing means little.")
     parts += replicate.denials
-    if site.problem.report_in_prompts:
+    if context.problem.report_in_prompts:
         if replicate.metrics:
             pairs = (f"{name} = {value:.6g}" for name, value in replicate.metrics.items())
             parts.append("Metrics: " + ", ".join(pairs))
@@ -115,17 +119,17 @@ def feedback(replicate: Measurement, site: Site, heaviest: Measurement | None = 
     return "\n\n".join(parts)
 
 
-def _parents_feedback(parent: Candidate, site: Site) -> str:
+def _parents_feedback(parent: Candidate, context: RunContext) -> str:
     trial, parts = parent.trial, []
     if trial.tests and trial.tests.error:
-        return feedback(trial.tests, site)
+        return feedback(trial.tests, context)
     if parent.score is None and not trial.failure:
         parts.append(f"It was scored, but {parent.reason}.")
     if parent.files.params_error:
         parts.append(f"It was not tuned, because of {parent.files.params_error}.")
     if len(trial.scores) > 1:
         parts.append("Scores by seed: " + ", ".join(f"{score:.10g}" for score in trial.scores))
-    return "\n\n".join([*parts, feedback(trial.typical, site, trial.oversubscribed)])
+    return "\n\n".join([*parts, feedback(trial.typical, context, trial.oversubscribed)])
 
 
 def _source(candidate: Candidate) -> Source:
@@ -168,8 +172,8 @@ def _lesson(lesson: Lesson) -> str:
     return f"- {lesson.source} ({lesson.operator}): {lesson.note or 'no note'} -> {outcome}"
 
 
-def _scoring(site: Site) -> str:
-    problem = site.problem
+def _scoring(context: RunContext) -> str:
+    problem = context.problem
     direction = problem.objective.direction
     text = f"A verifier runs your solution and measures `{problem.metric}`: {direction} is better."
     if problem.n_replicates > 1:
@@ -180,18 +184,18 @@ def _scoring(site: Site) -> str:
         )
     if problem.unit_tests:
         text += f" It must also pass the tests in `problem/{problem.unit_tests.root}`."
-    if site.uses_holdout:
+    if context.uses_holdout:
         text += " The final choice also rests on data that you never see, so do not overfit."
-    return f"{text} A run that takes longer than {format_duration(site.time_limit_s)} fails."
+    return f"{text} A run that takes longer than {format_duration(context.time_limit_s)} fails."
 
 
-def _rules(site: Site) -> str:
-    asked = site.settings.concurrency
+def _rules(context: RunContext) -> str:
+    asked = context.settings.concurrency
     limits = [count(asked.solution_cpus, "CPU core")]
     limits += [f"{size(asked.solution_memory)} of memory"] if asked.solution_memory else []
     limits += [f"{size(asked.solution_disk)} of disk"] if asked.solution_disk else []
     limits += [count(asked.solution_gpus, "GPU")] if asked.solution_gpus else []
-    network = "may use the network" if site.problem.allow_network else "has no network"
+    network = "may use the network" if context.problem.allow_network else "has no network"
     return (
         f"- The solution gets {' and '.join(limits)}. Size every thread or"
         " process pool from the `HILLCLIMB_CPUS` environment variable, and never from"
@@ -200,17 +204,17 @@ def _rules(site: Site) -> str:
         " that it writes is there on its next run. `problem/` and `data/` are there to read."
         " Python code runs under `$HILLCLIMB_PYTHON`.\n"
         "- If a file has EVOLVE-BLOCK markers, change only the lines between them."
-    ) + ("" if site.settings.tuning.budget == 0 else f"\n{_PARAMS_RULE}")
+    ) + ("" if context.settings.tuning.budget == 0 else f"\n{_PARAMS_RULE}")
 
 
-def _folder_rules(site: Site) -> str:
-    names = ", ".join(f"`{name}`" for name in site.problem.solution)
+def _folder_rules(context: RunContext) -> str:
+    names = ", ".join(f"`{name}`" for name in context.problem.solution)
     rules = (
         f"- Work in the current folder, and leave your solution in {names}. Besides that, only"
         " `params.json` and any `candidate_*.py` are kept.\n"
         "- Say in the first line of `notes.md` what you changed and why."
     )
-    if tries := site.settings.budget.max_tries:
+    if tries := context.settings.budget.max_tries:
         rules += (
             f"\n- Run `hillclimb try` to have the verifier score your work so far, up to {tries}"
             " times. It may have to wait for cores. Your own shell shares its cores with other"

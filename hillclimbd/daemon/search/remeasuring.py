@@ -2,43 +2,43 @@
 
 from typing import NamedTuple
 
+from hillclimbd.daemon.search.pairs import Pair
+from hillclimbd.daemon.search.tree import Contender, Tree
 from hillclimbd.model.events import CandidateJudged, Purpose, ReplicateEnded
-from hillclimbd.search.pairs import Pair
-from hillclimbd.search.tree import Entrant, Tree
 
 MAX_PAIRS = 100
 _FAILED_PAIRS = 3
 
 
 class MoreRuns(NamedTuple):
-    """So many `times`, run each entrant once, on one fresh seed and one lease."""
+    """So many `times`, run each contender once, on one fresh seed and one lease."""
 
     purpose: Purpose
-    entrants: tuple[Entrant, ...]
+    contenders: tuple[Contender, ...]
     times: int = 1
 
     @classmethod
-    def of(cls, purpose: Purpose, *entrants: Entrant) -> "MoreRuns":
+    def of(cls, purpose: Purpose, *contenders: Contender) -> "MoreRuns":
         """A baseline that is only a stated score has nothing to run."""
-        return cls(purpose, tuple(each for each in entrants if each.candidate.written))
+        return cls(purpose, tuple(each for each in contenders if each.candidate.written))
 
     @property
     def each_s(self) -> float:
-        return sum(each.trial.runs[-1].lease_s for each in self.entrants)
+        return sum(each.trial.runs[-1].lease_s for each in self.contenders)
 
     def within(self, time_s: float, most: int) -> "MoreRuns | None":
         times = int(min(time_s / self.each_s, most))
         return self._replace(times=times) if times > 0 else None
 
 
-def runs_for(tree: Tree, entrant: Entrant, purpose: Purpose) -> list[ReplicateEnded]:
+def runs_for(tree: Tree, contender: Contender, purpose: Purpose) -> list[ReplicateEnded]:
     """A search that is extended gets a new verdict, from new runs."""
     first = tree.first_verdict_seed if purpose == "verdict" else 0
-    runs = entrant.trial.confirmations.values()
+    runs = contender.trial.confirmations.values()
     return [each for each in runs if each.purpose == purpose and each.seed >= first]
 
 
-class Meeting(NamedTuple):
+class PairedRuns(NamedTuple):
     """What two trials' pairs have come to."""
 
     # Those in which both have a score, in the order of their ends.
@@ -46,7 +46,7 @@ class Meeting(NamedTuple):
     made: int
 
     @classmethod
-    def of(cls, tree: Tree, a: Entrant, b: Entrant, purpose: Purpose) -> "Meeting":
+    def of(cls, tree: Tree, a: Contender, b: Contender, purpose: Purpose) -> "PairedRuns":
         pairs, made = [], 0
         for run in runs_for(tree, b, purpose):
             other = a.trial.confirmations.get(run.seed)
@@ -65,9 +65,9 @@ class Meeting(NamedTuple):
         return self.made >= _FAILED_PAIRS and not self.pairs
 
 
-def withdrawal(tree: Tree, entrant: Entrant) -> CandidateJudged | None:
+def withdrawal(tree: Tree, contender: Contender) -> CandidateJudged | None:
     """Return what takes back the score of a trial that has since failed on fresh seeds."""
-    candidate, trial = entrant
+    candidate, trial = contender
     if trial.score is None or not trial.failure:
         return None
     others = (each for each in candidate.trials if each.score is not None and each is not trial)

@@ -5,13 +5,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
-from hillclimb_client.objective import Objective, Rank
+from hillclimb_client.protocol.objective import Objective, Rank
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.tree import Contender, Tree
+from hillclimbd.daemon.search.trial import Trial
+from hillclimbd.model.conclusions import Verdict
 from hillclimbd.model.events import ReplicateEnded
-from hillclimbd.model.findings import Verdict
-from hillclimbd.model.run import Site
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.tree import Entrant, Tree
-from hillclimbd.search.trial import Trial
+from hillclimbd.model.run import RunContext
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class Selected(NamedTuple):
     run: ReplicateEnded | None
 
 
-class Merit(NamedTuple):
+class ResultRank(NamedTuple):
     """What the results of different searches or runs are compared by."""
 
     score: float
@@ -36,66 +36,68 @@ class Merit(NamedTuple):
     relative_gain: float | None
 
 
-def passes_holdout_gate(tree: Tree, site: Site, entrant: Entrant) -> bool:
+def passes_holdout_gate(tree: Tree, context: RunContext, contender: Contender) -> bool:
     """Whether a trial is at least the k-th best so far. The baseline and the seeds always pass."""
-    top_k = site.settings.holdout.top_k
+    top_k = context.settings.holdout.top_k
     kth = next(itertools.islice(tree.ranked_trials(), top_k - 1, None), None) if top_k else None
-    given = not (entrant.candidate.by_agent or entrant.trial.number)
-    return given or kth is None or tree.rank(entrant.trial) <= tree.rank(kth.trial)
+    given = not (contender.candidate.by_agent or contender.trial.number)
+    return given or kth is None or tree.rank(contender.trial) <= tree.rank(kth.trial)
 
 
-def holdout_entrants(tree: Tree, site: Site) -> list[Entrant]:
+def holdout_trials(tree: Tree, context: RunContext) -> list[Contender]:
     """Return the trials that should have a holdout score by the end."""
-    best = itertools.islice(tree.ranked_trials(), site.settings.holdout.top_k or None)
+    best = itertools.islice(tree.ranked_trials(), context.settings.holdout.top_k or None)
     starts = itertools.takewhile(lambda each: not each.by_agent, tree.candidates.values())
-    given = (Entrant(c, c.trials[0]) for c in starts if c.written and c.trials[0].score is not None)
+    given = (
+        Contender(c, c.trials[0]) for c in starts if c.written and c.trials[0].score is not None
+    )
     return list(dict.fromkeys([*best, *given]))
 
 
-def provisional(tree: Tree, site: Site) -> Selected | None:
+def provisional(tree: Tree, context: RunContext) -> Selected | None:
     """Return the result before its verdict: the holdout's choice, or else the leader."""
     if tree.leader is None:
         return None
     stated = tree.problem.baseline_score
     options = {
-        Entrant(candidate, trial): (trial.holdout_score, tree.rank(trial))
+        Contender(candidate, trial): (trial.holdout_score, tree.rank(trial))
         for trial, candidate in tree.held_out.items()
         if trial.score is not None and tree.noise.beats(trial.adjusted_score, stated)
     }
-    candidate, trial = _by_holdout(options, tree.objective, site) or tree.leader
+    candidate, trial = _by_holdout(options, tree.objective, context) or tree.leader
     if not trial.runs:
         return Selected(candidate, trial, trial.score or 0.0, None)
     own = (each for each in trial.runs if each.score == trial.score)
     return Selected(candidate, trial, trial.fresh_score, trial.fresh or next(own, trial.typical))
 
 
-def best_result(results: Mapping[T, Merit], site: Site) -> T | None:
+def best_result(results: Mapping[T, ResultRank], context: RunContext) -> T | None:
     """A confirmed gain goes before what may be luck. Noisy scores compare only as gains."""
-    objective = site.problem.objective
+    objective = context.problem.objective
     if any(each.verdict == "gain" for each in results.values()):
         results = {
             key: each
             for key, each in results.items()
             if each.verdict == "gain" or not (each.noisy or each.verdict == "unconfirmed")
         }
-    merits = results.values()
-    by_gain = any(each.noisy for each in merits) and None not in [m.relative_gain for m in merits]
+    ranks = results.values()
+    by_gain = any(each.noisy for each in ranks) and None not in [m.relative_gain for m in ranks]
 
-    def rank(merit: Merit) -> Rank:
+    def rank(result_rank: ResultRank) -> Rank:
         if by_gain:
-            return merit.stages_skipped, -(merit.relative_gain or 0.0)
-        return objective.rank(merit.score, merit.stages_skipped)
+            return result_rank.stages_skipped, -(result_rank.relative_gain or 0.0)
+        return objective.rank(result_rank.score, result_rank.stages_skipped)
 
     options = {key: (each.holdout, rank(each)) for key, each in results.items()}
     best = min(options, key=lambda key: options[key][1], default=None)
-    return _by_holdout(options, objective, site) or best
+    return _by_holdout(options, objective, context) or best
 
 
 def _by_holdout(
-    options: Mapping[T, tuple[float | None, Rank]], objective: Objective, site: Site
+    options: Mapping[T, tuple[float | None, Rank]], objective: Objective, context: RunContext
 ) -> T | None:
     """Each option has its holdout score and its rank. None means that the rule has no say."""
-    rule = site.settings.holdout.selection
+    rule = context.settings.holdout.selection
     ranks = {
         option: (objective.rank(holdout), rank)
         for option, (holdout, rank) in options.items()

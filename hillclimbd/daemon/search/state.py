@@ -2,29 +2,29 @@
 
 import random
 
-from hillclimb_client.objective import finite
+from hillclimb_client.protocol.objective import finite
+from hillclimbd.daemon.search import selection
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.concurrency import Controller
+from hillclimbd.daemon.search.lessons import Lessons
+from hillclimbd.daemon.search.pairs import have_one_sign
+from hillclimbd.daemon.search.selection import ResultRank, Selected
+from hillclimbd.daemon.search.strategies import strategy_for
+from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model import events
+from hillclimbd.model.conclusions import Verdict
 from hillclimbd.model.events import CandidateOpened, Event, HaltAsked, State
-from hillclimbd.model.findings import Verdict
-from hillclimbd.model.run import RunSpec, Site
-from hillclimbd.search import selection
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.concurrency import Controller
-from hillclimbd.search.memory import Memory
-from hillclimbd.search.pairs import have_one_sign
-from hillclimbd.search.selection import Merit, Selected
-from hillclimbd.search.strategies import strategy_for
-from hillclimbd.search.tree import Tree
+from hillclimbd.model.run import RunContext, RunSpec
 
 _MOST_NOTICES = 5
 
 
 class SearchState:
-    def __init__(self, name: str, site: Site) -> None:
+    def __init__(self, name: str, context: RunContext) -> None:
         self.name = name
-        self.tree = Tree(site.problem)
-        self.strategy = strategy_for(self.tree, site)
-        self.controller = Controller(site.settings.concurrency.usual_places)
+        self.tree = Tree(context.problem)
+        self.strategy = strategy_for(self.tree, context)
+        self.controller = Controller(context.settings.concurrency.usual_jobs)
         self.waited_s = 0.0
         self.ending: events.SearchEnded | None = None
 
@@ -33,10 +33,10 @@ class SearchState:
         """One that ended in format 1 had no pairs."""
         return self.ending.verdict or "unconfirmed" if self.ending and self.tree.best else None
 
-    def selected(self, site: Site) -> Selected | None:
+    def selected(self, context: RunContext) -> Selected | None:
         confirmation = self.ending.confirmation if self.ending else None
         if not (confirmation and confirmation.winner):
-            return selection.provisional(self.tree, site)
+            return selection.provisional(self.tree, context)
         winner = confirmation.winner, confirmation.trial
         fresh = next(e for e in confirmation.finalists if (e.candidate, e.trial) == winner)
         candidate = self.tree.candidates[fresh.candidate]
@@ -45,7 +45,7 @@ class SearchState:
         run = next(own, trial.typical) if trial.runs else None
         return Selected(candidate, trial, fresh.score or 0.0, run)
 
-    def merit(self, result: Selected) -> Merit:
+    def result_rank(self, result: Selected) -> ResultRank:
         tree, ending, baseline = self.tree, self.ending, self.tree.baseline.trial.score
         relative_gain = None
         # A ratio to a score that is about 0 is all noise.
@@ -53,7 +53,7 @@ class SearchState:
             unconfirmed = finite(result.trial.adjusted_score / baseline)
             ratio = ending.ratio.mean if ending and ending.ratio else unconfirmed
             relative_gain = tree.objective.relative_gain(ratio, baseline)
-        return Merit(
+        return ResultRank(
             score=result.score,
             stages_skipped=result.trial.stages_skipped,
             holdout=result.trial.holdout_score,
@@ -72,9 +72,9 @@ class SearchState:
 
 class RunState:
     def __init__(self, spec: RunSpec) -> None:
-        self.site = spec.site
-        self.searches = {name: SearchState(name, spec.site) for name in spec.searches}
-        self.memory = Memory(spec.lessons)
+        self.context = spec.context
+        self.searches = {name: SearchState(name, spec.context) for name in spec.searches}
+        self.lessons = Lessons(spec.lessons)
         self.state: State = "queued"
         self.reason: str | None = None
         self.resume_at: float | None = None
@@ -116,7 +116,7 @@ class RunState:
 
     def next_attempt(self, search: SearchState, progress: float) -> CandidateOpened:
         """Return the event that would open the search's next candidate. The same until it is."""
-        tree, settings = search.tree, self.site.settings
+        tree, settings = search.tree, self.context.settings
         rng = random.Random(f"{settings.seed}/{search.name}/{tree.next_id}")
         choice = search.strategy.choose(progress, rng)
         shown = list(choice.inspirations)
@@ -128,16 +128,16 @@ class RunState:
             candidate=tree.next_id,
             operator=choice.operator,
             parent=choice.parent.id if choice.parent else None,
-            inspirations=[] if self.site.blind else [each.name for each in shown],
+            inspirations=[] if self.context.blind else [each.name for each in shown],
             pivot=choice.pivot,
             island=choice.island,
         )
 
     @property
     def selected(self) -> Selected | None:
-        results = {each: each.selected(self.site) for each in self.searches.values()}
-        merits = {search: search.merit(result) for search, result in results.items() if result}
-        best = selection.best_result(merits, self.site)
+        results = {each: each.selected(self.context) for each in self.searches.values()}
+        ranks = {search: search.result_rank(result) for search, result in results.items() if result}
+        best = selection.best_result(ranks, self.context)
         return results[best] if best else None
 
     @property
@@ -156,7 +156,7 @@ class RunState:
             search.ending = event
             search.tree.end_verdict()
             if event.verdict == "no_gain" and search.tree.is_noisy:
-                self.memory.retract_gains(search.name)
+                self.lessons.retract_gains(search.name)
         elif isinstance(event, events.ConcurrencyChanged):
             search.controller.changed(event.to, event.automatic)
         else:
@@ -184,12 +184,12 @@ class RunState:
             room = max(_MOST_NOTICES - len(self.notices), 0)
             self.notices |= dict.fromkeys(event.denials[:room])
         elif isinstance(event, events.CandidateJudged) and event.withdraws is not None:
-            search.strategy = strategy_for(search.tree, self.site)
-            self.memory.retract(candidate, search.tree)
+            search.strategy = strategy_for(search.tree, self.context)
+            self.lessons.retract(candidate, search.tree)
         elif isinstance(event, events.CandidateJudged) and candidate.settled:
             search.strategy.observe(candidate)
             if candidate.by_agent and event.trial == 0:
-                self.memory.observe(candidate, search.tree)
+                self.lessons.observe(candidate, search.tree)
                 self._count_result(search, candidate, event, event.leads)
         elif isinstance(event, events.TrialJudged):
             self._count_result(
@@ -209,10 +209,10 @@ class RunState:
 
     def _change_settings(self, event: events.SettingsChanged) -> None:
         changed = {name: getattr(event, name) for name in ("settings", "routes", "visible_gpus")}
-        self.site = self.site.model_copy(update=changed)
+        self.context = self.context.model_copy(update=changed)
         self.failed_calls_in_a_row = 0
         for search in self.searches.values():
             if event.reopens:
                 search.ending = None
                 search.tree.tally.copies_in_a_row = search.tree.tally.since_best = 0
-                search.strategy = strategy_for(search.tree, self.site)
+                search.strategy = strategy_for(search.tree, self.context)

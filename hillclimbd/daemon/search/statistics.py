@@ -5,7 +5,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from hillclimb_client.objective import finite
+from hillclimb_client.protocol.objective import finite
 
 
 def median(scores: Sequence[float]) -> float:

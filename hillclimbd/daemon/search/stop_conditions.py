@@ -1,10 +1,10 @@
 """When a search should start nothing more."""
 
-from hillclimb_client.durations import format_duration
-from hillclimbd.model.run import Site
+from hillclimb_client.protocol.durations import format_duration
+from hillclimbd.daemon.search.state import RunState
+from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import Budget
-from hillclimbd.search.state import RunState
-from hillclimbd.search.tree import Tree
 
 _MAX_COPIES_IN_A_ROW = 5
 # A blind agent costs nothing, and repeats itself by chance.
@@ -13,11 +13,11 @@ _MAX_BLIND_COPIES_IN_A_ROW = 100
 
 def reason_to_end(state: RunState, tree: Tree, elapsed_s: float, promised: int) -> str | None:
     """`promised` is the number of evaluations that jobs in flight may yet add."""
-    site = state.site
+    context = state.context
     return (
-        budget_spent(state, tree, site.settings.budget, elapsed_s, promised)
-        or _too_late(tree, site.settings.budget, elapsed_s)
-        or _getting_nowhere(tree, site)
+        budget_spent(state, tree, context.settings.budget, elapsed_s, promised)
+        or _too_late(tree, context.settings.budget, elapsed_s)
+        or _getting_nowhere(tree, context)
     )
 
 
@@ -38,7 +38,7 @@ def budget_spent(
 
 def progress(state: RunState, tree: Tree, elapsed_s: float) -> float:
     """Return the share that is spent of whichever budget is closest to its end."""
-    budget, tally = state.site.settings.budget, tree.tally
+    budget, tally = state.context.settings.budget, tree.tally
     begun = tally.evaluations + len(tree.unsettled) + len(tree.tuning)
     spent = (
         (elapsed_s, budget.total_s),
@@ -57,7 +57,7 @@ def broken_problem(state: RunState) -> str | None:
         if failure and failure.cause == "no_score" and failure.split == "validation":
             return (
                 f"The baseline has no score: {failure.error}. Mend the verifier in"
-                f" {state.site.source} and submit again."
+                f" {state.context.source} and submit again."
             )
     return None
 
@@ -78,11 +78,11 @@ def _too_late(tree: Tree, budget: Budget, elapsed_s: float) -> str | None:
     return None
 
 
-def _getting_nowhere(tree: Tree, site: Site) -> str | None:
-    patience = site.settings.budget.patience
+def _getting_nowhere(tree: Tree, context: RunContext) -> str | None:
+    patience = context.settings.budget.patience
     if patience and tree.tally.since_best >= patience:
         return f"found no new best in {patience} attempts (budget.patience)"
-    limit = _MAX_BLIND_COPIES_IN_A_ROW if site.blind else _MAX_COPIES_IN_A_ROW
+    limit = _MAX_BLIND_COPIES_IN_A_ROW if context.blind else _MAX_COPIES_IN_A_ROW
     if tree.tally.copies_in_a_row >= limit:
         return f"the agent's last {limit} candidates were all copies of earlier ones"
     return None

@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hillclimb_client.objective import Rank
+from hillclimb_client.protocol.objective import Rank
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.noise import Noise
+from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.model import params
 from hillclimbd.model.events import (
     AttemptEnded,
@@ -19,16 +22,13 @@ from hillclimbd.model.events import (
     TrialOpened,
 )
 from hillclimbd.model.problem import Problem
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.noise import Noise
-from hillclimbd.search.trial import Trial
 
 _RECENT = 8
 _RUNS_TO_SHOW_NOISE = 5
 _TUNING_HISTORY = 200
 
 
-class Entrant(NamedTuple):
+class Contender(NamedTuple):
     candidate: Candidate
     trial: Trial
 
@@ -90,20 +90,20 @@ class Tree:
         self._tuned: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=_TUNING_HISTORY))
         # The best are last, because that is where a search inserts and removes.
         self._ranking: list[tuple[Rank, int, int, str]] = []
-        self._trial_ranking: list[Entrant] = []
+        self._trial_ranking: list[Contender] = []
 
     @property
     def next_id(self) -> str:
         return f"c{len(self.candidates):03d}"
 
     @property
-    def leader(self) -> Entrant | None:
-        return Entrant(self.best, self.best.trial) if self.best else None
+    def leader(self) -> Contender | None:
+        return Contender(self.best, self.best.trial) if self.best else None
 
     @property
-    def baseline(self) -> Entrant:
+    def baseline(self) -> Contender:
         """As it was given. Tuned, it is a rival like any other."""
-        return Entrant(self.candidates["c000"], self.candidates["c000"].trials[0])
+        return Contender(self.candidates["c000"], self.candidates["c000"].trials[0])
 
     @property
     def is_noisy(self) -> bool:
@@ -148,7 +148,7 @@ class Tree:
         others = (self.candidates[entry[-1]] for entry in reversed(self._ranking))
         yield from (each for each in others if each is not first)
 
-    def ranked_trials(self) -> Iterator[Entrant]:
+    def ranked_trials(self) -> Iterator[Contender]:
         """Yield all the passing trials: the best first, and then the oldest."""
         return reversed(self._trial_ranking)
 
@@ -185,17 +185,17 @@ class Tree:
             case TrialJudged():
                 self.tally.evaluations += 1
                 del self.tuning[candidate.trials[event.trial]]
-                self._rank_trial(Entrant(candidate, candidate.trials[event.trial]))
+                self._rank_trial(Contender(candidate, candidate.trials[event.trial]))
             case TestsEnded():
                 self.tally.scoring_s += event.lease_s
             case ReplicateEnded() if event.split != "try":
-                self._measured(Entrant(candidate, candidate.trials[event.trial]), event)
+                self._measured(Contender(candidate, candidate.trials[event.trial]), event)
         if candidate.written and isinstance(event, CandidateOpened | AttemptEnded | TrialOpened):
             self._originals.setdefault(candidate.identity(candidate.trials[-1]), candidate)
         return candidate
 
-    def _measured(self, entrant: Entrant, run: ReplicateEnded) -> None:
-        tally, trial = self.tally, entrant.trial
+    def _measured(self, contender: Contender, run: ReplicateEnded) -> None:
+        tally, trial = self.tally, contender.trial
         self.cpu_models[run.cpu_model] = None
         self._next_seed = max(self._next_seed, run.seed + 1)
         if run.split != "confirm":
@@ -208,7 +208,7 @@ class Tree:
         if run.discarded:
             return
         if run.split == "holdout":
-            self.held_out[trial] = entrant.candidate
+            self.held_out[trial] = contender.candidate
         elif run.score is None:
             if run.purpose:
                 self._excuse_failure(trial, run)
@@ -270,22 +270,22 @@ class Tree:
         self._unrank(candidate)
         loses_lead = candidate is self.best and verdict.withdraws == candidate.best_trial
         if verdict.withdraws is not None:
-            self._withdraw(Entrant(candidate, candidate.trials[verdict.withdraws]))
+            self._withdraw(Contender(candidate, candidate.trials[verdict.withdraws]))
         candidate.apply(verdict)
         self._rank(candidate)
         if candidate.settled and candidate.id in self.unsettled:
             del self.unsettled[candidate.id]
             self._settle(candidate)
-            self._rank_trial(Entrant(candidate, candidate.trials[0]))
+            self._rank_trial(Contender(candidate, candidate.trials[0]))
         if loses_lead:
             self._find_next_leader()
         if verdict.leads:
             self.best = candidate
             self.tally.since_best = self.tally.since_change = self.tally.unclear_since_best = 0
 
-    def _withdraw(self, entrant: Entrant) -> None:
-        self._trial_ranking.remove(entrant)
-        entrant.trial.score = self.record = None
+    def _withdraw(self, contender: Contender) -> None:
+        self._trial_ranking.remove(contender)
+        contender.trial.score = self.record = None
         for _, trial in self._trial_ranking:
             self._keep_record(trial.runs)
 
@@ -327,12 +327,12 @@ class Tree:
             candidate = self.candidates[candidate.parent]
         return candidate.operator == "draft"
 
-    def _rank_trial(self, entrant: Entrant) -> None:
-        if entrant.trial.score is None or not entrant.candidate.written:
+    def _rank_trial(self, contender: Contender) -> None:
+        if contender.trial.score is None or not contender.candidate.written:
             return
-        bisect.insort_left(self._trial_ranking, entrant, key=lambda each: self._merit(each.trial))
-        self._keep_record(entrant.trial.runs)
-        if challenge := entrant.trial.challenge:
+        bisect.insort_left(self._trial_ranking, contender, key=lambda each: self._merit(each.trial))
+        self._keep_record(contender.trial.runs)
+        if challenge := contender.trial.challenge:
             self.tally.unclear_since_best += challenge.outcome == "unclear" and challenge.pairs > 0
 
     def _rank(self, candidate: Candidate) -> None:

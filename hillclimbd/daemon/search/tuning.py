@@ -4,9 +4,9 @@ import itertools
 import math
 from collections.abc import Container
 
-from hillclimbd.model.run import Site
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.tree import Tree
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.model.run import RunContext
 
 # Trials for each candidate, at once, and for each attempt. A blind agent's edits are mostly worse
 # than a tuner's guesses, so with it tuning gets most of the budget.
@@ -16,15 +16,15 @@ _CONSIDERED = 3
 
 
 def candidate_to_tune(
-    tree: Tree, site: Site, proposing: list[Candidate], exhausted: Container[Candidate]
+    tree: Tree, context: RunContext, proposing: list[Candidate], exhausted: Container[Candidate]
 ) -> Candidate | None:
     """`proposing` has an entry for each tune job that has no parameters yet."""
-    stated = site.settings.tuning
+    stated = context.settings.tuning
     budget, parallel, burst = (
         usual if value is None else value
         for value, usual in zip(
             (stated.budget, stated.parallel, stated.burst),
-            _BESIDE_A_BLIND_AGENT if site.blind else _BESIDE_A_MODEL,
+            _BESIDE_A_BLIND_AGENT if context.blind else _BESIDE_A_MODEL,
             strict=True,
         )
     )

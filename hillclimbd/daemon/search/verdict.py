@@ -2,15 +2,21 @@
 
 from typing import NamedTuple
 
+from hillclimbd.daemon.search import selection
+from hillclimbd.daemon.search.pairs import RISK, Evidence, Pair, pairs_needed
+from hillclimbd.daemon.search.remeasuring import (
+    MAX_PAIRS,
+    MoreRuns,
+    PairedRuns,
+    runs_for,
+    withdrawal,
+)
+from hillclimbd.daemon.search.statistics import standard_deviation
+from hillclimbd.daemon.search.tree import Contender, Tree
+from hillclimbd.daemon.search.trial import median_run
+from hillclimbd.model.conclusions import Confirmation, Interval, Remeasured, Verdict
 from hillclimbd.model.events import CandidateJudged
-from hillclimbd.model.findings import Confirmation, Interval, Remeasured, Verdict
-from hillclimbd.model.run import Site
-from hillclimbd.search import selection
-from hillclimbd.search.pairs import RISK, Evidence, Pair, pairs_needed
-from hillclimbd.search.remeasuring import MAX_PAIRS, Meeting, MoreRuns, runs_for, withdrawal
-from hillclimbd.search.statistics import standard_deviation
-from hillclimbd.search.tree import Entrant, Tree
-from hillclimbd.search.trial import median_run
+from hillclimbd.model.run import RunContext
 
 _SHARE_OF_BUDGET, _FLOOR_S = 0.25, 60.0
 # Scores with few values repeat by chance. From this many repeats on, that is unlikely enough.
@@ -25,12 +31,12 @@ class Conclusion(NamedTuple):
 
 
 def next_step(
-    tree: Tree, site: Site, elapsed_s: float, at_once: int
+    tree: Tree, context: RunContext, elapsed_s: float, at_once: int
 ) -> MoreRuns | list[CandidateJudged] | Conclusion:
     """Return runs to make or events to record, until there is a conclusion."""
-    if not (chosen := selection.provisional(tree, site)):
+    if not (chosen := selection.provisional(tree, context)):
         return Conclusion(None)
-    result, baseline = Entrant(chosen.candidate, chosen.trial), tree.baseline
+    result, baseline = Contender(chosen.candidate, chosen.trial), tree.baseline
     if withdrawn := withdrawal(tree, result):
         return [withdrawn]
     if result == baseline:
@@ -38,18 +44,18 @@ def next_step(
         confirmation = _confirmation(tree, result, [result], 0) if fresh else None
         return Conclusion("no_gain", None, confirmation)
 
-    budget = site.settings.budget
+    budget = context.settings.budget
     # The searches of a run end at about the same time, and share the cores.
-    width = at_once / site.settings.concurrency.parallel_searches
+    width = at_once / context.settings.concurrency.parallel_searches
     usual_s = max((budget.total_s or elapsed_s) * _SHARE_OF_BUDGET * max(width, 1), _FLOOR_S)
     time_s = usual_s if budget.verdict_s is None else budget.verdict_s
     left_s = time_s - tree.tally.verdict_s if tree.problem.measures_again else 0.0
     if tree.is_noisy:
-        return _by_pairs(tree, site, result, left_s, at_once)
+        return _by_pairs(tree, context, result, left_s, at_once)
     return _by_repeats(tree, result, left_s)
 
 
-def _by_repeats(tree: Tree, result: Entrant, left_s: float) -> MoreRuns | Conclusion:
+def _by_repeats(tree: Tree, result: Contender, left_s: float) -> MoreRuns | Conclusion:
     """The baseline runs once more, since a score that drifts in steps repeats for a while."""
     baseline = tree.baseline
     measured = [
@@ -70,40 +76,40 @@ def _by_repeats(tree: Tree, result: Entrant, left_s: float) -> MoreRuns | Conclu
 
 
 def _by_pairs(
-    tree: Tree, site: Site, result: Entrant, left_s: float, at_once: int
+    tree: Tree, context: RunContext, result: Contender, left_s: float, at_once: int
 ) -> MoreRuns | Conclusion:
     baseline = tree.baseline
-    entrants = [baseline, result] if baseline.trial.score is not None else [result]
+    contenders = [baseline, result] if baseline.trial.score is not None else [result]
     # These pairs also choose among a run's searches, so each search gets a share of the risk.
-    risk = RISK / site.settings.concurrency.parallel_searches
-    meeting = Meeting.of(tree, baseline, result, "verdict")
-    evidence = Evidence(meeting.pairs, tree.objective, risk)
-    made, runs = len(runs_for(tree, result, "verdict")), MoreRuns.of("verdict", *entrants)
+    risk = RISK / context.settings.concurrency.parallel_searches
+    paired = PairedRuns.of(tree, baseline, result, "verdict")
+    evidence = Evidence(paired.pairs, tree.objective, risk)
+    made, runs = len(runs_for(tree, result, "verdict")), MoreRuns.of("verdict", *contenders)
     if (owed := (tree.problem.confirm_replicates or 0) - made) > 0:
         return runs._replace(times=min(owed, at_once))
-    most = MAX_PAIRS if baseline in entrants else pairs_needed()
+    most = MAX_PAIRS if baseline in contenders else pairs_needed()
     thorough = evidence.count >= 2 * pairs_needed(risk)
     finished = made >= most or (thorough and evidence.likely_gain <= 0) or evidence.is_settled
     more = runs.within(left_s, min(at_once, most - made))
-    if more and not (finished or (baseline in entrants and meeting.keeps_failing)):
+    if more and not (finished or (baseline in contenders and paired.keeps_failing)):
         return more
 
     outcome, gain, ratio = evidence.estimate()
     if outcome == "better" and (not gain or gain.mean > tree.problem.min_improvement):
-        return Conclusion("gain", ratio, _confirmation(tree, result, entrants, made, gain, True))
+        return Conclusion("gain", ratio, _confirmation(tree, result, contenders, made, gain, True))
     tested = evidence.is_enough_to_bet or outcome == "worse"
     behind = tested and evidence.likely_gain <= 0
     # The holdout's rule may prefer a trial that is behind. Nothing else may stand for the baseline.
     if behind and (result == tree.leader or not baseline.candidate.written):
-        return Conclusion("no_gain", None, _confirmation(tree, baseline, entrants, made))
+        return Conclusion("no_gain", None, _confirmation(tree, baseline, contenders, made))
     verdict: Verdict = "no_gain" if behind or thorough or outcome == "better" else "unconfirmed"
-    return Conclusion(verdict, ratio, _confirmation(tree, result, entrants, made, gain))
+    return Conclusion(verdict, ratio, _confirmation(tree, result, contenders, made, gain))
 
 
 def _confirmation(
     tree: Tree,
-    winner: Entrant,
-    entrants: list[Entrant],
+    winner: Contender,
+    contenders: list[Contender],
     pairs: int,
     gain: Interval | None = None,
     gain_is_real: bool = False,
@@ -112,19 +118,19 @@ def _confirmation(
         winner=winner.candidate.id,
         trial=winner.trial.number,
         seeds=pairs,
-        finalists=[_remeasured(tree, each) for each in reversed(entrants)],
+        finalists=[_remeasured(tree, each) for each in reversed(contenders)],
         gain=gain,
         gain_is_real=gain_is_real,
     )
 
 
-def _remeasured(tree: Tree, entrant: Entrant) -> Remeasured:
-    trial = entrant.trial
-    runs = runs_for(tree, entrant, "verdict") or list(trial.confirmations.values())
+def _remeasured(tree: Tree, contender: Contender) -> Remeasured:
+    trial = contender.trial
+    runs = runs_for(tree, contender, "verdict") or list(trial.confirmations.values())
     runs = [each for each in runs if each.score is not None] or trial.runs
     scores, middle = [each.score or 0.0 for each in runs], median_run(runs)
     return Remeasured(
-        candidate=entrant.candidate.id,
+        candidate=contender.candidate.id,
         trial=trial.number,
         score=middle.score if middle else trial.score,
         replicates=len(scores),

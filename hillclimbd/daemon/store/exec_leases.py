@@ -6,9 +6,9 @@ from pathlib import Path
 
 import structlog
 
+from hillclimbd.daemon.scheduler.topology import Core
 from hillclimbd.model.base import Model
 from hillclimbd.model.settings import Needs
-from hillclimbd.scheduler.topology import Core
 
 log = structlog.get_logger()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from hillclimb_client.errors import FailedPrecondition, Unavailable
+from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
 from hillclimbd.model.events import EVENT, Event, OfCandidate, OfSearch
 from hillclimbd.model.run import RunSpec
 from hillclimbd.model.status import RunStatus

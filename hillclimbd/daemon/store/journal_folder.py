@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hillclimb_client.errors import FailedPrecondition, Unavailable
+from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
+from hillclimbd.daemon.store import schema
+from hillclimbd.daemon.store.journal import Journal, connect, damage, explain
 from hillclimbd.model.run import RunSpec
-from hillclimbd.store import schema
-from hillclimbd.store.journal import Journal, connect, damage, explain
 
 _MARK = ".entering"
 
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     path: Path
 
 
-class Archive:
+class JournalFolder:
     def __init__(self, folder: Path, migrations: Sequence[str] = schema.MIGRATIONS) -> None:
         self._folder = folder
         self._migrations = migrations
@@ -56,7 +56,7 @@ class Archive:
         return Journal(path)
 
     def path_of(self, spec: RunSpec) -> Path:
-        return self._path(spec.owner.uid, spec.site.run_id, ".db")
+        return self._path(spec.owner.uid, spec.context.run_id, ".db")
 
     def create(self, spec: RunSpec) -> Journal:
         """A journal appears whole or not at all."""

@@ -1,14 +1,14 @@
 """One file for each kind of agent."""
 
-from hillclimbd.agents.anthropic import AnthropicModel
-from hillclimbd.agents.base import Agent
-from hillclimbd.agents.claude_code import ClaudeCode
-from hillclimbd.agents.codex import Codex
-from hillclimbd.agents.command import CommandAgent
-from hillclimbd.agents.mutate import MutateAgent
-from hillclimbd.agents.openai import OpenAIModel
-from hillclimbd.agents.pi import Pi
 from hillclimbd.model.routes import AgentName
+from hillclimbd.runner.agents.anthropic import AnthropicModel
+from hillclimbd.runner.agents.base import Agent
+from hillclimbd.runner.agents.claude_code import ClaudeCode
+from hillclimbd.runner.agents.codex import Codex
+from hillclimbd.runner.agents.command import CommandAgent
+from hillclimbd.runner.agents.mutate import MutateAgent
+from hillclimbd.runner.agents.openai import OpenAIModel
+from hillclimbd.runner.agents.pi import Pi
 
 AGENTS: dict[AgentName, Agent] = {
     "mutate": MutateAgent(),

@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any, cast
 
-from hillclimbd.agents.direct import DirectModel, Message, Refusal, Stream, key_for
-from hillclimbd.agents.providers import ANTHROPIC_URL
 from hillclimbd.model.routes import Route, Usage
+from hillclimbd.runner.agents.direct import DirectModel, Message, Refusal, Stream, key_for
+from hillclimbd.runner.agents.providers import ANTHROPIC_URL
 
 if TYPE_CHECKING:
     import httpx2
@@ -40,7 +40,7 @@ class AnthropicModel(DirectModel):
     ) -> None:
         import anthropic
 
-        step, key = stream.bench.step, key_for(stream.bench)
+        step, key = stream.job.step, key_for(stream.job)
         route = step.route
         bearer = route.key_variable == "ANTHROPIC_AUTH_TOKEN"
         client = anthropic.AsyncAnthropic(
@@ -56,7 +56,7 @@ class AnthropicModel(DirectModel):
             async with await client.messages.create(
                 model=route.model or "",
                 messages=cast(Any, messages),
-                max_tokens=step.site.settings.generation.max_output_tokens,
+                max_tokens=step.context.settings.generation.max_output_tokens,
                 stream=True,
                 extra_body=body,
             ) as events:

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimbd.agents.logins import Logins
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.routes import MixEntry, Route, Usage
 from hillclimbd.model.steps import Attempt
 from hillclimbd.model.validation import validate
-from hillclimbd.process.spawner import OnLine
+from hillclimbd.runner.agents.logins import Logins
+from hillclimbd.runner.sandbox.spawner import OnLine
 
 Variables = Mapping[str, str]
 
 LAST_REPLY = "reply.md"
 
 
-class Bench(Protocol):
+class AgentCall(Protocol):
     """One call's surroundings."""
 
     step: Attempt
@@ -69,7 +69,7 @@ class Agent(Protocol):
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         """Find the program and the login or key to use, or raise an error that names the fix."""
 
-    async def write(self, bench: Bench) -> None:
+    async def write(self, job: AgentCall) -> None:
         """Leave a solution in the folder, or raise `CallFailed`."""
 
 

@@ -3,14 +3,14 @@
 import re
 import time
 
-from hillclimbd.agents.anthropic import AnthropicModel, updated_usage
-from hillclimbd.agents.base import Bench, Variables, url_from
-from hillclimbd.agents.coding import CodingAgent, Event, Login, Session, own_folder
-from hillclimbd.agents.failures import CallFailed, provider_fault
-from hillclimbd.agents.logins import Loan, read_json
-from hillclimbd.agents.prices import list_price
-from hillclimbd.agents.providers import ANTHROPIC_URL, CLAUDE_LOGIN_VARIABLE, keys_of
 from hillclimbd.model.routes import MixEntry, Price, Route, Usage
+from hillclimbd.runner.agents.anthropic import AnthropicModel, updated_usage
+from hillclimbd.runner.agents.base import AgentCall, Variables, url_from
+from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session, own_folder
+from hillclimbd.runner.agents.failures import CallFailed, provider_fault
+from hillclimbd.runner.agents.logins import LoginCopy, read_json
+from hillclimbd.runner.agents.prices import list_price
+from hillclimbd.runner.agents.providers import ANTHROPIC_URL, CLAUDE_LOGIN_VARIABLE, keys_of
 
 _TOOLS = "Bash,Read,Write,Edit"
 _KEYS = keys_of(ANTHROPIC_URL)
@@ -19,15 +19,15 @@ _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 
 
 class _Session(Session):
-    def __init__(self, bench: Bench, loan: Loan | None) -> None:
-        super().__init__(bench, loan)
+    def __init__(self, job: AgentCall, login_copy: LoginCopy | None) -> None:
+        super().__init__(job, login_copy)
         # One entry for each request, for a call that ends without its totals.
         self._requests: list[Usage] = []
         self._price: Price | None = None
         self._resets_at: float | None = None
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
-        step, route, private = self.bench.step, self.route, self.bench.private
+        step, route, private = self.job.step, self.route, self.job.private
         arguments = [
             *("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"),
             *("--setting-sources", "", "--strict-mcp-config", "--no-session-persistence"),
@@ -53,10 +53,10 @@ class _Session(Session):
         }
         if route.base_url:
             variables["ANTHROPIC_BASE_URL"] = route.base_url.removesuffix("/v1")
-        if self.loan:
-            variables["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(self.loan.copy.parent)
+        if self.login_copy:
+            variables["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(self.login_copy.copy.parent)
         elif route.key_variable and route.key_variable not in (*_KEYS, CLAUDE_LOGIN_VARIABLE):
-            variables["ANTHROPIC_API_KEY"] = self.bench.environment[route.key_variable].strip()
+            variables["ANTHROPIC_API_KEY"] = self.job.environment[route.key_variable].strip()
         return arguments, variables
 
     def take(self, event: Event) -> None:
@@ -76,7 +76,7 @@ class _Session(Session):
                 for block in blocks:
                     self.show_result(block.get("content"))
                 if self.route.price:
-                    self.bench.check_allowance()
+                    self.job.check_allowance()
             case {"type": "system", "subtype": "api_retry", "error_status": 429}:
                 # It would sit out the wait in its slot.
                 delay_s = event["retry_delay_ms"] / 1000
@@ -89,16 +89,16 @@ class _Session(Session):
     def _count(self, reported: Event) -> None:
         self._requests[-1] = updated_usage(self._requests[-1], reported)
         usage = sum(self._requests, Usage())
-        self.bench.charge(usage, self._price.of(usage) if self._price else None, estimated=True)
+        self.job.charge(usage, self._price.of(usage) if self._price else None, estimated=True)
 
     def _conclude(self, result: Event) -> None:
         totals = updated_usage(None, result.get("usage") or {})
         # When it stops at its budget, its totals leave out the last request.
         usage = max(totals, sum(self._requests, Usage()), key=lambda each: each.total)
-        self.bench.charge(usage, result.get("total_cost_usd"))
+        self.job.charge(usage, result.get("total_cost_usd"))
         said = str(result.get("result") or result.get("errors") or result.get("subtype"))
         if result.get("subtype") == "error_max_budget_usd":
-            self.failure = CallFailed.over_allowance(self.bench.step.allowance_usd)
+            self.failure = CallFailed.over_allowance(self.job.step.allowance_usd)
         elif result.get("is_error") and self._resets_at:
             wait_s = max(self._resets_at - time.time(), 1)
             self.failure = provider_fault(self.route, "usage_window", said, wait_s)

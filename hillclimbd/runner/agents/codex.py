@@ -11,13 +11,13 @@ from pathlib import Path
 
 import anyio
 
-from hillclimbd.agents.base import Variables, url_from
-from hillclimbd.agents.coding import CodingAgent, Event, Login, Session, own_folder
-from hillclimbd.agents.logins import read_json
-from hillclimbd.agents.openai import OpenAIModel
-from hillclimbd.agents.prices import list_price
 from hillclimbd.model.routes import MixEntry, Route, Usage
-from hillclimbd.process.files import open_regular
+from hillclimbd.runner.agents.base import Variables, url_from
+from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session, own_folder
+from hillclimbd.runner.agents.logins import read_json
+from hillclimbd.runner.agents.openai import OpenAIModel
+from hillclimbd.runner.agents.prices import list_price
+from hillclimbd.runner.sandbox.untrusted_files import open_regular
 
 _KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
 _RECORD_TAIL_BYTES = 1 << 20
@@ -46,12 +46,12 @@ class _Session(Session):
     _record_bytes = 0
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
-        route, private = self.route, self.bench.private
+        route, private = self.route, self.job.private
         config = _CONFIG.format(hidden=json.dumps([route.key_variable or _KEYS[0]]))
         if route.base_url:
             config = config.replace('"OpenAI"', '"hillclimb"')
             config += f"base_url = {json.dumps(route.base_url)}\n"
-        if self.loan:
+        if self.login_copy:
             config += "requires_openai_auth = true\n"
         elif route.key_variable:
             config += f"env_key = {json.dumps(route.key_variable)}\n"
@@ -75,25 +75,25 @@ class _Session(Session):
             case {"type": "item.completed", "item": {"type": "command_execution"} as item}:
                 self.show_result(item.get("aggregated_output"))
                 self.finish()
-                self.bench.check_allowance()
+                self.job.check_allowance()
             case {"type": "item.completed", "item": {"type": "file_change", "changes": changes}}:
                 for change in changes:
                     self.show_tool("edit", change)
             case {"type": "turn.completed", "usage": usage}:
-                self.bench.charge(_usage(usage))
+                self.job.charge(_usage(usage))
             case {"type": "turn.failed", "error": {"message": said}}:
                 self.fail(said, retry_after_s=_seconds_to_reset(said))
 
     async def watch(self) -> None:
         """Many of its requests bring no event, so only its record shows what it has spent."""
-        while self.bench.step.allowance_usd:
+        while self.job.step.allowance_usd:
             await anyio.sleep(_RECORD_PAUSE_S)
             self.finish()
-            self.bench.check_allowance()
+            self.job.check_allowance()
 
     def finish(self) -> None:
         """Its events give the tokens only after a success. Its own record has them all along."""
-        for record in self.bench.private.glob("sessions/*/*/*/*.jsonl"):
+        for record in self.job.private.glob("sessions/*/*/*/*.jsonl"):
             with (
                 suppress(OSError, ValueError, LookupError, TypeError),
                 open_regular(record) as file,
@@ -103,7 +103,7 @@ class _Session(Session):
                 self._record_bytes = size
                 file.seek(max(size - _RECORD_TAIL_BYTES, 0))
                 counts = re.findall(rb'"total_token_usage":(\{[^{}]*\})', file.read())
-                self.bench.charge(_usage(json.loads(counts[-1])))
+                self.job.charge(_usage(json.loads(counts[-1])))
 
 
 class Codex(CodingAgent):

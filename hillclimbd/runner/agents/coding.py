@@ -11,19 +11,19 @@ from typing import Any, ClassVar, NamedTuple
 
 import anyio
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimbd.agents.base import Bench, Variables, credential_of, find_key
-from hillclimbd.agents.failures import (
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimbd.model.routes import AgentName, MixEntry, Route
+from hillclimbd.runner.agents.base import AgentCall, Variables, credential_of, find_key
+from hillclimbd.runner.agents.failures import (
     CallFailed,
     classify,
     login_command,
     provider_fault,
     status_in,
 )
-from hillclimbd.agents.logins import Loan
-from hillclimbd.agents.providers import is_own_provider, keys_of
-from hillclimbd.model.routes import AgentName, MixEntry, Route
-from hillclimbd.tasks import first_cause
+from hillclimbd.runner.agents.logins import LoginCopy
+from hillclimbd.runner.agents.providers import is_own_provider, keys_of
+from hillclimbd.system.tasks import first_cause
 
 Event = dict[str, Any]
 
@@ -41,10 +41,10 @@ class Login(NamedTuple):
 class Session(ABC):
     """One call of a coding agent."""
 
-    def __init__(self, bench: Bench, loan: Loan | None) -> None:
-        self.bench = bench
-        self.route = bench.step.route
-        self.loan = loan
+    def __init__(self, job: AgentCall, login_copy: LoginCopy | None) -> None:
+        self.job = job
+        self.route = job.step.route
+        self.login_copy = login_copy
         # The agent's last word on the call, if that was a failure.
         self.failure: CallFailed | None = None
 
@@ -70,24 +70,24 @@ class Session(ABC):
 
     def show_text(self, text: str) -> None:
         if text.strip():
-            self.bench.say(text.strip() + "\n")
+            self.job.say(text.strip() + "\n")
 
     def show_tool(self, name: str, arguments: dict[str, Any]) -> None:
         if command := arguments.get("command"):
-            self.bench.say(f"$ {command}\n")
+            self.job.say(f"$ {command}\n")
         else:
             path = str(arguments.get("file_path") or arguments.get("path") or "")
-            self.bench.say(f"> {name.lower()} {path.removeprefix(f'{self.bench.folder}/')}\n")
+            self.job.say(f"> {name.lower()} {path.removeprefix(f'{self.job.folder}/')}\n")
 
     def show_result(self, content: str | list[Event] | None) -> None:
         blocks = content if isinstance(content, list) else [{"text": content or ""}]
         # Secrets go first, since one that is cut short would no longer be recognised.
-        text = self.bench.redact("\n".join(block.get("text", "") for block in blocks))
+        text = self.job.redact("\n".join(block.get("text", "") for block in blocks))
         lines = text.strip().splitlines()
         shown = [line[:_SHOWN_CHARACTERS] for line in lines[:_SHOWN_LINES]]
         if len(lines) > _SHOWN_LINES:
             shown.append(f"[{len(lines) - _SHOWN_LINES} more lines]")
-        self.bench.say("".join(f"  {line}".rstrip() + "\n" for line in shown))
+        self.job.say("".join(f"  {line}".rstrip() + "\n" for line in shown))
 
 
 class CodingAgent(ABC):
@@ -163,13 +163,13 @@ class CodingAgent(ABC):
             )
         return route.model_copy(update={"credential": credential_of(base_url, "")})
 
-    async def write(self, bench: Bench) -> None:
-        route = bench.step.route
-        with bench.logins.lend(route.login_file) if route.login_file else nullcontext() as loan:
-            session = self.session(bench, loan)
+    async def write(self, job: AgentCall) -> None:
+        route = job.step.route
+        with job.logins.lend(route.login_file) if route.login_file else nullcontext() as login_copy:
+            session = self.session(job, login_copy)
 
             def keep_login() -> None:
-                bench.keep_secret(loan.sync() if loan else [])
+                job.keep_secret(login_copy.sync() if login_copy else [])
 
             async def on_line(line: bytes) -> None:
                 # The agent's shell can write here too, so nothing of a line's shape is certain.
@@ -180,17 +180,15 @@ class CodingAgent(ABC):
                     session.take(event)
 
             keep_login()
-            if loan:
-                (bench.private / loan.copy.name).symlink_to(loan.copy)
+            if login_copy:
+                (job.private / login_copy.copy.name).symlink_to(login_copy.copy)
             arguments, variables = session.prepare()
             command = [route.program or self.program, *arguments]
-            writable = [loan.copy.parent] if loan else []
+            writable = [login_copy.copy.parent] if login_copy else []
             try:
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(session.watch)
-                    await bench.run(
-                        command, self._environment(bench) | variables, on_line, writable
-                    )
+                    await job.run(command, self._environment(job) | variables, on_line, writable)
                     tasks.cancel_scope.cancel()
             except ExceptionGroup as errors:
                 raise _explained(first_cause(errors), session) from None
@@ -200,13 +198,13 @@ class CodingAgent(ABC):
             if session.failure:
                 raise session.failure
 
-    def _environment(self, bench: Bench) -> dict[str, str]:
+    def _environment(self, job: AgentCall) -> dict[str, str]:
         """The route's key is the only credential, so no other can be billed."""
-        key = bench.step.route.key_variable
-        allowed = bench.settings_in(self.configuring) | bench.plain_environment
+        key = job.step.route.key_variable
+        allowed = job.settings_in(self.configuring) | job.plain_environment
         kept = {n: v for n, v in allowed.items() if not n.startswith(self.overriding)}
-        proxies = {n: v for n, v in bench.environment.items() if n.lower().endswith("_proxy")}
-        return kept | proxies | ({key: bench.environment[key].strip()} if key else {})
+        proxies = {n: v for n, v in job.environment.items() if n.lower().endswith("_proxy")}
+        return kept | proxies | ({key: job.environment[key].strip()} if key else {})
 
 
 # Events that come by the thousand, with a few characters each.

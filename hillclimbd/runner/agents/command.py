@@ -1,8 +1,8 @@
 """The `command` agent: any program of the user's."""
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.agents.base import Bench, Variables
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.routes import MixEntry, Route
+from hillclimbd.runner.agents.base import AgentCall, Variables
 
 
 class CommandAgent:
@@ -11,8 +11,8 @@ class CommandAgent:
             raise InvalidArgument("The command agent needs a command. Add --agent-command CMD.")
         return Route(agent="command", program=stated.agent_command, model=stated.model)
 
-    async def write(self, bench: Bench) -> None:
-        route = bench.step.route
+    async def write(self, job: AgentCall) -> None:
+        route = job.step.route
         model = {"HILLCLIMB_MODEL": route.model} if route.model else {}
-        environment = bench.environment | bench.plain_environment | model  # With `env`'s values.
-        await bench.run(["/bin/sh", "-c", route.program or ""], environment)
+        environment = job.environment | job.plain_environment | model  # With `env`'s values.
+        await job.run(["/bin/sh", "-c", route.program or ""], environment)

@@ -13,17 +13,24 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.durations import format_duration
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument
-from hillclimbd.agents import markers
-from hillclimbd.agents.base import LAST_REPLY, Bench, Variables, credential_of, find_key, url_from
-from hillclimbd.agents.failures import CallFailed, classify, provider_fault
-from hillclimbd.agents.network import http_client
-from hillclimbd.agents.prices import list_price
-from hillclimbd.agents.providers import keys_of
-from hillclimbd.agents.replies import read_reply
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.model.outcomes import Failure
 from hillclimbd.model.routes import AgentName, MixEntry, Route, Usage
+from hillclimbd.runner.agents import markers
+from hillclimbd.runner.agents.base import (
+    LAST_REPLY,
+    AgentCall,
+    Variables,
+    credential_of,
+    find_key,
+    url_from,
+)
+from hillclimbd.runner.agents.failures import CallFailed, classify, provider_fault
+from hillclimbd.runner.agents.network import http_client
+from hillclimbd.runner.agents.prices import list_price
+from hillclimbd.runner.agents.providers import keys_of
+from hillclimbd.runner.agents.replies import read_reply
 
 if TYPE_CHECKING:
     import httpx2
@@ -89,7 +96,7 @@ class Refusal(Exception):
 class Stream:
     """Gathers a reply as it comes."""
 
-    bench: Bench
+    job: AgentCall
     sent_bytes: int
     watchdog: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     pieces: list[str] = field(default_factory=list)
@@ -102,7 +109,7 @@ class Stream:
     _at_block_start: bool = False
 
     def heard(self) -> None:
-        self.watchdog.deadline = anyio.current_time() + (self.bench.step.stall_limit_s or math.inf)
+        self.watchdog.deadline = anyio.current_time() + (self.job.step.stall_limit_s or math.inf)
 
     def begin(self) -> None:
         """The server has taken the request, so from here on it costs something."""
@@ -117,29 +124,29 @@ class Stream:
             self._at_block_start = False
             if text.startswith(("`", "<")) and self.pieces and not self.pieces[-1].endswith("\n"):
                 text = "\n" + text
-        self.bench.say(text)
+        self.job.say(text)
         self.received_bytes += len(text.encode(errors="replace"))
         if text and not thinking:
             self.pieces.append(text)
-        most = self.bench.step.site.settings.generation.max_output_tokens
+        most = self.job.step.context.settings.generation.max_output_tokens
         if self.received_bytes > most * _MOST_BYTES_PER_TOKEN:
             raise CallFailed("bad_reply", "the server ignored generation.max_output_tokens")
 
     def charge(self) -> None:
         reported = self.usage if self.usage and self.usage.total else None
         if self.finished and reported:
-            self.bench.charge(reported)
+            self.job.charge(reported)
         elif self.begun:
             known = reported or Usage(input=math.ceil(self.sent_bytes / _BYTES_PER_TOKEN))
-            most = self.bench.step.site.settings.generation.max_output_tokens
+            most = self.job.step.context.settings.generation.max_output_tokens
             output = min(math.ceil(self.received_bytes / _BYTES_PER_TOKEN), most)
-            self.bench.charge(known.model_copy(update={"output": output}), estimated=True)
+            self.job.charge(known.model_copy(update={"output": output}), estimated=True)
 
 
-def key_for(bench: Bench) -> str:
+def key_for(job: AgentCall) -> str:
     """The SDKs insist on a key, also for a server that needs none."""
-    variable = bench.step.route.key_variable
-    return bench.environment[variable].strip() if variable else "none"
+    variable = job.step.route.key_variable
+    return job.environment[variable].strip() if variable else "none"
 
 
 class DirectModel(ABC):
@@ -191,33 +198,33 @@ class DirectModel(ABC):
             price=stated.price or list_price(stated.model, url),
         )
 
-    async def write(self, bench: Bench) -> None:
-        messages = _conversation(bench)
+    async def write(self, job: AgentCall) -> None:
+        messages = _conversation(job)
         await run_sync(self.load_sdk)
-        stream = Stream(bench, sum(len(message["content"].encode()) for message in messages))
+        stream = Stream(job, sum(len(message["content"].encode()) for message in messages))
         try:
             await self._listen(messages, stream)
         finally:
             stream.charge()
-            bench.say("\n")
+            job.say("\n")
         reply = "".join(stream.pieces).encode(errors="replace").decode()
         if reply.strip():
-            (bench.folder / LAST_REPLY).write_text(reply, encoding="utf-8")
+            (job.folder / LAST_REPLY).write_text(reply, encoding="utf-8")
         if stream.truncated:
             raise CallFailed("bad_reply", "the reply was cut off at generation.max_output_tokens")
-        names = [*bench.step.site.problem.solution, "params.json"]
-        program = await run_sync(read_reply, reply, bench.sources, names)
+        names = [*job.step.context.problem.solution, "params.json"]
+        program = await run_sync(read_reply, reply, job.sources, names)
         for name, content in program.files.items():
             try:
-                markers.check_frame(bench.sources.get(name, ""), content, name)
+                markers.check_frame(job.sources.get(name, ""), content, name)
             except markers.MarkerError as error:
                 raise CallFailed("bad_edit", f"the reply's {name} is refused: {error}") from None
         for name, content in program.files.items():
-            (bench.folder / name).write_text(content, encoding="utf-8")
-        (bench.folder / "notes.md").write_text(program.notes, encoding="utf-8")
+            (job.folder / name).write_text(content, encoding="utf-8")
+        (job.folder / "notes.md").write_text(program.notes, encoding="utf-8")
 
     async def _listen(self, messages: list[Message], stream: Stream) -> None:
-        step = stream.bench.step
+        step = stream.job.step
         with anyio.move_on_after(step.time_limit_s), stream.watchdog:
             stream.heard()
             await self._request_adapting(messages, stream)
@@ -227,14 +234,14 @@ class DirectModel(ABC):
         if stream.watchdog.cancelled_caught:
             silence = format_duration(step.stall_limit_s or 0)
             raise CallFailed("stall", f"the model stalled: it sent nothing for {silence}")
-        limit = format_duration(step.site.settings.budget.agent_timeout_s)
+        limit = format_duration(step.context.settings.budget.agent_timeout_s)
         raise CallFailed("timeout", f"the model hit its timeout of {limit}")
 
     async def _request_adapting(self, messages: list[Message], stream: Stream) -> None:
-        bench, route = stream.bench, stream.bench.step.route
+        job, route = stream.job, stream.job.step.route
         refused = self._refused.setdefault((route.base_url, route.model), [])
         while True:
-            body = self._body(bench, refused)
+            body = self._body(job, refused)
             try:
                 return await self._request_once(messages, body, stream)
             except Refusal as refusal:
@@ -249,8 +256,8 @@ class DirectModel(ABC):
                 stand_in = _STAND_INS[culprit]
                 remedy = f"{stand_in} is sent in its place" if stand_in else "it is left out"
                 notice = f"{route.label} refused the parameter {culprit}, so {remedy}."
-                bench.notice = f"{bench.notice} {notice}" if bench.notice else notice
-                bench.say(f"[{notice}]\n")
+                job.notice = f"{job.notice} {notice}" if job.notice else notice
+                job.say(f"[{notice}]\n")
 
     async def _request_once(
         self, messages: list[Message], body: dict[str, Any], stream: Stream
@@ -258,7 +265,7 @@ class DirectModel(ABC):
         import httpx2
 
         try:
-            http = await run_sync(http_client, stream.bench.step.route, stream.bench.environment)
+            http = await run_sync(http_client, stream.job.step.route, stream.job.environment)
         except (OSError, ValueError, ImportError) as error:
             raise Refusal(400, f"your proxy or SSL_CERT_FILE is unusable: {error}", {}) from None
         try:
@@ -275,9 +282,9 @@ class DirectModel(ABC):
         """Without any limit on its output, a call's cost would have no ceiling."""
         return _STAND_INS[parameter] not in refused
 
-    def _body(self, bench: Bench, refused: list[str]) -> dict[str, Any]:
-        generation = bench.step.site.settings.generation
-        body = self.parameters(bench.step.route, generation.max_output_tokens)
+    def _body(self, job: AgentCall, refused: list[str]) -> dict[str, Any]:
+        generation = job.step.context.settings.generation
+        body = self.parameters(job.step.route, generation.max_output_tokens)
         if generation.temperature is not None:
             body["temperature"] = generation.temperature
         for parameter in [name for name in refused if name in body]:
@@ -296,15 +303,15 @@ def _culprit(refusal: Refusal, body: dict[str, Any]) -> str | None:
     return None
 
 
-def _conversation(bench: Bench) -> list[Message]:
-    messages = [{"role": "user", "content": bench.prompt}]
-    if bench.step.repair and bench.earlier_reply:
+def _conversation(job: AgentCall) -> list[Message]:
+    messages = [{"role": "user", "content": job.prompt}]
+    if job.step.repair and job.earlier_reply:
         complaint = (
-            f"That could not be used: {bench.step.repair}. Nothing was changed. Answer again, with"
+            f"That could not be used: {job.step.repair}. Nothing was changed. Answer again, with"
             " edits to the original file or with the whole file."
         )
         messages += [
-            {"role": "assistant", "content": bench.earlier_reply},
+            {"role": "assistant", "content": job.earlier_reply},
             {"role": "user", "content": complaint},
         ]
     return messages

@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hillclimbd.process import folders
-from hillclimbd.process.files import Unusable, read_regular, write_durably
+from hillclimbd.runner.sandbox import folders
+from hillclimbd.runner.sandbox.untrusted_files import Unusable, read_regular, write_durably
 
 _MAX_BYTES = 1 << 20
 _SHORTEST_TOKEN = 16
@@ -30,7 +30,7 @@ def read_json(path: str | Path) -> dict[str, Any]:
     return {}
 
 
-class Loan:
+class LoginCopy:
     """`copy` is for agents. The record, which they cannot reach, says what both files last held."""
 
     def __init__(self, record: Path, original: Path) -> None:
@@ -76,26 +76,26 @@ class Logins:
         # A runner that was killed may have left a renewed token behind.
         for record in folder.glob("*.json"):
             if original := read_json(record).get("original"):
-                Loan(record, Path(original)).end()
+                LoginCopy(record, Path(original)).end()
         folders.remove(folder)
 
     @contextmanager
-    def lend(self, login_file: str) -> Iterator[Loan]:
+    def lend(self, login_file: str) -> Iterator[LoginCopy]:
         name = hashlib.sha256(os.fsencode(login_file)).hexdigest()[:12]
-        loan = Loan(self._folder / f"{name}.json", Path(login_file))
+        login_copy = LoginCopy(self._folder / f"{name}.json", Path(login_file))
         self._borrowers[name] += 1
         try:
-            yield loan
+            yield login_copy
         finally:
             self._borrowers[name] -= 1
             if self._borrowers[name]:
-                loan.sync()
+                login_copy.sync()
             else:
-                loan.end()
+                login_copy.end()
 
 
 def _is_renewal(old: Any, new: Any) -> bool:
-    """Whether only tokens and times changed, so that an agent can plant nothing by this road."""
+    """Whether only tokens and times changed, so that an agent cannot add anything."""
     if isinstance(old, dict):
         kept = isinstance(new, dict) and all(_is_renewal(old[k], new.get(k)) for k in old)
         return kept and all(_is_plain(value) for key, value in new.items() if key not in old)

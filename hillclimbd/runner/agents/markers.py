@@ -2,8 +2,8 @@
 
 import itertools
 
-from hillclimbd.agents import marker_lines
-from hillclimbd.agents.marker_lines import Marker
+from hillclimbd.runner.agents import marker_lines
+from hillclimbd.runner.agents.marker_lines import Marker
 
 _USUAL_NAME = "solution.py"
 

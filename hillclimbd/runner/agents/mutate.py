@@ -4,25 +4,25 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.agents import markers, mutator
-from hillclimbd.agents.base import Bench, Variables
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import decode
 from hillclimbd.model.routes import MixEntry, Route
+from hillclimbd.runner.agents import markers, mutator
+from hillclimbd.runner.agents.base import AgentCall, Variables
 
 
 class MutateAgent:
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         return Route(agent="mutate")
 
-    async def write(self, bench: Bench) -> None:
-        step = bench.step
-        seed = f"{step.site.settings.seed}/{step.search}/{step.candidate}"
-        name = step.site.problem.solution[0]
-        source = bench.sources.get(name, "")
+    async def write(self, job: AgentCall) -> None:
+        step = job.step
+        seed = f"{step.context.settings.seed}/{step.search}/{step.candidate}"
+        name = step.context.problem.solution[0]
+        source = job.sources.get(name, "")
         blocks = [f"{block.start}:{block.stop}" for block in markers.blocks_of_parent(source, name)]
         command = [sys.executable, "-I", "-S", mutator.__file__, name, seed, *blocks]
-        await bench.run(command, bench.plain_environment)
+        await job.run(command, job.plain_environment)
 
 
 def require_editable(name: str, programs: Mapping[Path, bytes]) -> None:

@@ -6,8 +6,8 @@ import urllib.request
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from hillclimbd.agents.base import Variables
 from hillclimbd.model.routes import Route
+from hillclimbd.runner.agents.base import Variables
 
 if TYPE_CHECKING:
     import httpx2

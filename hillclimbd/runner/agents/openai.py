@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any, cast
 
-from hillclimbd.agents.direct import DirectModel, Message, Refusal, Stream, key_for
-from hillclimbd.agents.providers import OPENAI_URL
 from hillclimbd.model.routes import Route, Usage
+from hillclimbd.runner.agents.direct import DirectModel, Message, Refusal, Stream, key_for
+from hillclimbd.runner.agents.providers import OPENAI_URL
 
 if TYPE_CHECKING:
     import httpx2
@@ -34,10 +34,10 @@ class OpenAIModel(DirectModel):
     ) -> None:
         import openai
 
-        route = stream.bench.step.route
-        account = stream.bench.environment if route.key_variable else {}
+        route = stream.job.step.route
+        account = stream.job.environment if route.key_variable else {}
         client = openai.AsyncOpenAI(
-            api_key=key_for(stream.bench),
+            api_key=key_for(stream.job),
             organization=account.get("OPENAI_ORG_ID"),
             project=account.get("OPENAI_PROJECT_ID"),
             base_url=route.base_url,

@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.agents.base import Bench, Variables
-from hillclimbd.agents.coding import CodingAgent, Event, Login, Session, own_folder
-from hillclimbd.agents.logins import Loan, read_json, tokens_in
-from hillclimbd.agents.prices import list_price
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.routes import MixEntry, Route, Usage
+from hillclimbd.runner.agents.base import AgentCall, Variables
+from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session, own_folder
+from hillclimbd.runner.agents.logins import LoginCopy, read_json, tokens_in
+from hillclimbd.runner.agents.prices import list_price
 
 # By provider. For any other, the variable is its name in capitals with `_API_KEY`.
 _KEYS = {
@@ -25,15 +25,15 @@ def _folder(environment: Variables) -> Path:
 
 
 class _Session(Session):
-    def __init__(self, bench: Bench, loan: Loan | None) -> None:
-        super().__init__(bench, loan)
+    def __init__(self, job: AgentCall, login_copy: LoginCopy | None) -> None:
+        super().__init__(job, login_copy)
         self._usage = Usage()
         self._cost_usd = 0.0
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
-        route, private, model = self.route, self.bench.private, self.route.model
-        models = read_json(_folder(self.bench.environment) / "models.json")
-        self.bench.keep_secret(tokens_in(models))
+        route, private, model = self.route, self.job.private, self.route.model
+        models = read_json(_folder(self.job.environment) / "models.json")
+        self.job.keep_secret(tokens_in(models))
         if route.base_url:
             provider = {
                 "baseUrl": route.base_url,
@@ -67,7 +67,7 @@ class _Session(Session):
                 self.show_tool(event["toolName"], event["args"])
             case {"type": "tool_execution_end"}:
                 self.show_result(event["result"]["content"])
-                self.bench.check_allowance()
+                self.job.check_allowance()
 
     def _take_message(self, message: Event) -> None:
         for block in message["content"]:
@@ -80,7 +80,7 @@ class _Session(Session):
             cache_write=used["cacheWrite"],
         )
         self._cost_usd += used["cost"]["total"]
-        self.bench.charge(self._usage, self._cost_usd)
+        self.job.charge(self._usage, self._cost_usd)
         # It exits with 0 after a provider's error too.
         self.failure = None
         if message["stopReason"] == "error":

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hillclimbd.agents.failures import CallFailed
+from hillclimbd.runner.agents.failures import CallFailed
 
 _THINKING = re.compile(r"\A\s*<think(?:ing)?>.*?(?:</think(?:ing)?>|\Z)", re.DOTALL)
 _SEARCH, _DIVIDER, _REPLACE = (

@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hillclimbd.process import files
+from hillclimbd.runner.sandbox import untrusted_files
 
 BATCH_BYTES = 1 << 23
 MAX_RETURNED_BYTES = 1 << 28
 MAX_RETURNED_FILES = 1000
 _MAX_RETURNED_DEPTH = 32
-# A link beside a worker's private shelf, by which sealed parcels share the public one's files.
-PUBLIC_SHELF = "public"
+# A link beside a worker's private cache, by which sealed snapshots share the public one's files.
+PUBLIC_LINK = "public"
 # What a piece adds to a batch besides its content.
 _PIECE_BYTES = 1 << 12
 
@@ -75,10 +75,10 @@ def unpack(folder: Path, pieces: Iterable[Piece]) -> None:
 
 def gather_outputs(folder: Path, first: list[str]) -> tuple[list[Piece], list[str]]:
     """Return a replicate's regular files, the `first` before all, and the names of those left."""
-    names = (path.removeprefix(f"{folder}/") for path in files.below(folder))
+    names = (path.removeprefix(f"{folder}/") for path in untrusted_files.below(folder))
     taken, left, room = list[Piece](), [], MAX_RETURNED_BYTES
     for name in sorted(names, key=lambda name: first.index(name) if name in first else len(first)):
-        with suppress(OSError), files.open_regular(folder / name) as file:
+        with suppress(OSError), untrusted_files.open_regular(folder / name) as file:
             status = os.fstat(file.fileno())
             too_many = len(taken) >= MAX_RETURNED_FILES or name.count("/") > _MAX_RETURNED_DEPTH
             if too_many or status.st_size > room:

@@ -1,6 +1,6 @@
-"""What runs inside a Dask worker: a go-between for its outpost, which does the work.
+"""What runs inside a Dask worker: a go-between for its process, which does the work.
 
-The outpost is a process of its own because it reaps and kills all that is below it, and has to
+The process is a process of its own because it reaps and kills all that is below it, and has to
 outlive a worker that is killed.
 """
 
@@ -20,11 +20,11 @@ from typing import Any
 
 from distributed import Worker, WorkerPlugin, get_worker
 
-from hillclimbd.process import folders
-from hillclimbd.runner.cluster import parcels
+from hillclimbd.runner.cluster import archives
+from hillclimbd.runner.sandbox import folders
 
 KEY_PREFIX = "hillclimb-replicate-"
-_PLUGIN = "hillclimb-outpost"
+_PLUGIN = "hillclimb-worker"
 
 Json = dict[str, Any]
 
@@ -37,12 +37,12 @@ def key_files(security: Any) -> list[str]:
     return [path for path in stated if path and "\n" not in path]
 
 
-class _Outpost:
+class _WorkerProcess:
     def __init__(self, worker: Worker) -> None:
-        folders.make_private(folders.OUTPOSTS)
-        self.private = Path(tempfile.mkdtemp(prefix="", dir=folders.OUTPOSTS))
+        folders.make_private(folders.WORKERS_FOLDER)
+        self.private = Path(tempfile.mkdtemp(prefix="", dir=folders.WORKERS_FOLDER))
         self.public = Path(tempfile.mkdtemp(prefix="hillclimb-", dir=worker.local_directory))
-        # While the outpost lives, this keeps others from sweeping its folder.
+        # While the process lives, this keeps others from sweeping its folder.
         claim = os.open(self.private, os.O_RDONLY)
         fcntl.flock(claim, fcntl.LOCK_EX)
         self._link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -50,7 +50,7 @@ class _Outpost:
         arguments = list(map(str, (theirs.fileno(), claim, self.private, self.public, *hidden)))
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hillclimbd.outpost", *arguments],
+                [sys.executable, "-P", "-m", "hillclimbd.worker", *arguments],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), claim],
                 start_new_session=True,
@@ -75,19 +75,19 @@ class _Plugin(WorkerPlugin):
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._outpost: _Outpost | None = None
+        self._process: _WorkerProcess | None = None
         self._starting = threading.Lock()
-        # For each of our tasks in progress, its connection to the outpost once it has one.
+        # For each of our tasks in progress, its connection to the process once it has one.
         self.lines: dict[object, socket.socket | None] = {}
         self.changing = threading.Lock()
 
-    def outpost(self) -> _Outpost:
+    def process(self) -> _WorkerProcess:
         with self._starting:
-            if self._outpost and self._outpost.process.poll() is not None:
-                self._outpost.close()
-                self._outpost = None
-            self._outpost = self._outpost or _Outpost(self._worker)
-            return self._outpost
+            if self._process and self._process.process.poll() is not None:
+                self._process.close()
+                self._process = None
+            self._process = self._process or _WorkerProcess(self._worker)
+            return self._process
 
     def transition(self, key: object, start: str, finish: str, **_: object) -> None:
         if isinstance(key, str) and key.startswith(KEY_PREFIX):
@@ -98,44 +98,44 @@ class _Plugin(WorkerPlugin):
                     line.shutdown(socket.SHUT_WR)
 
     async def teardown(self, worker: Worker) -> None:
-        if self._outpost:
-            await asyncio.to_thread(self._outpost.close)
+        if self._process:
+            await asyncio.to_thread(self._process.close)
 
 
-async def enlist(request: Json, dask_worker: Worker) -> Json:
-    """Make a worker ready for replicates, and return its outpost's reply about it."""
+async def describe_worker(request: Json, dask_worker: Worker) -> Json:
+    """Make a worker ready for replicates, and return its process's reply about it."""
     if _PLUGIN not in dask_worker.plugins:
         await dask_worker.plugin_add(_Plugin(dask_worker), name=_PLUGIN)
 
     def ask() -> Json:
-        with _plugin(dask_worker).outpost().connect() as line:
-            return _call(line, "enlist", request, lambda item: None)
+        with _plugin(dask_worker).process().connect() as line:
+            return _call(line, "describe_worker", request, lambda item: None)
 
     return await asyncio.to_thread(ask)
 
 
 async def receive(
-    digest: str, sealed: bool, draft: str, batch: list[parcels.Piece] | None, dask_worker: Worker
+    digest: str, sealed: bool, draft: str, batch: list[archives.Piece] | None, dask_worker: Worker
 ) -> None:
-    """Add to a parcel. No batch ends it."""
+    """Add to a snapshot. No batch ends it."""
 
     def store() -> None:
-        outpost = _plugin(dask_worker).outpost()
-        shelf = (outpost.private if sealed else outpost.public) / "shelf"
-        (folder := shelf / f"{digest}.{draft}").mkdir(parents=True, exist_ok=True)
+        process = _plugin(dask_worker).process()
+        cache = (process.private if sealed else process.public) / "snapshots"
+        (folder := cache / f"{digest}.{draft}").mkdir(parents=True, exist_ok=True)
         if batch is not None:
-            parcels.unpack(folder, batch)
+            archives.unpack(folder, batch)
             os.utime(folder)  # One that stops arriving is discarded like one that is not used.
-        elif (shelf / digest).exists():
+        elif (cache / digest).exists():
             folders.remove(folder)
         else:
-            folder.rename(shelf / digest)
+            folder.rename(cache / digest)
 
     await asyncio.to_thread(store)
 
 
 def visit(key: str, topic: str, request: str, wanted: list[str]) -> Json:
-    """The task. Return the outpost's reply, the replicate's files and this worker's address."""
+    """The task. Return the process's reply, the replicate's files and this worker's address."""
     worker = get_worker()
     try:
         reply = _visit(worker, key, topic, request, wanted)
@@ -150,14 +150,14 @@ def _visit(worker: Worker, key: str, topic: str, request: str, wanted: list[str]
     def tell(place: Json | None) -> None:
         worker.log_event(topic, {"key": key, "place": place})
 
-    with plugin.outpost().connect() as line:
+    with plugin.process().connect() as line:
         with plugin.changing:
             if key not in plugin.lines:
                 return {}
             plugin.lines[key] = line
         reply = _call(line, "host", json.loads(request), tell)
         if folder := reply.get("result", {}).get("folder"):
-            reply["files"], reply["left"] = parcels.gather_outputs(Path(folder), wanted)
+            reply["files"], reply["left"] = archives.gather_outputs(Path(folder), wanted)
     if key not in plugin.lines:
         tell(None)
     return reply

@@ -12,17 +12,29 @@ import anyio
 from anyio.to_thread import run_sync
 from distributed.client import FutureCancelledError
 
-from hillclimb_client.errors import Unavailable
-from hillclimbd.model.cluster import Host, Hosted, Parcel, RemoteReplicate, Visited
+from hillclimb_client.protocol.errors import Unavailable
+from hillclimbd.model.cluster import (
+    RemoteReplicate,
+    RemoteResult,
+    RunOnWorker,
+    SnapshotId,
+    WorkerResult,
+)
 from hillclimbd.model.steps import Assignment
-from hillclimbd.problems.result import RESULT_FILE
-from hillclimbd.rpc import Emit
-from hillclimbd.runner import code
-from hillclimbd.runner.cluster import parcels, worker
-from hillclimbd.runner.cluster.freight import Freight, Undelivered
-from hillclimbd.runner.cluster.session import Session, cause_in
-from hillclimbd.runner.replicate import views_of
-from hillclimbd.runner.workspace import LINKS, PUBLIC, SOLUTION_LOG, VERIFIER_LOG, Workspace
+from hillclimbd.rpc.link import Emit
+from hillclimbd.runner.cluster import archives, dask_plugin
+from hillclimbd.runner.cluster.session import DaskSession, cause_in
+from hillclimbd.runner.cluster.snapshot_transfer import SnapshotTransfer, Undelivered
+from hillclimbd.runner.problems.result import RESULT_FILE
+from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.run_folder import (
+    LINKS,
+    PUBLIC,
+    SOLUTION_LOG,
+    VERIFIER_LOG,
+    Workspace,
+    views_of,
+)
 
 # For the word that a cancelled replicate's processes are gone.
 _ENDING_S = 5.0
@@ -31,18 +43,20 @@ _ENDING_S = 5.0
 class Dispatcher:
     """One run's replicates on one connection."""
 
-    def __init__(self, session: Session, freight: Freight, environment: dict[str, str]) -> None:
+    def __init__(
+        self, session: DaskSession, transfer: SnapshotTransfer, environment: dict[str, str]
+    ) -> None:
         self._session = session
-        self._freight = freight
+        self._transfer = transfer
         self._environment = environment
         self._topic = f"hillclimb-{secrets.token_hex(8)}"
         # By task: each place where it has started, and None once it has been ended there.
-        self._places: dict[str, list[worker.Json | None]] = {}
+        self._places: dict[str, list[dask_plugin.Json | None]] = {}
         session.client.subscribe_topic(self._topic, self._hear)
 
-    async def run(self, step: RemoteReplicate, emit: Emit) -> Visited:
+    async def run(self, step: RemoteReplicate, emit: Emit) -> RemoteResult:
         request = await self._request(step)
-        wanted = [RESULT_FILE, VERIFIER_LOG, SOLUTION_LOG, *step.site.problem.output_artifacts]
+        wanted = [RESULT_FILE, VERIFIER_LOG, SOLUTION_LOG, *step.context.problem.output_artifacts]
         session, untried, supplied = self._session, dict.fromkeys(step.workers), None
         while usable := [each for each in untried if each in session.workers]:
             asked_at = anyio.current_time()
@@ -52,20 +66,20 @@ class Dispatcher:
             address, supplied = reply["worker"], None
             if "result" not in reply:
                 session.blame(address, cause_in(reply))
-            elif (hosted := Hosted.model_validate(reply["result"])).measurement:
+            elif (hosted := WorkerResult.model_validate(reply["result"])).measurement:
                 session.acquit(address)
                 await run_sync(_bring_home, step, reply["files"], reply["left"])
-                return Visited(measurement=hosted.measurement)
+                return RemoteResult(measurement=hosted.measurement)
             elif hosted.missing and await self._supply(address, hosted.missing, asked_at):
                 supplied = address
                 continue
             untried.pop(address, None)
-        return Visited(measurement=None)
+        return RemoteResult(measurement=None)
 
-    async def _supply(self, address: str, missing: list[Parcel], missed_at: float) -> bool:
+    async def _supply(self, address: str, missing: list[SnapshotId], missed_at: float) -> bool:
         try:
-            for parcel in missing:
-                await self._freight.deliver(parcel, address, missed_at)
+            for snapshot in missing:
+                await self._transfer.deliver(snapshot, address, missed_at)
         except Undelivered as failure:
             self._session.blame(address, str(failure))
             return False
@@ -73,34 +87,34 @@ class Dispatcher:
 
     async def _request(self, step: RemoteReplicate) -> str:
         views = dict.fromkeys([PUBLIC, *views_of(step)])
-        workspace = Workspace(step.site.folder)
+        workspace = Workspace(step.context.folder)
 
-        def read() -> code.Code:
+        def read() -> candidate_store.Code:
             workspace.require()
             folder = workspace.candidate(step.search, step.candidate)
-            return code.read_code(folder, step.site.problem.solution)
+            return candidate_store.read_code(folder, step.context.problem.solution)
 
         written = await run_sync(read)
-        host = Host(
+        host = RunOnWorker(
             **step.essentials(),
             terms=step.terms,
-            parcels=[await self._freight.parcel(view) for view in views],
+            snapshots=[await self._transfer.snapshot(view) for view in views],
             code={name: base64.b64encode(content).decode() for name, content in written.items()},
-            hidden=self._freight.hidden,
+            hidden=self._transfer.hidden,
             environment=self._environment,
         )
         return json.dumps(host.model_dump())
 
     async def _submit(
         self, request: str, wanted: list[str], workers: list[str], emit: Emit
-    ) -> worker.Json | None:
+    ) -> dask_plugin.Json | None:
         """Dask chooses a worker, and another if it loses that. None means that we lost Dask."""
-        session, key = self._session, f"{worker.KEY_PREFIX}{secrets.token_hex(8)}"
+        session, key = self._session, f"{dask_plugin.KEY_PREFIX}{secrets.token_hex(8)}"
         if session.lost or session.client.status != "running":
             return None
         places = self._places[key] = []
         future = session.client.submit(
-            worker.visit, key, self._topic, request, wanted, key=key, workers=workers
+            dask_plugin.visit, key, self._topic, request, wanted, key=key, workers=workers
         )
         outcome = asyncio.ensure_future(_outcome(future))
         outcome.add_done_callback(lambda _: session.news.fire())
@@ -125,18 +139,18 @@ class Dispatcher:
                     await session.news.wait()
             del self._places[key]
 
-    def _still_has(self, place: worker.Json) -> bool:
+    def _still_has(self, place: dask_plugin.Json) -> bool:
         workers = () if self._session.lost else self._session.workers.values()
         return any(each.machine == place["machine"] for each in workers)
 
-    def _hear(self, event: tuple[float, worker.Json]) -> None:
+    def _hear(self, event: tuple[float, dask_plugin.Json]) -> None:
         _, message = event
         if message["key"] in self._places:
             self._places[message["key"]].append(message["place"])
             self._session.news.fire()
 
 
-async def _outcome(future: Any) -> worker.Json | None:
+async def _outcome(future: Any) -> dask_plugin.Json | None:
     try:
         return dict(await future)
     except FutureCancelledError:
@@ -145,16 +159,16 @@ async def _outcome(future: Any) -> worker.Json | None:
         raise Unavailable(f"A replicate failed on the cluster: {error!r:.300}.") from None
 
 
-def _bring_home(step: Assignment, outputs: list[parcels.Piece], left: list[str]) -> None:
-    workspace = Workspace(step.site.folder)
+def _bring_home(step: Assignment, outputs: list[archives.Piece], left: list[str]) -> None:
+    workspace = Workspace(step.context.folder)
     folder = workspace.replicate(step.search, step.candidate, step.trial, step.split, step.seed)
     workspace.lay_out(folder, views_of(step)[-1])
     if left:
-        limit = f"{parcels.MAX_RETURNED_BYTES >> 20} MiB or {parcels.MAX_RETURNED_FILES} files"
+        limit = f"{archives.MAX_RETURNED_BYTES >> 20} MiB or {archives.MAX_RETURNED_FILES} files"
         remark = f"\n[hillclimb: {', '.join(left):.500} did not come back, past {limit}]\n"
-        outputs.append(parcels.Piece(VERIFIER_LOG, 0o644, remark.encode(errors="replace")))
+        outputs.append(archives.Piece(VERIFIER_LOG, 0o644, remark.encode(errors="replace")))
     for name, mode, content in outputs:
         path = Path(name)
         if not (path.is_absolute() or ".." in path.parts or path.parts[0] in LINKS):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            parcels.unpack(folder, [parcels.Piece(name, stat.S_IFREG | mode & 0o777, content)])
+            archives.unpack(folder, [archives.Piece(name, stat.S_IFREG | mode & 0o777, content)])

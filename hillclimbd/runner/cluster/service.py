@@ -9,73 +9,77 @@ from typing import TYPE_CHECKING, NoReturn
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.model.cluster import (
-    Enlist,
+    ClusterState,
+    DescribeCluster,
+    DescribeWorker,
     JoinCluster,
     RemoteReplicate,
-    Survey,
-    SurveyCluster,
-    Visited,
+    RemoteResult,
 )
 from hillclimbd.model.problem import Problem
-from hillclimbd.rpc import Emit
-from hillclimbd.runner.confinement import Confinement
-from hillclimbd.runner.environment import for_verifiers, with_dotenv
-from hillclimbd.runner.vault import Vault
+from hillclimbd.rpc.link import Emit
+from hillclimbd.runner.confinement.rules import Confinement
+from hillclimbd.runner.environment.variables import for_verifiers, with_dotenv
+from hillclimbd.runner.workspace.private_state import PrivateState
 
 if TYPE_CHECKING:
     from hillclimbd.runner.cluster.dispatch import Dispatcher
 
 # A client hears of no change in the workers that it does not ask for.
-_SURVEY_PAUSE_S = 1.0
+_CLUSTER_STATE_PAUSE_S = 1.0
 
 
 class Clusters:
-    def __init__(self, vault: Vault, confinement: Confinement) -> None:
-        self._vault = vault
+    def __init__(self, private_state: PrivateState, confinement: Confinement) -> None:
+        self._private_state = private_state
         self._confinement = confinement
         # By run.
         self._dispatchers: dict[str, Dispatcher] = {}
 
-    async def survey(self, step: SurveyCluster) -> Survey:
+    async def describe(self, step: DescribeCluster) -> ClusterState:
         await run_sync(_load_dask)
         from hillclimbd.runner.cluster.session import connect, security_for
 
         environment = await run_sync(with_dotenv, step.environment, step.project)
-        enlist = Enlist(settings=step.settings, smt=step.smt)
-        async with connect(enlist, security_for(environment, step.project)) as session:
-            return await session.survey()
+        describe_worker = DescribeWorker(settings=step.settings, smt=step.smt)
+        async with connect(describe_worker, security_for(environment, step.project)) as session:
+            return await session.cluster_state()
 
     async def join(self, step: JoinCluster, emit: Emit) -> NoReturn:
         await run_sync(_load_dask)
+        from hillclimbd.runner.cluster.dask_plugin import key_files
         from hillclimbd.runner.cluster.dispatch import Dispatcher
-        from hillclimbd.runner.cluster.freight import Freight
         from hillclimbd.runner.cluster.session import connect, security_for
-        from hillclimbd.runner.cluster.worker import key_files
+        from hillclimbd.runner.cluster.snapshot_transfer import SnapshotTransfer
 
-        site = step.site
-        environment = self._vault.environment(site.run_id)
-        security = security_for(environment, site.project)
+        context = step.context
+        environment = self._private_state.environment(context.run_id)
+        security = security_for(environment, context.project)
         # With a key, an agent could have a worker read any file.
-        self._confinement.hide(os.path.join(site.project, each) for each in key_files(security))
-        plain = for_verifiers(environment, site)
-        async with connect(Enlist(settings=site.settings, smt=step.smt), security) as session:
-            freight = Freight(session, site, self._confinement.hidden(site, environment))
-            self._dispatchers[site.run_id] = Dispatcher(session, freight, plain)
+        self._confinement.hide(os.path.join(context.project, each) for each in key_files(security))
+        plain = for_verifiers(environment, context)
+        async with connect(
+            DescribeWorker(settings=context.settings, smt=step.smt), security
+        ) as session:
+            transfer = SnapshotTransfer(
+                session, context, self._confinement.hidden(context, environment)
+            )
+            self._dispatchers[context.run_id] = Dispatcher(session, transfer, plain)
             try:
                 known = None
                 while True:
-                    if (survey := await session.survey()) != known:
-                        await emit((known := survey).model_dump())
+                    if (cluster_state := await session.cluster_state()) != known:
+                        await emit((known := cluster_state).model_dump())
                         session.news.fire()
-                    await anyio.sleep(_SURVEY_PAUSE_S)
+                    await anyio.sleep(_CLUSTER_STATE_PAUSE_S)
             finally:
-                del self._dispatchers[site.run_id]
+                del self._dispatchers[context.run_id]
 
-    async def replicate(self, step: RemoteReplicate, emit: Emit) -> Visited:
-        if not (dispatcher := self._dispatchers.get(step.site.run_id)):
-            return Visited(measurement=None)
+    async def replicate(self, step: RemoteReplicate, emit: Emit) -> RemoteResult:
+        if not (dispatcher := self._dispatchers.get(step.context.run_id)):
+            return RemoteResult(measurement=None)
         return await dispatcher.run(step, emit)
 
 

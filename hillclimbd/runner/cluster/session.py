@@ -12,15 +12,15 @@ import anyio
 import dask.config
 from distributed import Client, Security
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimb_client.protocol import RELEASE
-from hillclimbd.identity import machine_id
-from hillclimbd.model.cluster import Enlist, Survey, Worker
-from hillclimbd.runner.cluster import worker
-from hillclimbd.tasks import Signal
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.version import RELEASE
+from hillclimbd.model.cluster import ClusterState, DescribeWorker, Worker
+from hillclimbd.runner.cluster import dask_plugin
+from hillclimbd.system.machine_identity import machine_id
+from hillclimbd.system.tasks import Signal
 
 _CONNECT_S = 5.0
-# An outpost has to load, perhaps from a network file system.
+# A worker process has to load, perhaps from a network file system.
 _ANSWER_S = 60.0
 _CLOSE_S = 0.5
 # One fault of a worker's may be chance.
@@ -30,21 +30,21 @@ _INSTALL = f"Install release {RELEASE} there, with its `cluster` extra, and rest
 _closing: set[asyncio.Future[None]] = set()
 
 
-class Session:
-    def __init__(self, client: Any, enlist: Enlist) -> None:
+class DaskSession:
+    def __init__(self, client: Any, describe_worker: DescribeWorker) -> None:
         self.client = client
         self.workers: dict[str, Worker] = {}
-        # Fires for all that a replicate may wait for: a survey, a word from a worker, or the end.
+        # Fires for all that a replicate may wait for: a new state, a message, or the end.
         self.news = Signal()
         self.lost = False
-        self._enlist = enlist
+        self._request = describe_worker
         self._faults: dict[str, str] = {}
         self._faults_in_a_row: Counter[str] = Counter()
         # A client that has reconnected has lost its tasks and its subscriptions.
         self._first_stream = client.scheduler_comm
 
-    async def survey(self) -> Survey:
-        """Enlist the workers that are new, and forget those that are gone."""
+    async def cluster_state(self) -> ClusterState:
+        """DescribeWorker the workers that are new, and forget those that are gone."""
         with self.answering(_ANSWER_S):
             if self.client.scheduler_comm is not self._first_stream:
                 raise ConnectionError("the connection broke")
@@ -54,7 +54,7 @@ class Session:
         async with anyio.create_task_group() as tasks:
             for address in threads.keys() - self.workers.keys() - self._faults.keys():
                 tasks.start_soon(self._take_on, address, threads[address])
-        return Survey(
+        return ClusterState(
             machine=machine_id(),
             workers=[each for _, each in sorted(self.workers.items())],
             faults=sorted(self._faults.values()),
@@ -76,7 +76,7 @@ class Session:
             with anyio.fail_after(within_s):
                 yield
         except OSError as error:
-            raise _unreachable(self._enlist.settings.cluster.address, error) from None
+            raise _unreachable(self._request.settings.cluster.address, error) from None
 
     async def run_on(self, address: str, function: Any, *arguments: object) -> Any:
         """Return what a function returns or raises on a worker, outside Dask's queue."""
@@ -90,7 +90,7 @@ class Session:
         except Exception as error:  # noqa: BLE001 - Dask raises here whatever was raised there.
             found = error
         if fault := _wrong_release(found):
-            address = self._enlist.settings.cluster.address
+            address = self._request.settings.cluster.address
             raise FailedPrecondition(f"The scheduler at {address} {fault}")
 
     async def _take_on(self, address: str, threads: int) -> None:
@@ -98,7 +98,7 @@ class Session:
         with anyio.move_on_after(_ANSWER_S):
             try:
                 fault = await self._fault_of(address, threads)
-            except OSError:  # It is on its way out, and the next survey will not find it.
+            except OSError:  # It is on its way out, and the next cluster_state will not find it.
                 return
         if fault:
             self._faults[address] = f"The worker {address} {fault}"
@@ -109,22 +109,22 @@ class Session:
             raise found
         if fault := _wrong_release(found):
             return fault
-        reply = await self.run_on(address, worker.enlist, self._enlist.model_dump())
+        reply = await self.run_on(address, dask_plugin.describe_worker, self._request.model_dump())
         if isinstance(reply, Exception) or "result" not in reply:
             return _unable(str(reply) if isinstance(reply, Exception) else cause_in(reply))
-        enlisted = Worker(**reply["result"], address=address, threads=threads)
-        if not enlisted.has_python:
+        described = Worker(**reply["result"], address=address, threads=threads)
+        if not described.has_python:
             return (
-                f"has no interpreter at {self._enlist.settings.remote_python}. Name one that it"
+                f"has no interpreter at {self._request.settings.remote_python}. Name one that it"
                 " has with --set cluster.python=PATH."
             )
-        self.workers[address] = enlisted
+        self.workers[address] = described
         return None
 
 
 @asynccontextmanager
-async def connect(enlist: Enlist, security: Any) -> AsyncIterator[Session]:
-    address = enlist.settings.cluster.address
+async def connect(describe_worker: DescribeWorker, security: Any) -> AsyncIterator[DaskSession]:
+    address = describe_worker.settings.cluster.address
     client = Client(
         address,
         security=security,
@@ -139,7 +139,7 @@ async def connect(enlist: Enlist, security: Any) -> AsyncIterator[Session]:
                 await client
         except (OSError, RuntimeError, ValueError, TypeError) as error:
             raise _unreachable(address, error) from None
-        session = Session(client, enlist)
+        session = DaskSession(client, describe_worker)
         try:
             with session.answering(_ANSWER_S):
                 await session.check_scheduler()
@@ -179,7 +179,7 @@ def _unable(cause: str) -> str:
 
 
 def cause_in(reply: Mapping[str, Any]) -> str:
-    return str(reply.get("error", {}).get("message", "its outpost was lost"))
+    return str(reply.get("error", {}).get("message", "its worker process was lost"))
 
 
 def _wrong_release(found: object) -> str | None:

@@ -10,12 +10,12 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimbd.model.cluster import Parcel
-from hillclimbd.model.run import Site
-from hillclimbd.runner.cluster import parcels, worker
-from hillclimbd.runner.cluster.session import Session
-from hillclimbd.runner.snapshot import walk
-from hillclimbd.runner.workspace import PUBLIC, View, Workspace
+from hillclimbd.model.cluster import SnapshotId
+from hillclimbd.model.run import RunContext
+from hillclimbd.runner.cluster import archives, dask_plugin
+from hillclimbd.runner.cluster.session import DaskSession
+from hillclimbd.runner.workspace.run_folder import PUBLIC, View, Workspace
+from hillclimbd.runner.workspace.snapshot import walk
 
 _BATCH_S = 600.0
 # A sealed view links to larger public files. Scripts stay in place, to find what is beside them.
@@ -26,41 +26,46 @@ class Undelivered(Exception):
     pass
 
 
-class Freight:
-    def __init__(self, session: Session, site: Site, hidden: list[str]) -> None:
+class SnapshotTransfer:
+    def __init__(self, session: DaskSession, context: RunContext, hidden: list[str]) -> None:
         """`hidden` is what no step may read unless its view shows it."""
         self._session = session
-        self._site = site
+        self._context = context
         self.hidden = hidden
-        self._parcels: dict[View, Parcel] = {}
+        self._snapshots: dict[View, SnapshotId] = {}
         self._hashing = anyio.Lock(fast_acquire=True)
         # By worker and digest.
         self._sending: dict[tuple[str, str], anyio.Lock] = defaultdict(anyio.Lock)
         self._sent_at: dict[tuple[str, str], float] = {}
 
-    async def parcel(self, view: View) -> Parcel:
+    async def snapshot(self, view: View) -> SnapshotId:
         """Ask for the public one first."""
         async with self._hashing:
-            if view not in self._parcels:
+            if view not in self._snapshots:
                 digest = await run_sync(
-                    parcels.digest_of, self._pieces(view), abandon_on_cancel=True
+                    archives.digest_of, self._pieces(view), abandon_on_cancel=True
                 )
-                self._parcels[view] = Parcel(digest=digest, place=view.place)
-        return self._parcels[view]
+                self._snapshots[view] = SnapshotId(digest=digest, place=view.place)
+        return self._snapshots[view]
 
-    async def deliver(self, parcel: Parcel, address: str, missed_at: float) -> None:
-        """Send a parcel, unless that has been done since the worker was found to lack it."""
-        view = next(view for view, each in self._parcels.items() if each == parcel)
-        async with self._sending[key := (address, parcel.digest)]:
+    async def deliver(self, snapshot: SnapshotId, address: str, missed_at: float) -> None:
+        """Send a snapshot, unless that has been done since the worker was found to lack it."""
+        view = next(view for view, each in self._snapshots.items() if each == snapshot)
+        async with self._sending[key := (address, snapshot.digest)]:
             if self._sent_at.get(key, 0) > missed_at:
                 return
-            batches, draft = parcels.batches(self._pieces(view)), secrets.token_hex(4)
+            batches, draft = archives.batches(self._pieces(view)), secrets.token_hex(4)
             while True:
                 batch = await run_sync(next, batches, None)
                 failure = TimeoutError("it did not answer")
                 with anyio.move_on_after(_BATCH_S), suppress(OSError):
                     failure = await self._session.run_on(
-                        address, worker.receive, parcel.digest, bool(parcel.place), draft, batch
+                        address,
+                        dask_plugin.receive,
+                        snapshot.digest,
+                        bool(snapshot.place),
+                        draft,
+                        batch,
                     )
                 if failure:
                     raise Undelivered(f"the problem cannot be stored there: {failure}")
@@ -68,19 +73,19 @@ class Freight:
                     break
             self._sent_at[key] = anyio.current_time()
 
-    def _pieces(self, view: View) -> Iterator[parcels.Piece]:
+    def _pieces(self, view: View) -> Iterator[archives.Piece]:
         public = set() if view == PUBLIC else {name for name, _ in self._entries(PUBLIC)}
         for name, path in self._entries(view):
             if "/" not in name and path.is_symlink() and not os.path.isabs(os.readlink(path)):
-                yield parcels.link(name, os.readlink(path))
+                yield archives.link(name, os.readlink(path))
             elif name in public and path.is_file() and path.stat().st_size > _MAX_REPEATED_BYTES:
-                shelf = "../" * (name.count("/") + 2) + parcels.PUBLIC_SHELF
-                yield parcels.link(name, f"{shelf}/{self._parcels[PUBLIC].digest}/{name}")
+                cache = "../" * (name.count("/") + 2) + archives.PUBLIC_LINK
+                yield archives.link(name, f"{cache}/{self._snapshots[PUBLIC].digest}/{name}")
             else:
-                yield from parcels.pieces_of(name, path)
+                yield from archives.pieces_of(name, path)
 
     def _entries(self, view: View) -> Iterator[tuple[str, Path]]:
-        workspace, shown = Workspace(self._site.folder), view.shown(self._site.problem)
+        workspace, shown = Workspace(self._context.folder), view.shown(self._context.problem)
         hidden = {Path(each).resolve() for each in self.hidden if each not in shown}
         for top in filter(Path.exists, (workspace.problem_in(view), workspace.data_in(view))):
             for path in _files(top, hidden):

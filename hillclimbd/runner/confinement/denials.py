@@ -8,11 +8,11 @@ from pathlib import Path
 
 import psutil
 
-from hillclimbd.model.run import Site
-from hillclimbd.process import areas
-from hillclimbd.process.messages import Denial, Launch, Report
-from hillclimbd.process.output import redact
-from hillclimbd.runner.workspace import View
+from hillclimbd.model.run import RunContext
+from hillclimbd.runner.sandbox import path_access
+from hillclimbd.runner.sandbox.messages import Denial, Launch, Report
+from hillclimbd.runner.sandbox.output import redact
+from hillclimbd.runner.workspace.run_folder import View
 
 _MOST_EXPLAINED = 5
 _MAX_PATH_CHARACTERS = 300
@@ -26,18 +26,18 @@ _PATH = re.compile(r"""(?<=['"‘])/[^'"’\n\0]+|(?<![\w'"‘.])/[^\s'":,()\0]+
 _ALLOW_NETWORK = "To allow it, put `allow_internet_during_solution: true` in problem.yaml."
 
 
-def explain(launch: Launch, report: Report, site: Site, printed: str) -> list[str]:
+def explain(launch: Launch, report: Report, context: RunContext, printed: str) -> list[str]:
     """Reads are not monitored, as that would slow every import. They show in what it `printed`."""
     denials = (each for each in report["denials"] if each[0] != "probe" or report["exit_code"])
-    said = [_explain(denial, site) for denial in denials]
-    said += (_explain_read(path, site) for path in _hidden_paths(printed, launch))
+    said = [_explain(denial, context) for denial in denials]
+    said += (_explain_read(path, context) for path in _hidden_paths(printed, launch))
     # One for each remedy: a build may try a thousand files in one folder.
     by_remedy = {each.partition(". ")[2]: each for each in reversed(said) if each}
     first = list(reversed(by_remedy.values()))[:_MOST_EXPLAINED]
     return [redact(each.encode(), launch.secrets).decode() for each in first]
 
 
-def _explain(denial: Denial, site: Site) -> str | None:
+def _explain(denial: Denial, context: RunContext) -> str | None:
     """Return None for what would have failed in a shell too."""
     match denial:
         case "network" | "probe", target:
@@ -53,13 +53,13 @@ def _explain(denial: Denial, site: Site) -> str | None:
             remedy = f"To keep it, make the file and add {_flag('sandbox.write', path)}."
             return f"The sandbox threw away what was written to {_shown(path)}. {remedy}"
         case "write", path if not _OPTIONAL.search(path):
-            return _explain_write(path, site)
+            return _explain_write(path, context)
     return None
 
 
-def _explain_write(path: str, site: Site) -> str | None:
+def _explain_write(path: str, context: RunContext) -> str | None:
     what = f"The sandbox denied writing {_shown(path)}."
-    if Path(path).is_relative_to(areas.real(os.path.dirname(site.folder))):
+    if Path(path).is_relative_to(path_access.real(os.path.dirname(context.folder))):
         return (
             f"{what} A run's files, such as its copy of the problem, are read-only unless you add"
             f" {_flag('sandbox', 'off')}: write in the working folder instead."
@@ -68,9 +68,9 @@ def _explain_write(path: str, site: Site) -> str | None:
     return f"{what} {_allow_write(place)}" if os.access(place, os.W_OK) else None
 
 
-def _explain_read(path: str, site: Site) -> str:
+def _explain_read(path: str, context: RunContext) -> str:
     what = f"The sandbox denied reading {_shown(path)}."
-    if areas.nearest(path, View(True, True).shown(site.problem)):
+    if path_access.nearest(path, View(True, True).shown(context.problem)):
         return f"{what} `private` or `holdout_inputs` in problem.yaml keeps it from this step."
     return f"{what} {_allow('sandbox.read', path)}"
 
@@ -79,8 +79,8 @@ def _hidden_paths(printed: str, launch: Launch) -> Iterator[str]:
     lines = filter(_READ_ERROR.search, printed.splitlines())
     named = dict.fromkeys(path for line in lines for path in _PATH.findall(line))
     if launch.rules and (present := [path for path in named if os.access(path, os.R_OK)]):
-        layout = areas.resolve(launch.rules)
-        yield from (path for path in map(areas.real, present) if layout.of(path) == "hidden")
+        layout = path_access.resolve(launch.rules)
+        yield from (path for path in map(path_access.real, present) if layout.of(path) == "hidden")
 
 
 def _has_listener(port: int) -> bool:

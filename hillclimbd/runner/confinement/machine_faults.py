@@ -3,22 +3,22 @@
 import os
 import tempfile
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimb_client.wording import size
-from hillclimbd.model.run import Site
-from hillclimbd.process.messages import Report
-from hillclimbd.runner.workspace import Workspace
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.wording import size
+from hillclimbd.model.run import RunContext
+from hillclimbd.runner.sandbox.messages import Report
+from hillclimbd.runner.workspace.run_folder import Workspace
 
 _PROBE_BYTES = 1 << 16
 
 
-def require_sound_machine(site: Site) -> None:
+def require_sound_machine(context: RunContext) -> None:
     """Call this before blaming a step for its failure. It raises if any step would have failed."""
-    Workspace(site.folder).require()
-    if not os.path.exists(site.python):
-        remedy = "Put it back." if site.settings.paths.runtime_python else "It will be rebuilt."
-        raise FailedPrecondition(f"The runtime {site.python} is gone. {remedy}")
-    for folder in site.folder, tempfile.gettempdir():
+    Workspace(context.folder).require()
+    if not os.path.exists(context.python):
+        remedy = "Put it back." if context.settings.paths.runtime_python else "It will be rebuilt."
+        raise FailedPrecondition(f"The runtime {context.python} is gone. {remedy}")
+    for folder in context.folder, tempfile.gettempdir():
         try:
             with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
                 os.posix_fallocate(probe.fileno(), 0, _PROBE_BYTES)
@@ -28,11 +28,11 @@ def require_sound_machine(site: Site) -> None:
             ) from None
 
 
-def require_blame_for_disk(report: Report, site: Site) -> None:
+def require_blame_for_disk(report: Report, context: RunContext) -> None:
     """Raise if a step ran out of disk because others had filled it."""
     if (shortage := report["shortage"]) and not shortage["blamed"]:
         raise FailedPrecondition(
-            f"The disk is almost full: a step in {site.folder} had written"
+            f"The disk is almost full: a step in {context.folder} had written"
             f" {size(shortage['held_bytes'])}, with {size(shortage['left_bytes'] or 0)} left."
             " Make room first."
         )

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypedDict
 
-from hillclimb_client.locations import xdg_folder
+from hillclimb_client.protocol.locations import xdg_folder
 from hillclimbd.model.problem import Problem
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import Sandbox
 from hillclimbd.model.steps import Pinned
-from hillclimbd.process import folders, landlock, seccomp
-from hillclimbd.process.messages import Rules
-from hillclimbd.runner.environment import DASK_KEYS, SUPPLIED
-from hillclimbd.runner.version_control import copies_of
-from hillclimbd.runner.workspace import PUBLIC, View, Workspace
+from hillclimbd.runner.environment.variables import DASK_KEYS, SUPPLIED
+from hillclimbd.runner.sandbox import folders, landlock, seccomp
+from hillclimbd.runner.sandbox.messages import Rules
+from hillclimbd.runner.workspace.run_folder import PUBLIC, View, Workspace
+from hillclimbd.runner.workspace.version_control import copies_of
 
 # Below the home folder.
 _KEYS = (
@@ -29,25 +29,25 @@ _NAMING_LOGINS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR", *DAS
 
 class Confinement:
     def __init__(self, state: Path, temp_root: str) -> None:
-        self._ours = {str(state), temp_root, folders.OUTPOSTS}
+        self._ours = {str(state), temp_root, folders.WORKERS_FOLDER}
         self._home = os.path.expanduser("~")
 
     def hide(self, paths: Iterable[str]) -> None:
         """Keep these from all later steps."""
         self._ours = self._ours.union(paths)
 
-    def hidden(self, site: Site, environment: Mapping[str, str]) -> list[str]:
+    def hidden(self, context: RunContext, environment: Mapping[str, str]) -> list[str]:
         homes = {home.rstrip("/") for home in (self._home, environment.get("HOME", "/"))}
         config = xdg_folder("XDG_CONFIG_HOME", ".config", environment)
-        problem = site.problem
+        problem = context.problem
         withheld = [*problem.private, *problem.holdout_inputs, *problem.secret]
-        withheld += site.settings.sandbox.deny_read
+        withheld += context.settings.sandbox.deny_read
         return [
             *self._ours,
-            os.path.dirname(site.folder),
-            site.settings.paths.runs_dir,
+            os.path.dirname(context.folder),
+            context.settings.paths.runs_dir,
             *(f"{home}/{name}" for home in homes for name in _KEYS),
-            *(os.path.join(folder, ".env") for folder in (site.project, site.source, config)),
+            *(os.path.join(folder, ".env") for folder in (context.project, context.source, config)),
             *filter(None, map(environment.get, _NAMING_LOGINS)),
             *withheld,
             *copies_of(withheld),
@@ -55,32 +55,32 @@ class Confinement:
 
     def rules(
         self,
-        site: Site,
+        context: RunContext,
         environment: Mapping[str, str],
         own: Path,
         offline: bool,
         view: View = PUBLIC,
     ) -> Rules | None:
-        sandbox, workspace = site.settings.sandbox, Workspace(site.folder)
+        sandbox, workspace = context.settings.sandbox, Workspace(context.folder)
         if not sandbox.enabled:
             return None
         return Rules(
-            hidden=self.hidden(site, environment),
+            hidden=self.hidden(context, environment),
             # Python imports only from a folder that it can list.
             listable=[
                 each for each in environment.get("PYTHONPATH", "").split(":") if os.path.isabs(each)
             ],
             readable=[
                 str(workspace.problem_in(view)),
-                *([str(workspace.around(view))] if site.problem.levels_above else []),
-                *view.shown(site.problem),
+                *([str(workspace.around(view))] if context.problem.levels_above else []),
+                *view.shown(context.problem),
                 *_own_data(workspace, view),
-                _venv(site),
+                _venv(context),
                 SUPPLIED,
                 *sandbox.read,
             ],
             writable=[str(own), *sandbox.write],
-            protected=[site.project, site.source, _venv(site), SUPPLIED],
+            protected=[context.project, context.source, _venv(context), SUPPLIED],
             links=[str(workspace.data_in(view))],
             sockets=[],
             offline=offline,
@@ -94,13 +94,13 @@ class _Limits(TypedDict):
     disk_bytes: int | None
 
 
-def limits_of(site: Site, on: Pinned) -> _Limits:
+def limits_of(context: RunContext, on: Pinned) -> _Limits:
     """Return the fields of a `Launch` that keep it from taking the machine's memory or disk."""
     return _Limits(
         limited=True,
         memory_bytes=on.memory_cap,
         memory_reserved=bool(on.memory_bytes),
-        disk_bytes=site.settings.concurrency.solution_disk,
+        disk_bytes=context.settings.concurrency.solution_disk,
     )
 
 
@@ -110,10 +110,10 @@ def _own_data(workspace: Workspace, view: View) -> list[str]:
     return [] if data.is_symlink() else [str(data)]
 
 
-def _venv(site: Site) -> str:
+def _venv(context: RunContext) -> str:
     """The cache of runtimes may have been put inside the state folder."""
-    folder = os.path.dirname(os.path.dirname(site.python))
-    return site.python if site.settings.paths.runtime_python else folder
+    folder = os.path.dirname(os.path.dirname(context.python))
+    return context.python if context.settings.paths.runtime_python else folder
 
 
 def sandbox_warnings(sandbox: Sandbox, problem: Problem) -> list[str]:

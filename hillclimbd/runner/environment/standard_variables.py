@@ -3,7 +3,7 @@
 import re
 from fnmatch import translate
 
-from hillclimbd.process.lease_variables import THREAD_VARIABLES
+from hillclimbd.runner.sandbox.lease_variables import THREAD_VARIABLES
 
 # Shell patterns, by subject.
 _ALLOWED = {

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import dotenv
 
-from hillclimb_client.locations import xdg_folder
+from hillclimb_client.protocol.locations import xdg_folder
 from hillclimbd.model.routes import Routes
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import Pinned
-from hillclimbd.problems import supplied
-from hillclimbd.problems.reading import read_text
-from hillclimbd.process.lease_variables import lease_variables
-from hillclimbd.runner.credentials import is_credential, secret_parts
-from hillclimbd.runner.standard_variables import is_proxy, is_standard
+from hillclimbd.runner.environment.credentials import is_credential, secret_parts
+from hillclimbd.runner.environment.standard_variables import is_proxy, is_standard
+from hillclimbd.runner.problems import supplied
+from hillclimbd.runner.problems.reading import read_text
+from hillclimbd.runner.sandbox.lease_variables import lease_variables
 
 SUPPLIED = os.path.dirname(supplied.__file__)
 
@@ -108,31 +108,31 @@ def without_credentials(environment: Mapping[str, str], routes: Routes) -> dict[
     }
 
 
-def for_verifiers(environment: Mapping[str, str], site: Site) -> dict[str, str]:
+def for_verifiers(environment: Mapping[str, str], context: RunContext) -> dict[str, str]:
     """Return the submitter's variables that verifiers, solutions and unit tests get.
 
     Applying it to its own result changes nothing.
     """
-    online = site.problem.allow_network
+    online = context.problem.allow_network
     standard = {
         name: value
         for name, value in environment.items()
         if is_standard(name, value) or (online and is_proxy(name))
     }
     extras = _extras(environment)
-    return without_credentials(standard, site.routes) | extras | {EXTRAS: json.dumps(extras)}
+    return without_credentials(standard, context.routes) | extras | {EXTRAS: json.dumps(extras)}
 
 
-def for_agents(environment: Mapping[str, str], site: Site) -> dict[str, str]:
+def for_agents(environment: Mapping[str, str], context: RunContext) -> dict[str, str]:
     """An agent tries solutions in its shell, but a provider sees all that the shell prints."""
-    plain = without_credentials(for_verifiers(environment, site), site.routes)
+    plain = without_credentials(for_verifiers(environment, context), context.routes)
     return {name: value for name, value in plain.items() if not _REROUTING.fullmatch(name)}
 
 
-def for_installers(environment: Mapping[str, str], site: Site) -> dict[str, str]:
+def for_installers(environment: Mapping[str, str], context: RunContext) -> dict[str, str]:
     """uv fills in `${NAME}` in a requirements file, and so would send any key to any server."""
     own = {n: v for n, v in environment.items() if n.startswith(_OF_INSTALLERS) or is_proxy(n)}
-    return without_extras_entry(own | for_verifiers(environment, site))
+    return without_extras_entry(own | for_verifiers(environment, context))
 
 
 def without_extras_entry(environment: Mapping[str, str]) -> dict[str, str]:
@@ -145,15 +145,15 @@ def for_pair(environment: Mapping[str, str], seed: int) -> dict[str, str]:
     return {"PYTHONHASHSEED": own or str(seed)}
 
 
-def for_steps(environment: Mapping[str, str], site: Site, on: Pinned) -> dict[str, str]:
+def for_steps(environment: Mapping[str, str], context: RunContext, on: Pinned) -> dict[str, str]:
     """Add what agents and verifiers both get, and cap the thread pools."""
-    cpus = site.settings.concurrency.solution_cpus
+    cpus = context.settings.concurrency.solution_cpus
     inherited = {n: v for n, v in environment.items() if n not in _PER_STEP and n != EXTRAS}
     inherited |= lease_variables(environment, cpus, on.gpus)
     return inherited | {
         "PYTHONPATH": ":".join(filter(None, (SUPPLIED, environment.get("PYTHONPATH")))),
-        "HILLCLIMB_DIR": site.project,
-        "HILLCLIMB_PYTHON": site.python,
+        "HILLCLIMB_DIR": context.project,
+        "HILLCLIMB_PYTHON": context.python,
         "HILLCLIMB_ENGINE_PYTHON": sys.executable,
     }
 

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hillclimb_client.errors import InvalidArgument, NotFound
+from hillclimb_client.protocol.errors import InvalidArgument, NotFound
 from hillclimbd.model.validation import did_you_mean
-from hillclimbd.problems.formats import FORMATS, openevolve, problem_yaml
-from hillclimbd.problems.formats.base import Loaded
-from hillclimbd.problems.reading import read_mapping
+from hillclimbd.runner.problems.formats import FORMATS, openevolve, problem_yaml
+from hillclimbd.runner.problems.formats.base import Loaded
+from hillclimbd.runner.problems.reading import read_mapping
 
 CATALOG = Path(__file__).parent / "catalog"
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from hillclimb_client.locations import PROJECT_FILE
+from hillclimb_client.protocol.locations import PROJECT_FILE
 from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import decode, parse_mapping
 
 _MAX_TEXT_BYTES = 1 << 20

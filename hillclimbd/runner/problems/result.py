@@ -9,8 +9,8 @@ from typing import Any
 
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Cause
-from hillclimbd.problems.supplied.hillclimb._adapters.failures import message_in
-from hillclimbd.problems.supplied.hillclimb.spaces.params_file import json_depth
+from hillclimbd.runner.problems.supplied.hillclimb._adapters.failures import message_in
+from hillclimbd.runner.problems.supplied.hillclimb.spaces.params_file import json_depth
 
 RESULT_FILE = "eval_result.json"
 MAX_RESULT_BYTES = 1 << 22

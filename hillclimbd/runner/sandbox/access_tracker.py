@@ -6,10 +6,10 @@ import re
 import shutil
 from contextlib import suppress
 
-from hillclimbd.process import folders, landlock, tree
-from hillclimbd.process.areas import Areas, nearest, real
-from hillclimbd.process.caches import home_of
-from hillclimbd.process.messages import Denial, DenialKind, Launch
+from hillclimbd.runner.sandbox import folders, landlock, process_tree
+from hillclimbd.runner.sandbox.caches import home_of
+from hillclimbd.runner.sandbox.messages import Denial, DenialKind, Launch
+from hillclimbd.runner.sandbox.path_access import PathAccess, nearest, real
 
 _MAX_DENIALS = 50
 # These mean something else to the program than to us, and are its own.
@@ -18,8 +18,8 @@ _LOOPBACK = re.compile(r"(::ffff:)?(127\.|0\.0\.0\.0$)|::1?$")
 _NAME_SERVER_PORT = 53
 
 
-class Activity:
-    def __init__(self, launch: Launch, areas: Areas, temp: str, isolated: bool) -> None:
+class AccessTracker:
+    def __init__(self, launch: Launch, areas: PathAccess, temp: str, isolated: bool) -> None:
         """`isolated` says that it has namespaces."""
         assert launch.rules
         self.denials: dict[Denial, None] = {}
@@ -92,7 +92,7 @@ class Activity:
         """Ask as the main process ends: did one that it had not waited for write the result too?"""
         if len(self._result_writers) < 2:
             return False
-        alive = set(tree.descendants())
+        alive = set(process_tree.descendants())
         return any(main not in line or alive.intersection(line) for line in self._result_writers)
 
     def remove_made(self, below: str) -> None:
@@ -111,7 +111,7 @@ class Activity:
 
     def _write_file(self, thread: int, path: str) -> bool:
         if path == self._result:
-            self._result_writers.add(tuple(tree.ancestry(thread)))
+            self._result_writers.add(tuple(process_tree.ancestry(thread)))
         folder, _, name = path.rpartition("/")
         in_home = folder == self._home and not name.startswith(".")
         if in_home and self._areas.of(path) in ("overlay", "tmpfs"):

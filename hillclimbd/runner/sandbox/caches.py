@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 
-from hillclimbd.process.areas import Areas, existing, real
+from hillclimbd.runner.sandbox.path_access import PathAccess, existing, real
 
 _TEMP_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
@@ -58,7 +58,7 @@ def work_folders(environment: Mapping[str, str]) -> list[str]:
     return []
 
 
-def redirect(environment: Mapping[str, str], areas: Areas, temp: str) -> dict[str, str]:
+def redirect(environment: Mapping[str, str], areas: PathAccess, temp: str) -> dict[str, str]:
     """Return variables that move the caches which a step cannot write into its temp folder."""
     places = _places(_WRITTEN, environment)
     moved = {

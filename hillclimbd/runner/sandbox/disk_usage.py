@@ -1,4 +1,4 @@
-"""Measuring what a program writes, and telling when that is too much.
+"""ReplicateStep what a program writes, and telling when that is too much.
 
 Without a limit of its own, a program may hold as much of a file system as is still free on it. That
 is half of what was free for one program, and leaves room however many write at once.
@@ -14,8 +14,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from hillclimbd.process import tree
-from hillclimbd.process.messages import Launch, Shortage
+from hillclimbd.runner.sandbox import process_tree
+from hillclimbd.runner.sandbox.messages import Launch, Shortage
 
 # Samples come as often as a core could fill the room that is left.
 _BYTES_A_SECOND, _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1 << 31, 0.005, 1.0
@@ -31,7 +31,7 @@ class _Use(NamedTuple):
     files: int = 0
 
 
-class DiskGauge:
+class DiskUsage:
     def __init__(
         self, launch: Launch, temp: str, tmpfs: int | None, shared: Mapping[str, int | None]
     ) -> None:
@@ -143,7 +143,7 @@ class DiskGauge:
         for path, earlier_bytes in self._shared.items():
             with suppress(OSError):
                 yield os.lstat(path), earlier_bytes or 0
-        for pid in tree.descendants():  # Temp files often have no name.
+        for pid in process_tree.descendants():  # Temp files often have no name.
             with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
                 for descriptor in descriptors:
                     with suppress(OSError):

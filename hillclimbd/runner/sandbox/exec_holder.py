@@ -15,21 +15,32 @@ import socket
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 
-from hillclimb_client.connection import Json
-from hillclimb_client.errors import HillclimbError, Unavailable
-from hillclimb_client.execution import (
+from hillclimb_client.protocol.base_client import BaseClient, result_of
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.errors import HillclimbError, Unavailable
+from hillclimb_client.protocol.exec_channel import (
     FORWARDED_SIGNALS,
     Order,
     forward_signals,
     inheritable_descriptors,
 )
-from hillclimb_client.full_client import FullClient
-from hillclimb_client.locations import find_daemon
-from hillclimbd.process import kernel, tree
-from hillclimbd.process.exec_supervisor import ExecSupervisor, let_go_of, tell
+from hillclimb_client.protocol.locations import find_daemon
+from hillclimbd.runner.sandbox import kernel, process_tree
+from hillclimbd.runner.sandbox.exec_supervisor import ExecSupervisor, let_go_of, tell
 
 _LABEL_CHARACTERS = 200
+
+
+class _LeaseClient(BaseClient):
+    def lease(self, order: Order, label: str, on_wait: Callable[[Json], None]) -> Json:
+        """Wait for a lease that lasts until this process exits. After a crash, queue again."""
+        self._connect(start=True).close()  # With no daemon at all, fail at once.
+        params = {"cpus": order.cpus, "gpus": order.gpus, "memory": order.memory, "label": label}
+        if (visible := self._environment.get("CUDA_VISIBLE_DEVICES")) is not None:
+            params["visible_gpus"] = visible
+        return result_of(self._lasting("exec", lambda: params), on_wait)
 
 
 def main() -> None:
@@ -72,8 +83,7 @@ def _wait_for_lease(caller: socket.socket, order: Order) -> Json:
     words = shlex.join([os.path.basename(order.argv[0]), *order.argv[1:]])
     label = os.fsencode(words[:_LABEL_CHARACTERS]).decode(errors="replace")
     try:
-        client = FullClient(environment=order.environment, autostart=order.autostart)
-        return client.exec_lease(order.cpus, order.gpus, order.memory, label, report)
+        return _LeaseClient(order.environment, order.autostart).lease(order, label, report)
     finally:
         os.close(answered_end)
         watcher.join()
@@ -102,7 +112,7 @@ def _hold(caller: socket.socket, order: Order, lease: Json) -> None:
     forward_signals(ours)
     tell(caller, granted=True)
     os.waitpid(supervisor, 0)
-    tree.sweep()
+    process_tree.sweep()
     os._exit(0)  # Python's own clean-up would only keep the cores for longer.
 
 

@@ -16,13 +16,14 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from hillclimb_client.connection import Json
-from hillclimb_client.execution import FORWARDED_SIGNALS, START, Order
-from hillclimb_client.wording import size
-from hillclimbd.process import kernel, seccomp, tree
-from hillclimbd.process.gauge import Gauge
-from hillclimbd.process.lease_variables import lease_variables
-from hillclimbd.process.messages import Launch
+from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.exec_channel import FORWARDED_SIGNALS, START, Order
+from hillclimb_client.protocol.wording import size
+from hillclimbd.runner.sandbox import kernel, process_tree, seccomp
+from hillclimbd.runner.sandbox.lease_variables import lease_variables
+from hillclimbd.runner.sandbox.messages import Launch
+from hillclimbd.runner.sandbox.resource_usage import ResourceUsage
+from hillclimbd.system import kernel_files
 
 _STOP_SIGNALS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _CHUNK_BYTES = 256
@@ -92,7 +93,7 @@ class ExecSupervisor:
             return
         let_go_of(inherited)
         self._watch()
-        tree.sweep()
+        process_tree.sweep()
         if self._exit_code is not None:
             tell(self._caller, ended=[self._exit_code, False])
 
@@ -130,25 +131,28 @@ class ExecSupervisor:
         try:
             return start(self._program, self._launch.argv)
         except OSError as error:
-            if error.errno != errno.ENOEXEC or b"\0" in tree.read(self._program)[:_CHUNK_BYTES]:
+            if (
+                error.errno != errno.ENOEXEC
+                or b"\0" in kernel_files.read(self._program)[:_CHUNK_BYTES]
+            ):
                 raise
         # Shells take a text file without `#!` for a script of theirs.
         return start("/bin/sh", ["sh", self._program, *self._launch.argv[1:]])
 
     def _watch(self) -> None:
         """Return when no process is left, or when those that are left are to be killed."""
-        gauge, start = Gauge(self._launch), time.monotonic()
+        usage, start = ResourceUsage(self._launch), time.monotonic()
         while self._reap():
             now = time.monotonic()
             if now >= self._answer_at:
                 self._outlast_the_caller()
-            if now - start >= gauge.next_sample_s and gauge.sample(now - start):
+            if now - start >= usage.next_sample_s and usage.sample(now - start):
                 cap = size(self._launch.memory_bytes or 0)
                 cause = f"the command took more than its {cap} and was killed. Raise --memory."
                 tell(self._caller, progress=cause)
                 self._exit_code = -signal.SIGKILL
                 return
-            pause_s = max(min(start + gauge.next_sample_s, self._answer_at) - time.monotonic(), 0)
+            pause_s = max(min(start + usage.next_sample_s, self._answer_at) - time.monotonic(), 0)
             ready = dict(self._poller.poll(None if pause_s == math.inf else pause_s * 1000))
             if self._children_changed in ready:
                 os.read(self._children_changed, _CHUNK_BYTES)
@@ -187,10 +191,12 @@ class ExecSupervisor:
         # What went to the caller's whole group, as Ctrl-C does, is pending here too: the kernel
         # signals a group's newer members first. Only a process outside the group still lacks it.
         group_got_it = by_caller and signal.sigtimedwait([number], 0)
-        for pid in [self._command.pid] if self._exit_code is None else list(tree.descendants()):
+        for pid in (
+            [self._command.pid] if self._exit_code is None else list(process_tree.descendants())
+        ):
             with suppress(ProcessLookupError):
                 if not (group_got_it and os.getpgid(pid) == os.getpgrp()):
-                    tree.send(pid, number)
+                    process_tree.send(pid, number)
 
 
 def _receive(sender: socket.socket, most_bytes: int) -> bytes:

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable
 
 # Every worker of a user's on one host keeps its secrets in here, so that each can hide them all.
-OUTPOSTS = f"/tmp/hillclimb-{os.getuid()}"
+WORKERS_FOLDER = f"/tmp/hillclimb-{os.getuid()}"
 
 
 def make_private(folder: str) -> None:

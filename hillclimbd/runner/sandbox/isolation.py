@@ -7,17 +7,17 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from hillclimbd.process import areas, caches, kernel, landlock, mounts, seccomp
-from hillclimbd.process.activity import Activity
-from hillclimbd.process.messages import Launch
-from hillclimbd.process.namespaces import Namespaces
+from hillclimbd.runner.sandbox import caches, kernel, landlock, mounts, path_access, seccomp
+from hillclimbd.runner.sandbox.access_tracker import AccessTracker
+from hillclimbd.runner.sandbox.messages import Launch
+from hillclimbd.runner.sandbox.namespaces import Namespaces
 
 _SHARED_MEMORY = "/dev/shm"
-# The disk gauge ends a step before its tmpfs is full.
+# The disk usage ends a step before its tmpfs is full.
 _TMPFS_MARGIN_BYTES = 1 << 20
 
 
-class Sandbox:
+class Isolation:
     """It is set up in the supervisor, where that copies no page, and lasts until `held` ends."""
 
     def __init__(
@@ -40,15 +40,15 @@ class Sandbox:
             rules["hidden"] = rules["readable"] = rules["listable"] = []
         else:
             rules["writable"].append(_SHARED_MEMORY)
-            layout = areas.resolve(rules)
+            layout = path_access.resolve(rules)
         self.variables = caches.redirect(environment, layout, temp)
         if not namespaces:
             # pytest lists every folder above its tests, and Landlock cannot allow that alone.
             options = f"--confcutdir={shlex.quote(launch.folder)} "
             self.variables["PYTEST_ADDOPTS"] = options + environment.get("PYTEST_ADDOPTS", "")
-        self.activity = Activity(launch, layout, temp, isolated=bool(namespaces))
+        self.tracker = AccessTracker(launch, layout, temp, isolated=bool(namespaces))
         if not namespaces and _SHARED_MEMORY not in launch.rules["writable"]:
-            held.callback(self.activity.remove_made, f"{areas.real(_SHARED_MEMORY)}/")
+            held.callback(self.tracker.remove_made, f"{path_access.real(_SHARED_MEMORY)}/")
 
         self._ruleset: int | None = None
         if landlock.abi():

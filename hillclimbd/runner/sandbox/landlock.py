@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from hillclimbd.process.areas import existing
-from hillclimbd.process.kernel import bare_syscall, syscall
-from hillclimbd.process.messages import Rules
+from hillclimbd.runner.sandbox.kernel import bare_syscall, syscall
+from hillclimbd.runner.sandbox.messages import Rules
+from hillclimbd.runner.sandbox.path_access import existing
 
 # These numbers are the same on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446

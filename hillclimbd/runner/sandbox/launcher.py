@@ -13,8 +13,8 @@ import sys
 import traceback
 from contextlib import suppress
 
-from hillclimbd.process import folders, kernel, namespaces, seccomp, tree
-from hillclimbd.process.supervisor import ENDING_SIGNALS, Supervisor, temp_folder
+from hillclimbd.runner.sandbox import folders, kernel, namespaces, process_tree, seccomp
+from hillclimbd.runner.sandbox.supervisor import ENDING_SIGNALS, Supervisor, temp_folder
 
 
 class _Launcher:
@@ -38,7 +38,7 @@ class _Launcher:
                     self._poller.unregister(self._runner)
                     serving = False
                     for supervisor, _ in self._supervisors.values():
-                        tree.send(supervisor, signal.SIGCONT)
+                        process_tree.send(supervisor, signal.SIGCONT)
         with suppress(OSError):
             folders.remove(self._temp_root)
 
@@ -65,7 +65,7 @@ class _Launcher:
 
     def _become_supervisor(self, control: int) -> None:
         try:
-            kernel.prctl(kernel.PR_SET_NAME, tree.STANDBY_NAME)
+            kernel.prctl(kernel.PR_SET_NAME, process_tree.STANDBY_NAME)
             self._runner.close()
             for exited, (_, other_control) in self._supervisors.items():
                 os.close(exited)
@@ -80,7 +80,7 @@ class _Launcher:
         pid, control = self._supervisors.pop(exited)
         if os.waitpid(pid, 0)[1] != 0:
             supervisors = {other for other, _ in self._supervisors.values()}
-            tree.sweep(spare=supervisors.__contains__)
+            process_tree.sweep(keep=supervisors.__contains__)
             with suppress(OSError):
                 folders.remove(temp_folder(self._temp_root, pid))
         self._poller.unregister(exited)

@@ -7,9 +7,10 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 
-from hillclimbd.process import areas, kernel, tree
-from hillclimbd.process.areas import Areas
-from hillclimbd.process.messages import Rules
+from hillclimbd.runner.sandbox import kernel, path_access
+from hillclimbd.runner.sandbox.messages import Rules
+from hillclimbd.runner.sandbox.path_access import PathAccess
+from hillclimbd.system import kernel_files
 
 # These numbers are the same on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
@@ -34,7 +35,9 @@ def probe() -> None:
     _attach(_clone("/dev"), "/dev")
 
 
-def build_view(rules: Rules, private: set[str], temp: str, tmpfs_size: str) -> tuple[Areas, int]:
+def build_view(
+    rules: Rules, private: set[str], temp: str, tmpfs_size: str
+) -> tuple[PathAccess, int]:
     """Return the areas, and a descriptor of the tmpfs that takes the writes to private folders."""
     # An overlay does not show the mounts below its folder.
     crossed = {top for top in private for each in _mount_points() if each.startswith(f"{top}/")}
@@ -44,7 +47,7 @@ def build_view(rules: Rules, private: set[str], temp: str, tmpfs_size: str) -> t
             opened.callback(os.close, descriptor := _clone(path, at))
             return descriptor
 
-        writable = {path: clone(path) for path in areas.existing(rules["writable"])}
+        writable = {path: clone(path) for path in path_access.existing(rules["writable"])}
         _set_flags("/", add=_READ_ONLY, recursive=True)
         for needed in "/proc", "/sys/fs/cgroup":  # Landlock guards these.
             with suppress(OSError):
@@ -86,10 +89,10 @@ def build_view(rules: Rules, private: set[str], temp: str, tmpfs_size: str) -> t
 
 def _make_layers(
     rules: Rules, private: set[str], crossed: set[str]
-) -> tuple[Areas, dict[str, str]]:
+) -> tuple[PathAccess, dict[str, str]]:
     """Make the folders that stand in for real ones, in the current one, and return their names."""
     plain = crossed | (_no_overlay & private) | set(filter(_is_empty, private))
-    layout = areas.resolve(rules, overlays=private - plain, tmpfs=plain)
+    layout = path_access.resolve(rules, overlays=private - plain, tmpfs=plain)
     names = {}
     for number, path in enumerate(layout.having("overlay", "tmpfs", "hidden")):
         if not os.path.isdir(path):
@@ -122,12 +125,12 @@ def _is_empty(folder: str) -> bool:
     return False
 
 
-def _is_ours(layout: Areas, path: str) -> bool:
+def _is_ours(layout: PathAccess, path: str) -> bool:
     """Whether the path lies in a folder that starts empty."""
     return layout.of(os.path.dirname(path)) in ("hidden", "tmpfs")
 
 
-def _links(rules: Rules, layout: Areas) -> Iterator[tuple[str, str]]:
+def _links(rules: Rules, layout: PathAccess) -> Iterator[tuple[str, str]]:
     """Yield the symbolic links by which the step's paths are reached, each with its target."""
     paths = [*rules["readable"], *rules["writable"], *rules["links"]]
     yield from _links_on_the_way(path for path in paths if path not in layout)
@@ -138,7 +141,7 @@ def _links(rules: Rules, layout: Areas) -> Iterator[tuple[str, str]]:
 
 def _links_on_the_way(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     for path in paths:
-        if not os.access(path, os.F_OK) or areas.real(path) == path:
+        if not os.access(path, os.F_OK) or path_access.real(path) == path:
             continue
         reached, ahead, followed = "/", path.split("/"), 0
         while ahead and followed < _MAX_LINKS:
@@ -160,7 +163,7 @@ def _make_mount_point(path: str, source: int) -> None:
 
 
 def _mount_points() -> list[str]:
-    fields = (line.split()[4] for line in tree.read("/proc/self/mountinfo").splitlines())
+    fields = (line.split()[4] for line in kernel_files.read("/proc/self/mountinfo").splitlines())
     return [os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), f)) for f in fields]
 
 

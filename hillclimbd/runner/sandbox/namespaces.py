@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from hillclimbd.process import kernel, mounts, tree
+from hillclimbd.runner.sandbox import kernel, mounts
+from hillclimbd.system import kernel_files
 
 _MOUNT, _IPC, _USER, _NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
 _SET_INTERFACE_FLAGS, _LOOPBACK_UP = 0x8914, struct.pack("16sH22x", b"lo", 1)
@@ -47,11 +48,11 @@ class Namespaces:
     @contextmanager
     def for_step(self) -> Iterator[None]:
         # Closed connections linger, and would keep the next program from their ports.
-        if self._offline and self._traffic != tree.read("/proc/self/net/dev"):
+        if self._offline and self._traffic != kernel_files.read("/proc/self/net/dev"):
             kernel.call("unshare", _NETWORK)
             with socket.socket() as handle:
                 fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, _LOOPBACK_UP)
-            self._traffic = tree.read("/proc/self/net/dev")
+            self._traffic = kernel_files.read("/proc/self/net/dev")
         kernel.call("unshare", _MOUNT | _IPC)
         try:
             yield
@@ -66,11 +67,11 @@ def _enter_user_namespace() -> None:
         _unshare_with_every_id()
     else:
         kernel.call("unshare", _USER)
-    if not tree.read("/proc/self/uid_map"):
-        tree.write("/proc/self/uid_map", b"%d %d 1" % (uid, uid))
-    if not tree.read("/proc/self/gid_map"):
-        tree.write("/proc/self/setgroups", b"deny")
-        tree.write("/proc/self/gid_map", b"%d %d 1" % (gid, gid))
+    if not kernel_files.read("/proc/self/uid_map"):
+        kernel_files.write("/proc/self/uid_map", b"%d %d 1" % (uid, uid))
+    if not kernel_files.read("/proc/self/gid_map"):
+        kernel_files.write("/proc/self/setgroups", b"deny")
+        kernel_files.write("/proc/self/gid_map", b"%d %d 1" % (gid, gid))
 
 
 def _unshare_with_every_id() -> None:
@@ -81,7 +82,7 @@ def _unshare_with_every_id() -> None:
             os.close(entered_end)
             os.read(entered, 1)
             for name in "uid_map", "gid_map":
-                tree.write(f"/proc/{os.getppid()}/{name}", _EVERY_ID)
+                kernel_files.write(f"/proc/{os.getppid()}/{name}", _EVERY_ID)
         finally:
             os._exit(0)
     try:

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Literal
 
-from hillclimbd.process.messages import Rules
+from hillclimbd.runner.sandbox.messages import Rules
 
 # The last two are the step's own, and go when it ends. An `overlay` shows what the real folder
 # holds; a `tmpfs` starts empty, and what the real folder holds is mounted into it.
 Access = Literal["hidden", "readable", "writable", "overlay", "tmpfs"]
 
 
-class Areas(dict[str, Access]):
+class PathAccess(dict[str, Access]):
     """Real paths, parents first. Each holds for all below it, up to the next."""
 
     def of(self, path: str) -> Access:
@@ -22,7 +22,7 @@ class Areas(dict[str, Access]):
         return [path for path, access in self.items() if access in kinds]
 
 
-def resolve(rules: Rules, overlays: Iterable[str] = (), tmpfs: Iterable[str] = ()) -> Areas:
+def resolve(rules: Rules, overlays: Iterable[str] = (), tmpfs: Iterable[str] = ()) -> PathAccess:
     """What the rules open is open with all below it, hidden or not."""
     opened = existing(rules["readable"])
     protected = existing(rules["protected"]) | {each for top in tmpfs for each in _entries(top)}
@@ -35,7 +35,7 @@ def resolve(rules: Rules, overlays: Iterable[str] = (), tmpfs: Iterable[str] = (
         (opened | protected, "readable"),
     ]
     chosen = {path: access for paths, access in reversed(wishes) for path in paths}
-    areas = Areas()
+    areas = PathAccess()
     for path in sorted(chosen, key=len):
         outer, access = areas.of(path), chosen[path]
         if outer in (access, "writable"):

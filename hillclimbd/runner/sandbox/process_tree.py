@@ -5,6 +5,8 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from hillclimbd.system.kernel_files import counters, read
+
 # A supervisor has the second name while it waits for a program.
 SUPERVISOR_NAME, STANDBY_NAME = b"hc-supervisor", b"hc-standby"
 
@@ -13,22 +15,6 @@ _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 # Positions in /proc/PID/stat, counted from the field after the command's name.
 _STATE, _PARENT, _RESIDENT_PAGES = 0, 1, 21
-
-
-def read(path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except OSError:  # The process has just ended.
-        return b""
-
-
-def write(path: str, value: bytes) -> None:
-    file = os.open(path, os.O_WRONLY)
-    try:
-        os.write(file, value)
-    finally:
-        os.close(file)
 
 
 def _stat(path: str) -> list[bytes]:
@@ -77,12 +63,6 @@ def sample() -> tuple[int, int]:
     return runnable, pages * _PAGE_BYTES
 
 
-def counters(path: str) -> dict[bytes, int]:
-    """Read a file of the kernel's whose lines are a name and a number."""
-    rows = (line.split() for line in read(path).splitlines())
-    return {row[0].rstrip(b":"): int(row[1]) for row in rows if row[1:] and row[1].isdigit()}
-
-
 def memory() -> tuple[int, int, int]:
     """Return descendants' private and shared bytes, and the most that one has of files.
 
@@ -109,7 +89,7 @@ def send(pid: int, number: signal.Signals) -> None:
 
 
 def sweep(
-    spare: Callable[[int], bool] = lambda pid: False,
+    keep: Callable[[int], bool] = lambda pid: False,
     reap: Callable[[int], object] = lambda pid: os.waitpid(pid, 0),
 ) -> None:
     """Kill and reap every descendant of this subreaper.
@@ -117,7 +97,7 @@ def sweep(
     Only children are killed, since their ids cannot be reused before we reap them. Each round makes
     the next generation our children.
     """
-    while doomed := [pid for pid in children(os.getpid()) if not spare(pid)]:
+    while doomed := [pid for pid in children(os.getpid()) if not keep(pid)]:
         for pid in doomed:
             send(pid, signal.SIGKILL)
         for pid in doomed:

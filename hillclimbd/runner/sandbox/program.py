@@ -9,9 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from hillclimbd.process import kernel, seccomp, tree
-from hillclimbd.process.messages import Launch
-from hillclimbd.process.sandbox import Sandbox
+from hillclimbd.runner.sandbox import kernel, process_tree, seccomp
+from hillclimbd.runner.sandbox.isolation import Isolation
+from hillclimbd.runner.sandbox.messages import Launch
+from hillclimbd.system import kernel_files
 
 # When the machine runs out of memory, the kernel is to end a step before anything else.
 _OOM_SCORE = b"500"
@@ -34,7 +35,7 @@ class Program:
     """A process tree. The figures count those of its processes that have been reaped."""
 
     def __init__(
-        self, launch: Launch, temp: str, sandbox: Sandbox | None, stdout: int, stderr: int
+        self, launch: Launch, temp: str, sandbox: Isolation | None, stdout: int, stderr: int
     ) -> None:
         """Return once the program runs."""
         self.exit_code: int | None = None
@@ -70,8 +71,8 @@ class Program:
         if self.reap_ended():
             if self._cgroup:
                 with suppress(OSError):  # Before Linux 5.14, the sweep has to do.
-                    tree.write(f"{self._cgroup}/cgroup.kill", b"1")
-            tree.sweep(reap=self._reap)
+                    kernel_files.write(f"{self._cgroup}/cgroup.kill", b"1")
+            process_tree.sweep(reap=self._reap)
 
     def _reap(self, which: int, options: int = 0) -> bool:
         pid, status, usage = os.wait4(which, options)
@@ -90,7 +91,7 @@ def _actions(launch: Launch, streams: tuple[int, int, int]) -> list[_Action]:
     return [
         # In a group of its own, a script's `kill 0` cannot reach the supervisor.
         os.setpgrp,
-        *[partial(tree.write, f"{launch.cgroup}/cgroup.procs", b"0")] * bool(launch.cgroup),
+        *[partial(kernel_files.write, f"{launch.cgroup}/cgroup.procs", b"0")] * bool(launch.cgroup),
         _volunteer_for_oom_kill,
         partial(kernel.prctl, kernel.PR_SET_PDEATHSIG, signal.SIGKILL),
         *(partial(os.dup2, given, number) for number, given in enumerate(streams)),
@@ -98,14 +99,14 @@ def _actions(launch: Launch, streams: tuple[int, int, int]) -> list[_Action]:
     ]
 
 
-def _confinement(launch: Launch, sandbox: Sandbox | None, link: socket.socket) -> list[_Action]:
+def _confinement(launch: Launch, sandbox: Isolation | None, link: socket.socket) -> list[_Action]:
     if sandbox:
         return sandbox.actions(link)
     is_held = launch.cpus and seccomp.available()
     return [seccomp.compile_filter(pinned=True).restrict] if is_held else []
 
 
-def _execution(launch: Launch, temp: str, sandbox: Sandbox | None) -> _Action:
+def _execution(launch: Launch, temp: str, sandbox: Isolation | None) -> _Action:
     own = dict.fromkeys(("TMPDIR", "TMP", "TEMP") if launch.own_temp else (), temp)
     own |= {"PWD": launch.folder, **(sandbox.variables if sandbox else {})}
     execute = os.execve if "/" in launch.argv[0] else os.execvpe
@@ -139,4 +140,4 @@ def _cause(error: Exception) -> str:
 
 def _volunteer_for_oom_kill() -> None:
     with suppress(OSError):  # The score may be higher already.
-        tree.write("/proc/self/oom_score_adj", _OOM_SCORE)
+        kernel_files.write("/proc/self/oom_score_adj", _OOM_SCORE)

@@ -4,11 +4,12 @@ import math
 import os
 import time
 
-from hillclimbd.cpu_times import CpuTimes
-from hillclimbd.process import memory, tree
-from hillclimbd.process.disk_gauge import tmpfs_bytes
-from hillclimbd.process.messages import Figures, Launch, Shortage
-from hillclimbd.process.program import Program
+from hillclimbd.runner.sandbox import process_tree
+from hillclimbd.runner.sandbox.disk_usage import tmpfs_bytes
+from hillclimbd.runner.sandbox.messages import Figures, Launch, Shortage
+from hillclimbd.runner.sandbox.program import Program
+from hillclimbd.system import kernel_files, memory
+from hillclimbd.system.cpu_times import CpuTimes
 
 # Samples of the tree come often at first, and then seldom enough to cost the program nothing.
 _FIRST_SAMPLE_S, _LONGEST_SAMPLE_S = 0.05, 0.5
@@ -20,7 +21,7 @@ _LONGEST_UNMEASURED_S = 2.0
 _SHARE_LEFT, _GROWTH = 1 / 8, 1 + 1 / 64
 
 
-class Gauge:
+class ResourceUsage:
     """A cgroup counts exactly and enforces the cap. Without one, samples of the tree do both."""
 
     def __init__(self, launch: Launch, tmpfs: int | None = None) -> None:
@@ -47,7 +48,7 @@ class Gauge:
 
     def sample(self, age_s: float) -> bool:
         """Return whether the program is over its cap."""
-        runnable, held_bytes = tree.sample()
+        runnable, held_bytes = process_tree.sample()
         self._runnable_s += runnable * (age_s - self._sampled_s)
         self._sampled_s = age_s
         self._peak_bytes = max(self._peak_bytes, held_bytes)
@@ -56,7 +57,7 @@ class Gauge:
             self._grown_to = held_bytes
         left = memory.available_bytes() if self._gives_way else math.inf
         if held_bytes > (self._cap or math.inf) / 2 or left < held_bytes * _SHARE_LEFT:
-            allocated, shared, of_files = tree.memory()
+            allocated, shared, of_files = process_tree.memory()
             # What it has mapped of its tmpfs counts once.
             held_bytes = allocated + max(shared, in_tmpfs)
             self._file_bytes = max(self._file_bytes, of_files)
@@ -82,7 +83,7 @@ class Gauge:
         counted_s = (self._counter("cpu.stat", b"usage_usec") - self._used_before) / 1e6
         cpu_s = counted_s or program.cpu_s
         ours_s = cpu_s + time.process_time() - self._own_before_s
-        peak = tree.read(f"{self._cgroup}/memory.peak") if self._cgroup else b""
+        peak = kernel_files.read(f"{self._cgroup}/memory.peak") if self._cgroup else b""
         sampled = self._runnable_s / self._sampled_s if self._sampled_s else None
         return Figures(
             cpu_s=cpu_s,
@@ -100,4 +101,4 @@ class Gauge:
         return min(usual_s, max(to_fill_s, shortest_s))
 
     def _counter(self, file: str, name: bytes) -> int:
-        return tree.counters(f"{self._cgroup}/{file}").get(name, 0) if self._cgroup else 0
+        return kernel_files.counters(f"{self._cgroup}/{file}").get(name, 0) if self._cgroup else 0

@@ -8,7 +8,7 @@ import struct
 from functools import cache
 from typing import Literal, NamedTuple
 
-from hillclimbd.process import kernel
+from hillclimbd.runner.sandbox import kernel
 
 # Each call's number on x86-64 and on Arm, which lacks the older forms.
 _NUMBERS = {

@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import anyio
 
-from hillclimb_client.durations import format_duration
-from hillclimb_client.wording import size
-from hillclimbd.process import kernel, tree
-from hillclimbd.process.messages import HEARD, Launch, Report
-from hillclimbd.tasks import Signal
-from hillclimbd.wire import Wire
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import size
+from hillclimbd.rpc.socket_stream import SocketStream
+from hillclimbd.runner.sandbox import kernel, process_tree
+from hillclimbd.runner.sandbox.messages import HEARD, Launch, Report
+from hillclimbd.system.tasks import Signal
 
 OnLine = Callable[[bytes], Awaitable[None]]
 
@@ -34,7 +34,7 @@ class LaunchFault(OSError):
     """The program could not be started or supervised. This says nothing about the program."""
 
 
-class Intercom:
+class SupervisorChannel:
     """Sends signs to a program's supervisor. Before and after the program's run, they are lost."""
 
     def __init__(self) -> None:
@@ -93,21 +93,24 @@ class Spawner:
             process.wait()
 
     async def run(
-        self, launch: Launch, on_line: OnLine | None = None, intercom: Intercom | None = None
+        self,
+        launch: Launch,
+        on_line: OnLine | None = None,
+        channel: SupervisorChannel | None = None,
     ) -> Report:
         """Return when no process of the program is left, also when cancelled.
 
         With `on_line`, standard output goes there instead of the log.
         """
         if on_line is None:
-            return await self._supervised(launch, None, intercom)
+            return await self._supervised(launch, None, channel)
         output, output_end = os.pipe()
         os.set_blocking(output, False)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_relay, output, on_line)
                 try:
-                    report = await self._supervised(launch, output_end, intercom)
+                    report = await self._supervised(launch, output_end, channel)
                 finally:
                     os.close(output_end)
             return report
@@ -115,19 +118,19 @@ class Spawner:
             os.close(output)
 
     async def _supervised(
-        self, launch: Launch, stdout: int | None, intercom: Intercom | None
+        self, launch: Launch, stdout: int | None, channel: SupervisorChannel | None
     ) -> Report:
         self._mount_changes += len(self._mounts.poll(0))
         kind = f"{launch.kind} {self._mount_changes}"
         control = self._take_supervisor(kind)
-        launcher, wire, answer = self._launcher, Wire(control), bytearray()
+        launcher, wire, answer = self._launcher, SocketStream(control), bytearray()
         try:
             with suppress(anyio.BrokenResourceError, ConnectionError):
                 if stdout is not None:
                     socket.send_fds(control, [HEARD], [stdout])
                 await wire.send(json.dumps(launch).encode() + b"\n")
-            if intercom:
-                intercom.line = control
+            if channel:
+                channel.line = control
             await _read_answer(wire, answer)
             report = _report_in(answer)
         except BaseException:
@@ -137,8 +140,8 @@ class Spawner:
                 await _read_answer(wire, answer)
             raise
         finally:
-            if intercom:
-                intercom.line = None
+            if channel:
+                channel.line = None
             self._sweep_orphans()
         if launcher is self._launcher:
             self._standby.append(_Standby(control, kind, anyio.current_time() + _STANDBY_S))
@@ -171,14 +174,14 @@ class Spawner:
     def _wake_helpers(self) -> None:
         """One that somebody has stopped would never end its program."""
         if self._launcher and self._has_launcher:
-            for pid in (launcher := self._launcher[0].pid), *tree.children(launcher):
-                tree.send(pid, signal.SIGCONT)
+            for pid in (launcher := self._launcher[0].pid), *process_tree.children(launcher):
+                process_tree.send(pid, signal.SIGCONT)
 
     def _sweep_orphans(self) -> None:
         self._lost_a_launcher |= not self._has_launcher
         if self._lost_a_launcher:
             own = self._launcher[0].pid if self._launcher else None
-            tree.sweep(spare=lambda pid: pid == own or tree.is_supervisor(pid))
+            process_tree.sweep(keep=lambda pid: pid == own or process_tree.is_supervisor(pid))
 
     def _hand_over(self, control: int) -> None:
         if self._launcher:
@@ -191,7 +194,7 @@ class Spawner:
         link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             passed = [theirs.fileno(), self._lifeline]
-            command = [sys.executable, "-P", "-m", "hillclimbd.process.launcher"]
+            command = [sys.executable, "-P", "-m", "hillclimbd.runner.sandbox.launcher"]
             process = subprocess.Popen(
                 [*command, *map(str, passed), self.temp_root],
                 pass_fds=passed,
@@ -211,7 +214,7 @@ def _has_hung_up(control: socket.socket) -> bool:
     return True
 
 
-async def _read_answer(stream: Wire, into: bytearray) -> None:
+async def _read_answer(stream: SocketStream, into: bytearray) -> None:
     """Both a whole line and the end of the stream say that no process of the program is left."""
     with suppress(anyio.BrokenResourceError, anyio.EndOfStream):
         while not into.endswith(b"\n"):

@@ -14,16 +14,17 @@ import socket
 import time
 from contextlib import ExitStack, suppress
 
-from hillclimbd.process import folders, kernel, namespaces, tree
-from hillclimbd.process.disk_gauge import DiskGauge
-from hillclimbd.process.gauge import Gauge
-from hillclimbd.process.limits import Limits
-from hillclimbd.process.messages import HEARD, SIGNS, Ending, Launch, Report
-from hillclimbd.process.monitor import Monitor
-from hillclimbd.process.namespaces import Namespaces
-from hillclimbd.process.output import CappedLog
-from hillclimbd.process.program import Program, prepare_to_start_programs
-from hillclimbd.process.sandbox import Sandbox
+from hillclimbd.runner.sandbox import folders, kernel, namespaces, process_tree
+from hillclimbd.runner.sandbox.disk_usage import DiskUsage
+from hillclimbd.runner.sandbox.isolation import Isolation
+from hillclimbd.runner.sandbox.messages import HEARD, SIGNS, Ending, Launch, Report
+from hillclimbd.runner.sandbox.namespaces import Namespaces
+from hillclimbd.runner.sandbox.output import CappedLog
+from hillclimbd.runner.sandbox.program import Program, prepare_to_start_programs
+from hillclimbd.runner.sandbox.resource_usage import ResourceUsage
+from hillclimbd.runner.sandbox.syscall_monitor import SyscallMonitor
+from hillclimbd.runner.sandbox.time_limits import TimeLimits
+from hillclimbd.system import kernel_files
 
 # Between SIGTERM and SIGKILL.
 GRACE_S = 1.0
@@ -40,7 +41,7 @@ def temp_folder(temp_root: str, supervisor: int) -> str:
 def _heritage() -> tuple[bytes, int, int]:
     """Return what one program can change of this process, and the next would inherit."""
     priority = os.getpriority(os.PRIO_PROCESS, 0)
-    return tree.read("/proc/self/limits"), priority, os.sched_getscheduler(0)
+    return kernel_files.read("/proc/self/limits"), priority, os.sched_getscheduler(0)
 
 
 class Supervisor:
@@ -66,7 +67,7 @@ class Supervisor:
     def serve(self) -> None:
         """Return when the runner has no more use for it, or after a fault."""
         while order := self._next_order():
-            kernel.prctl(kernel.PR_SET_NAME, tree.SUPERVISOR_NAME)
+            kernel.prctl(kernel.PR_SET_NAME, process_tree.SUPERVISOR_NAME)
             answer: dict[str, object]
             try:
                 if _heritage() != self._heritage:
@@ -75,11 +76,11 @@ class Supervisor:
                 os.mkdir(self._temp)
                 answer = {"report": self._run(*order)}
             except OSError as error:
-                tree.sweep()
+                process_tree.sweep()
                 answer = {"fault": str(error)}
             with suppress(OSError):
                 folders.remove(self._temp)
-            kernel.prctl(kernel.PR_SET_NAME, tree.STANDBY_NAME)
+            kernel.prctl(kernel.PR_SET_NAME, process_tree.STANDBY_NAME)
             with suppress(OSError):
                 self._control.sendall(json.dumps(answer).encode() + b"\n")
             if "fault" in answer:
@@ -108,25 +109,25 @@ class Supervisor:
         log = CappedLog(launch.log, launch.log_cap, launch.secrets)
         with ExitStack() as held:
             sandbox = self._sandbox(launch, held)
-            activity, tmpfs = (sandbox.activity, sandbox.tmpfs) if sandbox else (None, None)
+            tracker, tmpfs = (sandbox.tracker, sandbox.tmpfs) if sandbox else (None, None)
             output, output_end = os.pipe()
             held.callback(os.close, output)
-            gauge = Gauge(launch, tmpfs)
-            disk = DiskGauge(launch, self._temp, tmpfs, activity.shared_files if activity else {})
+            usage = ResourceUsage(launch, tmpfs)
+            disk = DiskUsage(launch, self._temp, tmpfs, tracker.shared_files if tracker else {})
             streams = output_end if stdout is None else stdout, output_end
             program = Program(launch, self._temp, sandbox, *streams)
             for descriptor in set(streams):
                 os.close(descriptor)
             monitor = None
-            if activity and program.listener is not None:
+            if tracker and program.listener is not None:
                 held.callback(os.close, program.listener)
-                monitor = Monitor(program.listener, activity)
+                monitor = SyscallMonitor(program.listener, tracker)
 
-            limits = Limits(launch.time_limit_s, launch.stall_limit_s, program.start)
+            limits = TimeLimits(launch.time_limit_s, launch.stall_limit_s, program.start)
             limits.tell(HEARD + self._unread, program.start)
-            ending = self._watch(program, output, log, gauge, disk, monitor, limits)
+            ending = self._watch(program, output, log, usage, disk, monitor, limits)
             wall_s = time.monotonic() - program.start
-            if ending == "exit" and activity and activity.has_stray_result_writer(program.pid):
+            if ending == "exit" and tracker and tracker.has_stray_result_writer(program.pid):
                 ending = "stray_writer"
             program.kill()
             os.set_blocking(output, False)
@@ -134,12 +135,12 @@ class Supervisor:
                 while chunk := os.read(output, _CHUNK_BYTES):
                     log.write(chunk)
 
-            figures = gauge.figures(program, wall_s)
+            figures = usage.figures(program, wall_s)
             if ending != "cancel" and disk.ran_out_of_disk(failed=program.exit_code != 0):
                 ending = "disk"
-                if activity:
-                    activity.remove_made(below="/")
-            elif ending != "cancel" and gauge.ran_out_of_memory(program):
+                if tracker:
+                    tracker.remove_made(below="/")
+            elif ending != "cancel" and usage.ran_out_of_memory(program):
                 ending = "memory"
 
         assert program.exit_code is not None
@@ -151,17 +152,17 @@ class Supervisor:
             ended_at=program.started_at + wall_s,
             wall_s=wall_s,
             tail=log.close(),
-            shortage=disk.shortage or gauge.shortage,
-            denials=list(activity.denials) if activity else [],
+            shortage=disk.shortage or usage.shortage,
+            denials=list(tracker.denials) if tracker else [],
         )
 
-    def _sandbox(self, launch: Launch, held: ExitStack) -> Sandbox | None:
+    def _sandbox(self, launch: Launch, held: ExitStack) -> Isolation | None:
         if not launch.rules:
             return None
         try:
             if not (self._namespaces or namespaces.obstacle()):
                 self._namespaces = Namespaces(launch.rules["offline"])
-            return Sandbox(launch, self._temp, self._namespaces, held)
+            return Isolation(launch, self._temp, self._namespaces, held)
         except OSError as error:
             raise OSError(f"cannot set up the sandbox: {error}") from None
 
@@ -170,10 +171,10 @@ class Supervisor:
         program: Program,
         output: int,
         log: CappedLog,
-        gauge: Gauge,
-        disk: DiskGauge,
-        monitor: Monitor | None,
-        limits: Limits,
+        usage: ResourceUsage,
+        disk: DiskUsage,
+        monitor: SyscallMonitor | None,
+        limits: TimeLimits,
     ) -> Ending:
         """Return when the program has exited, or has had its time and its grace."""
         poller = select.poll()
@@ -185,7 +186,7 @@ class Supervisor:
         start, kill_at = program.start, math.inf
 
         while True:
-            next_sample = start + min(gauge.next_sample_s, disk.next_sample_s)
+            next_sample = start + min(usage.next_sample_s, disk.next_sample_s)
             wake = min(next_sample, limits.next_due if ending == "exit" else kill_at)
             ready = dict(poller.poll(min(max(wake - time.monotonic(), 0), _LONGEST_POLL_S) * 1000))
             now = time.monotonic()
@@ -207,15 +208,15 @@ class Supervisor:
                 return ending
             if now - start >= disk.next_sample_s and disk.sample(now - start):
                 return "disk" if ending == "exit" else ending
-            if now - start >= gauge.next_sample_s and gauge.sample(now - start):
+            if now - start >= usage.next_sample_s and usage.sample(now - start):
                 return "memory" if ending == "exit" else ending
             if self._control.fileno() in ready:
                 limits.tell(self._hear(), now)
             if ending == "exit" and (ending := limits.ending(now)) != "exit":
                 poller.unregister(self._control)
                 kill_at = now + GRACE_S
-                for pid in tree.descendants():
-                    tree.send(pid, signal.SIGTERM)
+                for pid in process_tree.descendants():
+                    process_tree.send(pid, signal.SIGTERM)
 
     def _hear(self) -> bytes:
         try:

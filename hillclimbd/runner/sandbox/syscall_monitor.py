@@ -11,8 +11,9 @@ import socket
 import struct
 from contextlib import suppress
 
-from hillclimbd.process import seccomp, tree
-from hillclimbd.process.activity import Activity
+from hillclimbd.runner.sandbox import seccomp
+from hillclimbd.runner.sandbox.access_tracker import AccessTracker
+from hillclimbd.system import kernel_files
 
 # See seccomp_unotify(2).
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
@@ -39,10 +40,10 @@ _TARGETS = {
 }
 
 
-class Monitor:
-    def __init__(self, listener: int, activity: Activity) -> None:
+class SyscallMonitor:
+    def __init__(self, listener: int, tracker: AccessTracker) -> None:
         self.listener = listener
-        self._activity = activity
+        self._tracker = tracker
         with suppress(OSError):  # From Linux 6.6.
             fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_THIS_CPU)
 
@@ -63,17 +64,17 @@ class Monitor:
 
     def _examine(self, name: str, thread: int, arguments: list[int]) -> int | None:
         """Return the call's error number, 0 if it is done, or None to leave it to the kernel."""
-        activity = self._activity
+        tracker = self._tracker
         if name == "socket":
             # Libraries try an IPv6 socket as they load, and Java tries both kinds.
             if arguments[0] == socket.AF_INET:
-                is_java = b"/libjvm.so" in tree.read(f"/proc/{thread}/maps")
-                activity.deny("probe" if is_java else "network", "")
+                is_java = b"/libjvm.so" in kernel_files.read(f"/proc/{thread}/maps")
+                tracker.deny("probe" if is_java else "network", "")
             return errno.EACCES
         if name in ("bind", "connect"):
             address = _address(thread, arguments[1], arguments[2] & 0xFFFFFFFF)
             if address:
-                (activity.bind if name == "bind" else activity.connect)(*address)
+                (tracker.bind if name == "bind" else tracker.connect)(*address)
             return None
 
         index = _TARGETS[name]
@@ -82,12 +83,12 @@ class Monitor:
         if name.startswith("rename"):
             source = _path(thread, arguments, index // 2, relative)
             plain = name != "renameat2" or not arguments[4] & 0xFFFFFFFF
-            return activity.rename(thread, source, target, plain)
+            return tracker.rename(thread, source, target, plain)
         if name in seccomp.OPEN_FLAGS:
-            return activity.open(thread, target, arguments[seccomp.OPEN_FLAGS[name]])
+            return tracker.open(thread, target, arguments[seccomp.OPEN_FLAGS[name]])
         if name == "creat":
-            return activity.open(thread, target, os.O_WRONLY | os.O_CREAT)
-        return activity.make(target)
+            return tracker.open(thread, target, os.O_WRONLY | os.O_CREAT)
+        return tracker.make(target)
 
 
 def _path(thread: int, arguments: list[int], index: int, relative: bool) -> str:

@@ -2,10 +2,10 @@
 
 import math
 
-from hillclimbd.process.messages import HEARD, HOLD, Ending
+from hillclimbd.runner.sandbox.messages import HEARD, HOLD, Ending
 
 
-class Limits:
+class TimeLimits:
     """When a program has had its time. Nothing falls due while the runner holds the clock."""
 
     def __init__(self, time_limit_s: float, stall_limit_s: float | None, start: float) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from hillclimbd.process.output import redact
+from hillclimbd.runner.sandbox.output import redact
 
 _MAX_SCRUBBED_BYTES = 1 << 26
 

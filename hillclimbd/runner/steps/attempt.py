@@ -11,34 +11,38 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError
-from hillclimb_client.protocol import is_companion
-from hillclimb_client.wording import spending
-from hillclimbd.agents import AGENTS, markers
-from hillclimbd.agents.base import LAST_REPLY
-from hillclimbd.agents.failures import CallFailed
-from hillclimbd.agents.logins import Logins
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
+from hillclimb_client.protocol.version import is_companion
+from hillclimb_client.protocol.wording import spending
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import AttemptOutcome, Failure
 from hillclimbd.model.routes import CODING_AGENTS, Usage
 from hillclimbd.model.steps import Attempt, Source
-from hillclimbd.process import files, folders
-from hillclimbd.process.messages import HEARD, Launch, Report
-from hillclimbd.process.output import CappedLog, redact
-from hillclimbd.process.spawner import Intercom, OnLine, Spawner, describe_failure
-from hillclimbd.runner import code, denials
-from hillclimbd.runner.confinement import Confinement, limits_of
-from hillclimbd.runner.environment import (
+from hillclimbd.runner.agents import AGENTS, markers
+from hillclimbd.runner.agents.base import LAST_REPLY
+from hillclimbd.runner.agents.failures import CallFailed
+from hillclimbd.runner.agents.logins import Logins
+from hillclimbd.runner.confinement import denials
+from hillclimbd.runner.confinement.machine_faults import (
+    require_blame_for_disk,
+    require_sound_machine,
+)
+from hillclimbd.runner.confinement.rules import Confinement, limits_of
+from hillclimbd.runner.environment.variables import (
     for_agents,
     for_steps,
     keys_among,
     secrets_in,
     without_credentials,
 )
-from hillclimbd.runner.soundness import require_blame_for_disk, require_sound_machine
-from hillclimbd.runner.vault import Vault
-from hillclimbd.runner.workspace import AGENT_LOG, AGENT_STDERR, LINKS, Workspace
-from hillclimbd.tasks import first_cause
+from hillclimbd.runner.sandbox import folders, untrusted_files
+from hillclimbd.runner.sandbox.messages import HEARD, Launch, Report
+from hillclimbd.runner.sandbox.output import CappedLog, redact
+from hillclimbd.runner.sandbox.spawner import OnLine, Spawner, SupervisorChannel, describe_failure
+from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.private_state import PrivateState
+from hillclimbd.runner.workspace.run_folder import AGENT_LOG, AGENT_STDERR, LINKS, Workspace
+from hillclimbd.system.tasks import first_cause
 
 _MAX_LISTED_BYTES = 400_000
 _MAX_INSPIRATION_BYTES = 30_000
@@ -53,46 +57,46 @@ _GOING_ON = (
 
 
 @dataclass(frozen=True)
-class Equipment:
+class AgentResources:
     """What the runner has for all its calls."""
 
     spawner: Spawner
     confinement: Confinement
-    vault: Vault
+    private_state: PrivateState
     logins: Logins
     # The folder that puts `hillclimb` on an agent's PATH.
     tools: Path
 
 
-class Call:
-    """The `Bench` that an agent works at."""
+class AttemptStep:
+    """The `AgentCall` that an agent works at."""
 
-    def __init__(self, step: Attempt, equipment: Equipment) -> None:
+    def __init__(self, step: Attempt, resources: AgentResources) -> None:
         self.step = step
-        self.logins = equipment.logins
-        self.intercom = Intercom()
+        self.logins = resources.logins
+        self.channel = SupervisorChannel()
         self.notice: str | None = None
         self.earlier_reply: str | None = None
-        self._equipment = equipment
+        self._resources = resources
         self._last_run: tuple[Launch, Report] | None = None
-        self._names = step.site.problem.solution
-        self._workspace = Workspace(step.site.folder)
+        self._names = step.context.problem.solution
+        self._workspace = Workspace(step.context.folder)
         self.folder = self._workspace.candidate(step.search, step.candidate)
-        self.private = equipment.vault.call_folder(step.site.run_id, step)
+        self.private = resources.private_state.call_folder(step.context.run_id, step)
 
-        submitted = equipment.vault.environment(step.site.run_id)
-        self._secrets = secrets_in(submitted, step.site.routes)
+        submitted = resources.private_state.environment(step.context.run_id)
+        self._secrets = secrets_in(submitted, step.context.routes)
         own = {
-            "PATH": f"{equipment.tools}:{submitted.get('PATH', os.defpath)}",
+            "PATH": f"{resources.tools}:{submitted.get('PATH', os.defpath)}",
             "HILLCLIMB_SEARCH": step.search,
             "HILLCLIMB_CANDIDATE": step.candidate,
             "HILLCLIMB_OPERATOR": step.operator,
             "HILLCLIMB_SOCKET": step.socket,
             "HILLCLIMB_ATTEMPT": step.try_token,
         }
-        self.environment = for_steps(submitted, step.site, step.on) | own
+        self.environment = for_steps(submitted, step.context, step.on) | own
         self.plain_environment = (
-            for_steps(for_agents(submitted, step.site), step.site, step.on) | own
+            for_steps(for_agents(submitted, step.context), step.context, step.on) | own
         )
         self._outcome = AttemptOutcome(
             agent=step.route.agent, model=step.route.model, started_at=0, ended_at=0
@@ -127,7 +131,7 @@ class Call:
 
     def settings_in(self, prefixes: tuple[str, ...]) -> dict[str, str]:
         found = {n: v for n, v in self.environment.items() if n.startswith(prefixes)}
-        return without_credentials(found, self.step.site.routes)
+        return without_credentials(found, self.step.context.routes)
 
     def charge(self, usage: Usage, cost_usd: float | None = None, estimated: bool = False) -> None:
         price = self.step.route.price
@@ -154,8 +158,8 @@ class Call:
     def check_try(self) -> None:
         """Tell the agent now, while it can still mend it, what would be refused at the end."""
         try:
-            with suppress(files.Unusable):  # The try itself reports that.
-                self._check_markers(code.read_code(self.folder, self._names))
+            with suppress(untrusted_files.Unusable):  # The try itself reports that.
+                self._check_markers(candidate_store.read_code(self.folder, self._names))
         except markers.MarkerError as fault:
             raise FailedPrecondition(f"This is not scored, since {fault}. Undo that.") from None
 
@@ -166,13 +170,15 @@ class Call:
         on_line: OnLine | None = None,
         writable: Sequence[Path] = (),
     ) -> None:
-        step, equipment = self.step, self._equipment
-        rules = equipment.confinement.rules(step.site, self.environment, self.folder, offline=False)
+        step, resources = self.step, self._resources
+        rules = resources.confinement.rules(
+            step.context, self.environment, self.folder, offline=False
+        )
         if rules:
-            rules["listable"] += [step.site.project] if step.route.agent == "command" else []
+            rules["listable"] += [step.context.project] if step.route.agent == "command" else []
             rules["sockets"] = [step.socket]
             rules["writable"] += map(str, [self.private, *writable])
-            rules["readable"] += [str(equipment.tools), *_installation(argv[0], rules["hidden"])]
+            rules["readable"] += [str(resources.tools), *_installation(argv[0], rules["hidden"])]
         launch = Launch(
             argv=argv,
             folder=str(self.folder),
@@ -181,21 +187,21 @@ class Call:
             cpus=step.on.mask,
             cgroup=step.on.cgroup,
             rules=rules,
-            **limits_of(step.site, step.on),
+            **limits_of(step.context, step.on),
             time_limit_s=step.time_limit_s,
             stall_limit_s=step.stall_limit_s,
             log=str(self.folder / (AGENT_STDERR if on_line else AGENT_LOG)),
-            log_cap=step.site.settings.max_log_size,
+            log_cap=step.context.settings.max_log_size,
             secrets=self._secrets,
         )
 
         async def hear(line: bytes) -> None:
             assert on_line
-            self.intercom.send(HEARD)
+            self.channel.send(HEARD)
             await on_line(line)
 
         try:
-            report = await equipment.spawner.run(launch, hear if on_line else None, self.intercom)
+            report = await resources.spawner.run(launch, hear if on_line else None, self.channel)
         except ExceptionGroup as failures:
             raise first_cause(failures) from None
         self._last_run = launch, report
@@ -217,8 +223,10 @@ class Call:
         self.sources = {name: decode(content) for name, content in self._given.items()}
         self.prompt = "\n".join([step.prompt.opening, *self._listings(), step.prompt.closing])
         if step.repair:
-            with suppress(files.Unusable):
-                reply = files.read_regular(self.folder / LAST_REPLY, code.MAX_CODE_BYTES)
+            with suppress(untrusted_files.Unusable):
+                reply = untrusted_files.read_regular(
+                    self.folder / LAST_REPLY, candidate_store.MAX_CODE_BYTES
+                )
                 self.earlier_reply = decode(reply)
 
         if step.route.uses_model and self._has_earlier_work():
@@ -228,27 +236,29 @@ class Call:
             self.prompt += "" if step.route.direct else _GOING_ON
         else:
             workspace.lay_out(self.folder)
-            code.write_code(self.folder, self._given | self._members())
+            candidate_store.write_code(self.folder, self._given | self._members())
         (self.folder / "prompt.md").write_text(self.prompt, encoding="utf-8")
         if step.route.agent in CODING_AGENTS:
             folders.remove(self.private)
             self.private.mkdir(0o700, parents=True)
         self._transcript = self._open_transcript() if step.route.uses_model else None
 
-    def _read(self, source: Source) -> code.Code:
+    def _read(self, source: Source) -> candidate_store.Code:
         folder = self._workspace.candidate(source.search, source.candidate)
-        return code.with_values(code.read_code(folder, self._names), source.values, "default")
+        return candidate_store.with_values(
+            candidate_store.read_code(folder, self._names), source.values, "default"
+        )
 
     def _listings(self) -> Iterator[str]:
         for other in self.step.prompt.inspirations:
-            shown = code.listing(self._read(other), _MAX_INSPIRATION_BYTES)
+            shown = candidate_store.listing(self._read(other), _MAX_INSPIRATION_BYTES)
             yield f"# Another program: {other.summary}\n\n{shown}"
         if members := ", ".join(f"`{name}`" for name in self._members()):
             yield f"Those programs lie beside your solution, and can be imported: {members}.\n"
         if self._given:
-            yield f"# Your files\n\n{code.listing(self._given, _MAX_LISTED_BYTES)}"
+            yield f"# Your files\n\n{candidate_store.listing(self._given, _MAX_LISTED_BYTES)}"
 
-    def _members(self) -> code.Code:
+    def _members(self) -> candidate_store.Code:
         """An ensemble of Python programs may call its members."""
         main = self._names[0]
         if self.step.operator != "ensemble" or not main.endswith(".py"):
@@ -259,16 +269,18 @@ class Call:
 
     def _has_earlier_work(self) -> bool:
         """Whether an earlier call of a model left something that was paid for."""
-        with suppress(files.Unusable):
-            changed = code.read_code(self.folder, self._names) != self._given | self._members()
+        with suppress(untrusted_files.Unusable):
+            changed = (
+                candidate_store.read_code(self.folder, self._names) != self._given | self._members()
+            )
             return self.step.call > 0 and (changed or self.step.route.direct)
         return self.earlier_reply is not None
 
     def _open_transcript(self) -> CappedLog:
-        path, cap = self.folder / AGENT_LOG, self.step.site.settings.max_log_size
+        path, cap = self.folder / AGENT_LOG, self.step.context.settings.max_log_size
         earlier = b""
-        with suppress(files.Unusable):
-            earlier = files.read_regular(path, cap)
+        with suppress(untrusted_files.Unusable):
+            earlier = untrusted_files.read_regular(path, cap)
         folders.remove(path)
         transcript = CappedLog(str(path), cap, self._secrets)
         transcript.write(earlier)
@@ -285,7 +297,7 @@ class Call:
         # The runner makes replicates' folders there, so a link of that name could send it anywhere.
         folders.remove(self._workspace.trials(self.step.search, self.step.candidate))
         if self._secrets:
-            files.scrub(self.folder, self._secrets_in_file)
+            untrusted_files.scrub(self.folder, self._secrets_in_file)
 
     def _secrets_in_file(self, name: str) -> list[str]:
         is_code = name in self._names or is_companion(name)
@@ -294,7 +306,7 @@ class Call:
     def _collect(self, failed: CallFailed | None) -> AttemptOutcome:
         report = self._last_run[1] if self._last_run else None
         if report and report["ending"] == "disk":
-            cap = max(code.MAX_CODE_BYTES, 2 * self.step.site.settings.max_log_size)
+            cap = max(candidate_store.MAX_CODE_BYTES, 2 * self.step.context.settings.max_log_size)
             folders.keep_only(self.folder, self._is_kept, cap)
         if (denied := self._denials()) and not self._transcript:
             with suppress(OSError):  # A command's log was its supervisor's.
@@ -313,13 +325,13 @@ class Call:
                 failed = failed or unusable
             else:
                 if not failed or written != self._given | self._members():
-                    found |= dict(code.describe(written))
+                    found |= dict(candidate_store.describe(written))
         # On a full disk, an agent may also exit with 0 and leave nothing.
         suspect = failed.failure in ("crash", "bad_reply") if failed else not found["code_bytes"]
         if suspect and not found.get("digest") and report and report["ending"] == "disk":
-            require_blame_for_disk(report, self.step.site)
+            require_blame_for_disk(report, self.step.context)
         if suspect:
-            require_sound_machine(self.step.site)
+            require_sound_machine(self.step.context)
         if failed:
             error = self.redact(". ".join([str(failed), *denied[:1]]))
             found |= {
@@ -338,31 +350,33 @@ class Call:
     def _denials(self) -> list[str]:
         if not self._last_run:
             return []
-        return denials.explain(*self._last_run, self.step.site, self._last_run[1]["tail"])
+        return denials.explain(*self._last_run, self.step.context, self._last_run[1]["tail"])
 
-    def _read_solution(self) -> code.Code:
+    def _read_solution(self) -> candidate_store.Code:
         try:
-            written = code.read_code(self.folder, self._names)
+            written = candidate_store.read_code(self.folder, self._names)
             self._check_markers(written)
-        except (files.Unusable, markers.MarkerError) as fault:
+        except (untrusted_files.Unusable, markers.MarkerError) as fault:
             raise CallFailed("bad_reply", f"the agent left no usable solution: {fault}") from None
         # The journal is about to promise that these files exist.
-        files.sync(*(self.folder / name for name in written), self.folder)
+        untrusted_files.sync(*(self.folder / name for name in written), self.folder)
         return written
 
-    def _check_markers(self, written: code.Code) -> None:
+    def _check_markers(self, written: candidate_store.Code) -> None:
         for name in self._names:
             markers.check_frame(self.sources.get(name, ""), decode(written[name]), name)
 
     def _notes(self) -> str:
-        with suppress(files.Unusable):
-            raw = files.read_regular(self.folder / "notes.md", code.MAX_CODE_BYTES)
+        with suppress(untrusted_files.Unusable):
+            raw = untrusted_files.read_regular(
+                self.folder / "notes.md", candidate_store.MAX_CODE_BYTES
+            )
             return decode(raw).strip()[:_MAX_NOTES_CHARACTERS]
         return ""
 
     def _keep_receipt(self, outcome: AttemptOutcome) -> None:
         with suppress(OSError):
-            self._equipment.vault.keep_receipt(self.step.site.run_id, self.step, outcome)
+            self._resources.private_state.keep_receipt(self.step.context.run_id, self.step, outcome)
 
 
 def _installation(program: str, hidden: list[str]) -> list[str]:

@@ -7,17 +7,17 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from hillclimb_client.protocol import RELEASE
-from hillclimbd.identity import cpu_model
+from hillclimb_client.protocol.version import RELEASE
 from hillclimbd.model.events import Platform, SetUp
 from hillclimbd.model.hooks import Inspect
+from hillclimbd.system.machine_identity import cpu_model
 
 
 def inspect(step: Inspect) -> SetUp:
-    prefix = Path(step.site.python).parent.parent
+    prefix = Path(step.context.python).parent.parent
     platform = Platform(
         release=RELEASE,
-        python=_python_version(step.site.python, prefix),
+        python=_python_version(step.context.python, prefix),
         kernel=f"Linux {os.uname().release}",
         host=socket.gethostname(),
         cpu_model=cpu_model(),

@@ -4,16 +4,17 @@ import subprocess
 import sys
 import sysconfig
 
-from hillclimb_client.errors import HillclimbError
-from hillclimbd.agents import AGENTS
-from hillclimbd.agents.base import Variables
-from hillclimbd.agents.coding import CodingAgent
+from hillclimb_client.protocol.errors import HillclimbError
 from hillclimbd.model.machine_status import AgentHealth, Health, SandboxHealth
 from hillclimbd.model.routes import CODING_AGENTS, DIRECT_MODELS, AgentName, MixEntry
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.model.steps import Examine
-from hillclimbd.process import landlock, seccomp, tree
-from hillclimbd.runner.project import Project
+from hillclimbd.model.steps import CheckHealth
+from hillclimbd.runner.agents import AGENTS
+from hillclimbd.runner.agents.base import Variables
+from hillclimbd.runner.agents.coding import CodingAgent
+from hillclimbd.runner.sandbox import landlock, seccomp
+from hillclimbd.runner.submission.project import Project
+from hillclimbd.system import kernel_files
 
 # By the version of Landlock that closes it, where no namespace does.
 _FILE_GAPS = {1: "reading and changing your files", 3: "truncating your files"}
@@ -37,7 +38,7 @@ administrator puts this in /etc/apparmor.d/hillclimbd:
 and runs `apparmor_parser -r /etc/apparmor.d/hillclimbd`."""
 
 
-def examine(step: Examine) -> Health:
+def examine(step: CheckHealth) -> Health:
     project = Project(step.project, step.environment)
     environment, layers = project.environment, project.layers
     settings = layers.resolve(layers.from_files({}))
@@ -70,7 +71,7 @@ def namespace_advice(obstacle: str, settings: str = "/proc/sys") -> str:
         "network of their own, and their caches start empty.",
     ]
     for name, (refusing, allowing) in _SWITCHES.items():
-        if tree.read(f"{settings}/{name.replace('.', '/')}").strip() == refusing:
+        if kernel_files.read(f"{settings}/{name.replace('.', '/')}").strip() == refusing:
             if "apparmor" in name:
                 lines.append(_APPARMOR.format(folder=sysconfig.get_path("scripts")))
             lines.append(f"To allow them for all programs: sysctl {name}={allowing}")

@@ -10,17 +10,22 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model import hooks
-from hillclimbd.process import files, folders
-from hillclimbd.process.messages import Launch, Report
-from hillclimbd.process.output import redact
-from hillclimbd.process.spawner import Spawner, describe_failure
-from hillclimbd.runner.confinement import Confinement, limits_of
-from hillclimbd.runner.environment import for_steps, for_verifiers, secrets_in, without_extras_entry
-from hillclimbd.runner.lifecycle import environment_at_rest
-from hillclimbd.runner.vault import Vault
-from hillclimbd.runner.workspace import Workspace
+from hillclimbd.runner.confinement.rules import Confinement, limits_of
+from hillclimbd.runner.environment.variables import (
+    for_steps,
+    for_verifiers,
+    secrets_in,
+    without_extras_entry,
+)
+from hillclimbd.runner.sandbox import folders, untrusted_files
+from hillclimbd.runner.sandbox.messages import Launch, Report
+from hillclimbd.runner.sandbox.output import redact
+from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
+from hillclimbd.runner.steps.create_run import environment_at_rest
+from hillclimbd.runner.workspace.private_state import PrivateState
+from hillclimbd.runner.workspace.run_folder import Workspace
 
 _MAX_TEXT_CHARACTERS = 20_000
 _MAX_PICTURE_BYTES = 1 << 23
@@ -28,25 +33,29 @@ _VIOLATED = 1
 
 
 class Hooks:
-    def __init__(self, spawner: Spawner, confinement: Confinement, vault: Vault) -> None:
+    def __init__(
+        self, spawner: Spawner, confinement: Confinement, private_state: PrivateState
+    ) -> None:
         self._spawner = spawner
         self._confinement = confinement
-        self._vault = vault
+        self._private_state = private_state
 
-    async def describe(self, step: hooks.DescribeInterface) -> hooks.Said:
+    async def describe(self, step: hooks.DescribeInterface) -> hooks.TextReply:
         return await self._ask_interface(step, "describe")
 
-    async def check(self, step: hooks.CheckInterface) -> hooks.Said:
-        workspace = Workspace(step.site.folder)
+    async def check(self, step: hooks.CheckInterface) -> hooks.TextReply:
+        workspace = Workspace(step.context.folder)
         output = workspace.replicate(step.search, step.candidate, 0, "validation", 0)
         return await self._ask_interface(step, "check", output)
 
-    async def draw(self, step: hooks.Draw) -> hooks.Picture:
-        site, workspace = step.site, Workspace(step.site.folder)
+    async def draw(self, step: hooks.DrawPlot) -> hooks.Picture:
+        context, workspace = step.context, Workspace(step.context.folder)
         await run_sync(workspace.require)
-        environment = await run_sync(environment_at_rest, self._vault, site, step.environment)
+        environment = await run_sync(
+            environment_at_rest, self._private_state, context, step.environment
+        )
         script, best = (
-            f"{workspace.problem}/{site.problem.plot}",
+            f"{workspace.problem}/{context.problem.plot}",
             workspace.search(step.search) / "best",
         )
         async with self._folder() as folder:
@@ -54,32 +63,36 @@ class Hooks:
             launch = self._confined(step, argv, folder, environment, [best])
             launch.environment.update(MPLBACKEND="agg", MPLCONFIGDIR=str(folder))
             if failure := _failure(await self._spawner.run(launch), launch):
-                raise FailedPrecondition(f"{site.problem.plot} {failure}")
-            png = await run_sync(files.read_regular, folder / "plot.png", _MAX_PICTURE_BYTES)
+                raise FailedPrecondition(f"{context.problem.plot} {failure}")
+            png = await run_sync(
+                untrusted_files.read_regular, folder / "plot.png", _MAX_PICTURE_BYTES
+            )
         return hooks.Picture(png=base64.b64encode(png).decode())
 
-    async def notify(self, step: hooks.Notify) -> hooks.Said:
+    async def notify(self, step: hooks.Notify) -> hooks.TextReply:
         """The command is the user's own, so it has their keys and no sandbox."""
-        site, status = step.site, step.status
-        environment, best = self._vault.environment(site.run_id), status["best"] or {}
+        context, status = step.context, step.status
+        environment, best = self._private_state.environment(context.run_id), status["best"] or {}
         facts = {key: status[key] for key in ("run_id", "state", "reason")}
         facts |= {"score": best.get("score", ""), "best": best.get("path", "")}
         variables = {f"HILLCLIMB_{k.upper()}": str(v).replace("\0", "") for k, v in facts.items()}
         async with self._folder() as folder:
             await anyio.Path(folder, "status.json").write_text(json.dumps(status) + "\n")
-            argv = ["/bin/sh", "-c", site.settings.on_finish or ""]
+            argv = ["/bin/sh", "-c", context.settings.on_finish or ""]
             launch = _launch(
                 step, argv, folder, without_extras_entry(environment) | variables
             )._replace(
-                folder=site.project,
+                folder=context.project,
                 stdin=str(folder / "status.json"),
-                secrets=secrets_in(environment, site.routes),
+                secrets=secrets_in(environment, context.routes),
             )
-            return hooks.Said(text=_failure(await self._spawner.run(launch), launch) or "")
+            return hooks.TextReply(text=_failure(await self._spawner.run(launch), launch) or "")
 
-    async def _ask_interface(self, step: hooks.Hook, command: str, *outputs: Path) -> hooks.Said:
-        site, lines = step.site, list[bytes]()
-        script = f"{Workspace(site.folder).problem}/{site.problem.interface}"
+    async def _ask_interface(
+        self, step: hooks.Hook, command: str, *outputs: Path
+    ) -> hooks.TextReply:
+        context, lines = step.context, list[bytes]()
+        script = f"{Workspace(context.folder).problem}/{context.problem.interface}"
 
         async def hear(line: bytes) -> None:
             if len(lines) < _MAX_TEXT_CHARACTERS:
@@ -87,17 +100,17 @@ class Hooks:
 
         async with self._folder() as folder:
             argv = ["hillclimb.spaces", command, script, *map(str, outputs)]
-            environment = self._vault.environment(site.run_id)
+            environment = self._private_state.environment(context.run_id)
             launch = self._confined(step, argv, folder, environment, list(outputs))
             report = await self._spawner.run(launch, hear)
         failure = _failure(report, launch)
         if failure and not (lines and report["exit_code"] == _VIOLATED):
             raise FailedPrecondition(
-                f"{site.problem.interface} {failure.replace(f'{script}: ', '')}. Mend it in"
-                f" {site.source}."
+                f"{context.problem.interface} {failure.replace(f'{script}: ', '')}. Mend it in"
+                f" {context.source}."
             )
         said = redact(b"\n".join(lines), launch.secrets)
-        return hooks.Said(text=said.decode(errors="replace")[:_MAX_TEXT_CHARACTERS])
+        return hooks.TextReply(text=said.decode(errors="replace")[:_MAX_TEXT_CHARACTERS])
 
     def _confined(
         self,
@@ -107,17 +120,17 @@ class Hooks:
         environment: dict[str, str],
         readable: list[Path],
     ) -> Launch:
-        site = step.site
-        plain = for_steps(for_verifiers(environment, site), site, step.on)
-        if rules := self._confinement.rules(site, environment, folder, offline=True):
+        context = step.context
+        plain = for_steps(for_verifiers(environment, context), context, step.on)
+        if rules := self._confinement.rules(context, environment, folder, offline=True):
             rules["readable"] += map(str, readable)
-        argv = [site.python, "-m", *module_and_arguments]
-        hidden, limits = secrets_in(plain, site.routes), limits_of(site, step.on)
+        argv = [context.python, "-m", *module_and_arguments]
+        hidden, limits = secrets_in(plain, context.routes), limits_of(context, step.on)
         return _launch(step, argv, folder, plain)._replace(rules=rules, secrets=hidden, **limits)
 
     @asynccontextmanager
     async def _folder(self) -> AsyncIterator[Path]:
-        folder = self._vault.scratch(f"hook-{secrets.token_hex(6)}")
+        folder = self._private_state.scratch(f"hook-{secrets.token_hex(6)}")
         await anyio.Path(folder).mkdir(parents=True)
         try:
             yield folder

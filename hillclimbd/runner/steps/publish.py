@@ -6,15 +6,15 @@ from pathlib import Path
 
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.steps import Publish, ResultFolder, RunFiles
-from hillclimbd.process import files, folders, kernel
-from hillclimbd.runner import code
-from hillclimbd.runner.workspace import Workspace
+from hillclimbd.runner.sandbox import folders, kernel, untrusted_files
+from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.run_folder import Workspace
 
 _MAX_ARTIFACT_BYTES = 1 << 32
 
 
 def publish(step: Publish) -> None:
-    workspace = Workspace(step.site.folder)
+    workspace = Workspace(step.context.folder)
     workspace.require()
     for piece in step.journals:
         folder = workspace.search(piece.search)
@@ -25,7 +25,7 @@ def publish(step: Publish) -> None:
     for result in step.results:
         search = workspace.search(result.search)
         if result.holds:
-            _replace(workspace, result, result.holds, step.site.problem)
+            _replace(workspace, result, result.holds, step.context.problem)
         elif os.path.lexists(search / result.name):
             _set_aside(search, result.name)
             folders.remove(search / ".old")
@@ -42,14 +42,16 @@ def _replace(workspace: Workspace, result: ResultFolder, run: RunFiles, problem:
     draft, current = search / ".best", search / result.name
     folders.remove(draft)
     draft.mkdir()
-    written = code.read_code(workspace.candidate(result.search, run.candidate), problem.solution)
-    written = code.with_values(written, run.values, "value")
-    code.write_code(draft, written)
+    written = candidate_store.read_code(
+        workspace.candidate(result.search, run.candidate), problem.solution
+    )
+    written = candidate_store.with_values(written, run.values, "value")
+    candidate_store.write_code(draft, written)
     replicate = workspace.replicate(result.search, run.candidate, run.trial, run.split, run.seed)
     for name in set(problem.output_artifacts) - set(written):
-        with suppress(files.Unusable):  # Not every solution writes every output.
-            files.copy_regular(replicate / name, draft / name, _MAX_ARTIFACT_BYTES)
-    files.sync(*draft.iterdir(), draft)
+        with suppress(untrusted_files.Unusable):  # Not every solution writes every output.
+            untrusted_files.copy_regular(replicate / name, draft / name, _MAX_ARTIFACT_BYTES)
+    untrusted_files.sync(*draft.iterdir(), draft)
     if not kernel.exchange(str(draft), str(current)):
         # The first best, or a file system such as NFS: `best/` is then briefly absent, never mixed.
         _set_aside(search, result.name)

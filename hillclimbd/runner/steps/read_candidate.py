@@ -7,9 +7,9 @@ from pathlib import Path
 
 from hillclimbd.model.documents import decode
 from hillclimbd.model.steps import Files, FileText, LogPiece, Logs, ReadCode, ReadLogs
-from hillclimbd.process import files
-from hillclimbd.runner import code
-from hillclimbd.runner.workspace import (
+from hillclimbd.runner.sandbox import untrusted_files
+from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.run_folder import (
     AGENT_LOG,
     AGENT_STDERR,
     SOLUTION_LOG,
@@ -21,23 +21,25 @@ _MAX_BATCH_BYTES = 1 << 20
 
 
 def read_code(step: ReadCode) -> Files:
-    folder = Workspace(step.site.folder).candidate(step.search, step.candidate)
+    folder = Workspace(step.context.folder).candidate(step.search, step.candidate)
     try:
-        written = code.read_code(folder, step.site.problem.solution)
-        written = code.with_values(written, step.values, "value") if step.values else written
-    except files.Unusable:
+        written = candidate_store.read_code(folder, step.context.problem.solution)
+        written = (
+            candidate_store.with_values(written, step.values, "value") if step.values else written
+        )
+    except untrusted_files.Unusable:
         written = {}
     shown = {name: content[:_MAX_BATCH_BYTES] for name, content in written.items()}
     return Files(files=[FileText(name=n, text=decode(c)) for n, c in shown.items()])
 
 
 def read_logs(step: ReadLogs) -> Logs:
-    folder = Workspace(step.site.folder).candidate(step.search, step.candidate)
+    folder = Workspace(step.context.folder).candidate(step.search, step.candidate)
     pieces, room = [], _MAX_BATCH_BYTES
     for path in _logs(folder):
         name = str(path.relative_to(folder))
         start = step.offsets.get(name, 0)
-        with suppress(files.Unusable), files.open_regular(path) as file:
+        with suppress(untrusted_files.Unusable), untrusted_files.open_regular(path) as file:
             if start > file.seek(0, os.SEEK_END):  # The step has started again.
                 start = 0
             file.seek(start)

@@ -9,27 +9,38 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimbd.identity import cpu_model
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.outcomes import Cause, Flag, Measurement
 from hillclimbd.model.params import defaults
-from hillclimbd.model.steps import Assignment, Pinned, Replicate
-from hillclimbd.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, parse_result
-from hillclimbd.process import files, folders
-from hillclimbd.process.messages import Ending, Launch, Report
-from hillclimbd.process.output import redact
-from hillclimbd.process.spawner import Spawner, describe_failure
-from hillclimbd.runner import code, denials
-from hillclimbd.runner.confinement import Confinement, limits_of
-from hillclimbd.runner.environment import (
+from hillclimbd.model.steps import Pinned, Replicate
+from hillclimbd.runner.confinement import denials
+from hillclimbd.runner.confinement.machine_faults import (
+    require_blame_for_disk,
+    require_sound_machine,
+)
+from hillclimbd.runner.confinement.rules import Confinement, limits_of
+from hillclimbd.runner.environment.variables import (
     for_pair,
     for_steps,
     for_verifiers,
     keys_among,
     secrets_in,
 )
-from hillclimbd.runner.soundness import require_blame_for_disk, require_sound_machine
-from hillclimbd.runner.workspace import LINKS, SOLUTION_LOG, VERIFIER_LOG, View, Workspace
+from hillclimbd.runner.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, parse_result
+from hillclimbd.runner.sandbox import folders, untrusted_files
+from hillclimbd.runner.sandbox.messages import Ending, Launch, Report
+from hillclimbd.runner.sandbox.output import redact
+from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
+from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.run_folder import (
+    LINKS,
+    SOLUTION_LOG,
+    VERIFIER_LOG,
+    View,
+    Workspace,
+    views_of,
+)
+from hillclimbd.system.machine_identity import cpu_model
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _OVERSUBSCRIBED_RATIO = 1.5
@@ -46,26 +57,19 @@ _CAUSES: dict[Ending, Cause] = {
 }
 
 
-def views_of(task: Assignment) -> list[View]:
-    """Return what the first program sees, and then what its scorer does if it has one."""
-    problem, holdout = task.site.problem, task.split == "holdout"
-    scored = bool(problem.score) and task.split != "tests"
-    return [View.of(problem, private, holdout) for private in (False, True)[: 1 + scored]]
-
-
-class Measuring:
+class ReplicateStep:
     """A verifier, the unit tests, or a solution followed by its scorer."""
 
     def __init__(
         self, step: Replicate, environment: dict[str, str], confinement: Confinement
     ) -> None:
         self._step = step
-        self._site = step.site
+        self._context = step.context
         self._environment = environment
         # Only those that `env` gives to the step.
-        self._secrets = secrets_in(for_verifiers(environment, step.site), step.site.routes)
+        self._secrets = secrets_in(for_verifiers(environment, step.context), step.context.routes)
         self._confinement = confinement
-        self._workspace = Workspace(step.site.folder)
+        self._workspace = Workspace(step.context.folder)
         self._folder = self._workspace.replicate(
             step.search, step.candidate, step.trial, step.split, step.seed
         )
@@ -87,16 +91,16 @@ class Measuring:
         return await run_sync(self._collect, runs, failure and f"{who} {failure}")
 
     def _prepare(self) -> Launch:
-        problem, view = self._site.problem, self._view
+        problem, view = self._context.problem, self._view
         self._workspace.require()
         written = self._read_code()
-        self._has_params = code.PARAMS in written
+        self._has_params = candidate_store.PARAMS in written
         self._workspace.lay_out(self._folder, view)
         for name, source in (
             problem.baseline_files.items() if self._step.candidate == "c000" else ()
         ):
             shutil.copyfile(self._workspace.problem / source, self._folder / name)
-        code.write_code(self._folder, written)
+        candidate_store.write_code(self._folder, written)
         if self._step.split == "tests":
             assert problem.unit_tests
             return self._launch(problem.unit_tests.command, view, VERIFIER_LOG, first=True)
@@ -106,26 +110,28 @@ class Measuring:
         command = [*problem.verifier, *["--holdout"] * self._holdout]
         return self._launch(command, view, VERIFIER_LOG, first=True)
 
-    def _read_code(self) -> code.Code:
-        step, names = self._step, self._site.problem.solution
+    def _read_code(self) -> candidate_store.Code:
+        step, names = self._step, self._context.problem.solution
         candidate = self._workspace.candidate(step.search, step.candidate)
         if step.split != "try":
-            return code.with_values(code.read_code(candidate, names), step.values, "value")
+            return candidate_store.with_values(
+                candidate_store.read_code(candidate, names), step.values, "value"
+            )
         try:
-            written = code.read_code(candidate, names)
-        except files.Unusable as fault:
+            written = candidate_store.read_code(candidate, names)
+        except untrusted_files.Unusable as fault:
             raise FailedPrecondition(f"There is nothing to score: {fault}.") from None
-        described = code.describe(written)
+        described = candidate_store.describe(written)
         if described.params_error:
             raise FailedPrecondition(f"Mend or remove {described.params_error}.")
         values = defaults(described.params) if described.params else None
-        written = code.with_values(written, values, "value")
-        keys = keys_among(secrets_in(self._environment, self._site.routes))
+        written = candidate_store.with_values(written, values, "value")
+        keys = keys_among(secrets_in(self._environment, self._context.routes))
         return {name: redact(content, keys) for name, content in written.items()}
 
     def _prepare_scorer(self) -> Launch:
         """The solution is gone by now. Nothing that it left may lead the scorer astray."""
-        problem = self._site.problem
+        problem = self._context.problem
         assert problem.score
         [view] = self._scorers_view
         folders.remove_links(self._folder)
@@ -136,17 +142,17 @@ class Measuring:
         return self._launch(command, view, VERIFIER_LOG, first=False)
 
     def _launch(self, command: list[str], view: View, log: str, first: bool) -> Launch:
-        step, site, folder = self._step, self._site, self._folder
+        step, context, folder = self._step, self._context, self._folder
         snapshot = self._workspace.problem_in(view)
-        snapshot = snapshot.resolve() if site.problem.levels_above else snapshot
+        snapshot = snapshot.resolve() if context.problem.levels_above else snapshot
         places = {
-            "python": site.python,
+            "python": context.python,
             "engine_python": sys.executable,
             "problem": str(snapshot),
-            "solution": f"{folder}/{site.problem.solution[0]}",
+            "solution": f"{folder}/{context.problem.solution[0]}",
             "result": f"{folder}/{RESULT_FILE}",
-            "tests": str(snapshot / site.problem.unit_tests.root)
-            if site.problem.unit_tests
+            "tests": str(snapshot / context.problem.unit_tests.root)
+            if context.problem.unit_tests
             else "",
         }
         variables = {
@@ -163,9 +169,9 @@ class Measuring:
         if step.split == "confirm":
             variables |= for_pair(self._environment, step.seed)
         if self._has_params:
-            variables["HILLCLIMB_PARAMS"] = str(folder / code.PARAMS)
-        plain = for_steps(for_verifiers(self._environment, site), site, step.on)
-        offline = not site.problem.allow_network
+            variables["HILLCLIMB_PARAMS"] = str(folder / candidate_store.PARAMS)
+        plain = for_steps(for_verifiers(self._environment, context), context, step.on)
+        offline = not context.problem.allow_network
         is_scoring = log == VERIFIER_LOG and step.split != "tests"
         return Launch(
             argv=[_PLACEHOLDER.sub(lambda m: places.get(m[1], m[0]), word) for word in command],
@@ -173,13 +179,13 @@ class Measuring:
             environment=plain | variables,
             cpus=step.on.mask,
             watched=step.on.watched,
-            **limits_of(site, step.on),
+            **limits_of(context, step.on),
             result=places["result"] if is_scoring else None,
             cgroup=step.on.cgroup,
-            rules=self._confinement.rules(site, self._environment, folder, offline, view),
-            time_limit_s=step.time_limit_s if first else site.settings.budget.exec_timeout_s,
+            rules=self._confinement.rules(context, self._environment, folder, offline, view),
+            time_limit_s=step.time_limit_s if first else context.settings.budget.exec_timeout_s,
             log=f"{folder}/{log}",
-            log_cap=site.settings.max_log_size,
+            log_cap=context.settings.max_log_size,
             secrets=self._secrets,
             measured=True,
         )
@@ -187,10 +193,10 @@ class Measuring:
     def _collect(self, runs: list[tuple[Launch, Report]], failure: str | None) -> Measurement:
         measured, last = measurement_of([report for _, report in runs], self._step.on), runs[-1][1]
         if last["ending"] == "disk":
-            kept = {SOLUTION_LOG, VERIFIER_LOG, *self._site.problem.solution}
-            cap = max(code.MAX_CODE_BYTES, 2 * self._site.settings.max_log_size)
+            kept = {SOLUTION_LOG, VERIFIER_LOG, *self._context.problem.solution}
+            cap = max(candidate_store.MAX_CODE_BYTES, 2 * self._context.settings.max_log_size)
             folders.keep_only(self._folder, kept.__contains__, cap)
-            require_blame_for_disk(last, self._site)
+            require_blame_for_disk(last, self._context)
         findings: dict[str, object] = {}
         try:
             if failure:
@@ -198,18 +204,18 @@ class Measuring:
             if self._step.split != "tests":
                 findings = vars(parse_result(_read_result(self._folder, self._secrets)))
         except NoScore as no_score:
-            require_sound_machine(self._site)
+            require_sound_machine(self._context)
             findings = {"cause": no_score.cause, "error": str(no_score), "report": no_score.report}
         if self._secrets:
-            files.scrub(self._folder, lambda _name: self._secrets)
+            untrusted_files.scrub(self._folder, lambda _name: self._secrets)
         measured = measured.model_copy(update=findings)
         return measured.model_copy(update=self._feedback(runs, measured))
 
     def _feedback(self, runs: list[tuple[Launch, Report]], run: Measurement) -> dict[str, object]:
         printed = f"{run.output}\n{run.report}\n{run.error}"
-        said = (denials.explain(*each, self._site, printed) for each in runs)
+        said = (denials.explain(*each, self._context, printed) for each in runs)
         explained = list(dict.fromkeys(itertools.chain(*said)))
-        if self._site.problem.private_output:
+        if self._context.problem.private_output:
             # A path can carry what a candidate has seen. The baseline is the user's own.
             is_own = self._step.candidate == "c000"
             return {"output": "", "denials": explained if is_own else []}
@@ -257,8 +263,8 @@ def _is_disturbed(report: Report, on: Pinned) -> bool:
 
 def _read_result(folder: Path, secrets: list[str]) -> bytes:
     try:
-        raw = files.read_regular(folder / RESULT_FILE, MAX_RESULT_BYTES)
+        raw = untrusted_files.read_regular(folder / RESULT_FILE, MAX_RESULT_BYTES)
         # A password of digits alone may be part of the score by chance.
         return redact(raw, [secret for secret in secrets if not secret.isdigit()])
-    except files.Unusable as fault:
+    except untrusted_files.Unusable as fault:
         raise NoScore(f'no "score" was written to $HILLCLIMB_RESULT: {fault}') from None

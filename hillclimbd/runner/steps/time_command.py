@@ -5,11 +5,11 @@ import tempfile
 
 from hillclimbd.model.comparison import TimeCommand
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.process.lease_variables import lease_variables
-from hillclimbd.process.messages import Launch
-from hillclimbd.process.spawner import Spawner, describe_failure
-from hillclimbd.runner.environment import for_pair
-from hillclimbd.runner.replicate import measurement_of
+from hillclimbd.runner.environment.variables import for_pair
+from hillclimbd.runner.sandbox.lease_variables import lease_variables
+from hillclimbd.runner.sandbox.messages import Launch
+from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
+from hillclimbd.runner.steps.replicate import measurement_of
 
 
 async def time_command(spawner: Spawner, step: TimeCommand) -> Measurement:

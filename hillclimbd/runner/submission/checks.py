@@ -5,32 +5,32 @@ from collections.abc import Mapping
 from operator import attrgetter
 from pathlib import Path
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import DIRECT_MODELS, Routes, distinct
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import RunSettings, merge
 from hillclimbd.model.steps import Load, Plan, Revise, Revised
-from hillclimbd.problems.locate import locate
 from hillclimbd.runner.cluster.service import require_portable
-from hillclimbd.runner.confinement import sandbox_warnings
-from hillclimbd.runner.env_setting import env_values
-from hillclimbd.runner.environment import comes_with_problem, with_dotenv
-from hillclimbd.runner.extra_variables import (
+from hillclimbd.runner.confinement.rules import sandbox_warnings
+from hillclimbd.runner.environment.variables import comes_with_problem, with_dotenv
+from hillclimbd.runner.problems.locate import locate
+from hillclimbd.runner.submission.env_setting import env_values
+from hillclimbd.runner.submission.extra_variables import (
     credential_warnings,
     env_warnings,
     limit_problems_env,
     require_values,
 )
-from hillclimbd.runner.key_policy import KeyPolicy
-from hillclimbd.runner.layers import FLAGS, Layer, Layers
-from hillclimbd.runner.project import Project
-from hillclimbd.runner.routing import find_routes
-from hillclimbd.runner.spellings import leaves
-from hillclimbd.runner.spending import check_cap, defaults_for
-from hillclimbd.runner.starts import Start, read_start, read_starts
-from hillclimbd.runner.vault import Vault
-from hillclimbd.runner.workspace import Workspace
+from hillclimbd.runner.submission.key_policy import KeyPolicy
+from hillclimbd.runner.submission.other_tools_settings import leaves
+from hillclimbd.runner.submission.project import Project
+from hillclimbd.runner.submission.route_checks import find_routes
+from hillclimbd.runner.submission.settings_layers import FLAGS, Layer, Layers
+from hillclimbd.runner.submission.spending_checks import check_cap, defaults_for
+from hillclimbd.runner.workspace.private_state import PrivateState
+from hillclimbd.runner.workspace.run_folder import Workspace
+from hillclimbd.runner.workspace.starting_points import Start, read_start, read_starts
 
 # Changing these would change what the recorded scores mean, or where they lie.
 _FIXED = (
@@ -107,38 +107,40 @@ def load(step: Load) -> Plan:
     )
 
 
-def revise(vault: Vault, step: Revise) -> Revised:
-    site = step.site
-    workspace = Workspace(site.folder)
+def revise(private_state: PrivateState, step: Revise) -> Revised:
+    context = step.context
+    workspace = Workspace(context.folder)
     workspace.require()
     if step.environment is None:
-        return _revise_in_progress(site, step.settings)
-    environment = with_dotenv(step.environment, site.project, site.source)
-    layers = Layers(Path(site.project), environment)
-    before, flags = site.settings.model_dump(), _changes(layers, step.settings)
+        return _revise_in_progress(context, step.settings)
+    environment = with_dotenv(step.environment, context.project, context.source)
+    layers = Layers(Path(context.project), environment)
+    before, flags = context.settings.model_dump(), _changes(layers, step.settings)
     if before["agent"] in DIRECT_MODELS and flags.get("agent") not in (None, *DIRECT_MODELS):
         del before["concurrency"]["parallel_agents"]  # What suits a direct model suits no other.
-    require_values(kept := vault.env_values(site.run_id), flags.get("env", ()))
+    require_values(kept := private_state.env_values(context.run_id), flags.get("env", ()))
     before["env"] = dict.fromkeys(before["env"]) | kept
     folders = sorted(workspace.starting_point(None).parent.glob("*"))
-    starts = [read_start(folder, site.problem.solution, {}) for folder in folders]
+    starts = [read_start(folder, context.problem.solution, {}) for folder in folders]
     stated = layers.stack(before, flags)
-    policy = _policy([flags], step.environment, site.project, site.source)
+    policy = _policy([flags], step.environment, context.project, context.source)
     policy.accept_confirmed([before])
-    policy.accept_earlier(site)
-    settings, routes, warnings = _route(layers, stated, site.problem, starts, environment, policy)
+    policy.accept_earlier(context)
+    settings, routes, warnings = _route(
+        layers, stated, context.problem, starts, environment, policy
+    )
     for key in _FIXED:
-        if attrgetter(key)(settings) != attrgetter(key)(site.settings):
+        if attrgetter(key)(settings) != attrgetter(key)(context.settings):
             raise InvalidArgument(f"{FLAGS}: {key} is fixed for a run. Submit a new one instead.")
-    if settings.cluster.address and not site.settings.cluster.address:
-        require_portable(site.problem, site.source, None)
-    warnings += layers.warnings + sandbox_warnings(settings.sandbox, site.problem)
+    if settings.cluster.address and not context.settings.cluster.address:
+        require_portable(context.problem, context.source, None)
+    warnings += layers.warnings + sandbox_warnings(settings.sandbox, context.problem)
     warnings += env_warnings(environment, settings, values := env_values(stated))
     return Revised(settings=settings, routes=routes, env_values=values, warnings=warnings)
 
 
-def _revise_in_progress(site: Site, changes: Mapping[str, object]) -> Revised:
-    layers = Layers(Path(site.project), {})
+def _revise_in_progress(context: RunContext, changes: Mapping[str, object]) -> Revised:
+    layers = Layers(Path(context.project), {})
     flags = _changes(layers, changes)
     others = set(flags) - {"budget", "concurrency"}
     others |= set(flags.get("concurrency", ())) - {"parallel_agents", "parallel_replicates"}
@@ -147,10 +149,10 @@ def _revise_in_progress(site: Site, changes: Mapping[str, object]) -> Revised:
             f"{min(others)} cannot change while a run goes on; only budget.*,"
             " concurrency.parallel_agents and concurrency.parallel_replicates can."
         )
-    stated = merge(site.settings.model_dump(), flags)
-    settings = layers.resolve(merge(stated, defaults_for(site.routes, stated)))
-    warnings = [each for route in distinct(site.routes) for each in check_cap(route, settings)]
-    return Revised(settings=settings, routes=site.routes, warnings=layers.warnings + warnings)
+    stated = merge(context.settings.model_dump(), flags)
+    settings = layers.resolve(merge(stated, defaults_for(context.routes, stated)))
+    warnings = [each for route in distinct(context.routes) for each in check_cap(route, settings)]
+    return Revised(settings=settings, routes=context.routes, warnings=layers.warnings + warnings)
 
 
 def _changes(layers: Layers, dotted: Mapping[str, object]) -> Layer:

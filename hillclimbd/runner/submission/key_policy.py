@@ -4,14 +4,19 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimbd.agents.anthropic import AnthropicModel
-from hillclimbd.agents.base import Variables, credential_of
-from hillclimbd.agents.openai import OpenAIModel
-from hillclimbd.agents.providers import CLAUDE_LOGIN_VARIABLE, is_own_provider, keys_of, usual_keys
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.routes import MixEntry, Route, distinct
-from hillclimbd.model.run import Site
-from hillclimbd.runner.layers import values_at
+from hillclimbd.model.run import RunContext
+from hillclimbd.runner.agents.anthropic import AnthropicModel
+from hillclimbd.runner.agents.base import Variables, credential_of
+from hillclimbd.runner.agents.openai import OpenAIModel
+from hillclimbd.runner.agents.providers import (
+    CLAUDE_LOGIN_VARIABLE,
+    is_own_provider,
+    keys_of,
+    usual_keys,
+)
+from hillclimbd.runner.submission.settings_layers import values_at
 
 _ROUTE_SETTINGS = {"base_url", "api_key_env", "models"}
 
@@ -41,10 +46,10 @@ class KeyPolicy:
         if servers and servers <= self.servers:
             self.key_variables.update(values_at(problem_layers, "api_key_env"))
 
-    def accept_earlier(self, site: Site) -> None:
+    def accept_earlier(self, context: RunContext) -> None:
         """Stored settings do not say who stated them, so a resume goes by the stored routes."""
-        nothing_from_problem = _ROUTE_SETTINGS.isdisjoint(site.problem.own_settings)
-        for route in distinct(site.routes):
+        nothing_from_problem = _ROUTE_SETTINGS.isdisjoint(context.problem.own_settings)
+        for route in distinct(context.routes):
             if route.user_named or (route.user_named is None and nothing_from_problem):
                 self.servers.add(_server(route.base_url))
                 self.key_variables.add(route.key_variable or "")

@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.base import Count, Model, inline_yaml
 from hillclimbd.model.settings import merge, nest
 from hillclimbd.model.validation import did_you_mean, validate
-from hillclimbd.problems.reading import read_small
-from hillclimbd.runner.env_setting import parse_env
+from hillclimbd.runner.problems.reading import read_small
+from hillclimbd.runner.submission.env_setting import parse_env
 
 _POLICY_KNOBS = {
     "num_drafts": "greedy.drafts",
@@ -85,7 +85,7 @@ _IN_ROUTES = re.compile(r"(routing\.\w+\.)(backend|backend_auth|sampling)(\..*)?
 _CLIMBERS = ("climber", "climber.operator_policy", "climber.loop", "climber.ref", "search.policy")
 _STRATEGIES = {"greedy": "greedy", "openevolve": "evolve"}
 # Of the files that `hillclimb climber get` writes.
-_STOCK_POLICIES = {
+_BUILT_IN_POLICIES = {
     "bb024160085cc98ffa42831dfb37cb29e882e19733515bb46ad8a13157c868dc": "greedy",
     "7fbbfce897bf073d9e75f6bfdd7bdbc9ee57bee0474753b0f35536e42dcaea69": "evolve",
 }
@@ -169,8 +169,8 @@ class Translation:
         with suppress(InvalidArgument, OSError, ValueError):
             policy = read_small(path / "policy.py" if path.is_dir() else path)
             digest = hashlib.sha256(policy.replace(b"\r\n", b"\n")).hexdigest()
-        if digest in _STOCK_POLICIES:
-            return {"strategy": _STOCK_POLICIES[digest]}
+        if digest in _BUILT_IN_POLICIES:
+            return {"strategy": _BUILT_IN_POLICIES[digest]}
         words = re.split(r"[.:/]", "/".join(PurePosixPath(str(value).lower()).parts[-2:]))
         strategy = next((_STRATEGIES[word] for word in words if word in _STRATEGIES), None)
         if not (digest or strategy):

@@ -4,14 +4,19 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from hillclimb_client.errors import FailedPrecondition, HillclimbError, InvalidArgument, NotFound
-from hillclimb_client.locations import find_project
-from hillclimbd.model import shelf
+from hillclimb_client.protocol.errors import (
+    FailedPrecondition,
+    HillclimbError,
+    InvalidArgument,
+    NotFound,
+)
+from hillclimb_client.protocol.locations import find_project
+from hillclimbd.model import project_files
 from hillclimbd.model.validation import did_you_mean
-from hillclimbd.problems.formats.problem_yaml import STATED_BASELINE
-from hillclimbd.problems.locate import CATALOG, Loader, problems_in
-from hillclimbd.runner.environment import with_dotenv
-from hillclimbd.runner.layers import Layers
+from hillclimbd.runner.environment.variables import with_dotenv
+from hillclimbd.runner.problems.formats.problem_yaml import STATED_BASELINE
+from hillclimbd.runner.problems.locate import CATALOG, Loader, problems_in
+from hillclimbd.runner.submission.settings_layers import Layers
 
 _TEMPLATE = CATALOG.with_name("template")
 
@@ -28,9 +33,9 @@ class Project:
         return Path(self.layers.resolve(self.layers.from_files({})).paths.problems_dir)
 
 
-def list_problems(call: shelf.ListProblems) -> shelf.Problems:
+def list_problems(call: project_files.ListProblems) -> project_files.Problems:
     own = Project(call.project, call.environment).problems_dir()
-    return shelf.Problems(
+    return project_files.Problems(
         problems=[
             _summary(folder / name, loader)
             for folder in (own, CATALOG)
@@ -39,8 +44,8 @@ def list_problems(call: shelf.ListProblems) -> shelf.Problems:
     )
 
 
-def _summary(folder: Path, loader: Loader) -> shelf.ProblemSummary:
-    found = shelf.ProblemSummary(
+def _summary(folder: Path, loader: Loader) -> project_files.ProblemSummary:
+    found = project_files.ProblemSummary(
         name=folder.name, path=str(folder), bundled=folder.parent == CATALOG
     )
     try:
@@ -56,7 +61,7 @@ def _summary(folder: Path, loader: Loader) -> shelf.ProblemSummary:
     return found.model_copy(update=facts)
 
 
-def fetch_problem(call: shelf.FetchProblem) -> shelf.ProblemFiles:
+def fetch_problem(call: project_files.FetchProblem) -> project_files.ProblemFiles:
     bundled = list(problems_in(CATALOG))
     if not call.new and call.name not in bundled:
         hint = did_you_mean(call.name, bundled) or f" It has: {', '.join(bundled)}."
@@ -69,4 +74,4 @@ def fetch_problem(call: shelf.FetchProblem) -> shelf.ProblemFiles:
         raise FailedPrecondition(f"{target} exists already. Move it away, or use it as it is.")
     paths = (p for p in sorted(source.rglob("*")) if p.is_file() and "__pycache__" not in p.parts)
     files = {str(path.relative_to(source)): path.read_text(encoding="utf-8") for path in paths}
-    return shelf.ProblemFiles(folder=str(target), files=files)
+    return project_files.ProblemFiles(folder=str(target), files=files)

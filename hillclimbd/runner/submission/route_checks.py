@@ -2,10 +2,7 @@
 
 from typing import get_args
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.agents import AGENTS, markers
-from hillclimbd.agents.base import Variables
-from hillclimbd.agents.mutate import require_editable
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import (
@@ -18,10 +15,13 @@ from hillclimbd.model.routes import (
     distinct,
 )
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.runner.environment import secrets_in
-from hillclimbd.runner.key_policy import KeyPolicy
-from hillclimbd.runner.spending import check_cap
-from hillclimbd.runner.starts import Start
+from hillclimbd.runner.agents import AGENTS, markers
+from hillclimbd.runner.agents.base import Variables
+from hillclimbd.runner.agents.mutate import require_editable
+from hillclimbd.runner.environment.variables import secrets_in
+from hillclimbd.runner.submission.key_policy import KeyPolicy
+from hillclimbd.runner.submission.spending_checks import check_cap
+from hillclimbd.runner.workspace.starting_points import Start
 
 # The keys of a route that each agent acts on.
 _OF_MODELS = {"model", "base_url", "api_key_env", "price"}

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimb_client.locations import PROJECT_FILE, xdg_folder
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.routes import outdated_keys
 from hillclimbd.model.settings import RunSettings, merge, nest
 from hillclimbd.model.validation import validate, without_blanks
-from hillclimbd.problems.formats.base import Scoring
-from hillclimbd.problems.reading import read_mapping
-from hillclimbd.runner.spellings import OTHER_KEYS, Translation, leaves
+from hillclimbd.runner.problems.formats.base import Scoring
+from hillclimbd.runner.problems.reading import read_mapping
+from hillclimbd.runner.submission.other_tools_settings import OTHER_KEYS, Translation, leaves
 
 FLAGS = "the command line"
 

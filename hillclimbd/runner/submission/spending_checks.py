@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.routes import Route, Routes, Usage, distinct
 from hillclimbd.model.settings import RunSettings
 
@@ -50,7 +50,7 @@ def check_cap(route: Route, settings: RunSettings) -> list[str]:
     if not cap or not route.uses_model:
         return []
     if not route.direct:
-        calls = settings.concurrency.parallel_searches * settings.concurrency.usual_places
+        calls = settings.concurrency.parallel_searches * settings.concurrency.usual_jobs
         return [
             f"{route.agent} reports a request's cost only afterwards, so the run can overshoot"
             f" --max-cost by two model requests for each agent in flight ({calls} at most)."

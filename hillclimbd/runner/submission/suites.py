@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import AliasChoices, Field, model_validator
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimb_client.wording import parse_setting
-from hillclimbd.model import shelf
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.wording import parse_setting
+from hillclimbd.model import project_files
 from hillclimbd.model.base import Model, Names, Word
 from hillclimbd.model.validation import validate, without_blanks
-from hillclimbd.problems.reading import read_mapping
-from hillclimbd.runner.spellings import leaves
+from hillclimbd.runner.problems.reading import read_mapping
+from hillclimbd.runner.submission.other_tools_settings import leaves
 
 _MAX_ENTRIES = 1000
 
@@ -44,23 +44,23 @@ class _Suite(Model):
     problems: list[_Entry] = Field(min_length=1, max_length=_MAX_ENTRIES)
 
 
-def read_suite(call: shelf.ReadSuite) -> shelf.Suite:
+def read_suite(call: project_files.ReadSuite) -> project_files.Suite:
     path = Path(call.project, call.file)
     document = read_mapping(path) if os.path.isfile(path) else {}
     if "metric" in document or not {"problems", "target"} & set(document):
-        return shelf.Suite(entries=[], warnings=[])
+        return project_files.Suite(entries=[], warnings=[])
     if "problems" not in document:
         label = {"suite_id": document.pop("suite_id", None)}
         document = label | {"problems": [document]}
     suite = validate(_Suite, document, str(path), _Entry.model_fields)
     ignored = any(entry.n_replicates is not None for entry in suite.problems)
-    return shelf.Suite(
+    return project_files.Suite(
         entries=[_submission(entry, suite, path, call.project) for entry in suite.problems],
         warnings=[f"{path}: n_replicates has no effect: the problem decides that."] * ignored,
     )
 
 
-def _submission(entry: _Entry, suite: _Suite, path: Path, here: str) -> shelf.SuiteEntry:
+def _submission(entry: _Entry, suite: _Suite, path: Path, here: str) -> project_files.SuiteEntry:
     stated = {
         "agent": entry.agent,
         "model": entry.model,
@@ -78,7 +78,7 @@ def _submission(entry: _Entry, suite: _Suite, path: Path, here: str) -> shelf.Su
     beside = path.parent / entry.target
     is_beside = os.path.exists(beside) and not os.path.exists(Path(here, entry.target))
     label = suite.suite_id and f"{suite.suite_id}-{Path(entry.target).name}"
-    return shelf.SuiteEntry(
+    return project_files.SuiteEntry(
         problem=str(beside) if is_beside else entry.target,
         name=entry.name or label,
         settings=settings,

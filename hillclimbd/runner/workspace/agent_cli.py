@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import hillclimb_client
-from hillclimbd.process import folders
+from hillclimbd.runner.sandbox import folders
 
 
 def install_tools(folder: Path) -> Path:

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from hillclimb_client.protocol import is_companion
+from hillclimb_client.protocol.version import is_companion
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
-from hillclimbd.problems.supplied.hillclimb import spaces
-from hillclimbd.problems.supplied.hillclimb.spaces import params_file
-from hillclimbd.process.files import Unusable, read_regular
+from hillclimbd.runner.problems.supplied.hillclimb import spaces
+from hillclimbd.runner.problems.supplied.hillclimb.spaces import params_file
+from hillclimbd.runner.sandbox.untrusted_files import Unusable, read_regular
 
 PARAMS = spaces.PARAMS_FILE
 

@@ -9,7 +9,7 @@ from pathlib import Path
 _BYTES = 1 << 17
 
 
-class Spare:
+class DiskReserve:
     """Named texts, in a file that is overwritten in place and so needs no new block."""
 
     def __init__(self, path: Path) -> None:

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
 
-from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.base import Model
-from hillclimbd.runner.workspace import Workspace
+from hillclimbd.runner.workspace.run_folder import Workspace
 
 # Reading more would hold up a submit, so a larger entry is known by its sizes and times alone.
 _MAX_HASHED_BYTES = 1 << 31

@@ -5,24 +5,24 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.steps import CallName
-from hillclimbd.process import folders
-from hillclimbd.process.files import write_durably
-from hillclimbd.runner.credentials import is_credential
-from hillclimbd.runner.spare import Spare
+from hillclimbd.runner.environment.credentials import is_credential
+from hillclimbd.runner.sandbox import folders
+from hillclimbd.runner.sandbox.untrusted_files import write_durably
+from hillclimbd.runner.workspace.disk_reserve import DiskReserve
 
 _ENVIRONMENT = "environment.json"
 
 
-class Vault:
+class PrivateState:
     def __init__(self, folder: Path) -> None:
         self._runs = folder / "runs"
         self._scratch = folder / "scratch"
         self._env_values = folder / "env"
         self._environments: dict[str, dict[str, str]] = {}
-        self._spares: dict[str, Spare] = {}
+        self._reserves: dict[str, DiskReserve] = {}
         # Nothing resumes a `verify`.
         folders.remove(self._scratch)
 
@@ -33,7 +33,7 @@ class Vault:
         if durable:
             try:
                 (folder := self._runs / run_id).mkdir(0o700, parents=True, exist_ok=True)
-                self._spare(run_id).set_aside()
+                self._reserve(run_id).set_aside()
                 write_durably(folder / _ENVIRONMENT, json.dumps(environment).encode())
             except OSError as error:  # A failed write names no file.
                 raise OSError(error.errno, error.strerror, str(self._runs)) from None
@@ -68,34 +68,36 @@ class Vault:
 
     def keep_receipt(self, run_id: str, call: CallName, outcome: AttemptOutcome) -> None:
         """With a receipt, a call that ends just as the daemon dies is not paid for again."""
-        name, text, spare = _receipt(call), outcome.model_dump_json(), self._spare(run_id)
-        if name not in spare.texts:
+        name, text, reserve = _receipt(call), outcome.model_dump_json(), self._reserve(run_id)
+        if name not in reserve.texts:
             with suppress(OSError):
                 path = f"{self._runs}/{run_id}/{name}"
                 with open(draft := f"{path}.new", "wb") as file:
                     file.write(text.encode())
                 os.replace(draft, path)
                 return
-        spare.keep(name, text)
+        reserve.keep(name, text)
 
     def receipt(self, run_id: str, call: CallName) -> AttemptOutcome | None:
         name = _receipt(call)
         try:
-            text = self._spare(run_id).texts.get(name) or (self._runs / run_id / name).read_bytes()
+            text = (
+                self._reserve(run_id).texts.get(name) or (self._runs / run_id / name).read_bytes()
+            )
             return AttemptOutcome.model_validate_json(text)
         except (FileNotFoundError, ValueError):
             return None
 
     def close(self, run_id: str) -> None:
         self._environments.pop(run_id, None)
-        self._spares.pop(run_id, None)
+        self._reserves.pop(run_id, None)
         folders.remove(self.scratch(run_id))
         folders.remove(self._runs / run_id)
 
-    def _spare(self, run_id: str) -> Spare:
-        if run_id not in self._spares:
-            self._spares.setdefault(run_id, Spare(self._runs / run_id / "spare"))
-        return self._spares[run_id]
+    def _reserve(self, run_id: str) -> DiskReserve:
+        if run_id not in self._reserves:
+            self._reserves.setdefault(run_id, DiskReserve(self._runs / run_id / "reserve"))
+        return self._reserves[run_id]
 
 
 def _receipt(call: CallName) -> str:

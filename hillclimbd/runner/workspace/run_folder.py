@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimbd.model import layout
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimbd.model import run_paths
 from hillclimbd.model.problem import Problem
-from hillclimbd.process import folders
+from hillclimbd.model.steps import Assignment
+from hillclimbd.runner.sandbox import folders
 
 AGENT_LOG = "agent.log"
 AGENT_STDERR = "agent-stderr.log"
@@ -44,6 +45,13 @@ class View(NamedTuple):
 PUBLIC = View()
 
 
+def views_of(task: Assignment) -> list[View]:
+    """Return what the first program sees, and then what its scorer does if it has one."""
+    problem, holdout = task.context.problem, task.split == "holdout"
+    scored = bool(problem.score) and task.split != "tests"
+    return [View.of(problem, private, holdout) for private in (False, True)[: 1 + scored]]
+
+
 class Workspace:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
@@ -70,13 +78,13 @@ class Workspace:
         return self.folder / "starts" / ("baseline" if seed is None else f"seed-{seed}")
 
     def search(self, search: str) -> Path:
-        return Path(layout.search_folder(str(self.folder), search))
+        return Path(run_paths.search_folder(str(self.folder), search))
 
     def candidate(self, search: str, candidate: str) -> Path:
-        return Path(layout.candidate_folder(str(self.folder), search, candidate))
+        return Path(run_paths.candidate_folder(str(self.folder), search, candidate))
 
     def best(self, search: str) -> Path:
-        return Path(layout.best_folder(str(self.folder), search))
+        return Path(run_paths.best_folder(str(self.folder), search))
 
     def trials(self, search: str, candidate: str) -> Path:
         return self.candidate(search, candidate) / "trials"

@@ -14,18 +14,18 @@ from pathlib import Path
 import anyio
 import uv
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimb_client.locations import xdg_folder
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.locations import xdg_folder
 from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.steps import BuildRuntime
-from hillclimbd.process import folders
-from hillclimbd.process.messages import Launch
-from hillclimbd.process.output import redact
-from hillclimbd.process.spawner import Spawner, describe_failure
-from hillclimbd.rpc import Emit
-from hillclimbd.runner.environment import for_installers, secrets_in
-from hillclimbd.runner.workspace import Workspace
+from hillclimbd.rpc.link import Emit
+from hillclimbd.runner.environment.variables import for_installers, secrets_in
+from hillclimbd.runner.sandbox import folders
+from hillclimbd.runner.sandbox.messages import Launch
+from hillclimbd.runner.sandbox.output import redact
+from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
+from hillclimbd.runner.workspace.run_folder import Workspace
 
 _BUILD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}")
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
@@ -80,14 +80,14 @@ class Runtimes:
 
     async def build(self, step: BuildRuntime, environment: dict[str, str], emit: Emit) -> None:
         """Build aside and then link, so that a runtime that exists is whole, for any daemon."""
-        python = Path(step.site.python)
-        if step.site.settings.paths.runtime_python:
+        python = Path(step.context.python)
+        if step.context.settings.paths.runtime_python:
             raise FailedPrecondition(
                 f"paths.runtime_python names {python}, which is gone. Put it back."
             )
         link = python.parent.parent
-        async with self._locks[step.site.python]:
-            if is_ready(step.site.python):
+        async with self._locks[step.context.python]:
+            if is_ready(step.context.python):
                 return
             await anyio.to_thread.run_sync(_remove_abandoned_builds, link.parent)
             build = link.with_name(f"{link.name}.{secrets.token_hex(4)}")
@@ -95,7 +95,7 @@ class Runtimes:
             claim = _claim(build)
             try:
                 await self._install(step, build, environment, emit)
-                if not is_ready(step.site.python):
+                if not is_ready(step.context.python):
                     link.unlink(missing_ok=True)
                     link.symlink_to(f"{build.name}/venv")
             finally:
@@ -105,17 +105,17 @@ class Runtimes:
     async def _install(
         self, step: BuildRuntime, build: Path, environment: dict[str, str], emit: Emit
     ) -> None:
-        problem, workspace = step.site.problem, Workspace(step.site.folder)
+        problem, workspace = step.context.problem, Workspace(step.context.folder)
         requirements, wanted = problem.requirements, []
         if await anyio.to_thread.run_sync(_wanted, problem, workspace):
             wanted = ["--requirements", requirements] if requirements else []
             wanted += ["--", *problem.packages]
-        hidden = secrets_in(environment, step.site.routes)
+        hidden = secrets_in(environment, step.context.routes)
         arguments = [uv.find_uv_bin(), sys.executable, str(build / "venv"), *wanted]
         launch = Launch(
             argv=["/bin/sh", "-c", _SCRIPT, "build", *arguments],
             folder=str(workspace.problem),
-            environment=for_installers(environment, step.site)
+            environment=for_installers(environment, step.context)
             | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"},
             cpus=step.on.mask,
             cgroup=step.on.cgroup,

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.steps import Plan
-from hillclimbd.problems.reading import scripts_in
-from hillclimbd.runner import linked_files
-from hillclimbd.runner.workspace import View, Workspace
+from hillclimbd.runner.problems.reading import scripts_in
+from hillclimbd.runner.workspace import linked_files
+from hillclimbd.runner.workspace.run_folder import View, Workspace
 
 # These at the top of a problem's folder do not change its scores, unless a script names them.
 _NOT_SCORING = re.compile(

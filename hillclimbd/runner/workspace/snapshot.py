@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from hillclimbd.model.steps import Plan
-from hillclimbd.problems import mending
-from hillclimbd.runner import code
-from hillclimbd.runner.starts import read_starts
-from hillclimbd.runner.version_control import HISTORY_FOLDERS
-from hillclimbd.runner.workspace import View, Workspace
+from hillclimbd.runner.problems import file_fixes
+from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.run_folder import View, Workspace
+from hillclimbd.runner.workspace.starting_points import read_starts
+from hillclimbd.runner.workspace.version_control import HISTORY_FOLDERS
 
 # An entry of the problem's folder that is larger than either is linked to instead of copied.
 _MAX_COPIED_BYTES = 1 << 28
@@ -34,7 +34,7 @@ def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> set[
         linked.update(_take_view(plan, workspace, view, excluded | withheld))
     for seed, start in read_starts(problem, Path(plan.source), plan.seeds).items():
         (folder := workspace.starting_point(seed)).mkdir(parents=True)
-        code.write_code(folder, start.code)
+        candidate_store.write_code(folder, start.code)
     return linked
 
 
@@ -65,9 +65,9 @@ def _take_view(plan: Plan, workspace: Workspace, view: View, excluded: set[Path]
     elif data not in excluded:
         linked += _copy_folder(data, workspace.data_in(view), excluded, set())
     for program in filter(Path.is_file, (snapshot / name for name in programs)):
-        mending.make_runnable(program)
+        file_fixes.make_runnable(program)
     if problem.requirements:
-        mending.mend_text(snapshot / problem.requirements)
+        file_fixes.mend_text(snapshot / problem.requirements)
     return linked
 
 
@@ -105,7 +105,7 @@ def _copy_folder(source: Path, target: Path, excluded: set[Path], needed: set[st
             else:
                 shutil.copyfile(path, copy)
                 copy.chmod(path.stat().st_mode & 0o777 | 0o600)
-                mending.mend_script(copy)
+                file_fixes.mend_script(copy)
     return linked
 
 

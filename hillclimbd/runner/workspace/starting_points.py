@@ -4,11 +4,17 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from hillclimb_client.errors import InvalidArgument, NotFound
+from hillclimb_client.protocol.errors import InvalidArgument, NotFound
 from hillclimbd.model.problem import Problem
-from hillclimbd.problems.baseline_files import program_for
-from hillclimbd.problems.mending import as_its_tools_read_it
-from hillclimbd.runner.code import MAX_CODE_BYTES, PARAMS, Code, companions, describe
+from hillclimbd.runner.problems.baseline_files import program_for
+from hillclimbd.runner.problems.file_fixes import as_its_tools_read_it
+from hillclimbd.runner.workspace.candidate_store import (
+    MAX_CODE_BYTES,
+    PARAMS,
+    Code,
+    companions,
+    describe,
+)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hillclimbd.process import tree
+from hillclimbd.system import kernel_files
 
 HISTORY_FOLDERS = (".git", ".hg", ".svn", ".jj", ".dvc")
 
@@ -45,6 +45,6 @@ def _work_trees(repository: Path) -> Iterator[Path]:
 def _paths_in(file: Path, prefix: str, base: Path) -> Iterator[Path]:
     """Yield the paths that follow a pattern at the start of a line."""
     for path in re.findall(
-        rf"^{prefix}([^#\0\n][^\0\n]*)", os.fsdecode(tree.read(str(file))), re.M
+        rf"^{prefix}([^#\0\n][^\0\n]*)", os.fsdecode(kernel_files.read(str(file))), re.M
     ):
         yield Path(os.path.realpath(base / path))

@@ -22,8 +22,8 @@ from harness import (
 )
 from workstation import GROUPS, workstation
 
-from hillclimbd.api import requests
-from hillclimbd.model import shelf
+from hillclimbd.daemon.api import requests
+from hillclimbd.model import project_files
 from hillclimbd.model.events import Noticed
 
 
@@ -129,7 +129,7 @@ def test_no_method_gives_one_user_anothers_work(machine):
     answered["suite"] = own | {"file": str(problem / "problem.yaml")}
     refused["problem.list"] = [answered["doctor"]]
     refused["problem.files"] = [own | {"name": str(problem)}]
-    calls = *vars(requests).values(), *vars(shelf).values()
+    calls = *vars(requests).values(), *vars(project_files).values()
     every_method = {call.method for call in calls if hasattr(call, "method")}
     # `exec` names nothing of anyone's. test_exec.py has what others see of it.
     assert {*refused, *answered, "exec"} == every_method

@@ -3,13 +3,13 @@
 import itertools
 import os
 import shutil
-import site
 import subprocess
 import sys
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import context
 import psutil
 import pytest
 from cluster import Dask, Unsupported
@@ -29,9 +29,9 @@ from harness import (
 from viewer import viewing
 
 from hillclimb_client import FailedPrecondition, InvalidArgument
-from hillclimb_client.live.link import Watcher
+from hillclimb_client.live.async_client import Watcher
 from hillclimb_client.live.top import TopScreen
-from hillclimbd.process import folders, landlock
+from hillclimbd.runner.sandbox import folders, landlock
 
 pytestmark = needs_two_cpus
 
@@ -153,7 +153,7 @@ def test_a_search_scores_the_same_here_and_on_the_cluster(lab, north):
     assert (left / "verifier.log").read_text() == "teal no key\n"
     assert Path(there["best"]["path"], "out.txt").exists()
     for worker in north.workers:
-        assert len(below(worker.folder, "shelf/*/problem/factor")) <= 1
+        assert len(below(worker.folder, "snapshots/*/problem/factor")) <= 1
 
 
 def test_overflow_fills_local_cores_first_shows_the_rest_and_stops_them(lab, north):
@@ -215,7 +215,8 @@ def test_two_runs_share_a_hosts_cores_and_a_killed_daemon_frees_them(tmp_path, d
 
 @pytest.mark.skipif(not landlock.abi(), reason="the kernel has no Landlock")
 def test_hidden_files_go_only_with_their_steps_and_no_solution_reads_them(lab, north):
-    spy = f"cat problem/answers problem/unseen {folders.OUTPOSTS}/*/shelf/*/problem/*; : >out\n"
+    cached = f"{folders.WORKERS_FOLDER}/*/snapshots/*/problem/*"
+    spy = f"cat problem/answers problem/unseen {cached}; : >out\n"
     folder = lab.problem(
         baseline=spy,
         run=["sh", "{solution}"],
@@ -233,8 +234,8 @@ def test_hidden_files_go_only_with_their_steps_and_no_solution_reads_them(lab, n
     (folder / "unseen").write_text(marker := f"marker {os.urandom(8).hex()}\n")
 
     def copies():
-        places = Path(folders.OUTPOSTS), lab.dask.root
-        paths = (path for place in places for path in below(place, "shelf/*/problem/unseen"))
+        places = Path(folders.WORKERS_FOLDER), lab.dask.root
+        paths = (path for place in places for path in below(place, "snapshots/*/problem/unseen"))
         return [path for path in paths if holds(path, marker)]
 
     agent = 'echo "#$HILLCLIMB_CANDIDATE" >> solution.py'
@@ -415,7 +416,7 @@ def test_tls_and_a_worker_on_the_daemons_own_cores(lab, dask):
     assert not landlock.abi() or lab.files_holding("PRIVATE KEY") + lab.files_holding(secret) == []
 
     (bare := dask.root / "bare").mkdir()
-    for entry in Path(site.getsitepackages()[0]).iterdir():
+    for entry in Path(context.getsitepackages()[0]).iterdir():
         if "hillclimb" not in entry.name:
             (bare / entry.name).symlink_to(entry)
     dask.worker(scheduler, flags=["-S"], PYTHONPATH=str(bare), **tls).ready()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from harness import COUNTING_AGENT, ECHO_VERIFIER, shared_daemon
 
-from hillclimbd.process import landlock
+from hillclimbd.runner.sandbox import landlock
 
 pytestmark = shared_daemon
 

@@ -3,13 +3,13 @@
 import os
 import sysconfig
 
-from hillclimbd.host import systemd
-from hillclimbd.host.accounts import user_name
+from hillclimbd.daemon.host import systemd
+from hillclimbd.daemon.host.accounts import user_name
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.settings import Sandbox
-from hillclimbd.process import landlock, seccomp
-from hillclimbd.runner.confinement import sandbox_warnings
-from hillclimbd.runner.doctor import namespace_advice
+from hillclimbd.runner.confinement.rules import sandbox_warnings
+from hillclimbd.runner.sandbox import landlock, seccomp
+from hillclimbd.runner.steps.doctor import namespace_advice
 
 
 def test_a_kernel_that_cannot_isolate_is_named_with_what_it_exposes(monkeypatch):

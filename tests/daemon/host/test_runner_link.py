@@ -7,10 +7,10 @@ import socket
 import anyio
 import pytest
 
-from hillclimb_client.errors import HillclimbError
+from hillclimb_client.protocol.errors import HillclimbError
 from hillclimbd.model import steps
-from hillclimbd.rpc import Caller, Link, LinkLost
-from hillclimbd.wire import Wire
+from hillclimbd.rpc.link import Caller, Link, LinkLost
+from hillclimbd.rpc.socket_stream import SocketStream
 
 MOST_BYTES = 1000
 
@@ -24,7 +24,10 @@ async def outcome_of(step, answer):
         caller.abandon()
 
     with theirs:
-        async with Link.over(Wire(ours), MOST_BYTES) as link, anyio.create_task_group() as tasks:
+        async with (
+            Link.over(SocketStream(ours), MOST_BYTES) as link,
+            anyio.create_task_group() as tasks,
+        ):
             caller = Caller(link, lambda: 1, on_hang=pytest.fail)
             tasks.start_soon(listen)
             theirs.sendall(answer)

@@ -5,15 +5,14 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
-from harness import address_of, notifications
+from harness import REPOSITORY, address_of, notifications
 
-from hillclimbd.host.systemd import lingers
+from hillclimbd.daemon.host.systemd import lingers
 
-UNITS = Path(__file__).parents[2] / "systemd"
+UNITS = REPOSITORY / "systemd"
 
 
 def needs(program):

@@ -1,12 +1,12 @@
 import pytest
 from machines import machine
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.host.config import read_machine
-from hillclimbd.host.topology import read_topology
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.daemon.host.config import read_machine
+from hillclimbd.daemon.host.topology import read_topology
+from hillclimbd.daemon.scheduler.allocator import Allocator
+from hillclimbd.daemon.scheduler.ledger import Ledger
 from hillclimbd.model.machine import Cores, MachineSettings
-from hillclimbd.scheduler.allocator import Allocator
-from hillclimbd.scheduler.ledger import Ledger
 
 CPU = "sys/devices/system/cpu/cpu"
 # Two fast cores of two threads each, and four slow ones.

@@ -23,11 +23,11 @@ from harness import (
     until,
 )
 
-from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimbd.daemon.store import schema
+from hillclimbd.daemon.store.journal import Journal
+from hillclimbd.daemon.store.journal_folder import JournalFolder
 from hillclimbd.model.events import Noticed
-from hillclimbd.store import schema
-from hillclimbd.store.archive import Archive
-from hillclimbd.store.journal import Journal
 
 
 def journal_file(lab, run):
@@ -385,11 +385,13 @@ def three_active_runs(lab):
 
 
 def test_an_older_format_is_backed_up_and_migrated(lab, three_active_runs):
-    next_release = Archive(lab.state / "journals", [*schema.MIGRATIONS, "ALTER TABLE run ADD x;"])
+    next_release = JournalFolder(
+        lab.state / "journals", [*schema.MIGRATIONS, "ALTER TABLE run ADD x;"]
+    )
     found = []
     for entry in next_release.entries():
         with closing(next_release.open(entry.path)) as journal:
-            found.append((journal.header()[0].site.run_id, list(journal.replay())[-1].state))
+            found.append((journal.header()[0].context.run_id, list(journal.replay())[-1].state))
         (backup,) = entry.path.parent.glob(f"{entry.path.name}.v*.backup")
         for path, step in (backup, 0), (entry.path, 1):
             with closing(sqlite3.connect(path)) as database:
@@ -398,7 +400,9 @@ def test_an_older_format_is_backed_up_and_migrated(lab, three_active_runs):
 
 
 def test_a_migration_that_fails_changes_nothing(lab, three_active_runs):
-    broken = Archive(lab.state / "journals", [*schema.MIGRATIONS, "DELETE FROM events; nonsense;"])
+    broken = JournalFolder(
+        lab.state / "journals", [*schema.MIGRATIONS, "DELETE FROM events; nonsense;"]
+    )
     with pytest.raises(FailedPrecondition):
         broken.open(broken.entries()[0].path)
     assert len(lab.client.runs()) == 3

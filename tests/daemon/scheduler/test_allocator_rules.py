@@ -15,10 +15,10 @@ from hypothesis.stateful import (
 )
 from machines import GIB, MACHINES
 
+from hillclimbd.daemon.scheduler.allocator import Allocator
+from hillclimbd.daemon.scheduler.fair_queue import Owner, Request
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
-from hillclimbd.scheduler.allocator import Allocator
-from hillclimbd.scheduler.fair_queue import Owner, Request
 
 KINDS = "lease", "agent", "chore", "generator"
 owners = st.builds(Owner, st.sampled_from("ab"), st.sampled_from("xy"), st.sampled_from("12"))
@@ -114,7 +114,9 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def memory_and_gpus_are_never_promised_twice(self):
         leases = self.granted("lease")
-        assert sum(r.needs.memory_bytes for r in leases) <= self.allocator.stock.memory_bytes
+        assert (
+            sum(r.needs.memory_bytes for r in leases) <= self.allocator.memory_and_gpus.memory_bytes
+        )
         gpus = [gpu for request in leases for gpu in request.gpus]
         assert len(set(gpus)) == len(gpus) == sum(request.needs.gpus for request in leases)
 

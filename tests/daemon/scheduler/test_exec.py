@@ -29,8 +29,8 @@ from workstation import workstation
 
 from hillclimb_client import InvalidArgument
 from hillclimb_client.execution import FORWARDED_SIGNALS
-from hillclimbd.host.accounts import user_name
-from hillclimbd.process.lease_variables import THREAD_VARIABLES
+from hillclimbd.daemon.host.accounts import user_name
+from hillclimbd.runner.sandbox.lease_variables import THREAD_VARIABLES
 
 ALL = "--cpus", len(CPUS)
 EXEC = shlex.join([sys.executable, "-m", "hillclimb_client", "exec"])

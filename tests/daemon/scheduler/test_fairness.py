@@ -8,10 +8,10 @@ from collections import Counter
 import pytest
 from machines import GIB, MACHINES, machine
 
+from hillclimbd.daemon.scheduler.allocator import Allocator
+from hillclimbd.daemon.scheduler.fair_queue import Owner, Request
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
-from hillclimbd.scheduler.allocator import Allocator
-from hillclimbd.scheduler.fair_queue import Owner, Request
 
 ONE_SLOT = {"concurrency": {"machine_max_agents": 1}}
 

@@ -13,7 +13,7 @@ from harness import (
     outside_load,
 )
 
-from hillclimbd.host.accounts import user_name
+from hillclimbd.daemon.host.accounts import user_name
 
 SHARING = """
 import os, time

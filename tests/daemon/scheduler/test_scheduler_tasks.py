@@ -4,12 +4,12 @@ import anyio
 import pytest
 from machines import machine
 
-from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimbd.daemon.scheduler.fair_queue import Owner
+from hillclimbd.daemon.scheduler.forecast import Forecast
+from hillclimbd.daemon.scheduler.service import Scheduler
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Concurrency, Needs
-from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.scheduler.forecast import Forecast
-from hillclimbd.scheduler.service import Scheduler
 
 OWNER = Owner("a", "r", "s")
 

@@ -1,13 +1,13 @@
 """What a challenge does when the leader changes or time is short."""
 
 import pytest
-from climbing import AMPLE, Climb
+from scripted_search import AMPLE, Climb
 
+from hillclimbd.daemon.search import challenge
+from hillclimbd.daemon.search.challenge import Allowance
+from hillclimbd.daemon.search.remeasuring import MoreRuns
+from hillclimbd.daemon.search.tree import Contender
 from hillclimbd.model.outcomes import AttemptOutcome
-from hillclimbd.search import challenge
-from hillclimbd.search.challenge import Allowance
-from hillclimbd.search.remeasuring import MoreRuns
-from hillclimbd.search.tree import Entrant
 
 
 def scored(climb, score):
@@ -17,7 +17,7 @@ def scored(climb, score):
     written = AttemptOutcome(agent="command", digest=name, started_at=0, ended_at=1)
     climb.state.apply(candidate.call_ended(written, 0))
     climb.measure(name, score, wall_s=1)
-    return Entrant(candidate, candidate.trial)
+    return Contender(candidate, candidate.trial)
 
 
 @pytest.fixture
@@ -29,10 +29,10 @@ def climb():
     return climb
 
 
-def judge(climb, entrant, allowance):
-    for event in challenge.next_step(climb.tree, entrant, allowance):
+def judge(climb, contender, allowance):
+    for event in challenge.next_step(climb.tree, contender, allowance):
         climb.state.apply(event)
-    return entrant.trial.challenge
+    return contender.trial.challenge
 
 
 def test_a_trial_that_was_winning_gets_to_meet_a_new_leader(climb):

@@ -4,11 +4,11 @@ import random
 from itertools import pairwise
 
 import pytest
-from climbing import Climb
+from scripted_search import Climb
 
+from hillclimbd.daemon.search.statistics import median, t_quantile
 from hillclimbd.model.events import ConcurrencyChanged
 from hillclimbd.model.outcomes import AttemptOutcome
-from hillclimbd.search.statistics import median, t_quantile
 
 
 def test_statistics():
@@ -51,9 +51,13 @@ def auto(scores, queued_s=0, throttled=False, **measured):
         )
         controller.saw_call(climb.tree.candidates[name].call_ended(call, queued_s))
         if advice := controller.advise(30):
-            change = {"before": controller.places, "to": advice.places, "reason": advice.reason}
+            change = {
+                "before": controller.job_limit,
+                "to": advice.job_limit,
+                "reason": advice.reason,
+            }
             climb.state.apply(ConcurrencyChanged(search="s1", automatic=True, **change))
-            places.append(advice.places)
+            places.append(advice.job_limit)
     return places
 
 

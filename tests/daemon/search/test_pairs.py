@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hillclimb_client.objective import Objective
+from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.views.verdicts import change
-from hillclimbd.search.pairs import Evidence, Pair, pairs_needed
+from hillclimbd.daemon.search.pairs import Evidence, Pair, pairs_needed
 
 HIGHER, LOWER = Objective(True), Objective(False)
 NOISES = {

@@ -1,7 +1,7 @@
 from collections import Counter
 
 import pytest
-from climbing import Climb
+from scripted_search import Climb
 
 
 @pytest.mark.parametrize(("higher_is_better", "best"), [(True, "c003"), (False, "c002")])
@@ -80,9 +80,9 @@ def test_evolve_weighs_score_against_use_and_keeps_the_winner_of_an_instance():
 def test_memory_has_a_fixed_size_and_a_poor_repair_is_no_gain():
     climb = Climb(baseline=10, greedy={"drafts": 0})
     climb.play(None, 3, *range(11, 60), *[1] * 50)
-    lessons = climb.state.memory.lessons()
+    lessons = climb.state.lessons.current()
     assert [each.score for each in lessons] == [59, 58, 57, 56, 55, 54, *[1] * 8]
 
     climb = Climb(baseline=10, greedy={"drafts": 0})
     climb.play(None, 3)
-    assert [each.gain for each in climb.state.memory.lessons()] == [-7, None]
+    assert [each.gain for each in climb.state.lessons.current()] == [-7, None]

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
-from harness import PYTHON_VERIFIER
+from harness import PYTHON_VERIFIER, REPOSITORY
 from stored.record import SOLUTION
 
+from hillclimbd.daemon.store.schema import MIGRATIONS
 from hillclimbd.model.events import EVENT, Event
 from hillclimbd.model.run import RunSpec
 from hillclimbd.model.status import RunStatus
-from hillclimbd.store.schema import MIGRATIONS
 
-STORED = Path(__file__).parents[1] / "stored"
+STORED = REPOSITORY / "tests/stored"
 CANDIDATE = "searches/s1/candidates/"
 
 
@@ -42,9 +42,9 @@ def as_far_as(old, new):
 
 @pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
 def test_a_daemon_replays_each_format_to_the_status_that_it_had(lab, version):
-    spec, status, events = restore(version)
+    _, status, events = restore(version)
     (folder := lab.state / "journals" / str(os.getuid())).mkdir(parents=True)
-    restore(version, folder / f"{spec['site']['run_id']}.db", then="UPDATE run SET status = NULL")
+    restore(version, folder / f"{status['run_id']}.db", then="UPDATE run SET status = NULL")
 
     run = status["run_id"]
     assert as_far_as(events, list(lab.client.events(run))) == events
@@ -52,8 +52,8 @@ def test_a_daemon_replays_each_format_to_the_status_that_it_had(lab, version):
 
 
 def test_a_run_of_format_1_opens_reports_and_resumes(lab):
-    spec, _, _ = restore(1)
-    run, folder = spec["site"]["run_id"], lab.project / "runs" / spec["site"]["run_id"]
+    run = restore(1)[1]["run_id"]
+    folder = lab.project / "runs" / run
     space = json.dumps({"x": {"type": "float", "low": 0, "high": 1, "default": 0}})
     for place, start in {
         "starts/baseline": 0,

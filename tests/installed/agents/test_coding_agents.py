@@ -7,15 +7,14 @@ import threading
 import time
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import pytest
-from harness import PYTHON_VERIFIER, is_alive, require_loopback_only, shared_daemon
+from harness import PYTHON_VERIFIER, REPOSITORY, is_alive, require_loopback_only, shared_daemon
 from scripted_model import Fail, Hang, Say, Shell, UsageWindow
 
 pytestmark = shared_daemon
 
-INSTALLED = Path(__file__).parents[2] / ".tools/agents/node_modules/.bin"
+INSTALLED = REPOSITORY / ".tools/agents/node_modules/.bin"
 KEY = "sk-made-up-key-0123456789"
 TOKEN = "made-up-login-token-0123456789"
 KEY_VARIABLES = {

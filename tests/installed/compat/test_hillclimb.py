@@ -2,14 +2,13 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 import uv
 import yaml
-from harness import require_loopback_only
+from harness import REPOSITORY, require_loopback_only
 
-TOOLS = Path(__file__).parents[2] / ".tools"
+TOOLS = REPOSITORY / ".tools"
 PROBLEMS = sorted(
     path.name
     for path in TOOLS.glob("hillclimb/lib/*/site-packages/hillclimb/_catalog/problems/*/")

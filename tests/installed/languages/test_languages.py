@@ -6,11 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import below, in_both_sandboxes, shared_daemon
+from harness import REPOSITORY, below, in_both_sandboxes, shared_daemon
 
 pytestmark = [shared_daemon, pytest.mark.timeout(600)]
 
-PYTHON = Path(__file__).parents[2] / ".tools/languages/bin/python"
+PYTHON = REPOSITORY / ".tools/languages/bin/python"
 TOOLS = "cc", "make", "cmake", "cargo", "go", "javac", "node", "npm", "uname"
 RUN_PYTHON = f"{PYTHON} main.py"
 

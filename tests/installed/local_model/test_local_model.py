@@ -4,12 +4,11 @@ import socket
 import subprocess
 import threading
 from collections import Counter
-from pathlib import Path
 
 import pytest
-from harness import require_loopback_only
+from harness import REPOSITORY, require_loopback_only
 
-INSTALLED = Path(__file__).parents[2] / ".tools/model"
+INSTALLED = REPOSITORY / ".tools/model"
 VERIFIER = """
 exec "$HILLCLIMB_PYTHON" -c '
 import json, os, solution

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from hillclimbd.agents import markers, mutator
 from hillclimbd.model.documents import decode
+from hillclimbd.runner.agents import markers, mutator
 
 START, END = "EVOLVE-BLOCK-START", "EVOLVE-BLOCK-END"
 COMMENTS = [

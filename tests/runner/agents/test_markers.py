@@ -4,7 +4,7 @@ import pytest
 from harness import shared_daemon
 from scripted_model import Say
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
 
 pytestmark = shared_daemon
 

@@ -29,7 +29,7 @@ from scripted_model import (
     UsageWindow,
 )
 
-from hillclimbd.host.accounts import user_name
+from hillclimbd.daemon.host.accounts import user_name
 
 pytestmark = shared_daemon
 

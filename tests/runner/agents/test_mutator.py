@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hillclimbd.agents.mutator import NothingToEdit, Source
+from hillclimbd.runner.agents.mutator import NothingToEdit, Source
 
 AWKWARD = '''\
 """A docstring with 1 + 2."""

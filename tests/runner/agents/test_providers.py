@@ -6,12 +6,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from hillclimbd.agents.failures import classify, status_in
-from hillclimbd.agents.logins import Logins
-from hillclimbd.agents.prices import list_price
+from hillclimbd.daemon.scheduler.throttle import Throttle
 from hillclimbd.model.routes import Price, Usage
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.scheduler.throttle import Throttle
+from hillclimbd.runner.agents.failures import classify, status_in
+from hillclimbd.runner.agents.logins import Logins
+from hillclimbd.runner.agents.prices import list_price
 
 
 @pytest.mark.parametrize(
@@ -104,32 +104,32 @@ def renew(path, **changes):
 
 
 def test_a_renewed_token_goes_back_to_the_user_and_the_copy_goes_away(tmp_path, login):
-    logins = Logins(tmp_path / "loans")
-    with logins.lend(str(login)) as loan, logins.lend(str(login)) as other:
-        assert loan.sync() == ["first-refresh-token"]
+    logins = Logins(tmp_path / "copies")
+    with logins.lend(str(login)) as login_copy, logins.lend(str(login)) as other:
+        assert login_copy.sync() == ["first-refresh-token"]
         renew(other.copy, refresh="second-refresh-token")
-        assert loan.sync() == ["second-refresh-token"]
+        assert login_copy.sync() == ["second-refresh-token"]
         assert "second" in login.read_text()
         renew(login, refresh="the-users-own-new-token")
-        loan.sync()
-        assert "users-own" in loan.copy.read_text()
-    assert list((tmp_path / "loans").iterdir()) == []
+        login_copy.sync()
+        assert "users-own" in login_copy.copy.read_text()
+    assert list((tmp_path / "copies").iterdir()) == []
 
 
 def test_a_token_renewed_before_a_crash_is_not_lost(tmp_path, login):
-    lending = Logins(tmp_path / "loans").lend(str(login))
-    loan = lending.__enter__()
-    loan.sync()
-    renew(loan.copy, refresh="second-refresh-token")
-    Logins(tmp_path / "loans")
+    lending = Logins(tmp_path / "copies").lend(str(login))
+    login_copy = lending.__enter__()
+    login_copy.sync()
+    renew(login_copy.copy, refresh="second-refresh-token")
+    Logins(tmp_path / "copies")
     assert "second" in login.read_text()
-    assert not loan.copy.exists()
+    assert not login_copy.copy.exists()
 
 
 @pytest.mark.parametrize("changes", [{"refresh": "!touch x"}, {"refresh": ""}, {"hook": {"a": 1}}])
 def test_nothing_but_a_renewal_goes_back(tmp_path, login, changes):
     before = login.read_text()
-    with Logins(tmp_path / "loans").lend(str(login)) as loan:
-        loan.sync()
-        renew(loan.copy, **changes)
+    with Logins(tmp_path / "copies").lend(str(login)) as login_copy:
+        login_copy.sync()
+        renew(login_copy.copy, **changes)
     assert login.read_text() == before

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hillclimbd.agents import markers, replies
-from hillclimbd.agents.failures import CallFailed
+from hillclimbd.runner.agents import markers, replies
+from hillclimbd.runner.agents.failures import CallFailed
 
 SOURCE = """\
 def f(x):

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from hillclimbd.model.problem import Problem
-from hillclimbd.problems.named_variables import named_variables
-from hillclimbd.runner.credentials import is_credential, secret_parts
-from hillclimbd.runner.environment import without_credentials
-from hillclimbd.runner.standard_variables import is_standard
+from hillclimbd.runner.environment.credentials import is_credential, secret_parts
+from hillclimbd.runner.environment.standard_variables import is_standard
+from hillclimbd.runner.environment.variables import without_credentials
+from hillclimbd.runner.problems.named_variables import named_variables
 
 
 def test_a_credentials_name_needs_no_underscore():

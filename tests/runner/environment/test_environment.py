@@ -17,8 +17,8 @@ from harness import (
     shared_daemon,
 )
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.process.lease_variables import THREAD_VARIABLES
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.runner.sandbox.lease_variables import THREAD_VARIABLES
 
 pytestmark = shared_daemon
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 from harness import shared_daemon
 
-from hillclimbd.problems.formats.problem_yaml import PROBLEM_FILE
-from hillclimbd.problems.locate import CATALOG
+from hillclimbd.runner.problems.formats.problem_yaml import PROBLEM_FILE
+from hillclimbd.runner.problems.locate import CATALOG
 
 pytestmark = shared_daemon
 

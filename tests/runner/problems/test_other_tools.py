@@ -6,7 +6,7 @@ import pytest
 from harness import shared_daemon
 from scripted_model import Say
 
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 
 pytestmark = shared_daemon
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from hillclimbd.problems.supplied.hillclimb._adapters.failures import reported
+from hillclimbd.runner.problems.supplied.hillclimb._adapters.failures import reported
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 3\n'
 PLACEHOLDERS = [0.0, -1.0, -1e9, -math.inf, math.nan, None]

@@ -13,8 +13,8 @@ from itertools import combinations
 import pytest
 from harness import PATIENCE_S
 
-from hillclimbd.problems.formats.problem_yaml import PROBLEM_FILE, load
-from hillclimbd.problems.locate import CATALOG
+from hillclimbd.runner.problems.formats.problem_yaml import PROBLEM_FILE, load
+from hillclimbd.runner.problems.locate import CATALOG
 
 PROBLEMS = sorted(path.parent.name for path in CATALOG.glob(f"*/{PROBLEM_FILE}"))
 NOT_FINITE = math.nan, math.inf, -math.inf

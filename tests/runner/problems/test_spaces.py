@@ -11,8 +11,9 @@ import numpy
 import pandas
 import pytest
 
-from hillclimbd.problems.supplied.hillclimb import spaces
-from hillclimbd.problems.supplied.hillclimb.spaces import (
+from hillclimbd.runner.environment.variables import SUPPLIED
+from hillclimbd.runner.problems.supplied.hillclimb import spaces
+from hillclimbd.runner.problems.supplied.hillclimb.spaces import (
     Array,
     Callable,
     Dict,
@@ -21,7 +22,6 @@ from hillclimbd.problems.supplied.hillclimb.spaces import (
     InterfaceError,
     Table,
 )
-from hillclimbd.runner.environment import SUPPLIED
 
 POINTS = Table("out.csv", {"id": Int(values=range(2), unique=True), "x": Float(0, 1)}, n_rows=2)
 INTERFACE = """

@@ -20,7 +20,7 @@ from harness import (
     shared_daemon,
 )
 
-from hillclimbd.process import landlock
+from hillclimbd.runner.sandbox import landlock
 
 pytestmark = shared_daemon
 

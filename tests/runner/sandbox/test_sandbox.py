@@ -19,8 +19,8 @@ from harness import (
     without_namespaces,
 )
 
-from hillclimb_client.errors import FailedPrecondition
-from hillclimbd.process import landlock
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimbd.runner.sandbox import landlock
 
 pytestmark = shared_daemon
 

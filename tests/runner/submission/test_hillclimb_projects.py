@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from harness import COUNTING_AGENT, PYTHON_VERIFIER, shared_daemon
 
-from hillclimb_client.errors import FailedPrecondition, InvalidArgument
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 
 pytestmark = shared_daemon
 

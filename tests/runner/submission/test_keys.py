@@ -10,7 +10,7 @@ import yaml
 from harness import own_daemon, shared_daemon
 from scripted_model import Fail, Say, ScriptedModel
 
-from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition
 
 pytestmark = shared_daemon
 

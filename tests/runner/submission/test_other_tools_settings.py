@@ -5,9 +5,9 @@ import hashlib
 import pytest
 import yaml
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.runner import spellings
-from hillclimbd.runner.layers import Layers
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.runner.submission import other_tools_settings
+from hillclimbd.runner.submission.settings_layers import Layers
 
 
 @pytest.fixture
@@ -81,7 +81,9 @@ def test_what_is_refused(read, text, cause):
 
 
 def test_a_stock_policy_is_known_by_its_content(read, tmp_path, monkeypatch):
-    monkeypatch.setitem(spellings._STOCK_POLICIES, hashlib.sha256(b"stock\n").hexdigest(), "evolve")
+    monkeypatch.setitem(
+        other_tools_settings._BUILT_IN_POLICIES, hashlib.sha256(b"stock\n").hexdigest(), "evolve"
+    )
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/policy.py").write_bytes(b"stock\r\n")
     assert read("climber: mine") == ({"strategy": "evolve"}, [])

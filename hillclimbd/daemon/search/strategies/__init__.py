@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 
-from hillclimbd.model.run import Site
-from hillclimbd.search.strategies.base import Strategy
-from hillclimbd.search.strategies.evolve import Evolve
-from hillclimbd.search.strategies.greedy import Greedy
-from hillclimbd.search.tree import Tree
+from hillclimbd.daemon.search.strategies.base import Strategy
+from hillclimbd.daemon.search.strategies.evolve import Evolve
+from hillclimbd.daemon.search.strategies.greedy import Greedy
+from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.model.run import RunContext
 
-_STRATEGIES: dict[str, Callable[[Tree, Site], Strategy]] = {"greedy": Greedy, "evolve": Evolve}
+_STRATEGIES: dict[str, Callable[[Tree, RunContext], Strategy]] = {
+    "greedy": Greedy,
+    "evolve": Evolve,
+}
 
 
-def strategy_for(tree: Tree, site: Site) -> Strategy:
+def strategy_for(tree: Tree, context: RunContext) -> Strategy:
     """Return a strategy that has seen all the candidates so far."""
-    strategy = _STRATEGIES[site.settings.strategy](tree, site)
+    strategy = _STRATEGIES[context.settings.strategy](tree, context)
     for candidate in tree.candidates.values():
         if candidate.settled:
             strategy.observe(candidate)

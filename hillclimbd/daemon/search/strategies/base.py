@@ -4,10 +4,10 @@ import itertools
 import random
 from typing import NamedTuple, Protocol
 
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model.routes import AgentOperator
-from hillclimbd.model.run import Site
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.tree import Tree
+from hillclimbd.model.run import RunContext
 
 _DEBUG_DEPTH = 3
 # Older faults are no longer worth a call: the search has moved on.
@@ -32,9 +32,9 @@ class Strategy(Protocol):
         """`progress` is the share of the budget that is spent. Asking changes nothing."""
 
 
-def fault_to_mend(tree: Tree, site: Site) -> Candidate | None:
+def fault_to_mend(tree: Tree, context: RunContext) -> Candidate | None:
     """Return the newest broken candidate that nobody is mending, if it has tries left."""
-    stated = site.settings.debug_depth
-    depth = (0 if site.blind else _DEBUG_DEPTH) if stated is None else stated
+    stated = context.settings.debug_depth
+    depth = (0 if context.blind else _DEBUG_DEPTH) if stated is None else stated
     newest = itertools.islice(reversed(tree.broken.values()), _BROKEN_WINDOW)
     return next((each for each in newest if not each.live_children and each.repairs < depth), None)

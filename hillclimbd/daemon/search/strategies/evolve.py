@@ -3,11 +3,11 @@
 import math
 import random
 
-from hillclimbd.model.run import Site
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.statistics import median, median_deviation
-from hillclimbd.search.strategies.base import Choice, fault_to_mend
-from hillclimbd.search.tree import Tree
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.statistics import median, median_deviation
+from hillclimbd.daemon.search.strategies.base import Choice, fault_to_mend
+from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.model.run import RunContext
 
 # How steeply a parent's weight rises with its score, for each deviation above the island's median.
 _PRESSURE = 10
@@ -16,11 +16,11 @@ _WINNERS_WEIGHT = 0.5
 
 
 class Evolve:
-    def __init__(self, tree: Tree, site: Site) -> None:
+    def __init__(self, tree: Tree, context: RunContext) -> None:
         self._tree = tree
         self._objective = tree.objective
-        self._site = site
-        self._settings = site.settings.evolve
+        self._context = context
+        self._settings = context.settings.evolve
         # Each with its best first.
         self._islands: list[list[Candidate]] = [[] for _ in range(self._settings.islands)]
         # By instance: the best value on it, and whose that is.
@@ -44,13 +44,13 @@ class Evolve:
                     self._settle(island, visitor)
 
     def choose(self, progress: float, rng: random.Random) -> Choice:
-        if broken := fault_to_mend(self._tree, self._site):
+        if broken := fault_to_mend(self._tree, self._context):
             return Choice("debug", broken, island=broken.origin.island)
         attempts = self._tree.tally.attempts
         number = attempts % len(self._islands)
         island = self._islands[number]
         # Each island begins with an approach of its own.
-        if not island or (attempts < len(self._islands) and not self._site.blind):
+        if not island or (attempts < len(self._islands) and not self._context.blind):
             return Choice("draft", island=number)
 
         winners = dict.fromkeys(candidate for _, candidate in self._winners.values())

@@ -3,10 +3,10 @@
 import itertools
 import random
 
-from hillclimbd.model.run import Site
-from hillclimbd.search.candidate import Candidate
-from hillclimbd.search.strategies.base import Choice, fault_to_mend
-from hillclimbd.search.tree import Tree
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.search.strategies.base import Choice, fault_to_mend
+from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.model.run import RunContext
 
 _DRAFTS = 3
 # A parent whose last children were all copies has nothing more to give.
@@ -19,10 +19,10 @@ _ENSEMBLE_TRIES = 2
 
 
 class Greedy:
-    def __init__(self, tree: Tree, site: Site) -> None:
+    def __init__(self, tree: Tree, context: RunContext) -> None:
         self._tree = tree
-        self._site = site
-        self._settings = site.settings.greedy
+        self._context = context
+        self._settings = context.settings.greedy
         # The best candidate of the latest new approach, and the turns that it has left.
         self._newcomer: Candidate | None = None
         self._turns_left = 0
@@ -40,8 +40,8 @@ class Greedy:
                 self._newcomer = candidate
 
     def choose(self, progress: float, rng: random.Random) -> Choice:
-        tree, settings, blind = self._tree, self._settings, self._site.blind
-        if broken := fault_to_mend(tree, self._site):
+        tree, settings, blind = self._tree, self._settings, self._context.blind
+        if broken := fault_to_mend(tree, self._context):
             return Choice("debug", broken)
         if progress >= _ENSEMBLE_FROM and not blind and (members := self._ensemble_members()):
             return Choice("ensemble", members[0], tuple(members[1:]))

@@ -1,3 +1,11 @@
 -- Adds challenges and verdicts. What format 1 called confirmed was not measured in pairs.
 UPDATE run SET status = json_set(status, '$.verdict', 'unconfirmed')
 WHERE json_valid(status) AND json_extract(status, '$.state') = 'completed';
+
+-- Renames the spec's `site` to `context`, and follows the bundled problems to their new folder.
+UPDATE run SET
+    spec = json_remove(json_set(spec, '$.context', json_extract(spec, '$.site')), '$.site')
+WHERE json_valid(spec);
+UPDATE run SET
+    spec = replace(spec, '/hillclimbd/problems/catalog/', '/hillclimbd/runner/problems/catalog/'),
+    status = replace(status, '/hillclimbd/problems/catalog/', '/hillclimbd/runner/problems/catalog/');

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from hillclimbd.problems.formats import alphaevolve, openevolve, problem_yaml, shinka
-from hillclimbd.problems.formats.base import Loaded
+from hillclimbd.runner.problems.formats import alphaevolve, openevolve, problem_yaml, shinka
+from hillclimbd.runner.problems.formats.base import Loaded
 
 
 class Format(Protocol):

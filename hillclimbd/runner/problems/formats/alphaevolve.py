@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.problems.formats.base import Loaded
-from hillclimbd.problems.formats.foreign import Foreign
-from hillclimbd.problems.reading import read_text
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.runner.problems.formats.base import Loaded
+from hillclimbd.runner.problems.formats.other_tools import Foreign
+from hillclimbd.runner.problems.reading import read_text
 
 _PROGRAM = "initial_program.py"
 _TIME_LIMIT_S = 60

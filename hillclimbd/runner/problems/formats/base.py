@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import AliasChoices, Field
 
 from hillclimbd.model.base import Model, PositiveDuration
-from hillclimbd.model.problem import Brief, Evaluation, Problem
+from hillclimbd.model.problem import Evaluation, Problem, ProblemText
 
 # For a problem that names no requirements.
 USUAL_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
@@ -16,7 +16,7 @@ USUAL_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
 @dataclass(frozen=True)
 class Loaded:
     problem: Problem
-    brief: Brief
+    brief: ProblemText
     folder: Path
     # What the `data` link points to, if not the problem's folder.
     data: Path | None = None

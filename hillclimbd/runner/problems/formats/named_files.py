@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.problems.reading import read_text
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.runner.problems.reading import read_text
 
 
 @dataclass(frozen=True)

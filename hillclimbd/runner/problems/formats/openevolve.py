@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.problems.formats import openevolve_config
-from hillclimbd.problems.formats.base import Loaded
-from hillclimbd.problems.formats.foreign import (
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.runner.problems.formats import openevolve_config
+from hillclimbd.runner.problems.formats.base import Loaded
+from hillclimbd.runner.problems.formats.other_tools import (
     Foreign,
     first_program,
     programs_named,
     python_sources,
 )
-from hillclimbd.problems.reading import levels_above
+from hillclimbd.runner.problems.reading import levels_above
 
 _STEM = "initial_program"
 _METRIC = "combined_score"

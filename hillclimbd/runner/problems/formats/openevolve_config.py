@@ -12,7 +12,7 @@ from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration,
 from hillclimbd.model.machine import Limits
 from hillclimbd.model.settings import Budget, nest
 from hillclimbd.model.validation import validate, without_blanks
-from hillclimbd.problems.reading import read_mapping
+from hillclimbd.runner.problems.reading import read_mapping
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Local servers are given a word such as "EMPTY".

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hillclimb_client.errors import InvalidArgument
-from hillclimbd.model.problem import Brief, Problem
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.settings import merge
 from hillclimbd.model.validation import validate
-from hillclimbd.problems.formats.base import USUAL_PACKAGES, Scoring
-from hillclimbd.problems.reading import levels_above, read_text, scripts_in
+from hillclimbd.runner.problems.formats.base import USUAL_PACKAGES, Scoring
+from hillclimbd.runner.problems.reading import levels_above, read_text, scripts_in
 
 _LEFTOVERS = (".bak", ".orig", ".pyc", ".swp", ".o", "~")
 # These are the program only if there is no other, as when a prompt is evolved.
@@ -89,10 +89,10 @@ class Foreign:
             **checked.problem_fields(),
         )
 
-    def brief(self) -> Brief:
+    def brief(self) -> ProblemText:
         found = filter(Path.is_file, (self.evaluator.with_name(name) for name in _DESCRIPTIONS))
         written = self.description or next(map(read_text, found), "")[:_MAX_DESCRIPTION_CHARACTERS]
-        return Brief(
+        return ProblemText(
             description=written or "Improve the program, so that its evaluator scores it better.",
             contract=(
                 f"`{self._solution}` takes the place of `problem/{self.program.name}`, and"

@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.base import Model, Names, Word
-from hillclimbd.model.problem import Brief, Problem, UnitTests
+from hillclimbd.model.problem import Problem, ProblemText, UnitTests
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import dotted_keys, validate, without_blanks
-from hillclimbd.problems.formats.base import USUAL_PACKAGES, Loaded, Scoring
-from hillclimbd.problems.formats.named_files import Files
-from hillclimbd.problems.reading import levels_above, read_mapping
+from hillclimbd.runner.problems.formats.base import USUAL_PACKAGES, Loaded, Scoring
+from hillclimbd.runner.problems.formats.named_files import Files
+from hillclimbd.runner.problems.reading import levels_above, read_mapping
 
 PROBLEM_FILE = "problem.yaml"
 STATED_BASELINE = "stated baseline"
@@ -126,7 +126,7 @@ def load(path: Path, scoring: Mapping[str, Any]) -> Loaded:
     data = files.folder / (stated.data_dir or "data")
     if stated.data_dir and not data.is_dir():
         raise InvalidArgument(f"{path}: data_dir names {data}, which is not a folder. Correct it.")
-    brief = Brief(
+    brief = ProblemText(
         description=files.text("description", stated.description),
         contract=files.text("contract", contract) if contract else "",
     )

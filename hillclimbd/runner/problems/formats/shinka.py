@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hillclimbd.problems.formats.base import Loaded
-from hillclimbd.problems.formats.foreign import Foreign, first_program, programs_named
-from hillclimbd.problems.reading import read_mapping
+from hillclimbd.runner.problems.formats.base import Loaded
+from hillclimbd.runner.problems.formats.other_tools import Foreign, first_program, programs_named
+from hillclimbd.runner.problems.reading import read_mapping
 
 _STEM = "initial"
 

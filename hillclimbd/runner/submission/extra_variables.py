@@ -5,36 +5,36 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from hillclimb_client.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import Routes
-from hillclimbd.model.run import Site
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.problems.named_variables import named_variables
-from hillclimbd.problems.reading import scripts_in
-from hillclimbd.process.lease_variables import THREAD_VARIABLES, lease_variables
-from hillclimbd.runner.environment import EXTRAS, without_credentials
-from hillclimbd.runner.layers import values_at
-from hillclimbd.runner.scoring_digest import named_above
-from hillclimbd.runner.standard_variables import is_proxy, is_standard
-from hillclimbd.runner.workspace import Workspace
+from hillclimbd.runner.environment.standard_variables import is_proxy, is_standard
+from hillclimbd.runner.environment.variables import EXTRAS, without_credentials
+from hillclimbd.runner.problems.named_variables import named_variables
+from hillclimbd.runner.problems.reading import scripts_in
+from hillclimbd.runner.sandbox.lease_variables import THREAD_VARIABLES, lease_variables
+from hillclimbd.runner.submission.settings_layers import values_at
+from hillclimbd.runner.workspace.run_folder import Workspace
+from hillclimbd.runner.workspace.scoring_digest import named_above
 
 # The shell's own, which describe the submitter's shell and no other.
 _SHELL_STATE = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 
 
 def with_extras(
-    environment: Mapping[str, str], site: Site, values: Mapping[str, str | None]
+    environment: Mapping[str, str], context: RunContext, values: Mapping[str, str | None]
 ) -> dict[str, str]:
     """Return a run's environment. It reads the snapshot, which no candidate can change.
 
     A value of None was not kept. The shell's does not replace it, since nobody asked for that.
     """
-    plain = without_credentials(environment, site.routes)
+    plain = without_credentials(environment, context.routes)
     unlisted = {name for name in plain if not is_standard(name, plain[name])} - _SHELL_STATE
-    snapshot = Workspace(site.folder).problem
-    named = _named(site.problem, snapshot, site.source, site.settings, unlisted)
-    passed = [name for name in (*named, *site.settings.env) if name in environment]
+    snapshot = Workspace(context.folder).problem
+    named = _named(context.problem, snapshot, context.source, context.settings, unlisted)
+    passed = [name for name in (*named, *context.settings.env) if name in environment]
     stated = {**{name: environment[name] for name in passed}, **values}
     extras = {name: value for name, value in stated.items() if value is not None}
     return {**environment, EXTRAS: json.dumps(extras)}

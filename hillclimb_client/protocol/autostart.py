@@ -7,9 +7,9 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from hillclimb_client.connection import Connection, Dropped, NoDaemon
-from hillclimb_client.errors import HillclimbError, Unavailable, error_from
-from hillclimb_client.locations import Home
+from hillclimb_client.protocol.connection import Connection, Dropped, NoDaemon
+from hillclimb_client.protocol.errors import HillclimbError, Unavailable, error_from
+from hillclimb_client.protocol.locations import Home
 
 _IDLE_EXIT_S = 600
 _MAX_LOG_BYTES = 1 << 24

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from hillclimb_client.errors import InvalidArgument
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.base import inline_yaml
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

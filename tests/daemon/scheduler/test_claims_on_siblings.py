@@ -6,11 +6,11 @@ from contextlib import ExitStack, closing
 import pytest
 from machines import machine
 
+from hillclimbd.daemon.scheduler.claims import Claims
+from hillclimbd.daemon.scheduler.fair_queue import Owner
+from hillclimbd.daemon.scheduler.service import Scheduler
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
-from hillclimbd.scheduler.claims import Claims
-from hillclimbd.scheduler.fair_queue import Owner
-from hillclimbd.scheduler.service import Scheduler
 
 OWNER = Owner("a", "r", "s")
 

@@ -1,0 +1,1 @@
+"""What the client and hillclimbd share. hillclimbd imports nothing else of the client."""

@@ -1,0 +1,1 @@
+"""Placing replicates on a Dask cluster."""

@@ -1,0 +1,1 @@
+"""A run's life: admission, the registry, recovery, status and removal."""

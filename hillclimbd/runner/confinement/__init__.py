@@ -1,0 +1,1 @@
+"""A run's sandbox rules, and what to tell the user when a step meets them."""

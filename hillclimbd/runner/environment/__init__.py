@@ -1,0 +1,1 @@
+"""Which environment variables each kind of step gets."""

@@ -1,0 +1,1 @@
+"""One file for each step that the daemon can ask a runner for."""

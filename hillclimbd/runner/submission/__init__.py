@@ -1,0 +1,1 @@
+"""Settings layers, suites, and the checks that run before anything is spent."""

@@ -1,0 +1,1 @@
+"""A run's files: its folder, the snapshot, the candidate store and runtimes."""

@@ -1,0 +1,1 @@
+"""Small helpers over the OS that all the processes use."""
