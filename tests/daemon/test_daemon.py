@@ -154,7 +154,7 @@ def test_a_client_of_another_protocol_touches_no_run(lab, monkeypatch):
     run = lab.submit(f"{point.hold()}; {COUNTING_AGENT}", evaluations=1)
     point.reached()
     with monkeypatch.context() as later_client:
-        later_client.setattr("hillclimb_client.connection.PROTOCOL", PROTOCOL + 1)
+        later_client.setattr("hillclimb_client.protocol.connection.PROTOCOL", PROTOCOL + 1)
         with pytest.raises(FailedPrecondition, match=rf"\(protocol {PROTOCOL}\) and this client"):
             lab.client.stop(run)
     point.release()

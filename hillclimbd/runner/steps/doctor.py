@@ -24,7 +24,7 @@ _WITHOUT_NAMESPACES = (
     "steps that run at once from sharing /dev/shm",
 )
 # It takes a fork, which is not safe among this process's threads.
-_PROBE = "from hillclimbd.process.namespaces import obstacle; print(obstacle(), end='')"
+_PROBE = "from hillclimbd.runner.sandbox.namespaces import obstacle; print(obstacle())"
 _SWITCHES = {
     "kernel.apparmor_restrict_unprivileged_userns": (b"1", "0"),
     "kernel.unprivileged_userns_clone": (b"0", "1"),
@@ -49,7 +49,7 @@ def examine(step: CheckHealth) -> Health:
 def _sandbox(settings: RunSettings) -> SandboxHealth:
     version, filters = landlock.abi(), seccomp.available()
     probe = subprocess.run([sys.executable, "-Pc", _PROBE], capture_output=True, check=True)
-    obstacle = probe.stdout.decode()
+    obstacle = probe.stdout.decode().strip()
     by_version = _FILE_GAPS | _PROCESS_GAPS if obstacle else _PROCESS_GAPS
     gaps = [gap for closed_in, gap in by_version.items() if version < closed_in]
     gaps += _WITHOUT_NAMESPACES if obstacle else ()

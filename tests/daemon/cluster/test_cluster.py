@@ -3,13 +3,13 @@
 import itertools
 import os
 import shutil
+import site
 import subprocess
 import sys
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-import context
 import psutil
 import pytest
 from cluster import Dask, Unsupported
@@ -416,7 +416,7 @@ def test_tls_and_a_worker_on_the_daemons_own_cores(lab, dask):
     assert not landlock.abi() or lab.files_holding("PRIVATE KEY") + lab.files_holding(secret) == []
 
     (bare := dask.root / "bare").mkdir()
-    for entry in Path(context.getsitepackages()[0]).iterdir():
+    for entry in Path(site.getsitepackages()[0]).iterdir():
         if "hillclimb" not in entry.name:
             (bare / entry.name).symlink_to(entry)
     dask.worker(scheduler, flags=["-S"], PYTHONPATH=str(bare), **tls).ready()
