@@ -16,12 +16,13 @@ from hillclimbd.runner.workspace.run_folder import View
 
 _MOST_EXPLAINED = 5
 _MAX_PATH_CHARACTERS = 300
-# Python, pytest, fontconfig and Cargo try to write these, and do as well without.
+# Python, pytest, fontconfig, Cargo and Go try to write these, and do as well without.
 _OPTIONAL = re.compile(
     r"/(__pycache__|\.pytest_cache|pytest-cache-files-\w+|cache/fontconfig)(/|$)"
-    r"|/\.cargo(/\.(package|global)-cache[\w-]*)?$"
+    r"|/\.cargo(/\.(package|global)-cache[\w-]*)?$|/go(/pkg/mod/cache/lock)?$"
 )
 _READ_ERROR = re.compile(r"permission denied|no such file|not found|EACCES|ENOENT", re.IGNORECASE)
+_READ_ONLY_ERROR = re.compile("read-only file system|EROFS", re.IGNORECASE)
 _PATH = re.compile(r"""(?<=['"‘])/[^'"’\n\0]+|(?<![\w'"‘.])/[^\s'":,()\0]+""")  # noqa: RUF001
 _ALLOW_NETWORK = "To allow it, put `allow_internet_during_solution: true` in problem.yaml."
 
@@ -29,15 +30,26 @@ _ALLOW_NETWORK = "To allow it, put `allow_internet_during_solution: true` in pro
 def explain(launch: Launch, report: Report, context: RunContext, printed: str) -> list[str]:
     """Reads are not monitored, as that would slow every import. They show in what it `printed`."""
     denials = (each for each in report["denials"] if each[0] != "probe" or report["exit_code"])
-    said = [_explain(denial, context) for denial in denials]
+    if not launch.rules:
+        return []
+    hidden = launch.rules["hidden"]
+    said = [_explain(denial, context, hidden) for denial in denials]
+    unmonitored = _paths_in(printed, _READ_ONLY_ERROR)
+    said += (_explain(("write", path), context, hidden) for path in unmonitored)
+    said += (
+        f"The sandbox threw away {_shown(path)} when the solution ended. Hand files to the scorer"
+        " in the working folder."
+        for path in _paths_in(printed, _READ_ERROR)
+        if path in launch.absent
+    )
     said += (_explain_read(path, context) for path in _hidden_paths(printed, launch))
-    # One for each remedy: a build may try a thousand files in one folder.
+    # One for each remedy, because a build may try a thousand files in one folder.
     by_remedy = {each.partition(". ")[2]: each for each in reversed(said) if each}
     first = list(reversed(by_remedy.values()))[:_MOST_EXPLAINED]
     return [redact(each.encode(), launch.secrets).decode() for each in first]
 
 
-def _explain(denial: Denial, context: RunContext) -> str | None:
+def _explain(denial: Denial, context: RunContext, hidden: list[str]) -> str | None:
     """Return None for what would have failed in a shell too."""
     match denial:
         case "network" | "probe", target:
@@ -50,14 +62,14 @@ def _explain(denial: Denial, context: RunContext) -> str | None:
         case "socket", path if os.access(path, os.W_OK):
             return f"The sandbox denied connecting to {_shown(path)}. {_allow_write(path)}"
         case "discarded", path:
-            remedy = f"To keep it, make the file and add {_flag('sandbox.write', path)}."
+            remedy = f"To keep it, make it first and add {_flag('sandbox.write', path)}."
             return f"The sandbox threw away what was written to {_shown(path)}. {remedy}"
         case "write", path if not _OPTIONAL.search(path):
-            return _explain_write(path, context)
+            return _explain_write(path, context, hidden)
     return None
 
 
-def _explain_write(path: str, context: RunContext) -> str | None:
+def _explain_write(path: str, context: RunContext, hidden: list[str]) -> str | None:
     what = f"The sandbox denied writing {_shown(path)}."
     if Path(path).is_relative_to(path_access.real(os.path.dirname(context.folder))):
         return (
@@ -65,7 +77,11 @@ def _explain_write(path: str, context: RunContext) -> str | None:
             f" {_flag('sandbox', 'off')}: write in the working folder instead."
         )
     place = path if os.path.lexists(path) else os.path.dirname(path)
-    return f"{what} {_allow_write(place)}" if os.access(place, os.W_OK) else None
+    if not os.access(place, os.W_OK):
+        return None
+    if any(each.startswith(f"{place}/") for each in hidden):  # That would open those too.
+        return f"{what} To allow it, make it first and add {_flag('sandbox.write', path)}."
+    return f"{what} {_allow_write(place)}"
 
 
 def _explain_read(path: str, context: RunContext) -> str:
@@ -76,11 +92,15 @@ def _explain_read(path: str, context: RunContext) -> str:
 
 
 def _hidden_paths(printed: str, launch: Launch) -> Iterator[str]:
-    lines = filter(_READ_ERROR.search, printed.splitlines())
-    named = dict.fromkeys(path for line in lines for path in _PATH.findall(line))
+    named = (path for path in _paths_in(printed, _READ_ERROR) if path not in launch.absent)
     if launch.rules and (present := [path for path in named if os.access(path, os.R_OK)]):
         layout = path_access.resolve(launch.rules)
         yield from (path for path in map(path_access.real, present) if layout.of(path) == "hidden")
+
+
+def _paths_in(printed: str, error: re.Pattern[str]) -> list[str]:
+    lines = filter(error.search, printed.splitlines())
+    return list(dict.fromkeys(path for line in lines for path in _PATH.findall(line)))
 
 
 def _has_listener(port: int) -> bool:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from hillclimbd.runner.sandbox.path_access import PathAccess, existing, real
 
-_TEMP_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+TEMP_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 # Tools fail, or complain, if they cannot write here. By variable, with its default below the home.
 _WRITTEN = {
@@ -46,7 +46,7 @@ def home_of(environment: Mapping[str, str]) -> str:
 def private_folders(environment: Mapping[str, str]) -> set[str]:
     """The home is one, because any tool may want a new dot folder in it."""
     caches = _places(_WRITTEN | _DOWNLOADS, environment).values()
-    named = existing([*_TEMP_FOLDERS, home_of(environment), *caches])
+    named = existing([*TEMP_FOLDERS, home_of(environment), *caches])
     return {folder for folder in named - {"/"} if os.path.isdir(folder)}
 
 

@@ -143,12 +143,10 @@ class DiskUsage:
         for path, earlier_bytes in self._shared.items():
             with suppress(OSError):
                 yield os.lstat(path), earlier_bytes or 0
-        for pid in process_tree.descendants():  # Temp files often have no name.
-            with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
-                for descriptor in descriptors:
-                    with suppress(OSError):
-                        if (found := descriptor.stat()).st_nlink == 0:
-                            yield found, 0
+        for link, name in process_tree.open_files():
+            if name.endswith(" (deleted)"):  # Temp files often have no name.
+                with suppress(OSError):
+                    yield os.stat(link), 0
 
     def _pause_s(self, room: float) -> float:
         return min(max(room / self._rate, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)

@@ -4,7 +4,7 @@ import os
 import shlex
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from hillclimbd.runner.sandbox import caches, kernel, landlock, mounts, path_access, seccomp
@@ -13,12 +13,12 @@ from hillclimbd.runner.sandbox.messages import Launch
 from hillclimbd.runner.sandbox.namespaces import Namespaces
 
 _SHARED_MEMORY = "/dev/shm"
-# The disk usage ends a step before its tmpfs is full.
+# `DiskUsage` ends a step before its tmpfs is full.
 _TMPFS_MARGIN_BYTES = 1 << 20
 
 
 class Isolation:
-    """It is set up in the supervisor, where that copies no page, and lasts until `held` ends."""
+    """One program's sandbox. It is built before the fork, and lasts until `held` ends."""
 
     def __init__(
         self, launch: Launch, temp: str, namespaces: Namespaces | None, held: ExitStack
@@ -28,7 +28,9 @@ class Isolation:
         rules["writable"] = [*rules["writable"], temp]
         # The file system that takes what it writes in private folders.
         self.tmpfs: int | None = None
+        real_root = None
         if namespaces:
+            held.callback(os.close, real_root := os.open("/", os.O_PATH))
             held.enter_context(namespaces.for_step())
             rules["readable"] = [*rules["readable"], *rules["sockets"]]
             rules["protected"] = [*rules["protected"], *caches.work_folders(environment)]
@@ -36,24 +38,26 @@ class Isolation:
             private = caches.private_folders(environment)
             layout, self.tmpfs = mounts.build_view(rules, private, temp, size)
             held.callback(os.close, self.tmpfs)
+            for path in launch.absent:
+                with suppress(OSError):
+                    if layout.of(path) in ("overlay", "tmpfs"):
+                        os.unlink(path)
             # The mounts hide what is to be hidden.
             rules["hidden"] = rules["readable"] = rules["listable"] = []
         else:
             rules["writable"].append(_SHARED_MEMORY)
             layout = path_access.resolve(rules)
         self.variables = caches.redirect(environment, layout, temp)
-        if not namespaces:
-            # pytest lists every folder above its tests, and Landlock cannot allow that alone.
-            options = f"--confcutdir={shlex.quote(launch.folder)} "
-            self.variables["PYTEST_ADDOPTS"] = options + environment.get("PYTEST_ADDOPTS", "")
-        self.tracker = AccessTracker(launch, layout, temp, isolated=bool(namespaces))
+        self.variables |= _tool_options(launch, bool(namespaces))
+        self.tracker = AccessTracker(launch, layout, temp, real_root)
         if not namespaces and _SHARED_MEMORY not in launch.rules["writable"]:
             held.callback(self.tracker.remove_made, f"{path_access.real(_SHARED_MEMORY)}/")
 
+        self._listener_flags = seccomp.listener_flags() if launch.monitored else 0
         self._ruleset: int | None = None
         if landlock.abi():
             # Only the monitor keeps root from the kernel's settings.
-            may_write_proc = bool(seccomp.listener_flags()) or os.geteuid() != 0
+            may_write_proc = bool(self._listener_flags) or os.geteuid() != 0
             private_folders = layout.having("overlay", "tmpfs")
             self._ruleset = landlock.compile_rules(rules, private_folders, may_write_proc)
             held.callback(os.close, self._ruleset)
@@ -68,7 +72,7 @@ class Isolation:
         if self._ruleset is not None:
             actions.append(partial(landlock.restrict, self._ruleset))
         if seccomp.available():
-            flags = seccomp.listener_flags()
+            flags = self._listener_flags
             restrict = seccomp.compile_filter(self._pinned, self._network, bool(flags)).restrict
 
             def restrict_with_monitor() -> None:
@@ -76,3 +80,16 @@ class Isolation:
 
             actions.append(restrict_with_monitor if flags else restrict)
         return actions
+
+
+def _tool_options(launch: Launch, has_namespaces: bool) -> dict[str, str]:
+    """Return variables that keep common tools from tripping over what the sandbox hides."""
+    assert launch.rules
+    options = {}
+    if not has_namespaces:
+        # pytest lists every folder above its tests, and Landlock cannot allow that alone.
+        options["PYTEST_ADDOPTS"] = f"--confcutdir={shlex.quote(launch.folder)}"
+    if not has_namespaces or any(path.endswith("/.git") for path in launch.rules["hidden"]):
+        options["GOFLAGS"] = "-buildvcs=false"
+    added = {name: f"{each} {launch.environment.get(name, '')}" for name, each in options.items()}
+    return added | {"GIT_OPTIONAL_LOCKS": "0"}

@@ -48,6 +48,10 @@ class Launch(NamedTuple):
     disk_bytes: int | None = None
     # A file that no process may write which the program has not waited for.
     result: str | None = None
+    # Files in private folders that it is not to find there.
+    absent: Sequence[str] = ()
+    # Its writes and connections go by the syscall monitor.
+    monitored: bool = True
 
     @property
     def kind(self) -> Literal["unconfined", "online", "offline"]:
@@ -88,6 +92,8 @@ class Report(Figures):
     tail: str
     shortage: Shortage | None
     denials: list[Denial]
+    # What it wrote in its private /tmp and the like.
+    temp_files: list[str]
 
 
 # Single bytes that the runner may send while the program runs. The first two stop and restart the

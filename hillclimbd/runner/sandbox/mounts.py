@@ -2,10 +2,12 @@
 
 import os
 import re
+import shutil
 import stat
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
+from pathlib import PurePosixPath
 
 from hillclimbd.runner.sandbox import kernel, path_access
 from hillclimbd.runner.sandbox.messages import Rules
@@ -18,6 +20,8 @@ _CLONE, _FROM_DESCRIPTOR, _EMPTY_PATH, _RECURSIVE = 0x1, 0x4, 0x1000, 0x8000
 _READ_ONLY, _NO_SETUID, _NO_DEVICES = 0x1, 0x2, 0x4
 _SLAVES = 0x80000 | 0x4000
 _MAX_LINKS = 40
+# Each of these costs every step some time.
+_MAX_OVERLAYS, _MAX_COPIED_BYTES = 64, 1 << 16
 
 # Folders whose file system cannot be under an overlay.
 _no_overlay: set[str] = set()
@@ -39,8 +43,7 @@ def build_view(
     rules: Rules, private: set[str], temp: str, tmpfs_size: str
 ) -> tuple[PathAccess, int]:
     """Return the areas, and a descriptor of the tmpfs that takes the writes to private folders."""
-    # An overlay does not show the mounts below its folder.
-    crossed = {top for top in private for each in _mount_points() if each.startswith(f"{top}/")}
+    private, crossed = _split_at_mounts(private, rules)
     with ExitStack() as opened:
 
         def clone(path: str, at: int = kernel.AT_FDCWD) -> int:
@@ -61,16 +64,20 @@ def build_view(
         links = [link for link in _links(rules, layout) if _is_ours(layout, link[0])]
         tmpfs = os.open(".", os.O_PATH)
 
-        sources = dict(writable)
+        sources, copied = dict(writable), []
         for path, access in layout.items():
             if path in names:
                 sources[path] = clone(names[path], tmpfs)
             elif access == "hidden":  # Not even root can open a device on such a mount.
                 sources[path] = clone(os.devnull)
                 _set_flags("", add=_NO_DEVICES, at=sources[path])
+            elif access == "readable" and _copy_if_small(path, layout, names):
+                copied.append(path)
             elif access == "readable":
                 with suppress(OSError):  # It has just gone, or is another user's FUSE mount.
                     sources[path] = clone(path)
+        for path in copied:
+            del layout[path]
         for path in filter(sources.__contains__, layout):
             if _is_ours(layout, path):
                 _make_mount_point(path, sources[path])
@@ -85,6 +92,37 @@ def build_view(
                 os.chmod(names[path], 0)
             _set_flags("", add=_READ_ONLY, at=sources[path])
     return layout, tmpfs
+
+
+def _split_at_mounts(private: set[str], rules: Rules) -> tuple[set[str], set[str]]:
+    """An overlay hides the mounts below it, so such a folder's subfolders get overlays instead.
+
+    Return all the private folders, and those of them that have mounts below.
+    """
+    points = set(_mount_points())
+    above = {str(parent) for point in points for parent in PurePosixPath(point).parents}
+    folders, pending = set(private), sorted(private & above, key=len)
+    left_alone = points | (path_access.existing(rules["protected"]) if pending else set())
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                is_wanted = entry.is_dir(follow_symlinks=False) and entry.path not in left_alone
+                if is_wanted and len(folders) < _MAX_OVERLAYS and os.access(entry, os.W_OK):
+                    folders.add(entry.path)
+                    pending += [entry.path] * (entry.path in above)
+    return folders, folders & above
+
+
+def _copy_if_small(path: str, layout: PathAccess, names: dict[str, str]) -> bool:
+    """A file that is mounted into a tmpfs is read-only, unlike a copy."""
+    folder, name = os.path.split(path)
+    with suppress(OSError):
+        found = os.lstat(path) if layout.get(folder) == "tmpfs" else None
+        is_own_file = found and stat.S_ISREG(found.st_mode) and found.st_uid == os.geteuid()
+        if found and is_own_file and found.st_size <= _MAX_COPIED_BYTES:
+            shutil.copy2(path, f"{names[folder]}/{name}")
+            return True
+    return False
 
 
 def _make_layers(

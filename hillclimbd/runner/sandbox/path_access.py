@@ -1,4 +1,4 @@
-"""A step's file rules, resolved into the folders at which its access changes."""
+"""A step's file rules, resolved into a table of real paths and the access below each."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -38,7 +38,7 @@ def resolve(rules: Rules, overlays: Iterable[str] = (), tmpfs: Iterable[str] = (
     areas = PathAccess()
     for path in sorted(chosen, key=len):
         outer, access = areas.of(path), chosen[path]
-        if outer in (access, "writable"):
+        if outer == "writable" or outer == access != "tmpfs":
             continue
         if outer == "hidden" and access != "writable" and path not in opened:
             continue

@@ -46,6 +46,15 @@ def descendants() -> Iterator[int]:
         yield pid
 
 
+def open_files() -> Iterator[tuple[str, str]]:
+    """Yield each descriptor of each descendant, as its link in /proc and that link's target."""
+    for pid in descendants():
+        with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+            for descriptor in descriptors:
+                with suppress(OSError):
+                    yield descriptor.path, os.readlink(descriptor)
+
+
 def ancestry(thread: int) -> Iterator[int]:
     """Yield a thread's process, and those above it that are below this one."""
     while thread != os.getpid() and (status := counters(f"/proc/{thread}/status")):

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from contextlib import suppress
 
 from hillclimbd.runner.sandbox import process_tree
 from hillclimbd.runner.sandbox.disk_usage import tmpfs_bytes
@@ -16,6 +17,7 @@ _FIRST_SAMPLE_S, _LONGEST_SAMPLE_S = 0.05, 0.5
 # Near a memory cap that no cgroup enforces they come as often as a core could fill the rest.
 _BYTES_A_SECOND, _SHORTEST_SAMPLE_S = 1 << 31, 0.02
 _LONGEST_UNMEASURED_S = 2.0
+_MEMFD_KIB = 1 << 14
 # Without a reservation, a program is ended when it grows while less than this share of what it
 # holds is left. So the largest goes first, whoever started it, and none goes for what others take.
 _SHARE_LEFT, _GROWTH = 1 / 8, 1 + 1 / 64
@@ -30,6 +32,7 @@ class ResourceUsage:
         self._measured = launch.measured
         self._gives_way = launch.limited and not launch.memory_reserved
         self._grown_to = 0
+        self._least_shared_kib = math.inf
         self._cgroup = launch.cgroup
         enforced = self._cgroup and os.path.exists(f"{self._cgroup}/memory.max")
         self._cap = None if enforced else launch.memory_bytes
@@ -52,13 +55,18 @@ class ResourceUsage:
         self._runnable_s += runnable * (age_s - self._sampled_s)
         self._sampled_s = age_s
         self._peak_bytes = max(self._peak_bytes, held_bytes)
-        held_bytes += (in_tmpfs := tmpfs_bytes(self._tmpfs))
+        # Looking through descriptors is slow, so it waits until shared memory has grown.
+        machine_kib = kernel_files.counters("/proc/meminfo")[b"Shmem"]
+        self._least_shared_kib = min(self._least_shared_kib, machine_kib)
+        may_have_memfds = machine_kib > self._least_shared_kib + _MEMFD_KIB
+        in_tmpfs = tmpfs_bytes(self._tmpfs) + (_memfd_bytes() if may_have_memfds else 0)
+        held_bytes += in_tmpfs
         if has_grown := held_bytes > self._grown_to * _GROWTH:
             self._grown_to = held_bytes
         left = memory.available_bytes() if self._gives_way else math.inf
         if held_bytes > (self._cap or math.inf) / 2 or left < held_bytes * _SHARE_LEFT:
             allocated, shared, of_files = process_tree.memory()
-            # What it has mapped of its tmpfs counts once.
+            # What it has mapped of those files counts once.
             held_bytes = allocated + max(shared, in_tmpfs)
             self._file_bytes = max(self._file_bytes, of_files)
             self._over_cap |= held_bytes > (self._cap or math.inf)
@@ -102,3 +110,13 @@ class ResourceUsage:
 
     def _counter(self, file: str, name: bytes) -> int:
         return kernel_files.counters(f"{self._cgroup}/{file}").get(name, 0) if self._cgroup else 0
+
+
+def _memfd_bytes() -> int:
+    sizes = {}
+    for link, name in process_tree.open_files():
+        if name.startswith("/memfd:"):
+            with suppress(OSError):
+                found = os.stat(link)
+                sizes[found.st_ino] = found.st_blocks * 512
+    return sum(sizes.values())

@@ -127,7 +127,7 @@ class Supervisor:
             limits.tell(HEARD + self._unread, program.start)
             ending = self._watch(program, output, log, usage, disk, monitor, limits)
             wall_s = time.monotonic() - program.start
-            if ending == "exit" and tracker and tracker.has_stray_result_writer(program.pid):
+            if ending == "exit" and tracker and tracker.result_guard.has_stray_writer(program.pid):
                 ending = "stray_writer"
             program.kill()
             os.set_blocking(output, False)
@@ -154,6 +154,7 @@ class Supervisor:
             tail=log.close(),
             shortage=disk.shortage or usage.shortage,
             denials=list(tracker.denials) if tracker else [],
+            temp_files=list(tracker.temp_files) if tracker else [],
         )
 
     def _sandbox(self, launch: Launch, held: ExitStack) -> Isolation | None:

@@ -80,10 +80,13 @@ class SyscallMonitor:
         index = _TARGETS[name]
         relative = name.endswith(("at", "at2")) and name != "creat"
         target = _path(thread, arguments, index, relative)
-        if name.startswith("rename"):
+        has_flags = name in ("renameat2", "linkat") and arguments[4] & 0xFFFFFFFF
+        if name.startswith(("rename", "link")):
             source = _path(thread, arguments, index // 2, relative)
-            plain = name != "renameat2" or not arguments[4] & 0xFFFFFFFF
-            return tracker.rename(thread, source, target, plain)
+            if has_flags:
+                tracker.result_guard.note_write(thread, target)
+                return tracker.make(target)
+            return tracker.move(thread, source, target, as_link=name.startswith("link"))
         if name in seccomp.OPEN_FLAGS:
             return tracker.open(thread, target, arguments[seccomp.OPEN_FLAGS[name]])
         if name == "creat":

@@ -43,6 +43,7 @@ from hillclimbd.runner.workspace.run_folder import (
 from hillclimbd.system.machine_identity import cpu_model
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_INTERRUPTED = "Interrupted system call"
 _OVERSUBSCRIBED_RATIO = 1.5
 # The samples of a shorter run say too little.
 _SHORTEST_JUDGED_S = 1.0
@@ -77,13 +78,21 @@ class ReplicateStep:
         self._view, *self._scorers_view = views_of(step)
 
     async def measure(self, spawner: Spawner) -> Measurement:
-        launch = await run_sync(self._prepare)
+        measured = await self._measure(spawner, monitored=True)
+        # A signal can interrupt a call that waits for the syscall monitor, which no shell would do.
+        if measured.error and _INTERRUPTED in measured.output + measured.report + measured.error:
+            return await self._measure(spawner, monitored=False)
+        return measured
+
+    async def _measure(self, spawner: Spawner, monitored: bool) -> Measurement:
+        launch = (await run_sync(self._prepare))._replace(monitored=monitored)
         runs = [(launch, await spawner.run(launch))]
         who = "the unit tests" if self._step.split == "tests" else "the verifier"
         if self._scorers_view:
             who = "the solution"
             if not describe_failure(runs[0][1], launch):
                 who, launch = "the scorer", await run_sync(self._prepare_scorer)
+                launch = launch._replace(monitored=monitored, absent=runs[0][1]["temp_files"])
                 runs.append((launch, await spawner.run(launch)))
         if len(runs) == 1:  # Room for other processes is not part of its limit.
             launch = launch._replace(time_limit_s=self._step.own_time_limit_s)

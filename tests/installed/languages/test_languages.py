@@ -147,3 +147,16 @@ def test_a_program_builds_and_scores(lab, language, home):
     verified = lab.client.verify("toy")
     assert (verified["score"], verified["warnings"]) == (42, [])
     assert state_of(lab.user_home) == before
+
+
+@in_both_sandboxes
+@pytest.mark.parametrize("hidden", [[], ["labels"]])
+def test_go_builds_inside_a_git_repository(lab, hidden):
+    lab.environment["PATH"] += f":{os.path.dirname(shutil.which('go'))}:/usr/bin"
+    subprocess.run(["git", "init", "--quiet", lab.project], check=True)
+    lab.problem('cp problem/source/* . && go build -o main && ./main > "$HILLCLIMB_RESULT"')
+    lab.folder("problems/toy/source", PROGRAMS["go"][1])
+    lab.folder(".", {"labels": "1"})
+    run = lab.submit("sleep 600", settings={"sandbox.deny_read": hidden})
+    baseline = lab.await_event(run, "replicate")
+    assert (baseline["score"], baseline["denials"]) == (42, [])

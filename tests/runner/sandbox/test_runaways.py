@@ -103,7 +103,8 @@ def test_by_default_endless_allocation_ends_at_the_machines_limit(lab):
     # Bounded, in case nothing stops it.
     hog = f"held = [b'x' * {MIB} for _ in range(2000)]"
     in_files = writing("open('/dev/shm/big', 'wb')", 2000)
-    programs = [hog, *[in_files] * lab.namespaces, f"print(len(b'x' * {150 * MIB}))"]
+    in_memfd = writing("open(os.memfd_create('big'), 'wb')", 2000)
+    programs = [hog, in_memfd, *[in_files] * lab.namespaces, f"print(len(b'x' * {150 * MIB}))"]
     status = lab.search(lab.writing(*programs), len(programs))
     assert causes(lab) == ["out_of_memory"] * (len(programs) - 1) + [None]
     assert status["best"]["score"] == 150 * MIB

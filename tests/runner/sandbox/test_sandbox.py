@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,11 +14,13 @@ from harness import (
     ECHO_VERIFIER,
     PYTHON_VERIFIER,
     SHELL_VERIFIER,
+    Lab,
     in_both_sandboxes,
     needs_namespaces,
     shared_daemon,
     without_namespaces,
 )
+from workstation import small_disk
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.runner.sandbox import landlock
@@ -133,7 +136,7 @@ def test_without_namespaces_variables_move_the_caches(lab, name):
 
     verified = verify(lab, swallowing(f"open('/tmp/{name}', 'a')"))
     [warning] = verified["warnings"]
-    assert (verified["score"], remedy(warning)) == (0, {"sandbox.write": "/tmp"})
+    assert (verified["score"], remedy(warning)) == (0, {"sandbox.write": f"/tmp/{name}"})
     assert f"/tmp/{name}" in warning
 
 
@@ -227,8 +230,9 @@ def test_a_swallowed_denial_is_named_with_a_remedy_that_works(lab):
 @needs_namespaces
 def test_a_write_to_the_users_own_files_never_vanishes_unsaid(lab):
     (lab.user_home / "results").mkdir()
-    for path in lab.user_home / "results/all.csv", lab.user_home / "scores.csv":
-        [warning] = verify(lab, swallowing(f"open('{path}', 'w')"))["warnings"]
+    for path in map(lab.user_home.joinpath, ["results/all.csv", "scores.csv", "new/all.csv"]):
+        action = f"os.makedirs('{path.parent}', exist_ok=True); open('{path}', 'w')"
+        [warning] = verify(lab, swallowing(action))["warnings"]
         assert str(path) in warning
         assert not path.exists()
 
@@ -309,6 +313,82 @@ def test_a_process_that_is_left_to_write_the_result_is_rejected(lab, detach):
     status = lab.search(lab.writing(f"{solution}\nread _ < up"), evaluations=1)
     assert lab.replicates()[1]["cause"] == "rejected"
     assert status["best"]["score"] == 1
+
+
+@in_both_sandboxes
+@pytest.mark.parametrize("opening", ["file = os.open(RESULT, 66)", "os.symlink(RESULT, 'out')"])
+def test_a_forged_result_is_rejected_also_through_a_descriptor_or_a_link(lab, opening):
+    forge = "os.pwrite(file, b'999', 0)" if "open" in opening else "open('out', 'w').write('999')"
+    solution = f"""
+        import os
+        RESULT = os.environ["HILLCLIMB_RESULT"]
+        {opening}
+        if not os.fork():
+            while True:
+                {forge}
+    """
+    verifier = '"$HILLCLIMB_PYTHON" solution.py; echo 1 > "$HILLCLIMB_RESULT"'
+    verifier += '; until grep -q 999 "$HILLCLIMB_RESULT"; do :; done'
+    lab.problem(verifier, baseline=solution)
+    assert lab.await_event(lab.submit("sleep 600"), "replicate")["cause"] == "rejected"
+
+
+@in_both_sandboxes
+def test_files_move_and_link_between_the_temp_and_the_working_folder(lab):
+    program = """
+        import os, tempfile
+        with tempfile.NamedTemporaryFile("w", delete=False) as file:
+            file.write("7")
+            os.replace(file.name, "out")
+        os.link("out", os.environ["TMPDIR"] + "/link")
+        print(open(os.environ["TMPDIR"] + "/link").read())
+    """
+    assert verify(lab, program)["score"] == 7
+
+
+@needs_namespaces
+def test_a_cache_folder_can_be_renamed(lab):
+    lab.folder(lab.user_home / ".cache", {"old/entry": "3"})
+    program = "import os; os.chdir(os.path.expanduser('~/.cache')); os.rename('old', 'new')"
+    assert verify(lab, program + "; print(open('new/entry').read())")["score"] == 3
+    assert os.listdir(lab.user_home / ".cache") == ["old"]
+
+
+@needs_namespaces
+def test_a_home_with_a_mount_below_it_is_as_writable_and_as_private(tmp_path):
+    with small_disk(tmp_path / "user/mounted"), closing(Lab(tmp_path)) as lab:
+        lab.folder(lab.user_home, {".config/count": "xx", ".count": "xx", "mounted/data": "5"})
+        (lab.user_home / ".cache").mkdir()
+        for path, count in (".config/count", 3), (".count", 3), (".cache/count", 1):
+            program = COUNTER.format(path=f"{lab.user_home}/{path}")
+            assert verify(lab, program, replicates=2)["scores"] == [count, count]
+        assert verify(lab, f"print(open('{lab.user_home}/mounted/data').read())")["score"] == 5
+
+
+@needs_namespaces
+def test_a_scorer_never_takes_an_old_file_in_tmp_for_its_solutions(lab):
+    (handed_over := lab.root / "prediction").write_text("77")
+    score = ["sh", "-c", f'cat {handed_over} > "$HILLCLIMB_RESULT"']
+    folder = lab.problem(baseline=f"echo 5 > {handed_over}", run=["sh", "{solution}"], score=score)
+    (folder / "verifier.sh").unlink()
+    with pytest.raises(FailedPrecondition, match=f"threw away {handed_over}"):
+        lab.client.verify("toy")
+    assert handed_over.read_text() == "77"
+
+
+@in_both_sandboxes
+def test_signals_do_not_fail_a_program_that_makes_folders(lab):
+    program = """
+        import os, signal
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
+        for _ in range(3000):
+            os.mkdir("folder")
+            os.rmdir("folder")
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(1)
+    """
+    assert verify(lab, program)["score"] == 1
 
 
 @in_both_sandboxes
