@@ -1,18 +1,19 @@
 """Which strategy, memory setting and concurrency find the best program? A seeded simulation.
 
-The decisions are those of the real search code, which is fed events as the engine feeds
-it. The clock, the agent and the scores are made up. docs/simulation.md has the method.
+The loop and its decisions are the real ones. The clock, the agent and the scores are made up.
+docs/simulation.md has the method.
 """
 
 import argparse
+import asyncio
 import functools
-import heapq
 import itertools
 import math
 import multiprocessing
 import random
 import statistics
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -22,20 +23,12 @@ from benchmarks.landscapes import (
     SMOOTH,
     Agent,
     Landscape,
-    Program,
     Terrain,
 )
-from benchmarks.simulated import Verifier, print_table, simulated_run
-from hillclimbd.daemon.search import stop_conditions
+from benchmarks.simulated import MAX_JOBS, Simulation, print_table
 from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.concurrency import AUTO_MOST
-from hillclimbd.daemon.search.state import SearchState
-from hillclimbd.model.events import (
-    CandidateOpened,
-    ConcurrencyChanged,
-)
-from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.steps import Assignment
 
 AUTO_TARGET = 0.95
 
@@ -51,8 +44,6 @@ LIMITS: dict[Limit, str] = {
     "calls": f"equal calls ({CALLS})",
     "time": f"equal time ({MINUTES} minutes)",
 }
-# A job yields the seconds that it waits before its next events.
-Job = Iterator[float]
 
 
 @dataclass(frozen=True)
@@ -70,7 +61,7 @@ class Setup:
             "strategy": self.strategy,
             "learning": self.memory,
             "concurrency": {"parallel_searches": self.searches, "parallel_agents": self.places},
-            "budget": {"max_evaluations": CALLS // self.searches}
+            "budget": {"max_evaluations": CALLS // self.searches, "max_cost_usd": CALLS}
             if self.limit == "calls"
             else {"total_s": 60 * MINUTES, "grace_s": 0},
         }
@@ -86,123 +77,56 @@ class Result(NamedTuple):
     minutes: float
 
 
-class Simulation:
+class LandscapeSearch(Simulation):
     """One run, on a machine that has room for every job."""
 
     def __init__(self, setup: Setup, terrain: Terrain, seed: int) -> None:
-        self._state = simulated_run(setup.settings(seed), n_replicates=terrain.replicates)
-        self._verifier = Verifier(self._state, self._measure, EVALUATION_S, random.Random(seed))
-        self._context = self._state.context
+        super().__init__(setup.settings(seed), MAX_JOBS, n_replicates=terrain.replicates)
         # Every setup meets the same landscapes, so that setups can be compared seed by seed.
         self._landscape = Landscape(terrain, random.Random(f"landscape {seed}"))
         self._agent = Agent(random.Random(f"agent {seed}"))
         self._timing = random.Random(f"timing {seed}")
         self._noise = random.Random(f"noise {seed}")
-        self._programs: dict[str, Program] = {}
-        self._now_s = 0.0
-        self._waiting: list[tuple[float, int, SearchState, Job]] = []
-        self._tie_breakers = itertools.count()
+        self._programs = {f"{s}/c000": self._landscape.baseline for s in self.run.state.searches}
+        self._evaluation_s = defaultdict(lambda: self._duration_s(EVALUATION_S))
+        self._calls = 0
+        self.baseline_digest = repr(self._landscape.baseline)
 
-    def run(self) -> Result:
-        searches = self._state.searches.values()
-        for search in searches:
-            self._advance(search, self._baseline(search))
-        while self._waiting and self._waiting[0][0] <= self._context.settings.budget.time_limit_s:
-            self._now_s, _, search, job = heapq.heappop(self._waiting)
-            self._advance(search, job)
-        for search in searches:
-            self._verifier.conclude(search, self._now_s)
-
-        selected = self._state.selected
+    def result(self) -> Result:
+        selected = self.finish().selected
         assert selected, "the baseline always has a score"
-        return Result(
-            true_value=self._landscape.true_value(self._programs[selected.candidate.name]),
-            calls=sum(search.tree.tally.attempts for search in searches),
-            minutes=self._now_s / 60,
-        )
+        true_value = self._landscape.true_value(self._programs[selected.candidate.name])
+        return Result(true_value, self._calls, self.now_s() / 60)
 
-    def _advance(self, search: SearchState, job: Job) -> None:
-        if (wait_s := next(job, None)) is not None:
-            entry = (self._now_s + wait_s, next(self._tie_breakers), search, job)
-            heapq.heappush(self._waiting, entry)
-        else:
-            self._follow_advice(search)
-            self._fill_places(search)
-
-    def _follow_advice(self, search: SearchState) -> None:
-        automatic = self._context.settings.concurrency.parallel_agents == "auto"
-        if automatic and (advice := search.controller.advise(AUTO_MOST)):
-            change = {
-                "from": search.controller.job_limit,
-                "to": advice.job_limit,
-                "automatic": True,
-            }
-            about = {"search": search.name, "reason": advice.reason}
-            self._state.apply(ConcurrencyChanged.model_validate(about | change))
-
-    def _fill_places(self, search: SearchState) -> None:
-        tree = search.tree
-        while len(tree.unsettled) < search.controller.job_limit:
-            # A copy is never evaluated. Counting it as promised makes the budget one of calls.
-            promised = tree.tally.attempts - tree.tally.evaluations
-            if stop_conditions.reason_to_end(self._state, tree, self._now_s, promised):
-                return
-            self._advance(search, self._attempt(search))
-
-    def _baseline(self, search: SearchState) -> Job:
-        program = self._landscape.baseline
-        opened = CandidateOpened(
-            search=search.name, candidate="c000", operator="baseline", digest=repr(program)
-        )
-        self._state.apply(opened)
-        candidate = search.tree.candidates[opened.candidate]
-        self._programs[candidate.name] = program
-        yield from self._evaluation(search, candidate)
-
-    def _attempt(self, search: SearchState) -> Job:
-        state, tree, started_s = self._state, search.tree, self._now_s
-        task = state.next_attempt(search, stop_conditions.progress(state, tree, started_s))
-        state.apply(task)
-        candidate = tree.candidates[task.candidate]
+    async def call_agent(self, candidate: Candidate) -> dict[str, Any]:
+        state, task, settings = self.run.state, candidate.origin, self.run.context.settings
+        self._calls += 1
+        # A copy is never evaluated, so a budget of calls is one of money.
+        self.run.cost_cap.empty = self._calls == settings.budget.max_cost_usd
         # Written before the wait, since a call cannot know what is learnt while it runs.
         program, notes = self._agent.write(
             task,
-            parent=self._programs[tree.candidates[task.parent].name] if task.parent else None,
+            parent=self._programs[f"{task.search}/{task.parent}"] if task.parent else None,
             inspirations=[self._programs[name] for name in task.inspirations],
-            lessons=state.lessons.current() if self._context.settings.learning.enabled else [],
+            lessons=state.lessons.current() if settings.learning.enabled else [],
         )
         self._programs[candidate.name] = program
-        yield self._duration_s(CALL_S)
+        await asyncio.sleep(self._duration_s(CALL_S))
+        # Two failed repairs are two different texts, although their design is the same.
+        return {"digest": candidate.name if program.broken else repr(program), "notes": notes}
 
-        outcome = AttemptOutcome(
-            agent="command",
-            started_at=started_s,
-            ended_at=self._now_s,
-            # Two failed repairs are two different texts, although their design is the same.
-            digest=candidate.name if program.broken else repr(program),
-            notes=notes,
-        )
-        state.apply(candidate.call_ended(outcome, queued_s=0))
-        if original := tree.original_of(candidate):
-            state.apply(candidate.judgement("abandoned", reason=f"a copy of {original.id}"))
-        else:
-            yield from self._evaluation(search, candidate)
-
-    def _evaluation(self, search: SearchState, candidate: Candidate) -> Job:
-        """The replicates run side by side."""
-        yield self._duration_s(EVALUATION_S)
-        progress = stop_conditions.progress(self._state, search.tree, self._now_s)
-        self._verifier.score(candidate, progress)
-
-    def _measure(self, candidate: Candidate) -> float | None:
-        return self._landscape.measure(self._programs[candidate.name], self._noise)
+    async def run_verifier(self, task: Assignment) -> tuple[float | None, float]:
+        name = f"{task.search}/{task.candidate}"
+        if task.split == "validation":  # A candidate's replicates run side by side.
+            await asyncio.sleep(self._evaluation_s[name])
+        return self._landscape.measure(self._programs[name], self._noise), EVALUATION_S
 
     def _duration_s(self, median_s: float) -> float:
         return self._timing.lognormvariate(math.log(median_s), TIME_SIGMA)
 
 
 def simulate_one(setup: Setup, terrain: Terrain, seed: int) -> Result:
-    return Simulation(setup, terrain, seed).run()
+    return LandscapeSearch(setup, terrain, seed).result()
 
 
 @functools.cache

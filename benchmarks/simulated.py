@@ -1,103 +1,159 @@
-"""A run without a daemon: the real `hillclimbd.daemon.search`, fed with made-up scores."""
+"""The real search loop without a daemon: on a simulated clock, with made-up agents and scores."""
 
+import asyncio
 import random
-from collections.abc import Callable, Iterable, Sequence
+import selectors
+from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
-from hillclimbd.daemon.search import challenge, verdict
+import anyio
+
+from hillclimbd.daemon.engine.evaluator import Measured
+from hillclimbd.daemon.engine.loop import run_search
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.search import stop_conditions
 from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.remeasuring import MoreRuns
-from hillclimbd.daemon.search.state import RunState, SearchState
-from hillclimbd.daemon.search.tree import Contender, Tree
-from hillclimbd.model.events import Event, ReplicateEnded, SearchEnded
+from hillclimbd.daemon.search.state import RunState
+from hillclimbd.model.events import Event
+from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import AgentOperator, Route
 from hillclimbd.model.run import RunContext, RunSpec, User
-from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.settings import Needs, RunSettings
+from hillclimbd.model.steps import Assignment
+
+MAX_JOBS = 1000
 
 
-def simulated_run(settings: RunSettings, **problem: Any) -> RunState:
-    context = RunContext(
-        **dict.fromkeys(("run_id", "project", "folder", "source", "python"), ""),
-        problem=Problem(**{"id": "", "metric": "value", "higher_is_better": True} | problem),
-        settings=settings,
-        routes={operator: [Route(agent="command")] for operator in get_args(AgentOperator)},
-    )
-    owner, brief = User(uid=0, name=""), ProblemText(description="")
-    return RunState(
-        RunSpec(context=context, name="", owner=owner, created_at=0, brief=brief, seed_count=0)
-    )
+class _SkippingSelector(selectors.SelectSelector):
+    """Moves the clock on instead of waiting."""
+
+    now_s = 0.0
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        assert timeout is not None, "every task waits for another"
+        self.now_s += timeout
+        return []
 
 
-class Verifier:
-    """Makes the runs that challenges and the verdict ask for, one after another."""
+class MemoryJournal:
+    def __init__(self) -> None:
+        self.events: list[Event] = []
 
-    def __init__(
-        self,
-        state: RunState,
-        measure: Callable[[Candidate], float | None],
-        run_s: float,
-        rng: random.Random,
-    ) -> None:
-        self.runs = 0
-        self._state = state
-        self._measure = measure
-        self._run_s = run_s
-        self._rng = rng
+    def append(self, events: Sequence[Event], after: int, elapsed_s: float) -> list[Event]:
+        for seq, event in enumerate(events, after + 1):
+            self.events.append(event.model_copy(update={"seq": seq, "elapsed_s": elapsed_s}))
+        return self.events[after:]
 
-    def score(self, candidate: Candidate, progress: float) -> None:
-        tree, budget = (
-            self._state.searches[candidate.search].tree,
-            self._state.context.settings.budget,
+
+class Simulation:
+    """A subclass says what its agent writes and what each run scores."""
+
+    baseline_digest = "baseline"
+
+    def __init__(self, settings: RunSettings, cores: int = 1, **problem: Any) -> None:
+        usual = {"id": "", "metric": "value", "higher_is_better": True, "baseline_file": "x"}
+        context = RunContext(
+            **dict.fromkeys(("run_id", "project", "folder", "source", "python"), ""),
+            problem=Problem(**usual | problem),
+            settings=settings,
+            routes={operator: [Route(agent="command")] for operator in get_args(AgentOperator)},
         )
-        for seed in range(tree.problem.n_replicates):
-            self._run(candidate, seed=seed)
-        while not candidate.settled:
-            allowance = challenge.Allowance.of(tree, budget, progress, at_once=1)
-            self._take(
-                tree, challenge.next_step(tree, Contender(candidate, candidate.trial), allowance)
-            )
+        owner, brief = User(uid=0, name=""), ProblemText(description="")
+        spec = RunSpec(
+            context=context, name="", owner=owner, created_at=0, brief=brief, seed_count=0
+        )
+        self._selector = _SkippingSelector()
+        self.journal = MemoryJournal()
+        self.run = Run(spec, self.journal, RunState(spec), self.now_s)
+        self.cores = cores
+        self.verifier_runs = 0
+        self.chance = random.Random(settings.seed)
 
-    def conclude(self, search: SearchState, elapsed_s: float) -> None:
-        while True:
-            step = verdict.next_step(search.tree, self._state.context, elapsed_s, at_once=1)
-            if isinstance(step, verdict.Conclusion):
-                return self._state.apply(
-                    SearchEnded(search=search.name, reason="done", **step._asdict())
-                )
-            self._take(search.tree, step)
+    async def call_agent(self, candidate: Candidate) -> dict[str, Any]:
+        """Return fields of its outcome."""
+        raise NotImplementedError
 
-    def _take(self, tree: Tree, step: MoreRuns | Sequence[Event]) -> None:
-        if not isinstance(step, MoreRuns):
-            for event in step:
-                self._state.apply(event)
-            return
-        seed = tree.take_seed()
-        for candidate, _ in self._rng.sample(step.contenders, len(step.contenders)):
-            self._run(candidate, seed=seed, split="confirm", purpose=step.purpose)
+    async def run_verifier(self, task: Assignment) -> tuple[float | None, float]:
+        """Return its score and its wall time."""
+        raise NotImplementedError
 
-    def _run(self, candidate: Candidate, **keys: Any) -> None:
-        self.runs += 1
-        score = self._measure(candidate)
-        replicate = ReplicateEnded(
-            search=candidate.search,
-            candidate=candidate.id,
+    def now_s(self) -> float:
+        return self._selector.now_s
+
+    def finish(self) -> RunState:
+        """Run until every search has ended, or the run halts."""
+        loop = asyncio.SelectorEventLoop(self._selector)
+        loop.time = self.now_s
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(self._search())
+        return self.run.state
+
+    async def _search(self) -> None:
+        self._free_cores = asyncio.Semaphore(self.cores)
+        self.run.clock.set_active(True)
+        async with anyio.create_task_group() as background:
+            background.start_soon(self.run.keep_time)
+            async with anyio.create_task_group() as searches:
+                for name in self.run.state.searches:
+                    source = _Source(self, name)
+                    searches.start_soon(run_search, self.run, name, source, self, lambda: MAX_JOBS)
+            background.cancel_scope.cancel()
+
+    def capacity(self, cores: int) -> int:
+        return self.cores // cores
+
+    async def measure(self, tasks: Sequence[Assignment], needs: Needs, purpose: str) -> Measured:
+        async with self._free_cores:
+            is_pair = tasks[0].split == "confirm"
+            order = self.chance.sample(range(len(tasks)), len(tasks)) if is_pair else [0]
+            runs = {side: await self._measure_one(tasks[side]) for side in order}
+        return Measured([runs[side] for side in sorted(runs)], 0)
+
+    async def _measure_one(self, task: Assignment) -> Measurement:
+        self.verifier_runs += 1
+        started_at = self.now_s()
+        score, wall_s = await self.run_verifier(task)
+        return Measurement(
             score=score,
-            error="it crashed" if score is None else None,
-            started_at=self.runs * self._run_s,
-            ended_at=(self.runs + 1) * self._run_s,
-            wall_s=self._run_s,
-            queued_s=0,
+            error="it crashed" if score is None and task.split != "tests" else None,
+            started_at=started_at,
+            ended_at=started_at + wall_s,
+            wall_s=wall_s,
             host="simulated",
             cpus=1,
             cores=[0],
-            cpu_s=self._run_s,
+            cpu_s=wall_s,
             cpu_demand=1,
             peak_memory_bytes=0,
-            seq=self.runs,
-            **keys,
         )
-        self._state.apply(replicate)
+
+
+class _Source:
+    def __init__(self, simulation: Simulation, search: str) -> None:
+        self._simulation = simulation
+        self._search = simulation.run.state.searches[search]
+
+    async def copy_starting_point(self, name: str, seed: int | None) -> Written:
+        return Written(digest=self._simulation.baseline_digest)
+
+    async def write(self, unfinished: Candidate | None) -> Candidate | None:
+        simulation, tree = self._simulation, self._search.tree
+        run, started_at = simulation.run, simulation.now_s()
+        if not (candidate := unfinished):
+            if run.reason_to_end(self._search.name):
+                return None
+            progress = stop_conditions.progress(run.state, tree, run.clock.elapsed_s)
+            run.record(opened := run.state.next_attempt(self._search, progress))
+            candidate = tree.candidates[opened.candidate]
+        if not candidate.written:
+            found = await simulation.call_agent(candidate)
+            times = {"started_at": started_at, "ended_at": simulation.now_s()}
+            run.record(candidate.call_ended(AttemptOutcome(agent="command", **times, **found), 0))
+        return candidate
+
+    async def propose_values(self, candidate: Candidate) -> None:
+        """No simulated program has parameters."""
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -4,6 +4,7 @@ Challenges and verdicts are those of the real search code. docs/verdicts.md has 
 """
 
 import argparse
+import asyncio
 import itertools
 import math
 import random
@@ -11,13 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from benchmarks.simulated import Verifier, print_table, simulated_run
-from hillclimbd.daemon.search import stop_conditions
+from benchmarks.simulated import Simulation, print_table
 from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.model.conclusions import Interval, Verdict
-from hillclimbd.model.events import CandidateOpened
-from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.steps import Assignment
 
 STEP = 1.03
 QUICK_S, SLOW_S = 0.02, 2.0
@@ -78,31 +77,36 @@ class Result(NamedTuple):
         return round(math.log(self.truth, STEP))
 
 
+class EditSequence(Simulation):
+    """Each attempt multiplies its parent's true value by the next of the `edits`."""
+
+    def __init__(
+        self, machine: Machine, edits: Sequence[float], seed: int, run_s: float, **problem: Any
+    ) -> None:
+        stated = {"budget": {"max_evaluations": len(edits)}, "seed": seed}
+        super().__init__(RunSettings.model_validate(stated), **problem)
+        self.values = {"c000": 1.0}
+        self._edits = iter(edits)
+        self._runs = machine(self.chance)
+        self._run_s = run_s
+
+    async def call_agent(self, candidate: Candidate) -> dict[str, Any]:
+        parent = self.run.state.searches["s1"].tree.starting_point(candidate)
+        self.values[candidate.id] = self.values[parent.id] * next(self._edits)
+        return {"digest": candidate.id}
+
+    async def run_verifier(self, task: Assignment) -> tuple[float, float]:
+        await asyncio.sleep(self._run_s)
+        return next(self._runs)(self.values[task.candidate]), self._run_s
+
+
 def search(
     machine: Machine, edits: Sequence[float], seed: int, run_s: float = QUICK_S, **problem: Any
 ) -> Result:
-    """Each attempt multiplies its parent's true value by the next of the `edits`."""
-    stated = {"budget": {"max_evaluations": len(edits)}, "seed": seed}
-    state = simulated_run(RunSettings.model_validate(stated), **problem)
-    climbing, rng = state.searches["s1"], random.Random(seed)
-    values, runs = {"c000": 1.0}, machine(rng)
-
-    def measure(candidate: Candidate) -> float:
-        return next(runs)(values[candidate.id])
-
-    verifier, tree = Verifier(state, measure, run_s, rng), climbing.tree
-    state.apply(CandidateOpened(search="s1", candidate="c000", operator="baseline", digest="c000"))
-    verifier.score(tree.candidates["c000"], 0)
-    for edit in edits:
-        state.apply(opened := state.next_attempt(climbing, 0))
-        candidate = tree.candidates[opened.candidate]
-        values[candidate.id] = values[tree.starting_point(candidate).id] * edit
-        written = AttemptOutcome(agent="command", started_at=0, ended_at=0, digest=candidate.id)
-        state.apply(candidate.call_ended(written, 0))
-        verifier.score(candidate, stop_conditions.progress(state, tree, 0))
-    verifier.conclude(climbing, verifier.runs * run_s)
-    truth = values[state.selected.candidate.id]
-    return Result(climbing.verdict, climbing.ending.ratio, truth, verifier.runs)
+    simulation = EditSequence(machine, edits, seed, run_s, **problem)
+    state = simulation.finish()
+    ended, truth = state.searches["s1"], simulation.values[state.selected.candidate.id]
+    return Result(ended.verdict, ended.ending.ratio, truth, simulation.verifier_runs)
 
 
 def false_gains(machine: Machine, seeds: int, run_s: float = QUICK_S, attempts: int = 30) -> float:

@@ -86,6 +86,9 @@ class Measurement(Model):
     peak_memory_bytes: int
     flags: list[Flag] = Field(default_factory=list)
 
+    def as_disturbed(self) -> "Measurement":
+        return self.model_copy(update={"flags": list(dict.fromkeys([*self.flags, "disturbed"]))})
+
     @property
     def stages_skipped(self) -> float:
         """How many stages of its evaluation it did not reach."""

@@ -2,17 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+Clock = Callable[[], float]
 Doing = Literal["waiting", "working", "backing off"]
 
 
 class _Stopwatch:
-    """Monotonic, so that a change to the wall clock changes no budget."""
+    """Its clock is monotonic, so that a jump of the wall clock changes no budget."""
 
-    def __init__(self, elapsed_s: float) -> None:
+    def __init__(self, elapsed_s: float, now: Clock = time.monotonic) -> None:
+        self.now = now
         self._banked_s = elapsed_s
         self._since: float | None = None
         self._jobs: Counter[Doing] = Counter()
@@ -23,16 +25,16 @@ class _Stopwatch:
 
     @property
     def elapsed_s(self) -> float:
-        return self._banked_s + (0 if self._since is None else time.monotonic() - self._since)
+        return self._banked_s + (0 if self._since is None else self.now() - self._since)
 
     def _set(self, running: bool) -> None:
         if running != self.runs:
             self._banked_s = self.elapsed_s
-            self._since = time.monotonic() if running else None
+            self._since = self.now() if running else None
 
 
 class RunClock(_Stopwatch):
-    """Runs while the run does, unless all that it can do is sit out a provider's refusal."""
+    """The time charged to a run. It stops while all its jobs back off from a provider."""
 
     _active = False
 
@@ -50,7 +52,7 @@ class WaitClock(_Stopwatch):
     """Runs while some of a search's work waits in a queue and none of it runs."""
 
     def __init__(self, elapsed_s: float, run: RunClock) -> None:
-        super().__init__(elapsed_s)
+        super().__init__(elapsed_s, run.now)
         self._run = run
 
     @contextmanager

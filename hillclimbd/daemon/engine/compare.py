@@ -14,7 +14,8 @@ from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.objective import Objective, finite
 from hillclimb_client.protocol.wording import count
-from hillclimbd.daemon.engine.pairing import in_random_order, until_undisturbed
+from hillclimbd.daemon.engine.evaluator import LocalEvaluator, Measured
+from hillclimbd.daemon.engine.pairing import until_undisturbed
 from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
 from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.search.pairs import Evidence, Pair
@@ -156,26 +157,20 @@ class Commands:
                 raise failure_of(run, f"Command {side} {run.error}")
         return runs, queued_s
 
-    async def _on_one_lease(self, together: bool, sampled: bool) -> tuple[list[Measurement], float]:
+    async def _on_one_lease(self, together: bool, sampled: bool) -> Measured:
         """Each pair queues anew, so that a comparison takes its turns like any other work."""
-        services, owner = self.services, Owner(self.user.name, "compare", "compare")
-        await services.load.measure(self.cpus)
-        with services.scheduler.lease(owner, Needs(self.cpus), "comparing two commands") as lease:
-            on = await lease.granted()
-            step = partial(
-                TimeCommand,
-                folder=self.folder,
-                environment=self.environment,
-                seed=random.getrandbits(31),
-                sampled=sampled,
-                on=on,
-            )
-            call = partial(services.runners.call, self.user.uid)
-            sides = [partial(call, step(command=command)) for command in self.commands]
-            runs = await in_random_order(sides, together)
-        for run in () if together else runs:
-            services.load.learn(on.cores, run)
-        return runs, lease.queued_s
+        owner = Owner(self.user.name, "compare", "compare")
+        step = partial(
+            TimeCommand,
+            folder=self.folder,
+            environment=self.environment,
+            seed=random.getrandbits(31),
+            sampled=sampled,
+        )
+        steps = [partial(step, command=command) for command in self.commands]
+        return await LocalEvaluator(self.services, self.user.uid, owner).measure_steps(
+            steps, Needs(self.cpus), "comparing two commands", together
+        )
 
 
 async def compare_solutions(

@@ -1,29 +1,21 @@
-"""Running replicates, pairs, unit tests and holdouts on leased cores, here or on a cluster."""
+"""Replicates, pairs, unit tests and holdouts as events, each measured again if it was disturbed."""
 
-import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
 import anyio
-from anyio.lowlevel import cancel_shielded_checkpoint
 
 from hillclimb_client.protocol.durations import format_duration
-from hillclimbd.daemon.cluster.connection import ClusterConnection
-from hillclimbd.daemon.cluster.queue import ClusterRequest
-from hillclimbd.daemon.engine.clocks import WaitClock
-from hillclimbd.daemon.engine.pairing import in_random_order, until_undisturbed
-from hillclimbd.daemon.scheduler.fair_queue import Owner
-from hillclimbd.daemon.scheduler.service import Ticket
+from hillclimbd.daemon.engine.evaluator import Evaluator
+from hillclimbd.daemon.engine.pairing import until_undisturbed
 from hillclimbd.daemon.search.trial import Trial
-from hillclimbd.daemon.services import Services, with_retries
+from hillclimbd.daemon.services import with_retries
 from hillclimbd.model.events import Purpose, ReplicateEnded, Split, TestsEnded
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import RunContext
-from hillclimbd.model.settings import Needs
-from hillclimbd.model.steps import Assignment, Replicate
+from hillclimbd.model.steps import Assignment
 
 _LABELS = {"validation": "verifier, seed {}", "screen": "fresh score"}
 _MOST_PAIRS_AT_ONCE = 10
@@ -41,14 +33,11 @@ class Subject(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurer:
-    """Where a method takes `record`, that gets each run as it ends, and those of a pair at once."""
+    """`record` is called with each run as it ends, and with both runs of a pair at once."""
 
-    services: Services
-    uid: int
-    owner: Owner
+    evaluator: Evaluator
     context: RunContext
-    waits: WaitClock
-    cluster: ClusterConnection | None
+    search: str
 
     async def replicates(
         self,
@@ -74,7 +63,7 @@ class Measurer:
         # More requests than could ever be granted together would only lengthen the queue.
         at_once = self.context.settings.concurrency.replicates_at_once(len(seeds))
         async with anyio.create_task_group() as tasks:
-            for _ in range(min(at_once, 2 * self._capacity(cores=1))):
+            for _ in range(min(at_once, 2 * self.evaluator.capacity(cores=1))):
                 tasks.start_soon(take_seeds)
 
     async def pair(
@@ -96,19 +85,15 @@ class Measurer:
         needs = self.context.needs()
         if needs.alone or needs.gpus:
             return 1
-        fit = min(max(self._capacity(needs.cores), 1), _MOST_PAIRS_AT_ONCE)
+        fit = min(max(self.evaluator.capacity(needs.cores), 1), _MOST_PAIRS_AT_ONCE)
         return self.context.settings.concurrency.replicates_at_once(fit)
-
-    def _capacity(self, cores: int) -> int:
-        here = len(self.services.scheduler.allocator.ledger.cores) // cores
-        return here + (self.cluster.pool.capacity if self.cluster else 0)
 
     def _task(
         self, subject: Subject, split: Split | Literal["tests"], seed: int, seeded: bool
     ) -> Assignment:
         return Assignment(
             context=self.context,
-            search=self.owner.search,
+            search=self.search,
             candidate=subject.candidate,
             trial=subject.trial.number,
             values=subject.trial.values,
@@ -138,9 +123,12 @@ class Measurer:
     ) -> list[Ended]:
         names = (t.candidate + (f" trial {t.trial}" if t.trial else "") for t in reversed(tasks))
         purpose = f"{' against '.join(names)} {label}"
+        needs = self.context.needs(timed=tasks[0].split != "tests")
 
         async def measure() -> list[Ended]:
-            runs, queued_s = await with_retries(partial(self._on_one_lease, tasks, purpose))
+            runs, queued_s = await with_retries(
+                partial(self.evaluator.measure, tasks, needs, purpose)
+            )
             return [
                 ended(
                     **vars(_held_to_its_limit(run, task)),
@@ -158,46 +146,6 @@ class Measurer:
 
         only_failures = len(tasks) == 1 and self.context.problem.on_disturbance != "retry"
         return await until_undisturbed(measure, void, only_failures)
-
-    async def _on_one_lease(
-        self, tasks: list[Assignment], purpose: str
-    ) -> tuple[list[Measurement], float]:
-        """Also return how long they waited for it."""
-        needs = self.context.needs(timed=tasks[0].split != "tests")
-        await self.services.load.measure(needs.cores)
-        asked_at, runs = time.monotonic(), list[Measurement]()
-        while len(runs) < len(tasks):
-            with ExitStack() as held:
-                with self.waits.one("waiting"):
-                    place = await self._find_place(held, needs, purpose)
-                queued_s = time.monotonic() - asked_at
-                with self.waits.one("working"):
-                    sides = [partial(self._run, task, place, needs) for task in tasks]
-                    runs = list(filter(None, await in_random_order(sides)))
-        # The cores' next holder sends its step before our commits take up the event loop.
-        await cancel_shielded_checkpoint()
-        return runs, queued_s
-
-    async def _find_place(
-        self, held: ExitStack, needs: Needs, purpose: str
-    ) -> Ticket | ClusterRequest:
-        if self.cluster:
-            return await self.cluster.find_place(held, self.owner, needs, purpose)
-        lease = held.enter_context(self.services.scheduler.lease(self.owner, needs, purpose))
-        await lease.granted()
-        return lease
-
-    async def _run(
-        self, task: Assignment, place: Ticket | ClusterRequest, needs: Needs
-    ) -> Measurement | None:
-        """None means that a cluster had no room after all."""
-        if isinstance(place, ClusterRequest):
-            assert self.cluster
-            return await self.cluster.run_remotely(task, place, needs)
-        on = await place.granted()
-        measured = await self.services.runners.call(self.uid, Replicate(**task.essentials(), on=on))
-        self.services.load.learn(on.cores, measured)
-        return measured
 
 
 def _start(run: Measurement) -> float:

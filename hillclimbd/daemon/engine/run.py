@@ -5,15 +5,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import anyio
 from anyio.lowlevel import checkpoint
 
 from hillclimb_client.protocol.errors import HillclimbError
-from hillclimbd.daemon.engine.clocks import RunClock, WaitClock
+from hillclimbd.daemon.engine.clocks import Clock, RunClock, WaitClock
 from hillclimbd.daemon.engine.cost_cap import CostCap
 from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.scheduler.usage_totals import UsageTotals
 from hillclimbd.daemon.search import stop_conditions
 from hillclimbd.daemon.search.state import RunState
+from hillclimbd.daemon.search.verdict import Conclusion
 from hillclimbd.daemon.store.journal import Journal
 from hillclimbd.model.events import (
     AttemptEnded,
@@ -23,6 +25,7 @@ from hillclimbd.model.events import (
     Noticed,
     OfSearch,
     RestState,
+    SearchEnded,
     SettingsChanged,
 )
 from hillclimbd.model.routes import Routes
@@ -34,16 +37,20 @@ from hillclimbd.system import fast_startup
 from hillclimbd.system.tasks import Gate, Signal
 
 _EVENTS_IN_A_TURN = 20
+# Keeps a clock that stopped just short of its limit from being polled without pause.
+_STOPPED_CLOCK_S = 0.5
 
 
 class Run:
-    def __init__(self, spec: RunSpec, journal: Journal, state: RunState) -> None:
+    def __init__(
+        self, spec: RunSpec, journal: Journal, state: RunState, now: Clock = time.monotonic
+    ) -> None:
         self.id = spec.context.run_id
         self.uid = spec.owner.uid
         self.spec = spec
         self.journal = journal
         self.state = state
-        self.clock = RunClock(self.state.elapsed_s)
+        self.clock = RunClock(self.state.elapsed_s, now)
         self.waits = {
             name: WaitClock(each.waited_s, self.clock) for name, each in self.state.searches.items()
         }
@@ -102,6 +109,26 @@ class Run:
             if not self.state.halt:
                 gate.open()
         return min(waits)
+
+    async def keep_time(self) -> None:
+        while True:
+            # The event loop's clock is coarser than the run's, and may wake us early.
+            late_s = 0.001 if self.clock.runs else _STOPPED_CLOCK_S
+            with anyio.move_on_after(self.check_time() + late_s):
+                await self.settings_changed.wait()
+
+    def end_search(self, search: str, conclusion: Conclusion) -> None:
+        """Do nothing if its budget has grown meanwhile."""
+        if reason := self.reason_to_end(search):
+            cut_short = (
+                each.judgement("abandoned", reason="the budget ran out first")
+                for each in self.state.searches[search].tree.unsettled.values()
+            )
+            self.record(
+                *(verdict.model_copy(update={"cut_short": True}) for verdict in cut_short),
+                SearchEnded(search=search, reason=reason, **conclusion._asdict()),
+            )
+            self.wake_searches()
 
     def change_settings(
         self, settings: RunSettings, routes: Routes, visible_gpus: VisibleGpus, reopens: bool

@@ -1,11 +1,11 @@
-"""Taking a trial to its score, and a search to its verdict. Both go on from the journal."""
+"""Taking a trial to its score, and a search to its verdict. Both resume from the journal."""
 
 from dataclasses import replace
 
 import anyio
 
-from hillclimbd.daemon.cluster.connection import ClusterConnection
-from hillclimbd.daemon.engine.evaluator import Measurer, Subject
+from hillclimbd.daemon.engine.evaluator import Evaluator
+from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search import challenge, selection, stop_conditions, verdict
 from hillclimbd.daemon.search.candidate import Candidate
@@ -13,15 +13,11 @@ from hillclimbd.daemon.search.challenge import Allowance
 from hillclimbd.daemon.search.remeasuring import MoreRuns
 from hillclimbd.daemon.search.tree import Contender
 from hillclimbd.daemon.search.trial import Trial
-from hillclimbd.daemon.services import Services
 
 
 class Scorer:
-    def __init__(
-        self, services: Services, run: Run, search: str, cluster: ClusterConnection | None
-    ) -> None:
-        self._cluster = cluster
-        self._services = services
+    def __init__(self, run: Run, search: str, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
         self._run = run
         self._search = search
         self._tree = run.state.searches[search].tree
@@ -46,7 +42,7 @@ class Scorer:
             await self._measurer.holdout(subject, run.record)
         await self._challenge(contender)
 
-    async def finish(self) -> verdict.Conclusion:
+    async def reach_verdict(self) -> verdict.Conclusion:
         """Judge the trials whose challenges the budget cut off, and reach the verdict."""
         run, tree = self._run, self._tree
         first_trials = {each.trials[0]: each for each in tree.unsettled.values()}
@@ -54,10 +50,11 @@ class Scorer:
             tested = trial.tests or not tree.problem.unit_tests
             if len(trial.replicates) == tree.problem.n_replicates and tested:
                 await self._challenge(Contender(candidate, trial), out_of_time=True)
+        searched_s = run.clock.elapsed_s  # The verdict's share is of this, without its own time.
         while True:
             await self._run_missing_holdouts()
             at_once = self._measurer.pairs_at_once
-            step = verdict.next_step(tree, run.context, run.clock.elapsed_s, at_once)
+            step = verdict.next_step(tree, run.context, searched_s, at_once)
             if isinstance(step, verdict.Conclusion):
                 return step
             if isinstance(step, MoreRuns):
@@ -124,8 +121,4 @@ class Scorer:
 
     @property
     def _measurer(self) -> Measurer:
-        run, search = self._run, self._search
-        owner = run.owner(search)
-        return Measurer(
-            self._services, run.uid, owner, run.context, run.waits[search], self._cluster
-        )
+        return Measurer(self._evaluator, self._run.context, self._search)

@@ -10,8 +10,8 @@ import anyio
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, InvalidArgument
 from hillclimbd.daemon.cluster.check import check_cluster
 from hillclimbd.daemon.cluster.connection import ClusterConnection
-from hillclimbd.daemon.engine.clocks import RunClock, WaitClock
-from hillclimbd.daemon.engine.evaluator import Measurer, Subject
+from hillclimbd.daemon.engine.evaluator import LocalEvaluator, evaluator_for
+from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.runtime_build import build_for_client
 from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.search.trial import Trial
@@ -27,6 +27,7 @@ _SHOWN_LINES = 12
 
 
 class ScratchRun(NamedTuple):
+    owner: Owner
     measurer: Measurer
     # The plan's seeds, or else its baseline.
     subjects: list[Subject]
@@ -64,21 +65,21 @@ async def open_scratch_run(
                 await build_for_client(services, user.uid, owner, context, emit)
             for seed in range(len(plan.seeds)) or [None]:
                 name = "c000" if seed is None else f"c{seed + 1:03d}"
-                copy_starting_point = CopyStartingPoint(
+                copy = CopyStartingPoint(
                     context=context, search=owner.search, candidate=name, seed=seed
                 )
-                copied = await services.runners.call(user.uid, copy_starting_point)
+                copied = await services.runners.call(user.uid, copy)
                 values = defaults(copied.params) if copied.params else None
                 subjects.append(Subject(name, Trial(0, values)))
                 params_errors.append(copied.params_error)
 
-            waits = WaitClock(0, RunClock(0))
             joining = ClusterConnection(services, user.uid, owner, context, warnings.append).joined
             async with joining() if remote else nullcontext() as cluster:
                 if cluster:
                     await cluster.reached()
-                measurer = Measurer(services, user.uid, owner, context, waits, cluster)
-                yield ScratchRun(measurer, subjects, params_errors, warnings)
+                evaluator = evaluator_for(LocalEvaluator(services, user.uid, owner), cluster)
+                measurer = Measurer(evaluator, context, owner.search)
+                yield ScratchRun(owner, measurer, subjects, params_errors, warnings)
         finally:
             with anyio.CancelScope(shield=True), suppress(HillclimbError):
                 await services.runners.call(user.uid, Close(run_id=run_id))

@@ -8,13 +8,14 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, ResourceExhausted
+from hillclimbd.daemon.engine.evaluator import LocalEvaluator
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.prompts import feedback
 from hillclimbd.daemon.services import Services
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.status import Tried
-from hillclimbd.model.steps import HoldClock, Replicate
+from hillclimbd.model.steps import Assignment, HoldClock
 from hillclimbd.system.tasks import Gate, Signal
 
 
@@ -73,34 +74,19 @@ class TryHandler:
 
     async def _replicate(self) -> ReplicateEnded:
         run, candidate = self._run, self._candidate
-        needs = run.context.needs(timed=False)
-        purpose = f"{candidate.id} try {candidate.tries}"
-        scheduler = self._services.scheduler
-        with scheduler.lease(run.owner(candidate.search), needs, purpose, for_agent=True) as lease:
-            step = Replicate(
-                context=run.context,
-                search=candidate.search,
-                candidate=candidate.id,
-                split="try",
-                trial=candidate.tries,
-                values=None,
-                seed=0,
-                seeded=run.context.problem.n_replicates > 1,
-                on=await lease.granted(),
-            )
-            measured = await self._services.runners.call(run.uid, step)
-        crowded = lease.request.borrowed or run.context.problem.isolation == "machine"
-        if crowded and "disturbed" not in measured.flags:
-            measured = measured.model_copy(update={"flags": [*measured.flags, "disturbed"]})
-        return ReplicateEnded(
-            **dict(measured),
-            search=candidate.search,
-            candidate=candidate.id,
-            split="try",
-            trial=step.trial,
-            seed=0,
-            queued_s=lease.queued_s,
+        problem, owner = run.context.problem, run.owner(candidate.search)
+        about = {"search": candidate.search, "candidate": candidate.id, "trial": candidate.tries}
+        about |= {"split": "try", "seed": 0}
+        task = {"context": run.context, "values": None, "seeded": problem.n_replicates > 1}
+        evaluator = LocalEvaluator(self._services, run.uid, owner, for_agent=True)
+        [measured], queued_s = await evaluator.measure(
+            [Assignment.model_validate(about | task)],
+            run.context.needs(timed=False),
+            f"{candidate.id} try {candidate.tries}",
         )
+        if problem.isolation == "machine":  # A try never has the machine to itself.
+            measured = measured.as_disturbed()
+        return ReplicateEnded.model_validate(dict(measured) | about | {"queued_s": queued_s})
 
     @asynccontextmanager
     async def _agent_clock_held(self) -> AsyncIterator[None]:

@@ -1,8 +1,8 @@
 """Scoring one solution on leased cores, outside any run."""
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
-from hillclimbd.daemon.engine.evaluator import Measurer, Subject
-from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
+from hillclimbd.daemon.engine.measurer import Measurer, Subject
+from hillclimbd.daemon.engine.scratch_run import ScratchRun, failure_of, open_scratch_run
 from hillclimbd.daemon.search.statistics import median, standard_deviation, typical_deviation
 from hillclimbd.daemon.services import Services, run_chore
 from hillclimbd.model.hooks import CheckInterface
@@ -26,7 +26,7 @@ async def verify(
         trial = subject.trial
         await _measure(scratch.measurer, subject, repeat or plan.problem.n_replicates, holdout)
         if plan.problem.interface and not trial.failure:
-            await _check_interface(scratch.measurer, subject.candidate)
+            await _check_interface(services, user, scratch, subject.candidate)
 
     for measured in trial.failure, trial.tests, trial.holdout:
         if measured and measured.error:
@@ -59,11 +59,13 @@ async def _measure(measurer: Measurer, subject: Subject, count: int, holdout: bo
         await measurer.holdout(subject, trial.apply)
 
 
-async def _check_interface(measurer: Measurer, candidate: str) -> None:
-    context, owner = measurer.context, measurer.owner
+async def _check_interface(
+    services: Services, user: User, scratch: ScratchRun, candidate: str
+) -> None:
+    context, owner = scratch.measurer.context, scratch.owner
     violations = await run_chore(
-        measurer.services,
-        measurer.uid,
+        services,
+        user.uid,
         owner,
         "checking the interface",
         lambda on: CheckInterface(context=context, search=owner.search, candidate=candidate, on=on),

@@ -9,7 +9,9 @@ import structlog
 
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
 from hillclimbd.daemon.cluster.connection import ClusterConnection
-from hillclimbd.daemon.engine.loop import Search
+from hillclimbd.daemon.engine.candidate_source import RunnerSource
+from hillclimbd.daemon.engine.evaluator import LocalEvaluator, evaluator_for
+from hillclimbd.daemon.engine.loop import run_search
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.runtime_build import BUILDING, build_runtime
 from hillclimbd.daemon.runs.publisher import Publisher
@@ -30,8 +32,6 @@ from hillclimbd.system.tasks import first_cause
 
 # For the last write to the run's folder when the daemon stops.
 _PARTING_S = 3.0
-# Keeps a clock that stopped just short of its limit from being watched without pause.
-_STOPPED_CLOCK_S = 0.5
 
 log = structlog.get_logger()
 
@@ -121,16 +121,27 @@ class Driver:
             self._services.throttles[run.uid, route.credential].strikes = 0
         run.check_time()
         async with self._cluster() as cluster, anyio.create_task_group() as background:
-            searches = [Search(self._services, run, name, cluster) for name in run.state.searches]
-            background.start_soon(self._keep_time)
+            background.start_soon(run.keep_time)
             background.start_soon(self._halting_on_error, self._publisher.keep_up)
             if cluster:
                 with run.work.while_open():
                     await cluster.reached()
-            async with anyio.create_task_group() as climbers:
-                for search in searches:
-                    climbers.start_soon(self._halting_on_error, search.live)
+            async with anyio.create_task_group() as searches:
+                for name in run.state.searches:
+                    search = partial(self._run_search, name, cluster)
+                    searches.start_soon(self._halting_on_error, search)
             background.cancel_scope.cancel()
+
+    async def _run_search(self, name: str, cluster: ClusterConnection | None) -> None:
+        services, run = self._services, self._run
+        local = LocalEvaluator(services, run.uid, run.owner(name), run.waits[name])
+        await run_search(
+            run,
+            name,
+            RunnerSource(services, run, name),
+            evaluator_for(local, cluster),
+            lambda: services.scheduler.allocator.settings.limits.max_concurrency,
+        )
 
     def _cluster(self) -> AbstractAsyncContextManager[ClusterConnection | None]:
         run = self._run
@@ -171,14 +182,6 @@ class Driver:
                 self._run.halt("failed", describe_bug(error), graceful=False)
             return False
         return True
-
-    async def _keep_time(self) -> None:
-        run = self._run
-        while True:
-            # The event loop's clock is coarser than the run's, and may wake us early.
-            late_s = 0.001 if run.clock.runs else _STOPPED_CLOCK_S
-            with anyio.move_on_after(run.check_time() + late_s):
-                await run.settings_changed.wait()
 
     async def _come_to_rest(self) -> None:
         """The folder is complete and the credentials are gone before the end is reported."""

@@ -1,0 +1,73 @@
+"""Where a search's programs come from: starting points, agents and the parameter tuner."""
+
+import zlib
+from functools import partial
+from typing import Protocol
+
+from hillclimbd.daemon.engine.attempt import AttemptJob, RoutePicker
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.daemon.services import Services, with_retries
+from hillclimbd.model.outcomes import Written
+from hillclimbd.model.params import Values
+from hillclimbd.model.steps import CopyStartingPoint, Observation, Propose
+
+
+class CandidateSource(Protocol):
+    async def copy_starting_point(self, name: str, seed: int | None) -> Written:
+        """Make the files of the baseline, or of a seed, those of this candidate."""
+
+    async def write(self, unfinished: Candidate | None) -> Candidate | None:
+        """Record the next candidate, or go on with one. Return it if it has files to score."""
+
+    async def propose_values(self, candidate: Candidate) -> Values | None:
+        """Return parameter values that it has not been tried with, if there are any."""
+
+
+class RunnerSource:
+    """Has the user's runner do all three."""
+
+    def __init__(self, services: Services, run: Run, search: str) -> None:
+        self._services = services
+        self._run = run
+        self._search = search
+        self._picker = RoutePicker()
+
+    async def copy_starting_point(self, name: str, seed: int | None) -> Written:
+        run = self._run
+        step = CopyStartingPoint(
+            context=run.context, search=self._search, candidate=name, seed=seed
+        )
+        return await with_retries(partial(self._services.runners.call, run.uid, step))
+
+    async def write(self, unfinished: Candidate | None) -> Candidate | None:
+        job = AttemptJob(self._services, self._run, self._search, self._picker, unfinished)
+        return await job.write()
+
+    async def propose_values(self, candidate: Candidate) -> Values | None:
+        return await with_retries(partial(self._ask_tuner, candidate))
+
+    async def _ask_tuner(self, candidate: Candidate) -> Values | None:
+        run, scheduler = self._run, self._services.scheduler
+        tree, waits = run.state.searches[self._search].tree, run.waits[self._search]
+        with scheduler.chore(run.owner(self._search), f"{candidate.id} tuner") as chore:
+            with waits.one("waiting"):
+                floor = await chore.granted()
+            history = [
+                Observation(
+                    values=trial.values or {},
+                    ended=trial.settled,
+                    loss=None if trial.score is None else tree.objective.loss(trial.adjusted_score),
+                )
+                for trial in tree.tuning_history(candidate)
+            ]
+            seed = f"{run.context.settings.seed}/{candidate.name}/{len(candidate.trials)}"
+            step = Propose(
+                space=candidate.files.params or {},
+                history=history,
+                taken=[trial.values or {} for trial in candidate.trials],
+                seed=zlib.crc32(seed.encode()) // 2,
+                on=floor,
+            )
+            with waits.one("working"):
+                return (await self._services.runners.call(run.uid, step)).values

@@ -1,0 +1,74 @@
+"""Keeping a search's jobs in flight, up to its concurrency. A job makes one trial and scores it."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeVarTuple
+
+import anyio
+from anyio.abc import TaskGroup
+
+from hillclimb_client.protocol.errors import HillclimbError
+from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.search.concurrency import AUTO_MOST
+from hillclimbd.system.tasks import first_cause
+
+Arguments = TypeVarTuple("Arguments")
+
+
+class JobPool:
+    def __init__(
+        self, run: Run, search: str, max_jobs: Callable[[], int], tasks: TaskGroup
+    ) -> None:
+        """`max_jobs` is the machine's limit, which a reload can change."""
+        self._run = run
+        self._search = search
+        self._max_jobs = max_jobs
+        self._tasks = tasks
+        self._controller = run.state.searches[search].controller
+        self._queued: deque[Callable[[], Awaitable[None]]] = deque()
+        self._running = 0
+
+    def add(self, job: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:
+        """It starts in `wait_for_room`."""
+        self._queued.append(partial(job, *arguments))
+
+    async def wait_for_room(self) -> bool:
+        """Return True when a new job may start, and False when none may and all have ended."""
+        run = self._run
+        while True:
+            while self._running < min(self._controller.job_limit, self._max_jobs()):
+                if self._queued:
+                    self._running += 1
+                    self._tasks.start_soon(self._run_job, self._queued.popleft())
+                elif run.intake.closed or run.reason_to_end(self._search, self._running):
+                    break
+                else:
+                    return True
+            if not self._running:
+                return False
+            await run.wakeups[self._search].wait()
+
+    async def _run_job(self, job: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await job()
+            self._adjust_concurrency()
+        except* HillclimbError as faults:
+            self._run.pause_for(first_cause(faults))
+        finally:
+            self._running -= 1
+            self._run.wakeups[self._search].fire()
+
+    def _adjust_concurrency(self) -> None:
+        is_automatic = self._run.context.settings.concurrency.parallel_agents == "auto"
+        if is_automatic and (advice := self._controller.advise(min(self._max_jobs(), AUTO_MOST))):
+            self._run.change_job_limit(self._search, *advice, automatic=True)
+
+
+@asynccontextmanager
+async def open_job_pool(
+    run: Run, search: str, max_jobs: Callable[[], int]
+) -> AsyncIterator[JobPool]:
+    async with anyio.create_task_group() as tasks:
+        yield JobPool(run, search, max_jobs, tasks)
