@@ -1,4 +1,4 @@
-"""What every run shares, and how a fault in it is met."""
+"""The machine-wide objects that all runs use, and retries for steps that fail by our fault."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable

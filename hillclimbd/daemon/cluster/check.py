@@ -1,4 +1,4 @@
-"""Finding out, before anything is spent, whether a cluster can serve a run."""
+"""Checks at submit that a cluster is reachable and has a worker that fits the run."""
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimb_client.protocol.wording import count, size

@@ -1,4 +1,4 @@
-"""A run's use of a Dask cluster: staying connected, and choosing between it and local cores."""
+"""A run's connection to a Dask cluster, and the choice between its workers and local cores."""
 
 import random
 import time
@@ -81,7 +81,7 @@ class ClusterConnection:
     async def find_place(
         self, held: ExitStack, owner: Owner, needs: Needs, purpose: str
     ) -> Ticket | ClusterRequest:
-        """Wait for local cores or a request, whichever comes first. `held` gives it back."""
+        """Wait for local cores or room on the cluster, whichever comes first. `held` gives it back."""
         scheduler = self._services.scheduler
         with ExitStack() as here, ExitStack() as there:
             lease = None

@@ -1,4 +1,4 @@
-"""One user's queue for one cluster. What waits here, and not in Dask, may yet run locally."""
+"""A user's queue for a cluster. It is ours, not Dask's, so that a waiter can still run locally."""
 
 import time
 from collections.abc import Callable, Iterator

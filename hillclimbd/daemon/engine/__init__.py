@@ -1,1 +1,1 @@
-"""A task group per run and per search: slot, agent, lease, verifier, record."""
+"""The search loop and its parts: call an agent, measure, challenge the leader, record."""

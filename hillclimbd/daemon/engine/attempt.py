@@ -1,4 +1,4 @@
-"""Getting one candidate written: as many agent calls as that takes, within one deadline."""
+"""One attempt: agent calls, with retries and back-off, until a candidate is written."""
 
 import time
 from collections import Counter
@@ -27,7 +27,7 @@ _MAX_INTERRUPTIONS = 3
 # Rounds of refusals, with no success between, after which the run pauses.
 _MAX_STRIKES = {"outage": 5, "rate_limit": 10}
 _FIRST_PROVIDER_BACKOFF_S = 1.0
-# Not every coding agent passes on Retry-After, and starting one is dear.
+# Not every coding agent passes on Retry-After, and starting one is slow.
 _FIRST_BLIND_BACKOFF_S = 5.0
 _UNKNOWN_WINDOW_S = 900.0
 # For what the runner adds to a prompt besides the parent's files.
@@ -110,7 +110,7 @@ class AttemptJob:
         await self._find_money(candidate)
 
     async def _find_money(self, candidate: Candidate) -> None:
-        """Wait for change from the calls in flight, or else turn to a cheaper route of the mix."""
+        """Wait for calls in flight to release their reserve, or else try a cheaper route."""
         cost_cap = self._run.cost_cap
         if cost_cap.expects_change:
             with self._showing("room under budget.max_cost_usd"), self._run.intake.while_open():

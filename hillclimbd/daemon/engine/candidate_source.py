@@ -25,7 +25,7 @@ class CandidateSource(Protocol):
 
 
 class RunnerSource:
-    """Has the user's runner do all three."""
+    """The real source: it sends each request to the user's runner as a step."""
 
     def __init__(self, services: Services, run: Run, search: str) -> None:
         self._services = services

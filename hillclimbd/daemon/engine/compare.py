@@ -1,4 +1,4 @@
-"""`hillclimb compare`: pairs of two commands or two solutions, until it is sure or out of time."""
+"""`hillclimb compare`: measures pairs until the result is certain or the budget is spent."""
 
 import itertools
 import math
@@ -44,7 +44,7 @@ MeasurePair = Callable[[], Awaitable[tuple[Sequence[Measurement], float]]]
 
 @dataclass
 class Sampling:
-    """How long to go on: for a number of pairs, or else within a budget."""
+    """Collects pairs, either a fixed number or as many as a time budget allows."""
 
     pairs: int | None
     budget_s: float
@@ -61,7 +61,7 @@ class Sampling:
         pairs: list[Pair],
         may_repeat: bool = False,
     ) -> None:
-        """Add to `pairs`. With `may_repeat`, scores that do so end it."""
+        """Add to `pairs`. With `may_repeat`, stop once the scores repeat exactly."""
         look_at, pair_s = 0.0, 0.0
         while len(pairs) < (self.pairs or MAX_PAIRS):
             if not self.pairs and pairs and self.spent_s + pair_s > self.budget_s:
@@ -176,7 +176,7 @@ class Commands:
 async def compare_solutions(
     services: Services, user: User, load: Load, sampling: Sampling
 ) -> Comparison:
-    """`load` has the two as its seeds."""
+    """The two solutions are the seeds of `load`."""
     plan = await services.runners.call(user.uid, load)
     async with open_scratch_run(services, user, load, plan, "compare", sampling.emit) as scratch:
         measurer, problem, seeds = scratch.measurer, plan.problem, itertools.count()

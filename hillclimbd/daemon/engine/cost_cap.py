@@ -1,4 +1,4 @@
-"""Holding a run's spending cap with many calls in flight: money is set aside before each starts."""
+"""Enforces `budget.max_cost_usd` across concurrent calls, by reserving money before each."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ class CostCap:
         self._state = state
         self._set_aside: list[float] = []
         self._call_ended = Signal()
-        # No further call fits, and none is in flight that could leave change.
+        # No further call fits, and none is in flight that could release some of its reserve.
         self.empty = False
 
     def allowance(self, route: Route, worst: Usage) -> float | None:

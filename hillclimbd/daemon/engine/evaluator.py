@@ -1,4 +1,4 @@
-"""The engine's one way to measure: a trial, or both sides of a pair, on one lease."""
+"""The `Evaluator` protocol, which runs a trial or a pair on one lease: locally or on a cluster."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Replicates, pairs, unit tests and holdouts as events, each measured again if it was disturbed."""
+"""Turns an evaluator's runs into journal events, and repeats those that outside load disturbed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Measurer:
         record: Record,
         enough: Callable[[], bool] = lambda: False,
     ) -> None:
-        """Run up to P at once. One failure cancels the rest, and so does `enough`."""
+        """Run them side by side. One failure cancels the rest, and so does `enough`."""
         remaining = iter(seeds)
 
         async def take_seeds() -> None:
@@ -153,7 +153,7 @@ def _start(run: Measurement) -> float:
 
 
 def _with_room_for_load(task: Assignment, run: Measurement) -> Assignment:
-    """Or a load that lasts would time out every try, and the candidate would be blamed."""
+    """Extend the time limit, or lasting load would time out every try of a sound candidate."""
     if run.cause != "timeout":
         return task
     factor = _LIMIT_MARGIN * run.wall_s / max(run.own_s, 1e-3)
@@ -161,7 +161,7 @@ def _with_room_for_load(task: Assignment, run: Measurement) -> Assignment:
 
 
 def _held_to_its_limit(run: Measurement, task: Assignment) -> Measurement:
-    """The room that it was given for other processes is not for its own use."""
+    """Fail a run whose own time exceeds the limit that was extended for outside load."""
     limit_s = task.own_time_limit_s
     if task.time_limit_factor == 1 or run.error or run.own_s <= limit_s:
         return run

@@ -1,4 +1,4 @@
-"""How any pair is measured: in random order, and again if other processes disturbed it."""
+"""Runs the two sides of a pair in random order, and repeats a pair that was disturbed."""
 
 import random
 from collections.abc import Awaitable, Callable, Sequence

@@ -1,4 +1,4 @@
-"""A run in memory: its journal, the fold over it, and its clocks."""
+"""An active run: its journal, the state built from it, its clocks, and how it is halted."""
 
 import math
 import time

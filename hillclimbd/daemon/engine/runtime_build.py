@@ -1,4 +1,4 @@
-"""Having a run's runtime venv built, on the agents' floor."""
+"""Asks the runner to build a run's virtual environment, and relays the progress."""
 
 from collections.abc import Callable
 from contextlib import suppress

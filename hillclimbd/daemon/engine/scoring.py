@@ -1,4 +1,4 @@
-"""Taking a trial to its score, and a search to its verdict. Both resume from the journal."""
+"""Makes the measurements that a trial or a verdict still lacks, and records the judgement."""
 
 from dataclasses import replace
 

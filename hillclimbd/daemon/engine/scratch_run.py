@@ -1,4 +1,4 @@
-"""A problem set up for scoring given solutions, outside any run and without a journal."""
+"""A temporary run without a journal, in which `verify` and `compare` score given solutions."""
 
 import secrets
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""Scoring one solution on leased cores, outside any run."""
+"""`hillclimb verify`: scores one solution on leased cores, outside any run."""
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.daemon.engine.measurer import Measurer, Subject

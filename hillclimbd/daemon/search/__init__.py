@@ -1,1 +1,1 @@
-"""Candidates, budgets, strategies and prompts. Synchronous and free of I/O."""
+"""A search's state and decisions, as pure functions of its events: no I/O and no tasks."""

@@ -1,4 +1,4 @@
-"""One candidate, as a fold over its events."""
+"""The state of one candidate, built from its events."""
 
 from dataclasses import dataclass, field
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Whether a scored trial becomes the leader, and what must be measured to know.
+"""Decides whether a scored trial becomes the leader, or which runs are needed to tell.
 
 Each step follows from the journal alone, so a restart or a new leader only means asking again.
 """

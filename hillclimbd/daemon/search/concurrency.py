@@ -1,4 +1,4 @@
-"""How many jobs a search should have in flight, judged by its latest ones."""
+"""The controller behind `parallel_agents: auto`, which sets a search's number of jobs."""
 
 import math
 from collections import deque

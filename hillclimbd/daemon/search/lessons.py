@@ -1,4 +1,4 @@
-"""What a run's searches have learnt, in a fixed size. It takes no model call to make."""
+"""Lessons for prompts: a bounded list of which changes helped and which did not."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -62,7 +62,7 @@ class Lessons:
             self.observe(candidate, tree)
 
     def retract_gains(self, search: str) -> None:
-        """The search's verdict found that they come to nothing."""
+        """Drop a search's gains, because its verdict found none."""
         for entry in [each for each in self._gains if each[1].source.startswith(f"{search}/")]:
             self._gains.remove(entry)
             self._setbacks.append(entry[1].model_copy(update={"gain": 0.0}))

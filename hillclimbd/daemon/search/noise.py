@@ -1,4 +1,4 @@
-"""How much the runs of one program disagree, and so how large a gain must be to count."""
+"""Estimates a search's score noise, and from it the smallest gain that counts."""
 
 import bisect
 import math

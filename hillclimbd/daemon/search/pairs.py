@@ -1,4 +1,4 @@
-"""Judging pairs of measurements: is B better than A, by how much, and is that sure yet?
+"""Statistics on paired runs: whether B beats A, by what ratio, and with what interval.
 
 The method is a sequential test by betting. Before each pair, a share of the wealth is bet on B,
 and the pair pays by its gain, clipped as in Huber's estimator. If the two programs are equal, the

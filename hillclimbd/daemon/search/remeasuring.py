@@ -1,4 +1,4 @@
-"""What challenges and the verdict share: asking for more runs, and reading them back as pairs."""
+"""Requests for more runs, and the pairs that they yield. Challenges and the verdict use both."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ _FAILED_PAIRS = 3
 
 
 class MoreRuns(NamedTuple):
-    """So many `times`, run each contender once, on one fresh seed and one lease."""
+    """A request to run each contender once, on one fresh seed and one lease, `times` times."""
 
     purpose: Purpose
     contenders: tuple[Contender, ...]
@@ -39,7 +39,7 @@ def runs_for(tree: Tree, contender: Contender, purpose: Purpose) -> list[Replica
 
 
 class PairedRuns(NamedTuple):
-    """What two trials' pairs have come to."""
+    """The pairs that two trials have been measured in so far."""
 
     # Those in which both have a score, in the order of their ends.
     pairs: list[Pair]
@@ -61,7 +61,7 @@ class PairedRuns(NamedTuple):
 
     @property
     def keeps_failing(self) -> bool:
-        """As under a verifier that knows only its first seeds."""
+        """Whether fresh seeds keep failing, as under a verifier that knows only the first."""
         return self.made >= _FAILED_PAIRS and not self.pairs
 
 

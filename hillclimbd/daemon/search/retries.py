@@ -1,4 +1,4 @@
-"""What follows a failed agent call, when the fault is not the provider's."""
+"""Whether to repair, retry or abandon a candidate after an agent's own failure."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Which trial is the result: of a search, a run or several runs. Only this reads holdouts."""
+"""Selects the best trial of a search, a run or several runs. Only this reads holdout scores."""
 
 import itertools
 from bisect import bisect_left, bisect_right
@@ -25,7 +25,7 @@ class Selected(NamedTuple):
 
 
 class ResultRank(NamedTuple):
-    """What the results of different searches or runs are compared by."""
+    """The sort key for results of different searches or runs."""
 
     score: float
     stages_skipped: float

@@ -1,4 +1,4 @@
-"""A run's state: a fold over its journal. Resuming is replaying."""
+"""A run's state, built by applying its events in order. A resume replays the journal into it."""
 
 import random
 

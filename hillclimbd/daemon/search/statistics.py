@@ -1,4 +1,4 @@
-"""The few statistics that a search needs."""
+"""Medians and deviations that cannot overflow."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""When a search should start nothing more."""
+"""The conditions that end a search: budgets, the target, patience and a broken problem."""
 
 from hillclimb_client.protocol.durations import format_duration
 from hillclimbd.daemon.search.state import RunState

@@ -1,4 +1,4 @@
-"""One search's candidates, with the indexes that keep each decision independent of their number."""
+"""A search's tree of candidates, indexed so that no decision scans them all."""
 
 import bisect
 from collections import defaultdict, deque

@@ -1,4 +1,4 @@
-"""When a search's next job should be a tune job instead of an attempt."""
+"""Decides whether the next job tunes a candidate's parameters, and whose."""
 
 import itertools
 import math

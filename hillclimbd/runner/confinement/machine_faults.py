@@ -1,4 +1,4 @@
-"""Telling a fault of the machine from a fault of the program that ran on it."""
+"""Checks whether a step failed because of the machine, such as a full disk, and not its code."""
 
 import os
 import tempfile

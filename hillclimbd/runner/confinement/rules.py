@@ -1,4 +1,4 @@
-"""What a step may read and write."""
+"""Builds a step's sandbox rules from the run's settings: what it may read, write and use."""
 
 import os
 from collections.abc import Iterable, Mapping

@@ -1,1 +1,1 @@
-"""Starting programs pinned, confined and accounted for."""
+"""Runs programs pinned to cores, sandboxed, and with their resource use measured."""

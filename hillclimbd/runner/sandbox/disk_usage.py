@@ -1,4 +1,4 @@
-"""ReplicateStep what a program writes, and telling when that is too much.
+"""Measures a program's disk use, and enforces its limit.
 
 Without a limit of its own, a program may hold as much of a file system as is still free on it. That
 is half of what was free for one program, and leaves room however many write at once.

@@ -32,7 +32,7 @@ def obstacle() -> str:
 
 
 class Namespaces:
-    """There is no way back: the process can start only sandboxed programs from now on."""
+    """Enters the namespaces for good, so this process can then start only sandboxed programs."""
 
     def __init__(self, offline: bool) -> None:
         self._offline = offline

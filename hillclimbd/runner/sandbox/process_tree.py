@@ -1,4 +1,4 @@
-"""Seeing and ending the processes below this one."""
+"""Lists, samples and kills this process's descendants."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""What a program uses, and what other processes take of its cores meanwhile."""
+"""Measures a program's CPU and memory use and the outside load on its cores; enforces its cap."""
 
 import math
 import os

@@ -1,4 +1,4 @@
-"""The runner's side of the launcher."""
+"""The runner's API for running a program. It starts the launcher and talks to supervisors."""
 
 import json
 import os
@@ -35,7 +35,7 @@ class LaunchFault(OSError):
 
 
 class SupervisorChannel:
-    """Sends signs to a program's supervisor. Before and after the program's run, they are lost."""
+    """Sends control bytes to a program's supervisor. They are dropped when no program runs."""
 
     def __init__(self) -> None:
         self.line: socket.socket | None = None

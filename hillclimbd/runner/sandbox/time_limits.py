@@ -6,7 +6,7 @@ from hillclimbd.runner.sandbox.messages import HEARD, HOLD, Ending
 
 
 class TimeLimits:
-    """When a program has had its time. Nothing falls due while the runner holds the clock."""
+    """Tracks both deadlines. The runner can pause them, as during `hillclimb try`."""
 
     def __init__(self, time_limit_s: float, stall_limit_s: float | None, start: float) -> None:
         self._stall_limit_s = stall_limit_s or math.inf

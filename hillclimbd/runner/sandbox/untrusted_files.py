@@ -1,4 +1,4 @@
-"""Handling what a step left. The runner is not sandboxed, so it trusts none of it."""
+"""Reading files that a step wrote. The runner has no sandbox, so it follows no link in them."""
 
 import os
 import shutil
