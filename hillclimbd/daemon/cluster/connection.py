@@ -81,7 +81,7 @@ class ClusterConnection:
     async def find_place(
         self, held: ExitStack, owner: Owner, needs: Needs, purpose: str
     ) -> Ticket | ClusterRequest:
-        """Wait for local cores or room on the cluster, whichever comes first. `held` gives it back."""
+        """Wait for local cores or a worker, whichever is free first. `held` gives it back."""
         scheduler = self._services.scheduler
         with ExitStack() as here, ExitStack() as there:
             lease = None
