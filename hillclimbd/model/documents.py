@@ -1,52 +1,47 @@
-"""Turning the bytes of a hand-written file into text or data."""
+"""Reading users' files: bytes to text, and YAML to data."""
 
-import codecs
+import json
 import re
 from typing import Any
 
+import charset_normalizer
 import yaml
 
 from hillclimb_client.protocol.errors import InvalidArgument
 
-# Aliases count as what they stand for.
+# An alias counts as all the values that it refers to.
 _MAX_VALUES = 20_000
 _MAX_DEPTH = 32
 
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # YAML 1.1 would read 010 as 8, 1:30 as 90 and 2024-01-01 as a date, and 1e-4 as text.
 _PLAIN_NUMBERS = {
     "int": r"[-+]?(0|[1-9][0-9]{0,30}(_[0-9]{3})*)$",
     "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?$",
 }
 _KEPT_TYPES = ("bool", "null", "merge")
+# Indentation in the first group, or else a tab that is not escaped.
+_INDENT_OR_TAB = re.compile(r"(?m)(^[ \t]+(?=[^ \t\n]))|(?<!\\)\t")
 
 
 def decode(raw: bytes) -> str:
-    """Read text however an editor saved it, with Unix line ends."""
-    try:
-        text = raw.decode(_encoding(raw))
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Read UTF-8, UTF-16, UTF-32, Windows-1252 or Latin-1, and return it with Unix line ends."""
+    encodings = [json.detect_encoding(raw).removesuffix("-sig"), "cp1252", "latin-1"]
+    # With no sample to judge by, the library takes the first of these that fits every byte.
+    # Its statistics would misread short files: "£5" in UTF-8 as "Â£5".
+    matches = charset_normalizer.from_bytes(
+        raw, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False
+    )
+    return str(matches.best()).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encoding(raw: bytes) -> str:
-    for mark, name in _MARKS.items():
-        if raw.startswith(mark):
-            return name
-    # UTF-16 without a mark shows in the zero half of its first character.
-    if len(raw) % 2 == 0 and raw[:2].count(0) == 1:
-        return "utf-16-le" if raw[0] else "utf-16-be"
-    return "utf-8"
+def truncate(text: str, max_bytes: int) -> str:
+    """Keep the whole characters that fit in UTF-8. Bytes cut before `decode` may be misread."""
+    return text.encode()[:max_bytes].decode(errors="ignore")
 
 
 class _Loader(yaml.SafeLoader):
+    """Adds limits on size and depth, and accepts tabs and no-break spaces between tokens."""
+
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [each for each in resolvers if each[0].endswith(_KEPT_TYPES)]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
@@ -54,9 +49,19 @@ class _Loader(yaml.SafeLoader):
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
+        self._layout = _INDENT_OR_TAB.sub(lambda m: m[1] or " ", text.replace("\xa0", " ")) + "\0"
         self._values = self._depth = 0
-        # The values and the levels in each node that is complete.
+        # For each finished node, how many values it holds and how deep it is.
         self._extents: dict[yaml.Node, tuple[int, int]] = {}
+
+    def peek(self, index: int = 0) -> str:
+        """The scanner finds tokens with this, and then copies their values from the real text."""
+        return self._layout[self.pointer + index]
+
+    def scan_plain(self) -> yaml.ScalarToken:
+        token: yaml.ScalarToken = super().scan_plain()  # type: ignore[no-untyped-call]
+        token.value = re.sub("[\t\xa0]", " ", token.value)
+        return token
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """Count while reading, so that a file beyond the limits is refused at once."""
@@ -106,20 +111,14 @@ def _children(node: yaml.Node) -> list[yaml.Node]:
     return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
-def _with_plain_spaces(line: str) -> str:
-    """Web pages indent with no-break spaces, and only a tab that indents is ambiguous."""
-    line = line.replace("\xa0", " ").rstrip(" \t")
-    content = line.lstrip(" \t")
-    return line[: len(line) - len(content)] + content.replace("\t", " ")
-
-
 def parse_yaml(raw: bytes, source: str) -> object:
-    text = "\n".join(map(_with_plain_spaces, decode(raw).split("\n")))
+    text = decode(raw)
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        tab = "'\\t'" in (error.problem or "")
+        mark = error.problem_mark
+        line = f", line {mark.line + 1}" if mark else ""
+        tab = mark and text.startswith("\t", mark.index)
         cause = "a tab stands where YAML takes only spaces" if tab else error.problem
         raise InvalidArgument(f"{source}{line}: {cause}. Correct the YAML there.") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:

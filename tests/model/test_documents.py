@@ -1,11 +1,11 @@
 """Hand-written files, however they were saved."""
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.model.documents import parse_mapping, parse_yaml
+from hillclimbd.model.documents import decode, parse_mapping, parse_yaml, truncate
 from hillclimbd.runner.problems.file_fixes import as_its_tools_read_it
 
 CLEAN = "metric: qualité\nevaluation:\n  noise_k: 0.0001\n  racing: true\n"
@@ -35,6 +35,47 @@ def test_the_same_document(raw):
     assert parse_mapping(raw, "f") == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ('a:\t"x\ty"\t# tabs', "x\ty"),
+        ("a: '\tx\xa0y\t'", "\tx\xa0y\t"),
+        ('a: "x\\\ty"', "x\ty"),
+        ('a: ["x\ty",\t1]', ["x\ty", 1]),
+        ("a: |\t\n  \tx\ty  \n  z\xa0\n", "\tx\ty  \nz\xa0\n"),
+        ("a:\xa0|\n\xa0\xa0x\n\t\n\xa0\xa0y\n", "x\n\ny\n"),
+        ("a:\n-\tsh\xa0x.sh\t-v", ["sh x.sh -v"]),
+    ],
+)
+def test_tabs_and_no_break_spaces_are_kept_in_quotes_and_blocks_only(text, value):
+    assert parse_mapping(text.encode(), "f") == {"a": value}
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+@example("£5")
+@example("~{ab~}")
+@example("\x1b[31mé\x1b[0m\n")
+@example("# coding: latin-1\né")
+def test_unicode_is_never_misread(text):
+    for encoding in "utf-8", "utf-8-sig", "utf-16", "utf-32":
+        assert decode(text.encode(encoding)) == text
+
+
+@given(st.text(st.characters(codec="cp1252", exclude_characters="\0\r"), max_size=8))
+@example("é\n")
+@example("“5 €”")
+def test_windows_1252_is_never_misread(text):
+    raw = f"a{text}".encode("cp1252")
+    assume(raw.isascii() or "\ufffd" in raw.decode(errors="replace"))  # Or it is UTF-8 too.
+    assert decode(raw) == f"a{text}"
+
+
+@given(st.text(), st.integers(0, 20))
+def test_truncating_keeps_every_character_that_fits(text, max_bytes):
+    starts = (text[:end] for end in range(len(text), -1, -1))
+    assert truncate(text, max_bytes) == next(s for s in starts if len(s.encode()) <= max_bytes)
+
+
 def test_only_plain_numbers_are_numbers():
     raw = b"[010, 1:30, 2026-01-01, 0x1F, 10_000, -3, 2.50, 1E3]"
     assert parse_yaml(raw, "f") == ["010", "1:30", "2026-01-01", "0x1F", 10_000, -3, 2.5, 1000]
@@ -56,6 +97,7 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         (LAUGHS, "over 20,000 values"),
         ("a: &a [*a]", "an alias stands inside what it names"),
         ("a:\n\tb: 1", "line 2: a tab"),
+        ("a:\n  b: 1\n  \tc: 2", "line 3: a tab"),
         ("a: !!python/name:os.system", "line 1"),
         ("a: !!int x", "not readable as YAML"),
     ],

@@ -72,6 +72,16 @@ def test_what_is_no_score(raw, cause):
     assert failure.value.cause == cause
 
 
+@pytest.mark.parametrize("key", [b"error", b"report", b"score"])
+def test_no_depth_of_nesting_breaks_the_reader(key):
+    for depth in range(50, 1100, 10):
+        nested = b"[" * depth + b"]" * depth
+        try:
+            parse_result(b'{"score": 1, "split": "validation", "%b": %b}' % (key, nested))
+        except NoScore:
+            assert depth > 100 or key == b"score"
+
+
 def test_a_verifier_can_say_why_it_gives_no_score():
     with pytest.raises(NoScore, match="circles overlap") as failure:
         parse_result(b'{"score": null, "error": "circles overlap"}')

@@ -10,11 +10,9 @@ from typing import Any
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Cause
 from hillclimbd.runner.problems.supplied.hillclimb._adapters.failures import message_in
-from hillclimbd.runner.problems.supplied.hillclimb.spaces.params_file import json_depth
 
 RESULT_FILE = "eval_result.json"
 MAX_RESULT_BYTES = 1 << 22
-_MAX_DEPTH = 100
 
 # These bound what one replicate adds to the journal and to a prompt.
 _MAX_METRICS = 100
@@ -41,7 +39,13 @@ class Result:
 
 def parse_result(raw: bytes) -> Result:
     """A result is a finite number, bare or as `score` in a JSON object."""
-    document = _parse(decode(raw).strip())
+    try:
+        return _result(_parse(decode(raw).strip()))
+    except RecursionError:
+        raise NoScore('the result is nested too deep, so its "score" was not read') from None
+
+
+def _result(document: object) -> Result:
     if not isinstance(document, dict):
         return Result(_score(document))
     # A report of any other split could leak what agents must not see.
@@ -66,9 +70,8 @@ def parse_result(raw: bytes) -> Result:
 
 
 def _parse(text: str) -> object:
-    if text.count("[") + text.count("{") > _MAX_DEPTH and json_depth(text) > _MAX_DEPTH:
-        raise NoScore(f'the result is nested over {_MAX_DEPTH} deep, so its "score" was not read')
     try:
+        # Pydantic's parser refuses half a surrogate pair, which a verifier's report may hold.
         # As floats, integers of any length become infinite instead of raising.
         return json.loads(text, parse_int=float)
     except ValueError as error:

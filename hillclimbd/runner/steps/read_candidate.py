@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from hillclimbd.model.documents import decode
+from hillclimbd.model.documents import decode, truncate
 from hillclimbd.model.steps import Files, FileText, LogPiece, Logs, ReadCode, ReadLogs
 from hillclimbd.runner.sandbox import untrusted_files
 from hillclimbd.runner.workspace import candidate_store
@@ -29,8 +29,8 @@ def read_code(step: ReadCode) -> Files:
         )
     except untrusted_files.Unusable:
         written = {}
-    shown = {name: content[:_MAX_BATCH_BYTES] for name, content in written.items()}
-    return Files(files=[FileText(name=n, text=decode(c)) for n, c in shown.items()])
+    shown = {name: truncate(decode(raw), _MAX_BATCH_BYTES) for name, raw in written.items()}
+    return Files(files=[FileText(name=name, text=text) for name, text in shown.items()])
 
 
 def read_logs(step: ReadLogs) -> Logs:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from hillclimb_client.protocol.version import is_companion
-from hillclimbd.model.documents import decode
+from hillclimbd.model.documents import decode, truncate
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
 from hillclimbd.runner.problems.supplied.hillclimb import spaces
@@ -77,10 +77,11 @@ def with_values(code: Code, values: Values | None, key: Literal["value", "defaul
 def listing(code: Code, most_bytes: int) -> str:
     sections = []
     for name, content in code.items():
-        text = decode(content[:most_bytes]).rstrip()
+        whole = decode(content).rstrip()
+        text = truncate(whole, most_bytes).rstrip()
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
         language = "python" if name.endswith(".py") else Path(name).suffix[1:]
-        rest = "\nThe rest is too long to show.\n" if len(content) > most_bytes else ""
+        rest = "\nThe rest is too long to show.\n" if text != whole else ""
         sections.append(f"## {name}\n\n{fence}{language}\n{text}\n{fence}\n{rest}")
     return "\n".join(sections)
 

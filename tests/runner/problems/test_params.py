@@ -75,7 +75,7 @@ def test_values_as_people_type_them(name, typed):
     [
         ("", "line 1 column 1"),
         (" " * 70_000, "over 65536 bytes"),
-        ("[" * 60_000, "nested over 8 deep"),
+        ("[" * 60_000, "nested too deep"),
         ('{"a": 1, "a": 2}', "'a' appears twice"),
         (json.dumps({f"p{n}": RATE for n in range(101)}), "1 to 100 entries"),
         (json.dumps({"a": RATE | {"default": "0,5"}}), "a has '0,5' as its default"),

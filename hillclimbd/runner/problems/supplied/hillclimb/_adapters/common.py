@@ -15,6 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .. import _json_bytes
+
 _STAND_INS = Path(__file__).with_name("stand_ins")
 # Beyond these, the rest of each subfolder is linked to instead of copied, and is read-only.
 _MAX_COPIED_ENTRIES = 200
@@ -102,12 +104,7 @@ def run_script(script: Path, *arguments: object) -> tuple[str | None, str]:
 
 def read_object(path: Path) -> dict[str, Any] | None:
     with suppress(OSError, ValueError, RecursionError):
-        raw = path.read_bytes()
-        try:
-            text = raw.decode(json.detect_encoding(raw))
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", errors="replace")
-        if isinstance(document := json.loads(text), dict):
+        if isinstance(document := _json_bytes.loads(path.read_bytes()), dict):
             return document
     return None
 

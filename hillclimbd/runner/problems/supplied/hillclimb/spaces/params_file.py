@@ -1,14 +1,13 @@
-"""Reading a `params.json`, however an editor saved it."""
+"""Reading a `params.json`."""
 
 from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Mapping
-from itertools import accumulate
 from typing import Any
 
+from .. import _json_bytes
 from .base import describe_error, one_line
 from .declaration import PARAMS_FILE, Declaration, ParamsError, normalized
 from .values import fold_defaults, params_values
@@ -16,9 +15,6 @@ from .values import fold_defaults, params_values
 PARAMS_ENV = "HILLCLIMB_PARAMS"
 
 _MAX_BYTES = 1 << 16
-_MAX_DEPTH = 8
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|[][{}]', re.DOTALL)
-_DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
 def params(
@@ -48,30 +44,17 @@ def parse(raw: bytes) -> Declaration:
 def _declaration(raw: bytes, source: str) -> Declaration:
     if len(raw) > _MAX_BYTES:
         raise ParamsError(f"{source}: it is over {_MAX_BYTES} bytes")
-    text = _decode(raw)
-    # The parser recurses, and a solution may have lifted the limit that would stop it.
-    if json_depth(text) > _MAX_DEPTH:
-        raise ParamsError(f"{source}: it is nested over {_MAX_DEPTH} deep")
     try:
-        document = json.loads(text, object_pairs_hook=_without_repeats)
+        return normalized(_json_bytes.loads(raw, object_pairs_hook=_without_repeats), source)
+    except ParamsError:
+        raise
+    except RecursionError:
+        fault = "it is nested too deep"
     except json.JSONDecodeError as error:
         fault = f"it is not plain JSON, without comments or trailing commas: {error}"
-        raise ParamsError(f"{source}: {fault}") from None
     except ValueError as error:
-        raise ParamsError(f"{source}: {error}") from None
-    return normalized(document, source)
-
-
-def _decode(raw: bytes) -> str:
-    try:
-        return raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
-
-
-def json_depth(text: str) -> int:
-    changes = (_DEPTH_CHANGE.get(token, 0) for token in _STRING_OR_BRACKET.findall(text))
-    return max(accumulate(changes), default=0)
+        fault = str(error)
+    raise ParamsError(f"{source}: {fault}")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
