@@ -16,6 +16,7 @@ from anyio.to_thread import run_sync
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.model.outcomes import Failure
+from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.routes import AgentName, MixEntry, Route, Usage
 from hillclimbd.runner.agents import markers
 from hillclimbd.runner.agents.base import (
@@ -306,12 +307,8 @@ def _culprit(refusal: Refusal, body: dict[str, Any]) -> str | None:
 def _conversation(job: AgentCall) -> list[Message]:
     messages = [{"role": "user", "content": job.prompt}]
     if job.step.repair and job.earlier_reply:
-        complaint = (
-            f"That could not be used: {job.step.repair}. Nothing was changed. Answer again, with"
-            " edits to the original file or with the whole file."
-        )
         messages += [
             {"role": "assistant", "content": job.earlier_reply},
-            {"role": "user", "content": complaint},
+            {"role": "user", "content": render("repair", fault=job.step.repair)},
         ]
     return messages

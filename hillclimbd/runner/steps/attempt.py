@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from hillclimb_client.protocol.version import is_companion
 from hillclimb_client.protocol.wording import spending
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import AttemptOutcome, Failure
+from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.routes import CODING_AGENTS, Usage
 from hillclimbd.model.steps import Attempt, Source
 from hillclimbd.runner.agents import AGENTS, markers
@@ -50,10 +51,6 @@ _MAX_NOTES_CHARACTERS = 2000
 _MAX_QUOTED_CHARACTERS = 400
 # A coding agent that is stopped for one of these may well have left a better solution already.
 _CUT_OFF: tuple[Failure, ...] = ("timeout", "stall", "allowance")
-_GOING_ON = (
-    "\n# Where things stand\n\nYour work on this was interrupted. The folder is as you left it, so"
-    " look at it first and go on from there.\n"
-)
 
 
 @dataclass(frozen=True)
@@ -221,7 +218,6 @@ class AttemptStep:
         step, workspace = self.step, self._workspace
         self._given = self._read(step.prompt.start) if step.prompt.start else {}
         self.sources = {name: decode(content) for name, content in self._given.items()}
-        self.prompt = "\n".join([step.prompt.opening, *self._listings(), step.prompt.closing])
         if step.repair:
             with suppress(untrusted_files.Unusable):
                 reply = untrusted_files.read_regular(
@@ -229,11 +225,12 @@ class AttemptStep:
                 )
                 self.earlier_reply = decode(reply)
 
-        if step.route.uses_model and self._has_earlier_work():
+        resumed = step.route.uses_model and self._has_earlier_work()
+        self.prompt = self._render_prompt(interrupted=resumed and not step.route.direct)
+        if resumed:
             workspace.require()
             for name in "prompt.md", AGENT_STDERR:
                 folders.remove(self.folder / name)
-            self.prompt += "" if step.route.direct else _GOING_ON
         else:
             workspace.lay_out(self.folder)
             candidate_store.write_code(self.folder, self._given | self._members())
@@ -249,14 +246,23 @@ class AttemptStep:
             candidate_store.read_code(folder, self._names), source.values, "default"
         )
 
-    def _listings(self) -> Iterator[str]:
-        for other in self.step.prompt.inspirations:
-            shown = candidate_store.listing(self._read(other), _MAX_INSPIRATION_BYTES)
-            yield f"# Another program: {other.summary}\n\n{shown}"
-        if members := ", ".join(f"`{name}`" for name in self._members()):
-            yield f"Those programs lie beside your solution, and can be imported: {members}.\n"
-        if self._given:
-            yield f"# Your files\n\n{candidate_store.listing(self._given, _MAX_LISTED_BYTES)}"
+    def _render_prompt(self, interrupted: bool) -> str:
+        prompt, listing = self.step.prompt, candidate_store.listing
+        return render(
+            "prompt",
+            opening=prompt.opening,
+            inspirations=[
+                {
+                    "summary": each.summary,
+                    "files": listing(self._read(each), _MAX_INSPIRATION_BYTES),
+                }
+                for each in prompt.inspirations
+            ],
+            importable=list(self._members()),
+            files=listing(self._given, _MAX_LISTED_BYTES),
+            closing=prompt.closing,
+            interrupted=interrupted,
+        )
 
     def _members(self) -> candidate_store.Code:
         """An ensemble of Python programs may call its members."""

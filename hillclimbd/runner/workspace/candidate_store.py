@@ -74,16 +74,24 @@ def with_values(code: Code, values: Values | None, key: Literal["value", "defaul
     return code | {PARAMS: ("{\n" + ",\n".join(entries) + "\n}\n").encode()}
 
 
-def listing(code: Code, most_bytes: int) -> str:
-    sections = []
+def listing(code: Code, most_bytes: int) -> list[dict[str, object]]:
+    """Return the files as a prompt's template takes them."""
+    files: list[dict[str, object]] = []
     for name, content in code.items():
         whole = decode(content).rstrip()
         text = truncate(whole, most_bytes).rstrip()
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
         language = "python" if name.endswith(".py") else Path(name).suffix[1:]
-        rest = "\nThe rest is too long to show.\n" if text != whole else ""
-        sections.append(f"## {name}\n\n{fence}{language}\n{text}\n{fence}\n{rest}")
-    return "\n".join(sections)
+        files.append(
+            {
+                "name": name,
+                "text": text,
+                "truncated": text != whole,
+                "fence": fence,
+                "language": language,
+            }
+        )
+    return files
 
 
 def _declared(code: Code) -> dict[str, dict[str, object]]:

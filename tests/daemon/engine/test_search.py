@@ -139,6 +139,17 @@ def test_the_prompt_has_the_problem_the_parent_and_its_feedback(lab):
         assert part in prompt
 
 
+def test_a_file_cut_inside_a_character_is_intact_up_to_the_cut(lab):
+    notes = "é" + "€" * 11_000  # The limit of 30,000 bytes falls inside a euro sign.
+    (lab.shared / "notes").write_text(notes, encoding="utf-8")
+    lab.problem()
+    agent = f"cp {lab.shared}/notes candidate_notes.py; {COUNTING_AGENT}"
+    settings = {"strategy": "evolve", "evolve.islands": 1}
+    status = lab.search(agent, evaluations=4, settings=settings)
+    prompt = (lab.candidate_folder(status, "c004") / "prompt.md").read_text(encoding="utf-8")
+    assert f"\n{notes[:10_000]}\n```\n\nThe rest is too long to show." in prompt
+
+
 def test_later_edits_to_the_problem_change_no_run(lab):
     folder = lab.problem('cat "$HILLCLIMB_SOLUTION" data/digit | tr -d "\\n" > "$HILLCLIMB_RESULT"')
     (folder / "data").mkdir()

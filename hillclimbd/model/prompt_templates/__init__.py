@@ -1,0 +1,33 @@
+"""The Jinja2 templates of what agents are told. They get only data that JSON can hold."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.wording import count, size
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+
+def render(template: str, /, **context: object) -> str:
+    """Return the text without the line end that closes the template."""
+    return _environment().get_template(f"{template}.j2").render(context).removesuffix("\n")
+
+
+@cache
+def _environment() -> "Environment":
+    # Imported here, so that a process starts without it.
+    from jinja2 import PackageLoader, StrictUndefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    environment = ImmutableSandboxedEnvironment(
+        loader=PackageLoader(__name__, "."),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.filters.update(duration=format_duration, size=size, counted=count)
+    return environment
