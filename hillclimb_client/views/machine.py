@@ -1,7 +1,7 @@
 """The machine's ledger and the daemon as text."""
 
-import json
 import time
+from types import SimpleNamespace
 
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration, format_time
@@ -92,17 +92,14 @@ def usage(machine: Json) -> str:
 
 
 def prometheus(reply: Json) -> str:
-    lines = []
-    for metric in reply["metrics"]:
-        name = metric["name"]
-        lines += [f"# HELP {name} {metric['help']}", f"# TYPE {name} {metric['kind']}"]
-        for sample in metric["samples"]:
-            # JSON quotes a name just as Prometheus does.
-            pairs = (
-                f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in sample["labels"].items()
-            )
-            lines.append(f"{name}{{{','.join(pairs)}}} {sample['value']:.15g}")
-    return "\n".join(lines)
+    from prometheus_client import Metric, generate_latest  # No other command should load it.
+
+    families = []
+    for each in reply["metrics"]:
+        families.append(Metric(each["name"].removesuffix("_total"), each["help"], each["kind"]))
+        for sample in each["samples"]:
+            families[-1].add_sample(each["name"], sample["labels"], sample["value"])
+    return generate_latest(SimpleNamespace(collect=lambda: families)).decode().rstrip()
 
 
 def holder_cells(holder: Json | None) -> tuple[str, str, str]:
