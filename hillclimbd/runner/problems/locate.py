@@ -9,12 +9,12 @@ from typing import Any
 from hillclimb_client.protocol.errors import InvalidArgument, NotFound
 from hillclimbd.model.validation import did_you_mean
 from hillclimbd.runner.problems.formats import FORMATS, openevolve, problem_yaml
-from hillclimbd.runner.problems.formats.base import Loaded
+from hillclimbd.runner.problems.formats.base import LoadedProblem
 from hillclimbd.runner.problems.reading import read_mapping
 
 CATALOG = Path(__file__).parent / "catalog"
 
-Loader = Callable[[Mapping[str, Any]], Loaded]
+Loader = Callable[[Mapping[str, Any]], LoadedProblem]
 
 
 def locate(target: str, folder: Path, problems_dir: Path) -> Loader:
@@ -31,18 +31,16 @@ def locate(target: str, folder: Path, problems_dir: Path) -> Loader:
     if loader := next(filter(None, map(loader_for, places)), None):
         return loader
     if existing := next(filter(os.path.exists, places), None):
+        layouts = "; or with ".join(dict.fromkeys(each.files for each in FORMATS))
         raise NotFound(
-            f"{existing} is not a problem. That is a folder with problem.yaml; or with"
-            " initial_program.* and evaluator.py; or with initial.* and evaluate.py."
+            f"{existing} is not a problem. That is a folder with {layouts}."
             " `hillclimb problem new NAME` writes one."
         )
     bundled = list(problems_in(CATALOG))
+    hint = did_you_mean(target, [*problems_in(problems_dir), *bundled])
     raise NotFound(
         f"There is no problem {target!r} here, under {problems_dir} or in the catalog."
-        + (
-            did_you_mean(target, [*problems_in(problems_dir), *bundled])
-            or f" The catalog has: {', '.join(bundled)}."
-        )
+        + (hint or f" The catalog has: {', '.join(bundled)}.")
     )
 
 

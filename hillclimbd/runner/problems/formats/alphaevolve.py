@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.runner.problems.formats.base import Loaded
-from hillclimbd.runner.problems.formats.other_tools import Foreign
+from hillclimbd.runner.problems.formats.base import Format, LoadedProblem
+from hillclimbd.runner.problems.formats.other_tools import load_with_adapter
 from hillclimbd.runner.problems.reading import read_text
 
 _PROGRAM = "initial_program.py"
@@ -23,17 +23,17 @@ def recognise(folder: Path) -> Path | None:
     return evaluator if _mentions(evaluator, "output-file") else None
 
 
-def load(evaluator: Path, scoring: Mapping[str, Any]) -> Loaded:
+def load(evaluator: Path, scoring: Mapping[str, Any]) -> LoadedProblem:
     evaluator = evaluator.parent.resolve() / evaluator.name
     by_file = _mentions(evaluator, "input-program-file") and not _mentions(evaluator, "program-dir")
-    foreign = Foreign(
-        program=evaluator.with_name(_PROGRAM),
-        evaluator=evaluator,
+    return load_with_adapter(
+        evaluator.with_name(_PROGRAM),
+        evaluator,
         adapter=["alphaevolve", *["--by-file"] * by_file],
-        usual={"metric": "score", "time_limit_s": _TIME_LIMIT_S},
+        defaults={"metric": "score", "time_limit_s": _TIME_LIMIT_S},
+        scoring=scoring,
         packages=_dependencies(evaluator.with_name("pyproject.toml")),
     )
-    return Loaded(foreign.problem(scoring), foreign.brief(), evaluator.parent)
 
 
 def _mentions(evaluator: Path, flag: str) -> bool:
@@ -55,3 +55,6 @@ def _dependencies(path: Path) -> list[str]:
     if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
         raise InvalidArgument(f"{path}: project.dependencies should be a list of requirements.")
     return listed
+
+
+FORMAT = Format("initial_program.* and evaluator.py", recognise, load)

@@ -1,5 +1,6 @@
-"""What every format's loader yields, and the keys that all formats share."""
+"""The interface of a problem format, and the keys that all formats share."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,11 @@ from hillclimbd.model.base import Model, PositiveDuration
 from hillclimbd.model.problem import Evaluation, Problem, ProblemText
 
 # For a problem that names no requirements.
-USUAL_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
+DEFAULT_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedProblem:
     problem: Problem
     brief: ProblemText
     folder: Path
@@ -26,12 +27,22 @@ class Loaded:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Format:
+    # What a folder in this format holds, for the error that a user gets when none fits.
+    files: str
+    # Given a folder, returns the file that marks it as a problem in this format, or None.
+    recognise: Callable[[Path], Path | None]
+    # Takes that file, and the keys of `Scoring` that the command line sets.
+    load: Callable[[Path, Mapping[str, Any]], LoadedProblem]
+
+
 class _Report(Model):
     enabled: bool = True
 
 
 class Scoring(Model):
-    """These stand in `problem.yaml`. A problem in another format takes them from `--set`."""
+    """Keys of `problem.yaml`. A problem in another format takes them from `--set`."""
 
     metric: str = Field(min_length=1, coerce_numbers_to_str=True)
     higher_is_better: bool

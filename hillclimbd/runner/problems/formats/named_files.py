@@ -10,7 +10,7 @@ from hillclimbd.runner.problems.reading import read_text
 
 
 @dataclass(frozen=True)
-class Files:
+class NamedFiles:
     """Checks the files that `source` names in a problem's folder."""
 
     source: Path

@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.runner.problems.formats import openevolve_config
-from hillclimbd.runner.problems.formats.base import Loaded
+from hillclimbd.runner.problems.formats.base import Format, LoadedProblem
 from hillclimbd.runner.problems.formats.other_tools import (
-    Foreign,
     first_program,
+    load_with_adapter,
     programs_named,
     python_sources,
 )
@@ -25,7 +26,7 @@ def recognise(folder: Path) -> Path | None:
     return evaluator if evaluator.is_file() and programs_named(_STEM, folder) else None
 
 
-def load(evaluator: Path, scoring: Mapping[str, Any], chosen: Path | None = None) -> Loaded:
+def load(evaluator: Path, scoring: Mapping[str, Any], chosen: Path | None = None) -> LoadedProblem:
     """`chosen` is the configuration to use in place of `config.yaml`."""
     folder = evaluator.parent.resolve()
     if (
@@ -45,22 +46,17 @@ def load(evaluator: Path, scoring: Mapping[str, Any], chosen: Path | None = None
     stated = config.evaluator
     gates = stated.cascade_thresholds if stated.cascade_evaluation else None
     options = {"gates": gates, "keywords": stated.evaluator_args}
-    foreign = Foreign(
-        program=first_program(_STEM, folder),
-        evaluator=folder / evaluator.name,
-        adapter=[
-            "openevolve",
-            *(f"--{k}={json.dumps(v, default=str)}" for k, v in options.items()),
-        ],
-        usual={"metric": _METRIC, "time_limit_s": stated.timeout},
+    flags = [f"--{name}={json.dumps(value, default=str)}" for name, value in options.items()]
+    loaded = load_with_adapter(
+        first_program(_STEM, folder),
+        folder / evaluator.name,
+        adapter=["openevolve", *flags],
+        defaults={"metric": _METRIC, "time_limit_s": stated.timeout},
+        scoring=scoring,
         description=config.system_message,
+        secret=[str(path)] if config.llm.holds_a_key else [],
     )
-    problem = foreign.problem(scoring, secret=[str(path)] if config.llm.holds_a_key else [])
-    return Loaded(
-        problem,
-        foreign.brief(),
-        folder,
-        settings=config.run_settings(),
-        settings_file=path,
-        warnings=warnings,
-    )
+    return replace(loaded, settings=config.run_settings(), settings_file=path, warnings=warnings)
+
+
+FORMAT = Format("initial_program.* and evaluator.py", recognise, load)

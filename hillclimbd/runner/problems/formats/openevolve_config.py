@@ -20,13 +20,13 @@ _SHORTEST_KEY = 12
 _Weight = Annotated[float, Field(ge=0)]
 
 
-class _Block(Model):
+class _Section(Model):
     """OpenEvolve has many more keys, and each release adds some."""
 
     model_config = ConfigDict(extra="allow")
 
 
-class _Server(_Block):
+class _Server(_Section):
     api_base: str | None = None
     api_key: Word | None = None
     provider: Literal["openai", "claude_code"] | None = None
@@ -68,11 +68,11 @@ class _Llm(_Server):
         return [entry for entry in entries if entry["model"] and entry["weight"]]
 
 
-class _Prompt(_Block):
+class _Prompt(_Section):
     system_message: str | None = None
 
 
-class _Evaluator(_Block):
+class _Evaluator(_Section):
     timeout: PositiveDuration = 300
     parallel_evaluations: PositiveCount | None = None
     evaluator_args: dict[str, Any] = Field(default_factory=dict)
@@ -80,11 +80,11 @@ class _Evaluator(_Block):
     cascade_thresholds: list[float] = Field(default_factory=lambda: [0.5, 0.75, 0.9])
 
 
-class _Database(_Block):
+class _Database(_Section):
     num_islands: PositiveCount | None = Field(default=None, le=100)
 
 
-class Config(_Block):
+class Config(_Section):
     max_iterations: Count | None = None
     random_seed: Count | None = None
     # Below zero, the run ends at the score in `convergence_threshold` instead.

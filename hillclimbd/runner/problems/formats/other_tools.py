@@ -1,8 +1,7 @@
-"""What the formats of other tools share: a first program, and an evaluator behind an adapter."""
+"""Loading another tool's problem: an initial program, and an evaluator run by an adapter."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.settings import merge
 from hillclimbd.model.validation import validate
-from hillclimbd.runner.problems.formats.base import USUAL_PACKAGES, Scoring
+from hillclimbd.runner.problems.formats.base import DEFAULT_PACKAGES, LoadedProblem, Scoring
 from hillclimbd.runner.problems.reading import levels_above, read_text, scripts_in
 
 _LEFTOVERS = (".bak", ".orig", ".pyc", ".swp", ".o", "~")
@@ -19,7 +18,7 @@ _DOCUMENTS = (".md", ".txt", ".json", ".ipynb")
 _DESCRIPTIONS = ("description.md", "problem_description.md", "README.md")
 _MAX_DESCRIPTION_CHARACTERS = 20_000
 # Those tools install these themselves, so their problems seldom ask for them.
-_TAKEN_FOR_GRANTED = {
+_PREINSTALLED = {
     "numpy": "numpy",
     "yaml": "pyyaml",
     "tqdm": "tqdm",
@@ -51,56 +50,50 @@ def python_sources(folder: Path) -> str:
 def _unlisted_packages(folder: Path) -> list[str]:
     statements = map("".join, _IMPORT.findall(python_sources(folder)))
     imported = {word for statement in statements for word in re.findall(r"\w+", statement)}
-    return [package for module, package in _TAKEN_FOR_GRANTED.items() if module in imported]
+    return [package for module, package in _PREINSTALLED.items() if module in imported]
 
 
-@dataclass(frozen=True)
-class Foreign:
-    program: Path
-    evaluator: Path
-    # The module of `hillclimb._adapters` that runs the evaluator, and its options.
-    adapter: list[str]
-    # The keys of `Scoring` as the other tool has them.
-    usual: dict[str, Any]
-    description: str | None = None
-    packages: list[str] = field(default_factory=list)
+def load_with_adapter(
+    program: Path,
+    evaluator: Path,
+    adapter: list[str],
+    defaults: dict[str, Any],
+    scoring: Mapping[str, Any],
+    description: str | None = None,
+    packages: Sequence[str] = (),
+    **problem_fields: Any,
+) -> LoadedProblem:
+    """`adapter` is the module of `hillclimb._adapters` that runs the evaluator, and its options.
 
-    def problem(self, scoring: Mapping[str, Any], **particulars: Any) -> Problem:
-        folder, (adapter, *options) = self.evaluator.parent, self.adapter
-        stated = merge({"higher_is_better": True} | self.usual, scoring)
-        checked = validate(Scoring, stated, "the command line")
-        listed = (folder / "requirements.txt").is_file()
-        packages = self.packages or ([] if listed else USUAL_PACKAGES)
-        packages = list(dict.fromkeys([*packages, *_unlisted_packages(folder)]))
-        above = levels_above(folder)
-        command = ["{python}", "-m", f"hillclimb._adapters.{adapter}"]
-        command += [f"{{problem}}/{self.evaluator.name}", f"--above={above}", *options]
-        command += [f"--metric={checked.metric}"] if "metric" in scoring else []
-        return Problem(
-            levels_above=above,
-            adjustments=dict(scoring),
-            id=folder.name,
-            solution=[self._solution],
-            verifier=command,
-            baseline_file=self.program.name,
-            requirements="requirements.txt" if listed else None,
-            packages=packages,
-            **particulars,
-            **checked.problem_fields(),
-        )
-
-    def brief(self) -> ProblemText:
-        found = filter(Path.is_file, (self.evaluator.with_name(name) for name in _DESCRIPTIONS))
-        written = self.description or next(map(read_text, found), "")[:_MAX_DESCRIPTION_CHARACTERS]
-        return ProblemText(
-            description=written or "Improve the program, so that its evaluator scores it better.",
-            contract=(
-                f"`{self._solution}` takes the place of `problem/{self.program.name}`, and"
-                f" `problem/{self.evaluator.name}` scores it. Keep the names and signatures that"
-                " the evaluator uses."
-            ),
-        )
-
-    @property
-    def _solution(self) -> str:
-        return f"solution{self.program.suffix}"
+    `defaults` are the other tool's values for the keys of `Scoring`, which `scoring` overrides.
+    """
+    folder, solution, (module, *options) = evaluator.parent, f"solution{program.suffix}", adapter
+    stated = merge({"higher_is_better": True} | defaults, scoring)
+    checked = validate(Scoring, stated, "the command line")
+    listed = (folder / "requirements.txt").is_file()
+    packages = packages or ([] if listed else DEFAULT_PACKAGES)
+    above = levels_above(folder)
+    command = ["{python}", "-m", f"hillclimb._adapters.{module}"]
+    command += [f"{{problem}}/{evaluator.name}", f"--above={above}", *options]
+    command += [f"--metric={checked.metric}"] if "metric" in scoring else []
+    problem = Problem(
+        levels_above=above,
+        adjustments=dict(scoring),
+        id=folder.name,
+        solution=[solution],
+        verifier=command,
+        baseline_file=program.name,
+        requirements="requirements.txt" if listed else None,
+        packages=list(dict.fromkeys([*packages, *_unlisted_packages(folder)])),
+        **problem_fields,
+        **checked.problem_fields(),
+    )
+    found = filter(Path.is_file, (folder / name for name in _DESCRIPTIONS))
+    description = description or next(map(read_text, found), "")[:_MAX_DESCRIPTION_CHARACTERS]
+    brief = ProblemText(
+        description=description or "Improve the program, so that its evaluator scores it better.",
+        contract=f"`{solution}` takes the place of `problem/{program.name}`, and"
+        f" `problem/{evaluator.name}` scores it. Keep the names and signatures that the evaluator"
+        " uses.",
+    )
+    return LoadedProblem(problem, brief, folder)

@@ -14,8 +14,8 @@ from hillclimbd.model.base import Model, Names, Word
 from hillclimbd.model.problem import Problem, ProblemText, UnitTests
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import dotted_keys, validate, without_blanks
-from hillclimbd.runner.problems.formats.base import USUAL_PACKAGES, Loaded, Scoring
-from hillclimbd.runner.problems.formats.named_files import Files
+from hillclimbd.runner.problems.formats.base import DEFAULT_PACKAGES, Format, LoadedProblem, Scoring
+from hillclimbd.runner.problems.formats.named_files import NamedFiles
 from hillclimbd.runner.problems.reading import levels_above, read_mapping
 
 PROBLEM_FILE = "problem.yaml"
@@ -113,7 +113,7 @@ def recognise(folder: Path) -> Path | None:
     return next(filter(Path.is_file, [folder / PROBLEM_FILE, folder / "problem.yml"]), None)
 
 
-def load(path: Path, scoring: Mapping[str, Any]) -> Loaded:
+def load(path: Path, scoring: Mapping[str, Any]) -> LoadedProblem:
     if scoring:
         key, value = next(iter(scoring.items()))
         key += f".{next(iter(value))}" if isinstance(value, dict) and value else ""
@@ -121,7 +121,7 @@ def load(path: Path, scoring: Mapping[str, Any]) -> Loaded:
     document = read_mapping(path)
     warnings = _set_aside(document, path)
     stated = validate(_ProblemFile, without_blanks(_ProblemFile, document), str(path))
-    files = Files(path, path.parent.resolve())
+    files = NamedFiles(path, path.parent.resolve())
     contract = stated.contract or files.stated_or_present("contract", None, "contract.md")
     data = files.folder / (stated.data_dir or "data")
     if stated.data_dir and not data.is_dir():
@@ -130,7 +130,7 @@ def load(path: Path, scoring: Mapping[str, Any]) -> Loaded:
         description=files.text("description", stated.description),
         contract=files.text("contract", contract) if contract else "",
     )
-    return Loaded(
+    return LoadedProblem(
         problem=_problem(stated, files),
         brief=brief,
         folder=files.folder,
@@ -141,7 +141,7 @@ def load(path: Path, scoring: Mapping[str, Any]) -> Loaded:
     )
 
 
-def _problem(stated: _ProblemFile, files: Files) -> Problem:
+def _problem(stated: _ProblemFile, files: NamedFiles) -> Problem:
     solution, tests = stated.solution, None
     if stated.unit_tests:
         tests = UnitTests(
@@ -163,14 +163,14 @@ def _problem(stated: _ProblemFile, files: Files) -> Problem:
         interface=files.stated_or_present("interface", stated.interface, "interface.py"),
         plot=files.stated_or_present("plot", stated.plot, "plot.py"),
         requirements=stated.requirements and files.inside("requirements", stated.requirements),
-        packages=[] if stated.requirements else USUAL_PACKAGES,
+        packages=[] if stated.requirements else DEFAULT_PACKAGES,
         output_artifacts=stated.output_artifacts,
         **_baseline(stated, files),
         **stated.problem_fields(),
     )
 
 
-def _baseline(stated: _ProblemFile, files: Files) -> dict[str, Any]:
+def _baseline(stated: _ProblemFile, files: NamedFiles) -> dict[str, Any]:
     baseline, lines = stated.baseline, stated.chart_baselines
     if baseline is None and "solution" in stated.model_fields_set:
         baseline = "." if all((files.folder / name).is_file() for name in stated.solution) else None
@@ -224,3 +224,6 @@ def _is_remark(key: str) -> bool:
     return not difflib.get_close_matches(
         key, [each.rpartition(".")[2] for each in known], cutoff=0.7
     )
+
+
+FORMAT = Format(PROBLEM_FILE, recognise, load)

@@ -1,11 +1,16 @@
 """ShinkaEvolve: `initial.*`, and an `evaluate.py` that takes `--program_path --results_dir`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hillclimbd.runner.problems.formats.base import Loaded
-from hillclimbd.runner.problems.formats.other_tools import Foreign, first_program, programs_named
+from hillclimbd.runner.problems.formats.base import Format, LoadedProblem
+from hillclimbd.runner.problems.formats.other_tools import (
+    first_program,
+    load_with_adapter,
+    programs_named,
+)
 from hillclimbd.runner.problems.reading import read_mapping
 
 _STEM = "initial"
@@ -16,20 +21,21 @@ def recognise(folder: Path) -> Path | None:
     return evaluator if evaluator.is_file() and programs_named(_STEM, folder) else None
 
 
-def load(evaluator: Path, scoring: Mapping[str, Any]) -> Loaded:
+def load(evaluator: Path, scoring: Mapping[str, Any]) -> LoadedProblem:
     folder = evaluator.parent.resolve()
     config, message = _task_message(folder)
-    foreign = Foreign(
-        program=first_program(_STEM, folder),
-        evaluator=folder / evaluator.name,
+    loaded = load_with_adapter(
+        first_program(_STEM, folder),
+        folder / evaluator.name,
         adapter=["shinka"],
-        usual={"metric": "combined_score"},
+        defaults={"metric": "combined_score"},
+        scoring=scoring,
         description=message,
+        private_output=True,  # Its evaluators print their private metrics along with the others.
+        output_artifacts=["metrics.json"],
     )
-    # Its evaluators print their private metrics along with the others.
-    problem = foreign.problem(scoring, private_output=True, output_artifacts=["metrics.json"])
-    remark = f"{config}: only evo_config.task_sys_msg is used. Give the rest as flags."
-    return Loaded(problem, foreign.brief(), folder, warnings=[remark] if config else [])
+    warning = f"{config}: only evo_config.task_sys_msg is used. Give the rest as flags."
+    return replace(loaded, warnings=[warning] if config else [])
 
 
 def _task_message(folder: Path) -> tuple[Path | None, str | None]:
@@ -38,3 +44,6 @@ def _task_message(folder: Path) -> tuple[Path | None, str | None]:
         if isinstance(block, dict) and isinstance(message := block.get("task_sys_msg"), str):
             return path, message
     return None, None
+
+
+FORMAT = Format("initial.* and evaluate.py", recognise, load)
