@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hillclimb_client.protocol.connection import Json
@@ -41,12 +41,12 @@ def parse_setting(pair: str) -> tuple[str, str | None]:
     return key, None if value == "null" else value
 
 
-def dotted(block: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def dotted(block: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in block.items():
         if isinstance(value, dict):
             yield from dotted(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, value
+            yield f"{prefix}{key}", value
 
 
 def as_typed(value: object) -> str:

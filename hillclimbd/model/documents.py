@@ -50,7 +50,9 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._layout = _INDENT_OR_TAB.sub(lambda m: m[1] or " ", text.replace("\xa0", " ")) + "\0"
-        self._values = self._depth = 0
+        self._values = 0
+        # For the document and each unfinished node, the depth of its deepest child so far.
+        self._open = [0]
         # For each finished node, how many values it holds and how deep it is.
         self._extents: dict[yaml.Node, tuple[int, int]] = {}
 
@@ -66,20 +68,20 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """Count while reading, so that a file beyond the limits is refused at once."""
         event, before = self.peek_event(), self._values  # type: ignore[no-untyped-call]
-        self._require(self._depth < _MAX_DEPTH, f"it is nested over {_MAX_DEPTH} deep", event)
-        self._depth += 1
+        self._require(len(self._open) <= _MAX_DEPTH, f"it is nested over {_MAX_DEPTH} deep", event)
+        self._open.append(0)
         node = super().compose_node(parent, index)
-        self._depth -= 1
+        levels = self._open.pop() + 1
         if isinstance(event, yaml.AliasEvent):
             self._require(node in self._extents, "an alias stands inside what it names", event)
             values, levels = self._extents[node]
-            fits = self._depth + levels <= _MAX_DEPTH
+            fits = len(self._open) - 1 + levels <= _MAX_DEPTH
             self._require(fits, f"its aliases nest it over {_MAX_DEPTH} deep", event)
             self._values += values
         else:
             self._values += 1
-            levels = max((self._extents[child][1] for child in _children(node)), default=0)
-            self._extents[node] = self._values - before, levels + 1
+            self._extents[node] = self._values - before, levels
+        self._open[-1] = max(self._open[-1], levels)
         fits = self._values <= _MAX_VALUES
         self._require(fits, f"it has over {_MAX_VALUES:,} values, aliases counted in full", event)
         return node
@@ -103,12 +105,6 @@ for _type, _pattern in _PLAIN_NUMBERS.items():
     _Loader.add_implicit_resolver(
         f"tag:yaml.org,2002:{_type}", re.compile(_pattern), list("-+.0123456789")
     )
-
-
-def _children(node: yaml.Node) -> list[yaml.Node]:
-    if isinstance(node, yaml.MappingNode):
-        return [child for pair in node.value for child in pair]
-    return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
 def parse_yaml(raw: bytes, source: str) -> object:

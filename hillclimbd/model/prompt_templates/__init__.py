@@ -1,6 +1,8 @@
 """The Jinja2 templates of what agents are told. They get only data that JSON can hold."""
 
+import re
 from functools import cache
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from hillclimb_client.protocol.durations import format_duration
@@ -29,5 +31,14 @@ def _environment() -> "Environment":
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.filters.update(duration=format_duration, size=size, counted=count)
+    environment.filters.update(
+        duration=format_duration, size=size, counted=count, code_block=_block
+    )
     return environment
+
+
+def _block(code: str, file_name: str) -> str:
+    """Return a Markdown code block, with a fence that is longer than any in the code."""
+    fence = max(["``", *re.findall("`{3,}", code)], key=len) + "`"
+    language = "python" if file_name.endswith(".py") else PurePath(file_name).suffix[1:]
+    return f"{fence}{language}\n{code}\n{fence}"

@@ -10,39 +10,24 @@ from pathlib import Path
 
 from hillclimbd.model.documents import decode
 
-# The program goes into prompts, so a larger table is copied instead of spelt out.
-_MAX_SPELT_BYTES = 1 << 14
+# The program goes into prompts, so a larger table is copied instead of inlined.
+_MAX_INLINED_BYTES = 1 << 14
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-
-_OPENING = """\
-\"\"\"Writes the files that the problem gives as its baseline.\"\"\"
-
-import csv
-import shutil
-
-"""
-_CLOSING = """
-for name, rows in TABLES.items():
-    with open(name, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\\n").writerows(rows)
-for name, source in COPIES.items():
-    shutil.copyfile(source, name)
-"""
+_TEMPLATE = Path(__file__).with_name("baseline_program.py.j2")
 
 
 def program_for(files: Mapping[str, str], folder: Path) -> bytes:
+    from jinja2 import Template  # Imported here, so that the runner starts without it.
+
     tables = {name: _rows(folder / source) for name, source in files.items()}
     copies = {name: f"problem/{source}" for name, source in files.items() if not tables[name]}
-    lines = ["TABLES = {"]
-    for name, rows in tables.items():
-        if rows:
-            lines += [f"    {name!r}: [", *(f"        {row!r}," for row in rows), "    ],"]
-    return (_OPENING + "\n".join([*lines, "}", f"COPIES = {copies!r}", _CLOSING])).encode()
+    template = Template(_TEMPLATE.read_text(), trim_blocks=True, keep_trailing_newline=True)
+    return template.render(tables=tables, copies=copies, repr=repr).encode()
 
 
 def _rows(path: Path) -> list[list[object]]:
     """Measurements become numbers, which an agent can change. Row numbers stay text."""
-    if path.suffix != ".csv" or path.stat().st_size > _MAX_SPELT_BYTES:
+    if path.suffix != ".csv" or path.stat().st_size > _MAX_INLINED_BYTES:
         return []
     with suppress(csv.Error, ValueError):
         header, *body = filter(None, csv.reader(io.StringIO(decode(path.read_bytes()))))

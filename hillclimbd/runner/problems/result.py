@@ -3,12 +3,12 @@
 import itertools
 import json
 import math
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Cause
+from hillclimbd.runner.problems.supplied.hillclimb._adapters.common import number, numbers
 from hillclimbd.runner.problems.supplied.hillclimb._adapters.failures import message_in
 
 RESULT_FILE = "eval_result.json"
@@ -51,7 +51,8 @@ def _result(document: object) -> Result:
     # A report of any other split could leak what agents must not see.
     public = str(document.get("split")).strip().lower() == "validation"
     stated = document.get("report") if public else None
-    report = _shorten(_as_text(stated), _MAX_REPORT_CHARACTERS) if stated else ""
+    text = stated if isinstance(stated, str) else json.dumps(stated, ensure_ascii=False)
+    report = _shorten(text, _MAX_REPORT_CHARACTERS) if stated else ""
     # Verifiers put a zero beside their error, and that may be better than any real score.
     if error := message_in(document.get("error")):
         cause: Cause = "rejected" if "score" in document else "no_score"
@@ -84,33 +85,17 @@ def _parse(text: str) -> object:
         raise NoScore(f'the result is {shown}, not a number or JSON with a "score"') from None
 
 
-def _number(value: object) -> object:
-    """Shell scripts quote their numbers."""
-    with suppress(ValueError):
-        return float(value) if isinstance(value, str) else value
-    return value
-
-
 def _score(written: object) -> float:
-    value = _number(written)
-    if not isinstance(value, float):
-        raise NoScore(f'the result\'s "score" is {_shorten(json.dumps(value), 80)}, not a number')
+    if (value := number(written)) is None:
+        raise NoScore(f'the result\'s "score" is {_shorten(json.dumps(written), 80)}, not a number')
     if not math.isfinite(value):
         raise NoScore(f'the result\'s "score" is {value}, not a finite number', "not_finite")
     return value
 
 
 def _numbers(mapping: dict[str, Any], most: int) -> dict[str, float]:
-    finite = (
-        (_shorten(name, _MAX_NAME_CHARACTERS), value)
-        for name, written in mapping.items()
-        if isinstance(value := _number(written), float) and math.isfinite(value)
-    )
-    return dict(itertools.islice(finite, most))
-
-
-def _as_text(report: object) -> str:
-    return report if isinstance(report, str) else json.dumps(report, ensure_ascii=False)
+    finite = (each for each in numbers(mapping).items() if math.isfinite(each[1]))
+    return {_shorten(name, _MAX_NAME_CHARACTERS): n for name, n in itertools.islice(finite, most)}
 
 
 def _shorten(text: str, most: int) -> str:

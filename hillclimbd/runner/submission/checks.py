@@ -6,6 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.wording import dotted
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import DIRECT_MODELS, Routes, distinct
 from hillclimbd.model.run import RunContext
@@ -23,7 +24,6 @@ from hillclimbd.runner.submission.extra_variables import (
     require_values,
 )
 from hillclimbd.runner.submission.key_policy import KeyPolicy
-from hillclimbd.runner.submission.other_tools_settings import leaves
 from hillclimbd.runner.submission.project import Project
 from hillclimbd.runner.submission.route_checks import find_routes
 from hillclimbd.runner.submission.settings_layers import FLAGS, Layer, Layers
@@ -96,7 +96,7 @@ def load(step: Load) -> Plan:
         project=str(project.folder),
         source=source,
         data=data,
-        problem=loaded.problem.model_copy(update={"own_settings": [k for k, _ in leaves(own)]}),
+        problem=loaded.problem.model_copy(update={"own_settings": [k for k, _ in dotted(own)]}),
         brief=loaded.brief,
         settings=settings,
         sources=layers.sources(stated),
@@ -155,9 +155,9 @@ def _revise_in_progress(context: RunContext, changes: Mapping[str, object]) -> R
     return Revised(settings=settings, routes=context.routes, warnings=layers.warnings + warnings)
 
 
-def _changes(layers: Layers, dotted: Mapping[str, object]) -> Layer:
-    flags, scoring = layers.from_flags(dotted)
-    for key, _ in leaves(scoring):
+def _changes(layers: Layers, settings: Mapping[str, object]) -> Layer:
+    flags, scoring = layers.from_flags(settings)
+    for key, _ in dotted(scoring):
         raise InvalidArgument(
             f"{FLAGS}: {key} belongs to the problem alone. Submit a new run to change it."
         )

@@ -3,12 +3,13 @@
 import difflib
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.wording import dotted
 from hillclimbd.model.base import Count, Model, inline_yaml
 from hillclimbd.model.settings import merge, nest
 from hillclimbd.model.validation import did_you_mean, validate
@@ -72,13 +73,9 @@ _UNHONOURED = (
     *("paths.emflow_runtime_python", "paths.kaggle_bin", "paths.mlebench_data_dir"),
     *("paths.mlebench_python", "sandbox.allow_hosts", "sandbox.local_ports", "routing.distill"),
     *("ensemble", "operators", "search.tuner", "search.tuner_params", "search.policy_params"),
-    *(
-        f"climber.{key}"
-        for key in (
-            *("params", "selector_policy", "selector_params", "operators", "operator_params"),
-            *("tuner_params", "memory_params", "prompts", "graph"),
-        )
-    ),
+    *("climber.params", "climber.selector_policy", "climber.selector_params", "climber.operators"),
+    *("climber.operator_params", "climber.tuner_params", "climber.memory_params"),
+    *("climber.prompts", "climber.graph"),
 )
 _IN_ROUTES = re.compile(r"(routing\.\w+\.)(backend|backend_auth|sampling)(\..*)?")
 
@@ -106,7 +103,9 @@ class Translation:
         self.warnings: list[str] = []
         self.layer: dict[str, Any] = {}
         ours: dict[str, Any] = {}
-        for key, value in leaves(document):
+        with suppress(KeyError, ValueError):
+            document = {**document, "climber": inline_yaml(document["climber"])}
+        for key, value in dotted(document):
             if (translated := self._translate(key, value)) is None:
                 ours[key] = value
             else:
@@ -181,16 +180,3 @@ class Translation:
                 f" The strategy is {strategy or 'chosen by --strategy'}."
             )
         return {"strategy": strategy} if strategy else {}
-
-
-def leaves(document: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield each value with its dotted key."""
-    for name, written in document.items():
-        value = written
-        if name == "climber":
-            with suppress(ValueError):
-                value = inline_yaml(written)
-        if not isinstance(value, dict):
-            yield f"{prefix}{name}", value
-        else:
-            yield from leaves(value, f"{prefix}{name}.")

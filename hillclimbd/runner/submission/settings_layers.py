@@ -7,13 +7,14 @@ from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
+from hillclimb_client.protocol.wording import dotted
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.routes import outdated_keys
 from hillclimbd.model.settings import RunSettings, merge, nest
 from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.runner.problems.formats.base import Scoring
 from hillclimbd.runner.problems.reading import read_mapping
-from hillclimbd.runner.submission.other_tools_settings import OTHER_KEYS, Translation, leaves
+from hillclimbd.runner.submission.other_tools_settings import OTHER_KEYS, Translation
 
 FLAGS = "the command line"
 
@@ -46,10 +47,10 @@ class Layers:
             return merge(files, self.check({"sandbox": switch}, "HILLCLIMB_SANDBOX"))
         return files
 
-    def from_flags(self, dotted: Mapping[str, Any]) -> tuple[Layer, Layer]:
+    def from_flags(self, settings: Mapping[str, Any]) -> tuple[Layer, Layer]:
         """Return the run settings, and apart from them the keys that are the problem's."""
         layer: Layer = {}
-        for key, value in dotted.items():
+        for key, value in settings.items():
             layer = merge(layer, self._translate(nest({key: value}), FLAGS))
         scoring = _take_scoring(layer)
         checked = self.check(layer, FLAGS)
@@ -83,7 +84,7 @@ class Layers:
                     f"{source}: {key} is a machine setting and has no effect here. It belongs in"
                     " the daemon's hillclimbd.yaml, which `hillclimb daemon status` names."
                 )
-        for key, value in leaves(_take_scoring(layer)):
+        for key, value in dotted(_take_scoring(layer)):
             if value is not None:
                 raise InvalidArgument(
                     f"{source}: {key} belongs to the problem alone. Set it in problem.yaml."
@@ -103,8 +104,8 @@ class Layers:
     def sources(self, stated: Layer) -> dict[str, str]:
         """Return where each dotted key of the stacked layers comes from."""
         low_to_high = sorted(self._checked, key=FLAGS.__eq__)
-        found = {key: each for each in low_to_high for key, _ in leaves(self._checked[each])}
-        sources = {key: found[key] for key, _ in leaves(stated) if key in found}
+        found = {key: each for each in low_to_high for key, _ in dotted(self._checked[each])}
+        sources = {key: found[key] for key, _ in dotted(stated) if key in found}
         if of_env := [sources.pop(f"env.{name}") for name in stated.get("env", ())]:
             sources["env"] = ", ".join(dict.fromkeys(of_env))
         return sources

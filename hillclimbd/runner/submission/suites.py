@@ -7,12 +7,11 @@ from typing import Any
 from pydantic import AliasChoices, Field, model_validator
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimb_client.protocol.wording import parse_setting
+from hillclimb_client.protocol.wording import dotted, parse_setting
 from hillclimbd.model import project_files
 from hillclimbd.model.base import Model, Names, Word
 from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.runner.problems.reading import read_mapping
-from hillclimbd.runner.submission.other_tools_settings import leaves
 
 _MAX_ENTRIES = 1000
 
@@ -68,9 +67,9 @@ def _submission(entry: _Entry, suite: _Suite, path: Path, here: str) -> project_
         "climber": entry.climber or suite.climber,
         "concurrency": entry.parallel_agents,
     }
-    settings = {key: value for key, value in leaves(stated) if value is not None}
+    settings = {key: value for key, value in dotted(stated) if value is not None}
     if isinstance(entry.set, dict):
-        settings |= leaves(entry.set)
+        settings |= dotted(entry.set)
     for line in entry.set if isinstance(entry.set, list) else ():
         if "=" not in line:
             raise InvalidArgument(f"{path}: set takes KEY=VALUE, such as seed=1, not {line!r}.")

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -76,22 +75,9 @@ def with_values(code: Code, values: Values | None, key: Literal["value", "defaul
 
 def listing(code: Code, most_bytes: int) -> list[dict[str, object]]:
     """Return the files as a prompt's template takes them."""
-    files: list[dict[str, object]] = []
-    for name, content in code.items():
-        whole = decode(content).rstrip()
-        text = truncate(whole, most_bytes).rstrip()
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-        language = "python" if name.endswith(".py") else Path(name).suffix[1:]
-        files.append(
-            {
-                "name": name,
-                "text": text,
-                "truncated": text != whole,
-                "fence": fence,
-                "language": language,
-            }
-        )
-    return files
+    whole = {name: decode(content).rstrip() for name, content in code.items()}
+    shown = {name: truncate(text, most_bytes).rstrip() for name, text in whole.items()}
+    return [{"name": n, "text": text, "truncated": text != whole[n]} for n, text in shown.items()]
 
 
 def _declared(code: Code) -> dict[str, dict[str, object]]:

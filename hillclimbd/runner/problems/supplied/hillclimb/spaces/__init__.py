@@ -46,21 +46,12 @@ __all__ = [
     "with_values",
 ]
 
-# A solution that only reads its parameters may be on the clock, so these load on first use.
-_MODULE_OF = {
-    "Array": "arrays",
-    "Callable": "callables",
-    "Dict": "dicts",
-    "Float": "columns",
-    "Int": "columns",
-    "Table": "tables",
-    "describe_interface": "interface",
-    "load_interface": "interface",
-    "main": "interface",
-}
+# A solution that only reads its parameters may be timed, so these modules load on first use.
+_LAZY_MODULES = ("columns", "tables", "arrays", "callables", "dicts", "interface")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)
+    for each in _LAZY_MODULES if name in __all__ else ():
+        if hasattr(module := import_module(f".{each}", __name__), name):
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

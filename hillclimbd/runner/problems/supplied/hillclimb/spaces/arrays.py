@@ -10,26 +10,19 @@ from types import ModuleType
 from typing import Any
 
 from .base import InterfaceError, Space, Violation, describe_error
-from .bounds import Bounds
+from .bounds import Bounded
 
 # Families of dtypes, by NumPy's codes for their kinds.
 _FAMILIES = {"float": "f", "int": "iu"}
 
 
 @dataclass
-class Array(Space):
+class Array(Bounded, Space):
     file: str | None
     dtype: str = "float"
     shape: Sequence[int | None] | None = None
     low: float | None = None
     high: float | None = None
-
-    def __post_init__(self) -> None:
-        self._bounds.require_order()
-
-    @property
-    def _bounds(self) -> Bounds:
-        return Bounds(self.low, self.high)
 
     @property
     def _path(self) -> str:

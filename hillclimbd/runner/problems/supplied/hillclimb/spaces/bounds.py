@@ -34,3 +34,17 @@ class Bounds(NamedTuple):
         if self.high is None:
             return f"at least {self.low}"
         return f"exactly {self.low}" if self.low == self.high else f"{self.low} to {self.high}"
+
+
+class Bounded:
+    """For a dataclass with the fields `low` and `high`."""
+
+    low: float | None
+    high: float | None
+
+    def __post_init__(self) -> None:
+        self._bounds.require_order()
+
+    @property
+    def _bounds(self) -> Bounds:
+        return Bounds(self.low, self.high)

@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from random import Random
 
 from .base import InterfaceError, Violation, one_line
-from .bounds import Bounds
+from .bounds import Bounded, Bounds
 
 _MAX_LISTED_VALUES = 12
 
@@ -42,20 +42,16 @@ class Column:
 
 
 @dataclass
-class Int(Column):
+class Int(Bounded, Column):
     low: int | None = None
     high: int | None = None
     values: Collection[int] | None = None
     unique: bool = False
 
     def __post_init__(self) -> None:
-        self._bounds.require_order()
+        super().__post_init__()
         if self.values is not None and not isinstance(self.values, range):
             self.values = frozenset(map(int, self.values))
-
-    @property
-    def _bounds(self) -> Bounds:
-        return Bounds(self.low, self.high)
 
     def describe(self) -> str:
         allowed = "" if self.values is None else _describe_values(self.values)
@@ -90,17 +86,10 @@ class Int(Column):
 
 
 @dataclass
-class Float(Column):
+class Float(Bounded, Column):
     low: float | None = None
     high: float | None = None
     allow_nan: bool = False
-
-    def __post_init__(self) -> None:
-        self._bounds.require_order()
-
-    @property
-    def _bounds(self) -> Bounds:
-        return Bounds(self.low, self.high)
 
     def describe(self) -> str:
         parts = "numbers", self._bounds.describe(), "may be missing" * self.allow_nan
