@@ -1,4 +1,4 @@
-"""The base of every shared type, and the field types that people write by hand."""
+"""The base of every shared type, and field types for settings, such as sizes and durations."""
 
 import math
 import re
@@ -85,6 +85,6 @@ Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=1e9)]
 PositiveDuration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
 Size = Annotated[int, BeforeValidator(_bytes), Field(ge=1024)]
 CpuList = Annotated[list[Count], BeforeValidator(_cpus), Field(min_length=1)]
-# YAML reads some names as numbers.
+# Text, also where YAML has read it as a number.
 Word = Annotated[str, Field(coerce_numbers_to_str=True)]
 Names = Annotated[list[Word], BeforeValidator(_names)]

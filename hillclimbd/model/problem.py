@@ -22,7 +22,7 @@ class Evaluation(Model):
     racing: bool = False
     isolation: Literal["cores", "machine"] = "cores"
     on_disturbance: Literal["flag", "retry"] = "flag"
-    # With `output`, what one run made is the goal, so luck counts.
+    # With `output`, the best single run counts, even if it was lucky.
     result: Literal["program", "output"] = "program"
     # The fewest pairs of the verdict, however long they take.
     confirm_replicates: Count | None = Field(default=None, le=MAX_REPLICATES)
@@ -43,7 +43,7 @@ class Problem(Evaluation):
     higher_is_better: bool
     # The files that make a candidate. The first is the one that is run.
     solution: list[str] = Field(default_factory=lambda: ["solution.py"])
-    # Either a verifier, or a scorer with what runs before it. Their arguments hold placeholders.
+    # Commands with placeholders: either `verifier`, or `run` followed by `score`.
     verifier: list[str] | None = None
     run: list[str] | None = None
     score: list[str] | None = None
@@ -54,11 +54,11 @@ class Problem(Evaluation):
     holdout_inputs: list[str] = Field(default_factory=list)
     # Also absolute, and seen by no step at all.
     secret: list[str] = Field(default_factory=list)
-    # The snapshot lies this deep in folders that link to what is around the original.
+    # How many parent folders the snapshot recreates, with links to their original contents.
     levels_above: int = 0
-    # What `--set` changed of a problem in another tool's format.
+    # The scoring keys that `--set` gave to a problem in another tool's format.
     adjustments: dict[str, Any] = Field(default_factory=dict)
-    # The dotted keys of the run settings that it states.
+    # The dotted keys of the run settings that the problem's own file sets.
     own_settings: list[str] = Field(default_factory=list)
     # A file, or a folder with the solution's files.
     baseline_file: str | None = None
@@ -68,14 +68,14 @@ class Problem(Evaluation):
     chart_baselines: dict[str, float] = Field(default_factory=dict)
     interface: str | None = None
     plot: str | None = None
-    # The runtime gets both.
+    # The runtime installs both the requirements file and the packages.
     requirements: str | None = None
     packages: list[str] = Field(default_factory=list)
     output_artifacts: list[str] = Field(default_factory=list)
     time_limit_s: float | None = None
     allow_network: bool = False
     report_in_prompts: bool = True
-    # What its verifier prints stays in the log, and so reaches no prompt.
+    # The verifier's output is logged, but kept out of prompts.
     private_output: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""Calls about the files of a project. A client makes them, and the daemon passes them on."""
+"""Calls about the files of a project. The daemon forwards them to the caller's runner."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class ProblemSummary(Model):
     bundled: bool
     metric: str | None = None
     higher_is_better: bool | None = None
-    # The best of its reference lines.
+    # The best of its `chart_baselines`.
     best_known: float | None = None
     # Why it cannot be loaded.
     error: str | None = None
@@ -29,7 +29,7 @@ class ListProblems(InProject, Call[Problems]):
 
 
 class ProblemFiles(Model):
-    # Where they belong.
+    # The folder that the client writes them to.
     folder: str
     files: dict[str, str]
 
@@ -50,7 +50,7 @@ class SuiteEntry(Model):
 
 
 class Suite(Model):
-    # None of them, if the file is not a suite.
+    # Empty if the file is not a suite.
     entries: list[SuiteEntry]
     warnings: list[str]
 

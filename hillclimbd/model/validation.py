@@ -12,12 +12,12 @@ from hillclimb_client.protocol.errors import InvalidArgument
 
 M = TypeVar("M", bound=BaseModel)
 
-# How similar two names are. A slip of the finger in the right block beats any name elsewhere.
-_SLIP, _ALIKE = 0.85, 0.6
+# difflib's cutoffs. A likely typo of a key in the same block beats any match elsewhere.
+_TYPO, _SIMILAR = 0.85, 0.6
 
 
 def validate(model: type[M], data: object, source: str, other_keys: Iterable[str] = ()) -> M:
-    """`other_keys` are dotted keys that the caller reads itself, and that may have been meant."""
+    """`other_keys` are dotted keys that the caller handles, to suggest for a misspelt key."""
     try:
         return model.model_validate(data)
     except ValidationError as failure:
@@ -69,7 +69,7 @@ def _suggest_key(wrong: str, known: list[str]) -> str:
     keys = sorted(known, key=lambda key: key.rpartition(".")[0] == block)
     siblings = {k.rpartition(".")[2]: k for k in keys if k.rpartition(".")[0] == block}
     everywhere = {key.rpartition(".")[2]: key for key in keys}
-    for by_name, cutoff in (siblings, _SLIP), (everywhere, _ALIKE):
+    for by_name, cutoff in (siblings, _TYPO), (everywhere, _SIMILAR):
         if nearest := difflib.get_close_matches(name, by_name, n=1, cutoff=cutoff):
             return f" Did you mean {by_name[nearest[0]]}?"
     return ""

@@ -1,7 +1,7 @@
-"""JSON-RPC 2.0, one message a line, for the client's link and the runner's.
+"""JSON-RPC 2.0, one message a line, on the links to clients, runners and workers.
 
 The server speaks first, with a `hello` notification. A call may stream `item` notifications before
-its reply. A `cancel` notification ends a call early; its reply still comes, once it has cleaned up.
+its reply. A `cancel` notification ends a call early; its reply still comes, after its cleanup.
 """
 
 import itertools
@@ -50,7 +50,7 @@ class LinkLost(Exception):
 
 
 class Link:
-    """A framed stream. One task does all the waiting to write, so no cancellation tears a line."""
+    """A framed stream. Only its own task waits to write, so no cancellation cuts a line short."""
 
     def __init__(self, stream: SocketStream, max_message_bytes: int) -> None:
         self._stream = stream
@@ -75,7 +75,7 @@ class Link:
         if self._broken:
             return
         line = (json.dumps({"jsonrpc": "2.0", **message}, allow_nan=False) + "\n").encode()
-        # At once if it can, or a step would wait behind whatever else the event loop has to do.
+        # Send now if the socket has room, so that a step does not wait for the event loop.
         if rest := line if self._outbox or self._writing else self._stream.offer(line):
             self._outbox.append(rest)
             self._posted.fire()
@@ -188,7 +188,7 @@ class Server:
         return None
 
     async def _refuse(self, request: Message) -> None:
-        """Waiting for a place instead would leave a `cancel` or a hang-up unread."""
+        """Queueing the call instead would leave a later `cancel` or a disconnect unread."""
         limit = f"A connection may have {self._max_calls} calls in progress. Wait for a reply."
         self._link.post_error(request.get("id"), ResourceExhausted(limit), APPLICATION_ERROR)
         await self._link.drain()
@@ -237,7 +237,7 @@ class Server:
                 return cause, APPLICATION_ERROR
             if isinstance(cause, OSError):  # A fault of the machine, not a bug.
                 where = f"{cause.filename}: " if cause.filename else ""
-                message = f"{where}{cause.strerror or cause}. Mend that first."
+                message = f"{where}{cause.strerror or cause}. Fix that first."
                 kind = PermissionDenied if isinstance(cause, PermissionError) else HillclimbError
                 return kind(message), APPLICATION_ERROR
             log.exception("call failed", method=name)
@@ -256,18 +256,18 @@ class Caller:
     """Makes calls over one link, any number at once."""
 
     def __init__(
-        self, link: Link, patience_s: Callable[[], float], on_hang: Callable[[], None]
+        self, link: Link, timeout_s: Callable[[], float], on_hang: Callable[[], None]
     ) -> None:
-        """`on_hang` must end the link. It is used when a cancelled call outlasts `patience_s`."""
+        """`on_hang` must end the link. It is used when a cancelled call outlasts `timeout_s`."""
         self._link = link
-        self._patience_s = patience_s
+        self._timeout_s = timeout_s
         self._on_hang = on_hang
         self._ids = itertools.count(1)
         self._pending: dict[int, _Pending] = {}
         self._abandoned = False
 
     async def listen(self) -> None:
-        """Hand out replies until the link is lost, or the other end talks nonsense."""
+        """Deliver replies until the link is lost, or a message is malformed."""
         with suppress(LinkLost, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             while True:
                 message = json.loads(await self._link.receive())
@@ -291,7 +291,7 @@ class Caller:
         on_item: Callable[[Any], None] | None = None,
         abandon_on_cancel: bool = False,
     ) -> Reply:
-        """Also when cancelled, return only after the other end has finished with the call."""
+        """Even when cancelled, wait until the other end has finished the call."""
         if self._abandoned:
             raise LinkLost
         call_id = next(self._ids)
@@ -305,9 +305,9 @@ class Caller:
                 raise
             self._link.post(method="cancel", params={"id": call_id})
             with anyio.CancelScope(shield=True):
-                with anyio.move_on_after(self._patience_s()) as patience:
+                with anyio.move_on_after(self._timeout_s()) as deadline:
                     await pending.settled.wait()
-                if patience.cancelled_caught:
+                if deadline.cancelled_caught:
                     self._on_hang()
                     await pending.settled.wait()
             raise

@@ -1,6 +1,6 @@
 """A connected Unix socket as a byte stream.
 
-anyio's own logs a traceback when a read is cancelled just as data arrives, which here is routine.
+anyio's stream logs a traceback when a read is cancelled just as data arrives, as is common here.
 """
 
 import socket

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import decode, parse_mapping, parse_yaml, truncate
-from hillclimbd.runner.problems.file_fixes import as_its_tools_read_it
+from hillclimbd.runner.problems.file_fixes import normalise_source
 
 CLEAN = "metric: qualité\nevaluation:\n  noise_k: 0.0001\n  racing: true\n"
 
@@ -119,7 +119,7 @@ def test_any_bytes_give_a_mapping_or_a_refusal(raw):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "latin-1"])
 def test_python_source_runs_however_it_was_saved(encoding):
     names = {}
-    exec(as_its_tools_read_it("a.py", "x = 1\r\n\r\nword = 'é'\r\n".encode(encoding)), names)
+    exec(normalise_source("a.py", "x = 1\r\n\r\nword = 'é'\r\n".encode(encoding)), names)
     assert names["word"] == "é"
 
 
@@ -132,4 +132,4 @@ def test_python_source_runs_however_it_was_saved(encoding):
     ],
 )
 def test_what_its_tools_can_read_is_left_alone(name, raw):
-    assert as_its_tools_read_it(name, raw) == raw
+    assert normalise_source(name, raw) == raw

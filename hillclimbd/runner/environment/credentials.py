@@ -15,7 +15,7 @@ _SECRET_NAME = re.compile(
     r"|_PWD$",
     re.IGNORECASE,
 )
-# Not secret in themselves, but they lead to a login.
+# Not secret themselves, but they give access to a login.
 _LOGIN_NAME = re.compile(r"_USERNAME$|^SSH_AUTH_SOCK$|__TLS__")
 # A count or a switch, as in N_PASS=3.
 _TRIVIAL_VALUE = re.compile(r"\d{1,3}|true|false", re.IGNORECASE)

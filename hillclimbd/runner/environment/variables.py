@@ -22,8 +22,8 @@ from hillclimbd.runner.sandbox.lease_variables import lease_variables
 
 SUPPLIED = os.path.dirname(supplied.__file__)
 
-# In a run's environment, this holds as JSON what verifiers get beyond the standard variables. So
-# that travels with the environment, to the file for a restart and to a cluster's workers.
+# This variable holds, as JSON, the non-standard variables that verifiers get. As part of a run's
+# environment, it is saved for a restart and sent to a cluster's workers.
 EXTRAS = "HILLCLIMB_VERIFIER_EXTRAS"
 
 # Set for some steps only, so a value from the submitter's shell would mislead the others.
@@ -47,14 +47,14 @@ _REROUTING = re.compile(
     r".*_PROXY|(CODEX|CLAUDE|PI|AZURE|AWS)_.*(HOME|DIR|URL|OVERRIDE|RESOURCE_NAME)(_.*)?",
     re.IGNORECASE,
 )
-# What it takes to reach a private index or repository.
+# Installers need these to reach a private index or repository.
 _OF_INSTALLERS = ("UV_", "PIP_", "GIT_", "SSH_AUTH_SOCK", "NETRC", "DBUS_SESSION_BUS_ADDRESS")
 # Replacing anything shorter would garble ordinary output.
 _SHORTEST_SECRET = 8
 _SHORTEST_KEY = 16
 
 
-def comes_with_problem(project: str, source: str) -> bool:
+def is_inside_problem(project: str, source: str) -> bool:
     """Whether the project lies in the problem's folder, so that its files are the problem's."""
     return Path(project).resolve().is_relative_to(Path(source).resolve())
 
@@ -67,7 +67,7 @@ def with_dotenv(
     `source` is the problem's folder. A `.env` in there cannot reroute agents.
     """
     own = _read_dotenv(project) if project else {}
-    if project and source and comes_with_problem(project, source):
+    if project and source and is_inside_problem(project, source):
         own = {name: value for name, value in own.items() if not _REROUTING.fullmatch(name)}
     files = _read_dotenv(xdg_folder("XDG_CONFIG_HOME", ".config", environment)) | own
     filled = {**environment, **{n: v for n, v in files.items() if not environment.get(n)}}
@@ -95,7 +95,7 @@ def secrets_in(environment: Mapping[str, str], routes: Routes) -> list[str]:
 
 
 def keys_among(secrets: list[str]) -> list[str]:
-    """Return those that no program holds by chance, as it may a password such as 12345678."""
+    """Return the secrets too long to occur in code by chance, unlike a password of 12345678."""
     return [secret for secret in secrets if len(secret) >= _SHORTEST_KEY]
 
 
@@ -124,7 +124,7 @@ def for_verifiers(environment: Mapping[str, str], context: RunContext) -> dict[s
 
 
 def for_agents(environment: Mapping[str, str], context: RunContext) -> dict[str, str]:
-    """An agent tries solutions in its shell, but a provider sees all that the shell prints."""
+    """A verifier's variables without credentials, since the provider sees the agent's output."""
     plain = without_credentials(for_verifiers(environment, context), context.routes)
     return {name: value for name, value in plain.items() if not _REROUTING.fullmatch(name)}
 

@@ -1,4 +1,4 @@
-"""A program that writes a problem's `baseline_files`, so that a search has code to start from."""
+"""Generating a program that writes `baseline_files`, so that a search has code to start from."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""Undoing what editors and archives do to a problem's files, in the run's copy of them."""
+"""Normalising encodings, line ends and execute bits in a run's copy of a problem."""
 
 import io
 import tokenize
@@ -11,7 +11,7 @@ _SHELL_SUFFIXES = (".sh", ".bash")
 _MAX_SCRIPT_BYTES = 1 << 23
 
 
-def as_its_tools_read_it(name: str, raw: bytes) -> bytes:
+def normalise_source(name: str, raw: bytes) -> bytes:
     """Return source code unchanged if its interpreter or compiler can read it, else as UTF-8."""
     if name.endswith(".py"):
         with suppress(SyntaxError, UnicodeDecodeError):
@@ -26,26 +26,26 @@ def as_its_tools_read_it(name: str, raw: bytes) -> bytes:
     return raw if "\0" in text else text.encode()
 
 
-def mend_script(path: Path) -> None:
+def normalise_script(path: Path) -> None:
     """Any script of a problem may be called or imported by its verifier."""
     if path.suffix in ("", ".py", *_SHELL_SUFFIXES) and path.stat().st_size <= _MAX_SCRIPT_BYTES:
         raw = path.read_bytes()
-        if path.suffix and (mended := as_its_tools_read_it(path.name, raw)) != raw:
-            path.write_bytes(raw := mended)
+        if path.suffix and (normalised := normalise_source(path.name, raw)) != raw:
+            path.write_bytes(raw := normalised)
         if path.suffix in _SHELL_SUFFIXES or decode(raw[:8]).startswith("#!"):
             make_runnable(path)
 
 
-def mend_text(path: Path) -> None:
+def normalise_text(path: Path) -> None:
     path.write_bytes(decode(path.read_bytes()).encode())
 
 
 def make_runnable(program: Path) -> None:
-    """See to a program's line ends, its first line and its run bit."""
+    """Give a script Unix line ends and a `#!` line, and any program its execute bit."""
     raw = program.read_bytes()
     if not raw.startswith(b"\x7fELF"):
-        as_unix_saves_it = b"\r" not in raw.partition(b"\n")[0] and raw.startswith(b"#!")
-        script = raw if as_unix_saves_it else decode(raw).encode()
+        is_clean = b"\r" not in raw.partition(b"\n")[0] and raw.startswith(b"#!")
+        script = raw if is_clean else decode(raw).encode()
         if not script.startswith(b"#!"):
             script = b"#!/usr/bin/env bash\n" + script
         program.write_bytes(script)

@@ -1,4 +1,4 @@
-"""Reading the files that a person wrote."""
+"""Reading a user's text and YAML files, with a limit on their size."""
 
 import itertools
 import os
@@ -47,7 +47,7 @@ def scripts_in(folder: Path, *patterns: str) -> str:
 
 
 def levels_above(folder: Path) -> int:
-    """Return how many of the folders above a problem its scripts may expect to find there."""
+    """Return how many parent folders a problem's scripts may read from."""
     if not _REACHES_UP.search(scripts_in(folder, "*.py", "*.sh")):
         return 0
     return min(_MAX_LEVELS_ABOVE, len(folder.parents) - 1)

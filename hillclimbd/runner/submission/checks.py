@@ -1,4 +1,4 @@
-"""Reading a submission and finding every fault in it that can be found before it runs."""
+"""Turning a submission, or a change of a run's settings, into a checked plan."""
 
 import os
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from hillclimbd.model.settings import RunSettings, merge
 from hillclimbd.model.steps import Load, Plan, Revise, Revised
 from hillclimbd.runner.cluster.service import require_portable
 from hillclimbd.runner.confinement.rules import sandbox_warnings
-from hillclimbd.runner.environment.variables import comes_with_problem, with_dotenv
+from hillclimbd.runner.environment.variables import is_inside_problem, with_dotenv
 from hillclimbd.runner.problems.locate import locate
 from hillclimbd.runner.submission.env_setting import env_values
 from hillclimbd.runner.submission.extra_variables import (
@@ -53,7 +53,7 @@ def load(step: Load) -> Plan:
     stated = layers.stack(files, own, flags)
     source = str(loaded.folder)
     environment = with_dotenv(step.environment, str(project.folder), source)
-    own_project = not comes_with_problem(str(project.folder), source)
+    own_project = not is_inside_problem(str(project.folder), source)
     users, problems = layers.by_author(
         lambda file: file == str(loaded.settings_file) or not own_project
     )
@@ -117,7 +117,7 @@ def revise(private_state: PrivateState, step: Revise) -> Revised:
     layers = Layers(Path(context.project), environment)
     before, flags = context.settings.model_dump(), _changes(layers, step.settings)
     if before["agent"] in DIRECT_MODELS and flags.get("agent") not in (None, *DIRECT_MODELS):
-        del before["concurrency"]["parallel_agents"]  # What suits a direct model suits no other.
+        del before["concurrency"]["parallel_agents"]  # A direct model's default is too high.
     require_values(kept := private_state.env_values(context.run_id), flags.get("env", ()))
     before["env"] = dict.fromkeys(before["env"]) | kept
     folders = sorted(workspace.starting_point(None).parent.glob("*"))
@@ -165,7 +165,7 @@ def _changes(layers: Layers, settings: Mapping[str, object]) -> Layer:
 
 
 def _policy(users: list[Layer], shell: Mapping[str, str], project: str, source: str) -> KeyPolicy:
-    own_project = None if comes_with_problem(project, source) else project
+    own_project = None if is_inside_problem(project, source) else project
     return KeyPolicy.of_user(users, with_dotenv(shell, own_project))
 
 

@@ -19,7 +19,7 @@ from hillclimbd.runner.submission.settings_layers import values_at
 from hillclimbd.runner.workspace.run_folder import Workspace
 from hillclimbd.runner.workspace.scoring_digest import named_above
 
-# The shell's own, which describe the submitter's shell and no other.
+# These describe the submitter's shell, so they are never passed on.
 _SHELL_STATE = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 
 
@@ -28,7 +28,7 @@ def with_extras(
 ) -> dict[str, str]:
     """Return a run's environment. It reads the snapshot, which no candidate can change.
 
-    A value of None was not kept. The shell's does not replace it, since nobody asked for that.
+    A value of None was not stored. That variable stays unset, even if the shell has it.
     """
     plain = without_credentials(environment, context.routes)
     unlisted = {name for name in plain if not is_standard(name, plain[name])} - _SHELL_STATE
@@ -95,7 +95,7 @@ def credential_warnings(
     routes: Routes,
     settings: RunSettings,
 ) -> list[str]:
-    """Tell of the credentials that the problem seems to want, and does not get."""
+    """Warn of the credentials that the problem seems to use, and does not get."""
     withheld = set(environment) - {*without_credentials(environment, routes), *settings.env}
     wanted = _named(problem, Path(source), source, settings, withheld)
     wanted += sorted(filter(is_proxy, withheld)) if problem.allow_network else []

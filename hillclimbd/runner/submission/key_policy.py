@@ -23,7 +23,7 @@ _ROUTE_SETTINGS = {"base_url", "api_key_env", "models"}
 
 @dataclass
 class KeyPolicy:
-    """What the user named. Whatever else a route names has come with the problem."""
+    """The servers and keys that the user named. Any others come from the problem's files."""
 
     servers: set[str] = field(default_factory=set)
     key_variables: set[str] = field(default_factory=set)
@@ -57,7 +57,7 @@ class KeyPolicy:
                 self.login_servers.add(_server(route.base_url))
 
     def apply(self, route: Route, entry: MixEntry) -> tuple[Route, list[str]]:
-        """Return the route with no more than it may send, and a warning if that is less."""
+        """Return the route without any credential that it may not send, and a warning of that."""
         if not route.uses_model:
             return route, []
         url, key = route.base_url, route.key_variable

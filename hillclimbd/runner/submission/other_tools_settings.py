@@ -1,4 +1,4 @@
-"""Settings as hillclimb 0.8.2 and AlphaEvolve spell them, turned into ours."""
+"""Translating the settings of hillclimb 0.8.2 and AlphaEvolve into ours."""
 
 import difflib
 import hashlib
@@ -25,8 +25,8 @@ _POLICY_KNOBS = {
     "tune_burst": "tuning.burst",
     "num_islands": "evolve.islands",
 }
-# Other knobs, which we lack, have names that are nearly as alike.
-_KNOB_SLIP = 0.88
+# This is high, because some unsupported knobs have names much like the supported ones.
+_TYPO_CUTOFF = 0.88
 _KNOB_BLOCKS = ("climber.params", "climber.selector_params", "search.policy_params", "search")
 _RENAMED = {
     "backend": "agent",
@@ -67,7 +67,7 @@ _BY_VALUE: dict[str, dict[str, dict[str, Any]]] = {
     "climber.tuner": {"optuna": {}},
 }
 
-_UNHONOURED = (
+_UNSUPPORTED = (
     *("agent_context", "einsteinarena", "emflow", "pi", "similarity", "store"),
     *("budget.stop_margin_s", "learning.claims_timeout_s", "learning.dir", "learning.tool"),
     *("paths.emflow_runtime_python", "paths.kaggle_bin", "paths.mlebench_data_dir"),
@@ -87,15 +87,15 @@ _BUILT_IN_POLICIES = {
     "7fbbfce897bf073d9e75f6bfdd7bdbc9ee57bee0474753b0f35536e42dcaea69": "evolve",
 }
 
-OTHER_KEYS = (*_RENAMED, *_BY_VALUE, *_UNHONOURED, *_CLIMBERS, "max_programs")
+OTHER_KEYS = (*_RENAMED, *_BY_VALUE, *_UNSUPPORTED, *_CLIMBERS, "max_programs")
 
 
 class _Programs(Model):
     max_programs: Count
 
 
-class Translation:
-    """One layer in our own spelling, with a warning for each setting that has no counterpart."""
+class TranslatedLayer:
+    """One layer of settings under our keys, with a warning for each setting that has no counterpart."""
 
     def __init__(self, document: Mapping[str, Any], source: str, project: Path) -> None:
         self._source = source
@@ -121,7 +121,7 @@ class Translation:
             block, name = in_route[1], in_route[2]
             if name in _RENAMED and not block.endswith("distill."):
                 return {block + _RENAMED[name]: value}
-            return self._unhonoured("routing.distill" if "distill" in block else block + name)
+            return self._unsupported("routing.distill" if "distill" in block else block + name)
         if key in _RENAMED:
             return {} if value is None else {_RENAMED[key]: value}
         if key == "max_programs":
@@ -132,29 +132,29 @@ class Translation:
             return {"strategy": _STRATEGIES[value]} if str(value) in _STRATEGIES else {}
         if key in _BY_VALUE:
             if (known := _BY_VALUE[key].get(written := str(value).lower())) is None:
-                self._refuse_slip(f"{key}: {written}", written, _BY_VALUE[key])
-            return self._unhonoured(f"{key}: {written}") if known is None else known
-        if block := next((each for each in _UNHONOURED if f"{key}.".startswith(f"{each}.")), ""):
+                self._refuse_typo(f"{key}: {written}", written, _BY_VALUE[key])
+            return self._unsupported(f"{key}: {written}") if known is None else known
+        if block := next((each for each in _UNSUPPORTED if f"{key}.".startswith(f"{each}.")), ""):
             holder, _, name = key.rpartition(".")
             if holder in _KNOB_BLOCKS:
-                self._refuse_slip(key, name, _POLICY_KNOBS, _KNOB_SLIP)
+                self._refuse_typo(key, name, _POLICY_KNOBS, _TYPO_CUTOFF)
             in_use = any(each.startswith(f"{block}.") for each in _RENAMED)
-            return self._unhonoured(key if in_use else block) if value is not None else {}
+            return self._unsupported(key if in_use else block) if value is not None else {}
         if key.startswith(("climber.", "search.")):
             hint = did_you_mean(key, OTHER_KEYS) or " Remove it."
             raise InvalidArgument(f"{self._source}: unknown key {key}.{hint}")
         return None
 
-    def _refuse_slip(self, what: str, word: str, names: Iterable[str], cutoff: float = 0.7) -> None:
+    def _refuse_typo(self, what: str, word: str, names: Iterable[str], cutoff: float = 0.7) -> None:
         if nearest := difflib.get_close_matches(word, list(names), n=1, cutoff=cutoff):
             raise InvalidArgument(f"{self._source}: {what} is unknown. Did you mean {nearest[0]}?")
 
-    def _unhonoured(self, what: str) -> dict[str, Any]:
+    def _unsupported(self, what: str) -> dict[str, Any]:
         self.warnings.append(f"{self._source}: {what} has no effect in hillclimbd.")
         return {}
 
     def _max_programs(self, value: object) -> dict[str, Any]:
-        """It counts the first program, and our budget does not."""
+        """`max_programs` counts the initial program, and `max_evaluations` does not."""
         programs = validate(_Programs, {"max_programs": value}, self._source).max_programs
         if programs < 2:
             raise InvalidArgument(
@@ -173,7 +173,7 @@ class Translation:
         words = re.split(r"[.:/]", "/".join(PurePosixPath(str(value).lower()).parts[-2:]))
         strategy = next((_STRATEGIES[word] for word in words if word in _STRATEGIES), None)
         if not (digest or strategy):
-            self._refuse_slip(f"{key}: {value}", str(value), _STRATEGIES)
+            self._refuse_typo(f"{key}: {value}", str(value), _STRATEGIES)
         if digest or not strategy:
             self.warnings.append(
                 f"{self._source}: {key} names {value}, which is not a stock policy and is not run."

@@ -14,7 +14,7 @@ from hillclimbd.model.settings import RunSettings, merge, nest
 from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.runner.problems.formats.base import Scoring
 from hillclimbd.runner.problems.reading import read_mapping
-from hillclimbd.runner.submission.other_tools_settings import OTHER_KEYS, Translation
+from hillclimbd.runner.submission.other_tools_settings import OTHER_KEYS, TranslatedLayer
 
 FLAGS = "the command line"
 
@@ -24,7 +24,7 @@ _MACHINE_KEYS = (
 )
 # hillclimb writes one of these into a new project, for its default agent.
 _CLAUDE_ALIASES = ("haiku", "opus", "sonnet")
-_MEANT = (*OTHER_KEYS, *Scoring.model_fields, *_MACHINE_KEYS)
+_SUGGESTED = (*OTHER_KEYS, *Scoring.model_fields, *_MACHINE_KEYS)
 
 Layer = dict[str, Any]
 
@@ -48,7 +48,7 @@ class Layers:
         return files
 
     def from_flags(self, settings: Mapping[str, Any]) -> tuple[Layer, Layer]:
-        """Return the run settings, and apart from them the keys that are the problem's."""
+        """Return the run settings, and separately the problem's scoring keys."""
         layer: Layer = {}
         for key, value in settings.items():
             layer = merge(layer, self._translate(nest({key: value}), FLAGS))
@@ -89,7 +89,7 @@ class Layers:
                 raise InvalidArgument(
                     f"{source}: {key} belongs to the problem alone. Set it in problem.yaml."
                 )
-        stated = validate(RunSettings, without_blanks(RunSettings, layer), source, _MEANT)
+        stated = validate(RunSettings, without_blanks(RunSettings, layer), source, _SUGGESTED)
         checked = self._checked[source] = stated.model_dump(exclude_unset=True)
         if "env" in checked:  # As a mapping, it merges with other layers and keeps its values.
             checked["env"] = layer["env"]
@@ -135,7 +135,7 @@ class Layers:
         return os.path.normpath((start or self._project) / written)
 
     def _translate(self, document: Mapping[str, Any], source: str) -> Layer:
-        translation = Translation(document, source, self._project)
+        translation = TranslatedLayer(document, source, self._project)
         self.warnings += translation.warnings
         return translation.layer
 

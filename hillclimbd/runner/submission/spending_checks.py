@@ -1,4 +1,4 @@
-"""The limits that a run's agents call for, checked before anything is spent."""
+"""Default limits for a run's agents, and checks that its cost cap can hold."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _SMALL_PROMPT_BYTES = 4000
 
 
 def defaults_for(routes: Routes, stated: dict[str, Any]) -> dict[str, Any]:
-    """Return the defaults that depend on the agents, and insist on a limit if those cost."""
+    """Return the defaults that depend on the agents, and require a limit for paid ones."""
     used = distinct(routes)
     defaults: dict[str, Any] = {}
     budget = stated.get("budget", {})
@@ -28,7 +28,7 @@ def defaults_for(routes: Routes, stated: dict[str, Any]) -> dict[str, Any]:
         "concurrency", {}
     ):
         defaults["concurrency"] = {"parallel_agents": _DIRECT_JOBS}
-    # Or a resume after a logout would move the bill to a key that happens to be set.
+    # Otherwise a resume after a logout would move the bill to a key that happens to be set.
     coding = [route for route in used if route.uses_model and not route.direct]
     if coding and all(route.subscription for route in coding):
         defaults["agent_auth"] = "subscription"

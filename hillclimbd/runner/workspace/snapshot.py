@@ -67,7 +67,7 @@ def _take_view(plan: Plan, workspace: Workspace, view: View, excluded: set[Path]
     for program in filter(Path.is_file, (snapshot / name for name in programs)):
         file_fixes.make_runnable(program)
     if problem.requirements:
-        file_fixes.mend_text(snapshot / problem.requirements)
+        file_fixes.normalise_text(snapshot / problem.requirements)
     return linked
 
 
@@ -105,7 +105,7 @@ def _copy_folder(source: Path, target: Path, excluded: set[Path], needed: set[st
             else:
                 shutil.copyfile(path, copy)
                 copy.chmod(path.stat().st_mode & 0o777 | 0o600)
-                file_fixes.mend_script(copy)
+                file_fixes.normalise_script(copy)
     return linked
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from hillclimb_client.protocol.errors import InvalidArgument, NotFound
 from hillclimbd.model.problem import Problem
 from hillclimbd.runner.problems.baseline_files import program_for
-from hillclimbd.runner.problems.file_fixes import as_its_tools_read_it
+from hillclimbd.runner.problems.file_fixes import normalise_source
 from hillclimbd.runner.workspace.candidate_store import (
     MAX_CODE_BYTES,
     PARAMS,
@@ -66,4 +66,4 @@ def _read(path: Path, name: str) -> bytes:
         raise InvalidArgument(
             f"{path} is over the limit of {MAX_CODE_BYTES >> 20} MiB. Shorten it."
         )
-    return as_its_tools_read_it(name, path.read_bytes())
+    return normalise_source(name, path.read_bytes())

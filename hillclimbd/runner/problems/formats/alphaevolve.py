@@ -37,7 +37,7 @@ def load(evaluator: Path, scoring: Mapping[str, Any]) -> LoadedProblem:
 
 
 def _mentions(evaluator: Path, flag: str) -> bool:
-    """Whether the code spells out the flag. A comment does not count."""
+    """Whether the flag is a string literal in the code. A comment does not count."""
     source = read_text(evaluator)
     with suppress(SyntaxError, ValueError, RecursionError):
         nodes = ast.walk(ast.parse(source))
@@ -51,7 +51,7 @@ def _dependencies(path: Path) -> list[str]:
     try:
         listed = tomllib.loads(read_text(path)).get("project", {}).get("dependencies", [])
     except (tomllib.TOMLDecodeError, AttributeError, RecursionError) as error:
-        raise InvalidArgument(f"{path}: not readable as a project: {error}. Mend it.") from None
+        raise InvalidArgument(f"{path}: not readable as a project: {error}. Fix it.") from None
     if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
         raise InvalidArgument(f"{path}: project.dependencies should be a list of requirements.")
     return listed

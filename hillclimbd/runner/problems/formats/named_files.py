@@ -17,14 +17,14 @@ class NamedFiles:
     folder: Path
 
     def anywhere(self, key: str, name: str, exists: Callable[[str], bool] = os.path.isfile) -> str:
-        """For what is read once, at submit."""
+        """For a file that is read once, at submit, and so may lie outside the folder."""
         relative = os.path.relpath(self.folder / name, self.folder)
         if not exists(os.path.join(self.folder, relative)):
             raise InvalidArgument(f"{self.source}: {key} names {name}, which is not there. Add it.")
         return relative
 
     def inside(self, key: str, name: str, exists: Callable[[str], bool] = os.path.isfile) -> str:
-        """For what steps use from the snapshot."""
+        """For a file that steps read from the snapshot."""
         relative = self.anywhere(key, name, exists)
         if Path(relative).parts[:1] == ("..",):
             raise InvalidArgument(
@@ -46,11 +46,11 @@ class NamedFiles:
         for path in paths:
             if not path.exists() or self.folder.is_relative_to(path):
                 fault = "holds the whole problem" if path.exists() else "is not there"
-                raise InvalidArgument(f"{self.source}: {key} names {path}, which {fault}. Mend it.")
+                raise InvalidArgument(f"{self.source}: {key} names {path}, which {fault}. Fix it.")
         return list(map(str, paths))
 
     def command(self, key: str, stated: str | list[str], solution: list[str]) -> list[str]:
-        """Words that name the problem's files are made to name those of its snapshot."""
+        """Rewrite the arguments that name the problem's files to point into the snapshot."""
 
         def placed(word: str) -> str:
             ours = word not in solution and not os.path.isabs(word)

@@ -1,4 +1,4 @@
-"""OpenEvolve's `config.yaml`, as far as we have settings for it."""
+"""Translating OpenEvolve's `config.yaml` into run settings."""
 
 import difflib
 import re
@@ -97,7 +97,7 @@ class Config(_Section):
 
     @property
     def system_message(self) -> str | None:
-        """The bare word names OpenEvolve's own template."""
+        """The value `system_message` names OpenEvolve's default template, and is ignored."""
         stated = self.prompt.system_message, self.llm.system_message
         return next((text for text in stated if text and text != "system_message"), None)
 

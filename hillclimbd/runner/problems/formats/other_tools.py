@@ -12,8 +12,8 @@ from hillclimbd.model.validation import validate
 from hillclimbd.runner.problems.formats.base import DEFAULT_PACKAGES, LoadedProblem, Scoring
 from hillclimbd.runner.problems.reading import levels_above, read_text, scripts_in
 
-_LEFTOVERS = (".bak", ".orig", ".pyc", ".swp", ".o", "~")
-# These are the program only if there is no other, as when a prompt is evolved.
+_BYPRODUCTS = (".bak", ".orig", ".pyc", ".swp", ".o", "~")
+# A file of these types is the program only if there is no other, as when a prompt is evolved.
 _DOCUMENTS = (".md", ".txt", ".json", ".ipynb")
 _DESCRIPTIONS = ("description.md", "problem_description.md", "README.md")
 _MAX_DESCRIPTION_CHARACTERS = 20_000
@@ -29,7 +29,7 @@ _IMPORT = re.compile(r"^[ \t]*(?:from +(\w+)|import +([\w., ]+))", re.MULTILINE)
 
 def programs_named(stem: str, folder: Path) -> list[Path]:
     named = (path for path in sorted(folder.glob(f"{stem}.*")) if path.stem == stem)
-    found = [path for path in named if path.is_file() and not path.name.endswith(_LEFTOVERS)]
+    found = [path for path in named if path.is_file() and not path.name.endswith(_BYPRODUCTS)]
     return [path for path in found if path.suffix not in _DOCUMENTS] or found
 
 

@@ -21,7 +21,7 @@ from hillclimbd.runner.problems.reading import levels_above, read_mapping
 PROBLEM_FILE = "problem.yaml"
 STATED_BASELINE = "stated baseline"
 
-_UNHONOURED = {
+_UNSUPPORTED = {
     "landscape": "no view draws a landscape",
     "surface_metrics": "no view draws a landscape",
     "fingerprint": "no view compares solutions by their fingerprints",
@@ -119,7 +119,7 @@ def load(path: Path, scoring: Mapping[str, Any]) -> LoadedProblem:
         key += f".{next(iter(value))}" if isinstance(value, dict) and value else ""
         raise InvalidArgument(f"{key} belongs to the problem alone. Set it in {path}.")
     document = read_mapping(path)
-    warnings = _set_aside(document, path)
+    warnings = _drop_unknown_keys(document, path)
     stated = validate(_ProblemFile, without_blanks(_ProblemFile, document), str(path))
     files = NamedFiles(path, path.parent.resolve())
     contract = stated.contract or files.stated_or_present("contract", None, "contract.md")
@@ -191,8 +191,8 @@ def _baseline(stated: _ProblemFile, files: NamedFiles) -> dict[str, Any]:
     }
 
 
-def _set_aside(document: dict[str, Any], path: Path) -> list[str]:
-    """Take the keys that `_ProblemFile` lacks out of the document, and return warnings of them."""
+def _drop_unknown_keys(document: dict[str, Any], path: Path) -> list[str]:
+    """Remove the keys that `_ProblemFile` lacks, and return a warning for each."""
     if "kind" in document:
         raise InvalidArgument(f"{path}: kind is not a key. Remove it, and name a verifier.")
     if document.get("solution_kind") == "climber":
@@ -206,20 +206,20 @@ def _set_aside(document: dict[str, Any], path: Path) -> list[str]:
             raise InvalidArgument(
                 f"{path}: lower_is_better contradicts higher_is_better. Keep one."
             )
-    unhonoured = _UNHONOURED | dict.fromkeys(
-        filter(_is_remark, document), "it is not a key of ours"
+    unsupported = _UNSUPPORTED | dict.fromkeys(
+        filter(_is_metadata, document), "it is not a key of ours"
     )
     if document.get("score"):
-        unhonoured["verifier"] = "score makes the problem a two-step one"
+        unsupported["verifier"] = "score makes the problem a two-step one"
     return [
         f"{path}: {key} has no effect: {reason}."
-        for key, reason in unhonoured.items()
+        for key, reason in unsupported.items()
         if document.pop(key, None) is not None
     ]
 
 
-def _is_remark(key: str) -> bool:
-    """Such as `author`. A key that resembles one of ours, or of a run, is a mistake."""
+def _is_metadata(key: str) -> bool:
+    """Such as `author`. A key that resembles a problem's key or a run setting is a typo."""
     known = [*dotted_keys(_ProblemFile), *dotted_keys(RunSettings), "allow_network"]
     return not difflib.get_close_matches(
         key, [each.rpartition(".")[2] for each in known], cutoff=0.7

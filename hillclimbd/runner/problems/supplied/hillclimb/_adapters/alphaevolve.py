@@ -21,7 +21,7 @@ def main() -> None:
     parser = common.argument_parser()
     parser.add_argument("--by-file", action="store_true")
     arguments = parser.parse_args()
-    evaluator = common.move_in(arguments)
+    evaluator = common.enter_copy(arguments)
     program, path = evaluator.with_name("initial_program.py"), common.scratch() / "output.json"
     program.unlink()
     shutil.copyfile(common.solution(), program)
@@ -29,7 +29,7 @@ def main() -> None:
     where = where if arguments.by_file else ("--program-dir", program.parent)
     failure, _ = common.run_script(evaluator, "--output-file", path, *where)
 
-    # A sound file counts, whatever the exit code.
+    # A valid file counts, whatever the exit code.
     output = common.read_object(path) or {}
     scores = {str(e.get("metric", "score")): e.get("score") for e in _entries(output, "scores")}
     scores = scores or {key: output[key] for key in ("score",) if key in output}
@@ -47,7 +47,7 @@ def main() -> None:
     if reported := failures.reported(entries, metric, numbers.get(metric)):
         common.reject(reported, report)
     if not scores:
-        common.give_up(f"{evaluator.name} wrote no JSON with score or scores to --output-file")
+        common.no_score(f"{evaluator.name} wrote no JSON with score or scores to --output-file")
     common.score(metric, numbers, report)
 
 

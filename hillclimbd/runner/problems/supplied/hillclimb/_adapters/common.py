@@ -1,4 +1,4 @@
-"""What every evaluator's adapter needs: a folder to run it in, and a result to write."""
+"""Shared by the adapters: running an evaluator in a copy of its folder, and writing the result."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _RESERVED = ("score", "split", "report", "instances", _STAGES_SKIPPED)
 def argument_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser()
     parser.add_argument("evaluator", type=Path)
-    parser.add_argument("--above", type=int, help="how many folders above it to stand in for")
+    parser.add_argument("--above", type=int, help="how many parent folders to recreate")
     parser.add_argument("--metric")
     # It has no effect, but the stored commands of earlier runs have it.
     parser.add_argument("--lower", action="store_true", help=argparse.SUPPRESS)
@@ -42,11 +42,11 @@ def solution() -> str:
 
 
 def scratch() -> Path:
-    """The step's temp folder goes when the step ends."""
+    """Return a new temporary folder, which is removed with the step's TMPDIR."""
     return Path(tempfile.mkdtemp())
 
 
-def move_in(arguments: argparse.Namespace, package: str | None = None) -> Path:
+def enter_copy(arguments: argparse.Namespace, package: str | None = None) -> Path:
     """Go to a writable copy of the evaluator's folder, and return the evaluator in it.
 
     Unless the runtime has `package`, a stand-in for it can be imported from now on.
@@ -144,7 +144,7 @@ def score(
     if metric not in metrics:
         given = ", ".join(metrics) or "no number"
         advice = "Name the one that counts with --set metric=NAME"
-        give_up(f"the evaluator gave no {metric}, but {given}. {advice}")
+        no_score(f"the evaluator gave no {metric}, but {given}. {advice}")
     others = {k: v for k, v in metrics.items() if k != metric and k not in _RESERVED}
     # It comes first, since only so many metrics are kept.
     skipped = {_STAGES_SKIPPED: stages_skipped} if stages_skipped else {}
@@ -152,12 +152,12 @@ def score(
 
 
 def reject(error: str, report: str) -> NoReturn:
-    """The candidate has failed."""
+    """End with the result that the candidate has failed."""
     _finish({"score": None, "error": error, "report": report})
 
 
-def give_up(error: str) -> NoReturn:
-    """The evaluator does not keep to its contract."""
+def no_score(error: str) -> NoReturn:
+    """End with the result that the evaluator broke its contract."""
     _finish({"error": error})
 
 

@@ -64,7 +64,7 @@ def is_placeholder(score: float | None) -> bool:
 
 
 def reported(entries: Iterable[tuple[object, object]], metric: str, score: float | None) -> str:
-    """Return the failure that the metrics, artifacts or insights tell of, if they do."""
+    """Return the failure that the metrics, artifacts or insights report, or an empty string."""
     found = []
     for key, value in entries:
         if key == metric and number(value) is not None:

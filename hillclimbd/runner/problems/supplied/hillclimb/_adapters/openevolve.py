@@ -41,7 +41,7 @@ class _Outcome:
         metrics = getattr(returned, "metrics", returned)
         if not isinstance(metrics, Mapping):
             kind = type(metrics).__name__
-            common.give_up(f"{name} returned {kind}, not a dict or an EvaluationResult")
+            common.no_score(f"{name} returned {kind}, not a dict or an EvaluationResult")
         self._metrics.update(metrics)
         self._artifacts.update(artifacts)
         self._score_is_inherited = self._metric not in metrics
@@ -55,7 +55,7 @@ class _Outcome:
             common.reject(f"{name} gave no score, but {dict(metrics)!r:.200}", self._report())
 
     def passes(self, threshold: float) -> bool:
-        """The gates are the evaluator's own, so they take a mean where OpenEvolve does."""
+        """Apply a cascade threshold as OpenEvolve does: to the fitness, or else to the mean."""
         flags = {name: value for name, value in self._metrics.items() if isinstance(value, bool)}
         numbers = {**common.numbers(self._metrics), **flags}
         numbers.pop("error", None)
@@ -97,17 +97,17 @@ def main() -> None:
     parser.add_argument("--gates", type=json.loads, help="null turns the cascade off")
     parser.add_argument("--keywords", type=json.loads, default={}, help="for evaluate")
     arguments = parser.parse_args()
-    path = common.move_in(arguments, "openevolve")
+    path = common.enter_copy(arguments, "openevolve")
     try:
         evaluator = importlib.import_module(path.stem)
     except Exception as error:  # noqa: BLE001
         traceback.print_exc()
-        common.give_up(f"{path.name} cannot be imported: {error!r}")
+        common.no_score(f"{path.name} cannot be imported: {error!r}")
     outcome = _Outcome(arguments.metric or _FITNESS)
     if arguments.gates is not None and hasattr(evaluator, "evaluate_stage1"):
         _run_cascade(evaluator, arguments.gates, outcome)
     if not callable(evaluate := getattr(evaluator, "evaluate", None)):
-        common.give_up(f"{path.name} has no function evaluate(program_path)")
+        common.no_score(f"{path.name} has no function evaluate(program_path)")
     outcome.add("the evaluation", functools.partial(evaluate, **arguments.keywords))
     outcome.conclude()
 

@@ -13,7 +13,7 @@ _FITNESS = "combined_score"
 
 def main() -> None:
     arguments = common.argument_parser().parse_args()
-    evaluator, results = common.move_in(arguments, "shinka"), common.scratch()
+    evaluator, results = common.enter_copy(arguments, "shinka"), common.scratch()
     failure, said = common.run_script(
         evaluator, "--program_path", common.solution(), "--results_dir", results
     )
@@ -23,7 +23,7 @@ def main() -> None:
         if failure:
             common.reject(failure, _last_traceback(said))
         missing = "metrics.json" if metrics is None else "correct.json"
-        common.give_up(f"{evaluator.name} wrote no readable {missing} to --results_dir")
+        common.no_score(f"{evaluator.name} wrote no readable {missing} to --results_dir")
     shutil.copyfile(results / "metrics.json", Path(common.solution()).with_name("metrics.json"))
 
     public = metrics["public"] if isinstance(metrics.get("public"), dict) else {}

@@ -42,7 +42,7 @@ def _is_blank(row: list[str]) -> bool:
 
 
 def _column(texts: list[str]) -> list[object]:
-    """`True` is a boolean only among its kind. Among numbers it is a word."""
+    """`True` is a boolean only in a column of booleans. Among numbers it is text."""
     if all(text.lower() in _TRUTHS for text in texts):
         return [_TRUTHS[text.lower()] for text in texts]
     return list(map(_cell, texts))

@@ -1,4 +1,4 @@
-"""What makes a valid `params.json`. The runner and the solution both judge it by this."""
+"""Validating a `params.json`, for the runner and for solutions alike."""
 
 from __future__ import annotations
 

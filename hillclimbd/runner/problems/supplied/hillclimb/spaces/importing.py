@@ -1,4 +1,4 @@
-"""Importing a file by its path, without leaving a trace for the next import to find."""
+"""Importing a file by its path, and restoring `sys.path` and `sys.modules` afterwards."""
 
 from __future__ import annotations
 

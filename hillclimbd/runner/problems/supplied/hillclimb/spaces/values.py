@@ -1,4 +1,4 @@
-"""Getting values out of a declaration, and putting them in."""
+"""Reading and setting the values in a parameter declaration."""
 
 from __future__ import annotations
 
