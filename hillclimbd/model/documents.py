@@ -61,7 +61,7 @@ class _Loader(yaml.SafeLoader):
         return self._layout[self.pointer + index]
 
     def scan_plain(self) -> yaml.ScalarToken:
-        token: yaml.ScalarToken = super().scan_plain()  # type: ignore[no-untyped-call]
+        token: yaml.ScalarToken = super().scan_plain()
         token.value = re.sub("[\t\xa0]", " ", token.value)
         return token
 

@@ -21,7 +21,8 @@ def program_for(files: Mapping[str, str], folder: Path) -> bytes:
 
     tables = {name: _rows(folder / source) for name, source in files.items()}
     copies = {name: f"problem/{source}" for name, source in files.items() if not tables[name]}
-    template = Template(_TEMPLATE.read_text(), trim_blocks=True, keep_trailing_newline=True)
+    source = _TEMPLATE.read_text(encoding="utf-8")
+    template: Template = Template(source, trim_blocks=True, keep_trailing_newline=True)
     return template.render(tables=tables, copies=copies, repr=repr).encode()
 
 

@@ -95,7 +95,7 @@ class _Programs(Model):
 
 
 class TranslatedLayer:
-    """One layer of settings under our keys, with a warning for each setting that has no counterpart."""
+    """One layer of settings under our keys, with a warning for each one that we lack."""
 
     def __init__(self, document: Mapping[str, Any], source: str, project: Path) -> None:
         self._source = source
