@@ -113,7 +113,7 @@ def test_metrics_parse_and_totals_outlast_the_daemon(lab, model):
     assert values["hillclimb_queue_length", "agents"] == 2
     assert values["hillclimb_longest_wait_seconds", "agents"] > 0
     assert values["hillclimb_used", "agents"] == values["hillclimb_limit", "agents"] == 1
-    assert values["hillclimb_runs", user, "completed"] == 1
+    assert values["hillclimb_runs", "completed", user] == 1
     assert values["hillclimb_tokens_total", user] == spent["tokens"] > 0
     assert values["hillclimb_cost_dollars_total", user] == pytest.approx(spent["cost_usd"])
     assert values["hillclimb_core_seconds_total", user] == pytest.approx(usage["core_s"])
