@@ -3,13 +3,12 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from hillclimb_client.protocol.version import is_companion
-from hillclimbd.model.documents import decode
+from hillclimbd.model.documents import decode, truncate
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
 from hillclimbd.runner.problems.supplied.hillclimb import spaces
@@ -74,15 +73,11 @@ def with_values(code: Code, values: Values | None, key: Literal["value", "defaul
     return code | {PARAMS: ("{\n" + ",\n".join(entries) + "\n}\n").encode()}
 
 
-def listing(code: Code, most_bytes: int) -> str:
-    sections = []
-    for name, content in code.items():
-        text = decode(content[:most_bytes]).rstrip()
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-        language = "python" if name.endswith(".py") else Path(name).suffix[1:]
-        rest = "\nThe rest is too long to show.\n" if len(content) > most_bytes else ""
-        sections.append(f"## {name}\n\n{fence}{language}\n{text}\n{fence}\n{rest}")
-    return "\n".join(sections)
+def listing(code: Code, most_bytes: int) -> list[dict[str, object]]:
+    """Return the files as a prompt's template takes them."""
+    whole = {name: decode(content).rstrip() for name, content in code.items()}
+    shown = {name: truncate(text, most_bytes).rstrip() for name, text in whole.items()}
+    return [{"name": n, "text": text, "truncated": text != whole[n]} for n, text in shown.items()]
 
 
 def _declared(code: Code) -> dict[str, dict[str, object]]:

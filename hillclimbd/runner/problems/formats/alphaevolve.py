@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.runner.problems.formats.base import Loaded
-from hillclimbd.runner.problems.formats.other_tools import Foreign
+from hillclimbd.runner.problems.formats.base import Format, LoadedProblem
+from hillclimbd.runner.problems.formats.other_tools import load_with_adapter
 from hillclimbd.runner.problems.reading import read_text
 
 _PROGRAM = "initial_program.py"
@@ -23,21 +23,21 @@ def recognise(folder: Path) -> Path | None:
     return evaluator if _mentions(evaluator, "output-file") else None
 
 
-def load(evaluator: Path, scoring: Mapping[str, Any]) -> Loaded:
+def load(evaluator: Path, scoring: Mapping[str, Any]) -> LoadedProblem:
     evaluator = evaluator.parent.resolve() / evaluator.name
     by_file = _mentions(evaluator, "input-program-file") and not _mentions(evaluator, "program-dir")
-    foreign = Foreign(
-        program=evaluator.with_name(_PROGRAM),
-        evaluator=evaluator,
+    return load_with_adapter(
+        evaluator.with_name(_PROGRAM),
+        evaluator,
         adapter=["alphaevolve", *["--by-file"] * by_file],
-        usual={"metric": "score", "time_limit_s": _TIME_LIMIT_S},
+        defaults={"metric": "score", "time_limit_s": _TIME_LIMIT_S},
+        scoring=scoring,
         packages=_dependencies(evaluator.with_name("pyproject.toml")),
     )
-    return Loaded(foreign.problem(scoring), foreign.brief(), evaluator.parent)
 
 
 def _mentions(evaluator: Path, flag: str) -> bool:
-    """Whether the code spells out the flag. A comment does not count."""
+    """Whether the flag is a string literal in the code. A comment does not count."""
     source = read_text(evaluator)
     with suppress(SyntaxError, ValueError, RecursionError):
         nodes = ast.walk(ast.parse(source))
@@ -51,7 +51,10 @@ def _dependencies(path: Path) -> list[str]:
     try:
         listed = tomllib.loads(read_text(path)).get("project", {}).get("dependencies", [])
     except (tomllib.TOMLDecodeError, AttributeError, RecursionError) as error:
-        raise InvalidArgument(f"{path}: not readable as a project: {error}. Mend it.") from None
+        raise InvalidArgument(f"{path}: not readable as a project: {error}. Fix it.") from None
     if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
         raise InvalidArgument(f"{path}: project.dependencies should be a list of requirements.")
     return listed
+
+
+FORMAT = Format("initial_program.* and evaluator.py", recognise, load)
