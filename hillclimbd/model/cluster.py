@@ -7,7 +7,7 @@ from hillclimbd.model.calls import Call, Done, Environment
 from hillclimbd.model.context_json import ContextJson
 from hillclimbd.model.machine import Smt
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.settings import Needs, RunSettings
+from hillclimbd.model.settings import Needs, RunSettings, StoredSettings
 from hillclimbd.model.steps import Assignment, Pinned
 
 
@@ -90,7 +90,7 @@ class RemoteReplicate(Assignment, Call[RemoteResult]):
 
 class DescribeWorker(Call[WorkerResources]):
     method = "describe_worker"
-    settings: RunSettings
+    settings: StoredSettings
     smt: Smt
 
 

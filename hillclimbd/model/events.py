@@ -9,7 +9,7 @@ from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Less
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Values
 from hillclimbd.model.routes import AgentOperator, Routes
-from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.settings import StoredSettings
 from hillclimbd.model.visible_gpus import VisibleGpus
 
 RestState = Literal["paused", "stopped", "completed", "failed"]
@@ -51,7 +51,7 @@ class HaltAsked(Stamped):
 
 class SettingsChanged(Stamped):
     event: Literal["settings"] = "settings"
-    settings: RunSettings
+    settings: StoredSettings
     routes: Routes
     visible_gpus: VisibleGpus = None
     # Searches that had ended go on.

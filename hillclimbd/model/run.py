@@ -1,6 +1,7 @@
 """What a run is made from. Its journal stores these, so their keys are a file format."""
 
 import math
+from typing import Annotated
 
 from pydantic import Field
 
@@ -8,7 +9,8 @@ from hillclimbd.model.base import Model
 from hillclimbd.model.conclusions import Lesson
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import Routes
-from hillclimbd.model.settings import Needs, RunSettings
+from hillclimbd.model.settings import Needs, StoredSettings
+from hillclimbd.model.stored import as_stored
 from hillclimbd.model.visible_gpus import VisibleGpus
 
 
@@ -25,8 +27,8 @@ class RunContext(Model):
     folder: str
     source: str
     python: str
-    problem: Problem
-    settings: RunSettings
+    problem: Annotated[Problem, as_stored(Problem)]
+    settings: StoredSettings
     routes: Routes
     # Of the verifier and its data. Only runs with the same one compare.
     scoring_digest: str = ""

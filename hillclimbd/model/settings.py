@@ -18,6 +18,7 @@ from hillclimbd.model.base import (
     Size,
 )
 from hillclimbd.model.routes import AgentName, AgentOperator, Mix, MixEntry, Routing, flatten
+from hillclimbd.model.stored import as_stored
 from hillclimbd.model.visible_gpus import VisibleGpus
 
 _LEAST_LIMIT_BYTES = 1 << 24
@@ -210,6 +211,9 @@ class RunSettings(Mix):
 
     def mix_for(self, operator: AgentOperator) -> list[MixEntry]:
         return flatten(self, self.routing.default, getattr(self.routing, operator))
+
+
+StoredSettings = Annotated[RunSettings, as_stored(RunSettings)]
 
 
 def merge(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]:
