@@ -19,13 +19,13 @@ USAGE = {"cpus": 1, "cores": [0], "host": "h", "cpu_s": 1, "cpu_demand": 1, "pea
 
 
 class Climb:
-    def __init__(self, baseline=0, agent="command", problem=(), **settings):
+    def __init__(self, baseline=0, kind="command", problem=(), **settings):
         keys = {"id": "p", "metric": "m", "higher_is_better": True, "output_artifacts": []}
         self.context = RunContext(
             **dict.fromkeys(("run_id", "project", "folder", "source", "python"), ""),
             problem=Problem(**keys | dict(problem)),
             settings=RunSettings(**settings),
-            routes={"improve": [Route(agent=agent)]},
+            routes={"improve": [Route(agent="any", kind=kind)]},
         )
         owner, brief = User(uid=0, name="a"), ProblemText(description="")
         self.state = RunState(

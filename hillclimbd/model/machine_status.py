@@ -3,7 +3,6 @@
 from typing import Literal
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.routes import AgentName
 
 
 class Holder(Model):
@@ -123,7 +122,7 @@ class DaemonStatus(Model):
 
 
 class AgentHealth(Model):
-    agent: AgentName
+    agent: str
     ready: bool
     # The coding agent's path. A direct model needs none.
     program: str | None

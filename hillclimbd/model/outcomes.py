@@ -6,7 +6,7 @@ from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.params import Space
-from hillclimbd.model.routes import AgentName, Usage
+from hillclimbd.model.routes import Usage
 
 Cause = Literal[
     "crash", "timeout", "out_of_memory", "out_of_disk", "rejected", "no_score", "not_finite"
@@ -37,7 +37,7 @@ class Written(Model):
 
 
 class AttemptOutcome(Written):
-    agent: AgentName
+    agent: str
     model: str | None = None
     started_at: float
     ended_at: float

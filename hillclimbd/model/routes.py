@@ -4,15 +4,18 @@ from collections.abc import Mapping
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from hillclimbd.model.base import Model, inline_yaml
 
-AgentName = Literal["mutate", "command", "claude-code", "codex", "pi", "openai", "anthropic"]
 AgentOperator = Literal["draft", "debug", "improve", "ensemble"]
-
-CODING_AGENTS: tuple[AgentName, ...] = ("claude-code", "codex", "pi")
-DIRECT_MODELS: tuple[AgentName, ...] = ("openai", "anthropic")
+# All that code outside an agent's own file needs to know about it:
+#   blind    a free program that does not read its prompt, so it cannot draft or debug
+#   command  a program that reads its prompt, and whose model and cost are not known to us
+#   coding   a program that calls a model, and edits the files with its tools
+#   direct   one request to a model, made by the runner itself
+AgentKind = Literal["blind", "command", "coding", "direct"]
+KINDS_WITH_MODEL: tuple[AgentKind, ...] = ("coding", "direct")
 
 
 class Usage(Model):
@@ -45,7 +48,7 @@ class Price(Model):
 
 
 class RouteSettings(Model):
-    agent: AgentName | None = None
+    agent: str | None = None
     agent_command: str | None = None
     agent_auth: Literal["auto", "subscription", "api-key"] | None = None
     model: str | None = Field(default=None, min_length=1, coerce_numbers_to_str=True)
@@ -65,8 +68,9 @@ class RouteSettings(Model):
 
     @field_validator("agent", mode="before")
     @classmethod
-    def _other_names(cls, name: object) -> object:
-        return "mutate" if name in ("dummy", "toy") else name
+    def _registered(cls, name: object, info: ValidationInfo) -> object:
+        """Only the runner has the registry of agents, and passes its lookup as the context."""
+        return info.context(name) if info.context and name is not None else name
 
     @field_validator("base_url")
     @classmethod
@@ -147,7 +151,8 @@ def outdated_keys(general: Mapping[str, object], specific: Mapping[str, object])
 class Route(Model):
     """An entry of a mix, checked against what is installed and who is logged in."""
 
-    agent: AgentName
+    agent: str
+    kind: AgentKind = "command"
     weight: float = 1.0
     model: str | None = None
     base_url: str | None = None
@@ -167,11 +172,11 @@ class Route(Model):
 
     @property
     def direct(self) -> bool:
-        return self.agent in DIRECT_MODELS
+        return self.kind == "direct"
 
     @property
     def uses_model(self) -> bool:
-        return self.direct or self.agent in CODING_AGENTS
+        return self.kind in KINDS_WITH_MODEL
 
     @property
     def label(self) -> str:

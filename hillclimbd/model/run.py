@@ -36,8 +36,8 @@ class RunContext(Model):
 
     @property
     def blind(self) -> bool:
-        """Whether no agent reads its prompt, so that none can plan a draft or mend a fault."""
-        return all(route.agent == "mutate" for mix in self.routes.values() for route in mix)
+        """Whether no agent reads its prompt, so that none can draft or debug."""
+        return all(route.kind == "blind" for mix in self.routes.values() for route in mix)
 
     def needs(self, timed: bool = True) -> Needs:
         """`timed` is false for what gives no score, and so never has the machine to itself."""

@@ -5,7 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, PlainValidator, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.base import (
@@ -17,7 +23,7 @@ from hillclimbd.model.base import (
     PositiveDuration,
     Size,
 )
-from hillclimbd.model.routes import AgentName, AgentOperator, Mix, MixEntry, Routing, flatten
+from hillclimbd.model.routes import AgentOperator, Mix, MixEntry, Routing, flatten
 from hillclimbd.model.stored import as_stored
 from hillclimbd.model.visible_gpus import VisibleGpus
 
@@ -158,19 +164,6 @@ class Cluster(Model):
         return address or None
 
 
-class Greedy(Model):
-    drafts: Count | None = None
-    stall: Count = 8
-    ensemble: bool = True
-
-
-class Evolve(Model):
-    islands: PositiveCount = Field(default=3, le=100)
-    population: PositiveCount = Field(default=4, le=1000)
-    migration_interval: PositiveCount = 5
-    inspirations: Count = Field(default=2, le=10)
-
-
 class Tuning(Model):
     budget: Count | None = None
     parallel: PositiveCount | None = None
@@ -178,10 +171,14 @@ class Tuning(Model):
 
 
 class RunSettings(Mix):
-    agent: AgentName = "mutate"
+    """Its extra keys are the strategies' own blocks, such as `greedy`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    agent: str = "mutate"
     routing: Routing = Routing()
     generation: Generation = Generation()
-    strategy: Literal["greedy", "evolve"] = "greedy"
+    strategy: str = "greedy"
     debug_depth: Count | None = None
     seed: Count = 0
     max_log_size: Size = 2**20
@@ -191,8 +188,6 @@ class RunSettings(Mix):
     budget: Budget = Budget()
     concurrency: Concurrency = Concurrency()
     cluster: Cluster = Cluster()
-    greedy: Greedy = Greedy()
-    evolve: Evolve = Evolve()
     tuning: Tuning = Tuning()
     holdout: Holdout = Holdout()
     learning: Switchable = Switchable()

@@ -7,9 +7,9 @@ conversions. A key that has been added since gets its default, and an unknown ke
 from contextlib import suppress
 from functools import cache, partial
 from types import UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
-from pydantic import BeforeValidator, Field, ValidationError, create_model
+from pydantic import BeforeValidator, ValidationError, create_model
 
 from hillclimbd.model.base import Model
 
@@ -20,7 +20,7 @@ def read_stored(model: type[M], data: object) -> M:
     # Nearly all stored values still pass today's rules, and that way is several times faster.
     with suppress(ValidationError):
         return model.model_validate(data)
-    return model.model_construct(**dict(_stored_type(model).model_validate(data)))
+    return cast(M, model.model_construct(**dict(_stored_type(model).model_validate(data))))
 
 
 def as_stored(model: type[Model]) -> BeforeValidator:
@@ -31,7 +31,7 @@ def as_stored(model: type[Model]) -> BeforeValidator:
 @cache
 def _stored_type(model: type[Model]) -> type[Model]:
     fields: dict[str, Any] = {
-        name: (_plain(each.annotation), Field(each.default, default_factory=each.default_factory))
+        name: (_plain(each.annotation), each.get_default(call_default_factory=True))
         for name, each in model.model_fields.items()
     }
     extra = "allow" if model.model_config["extra"] == "allow" else "ignore"

@@ -16,10 +16,16 @@ M = TypeVar("M", bound=BaseModel)
 _SLIP, _ALIKE = 0.85, 0.6
 
 
-def validate(model: type[M], data: object, source: str, other_keys: Iterable[str] = ()) -> M:
+def validate(
+    model: type[M],
+    data: object,
+    source: str,
+    other_keys: Iterable[str] = (),
+    context: object = None,
+) -> M:
     """`other_keys` are dotted keys that the caller reads itself, and that may have been meant."""
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, context=context)
     except ValidationError as failure:
         # A misspelt key also makes the right one missing, and explains both.
         first = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")

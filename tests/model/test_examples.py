@@ -1,13 +1,14 @@
 import pytest
 from harness import REPOSITORY
 
+from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.model.documents import parse_mapping
 from hillclimbd.model.machine import MachineSettings
-from hillclimbd.model.settings import RunSettings
 
 
 @pytest.mark.parametrize(
-    ("name", "model"), [("hillclimb.yaml", RunSettings), ("hillclimbd.yaml", MachineSettings)]
+    ("name", "model"),
+    [("hillclimb.yaml", SettingsWithStrategies), ("hillclimbd.yaml", MachineSettings)],
 )
 def test_the_example_files_hold_the_defaults(name, model):
     path = REPOSITORY / "config" / name

@@ -23,12 +23,14 @@ from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.daemon.scheduler.forecast import Forecast, Remote
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.daemon.search.stop_conditions import broken_problem, budget_spent
+from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.model.events import ACTIVE_STATES, StateChanged
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunContext, RunSpec, User
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Create, Load, Open, Plan, Remove, Revise, Revised
+from hillclimbd.model.validation import validate
 from hillclimbd.model.visible_gpus import VisibleGpus, visible_gpus
 
 _THROTTLED_FROM = 23
@@ -188,6 +190,8 @@ class Admission:
         self, user: User, plan: Plan | Revised, problem: Problem, gpus: VisibleGpus
     ) -> list[str]:
         """Refuse what the daemon's limits do not allow."""
+        # The strategies run in the daemon, which takes no runner's word for their settings.
+        validate(SettingsWithStrategies, plan.settings.model_dump(), "the settings")
         scheduler, asked = self._services.scheduler, plan.settings.concurrency
         alone, limits = problem.isolation == "machine", scheduler.allocator.settings.limits
         refusal = scheduler.refusal(user.name, asked.needs(alone, gpus))

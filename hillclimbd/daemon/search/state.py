@@ -10,6 +10,7 @@ from hillclimbd.daemon.search.lessons import Lessons
 from hillclimbd.daemon.search.pairs import have_one_sign
 from hillclimbd.daemon.search.selection import ResultRank, Selected
 from hillclimbd.daemon.search.strategies import strategy_for
+from hillclimbd.daemon.search.strategies.greedy import Greedy
 from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model import events
 from hillclimbd.model.conclusions import Verdict
@@ -120,7 +121,8 @@ class RunState:
         rng = random.Random(f"{settings.seed}/{search.name}/{tree.next_id}")
         choice = search.strategy.choose(progress, rng)
         shown = list(choice.inspirations)
-        stalled = choice.pivot or 0 < settings.greedy.stall <= tree.tally.since_best
+        stall = Greedy.settings_in(self.context).stall  # It holds for every strategy.
+        stalled = choice.pivot or 0 < stall <= tree.tally.since_best
         if stalled and settings.learning.enabled and (rival := self._best_elsewhere(search)):
             shown.append(rival)
         return CandidateOpened(

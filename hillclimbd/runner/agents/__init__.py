@@ -1,21 +1,32 @@
-"""One file for each kind of agent."""
+"""The registry of agents. Each has its own file, and one line here."""
 
-from hillclimbd.model.routes import AgentName
-from hillclimbd.runner.agents.anthropic import AnthropicModel
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+
+from hillclimbd.model.routes import KINDS_WITH_MODEL
 from hillclimbd.runner.agents.base import Agent
-from hillclimbd.runner.agents.claude_code import ClaudeCode
-from hillclimbd.runner.agents.codex import Codex
-from hillclimbd.runner.agents.command import CommandAgent
-from hillclimbd.runner.agents.mutate import MutateAgent
-from hillclimbd.runner.agents.openai import OpenAIModel
-from hillclimbd.runner.agents.pi import Pi
 
-AGENTS: dict[AgentName, Agent] = {
-    "mutate": MutateAgent(),
-    "command": CommandAgent(),
-    "claude-code": ClaudeCode(),
-    "codex": Codex(),
-    "pi": Pi(),
-    "openai": OpenAIModel(),
-    "anthropic": AnthropicModel(),
+# Messages list them in this order, and `doctor` suggests the first model that is ready.
+_CLASSES = (
+    "mutate:MutateAgent",
+    "command:CommandAgent",
+    "claude_code:ClaudeCode",
+    "codex:Codex",
+    "pi:Pi",
+    "openai:OpenAIModel",
+    "anthropic:AnthropicModel",
+)
+
+AGENTS: dict[str, Agent] = {
+    cls.name: cls() for cls in (resolve_name(f"{__name__}.{each}") for each in _CLASSES)
 }
+MODEL_AGENTS = [name for name, agent in AGENTS.items() if agent.kind in KINDS_WITH_MODEL]
+_NAMES: Any = Literal[tuple(AGENTS)]
+
+
+def registered_name(name: object) -> object:
+    """Resolve an alias. For an unknown name, raise a validation error that lists the known."""
+    aliased = (agent.name for agent in AGENTS.values() if name in agent.aliases)
+    return TypeAdapter(_NAMES).validate_python(next(aliased, name))

@@ -1,11 +1,9 @@
 """The `anthropic` agent: the Messages API."""
 
-import importlib
 from typing import TYPE_CHECKING, Any, cast
 
-from hillclimbd.model.routes import Route, Usage
-from hillclimbd.runner.agents.direct import DirectModel, Message, Refusal, Stream, key_for
-from hillclimbd.runner.agents.providers import ANTHROPIC_URL
+from hillclimbd.model.routes import Usage
+from hillclimbd.runner.agents.direct import ApiError, Body, DirectModel, Stream
 
 if TYPE_CHECKING:
     import httpx2
@@ -21,27 +19,14 @@ _USAGE_KEYS = {
 
 class AnthropicModel(DirectModel):
     name = "anthropic"
-    default_url = ANTHROPIC_URL
+    default_url = "https://api.anthropic.com"
     url_variable = "ANTHROPIC_BASE_URL"
+    sdk_module = "anthropic.resources.messages"
 
-    def load_sdk(self) -> None:
-        importlib.import_module("anthropic.resources.messages")
-
-    def parameters(self, route: Route, max_output_tokens: int) -> dict[str, Any]:
-        # Its limit on the output is required, so there is nothing to adapt about it.
-        return {}
-
-    async def request(
-        self,
-        http: "httpx2.AsyncClient",
-        messages: list[Message],
-        body: dict[str, Any],
-        stream: Stream,
-    ) -> None:
+    async def request(self, http: "httpx2.AsyncClient", body: Body, stream: Stream) -> None:
         import anthropic
 
-        step, key = stream.job.step, key_for(stream.job)
-        route = step.route
+        route, key = stream.route, stream.key
         bearer = route.key_variable == "ANTHROPIC_AUTH_TOKEN"
         client = anthropic.AsyncAnthropic(
             api_key=None if bearer else key,
@@ -55,21 +40,21 @@ class AnthropicModel(DirectModel):
         try:
             async with await client.messages.create(
                 model=route.model or "",
-                messages=cast(Any, messages),
-                max_tokens=step.context.settings.generation.max_output_tokens,
+                messages=cast(Any, stream.messages),
+                max_tokens=stream.max_tokens,
                 stream=True,
                 extra_body=body,
             ) as events:
                 stream.begin()
                 async for event in events:
-                    stream.heard()
+                    stream.reset_watchdog()
                     _take(event, stream)
         except anthropic.APIStatusError as error:
             # An error event in the midst of a stream comes with the stream's status.
             status = error.status_code if error.status_code >= 400 else None
-            raise Refusal(status, error.body, error.response.headers) from None
+            raise ApiError(status, error.body, error.response.headers) from None
         except anthropic.APIConnectionError as error:
-            raise Refusal.broken(error) from None
+            raise ApiError.of_connection(error) from None
 
 
 def updated_usage(usage: Usage | None, reported: dict[str, Any]) -> Usage:
@@ -83,7 +68,7 @@ def _take(event: "RawMessageStreamEvent", stream: Stream) -> None:
         stream.usage = updated_usage(None, dict(event.message.usage))
     elif event.type == "content_block_start" and event.content_block.type == "text":
         # Text blocks are joined as they are, unless that would run prose into a code fence.
-        stream.start_block()
+        stream.at_block_start = True
         stream.add(event.content_block.text or "")
     elif event.type == "content_block_delta" and event.delta.type == "text_delta":
         stream.add(event.delta.text)

@@ -1,25 +1,23 @@
-"""What an agent is to the runner, and what the runner is to an agent."""
+"""The base class of agents, and the interface through which one works during a call."""
 
-import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
-from urllib.parse import urlsplit
+from typing import ClassVar, Protocol
 
-from hillclimb_client.protocol.errors import FailedPrecondition
-from hillclimbd.model.routes import MixEntry, Route, Usage
+from hillclimbd.model.routes import AgentKind, MixEntry, Route, Usage
 from hillclimbd.model.steps import Attempt
-from hillclimbd.model.validation import validate
 from hillclimbd.runner.agents.logins import Logins
 from hillclimbd.runner.sandbox.spawner import OnLine
 
 Variables = Mapping[str, str]
 
 LAST_REPLY = "reply.md"
+MODEL_SETTINGS = ("model", "base_url", "api_key_env", "price")
 
 
 class AgentCall(Protocol):
-    """One call's surroundings."""
+    """The inputs of one agent call, and what the runner does for the agent during it."""
 
     step: Attempt
     # The candidate's folder, which holds `prompt.md` and the starting point's files.
@@ -29,9 +27,9 @@ class AgentCall(Protocol):
     prompt: str
     # The starting point's files, if there is one.
     sources: dict[str, str]
-    # The submitter's, with what every step gets.
+    # All the submitter's variables, with those that every step gets.
     environment: dict[str, str]
-    # What a verifier gets, without credentials.
+    # The variables that a verifier gets, without credentials.
     plain_environment: dict[str, str]
     logins: Logins
     # The reply that this call is to repair.
@@ -50,10 +48,10 @@ class AgentCall(Protocol):
         """Add to the transcript."""
 
     def charge(self, usage: Usage, cost_usd: float | None = None, estimated: bool = False) -> None:
-        """Note all that the call has used so far. The route's price comes before `cost_usd`."""
+        """Record the call's total usage so far. The route's price, if any, beats `cost_usd`."""
 
     def check_allowance(self) -> None:
-        """Raise if the call has spent what was set aside for it."""
+        """Raise if the call has spent its share of the cost cap."""
 
     async def run(
         self,
@@ -65,31 +63,31 @@ class AgentCall(Protocol):
         """Run a program in the folder, sandboxed, with the prompt as its input."""
 
 
-class Agent(Protocol):
+class Agent(ABC):
+    name: ClassVar[str]
+    kind: ClassVar[AgentKind]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    # The route settings that it acts on. Any other draws a warning.
+    settings: ClassVar[tuple[str, ...]] = ()
+    # Its own provider's server, and the variable with which a user names another.
+    default_url: ClassVar[str | None] = None
+    url_variable: ClassVar[str] = ""
+    starts_without_key: ClassVar[bool] = True
+    # Where its login is stored, to be hidden from all steps: paths below the home folder, and
+    # the variable that names another place.
+    login_paths: ClassVar[tuple[str, ...]] = ()
+    folder_variable: ClassVar[str] = ""
+    # For messages about a refused login, and about a request that had no credential at all.
+    login_command: ClassVar[str] = ""
+    keyless_advice: ClassVar[str] = ""
+
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         """Find the program and the login or key to use, or raise an error that names the fix."""
+        return Route(agent=self.name)
 
+    def check_starts(self, name: str, programs: Mapping[Path, bytes]) -> None:  # noqa: B027
+        """At submit, raise if it cannot begin a search alone from these versions of file `name`."""
+
+    @abstractmethod
     async def write(self, job: AgentCall) -> None:
         """Leave a solution in the folder, or raise `CallFailed`."""
-
-
-def credential_of(base_url: str | None, secret: str) -> str:
-    """Name a key or a login at one server, without revealing it."""
-    server = urlsplit(base_url or "").netloc
-    return hashlib.sha256(f"{server} {secret}".encode(errors="replace")).hexdigest()[:12]
-
-
-def url_from(environment: Variables, variable: str) -> str | None:
-    return validate(MixEntry, {"base_url": environment.get(variable) or None}, variable).base_url
-
-
-def find_key(stated: MixEntry, usual: Sequence[str], environment: Variables) -> str | None:
-    """Return the name of the first variable that holds a key."""
-    if stated.api_key_env and not environment.get(stated.api_key_env, "").strip():
-        raise FailedPrecondition(
-            f"api_key_env names {stated.api_key_env}, which is not set. Set it, or put it in .env."
-        )
-    name = stated.api_key_env or next((n for n in usual if environment.get(n, "").strip()), None)
-    if name and not (environment[name].isascii() and environment[name].strip().isprintable()):
-        raise FailedPrecondition(f"{name} holds characters that no key has. Set it again.")
-    return name

@@ -5,26 +5,24 @@ import time
 
 from hillclimbd.model.routes import MixEntry, Price, Route, Usage
 from hillclimbd.runner.agents.anthropic import AnthropicModel, updated_usage
-from hillclimbd.runner.agents.base import AgentCall, Variables, url_from
-from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session, own_folder
-from hillclimbd.runner.agents.failures import CallFailed, provider_fault
-from hillclimbd.runner.agents.logins import LoginCopy, read_json
+from hillclimbd.runner.agents.base import Variables
+from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session
+from hillclimbd.runner.agents.failures import CallFailed
+from hillclimbd.runner.agents.logins import read_json
 from hillclimbd.runner.agents.prices import list_price
-from hillclimbd.runner.agents.providers import ANTHROPIC_URL, CLAUDE_LOGIN_VARIABLE, keys_of
+from hillclimbd.runner.agents.providers import CLAUDE_LOGIN_VARIABLE, keys_of, url_from
 
 _TOOLS = "Bash,Read,Write,Edit"
-_KEYS = keys_of(ANTHROPIC_URL)
+_KEYS = keys_of(AnthropicModel.default_url)
 # It may hold a gateway's key.
 _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 
 
-class _Session(Session):
-    def __init__(self, job: AgentCall, login_copy: LoginCopy | None) -> None:
-        super().__init__(job, login_copy)
-        # One entry for each request, for a call that ends without its totals.
-        self._requests: list[Usage] = []
-        self._price: Price | None = None
-        self._resets_at: float | None = None
+class _ClaudeSession(Session):
+    # The usage of the earlier requests and of the latest, for a call that ends without totals.
+    _earlier = _latest = Usage()
+    _price: Price | None = None
+    _resets_at: float | None = None
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
         step, route, private = self.job.step, self.route, self.job.private
@@ -63,7 +61,7 @@ class _Session(Session):
         match event:
             case {"type": "stream_event", "event": {"type": "message_start", "message": message}}:
                 self._price = self._price or _nearest_price(message["model"])
-                self._requests.append(Usage())
+                self._earlier, self._latest = self._earlier + self._latest, Usage()
                 self._count(message["usage"])
             case {"type": "stream_event", "event": {"type": "message_delta", "usage": usage}}:
                 self._count(usage)
@@ -78,61 +76,68 @@ class _Session(Session):
                 if self.route.price:
                     self.job.check_allowance()
             case {"type": "system", "subtype": "api_retry", "error_status": 429}:
-                # It would sit out the wait in its slot.
+                # Its own retry would hold the agent slot for the whole wait.
                 delay_s = event["retry_delay_ms"] / 1000
-                raise provider_fault(self.route, "rate_limit", "HTTP 429", delay_s)
+                raise self.fault("rate_limit", "HTTP 429", delay_s)
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as limit}:
                 self._resets_at = limit.get("resetsAt")
             case {"type": "result"}:
                 self._conclude(event)
 
     def _count(self, reported: Event) -> None:
-        self._requests[-1] = updated_usage(self._requests[-1], reported)
-        usage = sum(self._requests, Usage())
+        self._latest = updated_usage(self._latest, reported)
+        usage = self._earlier + self._latest
         self.job.charge(usage, self._price.of(usage) if self._price else None, estimated=True)
 
     def _conclude(self, result: Event) -> None:
         totals = updated_usage(None, result.get("usage") or {})
         # When it stops at its budget, its totals leave out the last request.
-        usage = max(totals, sum(self._requests, Usage()), key=lambda each: each.total)
+        usage = max(totals, self._earlier + self._latest, key=lambda each: each.total)
         self.job.charge(usage, result.get("total_cost_usd"))
         said = str(result.get("result") or result.get("errors") or result.get("subtype"))
         if result.get("subtype") == "error_max_budget_usd":
             self.failure = CallFailed.over_allowance(self.job.step.allowance_usd)
         elif result.get("is_error") and self._resets_at:
             wait_s = max(self._resets_at - time.time(), 1)
-            self.failure = provider_fault(self.route, "usage_window", said, wait_s)
+            self.failure = self.fault("usage_window", said, wait_s)
         elif result.get("is_error"):
             self.fail(said, result.get("api_error_status"))
 
 
 class ClaudeCode(CodingAgent):
     name = "claude-code"
+    default_url = AnthropicModel.default_url
+    url_variable = AnthropicModel.url_variable
+    starts_without_key = False
+    login_paths = (".claude", ".claude.json")
+    folder_variable = "CLAUDE_CONFIG_DIR"
+    login_command = "claude /login"
     program = "claude"
     package = "@anthropic-ai/claude-code"
-    session = _Session
-    configuring = ("ANTHROPIC_", "API_TIMEOUT_MS", "BASH_MAX_", "DISABLE_", "MAX_THINKING_TOKENS")
-    overriding = ("CLAUDECODE", "CLAUDE_", "ANTHROPIC_BASE_URL")
+    session = _ClaudeSession
+    passed_env = (
+        "ANTHROPIC_",
+        "API_TIMEOUT_MS",
+        "BASH_MAX_",
+        "DISABLE_",
+        "MAX_THINKING_TOKENS",
+    )
+    dropped_env = ("CLAUDECODE", "CLAUDE_", "ANTHROPIC_BASE_URL")
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:
-        file = own_folder(environment, "CLAUDE_CONFIG_DIR", ".claude") / ".credentials.json"
-        login = (
-            Login(file, "your Claude subscription") if "claudeAiOauth" in read_json(file) else None
-        )
-        url = stated.base_url or url_from(environment, AnthropicModel.url_variable)
+        file = self.user_folder(environment, ".claude") / ".credentials.json"
+        payer = "your Claude subscription"
+        login = Login(file, payer) if "claudeAiOauth" in read_json(file) else None
+        url = stated.base_url or url_from(environment, self.url_variable)
         if url and environment.get(_KEYS[1]) and stated.agent_auth in (None, "auto"):
             # That pair is how a gateway is set up, and a gateway is not to get the login.
             stated = stated.model_copy(update={"api_key_env": stated.api_key_env or _KEYS[1]})
         by_token = environment.get(CLAUDE_LOGIN_VARIABLE) and stated.agent_auth != "api-key"
         if by_token and not stated.api_key_env and self.may_log_in(stated, url):
-            as_key = stated.model_copy(
-                update={"api_key_env": CLAUDE_LOGIN_VARIABLE, "agent_auth": None}
-            )
-            route = self.paid_route(as_key, environment, None, _KEYS, url)
-            payer = f"your Claude subscription, through {CLAUDE_LOGIN_VARIABLE}"
-            return route.model_copy(
-                update={"payer": payer, "subscription": True, "reports_cost": True}
-            )
+            as_key = {"api_key_env": CLAUDE_LOGIN_VARIABLE, "agent_auth": None}
+            route = self.paid_route(stated.model_copy(update=as_key), environment, None, _KEYS, url)
+            paid = {"payer": f"{payer}, through {CLAUDE_LOGIN_VARIABLE}", "subscription": True}
+            return route.model_copy(update=paid | {"reports_cost": True})
         route = self.paid_route(stated, environment, login, _KEYS, url)
         return route.model_copy(update={"reports_cost": True})
 

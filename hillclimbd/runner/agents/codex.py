@@ -12,16 +12,17 @@ from pathlib import Path
 import anyio
 
 from hillclimbd.model.routes import MixEntry, Route, Usage
-from hillclimbd.runner.agents.base import Variables, url_from
-from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session, own_folder
+from hillclimbd.runner.agents.base import Variables
+from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session
 from hillclimbd.runner.agents.logins import read_json
 from hillclimbd.runner.agents.openai import OpenAIModel
 from hillclimbd.runner.agents.prices import list_price
+from hillclimbd.runner.agents.providers import url_from
 from hillclimbd.runner.sandbox.untrusted_files import open_regular
 
 _KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
-_RECORD_TAIL_BYTES = 1 << 20
-_RECORD_PAUSE_S = 0.1
+_LOG_TAIL_BYTES = 1 << 20
+_LOG_PAUSE_S = 0.1
 
 # A login shell would drop `hillclimb` from PATH. The rest keeps out AGENTS.md files, hooks and
 # plugins, and the requests that those make at start-up.
@@ -42,8 +43,8 @@ stream_max_retries = 0
 """
 
 
-class _Session(Session):
-    _record_bytes = 0
+class _CodexSession(Session):
+    _log_bytes = 0
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
         route, private = self.route, self.job.private
@@ -82,47 +83,53 @@ class _Session(Session):
             case {"type": "turn.completed", "usage": usage}:
                 self.job.charge(_usage(usage))
             case {"type": "turn.failed", "error": {"message": said}}:
-                self.fail(said, retry_after_s=_seconds_to_reset(said))
+                self.fail(said, wait_s=_seconds_to_reset(said))
 
     async def watch(self) -> None:
-        """Many of its requests bring no event, so only its record shows what it has spent."""
+        """Many of its requests bring no event, so only its session log shows what it has spent."""
         while self.job.step.allowance_usd:
-            await anyio.sleep(_RECORD_PAUSE_S)
+            await anyio.sleep(_LOG_PAUSE_S)
             self.finish()
             self.job.check_allowance()
 
     def finish(self) -> None:
-        """Its events give the tokens only after a success. Its own record has them all along."""
-        for record in self.job.private.glob("sessions/*/*/*/*.jsonl"):
+        """Its events give the tokens only after a success. Its session log has them all along."""
+        for log in self.job.private.glob("sessions/*/*/*/*.jsonl"):
             with (
                 suppress(OSError, ValueError, LookupError, TypeError),
-                open_regular(record) as file,
+                open_regular(log) as file,
             ):
-                if (size := file.seek(0, os.SEEK_END)) == self._record_bytes:
+                if (size := file.seek(0, os.SEEK_END)) == self._log_bytes:
                     return
-                self._record_bytes = size
-                file.seek(max(size - _RECORD_TAIL_BYTES, 0))
+                self._log_bytes = size
+                file.seek(max(size - _LOG_TAIL_BYTES, 0))
                 counts = re.findall(rb'"total_token_usage":(\{[^{}]*\})', file.read())
                 self.job.charge(_usage(json.loads(counts[-1])))
 
 
 class Codex(CodingAgent):
     name = "codex"
+    default_url = OpenAIModel.default_url
+    url_variable = OpenAIModel.url_variable
+    login_paths = (".codex",)
+    folder_variable = "CODEX_HOME"
+    login_command = "codex login"
+    keyless_advice = " To send your login, resume with --set agent_auth=subscription."
     program = "codex"
     package = "@openai/codex"
-    session = _Session
-    configuring = ("CODEX_", "OPENAI_ORG", "OPENAI_PROJECT")
-    overriding = ("CODEX_HOME", "CODEX_SANDBOX", "CODEX_THREAD", "OPENAI_BASE_URL")
+    session = _CodexSession
+    passed_env = ("CODEX_", "OPENAI_ORG", "OPENAI_PROJECT")
+    dropped_env = ("CODEX_HOME", "CODEX_SANDBOX", "CODEX_THREAD", "OPENAI_BASE_URL")
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:
-        folder = own_folder(environment, "CODEX_HOME", ".codex")
+        folder = self.user_folder(environment, ".codex")
         stored, login = read_json(file := folder / "auth.json"), None
         if stored.get("tokens"):
             login = Login(file, "your ChatGPT subscription")
         elif stored.get("OPENAI_API_KEY"):
             login = Login(file, f"the key in {file}", subscription=False)
         stated = stated.model_copy(update={"model": stated.model or _usual_model(folder)})
-        url = stated.base_url or url_from(environment, OpenAIModel.url_variable)
+        url = stated.base_url or url_from(environment, self.url_variable)
         route = self.paid_route(stated, environment, login, _KEYS, url, needs_key=url is None)
         return route.model_copy(update={"price": stated.price or list_price(stated.model, url)})
 

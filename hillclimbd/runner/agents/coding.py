@@ -1,4 +1,4 @@
-"""What the coding agents share: a headless process whose events become one kind of transcript."""
+"""The base class of coding agents: a headless CLI whose JSON events become a transcript."""
 
 import json
 import os
@@ -6,29 +6,27 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import anyio
 
 from hillclimb_client.protocol.errors import FailedPrecondition
-from hillclimbd.model.routes import AgentName, MixEntry, Route
-from hillclimbd.runner.agents.base import AgentCall, Variables, credential_of, find_key
-from hillclimbd.runner.agents.failures import (
-    CallFailed,
-    classify,
-    login_command,
-    provider_fault,
-    status_in,
-)
+from hillclimbd.model.outcomes import Failure
+from hillclimbd.model.routes import MixEntry, Route
+from hillclimbd.runner.agents.base import MODEL_SETTINGS, Agent, AgentCall, Variables
+from hillclimbd.runner.agents.failures import CallFailed, classify, provider_fault, status_in
 from hillclimbd.runner.agents.logins import LoginCopy
-from hillclimbd.runner.agents.providers import is_own_provider, keys_of
+from hillclimbd.runner.agents.providers import credential_of, find_key, is_own_provider, keys_of
 from hillclimbd.system.tasks import first_cause
 
 Event = dict[str, Any]
 
 _SHOWN_LINES = 12
 _SHOWN_CHARACTERS = 200
+# Events that come by the thousand, with a few characters each.
+_FRAGMENTS = ("stream_event", "message_update", "tool_execution_update")
 
 
 class Login(NamedTuple):
@@ -41,11 +39,12 @@ class Login(NamedTuple):
 class Session(ABC):
     """One call of a coding agent."""
 
-    def __init__(self, job: AgentCall, login_copy: LoginCopy | None) -> None:
+    def __init__(self, agent: "CodingAgent", job: AgentCall, login_copy: LoginCopy | None) -> None:
+        self.agent = agent
         self.job = job
         self.route = job.step.route
         self.login_copy = login_copy
-        # The agent's last word on the call, if that was a failure.
+        # The failure that the agent reported last, unless a success followed it.
         self.failure: CallFailed | None = None
 
     @abstractmethod
@@ -60,13 +59,21 @@ class Session(ABC):
         """Run beside the agent, until it ends. Raising `CallFailed` ends the call."""
 
     def finish(self) -> None:  # noqa: B027
-        """Settle the account, however the call ended."""
+        """Record the final usage, however the call ended."""
 
-    def fail(
-        self, said: str, status: int | None = None, retry_after_s: float | None = None
-    ) -> None:
-        failure = classify(status or status_in(said), said)
-        self.failure = provider_fault(self.route, failure, said, retry_after_s)
+    def fault(self, failure: Failure, said: str, retry_after_s: float | None = None) -> CallFailed:
+        return provider_fault(self.agent, self.route, failure, said, retry_after_s)
+
+    def fail(self, said: str, status: int | None = None, wait_s: float | None = None) -> None:
+        self.failure = self.fault(classify(status or status_in(said), said), said, wait_s)
+
+    def explain(self, failed: BaseException) -> BaseException:
+        """An exit code says less than the agent's events, or than what it printed before any."""
+        if not isinstance(failed, CallFailed) or failed.failure != "crash":
+            return failed
+        if self.failure is None and classify(None, str(failed)) == "bad_login":
+            return self.fault("bad_login", str(failed))
+        return self.failure or failed
 
     def show_text(self, text: str) -> None:
         if text.strip():
@@ -90,25 +97,29 @@ class Session(ABC):
         self.job.say("".join(f"  {line}".rstrip() + "\n" for line in shown))
 
 
-class CodingAgent(ABC):
-    name: ClassVar[AgentName]
+class CodingAgent(Agent):
+    kind = "coding"
+    settings = MODEL_SETTINGS
+    # Its executable, and the npm package with it.
     program: ClassVar[str]
     package: ClassVar[str]
     session: ClassVar[type[Session]]
     # The prefixes of the variables that configure it.
-    configuring: ClassVar[tuple[str, ...]]
-    # Variables that would send the agent to another login, server or folder than the route's.
-    overriding: ClassVar[tuple[str, ...]]
+    passed_env: ClassVar[tuple[str, ...]]
+    # Of those, the ones that would override the route's login, server or folder.
+    dropped_env: ClassVar[tuple[str, ...]]
 
-    @abstractmethod
-    def route(self, stated: MixEntry, environment: Variables) -> Route: ...
+    def user_folder(self, environment: Variables, default: str) -> Path:
+        """Return the folder in which the user's own agent keeps its settings and login."""
+        home = environment.get("HOME") or Path.home()
+        return Path(environment.get(self.folder_variable) or Path(home, default))
 
     def locate(self, environment: Variables) -> str | None:
         found = shutil.which(self.program, path=environment.get("PATH", os.defpath))
         return found and os.path.abspath(found)
 
     def may_log_in(self, stated: MixEntry, base_url: str | None) -> bool:
-        return stated.agent_auth == "subscription" or is_own_provider(self.name, base_url)
+        return stated.agent_auth == "subscription" or is_own_provider(self.default_url, base_url)
 
     def paid_route(
         self,
@@ -125,7 +136,8 @@ class CodingAgent(ABC):
             raise FailedPrecondition(
                 f"`{self.program}` is not on your PATH. Install it: npm install -g {self.package}"
             )
-        route = Route(
+        route = partial(
+            Route,
             agent=self.name,
             program=program,
             model=stated.model,
@@ -135,14 +147,13 @@ class CodingAgent(ABC):
         unwanted = "api-key" if login and login.subscription else "subscription"
         withheld = login and login.subscription and not self.may_log_in(stated, base_url)
         if login and not withheld and stated.agent_auth != unwanted and not stated.api_key_env:
-            file = str(login.file)
-            paid = {
-                "login_file": file,
-                "payer": login.payer,
-                "credential": credential_of(base_url, file),
-            }
-            return route.model_copy(update=paid | {"subscription": login.subscription})
-        log_in = f"Log in ({login_command(self.name)})"
+            return route(
+                login_file=str(login.file),
+                payer=login.payer,
+                credential=credential_of(base_url, str(login.file)),
+                subscription=login.subscription,
+            )
+        log_in = f"Log in ({self.login_command})"
         if stated.agent_auth == "subscription":
             raise FailedPrecondition(
                 f"{self.name} is not logged in, and agent_auth is subscription. {log_in}, or pay"
@@ -150,8 +161,7 @@ class CodingAgent(ABC):
             )
         if key := find_key(stated, [*keys_of(base_url), *keys], environment):
             credential = credential_of(base_url, environment[key])
-            paid = {"key_variable": key, "payer": f"the key in {key}", "credential": credential}
-            return route.model_copy(update=paid)
+            return route(key_variable=key, payer=f"the key in {key}", credential=credential)
         if needs_key and not self.may_log_in(stated, base_url):
             raise FailedPrecondition(
                 f"{self.name} has no key for {base_url}. Set {keys[0]}. A login is sent there only"
@@ -161,14 +171,14 @@ class CodingAgent(ABC):
             raise FailedPrecondition(
                 f"{self.name} has no login and no key. {log_in}, or set {keys[0]}."
             )
-        return route.model_copy(update={"credential": credential_of(base_url, "")})
+        return route(credential=credential_of(base_url, ""))
 
     async def write(self, job: AgentCall) -> None:
         route = job.step.route
-        with job.logins.lend(route.login_file) if route.login_file else nullcontext() as login_copy:
-            session = self.session(job, login_copy)
+        with job.logins.copy(route.login_file) if route.login_file else nullcontext() as login_copy:
+            session = self.session(self, job, login_copy)
 
-            def keep_login() -> None:
+            def sync_login() -> None:
                 job.keep_secret(login_copy.sync() if login_copy else [])
 
             async def on_line(line: bytes) -> None:
@@ -176,10 +186,10 @@ class CodingAgent(ABC):
                 with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
                     event = json.loads(line)
                     if event["type"] not in _FRAGMENTS:
-                        keep_login()
+                        sync_login()
                     session.take(event)
 
-            keep_login()
+            sync_login()
             if login_copy:
                 (job.private / login_copy.copy.name).symlink_to(login_copy.copy)
             arguments, variables = session.prepare()
@@ -191,35 +201,17 @@ class CodingAgent(ABC):
                     await job.run(command, self._environment(job) | variables, on_line, writable)
                     tasks.cancel_scope.cancel()
             except ExceptionGroup as errors:
-                raise _explained(first_cause(errors), session) from None
+                raise session.explain(first_cause(errors)) from None
             finally:
                 session.finish()
-                keep_login()
+                sync_login()
             if session.failure:
                 raise session.failure
 
     def _environment(self, job: AgentCall) -> dict[str, str]:
         """The route's key is the only credential, so no other can be billed."""
         key = job.step.route.key_variable
-        allowed = job.settings_in(self.configuring) | job.plain_environment
-        kept = {n: v for n, v in allowed.items() if not n.startswith(self.overriding)}
+        allowed = job.settings_in(self.passed_env) | job.plain_environment
+        kept = {n: v for n, v in allowed.items() if not n.startswith(self.dropped_env)}
         proxies = {n: v for n, v in job.environment.items() if n.lower().endswith("_proxy")}
         return kept | proxies | ({key: job.environment[key].strip()} if key else {})
-
-
-# Events that come by the thousand, with a few characters each.
-_FRAGMENTS = ("stream_event", "message_update", "tool_execution_update")
-
-
-def _explained(failed: BaseException, session: Session) -> BaseException:
-    """An exit code says less than the agent's events, or than what it printed before any."""
-    if not isinstance(failed, CallFailed) or failed.failure != "crash":
-        return failed
-    if session.failure is None and classify(None, str(failed)) == "bad_login":
-        return provider_fault(session.route, "bad_login", str(failed))
-    return session.failure or failed
-
-
-def own_folder(environment: Variables, variable: str, default: str) -> Path:
-    """Return the folder in which the user's own agent keeps its settings and login."""
-    return Path(environment.get(variable) or Path(environment.get("HOME") or Path.home(), default))

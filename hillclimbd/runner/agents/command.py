@@ -2,14 +2,18 @@
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.routes import MixEntry, Route
-from hillclimbd.runner.agents.base import AgentCall, Variables
+from hillclimbd.runner.agents.base import Agent, AgentCall, Variables
 
 
-class CommandAgent:
+class CommandAgent(Agent):
+    name = "command"
+    kind = "command"
+    settings = ("agent_command", "model")
+
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         if not (stated.agent_command or "").strip():
             raise InvalidArgument("The command agent needs a command. Add --agent-command CMD.")
-        return Route(agent="command", program=stated.agent_command, model=stated.model)
+        return Route(agent=self.name, program=stated.agent_command, model=stated.model)
 
     async def write(self, job: AgentCall) -> None:
         route = job.step.route

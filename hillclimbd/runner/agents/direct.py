@@ -1,13 +1,13 @@
-"""What the direct models share: one streamed request, whose reply becomes the candidate."""
+"""The base class of direct models: one streamed request, whose reply becomes the candidate."""
 
 import email.utils
+import importlib
 import math
 import re
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import anyio
@@ -16,32 +16,25 @@ from anyio.to_thread import run_sync
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.model.outcomes import Failure
-from hillclimbd.model.routes import AgentName, MixEntry, Route, Usage
+from hillclimbd.model.routes import MixEntry, Route, Usage
 from hillclimbd.runner.agents import markers
-from hillclimbd.runner.agents.base import (
-    LAST_REPLY,
-    AgentCall,
-    Variables,
-    credential_of,
-    find_key,
-    url_from,
-)
+from hillclimbd.runner.agents.base import LAST_REPLY, MODEL_SETTINGS, Agent, AgentCall, Variables
 from hillclimbd.runner.agents.failures import CallFailed, classify, provider_fault
 from hillclimbd.runner.agents.network import http_client
 from hillclimbd.runner.agents.prices import list_price
-from hillclimbd.runner.agents.providers import keys_of
+from hillclimbd.runner.agents.providers import credential_of, find_key, keys_of, url_from
 from hillclimbd.runner.agents.replies import read_reply
 
 if TYPE_CHECKING:
     import httpx2
 
-Message = dict[str, str]
+Body = dict[str, Any]
 
 _BYTES_PER_TOKEN = 3.5
 # Far more than any tokenizer puts in a token. It stops a server that ignores the limit.
 _MOST_BYTES_PER_TOKEN = 32
 # A parameter that a server may refuse, and the one to send in its place.
-_STAND_INS = {
+_ALTERNATIVES = {
     "max_tokens": "max_completion_tokens",
     "max_completion_tokens": "max_tokens",
     "temperature": None,
@@ -52,8 +45,8 @@ _ABOUT_A_VALUE = re.compile(
 )
 
 
-class Refusal(Exception):
-    """An SDK's error, reduced to what classifies it."""
+class ApiError(Exception):
+    """An error from either SDK, with the status, body and headers that classify it."""
 
     def __init__(self, status: int | None, body: object, headers: Mapping[str, str]) -> None:
         error = body.get("error", body) if isinstance(body, dict) else body
@@ -63,7 +56,7 @@ class Refusal(Exception):
         self.headers = headers
 
     @classmethod
-    def broken(cls, error: BaseException) -> "Refusal":
+    def of_connection(cls, error: BaseException) -> "ApiError":
         cause = error.__cause__ or error
         return cls(None, f"connection failed: {str(cause) or type(cause).__name__}", {})
 
@@ -92,23 +85,24 @@ class Refusal(Exception):
         return None
 
 
-@dataclass
 class Stream:
-    """Gathers a reply as it comes."""
+    """One call's request, and its reply as it arrives."""
 
-    job: AgentCall
-    sent_bytes: int
-    watchdog: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    pieces: list[str] = field(default_factory=list)
-    received_bytes: int = 0
-    begun: bool = False
-    finished: bool = False
-    truncated: bool = False
-    # As the server last reported it.
-    usage: Usage | None = None
-    _at_block_start: bool = False
+    def __init__(self, job: AgentCall) -> None:
+        self.job = job
+        self.route = route = job.step.route
+        self.messages = _conversation(job)
+        self.max_tokens = job.step.context.settings.generation.max_output_tokens
+        # The SDKs insist on a key, also for a server that needs none.
+        self.key = job.environment[route.key_variable].strip() if route.key_variable else "none"
+        self.watchdog = anyio.CancelScope()
+        self.pieces: list[str] = []
+        self.received_bytes = 0
+        self.begun = self.finished = self.truncated = self.at_block_start = False
+        # As the server last reported it.
+        self.usage: Usage | None = None
 
-    def heard(self) -> None:
+    def reset_watchdog(self) -> None:
         self.watchdog.deadline = anyio.current_time() + (self.job.step.stall_limit_s or math.inf)
 
     def begin(self) -> None:
@@ -116,20 +110,16 @@ class Stream:
         self.begun = True
         self.charge()
 
-    def start_block(self) -> None:
-        self._at_block_start = True
-
     def add(self, text: str, thinking: bool = False) -> None:
-        if text and self._at_block_start:
-            self._at_block_start = False
+        if text and self.at_block_start:
+            self.at_block_start = False
             if text.startswith(("`", "<")) and self.pieces and not self.pieces[-1].endswith("\n"):
                 text = "\n" + text
         self.job.say(text)
         self.received_bytes += len(text.encode(errors="replace"))
         if text and not thinking:
             self.pieces.append(text)
-        most = self.job.step.context.settings.generation.max_output_tokens
-        if self.received_bytes > most * _MOST_BYTES_PER_TOKEN:
+        if self.received_bytes > self.max_tokens * _MOST_BYTES_PER_TOKEN:
             raise CallFailed("bad_reply", "the server ignored generation.max_output_tokens")
 
     def charge(self) -> None:
@@ -137,44 +127,30 @@ class Stream:
         if self.finished and reported:
             self.job.charge(reported)
         elif self.begun:
-            known = reported or Usage(input=math.ceil(self.sent_bytes / _BYTES_PER_TOKEN))
-            most = self.job.step.context.settings.generation.max_output_tokens
-            output = min(math.ceil(self.received_bytes / _BYTES_PER_TOKEN), most)
+            sent_bytes = sum(len(message["content"].encode()) for message in self.messages)
+            known = reported or Usage(input=math.ceil(sent_bytes / _BYTES_PER_TOKEN))
+            output = min(math.ceil(self.received_bytes / _BYTES_PER_TOKEN), self.max_tokens)
             self.job.charge(known.model_copy(update={"output": output}), estimated=True)
 
 
-def key_for(job: AgentCall) -> str:
-    """The SDKs insist on a key, also for a server that needs none."""
-    variable = job.step.route.key_variable
-    return job.environment[variable].strip() if variable else "none"
-
-
-class DirectModel(ABC):
-    name: ClassVar[AgentName]
+class DirectModel(Agent):
+    kind = "direct"
+    settings = MODEL_SETTINGS
     default_url: ClassVar[str]
-    url_variable: ClassVar[str]
+    # Importing it takes a second or so, and is put off until the agent is used.
+    sdk_module: ClassVar[str]
 
     def __init__(self) -> None:
         # By server and model, the parameters that it has refused.
         self._refused: dict[tuple[str | None, str | None], list[str]] = {}
 
-    @abstractmethod
-    def load_sdk(self) -> None:
-        """Import the SDK, which takes a second or so."""
-
-    @abstractmethod
-    def parameters(self, route: Route, max_output_tokens: int) -> dict[str, Any]:
+    def parameters(self, stream: Stream) -> Body:
         """Return a request's optional parameters, which are adapted if the model refuses them."""
+        return {}
 
     @abstractmethod
-    async def request(
-        self,
-        http: "httpx2.AsyncClient",
-        messages: list[Message],
-        body: dict[str, Any],
-        stream: Stream,
-    ) -> None:
-        """Feed `stream` from one request, or raise `Refusal`."""
+    async def request(self, http: "httpx2.AsyncClient", body: Body, stream: Stream) -> None:
+        """Feed `stream` from one request, or raise `ApiError`."""
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         url = stated.base_url or url_from(environment, self.url_variable) or self.default_url
@@ -187,7 +163,7 @@ class DirectModel(ABC):
             )
         if not stated.model:
             raise InvalidArgument(f"The {self.name} agent needs a model. Add --model NAME.")
-        self.load_sdk()  # Now, rather than on the first call's time.
+        importlib.import_module(self.sdk_module)  # Now, so that the first call is not delayed.
         return Route(
             agent=self.name,
             model=stated.model,
@@ -199,11 +175,10 @@ class DirectModel(ABC):
         )
 
     async def write(self, job: AgentCall) -> None:
-        messages = _conversation(job)
-        await run_sync(self.load_sdk)
-        stream = Stream(job, sum(len(message["content"].encode()) for message in messages))
+        await run_sync(importlib.import_module, self.sdk_module)
+        stream = Stream(job)
         try:
-            await self._listen(messages, stream)
+            await self._request_in_time(stream)
         finally:
             stream.charge()
             job.say("\n")
@@ -223,13 +198,13 @@ class DirectModel(ABC):
             (job.folder / name).write_text(content, encoding="utf-8")
         (job.folder / "notes.md").write_text(program.notes, encoding="utf-8")
 
-    async def _listen(self, messages: list[Message], stream: Stream) -> None:
+    async def _request_in_time(self, stream: Stream) -> None:
         step = stream.job.step
         with anyio.move_on_after(step.time_limit_s), stream.watchdog:
-            stream.heard()
-            await self._request_adapting(messages, stream)
+            stream.reset_watchdog()
+            await self._request_adapting(stream)
             if not stream.finished:
-                raise provider_fault(step.route, "outage", "the reply broke off")
+                raise provider_fault(self, step.route, "outage", "the reply broke off")
             return
         if stream.watchdog.cancelled_caught:
             silence = format_duration(step.stall_limit_s or 0)
@@ -237,73 +212,66 @@ class DirectModel(ABC):
         limit = format_duration(step.context.settings.budget.agent_timeout_s)
         raise CallFailed("timeout", f"the model hit its timeout of {limit}")
 
-    async def _request_adapting(self, messages: list[Message], stream: Stream) -> None:
-        job, route = stream.job, stream.job.step.route
+    async def _request_adapting(self, stream: Stream) -> None:
+        job, route = stream.job, stream.route
         refused = self._refused.setdefault((route.base_url, route.model), [])
         while True:
-            body = self._body(job, refused)
+            body = self._body(stream, refused)
             try:
-                return await self._request_once(messages, body, stream)
-            except Refusal as refusal:
-                failure = refusal.failure
-                culprit = _culprit(refusal, body) if failure == "bad_request" else None
-                if culprit is None or stream.begun or not self._can_do_without(culprit, refused):
-                    raise provider_fault(
-                        route, failure, str(refusal), refusal.retry_after_s
-                    ) from None
-            if culprit not in refused:
-                refused.append(culprit)
-                stand_in = _STAND_INS[culprit]
-                remedy = f"{stand_in} is sent in its place" if stand_in else "it is left out"
-                notice = f"{route.label} refused the parameter {culprit}, so {remedy}."
+                return await self._request_once(body, stream)
+            except ApiError as error:
+                failure = error.failure
+                unknown = _unknown_parameter(error, body) if failure == "bad_request" else None
+                # Without any limit on its output, a call's cost would have no ceiling.
+                if unknown is None or stream.begun or _ALTERNATIVES[unknown] in refused:
+                    wait_s = error.retry_after_s
+                    raise provider_fault(self, route, failure, str(error), wait_s) from None
+            if unknown not in refused:
+                refused.append(unknown)
+                alternative = _ALTERNATIVES[unknown]
+                remedy = f"{alternative} is sent in its place" if alternative else "it is left out"
+                notice = f"{route.label} refused the parameter {unknown}, so {remedy}."
                 job.notice = f"{job.notice} {notice}" if job.notice else notice
                 job.say(f"[{notice}]\n")
 
-    async def _request_once(
-        self, messages: list[Message], body: dict[str, Any], stream: Stream
-    ) -> None:
+    async def _request_once(self, body: Body, stream: Stream) -> None:
         import httpx2
 
         try:
-            http = await run_sync(http_client, stream.job.step.route, stream.job.environment)
+            http = await run_sync(http_client, stream.route, stream.job.environment)
         except (OSError, ValueError, ImportError) as error:
-            raise Refusal(400, f"your proxy or SSL_CERT_FILE is unusable: {error}", {}) from None
+            raise ApiError(400, f"your proxy or SSL_CERT_FILE is unusable: {error}", {}) from None
         try:
-            await self.request(http, messages, body, stream)
+            await self.request(http, body, stream)
         except httpx2.HTTPError as error:
-            raise Refusal.broken(error) from None
+            raise ApiError.of_connection(error) from None
         except (ValueError, TypeError, AttributeError) as error:  # The SDKs check no stream.
-            raise Refusal(502, f"the server sent a malformed reply ({error!r:.100})", {}) from None
+            raise ApiError(502, f"the server sent a malformed reply ({error!r:.100})", {}) from None
         finally:
             with anyio.CancelScope(shield=True):
                 await http.aclose()
 
-    def _can_do_without(self, parameter: str, refused: list[str]) -> bool:
-        """Without any limit on its output, a call's cost would have no ceiling."""
-        return _STAND_INS[parameter] not in refused
-
-    def _body(self, job: AgentCall, refused: list[str]) -> dict[str, Any]:
-        generation = job.step.context.settings.generation
-        body = self.parameters(job.step.route, generation.max_output_tokens)
+    def _body(self, stream: Stream, refused: list[str]) -> Body:
+        body, generation = self.parameters(stream), stream.job.step.context.settings.generation
         if generation.temperature is not None:
             body["temperature"] = generation.temperature
         for parameter in [name for name in refused if name in body]:
             value = body.pop(parameter)
-            if stand_in := _STAND_INS[parameter]:
-                body[stand_in] = value
+            if alternative := _ALTERNATIVES[parameter]:
+                body[alternative] = value
         return body
 
 
-def _culprit(refusal: Refusal, body: dict[str, Any]) -> str | None:
+def _unknown_parameter(error: ApiError, body: Body) -> str | None:
     """Return the parameter that the server does not know, as opposed to one with a bad value."""
-    text = str(refusal)
-    named = [name for name in _STAND_INS if name in body and name in f"{text} {refusal.details}"]
-    if named and (_STAND_INS[named[0]] is None or not _ABOUT_A_VALUE.search(text)):
+    text = str(error)
+    named = [name for name in _ALTERNATIVES if name in body and name in f"{text} {error.details}"]
+    if named and (_ALTERNATIVES[named[0]] is None or not _ABOUT_A_VALUE.search(text)):
         return named[0]
     return None
 
 
-def _conversation(job: AgentCall) -> list[Message]:
+def _conversation(job: AgentCall) -> list[dict[str, str]]:
     messages = [{"role": "user", "content": job.prompt}]
     if job.step.repair and job.earlier_reply:
         complaint = (

@@ -5,6 +5,7 @@ import shlex
 
 from hillclimbd.model.outcomes import Failure
 from hillclimbd.model.routes import Route
+from hillclimbd.runner.agents.base import Agent
 
 _MAX_QUOTED_CHARACTERS = 400
 
@@ -39,7 +40,6 @@ _MEANINGS: dict[Failure, str] = {
     "outage": "cannot reach its model",
     "bad_request": "had its request refused",
 }
-_LOGIN_COMMANDS = {"claude-code": "claude /login", "codex": "codex login", "pi": "pi, then /login"}
 
 
 class CallFailed(Exception):
@@ -70,13 +70,13 @@ def status_in(text: str) -> int | None:
 
 
 def provider_fault(
-    route: Route, failure: Failure, said: str, retry_after_s: float | None = None
+    agent: Agent, route: Route, failure: Failure, said: str, retry_after_s: float | None = None
 ) -> CallFailed:
-    """Word a provider's refusal with its cause and its fix."""
+    """Describe a provider's error, with its cause and its fix."""
     quoted = " ".join(said.split())[:_MAX_QUOTED_CHARACTERS]
     message = f'{route.label} {_MEANINGS[failure]}: "{quoted}".'
     if failure == "bad_login" and route.login_file:
-        message += f" Log in again ({login_command(route.agent)})."
+        message += f" Log in again ({agent.login_command})."
     elif failure == "bad_login" and route.key_variable:
         message += f" Put a valid key in {route.key_variable}."
     elif failure == "bad_login" and route.user_named is False:
@@ -86,8 +86,7 @@ def provider_fault(
         )
     elif failure == "bad_login":
         message += " It was sent no key. Put one in the variable that api_key_env names."
-        if route.agent == "codex":
-            message += " To send your login, resume with --set agent_auth=subscription."
+        message += agent.keyless_advice
     elif failure == "no_credit":
         message += f" Add credit to {route.payer or 'the account'}."
     elif failure == "bad_request":
@@ -95,7 +94,3 @@ def provider_fault(
     elif failure == "outage" and route.base_url:
         message += f" Check the server at {route.base_url}."
     return CallFailed(failure, message, retry_after_s)
-
-
-def login_command(agent: str) -> str:
-    return _LOGIN_COMMANDS[agent]

@@ -1,6 +1,6 @@
-"""Lending a coding agent the user's login, and nothing else from its folder.
+"""Giving a coding agent a copy of the user's login, and nothing else from its folder.
 
-Agents renew their tokens, and a provider may then void the old ones. So all calls share one copy,
+Agents renew their tokens, and a provider may then revoke the old ones. So all calls share one copy,
 in a folder where the agents' own locks work, and renewed tokens go back to the user's file.
 """
 
@@ -31,7 +31,7 @@ def read_json(path: str | Path) -> dict[str, Any]:
 
 
 class LoginCopy:
-    """`copy` is for agents. The record, which they cannot reach, says what both files last held."""
+    """Agents use `copy`. `record`, hidden from them, holds the login as of the last sync."""
 
     def __init__(self, record: Path, original: Path) -> None:
         self.record = record
@@ -72,7 +72,7 @@ class LoginCopy:
 class Logins:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._borrowers: Counter[str] = Counter()
+        self._users: Counter[str] = Counter()
         # A runner that was killed may have left a renewed token behind.
         for record in folder.glob("*.json"):
             if original := read_json(record).get("original"):
@@ -80,15 +80,15 @@ class Logins:
         folders.remove(folder)
 
     @contextmanager
-    def lend(self, login_file: str) -> Iterator[LoginCopy]:
+    def copy(self, login_file: str) -> Iterator[LoginCopy]:
         name = hashlib.sha256(os.fsencode(login_file)).hexdigest()[:12]
         login_copy = LoginCopy(self._folder / f"{name}.json", Path(login_file))
-        self._borrowers[name] += 1
+        self._users[name] += 1
         try:
             yield login_copy
         finally:
-            self._borrowers[name] -= 1
-            if self._borrowers[name]:
+            self._users[name] -= 1
+            if self._users[name]:
                 login_copy.sync()
             else:
                 login_copy.end()

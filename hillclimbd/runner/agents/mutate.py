@@ -6,14 +6,14 @@ from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import decode
-from hillclimbd.model.routes import MixEntry, Route
 from hillclimbd.runner.agents import markers, mutator
-from hillclimbd.runner.agents.base import AgentCall, Variables
+from hillclimbd.runner.agents.base import Agent, AgentCall
 
 
-class MutateAgent:
-    def route(self, stated: MixEntry, environment: Variables) -> Route:
-        return Route(agent="mutate")
+class MutateAgent(Agent):
+    name = "mutate"
+    kind = "blind"
+    aliases = ("dummy", "toy")
 
     async def write(self, job: AgentCall) -> None:
         step = job.step
@@ -24,18 +24,17 @@ class MutateAgent:
         command = [sys.executable, "-I", "-S", mutator.__file__, name, seed, *blocks]
         await job.run(command, job.plain_environment)
 
-
-def require_editable(name: str, programs: Mapping[Path, bytes]) -> None:
-    if not programs:
-        raise InvalidArgument(
-            "The mutate agent edits an existing program, and this problem has no baseline file."
-            " Add --seed-from FILE, or choose another agent with --agent."
-        )
-    for path, raw in programs.items():
-        try:
-            mutator.Source(raw, markers.blocks(decode(raw), name), name.endswith(".py"))
-        except mutator.NothingToEdit as error:
+    def check_starts(self, name: str, programs: Mapping[Path, bytes]) -> None:
+        if not programs:
             raise InvalidArgument(
-                f"The mutate agent cannot edit {path}: {error}. Mend it, or choose another agent"
-                " with --agent."
-            ) from None
+                "The mutate agent edits an existing program, and this problem has no baseline file."
+                " Add --seed-from FILE, or choose another agent with --agent."
+            )
+        for path, raw in programs.items():
+            try:
+                mutator.Source(raw, markers.blocks(decode(raw), name), name.endswith(".py"))
+            except mutator.NothingToEdit as error:
+                raise InvalidArgument(
+                    f"The mutate agent cannot edit {path}: {error}. Mend it, or choose another"
+                    " agent with --agent."
+                ) from None

@@ -1,11 +1,9 @@
 """The `openai` agent: chat completions, at OpenAI or at any server that speaks them."""
 
-import importlib
 from typing import TYPE_CHECKING, Any, cast
 
-from hillclimbd.model.routes import Route, Usage
-from hillclimbd.runner.agents.direct import DirectModel, Message, Refusal, Stream, key_for
-from hillclimbd.runner.agents.providers import OPENAI_URL
+from hillclimbd.model.routes import Usage
+from hillclimbd.runner.agents.direct import ApiError, Body, DirectModel, Stream
 
 if TYPE_CHECKING:
     import httpx2
@@ -14,30 +12,23 @@ if TYPE_CHECKING:
 
 class OpenAIModel(DirectModel):
     name = "openai"
-    default_url = OPENAI_URL
+    default_url = "https://api.openai.com/v1"
     url_variable = "OPENAI_BASE_URL"
+    sdk_module = "openai.resources.chat"
 
-    def load_sdk(self) -> None:
-        importlib.import_module("openai.resources.chat")
+    def parameters(self, stream: Stream) -> Body:
+        # OpenAI's newer models take only the first name, and many other servers only the second.
+        at_openai = stream.route.base_url == self.default_url
+        limit = "max_completion_tokens" if at_openai else "max_tokens"
+        return {limit: stream.max_tokens, "stream_options": {"include_usage": True}}
 
-    def parameters(self, route: Route, max_output_tokens: int) -> dict[str, Any]:
-        # OpenAI's newer models take only the one name, and many other servers only the other.
-        limit = "max_completion_tokens" if route.base_url == self.default_url else "max_tokens"
-        return {limit: max_output_tokens, "stream_options": {"include_usage": True}}
-
-    async def request(
-        self,
-        http: "httpx2.AsyncClient",
-        messages: list[Message],
-        body: dict[str, Any],
-        stream: Stream,
-    ) -> None:
+    async def request(self, http: "httpx2.AsyncClient", body: Body, stream: Stream) -> None:
         import openai
 
-        route = stream.job.step.route
+        route = stream.route
         account = stream.job.environment if route.key_variable else {}
         client = openai.AsyncOpenAI(
-            api_key=key_for(stream.job),
+            api_key=stream.key,
             organization=account.get("OPENAI_ORG_ID"),
             project=account.get("OPENAI_PROJECT_ID"),
             base_url=route.base_url,
@@ -47,24 +38,27 @@ class OpenAIModel(DirectModel):
         )
         try:
             async with await client.chat.completions.create(
-                model=route.model or "", messages=cast(Any, messages), stream=True, extra_body=body
+                model=route.model or "",
+                messages=cast(Any, stream.messages),
+                stream=True,
+                extra_body=body,
             ) as chunks:
                 stream.begin()
                 async for chunk in chunks:
-                    stream.heard()
+                    stream.reset_watchdog()
                     _take(chunk, stream)
                 headers = chunks.response.headers
                 if "json" in headers.get("content-type", "") and not stream.pieces:
-                    raise Refusal(400, "the server does not stream its replies", {})
+                    raise ApiError(400, "the server does not stream its replies", {})
                 # Not every server gives a finish reason. With this framing, a cut is an error.
                 stream.finished |= "chunked" in headers.get("transfer-encoding", "")
         except openai.APIStatusError as error:
-            raise Refusal(error.status_code, error.body, error.response.headers) from None
+            raise ApiError(error.status_code, error.body, error.response.headers) from None
         except openai.APIConnectionError as error:
-            raise Refusal.broken(error) from None
+            raise ApiError.of_connection(error) from None
         except openai.APIError as error:  # An error event in the midst of a stream.
             code = str(error.code)
-            raise Refusal(int(code) if code.isdigit() else 500, error.body, {}) from None
+            raise ApiError(int(code) if code.isdigit() else 500, error.body, {}) from None
 
 
 def _take(chunk: "ChatCompletionChunk", stream: Stream) -> None:

@@ -1,13 +1,12 @@
 """The `pi` agent."""
 
 import json
-from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.routes import MixEntry, Route, Usage
-from hillclimbd.runner.agents.base import AgentCall, Variables
-from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session, own_folder
-from hillclimbd.runner.agents.logins import LoginCopy, read_json, tokens_in
+from hillclimbd.runner.agents.base import Variables
+from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session
+from hillclimbd.runner.agents.logins import read_json, tokens_in
 from hillclimbd.runner.agents.prices import list_price
 
 # By provider. For any other, the variable is its name in capitals with `_API_KEY`.
@@ -18,21 +17,16 @@ _KEYS = {
     "openrouter": "OPENROUTER_API_KEY",
 }
 _OUR_PROVIDER = "hillclimb"
+_FOLDER = ".pi/agent"
 
 
-def _folder(environment: Variables) -> Path:
-    return own_folder(environment, "PI_CODING_AGENT_DIR", ".pi/agent")
-
-
-class _Session(Session):
-    def __init__(self, job: AgentCall, login_copy: LoginCopy | None) -> None:
-        super().__init__(job, login_copy)
-        self._usage = Usage()
-        self._cost_usd = 0.0
+class _PiSession(Session):
+    _usage = Usage()
+    _cost_usd = 0.0
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
         route, private, model = self.route, self.job.private, self.route.model
-        models = read_json(_folder(self.job.environment) / "models.json")
+        models = read_json(self.agent.user_folder(self.job.environment, _FOLDER) / "models.json")
         self.job.keep_secret(tokens_in(models))
         if route.base_url:
             provider = {
@@ -89,14 +83,17 @@ class _Session(Session):
 
 class Pi(CodingAgent):
     name = "pi"
+    login_paths = (".pi",)
+    folder_variable = "PI_CODING_AGENT_DIR"
+    login_command = "pi, then /login"
     program = "pi"
     package = "@mariozechner/pi-coding-agent"
-    session = _Session
-    configuring = (
+    session = _PiSession
+    passed_env = (
         *("PI_", "AZURE_OPENAI_", "GOOGLE_CLOUD_", "CLOUDFLARE_"),
         *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"),
     )
-    overriding = ("PI_CODING_AGENT_", "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")
+    dropped_env = ("PI_CODING_AGENT_", "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         if stated.base_url:
@@ -109,7 +106,7 @@ class Pi(CodingAgent):
             price = stated.price or list_price(stated.model, stated.base_url)
             return route.model_copy(update={"price": price})
 
-        folder = _folder(environment)
+        folder = self.user_folder(environment, _FOLDER)
         usual = read_json(folder / "settings.json")
         if not stated.model and usual.get("defaultProvider") and usual.get("defaultModel"):
             model = f"{usual['defaultProvider']}/{usual['defaultModel']}"

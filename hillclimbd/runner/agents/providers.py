@@ -1,10 +1,15 @@
-"""The well-known providers of models, and which keys are their own."""
+"""The well-known model providers, and finding a route's server and key in the environment."""
 
+import hashlib
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-OPENAI_URL = "https://api.openai.com/v1"
-ANTHROPIC_URL = "https://api.anthropic.com"
-# It holds a login, where the others hold keys.
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimbd.model.routes import MixEntry
+from hillclimbd.model.validation import validate
+from hillclimbd.runner.agents.base import Variables
+
+# It holds a subscription's token, not an API key.
 CLAUDE_LOGIN_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
 
 _KEYS_BY_HOST = {
@@ -18,12 +23,6 @@ _KEYS_BY_HOST = {
     "api.mistral.ai": ("MISTRAL_API_KEY",),
     "api.x.ai": ("XAI_API_KEY",),
 }
-_URL_BY_AGENT = {
-    "openai": OPENAI_URL,
-    "codex": OPENAI_URL,
-    "anthropic": ANTHROPIC_URL,
-    "claude-code": ANTHROPIC_URL,
-}
 
 
 def keys_of(url: str | None) -> tuple[str, ...]:
@@ -31,14 +30,32 @@ def keys_of(url: str | None) -> tuple[str, ...]:
     return _KEYS_BY_HOST.get(_secure_host(url), ())
 
 
-def usual_keys(agent: str) -> tuple[str, ...]:
-    return keys_of(_URL_BY_AGENT.get(agent))
-
-
-def is_own_provider(agent: str, url: str | None) -> bool:
-    """Whether the agent's requests go where they would with no `base_url`."""
-    own = _secure_host(_URL_BY_AGENT.get(agent))
+def is_own_provider(default_url: str | None, url: str | None) -> bool:
+    """Whether requests to `url` go where an agent would send them with no `base_url`."""
+    own = _secure_host(default_url)
     return url is None or (bool(own) and _secure_host(url) == own)
+
+
+def credential_of(base_url: str | None, secret: str) -> str:
+    """Return an id for a key or a login at one server, which does not reveal it."""
+    server = urlsplit(base_url or "").netloc
+    return hashlib.sha256(f"{server} {secret}".encode(errors="replace")).hexdigest()[:12]
+
+
+def url_from(environment: Variables, variable: str) -> str | None:
+    return validate(MixEntry, {"base_url": environment.get(variable) or None}, variable).base_url
+
+
+def find_key(stated: MixEntry, usual: Sequence[str], environment: Variables) -> str | None:
+    """Return the name of the first variable that holds a key."""
+    if stated.api_key_env and not environment.get(stated.api_key_env, "").strip():
+        raise FailedPrecondition(
+            f"api_key_env names {stated.api_key_env}, which is not set. Set it, or put it in .env."
+        )
+    name = stated.api_key_env or next((n for n in usual if environment.get(n, "").strip()), None)
+    if name and not (environment[name].isascii() and environment[name].strip().isprintable()):
+        raise FailedPrecondition(f"{name} holds characters that no key has. Set it again.")
+    return name
 
 
 def _secure_host(url: str | None) -> str:

@@ -10,6 +10,7 @@ from hillclimbd.model.problem import Problem
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import Sandbox
 from hillclimbd.model.steps import Pinned
+from hillclimbd.runner.agents import AGENTS
 from hillclimbd.runner.environment.variables import DASK_KEYS, SUPPLIED
 from hillclimbd.runner.sandbox import folders, landlock, seccomp
 from hillclimbd.runner.sandbox.messages import Rules
@@ -21,10 +22,11 @@ _KEYS = (
     *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".pgpass", ".pypirc", ".npmrc", ".env"),
     *(".aws", ".azure", ".kube", ".docker", ".kaggle", ".config/gcloud", ".config/gh"),
     ".config/dask",
-    *(".claude", ".claude.json", ".codex", ".pi", ".gemini", ".password-store"),
+    *(".gemini", ".password-store"),
+    *(path for agent in AGENTS.values() for path in agent.login_paths),
     *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".local/share/keyrings"),
 )
-_NAMING_LOGINS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR", *DASK_KEYS)
+_NAMING_LOGINS = (*(agent.folder_variable for agent in AGENTS.values()), *DASK_KEYS)
 
 
 class Confinement:

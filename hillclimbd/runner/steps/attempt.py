@@ -16,7 +16,7 @@ from hillclimb_client.protocol.version import is_companion
 from hillclimb_client.protocol.wording import spending
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import AttemptOutcome, Failure
-from hillclimbd.model.routes import CODING_AGENTS, Usage
+from hillclimbd.model.routes import Usage
 from hillclimbd.model.steps import Attempt, Source
 from hillclimbd.runner.agents import AGENTS, markers
 from hillclimbd.runner.agents.base import LAST_REPLY
@@ -175,7 +175,7 @@ class AttemptStep:
             step.context, self.environment, self.folder, offline=False
         )
         if rules:
-            rules["listable"] += [step.context.project] if step.route.agent == "command" else []
+            rules["listable"] += [step.context.project] if step.route.kind == "command" else []
             rules["sockets"] = [step.socket]
             rules["writable"] += map(str, [self.private, *writable])
             rules["readable"] += [str(resources.tools), *_installation(argv[0], rules["hidden"])]
@@ -238,7 +238,7 @@ class AttemptStep:
             workspace.lay_out(self.folder)
             candidate_store.write_code(self.folder, self._given | self._members())
         (self.folder / "prompt.md").write_text(self.prompt, encoding="utf-8")
-        if step.route.agent in CODING_AGENTS:
+        if step.route.kind == "coding":
             folders.remove(self.private)
             self.private.mkdir(0o700, parents=True)
         self._transcript = self._open_transcript() if step.route.uses_model else None
@@ -318,7 +318,7 @@ class AttemptStep:
         found: dict[str, object] = {"notes": self._notes(), "notice": self.notice}
         ran_out = report and report["ending"] in ("memory", "disk")
         is_cut_off = ran_out or (failed and failed.failure in _CUT_OFF)
-        if not failed or (is_cut_off and self.step.route.agent in CODING_AGENTS):
+        if not failed or (is_cut_off and self.step.route.kind == "coding"):
             try:
                 written = self._read_solution()
             except CallFailed as unusable:

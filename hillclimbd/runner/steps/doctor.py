@@ -6,10 +6,10 @@ import sysconfig
 
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimbd.model.machine_status import AgentHealth, Health, SandboxHealth
-from hillclimbd.model.routes import CODING_AGENTS, DIRECT_MODELS, AgentName, MixEntry
+from hillclimbd.model.routes import MixEntry
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import CheckHealth
-from hillclimbd.runner.agents import AGENTS
+from hillclimbd.runner.agents import AGENTS, MODEL_AGENTS
 from hillclimbd.runner.agents.base import Variables
 from hillclimbd.runner.agents.coding import CodingAgent
 from hillclimbd.runner.sandbox import landlock, seccomp
@@ -42,7 +42,7 @@ def examine(step: CheckHealth) -> Health:
     project = Project(step.project, step.environment)
     environment, layers = project.environment, project.layers
     settings = layers.resolve(layers.from_files({}))
-    agents = [_agent(name, settings, environment) for name in CODING_AGENTS + DIRECT_MODELS]
+    agents = [_agent(name, settings, environment) for name in MODEL_AGENTS]
     return Health(sandbox=_sandbox(settings), agents=agents)
 
 
@@ -81,11 +81,11 @@ def namespace_advice(obstacle: str, settings: str = "/proc/sys") -> str:
     return "\n".join([*lines, "Then start the daemon again."])
 
 
-def _agent(name: AgentName, settings: RunSettings, environment: Variables) -> AgentHealth:
+def _agent(name: str, settings: RunSettings, environment: Variables) -> AgentHealth:
     agent = AGENTS[name]
     configured = (entry for entry in settings.mix_for("improve") if entry.agent == name)
     entry = next(configured, MixEntry(agent=name, agent_auth=settings.agent_auth))
-    if name in DIRECT_MODELS and not entry.model:  # The model comes with the submit.
+    if agent.kind == "direct" and not entry.model:  # The model comes with the submit.
         entry = entry.model_copy(update={"model": "any"})
     program = agent.locate(environment) if isinstance(agent, CodingAgent) else None
     try:

@@ -6,11 +6,14 @@ from operator import attrgetter
 from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.model.problem import Problem
-from hillclimbd.model.routes import DIRECT_MODELS, Routes, distinct
+from hillclimbd.model.routes import Routes, distinct
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import RunSettings, merge
 from hillclimbd.model.steps import Load, Plan, Revise, Revised
+from hillclimbd.model.stored import read_stored
+from hillclimbd.runner.agents import AGENTS, MODEL_AGENTS
 from hillclimbd.runner.cluster.service import require_portable
 from hillclimbd.runner.confinement.rules import sandbox_warnings
 from hillclimbd.runner.environment.variables import comes_with_problem, with_dotenv
@@ -39,7 +42,7 @@ _FIXED = (
     "concurrency.solution_gpus",
     "paths",
 )
-_MODEL_AGENTS = "--agent claude-code, codex, pi, openai or anthropic"
+_MODEL_AGENTS = f"--agent {', '.join(MODEL_AGENTS[:-1])} or {MODEL_AGENTS[-1]}"
 
 
 def load(step: Load) -> Plan:
@@ -84,7 +87,7 @@ def load(step: Load) -> Plan:
             layers, stated, loaded.problem, starts, environment, policy
         )
         warnings += remarks
-        if "agent" not in stated and {route.agent for route in distinct(routes)} == {"mutate"}:
+        if "agent" not in stated and {each.agent for each in distinct(routes)} == {settings.agent}:
             warnings.append(
                 "No agent was chosen, so `mutate` makes random edits, with no model and at no cost."
                 f" To use a model, add {_MODEL_AGENTS} (`hillclimb doctor` shows which are ready),"
@@ -115,8 +118,9 @@ def revise(private_state: PrivateState, step: Revise) -> Revised:
         return _revise_in_progress(context, step.settings)
     environment = with_dotenv(step.environment, context.project, context.source)
     layers = Layers(Path(context.project), environment)
-    before, flags = context.settings.model_dump(), _changes(layers, step.settings)
-    if before["agent"] in DIRECT_MODELS and flags.get("agent") not in (None, *DIRECT_MODELS):
+    before, flags = _stored_layer(context), _changes(layers, step.settings)
+    direct = [name for name, agent in AGENTS.items() if agent.kind == "direct"]
+    if before["agent"] in direct and flags.get("agent") not in (None, *direct):
         del before["concurrency"]["parallel_agents"]  # What suits a direct model suits no other.
     require_values(kept := private_state.env_values(context.run_id), flags.get("env", ()))
     before["env"] = dict.fromkeys(before["env"]) | kept
@@ -149,10 +153,15 @@ def _revise_in_progress(context: RunContext, changes: Mapping[str, object]) -> R
             f"{min(others)} cannot change while a run goes on; only budget.*,"
             " concurrency.parallel_agents and concurrency.parallel_replicates can."
         )
-    stated = merge(context.settings.model_dump(), flags)
+    stated = merge(_stored_layer(context), flags)
     settings = layers.resolve(merge(stated, defaults_for(context.routes, stated)))
     warnings = [each for route in distinct(context.routes) for each in check_cap(route, settings)]
     return Revised(settings=settings, routes=context.routes, warnings=layers.warnings + warnings)
+
+
+def _stored_layer(context: RunContext) -> Layer:
+    """Return a run's settings, without any key that this release does not know."""
+    return read_stored(SettingsWithStrategies, context.settings.model_dump()).model_dump()
 
 
 def _changes(layers: Layers, dotted: Mapping[str, object]) -> Layer:

@@ -7,14 +7,13 @@ from typing import Any
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.routes import MixEntry, Route, distinct
 from hillclimbd.model.run import RunContext
-from hillclimbd.runner.agents.anthropic import AnthropicModel
-from hillclimbd.runner.agents.base import Variables, credential_of
-from hillclimbd.runner.agents.openai import OpenAIModel
+from hillclimbd.runner.agents import AGENTS
+from hillclimbd.runner.agents.base import Variables
 from hillclimbd.runner.agents.providers import (
     CLAUDE_LOGIN_VARIABLE,
+    credential_of,
     is_own_provider,
     keys_of,
-    usual_keys,
 )
 from hillclimbd.runner.submission.settings_layers import values_at
 
@@ -33,7 +32,7 @@ class KeyPolicy:
 
     @classmethod
     def of_user(cls, layers: list[dict[str, Any]], environment: Variables) -> "KeyPolicy":
-        urls = [environment.get(each.url_variable, "") for each in (OpenAIModel, AnthropicModel)]
+        urls = [environment.get(each.url_variable, "") for each in AGENTS.values()]
         return cls(
             servers={_server(url) for url in (*values_at(layers, "base_url"), *urls) if url},
             key_variables=set(values_at(layers, "api_key_env")),
@@ -60,13 +59,13 @@ class KeyPolicy:
         """Return the route with no more than it may send, and a warning if that is less."""
         if not route.uses_model:
             return route, []
-        url, key = route.base_url, route.key_variable
-        at_home = is_own_provider(route.agent, url)
+        url, key, default_url = route.base_url, route.key_variable, AGENTS[route.agent].default_url
+        at_home = is_own_provider(default_url, url)
         # An `api_key_env` that the user meant for a gateway is not for the agent's provider.
         named_server = _server(url) in self.servers or (
             at_home and not (entry.base_url and self.servers)
         )
-        named_key = entry.api_key_env in (None, *self.key_variables, *usual_keys(route.agent))
+        named_key = entry.api_key_env in (None, *self.key_variables, *keys_of(default_url))
         route = route.model_copy(update={"user_named": named_server and named_key})
         if not route.payer or key in keys_of(url) or (at_home and not entry.api_key_env):
             return route, []
@@ -95,7 +94,7 @@ def _without_key(route: Route) -> tuple[Route, list[str]]:
     )
     if own := keys_of(url):
         raise FailedPrecondition(f"{message} That provider's own key, {own[0]}, needs no flag.")
-    if route.agent == "claude-code":  # It does not start without one.
+    if not AGENTS[route.agent].starts_without_key:
         raise FailedPrecondition(message)
     keyless = dict.fromkeys(["key_variable", "login_file", "payer"], None) | {
         "subscription": False,

@@ -5,27 +5,14 @@ from typing import get_args
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
-from hillclimbd.model.routes import (
-    CODING_AGENTS,
-    DIRECT_MODELS,
-    AgentOperator,
-    MixEntry,
-    Route,
-    Routes,
-    distinct,
-)
+from hillclimbd.model.routes import AgentOperator, MixEntry, Route, Routes, distinct
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.agents import AGENTS, markers
-from hillclimbd.runner.agents.base import Variables
-from hillclimbd.runner.agents.mutate import require_editable
+from hillclimbd.runner.agents.base import MODEL_SETTINGS, Variables
 from hillclimbd.runner.environment.variables import secrets_in
 from hillclimbd.runner.submission.key_policy import KeyPolicy
 from hillclimbd.runner.submission.spending_checks import check_cap
 from hillclimbd.runner.workspace.starting_points import Start
-
-# The keys of a route that each agent acts on.
-_OF_MODELS = {"model", "base_url", "api_key_env", "price"}
-_USED_KEYS = {"mutate": set(), "command": {"agent_command", "model"}}
 
 
 def find_routes(
@@ -47,14 +34,14 @@ def find_routes(
     for start in starts:
         _require_paired_markers(start, problem.solution)
     programs = {start.origin: start.code[problem.solution[0]] for start in starts}
-    if all(route.agent == "mutate" for route in routes["draft"]):
-        require_editable(problem.solution[0], programs)
+    if len(drafting := {route.agent for route in routes["draft"]}) == 1:
+        AGENTS[drafting.pop()].check_starts(problem.solution[0], programs)
     _refuse_keys("on_finish", settings.on_finish, environment)
     warnings += [warning for entry in entries for warning in _unused_keys(entry)]
     warnings += [warning for route in distinct(routes) for warning in check_cap(route, settings)]
-    agents = {route.agent for route in distinct(routes)}
-    if settings.agent_auth == "subscription" and agents.isdisjoint(CODING_AGENTS):
-        direct = sorted(agents.intersection(DIRECT_MODELS))
+    kinds = {route.agent: route.kind for route in distinct(routes)}
+    if settings.agent_auth == "subscription" and "coding" not in kinds.values():
+        direct = sorted(name for name, kind in kinds.items() if kind == "direct")
         warnings += [f"agent_auth has no effect: {each} is always paid by key." for each in direct]
     return routes, list(dict.fromkeys(warnings))
 
@@ -71,7 +58,8 @@ def _require_paired_markers(start: Start, names: list[str]) -> None:
 def _route(entry: MixEntry, environment: Variables) -> Route:
     assert entry.agent
     _refuse_keys("agent_command", entry.agent_command, environment)
-    return AGENTS[entry.agent].route(entry, environment).model_copy(update={"weight": entry.weight})
+    route = (agent := AGENTS[entry.agent]).route(entry, environment)
+    return route.model_copy(update={"kind": agent.kind, "weight": entry.weight})
 
 
 def _refuse_keys(key: str, command: str | None, environment: Variables) -> None:
@@ -83,7 +71,7 @@ def _refuse_keys(key: str, command: str | None, environment: Variables) -> None:
 
 
 def _unused_keys(entry: MixEntry) -> list[str]:
-    unused = {"agent_command", *_OF_MODELS} - _USED_KEYS.get(entry.agent or "", _OF_MODELS)
+    unused = {"agent_command", *MODEL_SETTINGS}.difference(AGENTS[entry.agent or ""].settings)
     return [
         f"{key} has no effect, because the agent is {entry.agent}."
         for key in sorted(unused)

@@ -7,10 +7,12 @@ from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
+from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.routes import outdated_keys
 from hillclimbd.model.settings import RunSettings, merge, nest
 from hillclimbd.model.validation import validate, without_blanks
+from hillclimbd.runner.agents import registered_name
 from hillclimbd.runner.problems.formats.base import Scoring
 from hillclimbd.runner.problems.reading import read_mapping
 from hillclimbd.runner.submission.other_tools_settings import OTHER_KEYS, Translation, leaves
@@ -88,7 +90,7 @@ class Layers:
                 raise InvalidArgument(
                     f"{source}: {key} belongs to the problem alone. Set it in problem.yaml."
                 )
-        stated = validate(RunSettings, without_blanks(RunSettings, layer), source, _MEANT)
+        stated = _validate(without_blanks(SettingsWithStrategies, layer), source)
         checked = self._checked[source] = stated.model_dump(exclude_unset=True)
         if "env" in checked:  # As a mapping, it merges with other layers and keeps its values.
             checked["env"] = layer["env"]
@@ -118,14 +120,14 @@ class Layers:
 
     def resolve(self, layer: Layer) -> RunSettings:
         """Return the settings with every path absolute."""
-        stated = RunSettings.model_validate(layer)
+        stated = _validate(layer, "the settings")
         paths = {key: self.path(path) for key, path in stated.paths if path}
         sandbox = {
             key: [self.path(path) for path in listed]
             for key, listed in stated.sandbox
             if isinstance(listed, list)
         }
-        return RunSettings.model_validate(merge(layer, {"paths": paths, "sandbox": sandbox}))
+        return RunSettings(**merge(stated.model_dump(), {"paths": paths, "sandbox": sandbox}))
 
     def path(self, written: str, start: Path | None = None) -> str:
         """Links stay as they are, or a venv's interpreter would lose its packages."""
@@ -140,6 +142,10 @@ class Layers:
 
     def _read(self, path: Path) -> Layer:
         return self.check(read_mapping(path), str(path)) if os.path.exists(path) else {}
+
+
+def _validate(layer: Layer, source: str) -> RunSettings:
+    return validate(SettingsWithStrategies, layer, source, _MEANT, registered_name)
 
 
 def _take_scoring(layer: Layer) -> Layer:

@@ -29,7 +29,7 @@ def defaults_for(routes: Routes, stated: dict[str, Any]) -> dict[str, Any]:
     ):
         defaults["concurrency"] = {"parallel_agents": _DIRECT_JOBS}
     # Or a resume after a logout would move the bill to a key that happens to be set.
-    coding = [route for route in used if route.uses_model and not route.direct]
+    coding = [route for route in used if route.kind == "coding"]
     if coding and all(route.subscription for route in coding):
         defaults["agent_auth"] = "subscription"
     return defaults
@@ -37,7 +37,7 @@ def defaults_for(routes: Routes, stated: dict[str, Any]) -> dict[str, Any]:
 
 def check_cap(route: Route, settings: RunSettings) -> list[str]:
     cap = settings.budget.max_cost_usd
-    unpriced = route.agent != "mutate" and not (route.price or route.reports_cost)
+    unpriced = route.kind != "blind" and not (route.price or route.reports_cost)
     remedy = "Give it with --set price.input=USD --set price.output=USD, for a million tokens"
     if unpriced and cap:
         remedy = remedy if route.uses_model else "hillclimbd cannot see what a command spends"

@@ -31,7 +31,7 @@ def test_a_tie_keeps_the_earlier_best_and_builds_on_the_fresher():
 
 
 def test_a_blind_agent_only_improves():
-    climb = Climb(agent="mutate")
+    climb = Climb(kind="blind")
     climb.progress = 0.9
     assert climb.play(None, 1, 2) == ["improve c000", "improve c000", "improve c002"]
 

@@ -1,4 +1,4 @@
-"""Classifying failures, backing off, routing, and lending a login."""
+"""Classifying failures, backing off, routing, and copying a login."""
 
 import json
 import math
@@ -105,7 +105,7 @@ def renew(path, **changes):
 
 def test_a_renewed_token_goes_back_to_the_user_and_the_copy_goes_away(tmp_path, login):
     logins = Logins(tmp_path / "copies")
-    with logins.lend(str(login)) as login_copy, logins.lend(str(login)) as other:
+    with logins.copy(str(login)) as login_copy, logins.copy(str(login)) as other:
         assert login_copy.sync() == ["first-refresh-token"]
         renew(other.copy, refresh="second-refresh-token")
         assert login_copy.sync() == ["second-refresh-token"]
@@ -117,8 +117,8 @@ def test_a_renewed_token_goes_back_to_the_user_and_the_copy_goes_away(tmp_path, 
 
 
 def test_a_token_renewed_before_a_crash_is_not_lost(tmp_path, login):
-    lending = Logins(tmp_path / "copies").lend(str(login))
-    login_copy = lending.__enter__()
+    copying = Logins(tmp_path / "copies").copy(str(login))
+    login_copy = copying.__enter__()
     login_copy.sync()
     renew(login_copy.copy, refresh="second-refresh-token")
     Logins(tmp_path / "copies")
@@ -129,7 +129,7 @@ def test_a_token_renewed_before_a_crash_is_not_lost(tmp_path, login):
 @pytest.mark.parametrize("changes", [{"refresh": "!touch x"}, {"refresh": ""}, {"hook": {"a": 1}}])
 def test_nothing_but_a_renewal_goes_back(tmp_path, login, changes):
     before = login.read_text()
-    with Logins(tmp_path / "copies").lend(str(login)) as login_copy:
+    with Logins(tmp_path / "copies").copy(str(login)) as login_copy:
         login_copy.sync()
         renew(login_copy.copy, **changes)
     assert login.read_text() == before

@@ -1,22 +1,37 @@
-"""One file for each strategy: which candidate an agent should write next."""
+"""The registry of strategies, which choose each next attempt. Each has a file, and a line here."""
 
-from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from pydantic import create_model
 
 from hillclimbd.daemon.search.strategies.base import Strategy
-from hillclimbd.daemon.search.strategies.evolve import Evolve
-from hillclimbd.daemon.search.strategies.greedy import Greedy
 from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.settings import RunSettings
 
-_STRATEGIES: dict[str, Callable[[Tree, RunContext], Strategy]] = {
-    "greedy": Greedy,
-    "evolve": Evolve,
+_CLASSES = (
+    "greedy:Greedy",
+    "evolve:Evolve",
+)
+
+STRATEGIES: dict[str, type[Strategy[Any]]] = {
+    cls.name: cls for cls in (resolve_name(f"{__name__}.{each}") for each in _CLASSES)
 }
 
+_FIELDS: dict[str, Any] = {
+    "strategy": (Literal[tuple(STRATEGIES)], RunSettings.model_fields["strategy"].default),
+    **{name: (cls.settings_type, cls.settings_type()) for name, cls in STRATEGIES.items()},
+}
+# Validates the strategy's name and every strategy's block too, and refuses unknown keys.
+SettingsWithStrategies = create_model(
+    "SettingsWithStrategies", __base__=RunSettings, __cls_kwargs__={"extra": "forbid"}, **_FIELDS
+)
 
-def strategy_for(tree: Tree, context: RunContext) -> Strategy:
+
+def strategy_for(tree: Tree, context: RunContext) -> Strategy[Any]:
     """Return a strategy that has seen all the candidates so far."""
-    strategy = _STRATEGIES[context.settings.strategy](tree, context)
+    strategy = STRATEGIES[context.settings.strategy](tree, context)
     for candidate in tree.candidates.values():
         if candidate.settled:
             strategy.observe(candidate)

@@ -1,16 +1,21 @@
-"""What a strategy is, and the rule that all of them share."""
+"""The base class of strategies."""
 
 import itertools
 import random
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.model.base import Model
 from hillclimbd.model.routes import AgentOperator
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.stored import read_stored
+
+Settings = TypeVar("Settings", bound=Model)
 
 _DEBUG_DEPTH = 3
-# Older faults are no longer worth a call: the search has moved on.
+# Older broken candidates are not worth debugging: the search has moved on.
 _BROKEN_WINDOW = 64
 
 
@@ -19,22 +24,37 @@ class Choice(NamedTuple):
     parent: Candidate | None = None
     # Scored programs that the agent is shown beside the parent.
     inspirations: tuple[Candidate, ...] = ()
-    # The search has stalled, and this draft is to take another road.
+    # The search has stalled, and this draft is to try a different approach.
     pivot: bool = False
     island: int | None = None
 
 
-class Strategy(Protocol):
+class Strategy(ABC, Generic[Settings]):
+    """A replay rebuilds it, so its state must follow from the tree and from `observe` alone."""
+
+    name: ClassVar[str]
+    # The settings below its name, such as `greedy.drafts`. Each needs a default.
+    settings_type: type[Settings]
+
+    def __init__(self, tree: Tree, context: RunContext) -> None:
+        self.tree = tree
+        self.context = context
+        self.settings = self.settings_in(context)
+
+    @classmethod
+    def settings_in(cls, context: RunContext) -> Settings:
+        return read_stored(cls.settings_type, getattr(context.settings, cls.name, {}))
+
     def observe(self, candidate: Candidate) -> None:
-        """Take in a candidate that has its verdict, or that tuning gave a better score."""
+        """Take in a candidate that has been judged, or that tuning gave a better score."""
 
+    @abstractmethod
     def choose(self, progress: float, rng: random.Random) -> Choice:
-        """`progress` is the share of the budget that is spent. Asking changes nothing."""
+        """`progress` is the share of the budget that is spent. This must change no state."""
 
-
-def fault_to_mend(tree: Tree, context: RunContext) -> Candidate | None:
-    """Return the newest broken candidate that nobody is mending, if it has tries left."""
-    stated = context.settings.debug_depth
-    depth = (0 if context.blind else _DEBUG_DEPTH) if stated is None else stated
-    newest = itertools.islice(reversed(tree.broken.values()), _BROKEN_WINDOW)
-    return next((each for each in newest if not each.live_children and each.repairs < depth), None)
+    def next_to_debug(self) -> Candidate | None:
+        """Return the newest broken candidate that has tries left and is not being debugged."""
+        stated = self.context.settings.debug_depth
+        depth = (0 if self.context.blind else _DEBUG_DEPTH) if stated is None else stated
+        newest = itertools.islice(reversed(self.tree.broken.values()), _BROKEN_WINDOW)
+        return next((c for c in newest if not c.live_children and c.repairs < depth), None)

@@ -3,10 +3,13 @@
 import math
 import random
 
+from pydantic import Field
+
 from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.statistics import median, median_deviation
-from hillclimbd.daemon.search.strategies.base import Choice, fault_to_mend
+from hillclimbd.daemon.search.strategies.base import Choice, Strategy
 from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.model.base import Count, Model, PositiveCount
 from hillclimbd.model.run import RunContext
 
 # How steeply a parent's weight rises with its score, for each deviation above the island's median.
@@ -15,14 +18,22 @@ _PRESSURE = 10
 _WINNERS_WEIGHT = 0.5
 
 
-class Evolve:
+class EvolveSettings(Model):
+    islands: PositiveCount = Field(default=3, le=100)
+    population: PositiveCount = Field(default=4, le=1000)
+    migration_interval: PositiveCount = 5
+    inspirations: Count = Field(default=2, le=10)
+
+
+class Evolve(Strategy[EvolveSettings]):
+    name = "evolve"
+    settings_type = EvolveSettings
+
     def __init__(self, tree: Tree, context: RunContext) -> None:
-        self._tree = tree
+        super().__init__(tree, context)
         self._objective = tree.objective
-        self._context = context
-        self._settings = context.settings.evolve
-        # Each with its best first.
-        self._islands: list[list[Candidate]] = [[] for _ in range(self._settings.islands)]
+        # Each is sorted, best first.
+        self._islands: list[list[Candidate]] = [[] for _ in range(self.settings.islands)]
         # By instance: the best value on it, and whose that is.
         self._winners: dict[str, tuple[float, Candidate]] = {}
         self._arrivals = 0
@@ -35,22 +46,22 @@ class Evolve:
                 self._winners[name] = value, candidate
         home = candidate.origin.island
         for island in self._islands if home is None else [self._islands[home % len(self._islands)]]:
-            self._settle(island, candidate)
+            self._admit(island, candidate)
         self._arrivals += 1
-        if self._arrivals % self._settings.migration_interval == 0:
+        if self._arrivals % self.settings.migration_interval == 0:
             leaders = [island[:1] for island in self._islands]
-            for island, visitors in zip(self._islands, leaders[-1:] + leaders[:-1], strict=True):
-                for visitor in visitors:
-                    self._settle(island, visitor)
+            for island, migrants in zip(self._islands, leaders[-1:] + leaders[:-1], strict=True):
+                for migrant in migrants:
+                    self._admit(island, migrant)
 
     def choose(self, progress: float, rng: random.Random) -> Choice:
-        if broken := fault_to_mend(self._tree, self._context):
+        if broken := self.next_to_debug():
             return Choice("debug", broken, island=broken.origin.island)
-        attempts = self._tree.tally.attempts
+        attempts = self.tree.tally.attempts
         number = attempts % len(self._islands)
         island = self._islands[number]
         # Each island begins with an approach of its own.
-        if not island or (attempts < len(self._islands) and not self._context.blind):
+        if not island or (attempts < len(self._islands) and not self.context.blind):
             return Choice("draft", island=number)
 
         winners = dict.fromkeys(candidate for _, candidate in self._winners.values())
@@ -72,12 +83,12 @@ class Evolve:
         parent = rng.choices(pool, list(map(weight, pool)))[0]
         others = [each for each in pool if each is not parent]
         # The best of the others shows what works, and the rest bring in something else.
-        rest = rng.sample(others[1:], min(max(self._settings.inspirations - 1, 0), len(others[1:])))
-        inspirations = (*others[:1], *rest)[: self._settings.inspirations]
+        rest = rng.sample(others[1:], min(max(self.settings.inspirations - 1, 0), len(others[1:])))
+        inspirations = (*others[:1], *rest)[: self.settings.inspirations]
         return Choice("improve", parent, inspirations, island=number)
 
-    def _settle(self, island: list[Candidate], candidate: Candidate) -> None:
+    def _admit(self, island: list[Candidate], candidate: Candidate) -> None:
         if candidate not in island:
             island.append(candidate)
-        island.sort(key=lambda each: self._tree.rank(each.trial))
-        del island[self._settings.population :]
+        island.sort(key=lambda each: self.tree.rank(each.trial))
+        del island[self.settings.population :]

@@ -4,12 +4,13 @@ import itertools
 import random
 
 from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.strategies.base import Choice, fault_to_mend
+from hillclimbd.daemon.search.strategies.base import Choice, Strategy
 from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.model.base import Count, Model
 from hillclimbd.model.run import RunContext
 
 _DRAFTS = 3
-# A parent whose last children were all copies has nothing more to give.
+# A parent is skipped once this many of its children in a row were copies.
 _STALE_AFTER = 3
 # A new approach seldom beats a polished one at once, so it is improved this often regardless.
 _TURNS_OF_A_NEW_APPROACH = 3
@@ -18,11 +19,18 @@ _ENSEMBLE_MEMBERS = 3
 _ENSEMBLE_TRIES = 2
 
 
-class Greedy:
+class GreedySettings(Model):
+    drafts: Count | None = None
+    stall: Count = 8
+    ensemble: bool = True
+
+
+class Greedy(Strategy[GreedySettings]):
+    name = "greedy"
+    settings_type = GreedySettings
+
     def __init__(self, tree: Tree, context: RunContext) -> None:
-        self._tree = tree
-        self._context = context
-        self._settings = context.settings.greedy
+        super().__init__(tree, context)
         # The best candidate of the latest new approach, and the turns that it has left.
         self._newcomer: Candidate | None = None
         self._turns_left = 0
@@ -36,12 +44,12 @@ class Greedy:
             self._newcomer, self._turns_left = candidate, _TURNS_OF_A_NEW_APPROACH
         elif newcomer and candidate.parent == newcomer.id:
             self._turns_left -= 1
-            if self._tree.beats(candidate.trial, newcomer.trial):
+            if self.tree.beats(candidate.trial, newcomer.trial):
                 self._newcomer = candidate
 
     def choose(self, progress: float, rng: random.Random) -> Choice:
-        tree, settings, blind = self._tree, self._settings, self._context.blind
-        if broken := fault_to_mend(tree, self._context):
+        tree, settings, blind = self.tree, self.settings, self.context.blind
+        if broken := self.next_to_debug():
             return Choice("debug", broken)
         if progress >= _ENSEMBLE_FROM and not blind and (members := self._ensemble_members()):
             return Choice("ensemble", members[0], tuple(members[1:]))
@@ -61,11 +69,11 @@ class Greedy:
     def _ensemble_members(self) -> list[Candidate]:
         tried = self._ensembles.values()
         if (
-            not self._settings.ensemble
+            not self.settings.ensemble
             or len(tried) >= _ENSEMBLE_TRIES
             or any(each.status == "passing" for each in tried)
-            or any(each.operator == "ensemble" for each in self._tree.unsettled.values())
+            or any(each.operator == "ensemble" for each in self.tree.unsettled.values())
         ):
             return []
-        members = list(itertools.islice(self._tree.ranked(), _ENSEMBLE_MEMBERS))
+        members = list(itertools.islice(self.tree.ranked(), _ENSEMBLE_MEMBERS))
         return members if len(members) > 1 else []

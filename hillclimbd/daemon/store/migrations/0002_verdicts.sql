@@ -9,3 +9,24 @@ WHERE json_valid(spec);
 UPDATE run SET
     spec = replace(spec, '/hillclimbd/problems/catalog/', '/hillclimbd/runner/problems/catalog/'),
     status = replace(status, '/hillclimbd/problems/catalog/', '/hillclimbd/runner/problems/catalog/');
+
+-- Gives each route its agent's kind, in the spec and in `settings` events. Only a route has `weight`
+-- right after `agent`. The trigger runs once for each row that is inserted.
+CREATE TEMP VIEW kinds (agent, kind) AS VALUES ('', '');
+CREATE TEMP TRIGGER add_kind INSTEAD OF INSERT ON kinds BEGIN
+    UPDATE run SET spec = replace(
+        spec,
+        printf('{"agent":"%s","weight":', new.agent),
+        printf('{"agent":"%s","kind":"%s","weight":', new.agent, new.kind)
+    );
+    UPDATE events SET body = replace(
+        body,
+        printf('{"agent":"%s","weight":', new.agent),
+        printf('{"agent":"%s","kind":"%s","weight":', new.agent, new.kind)
+    ) WHERE search IS NULL;
+END;
+INSERT INTO kinds VALUES
+    ('mutate', 'blind'), ('command', 'command'),
+    ('claude-code', 'coding'), ('codex', 'coding'), ('pi', 'coding'),
+    ('openai', 'direct'), ('anthropic', 'direct');
+DROP VIEW kinds;

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.model.base import Model, Names, Word
 from hillclimbd.model.problem import Problem, ProblemText, UnitTests
-from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import dotted_keys, validate, without_blanks
 from hillclimbd.runner.problems.formats.base import USUAL_PACKAGES, Loaded, Scoring
 from hillclimbd.runner.problems.formats.named_files import Files
@@ -220,7 +220,7 @@ def _set_aside(document: dict[str, Any], path: Path) -> list[str]:
 
 def _is_remark(key: str) -> bool:
     """Such as `author`. A key that resembles one of ours, or of a run, is a mistake."""
-    known = [*dotted_keys(_ProblemFile), *dotted_keys(RunSettings), "allow_network"]
+    known = [*dotted_keys(_ProblemFile), *dotted_keys(SettingsWithStrategies), "allow_network"]
     return not difflib.get_close_matches(
         key, [each.rpartition(".")[2] for each in known], cutoff=0.7
     )
