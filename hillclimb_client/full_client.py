@@ -65,6 +65,9 @@ class FullClient(Client):
     def problems(self) -> list[Json]:
         return list(self._call("problem.list", **self._whereabouts())["problems"])
 
+    def choices(self) -> Json:
+        return self._call("choices")
+
     def problem_files(self, name: str, new: bool = False) -> Json:
         return self._call("problem.files", **self._whereabouts(), name=name, new=new)
 

@@ -1,7 +1,7 @@
-"""Shell completion, by argcomplete, with the names of runs and problems from the daemon."""
+"""Shell completion, by argcomplete, with the names that only the daemon knows."""
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -41,6 +41,13 @@ def problems(prefix: str, **_: object) -> list[str]:
     with suppress(HillclimbError):
         return [*(each["name"] for each in FullClient().problems()), *paths]
     return paths
+
+
+def choices(action: Action, **_: object) -> list[str]:
+    """Complete the name of an agent or of a strategy."""
+    with suppress(HillclimbError):
+        return list(FullClient().choices()[action.const])
+    return []
 
 
 def among(*words: str) -> Completer:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hillclimb_client.commands.completion import Completer, among
+from hillclimb_client.commands.completion import Completer, among, choices
 from hillclimb_client.protocol.wording import parse_setting
 
 
@@ -13,7 +13,7 @@ class Flag(NamedTuple):
     setting: str
     value: str
     help: str
-    completions: str = ""
+    completer: Completer = among()
 
 
 SCORING = (
@@ -42,13 +42,7 @@ LIMITS = (
     Flag("--target", "budget.target", "SCORE", "end the run once this score is reached"),
 )
 AGENTS = (
-    Flag(
-        "--agent --backend",
-        "agent",
-        "NAME",
-        "mutate (the default), command, claude-code, codex, pi, openai or anthropic",
-        "mutate command claude-code codex pi openai anthropic",
-    ),
+    Flag("--agent --backend", "agent", "NAME", "mutate (the default), or see `doctor`", choices),
     Flag("--model", "model", "NAME", "the model that the agent uses"),
     Flag("--base-url", "base_url", "URL", "the model's server, such as http://localhost:11434/v1"),
     Flag("--agent-command", "agent_command", "CMD", "a shell command that edits solution.py"),
@@ -66,9 +60,9 @@ SEARCH = (
         "concurrency.parallel_agents",
         "M",
         "the same: 1 to 30, auto, sequential (1), focused (4), balanced (10) or broad (20)",
-        "auto sequential focused balanced broad",
+        among("auto", "sequential", "focused", "balanced", "broad"),
     ),
-    Flag("--strategy", "strategy", "NAME", "greedy (the default) or evolve", "greedy evolve"),
+    Flag("--strategy", "strategy", "NAME", "such as greedy (the default) or evolve", choices),
     Flag("--climber", "climber", "FILE", "a stock policy of hillclimb, in place of --strategy"),
 )
 ANY = (
@@ -117,7 +111,7 @@ def add(group: Any, flags: Sequence[Flag]) -> None:
             metavar=flag.value,
             help=flag.help,
         )
-        action.completer = among(*flag.completions.split())
+        action.completer = flag.completer
 
 
 def add_switch(group: Any, name: str, text: str) -> None:

@@ -23,9 +23,10 @@ def metrics(client: FullClient, arguments: Namespace) -> None:
 def doctor(client: FullClient, arguments: Namespace) -> None:
     """Show the daemon, the sandbox's level, and for each agent whether it is ready and who pays."""
     health = client.doctor()
-    ready = next((each["agent"] for each in health["agents"] if each["ready"]), None)
-    model = " --model NAME" if ready in ("openai", "anthropic") else ""
-    then = f"run PROBLEM --agent {ready}{model} --max-cost 2" if ready else FIRST_RUN
+    then = FIRST_RUN
+    if ready := next((each for each in health["agents"] if each["ready"]), None):
+        model = "" if ready["program"] else " --model NAME"  # Only a program has a default model.
+        then = f"run PROBLEM --agent {ready['agent']}{model} --max-cost 2"
     report(health, arguments.json, machine.diagnosis, then)
 
 

@@ -28,6 +28,15 @@ class ListProblems(InProject, Call[Problems]):
     method = "problem.list"
 
 
+class Choices(Model):
+    agent: list[str]
+    strategy: list[str]
+
+
+class ListChoices(Call[Choices]):
+    method = "choices"
+
+
 class ProblemFiles(Model):
     # Where they belong.
     folder: str

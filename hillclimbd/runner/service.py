@@ -75,6 +75,7 @@ class Runner:
             hooks.Inspect: describe_platform.inspect,
             hooks.FindRuntime: create_run.find_runtime,
             project_files.ListProblems: project.list_problems,
+            project_files.ListChoices: project.list_choices,
             project_files.FetchProblem: project.fetch_problem,
             project_files.ReadSuite: suites.read_suite,
         }

@@ -43,6 +43,7 @@ class MachineMethods:
         methods.add(requests.Reload, self._reload)
         methods.add(requests.Shutdown, self._shutdown)
         methods.add_stream(requests.Ps, self._ps)
+        methods.add(project_files.ListChoices, self._pass_on)
         for call in project_files.ListProblems, project_files.FetchProblem, project_files.ReadSuite:
             methods.add(call, self._pass_on)
 

@@ -11,8 +11,10 @@ from hillclimb_client.protocol.errors import (
     NotFound,
 )
 from hillclimb_client.protocol.locations import find_project
+from hillclimbd.daemon.search.strategies import STRATEGIES
 from hillclimbd.model import project_files
 from hillclimbd.model.validation import did_you_mean
+from hillclimbd.runner.agents import AGENTS
 from hillclimbd.runner.environment.variables import with_dotenv
 from hillclimbd.runner.problems.formats.problem_yaml import STATED_BASELINE
 from hillclimbd.runner.problems.locate import CATALOG, Loader, problems_in
@@ -75,3 +77,7 @@ def fetch_problem(call: project_files.FetchProblem) -> project_files.ProblemFile
     paths = (p for p in sorted(source.rglob("*")) if p.is_file() and "__pycache__" not in p.parts)
     files = {str(path.relative_to(source)): path.read_text(encoding="utf-8") for path in paths}
     return project_files.ProblemFiles(folder=str(target), files=files)
+
+
+def list_choices(_call: project_files.ListChoices) -> project_files.Choices:
+    return project_files.Choices(agent=list(AGENTS), strategy=list(STRATEGIES))
