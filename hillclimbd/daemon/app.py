@@ -39,7 +39,7 @@ from hillclimbd.daemon.scheduler.service import Scheduler
 from hillclimbd.daemon.scheduler.usage_totals import UsageTotals
 from hillclimbd.daemon.services import Services
 from hillclimbd.daemon.store.journal_folder import JournalFolder
-from hillclimbd.daemon.store.usage import Usage, read_usage, write_usage
+from hillclimbd.daemon.store.state_files import UsageFile, read_state, write_usage
 from hillclimbd.model.machine import Limits
 from hillclimbd.model.machine_status import DaemonStatus
 from hillclimbd.system.tasks import Signal
@@ -217,7 +217,7 @@ class Daemon:
 
     async def _keep_usage(self, task_status: TaskStatus[None]) -> None:
         scheduler, path = self._scheduler, self._state / "usage.json"
-        if stored := read_usage(path):
+        if stored := read_state(path, UsageFile):
             scheduler.totals = UsageTotals(stored.since, stored.users)
         task_status.started()
         while True:
@@ -226,7 +226,7 @@ class Daemon:
             try:
                 await anyio.sleep(_USAGE_PAUSE_S)
             finally:
-                write_usage(path, Usage(since=scheduler.totals.since, users=scheduler.usage()))
+                write_usage(path, UsageFile(since=scheduler.totals.since, users=scheduler.usage()))
 
     async def _exit_when_idle(self) -> None:
         while True:

@@ -15,7 +15,7 @@ from anyio.abc import TaskGroup
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument, Unavailable
 from hillclimbd.daemon.scheduler.fair_queue import Owner, Request
 from hillclimbd.daemon.services import Services
-from hillclimbd.daemon.store.exec_leases import ExecLease, read_exec_leases, write_exec_leases
+from hillclimbd.daemon.store.state_files import ExecLease, read_exec_leases, write_exec_leases
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
 from hillclimbd.model.visible_gpus import VARIABLE

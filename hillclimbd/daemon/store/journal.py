@@ -15,10 +15,11 @@ from hillclimbd.model.run import RunSpec
 from hillclimbd.model.status import RunStatus
 
 _PAGE = 500
+_TEMPORARY = ("FULL", "IOERR", "BUSY", "READONLY", "CANTOPEN", "NOMEM")
 
 
 class Line(NamedTuple):
-    """An event as it is stored, for those who only pass it on."""
+    """An event's stored JSON, for callers that forward it unparsed."""
 
     seq: int
     search: str | None
@@ -38,7 +39,7 @@ def connect(path: Path, mode: str = "rw") -> sqlite3.Connection:
 def _connect(uri: str) -> sqlite3.Connection:
     database = sqlite3.connect(uri, uri=True)
     try:
-        # An agent call costs money, so its record must outlast a power cut.
+        # An agent call costs money, so its record must survive a power cut.
         database.execute("PRAGMA synchronous = FULL")
     except sqlite3.Error:
         database.close()
@@ -56,20 +57,20 @@ def damage(path: Path, cause: object) -> FailedPrecondition:
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._explained():
+        with journal_errors(self.path):
             self._database = connect(path)
 
     def close(self) -> None:
         self._database.close()
 
     def check(self) -> None:
-        with self._explained():
+        with journal_errors(self.path):
             verdict = self._database.execute("PRAGMA quick_check(1)").fetchone()[0]
         if verdict != "ok":
             raise damage(self.path, verdict.splitlines()[-1])
 
     def header(self) -> tuple[RunSpec, RunStatus | None]:
-        with self._explained():
+        with journal_errors(self.path):
             row = self._database.execute("SELECT spec, status FROM run").fetchone()
             if row is None:
                 raise damage(self.path, "it describes no run")
@@ -89,24 +90,24 @@ class Journal:
             )
             for event in stamped
         ]
-        with self._explained(), self._database:
+        with journal_errors(self.path), self._database:
             self._database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
             self._database.execute("UPDATE run SET status = NULL WHERE status IS NOT NULL")
         return stamped
 
     def keep_status(self, status: RunStatus) -> None:
-        """Store the status of a run at rest. The next event voids it."""
-        with self._explained(), self._database:
+        """Store the status of a run that is not active. The next event clears it."""
+        with journal_errors(self.path), self._database:
             self._database.execute("UPDATE run SET status = ?", [status.model_dump_json()])
 
     def lines(self, after: int) -> list[Line]:
         """Return the next page of events."""
         query = "SELECT seq, search, body FROM events WHERE seq > ? ORDER BY seq LIMIT ?"
-        with self._explained():
+        with journal_errors(self.path):
             return [Line(*row) for row in self._database.execute(query, [after, _PAGE])]
 
     def replay(self) -> Iterator[Event]:
-        with self._explained():
+        with journal_errors(self.path):
             rows = self._database.execute("SELECT seq, body FROM events ORDER BY seq")
             for expected, (seq, body) in enumerate(rows, 1):
                 if seq != expected:
@@ -116,25 +117,23 @@ class Journal:
     def events_of(self, search: str | None, candidate: str | None) -> list[Event]:
         """With neither, return the events of the run as a whole."""
         query = "SELECT body FROM events WHERE search IS ? AND candidate IS ? ORDER BY seq"
-        with self._explained():
+        with journal_errors(self.path):
             rows = self._database.execute(query, [search, candidate])
             return [EVENT.validate_json(body) for (body,) in rows]
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except ValidationError:
-            raise damage(self.path, "a record is unreadable") from None
-        except sqlite3.DatabaseError as error:
-            raise explain(self.path, error) from None
 
-
-def explain(path: Path, error: sqlite3.DatabaseError) -> FailedPrecondition | Unavailable:
-    """Tell a fault of the disk, which passes, from damage to the file."""
-    passing = ("FULL", "IOERR", "BUSY", "READONLY", "CANTOPEN", "NOMEM")
-    if getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").startswith(passing):
-        return Unavailable(
-            f"Cannot use the journal {path}: {error}. Check that disk and its space."
-        )
-    return damage(path, error)
+@contextmanager
+def journal_errors(path: Path) -> Iterator[None]:
+    """Report a temporary fault of the disk as `Unavailable`, and any other as damage."""
+    try:
+        yield
+    except ValidationError:
+        raise damage(path, "a record is unreadable") from None
+    except UnicodeDecodeError:  # SQLite's own error quotes the damaged bytes.
+        raise damage(path, "its schema is unreadable") from None
+    except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").startswith(_TEMPORARY):
+            raise Unavailable(
+                f"Cannot use the journal {path}: {error}. Check that disk and its space."
+            ) from None
+        raise damage(path, error) from None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
 from hillclimbd.daemon.store import schema
-from hillclimbd.daemon.store.journal import Journal, connect, damage, explain
+from hillclimbd.daemon.store.journal import Journal, connect, damage, journal_errors
 from hillclimbd.model.run import RunSpec
 
 _MARK = ".entering"
@@ -32,57 +32,48 @@ class JournalFolder:
         entries = self._find(".db")
         for _, _, path in entries:
             # Damage is reported for its own run, when that is opened.
-            with (
-                suppress(sqlite3.Error, UnicodeDecodeError),
-                closing(connect(path, "ro")) as database,
-            ):
-                self._readable_version(database, path)
+            with suppress(sqlite3.Error, UnicodeDecodeError), closing(connect(path, "ro")) as db:
+                self._readable_version(db, path)
         return entries
 
     def open(self, path: Path) -> Journal:
         """Open a journal, after backing it up and migrating it if it is of an older format."""
-        try:
-            with closing(connect(path)) as database:
-                version = self._readable_version(database, path)
-                if version == 0:
-                    raise damage(path, "it has no format version")
-                if version < len(self._migrations):
-                    schema.back_up(database, path)
-                    schema.migrate(database, self._migrations)
-        except UnicodeDecodeError:  # SQLite's own error quotes the damaged bytes.
-            raise damage(path, "its schema is unreadable") from None
-        except sqlite3.DatabaseError as error:
-            raise explain(path, error) from None
+        with journal_errors(path), closing(connect(path)) as database:
+            version = self._readable_version(database, path)
+            if version == 0:
+                raise damage(path, "it has no format version")
+            if version < len(self._migrations):
+                schema.back_up(database, path)
+                schema.migrate(database, self._migrations)
         return Journal(path)
 
     def path_of(self, spec: RunSpec) -> Path:
         return self._path(spec.owner.uid, spec.context.run_id, ".db")
 
     def create(self, spec: RunSpec) -> Journal:
-        """A journal appears whole or not at all."""
+        """Create a journal atomically."""
         path = self.path_of(spec)
         draft = path.with_suffix(".new")
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         draft.unlink(missing_ok=True)
         try:
-            with closing(connect(draft, "rwc")) as database:
+            with journal_errors(path), closing(connect(draft, "rwc")) as database:
                 schema.migrate(database, self._migrations)
                 with database:
                     database.execute("INSERT INTO run (spec) VALUES (?)", [spec.model_dump_json()])
                 database.execute("PRAGMA journal_mode = WAL")
-        except sqlite3.DatabaseError as error:
+            draft.rename(path)
+        finally:
             draft.unlink(missing_ok=True)
-            raise explain(path, error) from None
-        draft.rename(path)
         _sync(path.parent)
         return Journal(path)
 
     def mark(self, uid: int, run_id: str) -> None:
-        """Note, for a later daemon, that a run is being submitted or resumed."""
+        """Write a marker file, which tells a later daemon that a run is being submitted or resumed."""
         path = self._path(uid, run_id, _MARK)
         try:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            # With some content, this is where a full disk shows: before anything else is made.
+            # It has some content, so that a full disk shows before anything else is made.
             path.write_text(run_id, encoding="utf-8")
             _sync(path.parent)
         except OSError as error:
