@@ -1,4 +1,4 @@
-"""The rules for slots, leases and the agents' floor: requests and the time in, grants out."""
+"""The rules that grant slots, leases and the agents' floor. It has no clock and does no I/O."""
 
 import itertools
 import math
@@ -26,7 +26,7 @@ _CHORES_FOR_EACH_USER = 4
 
 
 class Allocator:
-    """After `add`, `remove` or `configure`, `dispatch` says who may start."""
+    """Call `dispatch` after `add`, `remove` or `configure`, to get the requests that may start."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Allocator:
         self.leases: set[Request] = set()
         self.floor: tuple[Core, ...] = ()
         # The agents and chores that run on the floor.
-        self.guests: set[Request] = set()
+        self._on_floor: set[Request] = set()
         # Leases whose turn has come, and when. They keep it until granted, or they could starve.
         self._turns: dict[Request, float] = {}
         self._floor_turn = math.inf
@@ -73,27 +73,23 @@ class Allocator:
 
     def why_impossible(self, user: str, needs: Needs, for_exec: bool = False) -> str | None:
         """Say why a lease can never be granted, as opposed to not yet, and what to do."""
-        cores, cap, memory_and_gpus = (
-            len(self.ledger.cores),
-            self.policy(user).max_cores,
-            self.memory_and_gpus,
-        )
+        cores, cap, pool = len(self.ledger.cores), self.policy(user).max_cores, self.memory_and_gpus
         capped = f"users.{user}.max_cores allows only {cap}"
         if needs.cores > min(cores, cap or cores):
             cause = f"the daemon has only {cores} to lease" if needs.cores > cores else capped
             return _too_much("cpus", f"{needs.cores} cores at once", cause, for_exec)
-        if needs.memory_bytes > memory_and_gpus.memory_bytes:
-            cause = f"memory.limit allows only {size(memory_and_gpus.memory_bytes)}"
+        if needs.memory_bytes > pool.memory_bytes:
+            cause = f"memory.limit allows only {size(pool.memory_bytes)}"
             return _too_much("memory", size(needs.memory_bytes), cause, for_exec)
-        if needs.gpus > len(memory_and_gpus.gpus):
-            cause = f"the daemon has {len(memory_and_gpus.gpus)}, from nvidia-smi or gpus.devices"
+        if needs.gpus > len(pool.gpus):
+            cause = f"the daemon has {len(pool.gpus)}, from nvidia-smi or gpus.devices"
             return _too_much("gpus", count(needs.gpus, "GPU"), cause, for_exec)
-        if needs.gpus > (usable := len(memory_and_gpus.usable_gpus(needs))):
+        if needs.gpus > (usable := len(pool.usable_gpus(needs))):
             return (
                 f"{'--gpus' if for_exec else '--solution-gpus'} asks for"
                 f" {count(needs.gpus, 'GPU')}, but CUDA_VISIBLE_DEVICES names"
                 f" {f'only {usable}' if usable else 'none'} of those that the daemon leases"
-                f" ({', '.join(memory_and_gpus.gpus)}). Name enough of them there, or unset it."
+                f" ({', '.join(pool.gpus)}). Name enough of them there, or unset it."
             )
         if needs.alone and cap and cap < cores:
             return (
@@ -136,7 +132,7 @@ class Allocator:
             self.ledger.give_back((*request.cores, *request.idled))
             self.memory_and_gpus.give_back(request)
         else:
-            self.guests.discard(request)
+            self._on_floor.discard(request)
 
     def dispatch(self, now: float) -> list[Request]:
         granted = []
@@ -172,12 +168,8 @@ class Allocator:
     def open_gpus(self, request: Request, among: Sequence[str]) -> list[str]:
         """Return as many of these as it needs, or all that it can have now."""
         usable, closed = self.memory_and_gpus.usable_gpus(request.needs), self._closed_to(request)
-        gpus = [
-            gpu
-            for gpu in among
-            if gpu in usable and not self.memory_and_gpus.ids_of([gpu]) & closed
-        ]
-        return gpus[: request.needs.gpus]
+        free = (gpu for gpu in among if not self.memory_and_gpus.ids_of([gpu]) & closed)
+        return [gpu for gpu in free if gpu in usable][: request.needs.gpus]
 
     @property
     def holds_agents_back(self) -> bool:
@@ -198,32 +190,26 @@ class Allocator:
             return None
         if any(each.needs.alone for each in (*self._turns, *self.leases)):
             return None
-        return next(
-            (each for each in queue.heads(now) if self._may_generate(each.owner.user)), None
-        )
-
-    def _may_generate(self, user: str) -> bool:
-        cap = self.policy(user).max_generators
-        return cap is None or self.queues["generator"].held_by(user) < cap
+        return queue.first_below_cap(lambda user: self.policy(user).max_generators, now)
 
     def _grant_one(self, now: float) -> Request | None:
         self.reservations.clear()
-        guest = None if self.holds_agents_back else self._next_guest(now)
-        if not guest:
+        job = None if self.holds_agents_back else self._next_for_floor(now)
+        if not job:
             self._floor_turn = math.inf
         floor_ends = self._floor_is_stale or self.floor_is_wanted_elsewhere
-        if self.floor and not self.guests and (guest is None or floor_ends):
+        if self.floor and not self._on_floor and (job is None or floor_ends):
             self.ledger.give_back(self.floor)
             self.floor, self._floor_is_stale, floor_ends = (), False, False
-        if guest and not self.floor and not self._take_floor(guest, now):
-            return self._grant_lease(now, floor_gathers=True)
-        if guest and not floor_ends:
-            guest.cores = self.floor
-            self.guests.add(guest)
-            return guest
-        return self._grant_lease(now, floor_gathers=False)
+        if job and not self.floor and not self._take_floor(job, now):
+            return self._grant_lease(now, floor_waits=True)
+        if job and not floor_ends:
+            job.cores = self.floor
+            self._on_floor.add(job)
+            return job
+        return self._grant_lease(now, floor_waits=False)
 
-    def _take_floor(self, guest: Request, now: float) -> bool:
+    def _take_floor(self, job: Request, now: float) -> bool:
         ledger, size = self.ledger, self.ledger.floor_size
         self._floor_turn = since = min(self._floor_turn, now)
         while True:
@@ -237,27 +223,21 @@ class Allocator:
             ledger.give_back(floor)
         if closed & ledger.floor_choice:
             behind_agents = len(ledger.floor_choice - self._other_floors()) < size
-            self.reservations[None] = Reservation(since, self.threads_for(guest), behind_agents)
+            self.reservations[None] = Reservation(since, self.threads_for(job), behind_agents)
         return False
 
-    def _next_guest(self, now: float) -> Request | None:
-        chores = self.queues["chore"]
-        for chore in chores.heads(now) if chores.waiting else ():
-            if chores.held_by(chore.owner.user) < _CHORES_FOR_EACH_USER:
-                return chore
-        agents = self.queues["agent"]
-        if not agents.waiting or not self._machine_has_slot:
-            return None
-        return next(
-            (each for each in agents.heads(now) if self.slot_is_free(each.owner.user)), None
-        )
+    def _next_for_floor(self, now: float) -> Request | None:
+        chore = self.queues["chore"].first_below_cap(lambda _: _CHORES_FOR_EACH_USER, now)
+        if chore or not self._machine_has_slot:
+            return chore
+        return self.queues["agent"].first_below_cap(lambda user: self.policy(user).max_agents, now)
 
-    def _grant_lease(self, now: float, floor_gathers: bool) -> Request | None:
+    def _grant_lease(self, now: float, floor_waits: bool) -> Request | None:
         queue, ledger = self.queues["lease"], self.ledger
         if not queue.waiting:
             return None
         # What a request cannot get yet is kept from those behind it.
-        kept = ledger.floor_choice if floor_gathers else frozenset()
+        kept = ledger.floor_choice if floor_waits else frozenset()
         spare_bytes, spare_gpus = self.memory_and_gpus.free_bytes, self.memory_and_gpus.free_gpus
         capped_users = set()
         turns = list(self._turns)
@@ -269,21 +249,17 @@ class Allocator:
                 self._turns.pop(request, None)
                 continue
             # Narrower leases go on until the agents have finished.
-            if self._needs_floor(request) and (floor_gathers or self._awaits_agents(request, now)):
+            if self._needs_floor(request) and (floor_waits or self._awaits_agents(request, now)):
                 continue
             gpus = self.open_gpus(request, spare_gpus) if needs.gpus else []
             if (lacks_gpus := len(gpus) < needs.gpus) or needs.memory_bytes > spare_bytes:
-                # It gathers what it lacks, and leaves the cores to others meanwhile.
+                # It reserves what it lacks, and leaves the cores to others meanwhile.
                 if gpus if lacks_gpus else spare_bytes:
                     self._give_turn(request, now)
                     spare_gpus = [each for each in spare_gpus if each not in gpus]
                     spare_bytes = max(spare_bytes - needs.memory_bytes, 0)
                 if lacks_gpus:
-                    self._reserve(
-                        request,
-                        now,
-                        self.memory_and_gpus.ids_of(self.memory_and_gpus.usable_gpus(needs)),
-                    )
+                    self._reserve(request, now, self.memory_and_gpus.usable_ids(needs))
                 continue
             choice, own = ledger.choice(self._span(request)), self._span(request)
             among = ((ledger.free & choice) - kept) - self._closed_cores(request)
@@ -291,14 +267,13 @@ class Allocator:
                 own = min(own, self._beside_all_floors(own))
             if len(among) >= own:
                 placed = self._place(request, min(own, request.width), among, gpus)
-                return request if placed else self._grant_lease(now, floor_gathers)
+                return request if placed else self._grant_lease(now, floor_waits)
             if among:
                 self._give_turn(request, now)
             # If it reserved cores that it cannot have here yet, two daemons could block each other.
             if self.neighbours and choice.isdisjoint(kept):
-                self._reserve(
-                    request, now, self.threads_for(request) | self.memory_and_gpus.ids_of(gpus)
-                )
+                wanted = self.threads_for(request) | self.memory_and_gpus.ids_of(gpus)
+                self._reserve(request, now, wanted)
             kept |= choice
             if ledger.free <= kept:
                 break

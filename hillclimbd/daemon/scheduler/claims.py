@@ -2,7 +2,7 @@
 
 A claim is a socket with a well-known abstract name. It needs no shared folder, works between
 users, and ends with its process. Each process also has a numbered socket, its inbox, to which the
-others send their reservations. Those lapse unless renewed, so a stopped waiter holds nobody up.
+others send their reservations. Those expire unless renewed, so a stopped waiter blocks nobody.
 """
 
 import errno
@@ -89,7 +89,7 @@ class Claims:
         """While no neighbour is known, `take` finds the first, so a lone daemon probes nothing."""
         self._read_inbox()
         if probe or self.neighbours or self._received:
-            self._look()
+            self._probe_others()
 
     def take(self, resources: Resources) -> bool:
         new = sorted((each for each in resources if each not in self._claims), key=str)
@@ -97,7 +97,7 @@ class Claims:
             if not self._bind(self._claims, resource):
                 self._release(self._claims, new[:taken])
                 known = self.neighbours.held
-                self._look()
+                self._probe_others()
                 held = self.neighbours.held | known | {resource}
                 self.neighbours = replace(self.neighbours, held=held)
                 return False
@@ -117,8 +117,8 @@ class Claims:
     def reserve(self, reservations: Iterable[Reservation]) -> None:
         """Replace this process's reservations."""
         wanted, now = frozenset(reservations), time.monotonic()
-        is_news = wanted != self._reserved or (wanted and now >= self._renew_at)
-        if is_news and self._number is not None:
+        must_send = wanted != self._reserved or (wanted and now >= self._renew_at)
+        if must_send and self._number is not None:
             message = _Message(
                 inbox=self._number, sent_at=now, from_worker=self._worker, reservations=wanted
             )
@@ -178,7 +178,7 @@ class Claims:
         self._waiters_need_waking |= not earlier or earlier.reservations != message.reservations
         self._received[message.inbox] = message
 
-    def _look(self) -> None:
+    def _probe_others(self) -> None:
         others = self._resources.difference(self._claims)
         held = frozenset(each for each in others if self._is_bound(self._address(each)))
         self.neighbours = Neighbours(

@@ -5,6 +5,7 @@ used the fewest resource-seconds goes first; within a search, the request that c
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -29,7 +30,7 @@ class Request:
     kind: Literal["agent", "chore", "generator", "lease"]
     owner: Owner
     needs: Needs = _ONE
-    # A lease that a running agent waits for. It borrows from the floor what lies not beside it.
+    # A lease that a running agent waits for. If too few cores are free, it shares the floor's.
     for_agent: bool = False
     # A lease for a user's own command, from `hillclimb exec`.
     for_exec: bool = False
@@ -41,7 +42,7 @@ class Request:
     # The rest of the machine, for a lease that runs alone.
     idled: tuple[Core, ...] = ()
     gpus: tuple[str, ...] = ()
-    # What other daemons must keep off while it is held.
+    # What it has claimed from other daemons.
     claimed: Resources = frozenset()
 
     @property
@@ -60,8 +61,8 @@ class _Share:
     held: int = 0
     # The sum of the charges of what it holds.
     rate: float = 0.0
-    # The most that any child had used when it was served.
-    mark: float = 0.0
+    # The most that any child had used at the time of a grant to it.
+    high_water: float = 0.0
     # Resource-seconds over weight, up to `settled_at`.
     used: float = 0.0
     settled_at: float = 0.0
@@ -85,10 +86,10 @@ class _Share:
         return turns * (self.typical_turn_s or 1e-3) / self.weight
 
     def level(self, now: float) -> float:
-        """Return the use at which a child starts to compete. With no contest, all is forgiven."""
+        """Return the use at which a child starts to compete. If none waits, that is the highest."""
         if self.waiting_children:
-            # A child that waits on its own cap falls ever further behind, and sets no standard.
-            return max(self.mark, min(child.used_at(now) for child in self.waiting_children))
+            # A child that waits on its own cap falls ever further behind, so it must not set this.
+            return max(self.high_water, min(child.used_at(now) for child in self.waiting_children))
         return max(child.used_at(now) for child in self.children.values())
 
     def children_in_order(self, now: float) -> list["_Share"]:
@@ -102,7 +103,7 @@ class _Share:
 
 
 def _first_requests(search: _Share) -> Iterator[Request]:
-    """One that is kept to certain GPUs holds up only those that are kept to the same."""
+    """A request limited to certain GPUs blocks only later ones limited to the same GPUs."""
     passed = set()
     for request in search.requests:
         visible = request.needs.visible_gpus if request.needs.gpus else None
@@ -132,13 +133,13 @@ class FairQueue:
         for user, share in self._root.children.items():
             share.settle(now)
             # A cap that is lifted now leaves no credit behind.
-            share.weight, share.used = weight_of(user), max(share.used, self._root.mark)
+            share.weight, share.used = weight_of(user), max(share.used, self._root.high_water)
 
     def add(self, request: Request, now: float) -> None:
         path = self._path(request.owner)
         for parent, share in path:
             if share not in parent.waiting_children:
-                # Absence earns no credit, and costs none of the credit earned by waiting.
+                # Idle time earns no credit, but credit from earlier waiting is kept.
                 share.settle(now)
                 share.used = max(share.used, parent.level(now) - share.credit)
                 share.ticket = next(self._tickets)
@@ -157,7 +158,7 @@ class FairQueue:
         for parent, share in reversed(path):
             if not share.waits:
                 del parent.waiting_children[share]
-                # More than one round of a rival's turns is credit that it had no use for.
+                # Credit is capped at one round of another share's turns.
                 rounds = (rival.cost_of(rival.rate + 1) for rival in parent.waiting_children)
                 behind = max(parent.level(now) - share.used_at(now), 0.0)
                 share.credit = min(behind, max(rounds, default=0.0))
@@ -169,11 +170,11 @@ class FairQueue:
             share.settle(now)
             if request.needs.memory_bytes or request.needs.gpus:
                 # Being passed over for lack of these earns this one turn, and no more.
-                share.used = max(share.used, parent.mark)
+                share.used = max(share.used, parent.high_water)
             share.held += request.width
             share.rate += request.charge
             share.ticket = next(self._tickets)
-            parent.last_served, parent.mark = share, max(parent.mark, share.used)
+            parent.last_served, parent.high_water = share, max(parent.high_water, share.used)
 
     def release(self, request: Request, now: float) -> None:
         assert request.granted_at is not None
@@ -192,11 +193,18 @@ class FairQueue:
                 del runs[run]
 
     def heads(self, now: float) -> Iterator[Request]:
-        """Yield the first request of each waiting search, the most deserving first."""
+        """Yield the first request of each waiting search, the least served first."""
         for user in self._root.children_in_order(now):
             for run in user.children_in_order(now):
                 for search in run.children_in_order(now):
                     yield from _first_requests(search)
+
+    def first_below_cap(self, cap_of: Callable[[str], int | None], now: float) -> Request | None:
+        """Return the first request whose user holds less than their cap, if they have one."""
+        for request in self.heads(now) if self.waiting else ():
+            if self.held_by(user := request.owner.user) < (cap_of(user) or math.inf):
+                return request
+        return None
 
     def in_order(self, now: float) -> list[Request]:
         """Return all waiting requests in the order that turns of equal length would give."""

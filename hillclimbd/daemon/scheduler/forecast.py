@@ -1,4 +1,4 @@
-"""What a run asks of the machine, beside what it will get."""
+"""The message at submit that compares the cores a run could use with those it will get."""
 
 from typing import NamedTuple
 

@@ -20,7 +20,7 @@ _GROUPINGS: tuple[Callable[[Core], Hashable], ...] = (
 
 
 class Ledger:
-    """Cores are named by their `cpu` number. A lease is a value that is handed back whole."""
+    """Cores are named by their `cpu` number. A lease is a tuple of cores, released together."""
 
     def __init__(self, topology: Topology, settings: Cores, leased: Iterable[Core] = ()) -> None:
         """`leased` carries over the live leases of a ledger with other settings."""
@@ -38,7 +38,7 @@ class Ledger:
         self._core_of_thread = {t: core for core in self.cores.values() for t in core.threads}
         self._held_threads = {thread for core in leased for thread in core.threads}
         self.free = {cpu for cpu, core in self.cores.items() if self._is_free(core)}
-        # Those that outside processes keep busy.
+        # The cores that outside processes keep busy.
         self.busy: set[int] = set()
 
     def choice(self, width: int) -> frozenset[int]:
@@ -56,13 +56,13 @@ class Ledger:
     def take(self, width: int, among: Set[int], for_floor: bool = False) -> tuple[Core, ...]:
         """Lease `width` of the cores in `among`, which must be free and enough."""
         # The floor leaves the quiet cores to the verifiers.
-        shunned = among - self.busy if for_floor else among & self.busy
-        group = self._tightest_group(width, [self.cores[cpu] for cpu in among], shunned)
+        avoided = among - self.busy if for_floor else among & self.busy
+        group = self._tightest_group(width, [self.cores[cpu] for cpu in among], avoided)
         on_node: dict[int, int] = defaultdict(int)
         for core in group:
             on_node[core.node] += 1
         group.sort(
-            key=lambda c: (c.speed_class, -on_node[c.node], c.node, c.cpu in shunned, -c.cpu)
+            key=lambda c: (c.speed_class, -on_node[c.node], c.node, c.cpu in avoided, -c.cpu)
         )
         lease = tuple(sorted(group[:width], key=lambda core: core.cpu))
         self.hold(lease)
@@ -92,9 +92,9 @@ class Ledger:
         ]
 
     @staticmethod
-    def _tightest_group(width: int, cores: list[Core], shunned: Set[int]) -> list[Core]:
+    def _tightest_group(width: int, cores: list[Core], avoided: Set[int]) -> list[Core]:
         def preference(group: list[Core]) -> tuple[int, ...]:
-            shortfall = max(width - sum(core.cpu not in shunned for core in group), 0)
+            shortfall = max(width - sum(core.cpu not in avoided for core in group), 0)
             # The smallest that fits leaves the larger ones whole for wide leases.
             return min(core.speed_class for core in group), shortfall, len(group), group[0].node
 
@@ -108,7 +108,7 @@ class Ledger:
 
 
 def pinned_to(cores: Sequence[Core], pin: bool, needs: Needs, gpus: Iterable[str] | None) -> Pinned:
-    """Return a grant as steps carry it. `gpus` is None on a machine that leases none."""
+    """Return a grant in the form that steps take. `gpus` is None on a machine that leases none."""
     return Pinned(
         cores=sorted(core.cpu for core in cores),
         pin=pin,

@@ -18,7 +18,7 @@ class MemoryAndGpus:
     def __init__(
         self, topology: Topology, settings: MachineSettings, leases: Iterable[Request] = ()
     ) -> None:
-        """`leases` carries over the live leases of a memory_and_gpus with other settings."""
+        """`leases` carries over the live leases from before the settings changed."""
         self.memory_bytes = settings.memory.limit or int(topology.memory_bytes * _USUAL_SHARE)
         if self.memory_bytes > topology.memory_bytes:
             raise InvalidArgument(
@@ -46,6 +46,9 @@ class MemoryAndGpus:
             return self.gpus
         visible = self.ids_of(needs.visible_gpus)
         return [gpu for gpu in self.gpus if self._gpu_id(gpu) in visible]
+
+    def usable_ids(self, needs: Needs) -> Resources:
+        return self.ids_of(self.usable_gpus(needs))
 
     def ids_of(self, gpus: Iterable[str]) -> Resources:
         return frozenset(map(self._gpu_id, gpus))

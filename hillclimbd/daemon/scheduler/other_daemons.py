@@ -1,7 +1,7 @@
 """What other daemons and cluster workers on this machine hold and wait for.
 
 A claim excludes everyone else from a resource. A reservation only orders those who wait: nobody
-claims what an older reservation names. So a waiter holds nothing, and the oldest always gets on.
+claims what an older reservation names. So a waiter holds nothing, and the oldest always makes progress.
 """
 
 from collections.abc import Iterable
@@ -34,7 +34,7 @@ class Neighbours:
         return bool(self.held or self.reservations)
 
     def closed_to(self, since: float, for_floor: bool = False) -> Resources:
-        """Return what is not to be claimed for a request that has waited since then."""
+        """Return what a request that has waited since then may not claim."""
         return self.held.union(
             *(
                 each.resources

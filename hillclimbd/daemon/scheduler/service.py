@@ -1,4 +1,4 @@
-"""The allocator for tasks: slots and leases as context managers."""
+"""The async front of the allocator: slots and leases as context managers."""
 
 import time
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _ELSEWHERE = " that another daemon holds"
 
 
 class Ticket:
-    """A place in a queue, and then what it was for."""
+    """A request as a task sees it: it waits on `granted`, and then holds the grant."""
 
     def __init__(self, request: Request, purpose: str) -> None:
         self.request = request
@@ -33,6 +33,10 @@ class Ticket:
         self.asked_at = time.monotonic()
         self.answer: Pinned | FailedPrecondition | None = None
         self.answered = anyio.Event()
+
+    def resolve(self, answer: Pinned | FailedPrecondition) -> None:
+        self.answer = answer
+        self.answered.set()
 
     async def granted(self) -> Pinned:
         if not self.answer:
@@ -55,7 +59,7 @@ class Scheduler:
         self._claims = claims
         self.tickets: dict[Request, Ticket] = {}
         self.totals = UsageTotals(since=time.time())
-        # It fires for every change of the ledger, and each of the others for those of one run.
+        # `changed` fires for every change of the ledger, and each watcher for those of one run.
         self.changed = Signal()
         self.watchers: dict[str, Signal] = {}
 
@@ -83,7 +87,7 @@ class Scheduler:
         for request in self.allocator.queues["lease"].in_order(now):
             if refusal := self._refusal_of(request):
                 self.allocator.remove(request, now)
-                self._answer(self.tickets.pop(request), refusal)
+                self.tickets.pop(request).resolve(refusal)
         self.dispatch()
         self.changed.fire()
 
@@ -98,7 +102,7 @@ class Scheduler:
         return FailedPrecondition(cause) if cause else None
 
     def usage(self) -> Totals:
-        """Return the totals's totals, with what is held now counted up to now."""
+        """Return the users' totals, including the time so far of what they hold now."""
         totals = {user: dict(own) for user, own in self.totals.totals.items()}
         reading, now = UsageTotals(self.totals.since, totals), time.monotonic()
         for request in self.tickets:
@@ -111,7 +115,7 @@ class Scheduler:
             queue.forget(user, run)
 
     def announce(self, owner: Owner | None) -> None:
-        """Wake those who show what is held or waited for, on this machine or for this owner."""
+        """Wake the status streams of the machine, and of this owner's run."""
         self.changed.fire()
         if owner and (watcher := self.watchers.get(owner.run)):
             watcher.fire()
@@ -126,31 +130,22 @@ class Scheduler:
         }
 
     def _awaited(self, request: Request) -> str:
-        allocator, needs, memory_and_gpus = (
-            self.allocator,
-            request.needs,
-            self.allocator.memory_and_gpus,
-        )
+        allocator, needs, pool = self.allocator, request.needs, self.allocator.memory_and_gpus
         if request.kind == "generator":
             return "a slot for a model call"
         if request.kind == "agent" and not allocator.slot_is_free(request.owner.user):
             return "an agent slot"
-        shared = bool(allocator.neighbours) and allocator.is_contested(
-            allocator.threads_for(request)
-        )
+        shared = allocator.is_contested(allocator.threads_for(request))
         if needs.alone:
             return "the whole machine" + ", part of which another daemon holds" * shared
-        if needs.gpus and len(allocator.open_gpus(request, memory_and_gpus.free_gpus)) < needs.gpus:
-            shared = allocator.is_contested(
-                memory_and_gpus.ids_of(memory_and_gpus.usable_gpus(needs))
-            )
+        if needs.gpus and len(allocator.open_gpus(request, pool.free_gpus)) < needs.gpus:
+            shared = allocator.is_contested(pool.usable_ids(needs))
             return count(needs.gpus, "GPU") + _ELSEWHERE * shared
-        if needs.memory_bytes > memory_and_gpus.free_bytes:
+        if needs.memory_bytes > pool.free_bytes:
             return f"{size(needs.memory_bytes)} of memory"
         if request.kind == "lease":
-            return (
-                "a core" if request.width == 1 else f"{request.width} cores"
-            ) + _ELSEWHERE * shared
+            cores = "a core" if request.width == 1 else f"{request.width} cores"
+            return cores + _ELSEWHERE * shared
         if allocator.floor_is_wanted_elsewhere:
             return "the agents' floor, which another daemon gets first"
         if None in allocator.reservations:
@@ -166,7 +161,7 @@ class Scheduler:
         ticket = Ticket(request, purpose)
         if request.cores:
             self.allocator.restore(request, ticket.asked_at)
-            self._answer(ticket, self._pinned(request))
+            ticket.resolve(self._pinned(request))
         elif request.kind == "lease" and (refusal := self._refusal_of(request)):
             raise refusal
         else:
@@ -205,18 +200,11 @@ class Scheduler:
         for request in self.allocator.dispatch(time.monotonic()):
             ticket = self.tickets[request]
             self.totals.granted(request, ticket.queued_s)
-            self._answer(ticket, self._pinned(request))
+            ticket.resolve(self._pinned(request))
             self.announce(request.owner)
 
     def _pinned(self, request: Request) -> Pinned:
-        return pinned_to(
-            (*request.cores, *request.borrowed),
-            self.allocator.settings.cores.pinning,
-            request.needs,
-            request.gpus if self.allocator.memory_and_gpus.gpus else None,
-        ).model_copy(update={"memory_ceiling_bytes": self.allocator.memory_and_gpus.memory_bytes})
-
-    @staticmethod
-    def _answer(ticket: Ticket, answer: Pinned | FailedPrecondition) -> None:
-        ticket.answer = answer
-        ticket.answered.set()
+        pool, pin = self.allocator.memory_and_gpus, self.allocator.settings.cores.pinning
+        gpus = request.gpus if pool.gpus else None
+        pinned = pinned_to((*request.cores, *request.borrowed), pin, request.needs, gpus)
+        return pinned.model_copy(update={"memory_ceiling_bytes": pool.memory_bytes})

@@ -14,7 +14,7 @@ _WIDENING = 0.5
 
 
 class Throttle:
-    """Halves the calls that may run at once on each refusal, and widens again with each success."""
+    """Halves the calls that may run at once on each refusal, and adds some on each success."""
 
     def __init__(self) -> None:
         self.width = math.inf
@@ -22,7 +22,7 @@ class Throttle:
         self.strikes = 0
         self._calls = 0
         self._until = 0.0
-        self._struck_at = 0.0
+        self._refused_at = 0.0
         self._call_ended = Signal()
 
     @property
@@ -48,15 +48,15 @@ class Throttle:
             self._call_ended.fire()
 
     def accepted(self, began_at: float) -> None:
-        if began_at > self._struck_at:
+        if began_at > self._refused_at:
             self.strikes = 0
             self.width += _WIDENING
 
     def refused(self, began_at: float, retry_after_s: float | None, first_backoff_s: float) -> None:
         now = time.monotonic()
         # Calls that were in flight together are refused together, and count once.
-        if began_at > self._struck_at:
-            self._struck_at = now
+        if began_at > self._refused_at:
+            self._refused_at = now
             self.strikes += 1
             self.width = max(min(self._calls, self.width) / 2, 1.0)
         backoff_s = min(first_backoff_s * 2 ** min(self.strikes - 1, 10), _LONGEST_BACKOFF_S)

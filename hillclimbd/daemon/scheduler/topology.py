@@ -1,4 +1,4 @@
-"""A machine's shape as a value, and the cores that the settings make of it."""
+"""A machine's CPUs, memory and GPUs, and which cores the settings allow to be leased."""
 
 import math
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from hillclimbd.model.machine import Cores
 
 @dataclass(frozen=True)
 class Core:
-    """`cpu` goes into the mask. All of `threads` are kept from other leases."""
+    """A step is pinned to `cpu`. No other lease gets any of `threads` meanwhile."""
 
     cpu: int
     threads: tuple[int, ...]
@@ -61,9 +61,9 @@ class Topology:
         if settings.allowed is None:
             return list(self.cpus)
         ours = {each.cpu for each in self.cpus}
-        if strangers := set(settings.allowed) - ours:
+        if unusable := set(settings.allowed) - ours:
             raise InvalidArgument(
-                f"cores.allowed names CPU {format_cpu_list(strangers)}, which the daemon cannot"
+                f"cores.allowed names CPU {format_cpu_list(unusable)}, which the daemon cannot"
                 f" use. Choose among {format_cpu_list(ours)}."
             )
         return [each for each in self.cpus if each.cpu in settings.allowed]

@@ -13,7 +13,7 @@ class UsageTotals:
     since: float
     # By user and measure, such as `core_s`.
     totals: Totals = field(default_factory=dict)
-    # By kind of request. These begin anew with each daemon.
+    # By kind of request. These are not stored, and restart from 0 with the daemon.
     grants: Counter[str] = field(default_factory=Counter)
     waited_s: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
