@@ -1,1 +1,1 @@
-"""The types that both wings share: settings, problems, events and steps."""
+"""The types that the processes share: settings, problems, events and steps."""

@@ -1,4 +1,4 @@
-"""A typed request, for both of the daemon's links."""
+"""The base types of JSON-RPC requests, from a client to the daemon and from it to a runner."""
 
 import json
 import re
@@ -45,12 +45,12 @@ Environment = Annotated[dict[str, str], PlainValidator(_environment)]
 
 
 class Typed(Model):
-    """Parameters that a user typed."""
+    """Parameters that hold text from a user."""
 
     @model_validator(mode="before")
     @classmethod
     def _all_text_is_utf8(cls, fields: Any) -> Any:
-        """Names and paths are stored as JSON, which has no way to spell other bytes."""
+        """Names and paths are stored as JSON, which cannot hold other bytes."""
         for name, value in fields.items() if isinstance(fields, dict) else ():
             if name != "environment" and _SURROGATE.search(json.dumps(value, ensure_ascii=False)):
                 raise ValueError(f"{name} holds bytes that are not UTF-8; rename or retype it")

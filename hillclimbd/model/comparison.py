@@ -20,7 +20,7 @@ class TimeCommand(Placed, Call[Measurement]):
     folder: str
     environment: Environment
     seed: int
-    # Look at its processes now and then, which takes a little of their time.
+    # Whether to sample its processes' CPU use, which slows them a little.
     sampled: bool
 
 
@@ -38,7 +38,7 @@ class Side(Model):
 
 
 class Comparison(Model):
-    # TextReply of B.
+    # How B compares with A.
     verdict: Literal["better", "worse", "unclear"]
     # None where A's scores include 0 or change their sign.
     ratio: Ratio | None

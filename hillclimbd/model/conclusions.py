@@ -1,4 +1,4 @@
-"""What a search concludes: how a trial fared, whether its result is a gain, and its lessons."""
+"""The results of a search's decisions: challenges, the verdict and lessons."""
 
 from typing import Literal
 
@@ -34,7 +34,7 @@ class Interval(Model):
 
 
 class Challenge(Model):
-    """How a trial fared against the leader, where one score of each could not tell."""
+    """The result of measuring a trial against the leader in pairs, when scores are noisy."""
 
     leader: str
     leader_trial: int
@@ -53,9 +53,9 @@ class Remeasured(Model):
     # The median of its fresh runs. None if it failed on fresh seeds.
     score: float | None
     replicates: int
-    # Their standard deviation.
+    # The standard deviation of their scores.
     spread: float
-    # That of the run with this score.
+    # The seed of the run that gave `score`.
     seed: int | None = None
 
 

@@ -1,4 +1,4 @@
-"""A `RunContext` as steps carry it: as text, which each end makes or reads only once."""
+"""JSON form of the run context, cached so that it is serialized once and parsed once."""
 
 import weakref
 from functools import lru_cache
@@ -10,7 +10,7 @@ from hillclimbd.model.run import RunContext
 
 _CONTEXTS_IN_USE = 64
 
-# By identity, since a context holds lists and so has no hash.
+# Keyed by identity, since a context holds lists and so has no hash.
 _texts: dict[int, str] = {}
 _parse = lru_cache(_CONTEXTS_IN_USE)(RunContext.model_validate_json)
 

@@ -24,7 +24,7 @@ ACTIVE_STATES = ("queued", "running")
 
 
 class Stamped(Model):
-    """The journal fills these in as it commits an event."""
+    """The fields that the journal fills in when it commits an event."""
 
     seq: int = 0
     time: float = 0.0
@@ -41,7 +41,7 @@ class StateChanged(Stamped):
 
 
 class HaltAsked(Stamped):
-    """The run is to come to rest in `state`, also if the daemon dies on the way there."""
+    """The run must end up in `state`, even if the daemon restarts before it gets there."""
 
     event: Literal["halt"] = "halt"
     state: RestState
@@ -54,7 +54,7 @@ class SettingsChanged(Stamped):
     settings: StoredSettings
     routes: Routes
     visible_gpus: VisibleGpus = None
-    # Searches that had ended go on.
+    # Whether searches that had ended continue.
     reopens: bool
 
 
@@ -69,11 +69,11 @@ class Platform(Model):
 
 
 class SetUp(Stamped):
-    """What the run began on."""
+    """The machine and the packages with which the run began."""
 
     event: Literal["setup"] = "setup"
     platform: Platform
-    # Those of the runtime, such as `numpy==2.3.1`.
+    # The runtime's packages, such as `numpy==2.3.1`.
     packages: list[str]
     # The problem's `interface.py` in words.
     interface: str = ""
@@ -120,7 +120,7 @@ class OfCandidate(OfSearch):
 
 
 class CandidateOpened(Written, OfCandidate):
-    """The files of a baseline or a seed, which no agent writes, are known at once."""
+    """A new candidate. The `Written` fields are set only for a baseline or a seed."""
 
     event: Literal["opened"] = "opened"
     operator: Operator
@@ -151,7 +151,7 @@ class ReplicateEnded(Measurement, OfCandidate):
 
 
 class TestsEnded(Measurement, OfCandidate):
-    """The unit tests passed if it has no error."""
+    """A run of the unit tests. They passed if `error` is None."""
 
     event: Literal["tests"] = "tests"
     trial: int

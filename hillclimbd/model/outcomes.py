@@ -1,4 +1,4 @@
-"""What an agent call and a verifier run come to. Steps return these and events keep them."""
+"""The results of an agent call and of a verifier run. Steps return them, events store them."""
 
 from typing import Literal, get_args
 
@@ -13,7 +13,7 @@ Cause = Literal[
 ]
 Flag = Literal["oversubscribed", "disturbed"]
 
-# These say nothing about the candidate, which keeps its place and gets another call.
+# These say nothing about the candidate, which gets another call.
 ProviderFault = Literal[
     "rate_limit", "usage_window", "bad_login", "no_credit", "outage", "bad_request", "interrupted"
 ]
@@ -28,7 +28,7 @@ _SHORTEST_LEASE_S = 0.01
 class Written(Model):
     """What the daemon knows of a candidate's files."""
 
-    # Of all but `params.json`. None if there is nothing to score.
+    # The hash of all its files but `params.json`. None if there is nothing to score.
     digest: str | None = None
     code_bytes: int = 0
     params: Space | None = None

@@ -1,4 +1,4 @@
-"""Which agent and model write a candidate: as stated in the settings, and as found at submit."""
+"""Which agent and model write a candidate: the settings, and the routes resolved from them."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -19,7 +19,7 @@ KINDS_WITH_MODEL: tuple[AgentKind, ...] = ("coding", "direct")
 
 
 class Usage(Model):
-    """Tokens. The four kinds do not overlap."""
+    """Token counts. The four kinds do not overlap."""
 
     input: int = 0
     output: int = 0
@@ -138,7 +138,7 @@ def _refine(general: dict[str, object], specific: RouteSettings) -> dict[str, ob
 
 
 def outdated_keys(general: Mapping[str, object], specific: Mapping[str, object]) -> tuple[str, ...]:
-    """One agent's model and server mean nothing to another, nor one model's price."""
+    """Return the keys that are not inherited, because `specific` changes the agent or model."""
 
     def changes(key: str) -> bool:
         return general.get(key) is not None and specific.get(key, general[key]) != general[key]
@@ -149,7 +149,7 @@ def outdated_keys(general: Mapping[str, object], specific: Mapping[str, object])
 
 
 class Route(Model):
-    """An entry of a mix, checked against what is installed and who is logged in."""
+    """One agent and model of a mix, with the program and the credential found for it."""
 
     agent: str
     kind: AgentKind = "command"

@@ -1,4 +1,4 @@
-"""What a run is made from. Its journal stores these, so their keys are a file format."""
+"""A run's definition. Its journal stores these types, so their keys are a file format."""
 
 import math
 from typing import Annotated
@@ -20,7 +20,7 @@ class User(Model):
 
 
 class RunContext(Model):
-    """All that a runner needs to act for a run. Steps carry it, so runners can be lost."""
+    """All that a runner needs to act for a run. Steps include it, so a runner can restart."""
 
     run_id: str
     project: str
@@ -30,7 +30,7 @@ class RunContext(Model):
     problem: Annotated[Problem, as_stored(Problem)]
     settings: StoredSettings
     routes: Routes
-    # Of the verifier and its data. Only runs with the same one compare.
+    # The hash of the verifier and its data. Scores compare only between runs that share it.
     scoring_digest: str = ""
     visible_gpus: VisibleGpus = None
 
@@ -59,7 +59,7 @@ class RunSpec(Model):
     name: str
     owner: User
     created_at: float
-    # Above that of all earlier runs, also if the clock has gone back since.
+    # Orders runs by creation, even if the clock is set back.
     number: int = 0
     brief: ProblemText
     seed_count: int

@@ -28,23 +28,23 @@ from hillclimbd.model.stored import as_stored
 from hillclimbd.model.visible_gpus import VisibleGpus
 
 _LEAST_LIMIT_BYTES = 1 << 24
-_NAMED_PLACES = {"sequential": 1, "focused": 4, "balanced": 10, "broad": 20}
+_NAMED_CONCURRENCY = {"sequential": 1, "focused": 4, "balanced": 10, "broad": 20}
 
 
-def _places(value: object) -> int | Literal["auto"]:
+def _parallel_agents(value: object) -> int | Literal["auto"]:
     written = str(value).strip().lower()
     if written == "auto":
         return "auto"
     if written.isdecimal() and len(written) < 7 and int(written) > 0:
         return int(written)
-    if written not in _NAMED_PLACES:
-        words = ", ".join(["auto", *_NAMED_PLACES])
+    if written not in _NAMED_CONCURRENCY:
+        words = ", ".join(["auto", *_NAMED_CONCURRENCY])
         raise ValueError(f"should be a number from 1 or one of {words}, not {value!r:.40}")
-    return _NAMED_PLACES[written]
+    return _NAMED_CONCURRENCY[written]
 
 
 class Needs(NamedTuple):
-    """What one lease holds."""
+    """The resources that one lease asks for."""
 
     cores: int = 1
     memory_bytes: int = 0
@@ -56,7 +56,7 @@ class Needs(NamedTuple):
 
 class Concurrency(Model):
     parallel_searches: PositiveCount = 1
-    parallel_agents: Annotated[int | Literal["auto"], PlainValidator(_places)] = 1
+    parallel_agents: Annotated[int | Literal["auto"], PlainValidator(_parallel_agents)] = 1
     parallel_replicates: Count = 0
     solution_cpus: PositiveCount = 1
     solution_memory: Size | None = None
@@ -76,7 +76,7 @@ class Concurrency(Model):
 
     @property
     def usual_jobs(self) -> int:
-        """M, or where `auto` starts."""
+        """`parallel_agents`, or the value at which `auto` starts."""
         return 10 if self.parallel_agents == "auto" else self.parallel_agents
 
     def replicates_at_once(self, replicates: int) -> int:
@@ -96,7 +96,7 @@ class Budget(Model):
     agent_timeout_s: PositiveDuration = 1800.0
     agent_stall_s: PositiveDuration | None = None
     exec_timeout_s: PositiveDuration = 1800.0
-    # Of a search's verifier time, for repeats and challenges.
+    # The share of a search's verifier time that repeats and challenges may take.
     remeasure_share: float = Field(default=0.5, ge=0, lt=1)
     remeasure_floor_s: Duration = 60.0
     verdict_s: Duration | None = None
@@ -149,14 +149,14 @@ class Paths(Model):
 class Cluster(Model):
     address: str | None = None
     use: Literal["overflow", "only"] = "overflow"
-    # On the workers.
+    # The interpreter's path on the workers.
     python: str | None = Field(default=None, pattern="^/")
     one_cpu_model: bool = False
     patience_s: PositiveDuration = 60.0
 
     @field_validator("address")
     @classmethod
-    def _of_a_scheduler(cls, address: str | None) -> str | None:
+    def _scheduler_address(cls, address: str | None) -> str | None:
         if address and not re.fullmatch(r"((tcp|tls)://)?([\w.-]+|\[[\w:]+\]):\d{1,5}", address):
             raise ValueError(
                 "should be a Dask scheduler's, such as tcp://head:8786 or tls://head:8786"
@@ -201,7 +201,7 @@ class RunSettings(Mix):
 
     @property
     def remote_python(self) -> str | None:
-        """None has each worker build a runtime."""
+        """The interpreter for cluster workers. With None, each builds a runtime."""
         return self.cluster.python or self.paths.runtime_python
 
     def mix_for(self, operator: AgentOperator) -> list[MixEntry]:

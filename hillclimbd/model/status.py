@@ -25,7 +25,7 @@ class CandidateSummary(Model):
     trials: int
     # Before any tuning.
     first_score: float | None
-    # Those of its best trial.
+    # The parameters of its best trial.
     params: Values | None
     holdout: float | None
     challenge: Challenge | None = None
@@ -69,7 +69,7 @@ class Work(Model):
     place: int | None
     # Since when it runs or waits.
     since: float
-    # That of a cluster's worker.
+    # The host, if it runs on a cluster.
     host: str | None = None
 
 
@@ -102,7 +102,7 @@ class RunStatus(Model):
     reason: str | None
     created_at: float
     resume_at: float | None = None
-    # When it came to rest.
+    # When it stopped being active.
     ended_at: float | None = None
     # A run whose journal is damaged has only the fields above.
     name: str = ""

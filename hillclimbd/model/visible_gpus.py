@@ -1,4 +1,4 @@
-"""The GPUs to which a caller's `CUDA_VISIBLE_DEVICES` keeps their work."""
+"""Parsing a caller's `CUDA_VISIBLE_DEVICES`, which limits the GPUs that their work may get."""
 
 import itertools
 import re

@@ -34,7 +34,7 @@ class Marker(NamedTuple):
     # From 1.
     line: int
     kind: str
-    # It is a comment that holds nothing else. Any other may yet be prose, if nothing pairs with it.
+    # True for a comment that holds nothing else. Any other counts as prose if it has no partner.
     certain: bool
     # Where the docstring or block comment that it lies in begins.
     documentation: int | None

@@ -17,16 +17,16 @@ def blocks(source: str, name: str = _USUAL_NAME) -> list[range]:
     runs = itertools.groupby(marker_lines.find(source, name), lambda marker: marker.kind)
     markers = [_likeliest(list(run)) for _, run in runs]
     if markers and markers[0].kind == "END":
-        _require_mention(markers.pop(0))
+        _refuse_if_certain(markers.pop(0))
     if len(markers) % 2:
-        _require_mention(markers.pop())
+        _refuse_if_certain(markers.pop())
     lines = source.split("\n")
     pairs = zip(markers[::2], markers[1::2], strict=True)
     return [range(a.line + 1, b.line) for a, b in pairs if not _is_example(a, b, lines)]
 
 
 def blocks_of_parent(source: str, name: str) -> list[range]:
-    """A stray marker that an agent put into an unmarked file binds none of its descendants."""
+    """A stray marker that an agent put into an unmarked file does not restrict its descendants."""
     try:
         return blocks(source, name)
     except MarkerError:
@@ -51,11 +51,11 @@ def _likeliest(run: list[Marker]) -> Marker:
     """Of several STARTs or ENDs in a row, one is the marker. In doubt, it is the innermost."""
     certain = [marker for marker in run if marker.certain]
     if len(certain) > 1:
-        _require_mention(certain[1])
+        _refuse_if_certain(certain[1])
     return certain[0] if certain else run[-1 if run[0].kind == "START" else 0]
 
 
-def _require_mention(unpaired: Marker) -> None:
+def _refuse_if_certain(unpaired: Marker) -> None:
     if unpaired.certain:
         raise MarkerError(
             f"the EVOLVE-BLOCK-{unpaired.kind} on line {unpaired.line} has no partner"

@@ -32,7 +32,7 @@ class MutateAgent(Agent):
             )
         for path, raw in programs.items():
             try:
-                mutator.Source(raw, markers.blocks(decode(raw), name), name.endswith(".py"))
+                mutator.EditableSource(raw, markers.blocks(decode(raw), name), name.endswith(".py"))
             except mutator.NothingToEdit as error:
                 raise InvalidArgument(
                     f"The mutate agent cannot edit {path}: {error}. Mend it, or choose another"

@@ -51,7 +51,7 @@ class NothingToEdit(Exception):
     pass
 
 
-class Source:
+class EditableSource:
     def __init__(self, raw: bytes, blocks: Sequence[range] = (), is_python: bool = True) -> None:
         # Latin-1 gives back any bytes as they were.
         self._is_python, self._encoding, tree = is_python, "latin-1", None
@@ -118,7 +118,7 @@ class Source:
             if isinstance(node, ast.Constant) and type(node.value) in (int, float):
                 kind = "constant" if name else "float" if type(node.value) is float else "integer"
                 yield Place(kind, node.lineno, name, self._start(node), self._end(node), node.value)
-            for operator, left, _ in _operators(node):
+            for operator, left in _operators(node):
                 yield from self._operator_place(operator, left)
             pending += [(child, _name(node, child, name)) for child in ast.iter_child_nodes(node)]
 
@@ -138,17 +138,15 @@ class Source:
         return self._line_starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
 
 
-def _operators(node: ast.AST) -> list[tuple[ast.AST, ast.expr, ast.expr]]:
+def _operators(node: ast.AST) -> list[tuple[ast.AST, ast.expr]]:
+    """Return each of the node's operators with its left operand."""
     match node:
-        case ast.BinOp():
-            return [(node.op, node.left, node.right)]
-        case ast.AugAssign():
-            return [(node.op, node.target, node.value)]
+        case ast.BinOp(left=left) | ast.AugAssign(target=left):
+            return [(node.op, left)]
         case ast.BoolOp():
-            return [(node.op, *pair) for pair in itertools.pairwise(node.values)]
+            return [(node.op, left) for left in node.values[:-1]]
         case ast.Compare():
-            pairs = itertools.pairwise([node.left, *node.comparators])
-            return [(operator, *pair) for operator, pair in zip(node.ops, pairs, strict=True)]
+            return list(zip(node.ops, [node.left, *node.comparators], strict=False))
     return []
 
 
@@ -188,9 +186,8 @@ def main(name: str, seed: str, *ranges: str) -> None:
     blocks = [range(*map(int, written.split(":"))) for written in ranges]
     try:
         with open(name, "rb") as file:
-            edited, note = Source(file.read(), blocks, name.endswith(".py")).mutate(
-                random.Random(seed)
-            )
+            source = EditableSource(file.read(), blocks, name.endswith(".py"))
+        edited, note = source.mutate(random.Random(seed))
     except (OSError, NothingToEdit) as error:
         sys.exit(f"cannot mutate {name}: {error}")
     with open(name, "wb") as file:

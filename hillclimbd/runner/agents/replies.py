@@ -18,13 +18,13 @@ _NOT_CODE = ("", "text", "console", "json")
 _HEADING_WORDS = 3
 
 
-class Program(NamedTuple):
-    # Those that the reply changes.
+class ParsedReply(NamedTuple):
+    # The files that the reply changes.
     files: dict[str, str]
     notes: str
 
 
-class _Block(NamedTuple):
+class _CodeBlock(NamedTuple):
     line: int
     language: str
     body: list[str]
@@ -36,7 +36,7 @@ class _Edit(NamedTuple):
     replace: list[str]
 
 
-def read_reply(reply: str, sources: Mapping[str, str], names: Sequence[str]) -> Program:
+def read_reply(reply: str, sources: Mapping[str, str], names: Sequence[str]) -> ParsedReply:
     """Apply a reply to `sources`, whole or not at all. Code without a name is for `names[0]`."""
     text = _THINKING.sub("", reply.replace("\r\n", "\n")).strip("\n")
     if not text.strip():
@@ -56,9 +56,9 @@ def read_reply(reply: str, sources: Mapping[str, str], names: Sequence[str]) -> 
 
     files = {name: "\n".join(body).rstrip() + "\n" for name, body in written.items()}
     for name, content in files.items():
-        if name.endswith(".py") and (fault := _unsoundness(content)):
+        if name.endswith(".py") and (fault := _python_fault(content)):
             raise CallFailed("bad_edit", f"{name}, as the reply leaves it, {fault}")
-    return Program(files, _prose(lines))
+    return ParsedReply(files, _prose(lines))
 
 
 def _file_named(lines: list[str], start: int, names: Sequence[str]) -> str | None:
@@ -143,7 +143,7 @@ def _shift(wanted: list[str], found: list[str]) -> tuple[str, str] | None:
     return (old, new) if shifted == [line.rstrip() for line in found] else None
 
 
-def _whole_file(blocks: list[_Block], bare: list[str], name: str) -> list[str] | None:
+def _whole_file(blocks: list[_CodeBlock], bare: list[str], name: str) -> list[str] | None:
     """`bare` is a reply without blocks, which may be nothing but a Python program."""
     python = name.endswith(".py")
     labelled = [
@@ -153,10 +153,10 @@ def _whole_file(blocks: list[_Block], bare: list[str], name: str) -> list[str] |
         # A shorter block beside it shows how to use the program, or the part that changed.
         return max((each.body for each in reversed(fitting)), key=lambda body: sum(map(len, body)))
     text = "\n".join(bare)
-    return bare if python and re.search(r"[=(]", text) and not _unsoundness(text) else None
+    return bare if python and re.search(r"[=(]", text) and not _python_fault(text) else None
 
 
-def _fenced(lines: list[str]) -> list[_Block]:
+def _fenced(lines: list[str]) -> list[_CodeBlock]:
     """Return each closed code block."""
     blocks = []
     start = 0
@@ -167,14 +167,14 @@ def _fenced(lines: list[str]) -> list[_Block]:
         if opening is None:
             opening, start, body = fence, number, []
         elif fence and not fence[3] and fence[2].startswith(opening[2]) and fence[1] == opening[1]:
-            blocks.append(_Block(start, opening[3].lower().partition(":")[0], body))
+            blocks.append(_CodeBlock(start, opening[3].lower().partition(":")[0], body))
             opening = None
         else:
             body.append(line.removeprefix(opening[1]))
     return blocks
 
 
-def _unsoundness(source: str) -> str | None:
+def _python_fault(source: str) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(source, "solution.py", "exec", dont_inherit=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hillclimbd.runner.agents.mutator import NothingToEdit, Source
+from hillclimbd.runner.agents.mutator import EditableSource, NothingToEdit
 
 AWKWARD = '''\
 """A docstring with 1 + 2."""
@@ -19,7 +19,7 @@ def f(x, *, size=0x10, flag=True):
 
 
 def mutants(raw, count=200):
-    return [Source(raw).mutate(random.Random(seed))[0] for seed in range(count)]
+    return [EditableSource(raw).mutate(random.Random(seed))[0] for seed in range(count)]
 
 
 def test_edits_are_seeded():
@@ -65,4 +65,4 @@ def test_any_python_stays_python(raw):
 )
 def test_nothing_to_edit(raw, cause):
     with pytest.raises(NothingToEdit, match=cause):
-        Source(raw)
+        EditableSource(raw)
