@@ -42,7 +42,13 @@ LIMITS = (
     Flag("--target", "budget.target", "SCORE", "end the run once this score is reached"),
 )
 AGENTS = (
-    Flag("--agent --backend", "agent", "NAME", "mutate (the default), or see `doctor`", choices),
+    Flag(
+        "--agent --backend",
+        "agent",
+        "NAME",
+        "such as mutate (the default), command, claude-code or openai; `doctor` lists the models",
+        choices,
+    ),
     Flag("--model", "model", "NAME", "the model that the agent uses"),
     Flag("--base-url", "base_url", "URL", "the model's server, such as http://localhost:11434/v1"),
     Flag("--agent-command", "agent_command", "CMD", "a shell command that edits solution.py"),

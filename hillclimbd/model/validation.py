@@ -17,11 +17,7 @@ _SLIP, _ALIKE = 0.85, 0.6
 
 
 def validate(
-    model: type[M],
-    data: object,
-    source: str,
-    other_keys: Iterable[str] = (),
-    context: object = None,
+    model: type[M], data: object, source: str, other_keys: Iterable[str] = (), context: Any = None
 ) -> M:
     """`other_keys` are dotted keys that the caller reads itself, and that may have been meant."""
     try:

@@ -1,7 +1,7 @@
 """What other daemons and cluster workers on this machine hold and wait for.
 
 A claim excludes everyone else from a resource. A reservation only orders those who wait: nobody
-claims what an older reservation names. So a waiter holds nothing, and the oldest always makes progress.
+claims what an older reservation names. So a waiter holds nothing, and the oldest cannot starve.
 """
 
 from collections.abc import Iterable

@@ -135,7 +135,8 @@ class Scheduler:
             return "a slot for a model call"
         if request.kind == "agent" and not allocator.slot_is_free(request.owner.user):
             return "an agent slot"
-        shared = allocator.is_contested(allocator.threads_for(request))
+        has_neighbours = bool(allocator.neighbours)
+        shared = has_neighbours and allocator.is_contested(allocator.threads_for(request))
         if needs.alone:
             return "the whole machine" + ", part of which another daemon holds" * shared
         if needs.gpus and len(allocator.open_gpus(request, pool.free_gpus)) < needs.gpus:

@@ -69,7 +69,7 @@ class JournalFolder:
         return Journal(path)
 
     def mark(self, uid: int, run_id: str) -> None:
-        """Write a marker file, which tells a later daemon that a run is being submitted or resumed."""
+        """Leave a file that tells a later daemon that a run is being submitted or resumed."""
         path = self._path(uid, run_id, _MARK)
         try:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -23,10 +23,11 @@ AGENTS: dict[str, Agent] = {
     cls.name: cls() for cls in (resolve_name(f"{__name__}.{each}") for each in _CLASSES)
 }
 MODEL_AGENTS = [name for name, agent in AGENTS.items() if agent.kind in KINDS_WITH_MODEL]
+_ALIASES = {alias: name for name, agent in AGENTS.items() for alias in agent.aliases}
 _NAMES: Any = Literal[tuple(AGENTS)]
 
 
 def registered_name(name: object) -> object:
     """Resolve an alias. For an unknown name, raise a validation error that lists the known."""
-    aliased = (agent.name for agent in AGENTS.values() if name in agent.aliases)
-    return TypeAdapter(_NAMES).validate_python(next(aliased, name))
+    resolved = name if str(name) in AGENTS else _ALIASES.get(str(name), name)
+    return TypeAdapter(_NAMES).validate_python(resolved)

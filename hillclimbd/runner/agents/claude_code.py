@@ -115,13 +115,7 @@ class ClaudeCode(CodingAgent):
     program = "claude"
     package = "@anthropic-ai/claude-code"
     session = _ClaudeSession
-    passed_env = (
-        "ANTHROPIC_",
-        "API_TIMEOUT_MS",
-        "BASH_MAX_",
-        "DISABLE_",
-        "MAX_THINKING_TOKENS",
-    )
+    passed_env = ("ANTHROPIC_", "API_TIMEOUT_MS", "BASH_MAX_", "DISABLE_", "MAX_THINKING_TOKENS")
     dropped_env = ("CLAUDECODE", "CLAUDE_", "ANTHROPIC_BASE_URL")
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:

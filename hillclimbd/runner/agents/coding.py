@@ -106,7 +106,7 @@ class CodingAgent(Agent):
     session: ClassVar[type[Session]]
     # The prefixes of the variables that configure it.
     passed_env: ClassVar[tuple[str, ...]]
-    # Of those, the ones that would override the route's login, server or folder.
+    # The prefixes of those that would override the route's login, server or folder.
     dropped_env: ClassVar[tuple[str, ...]]
 
     def user_folder(self, environment: Variables, default: str) -> Path:
