@@ -127,6 +127,7 @@ def test_bash_completes_commands_flags_runs_and_problems(lab):
         "hillclimb sum": "summit",
         "hillclimb run toy --max-c": "--max-cost",
         "hillclimb run toy --agent clau": "claude-code",
+        "hillclimb run toy --strategy ev": "evolve",
         "hillclimb status 2": run,
         "hillclimb verify heil": "heilbronn-convex-13",
     }

@@ -12,10 +12,15 @@ import pytest
 from harness import PYTHON_VERIFIER, REPOSITORY
 from stored.record import SOLUTION
 
+from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.daemon.search.strategies import SettingsWithStrategies
+from hillclimbd.daemon.store.journal_folder import JournalFolder
 from hillclimbd.daemon.store.schema import MIGRATIONS
-from hillclimbd.model.events import EVENT, Event
+from hillclimbd.model.events import EVENT, Event, SettingsChanged
+from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunSpec
 from hillclimbd.model.status import RunStatus
+from hillclimbd.model.stored import read_stored
 
 STORED = REPOSITORY / "tests/stored"
 CANDIDATE = "searches/s1/candidates/"
@@ -51,7 +56,17 @@ def test_a_daemon_replays_each_format_to_the_status_that_it_had(lab, version):
     assert as_far_as(status, lab.client.status(run)) == status
 
 
-def test_a_run_of_format_1_opens_reports_and_resumes(lab):
+def replacing(*pairs):
+    """SQL that edits the text of all that a journal stores."""
+    return "; ".join(
+        f"UPDATE {table} SET {column} = replace({column}, '{old}', '{new}')"
+        for table, column in (("run", "spec"), ("run", "status"), ("events", "body"))
+        for old, new in pairs
+    )
+
+
+def install_format_1(lab, *edits):
+    """Put the stored run into the lab, with its folder, and return its id."""
     run = restore(1)[1]["run_id"]
     folder = lab.project / "runs" / run
     space = json.dumps({"x": {"type": "float", "low": 0, "high": 1, "default": 0}})
@@ -68,12 +83,13 @@ def test_a_run_of_format_1_opens_reports_and_resumes(lab):
     (folder / "problem/verifier.sh").chmod(0o700)
     (folder / "data").symlink_to("problem")
     (journals := lab.state / "journals" / str(os.getuid())).mkdir(parents=True)
-    moves = "; ".join(
-        f"UPDATE {table} SET {column} = replace({column}, '{old}', '{new}')"
-        for table, column in (("run", "spec"), ("run", "status"), ("events", "body"))
-        for old, new in (("/srv", lab.root), ("/usr/bin/python3", sys.executable))
-    )
+    moves = replacing(("/srv", lab.root), ("/usr/bin/python3", sys.executable), *edits)
     restore(1, journals / f"{run}.db", then=moves)
+    return run
+
+
+def test_a_run_of_format_1_opens_reports_and_resumes(lab):
+    run = install_format_1(lab)
 
     # Its confirmation was not made of pairs.
     assert lab.json("summit")["verdict"] == lab.client.status(run)["verdict"] == "unconfirmed"
@@ -86,10 +102,61 @@ def test_a_run_of_format_1_opens_reports_and_resumes(lab):
     assert Path(status["best"]["path"], "solution.py").read_text() == SOLUTION.format(20)
 
 
+@pytest.mark.parametrize(
+    ("agent", "kind"),
+    [
+        *(("mutate", "blind"), ("command", "command")),
+        *(("claude-code", "coding"), ("codex", "coding"), ("pi", "coding")),
+        *(("openai", "direct"), ("anthropic", "direct")),
+    ],
+)
+def test_a_route_of_format_1_gets_the_kind_of_its_agent(tmp_path, agent, kind):
+    restore(1, path := tmp_path / "run.db", then=replacing(('"openai"', f'"{agent}"')))
+    with closing(JournalFolder(tmp_path).open(path)) as journal:
+        [changed] = (each for each in journal.replay() if isinstance(each, SettingsChanged))
+        for routes in journal.header()[0].context.routes, changed.routes:
+            assert [(each.agent, each.kind) for each in distinct(routes)] == [(agent, kind)]
+
+
+def test_a_run_opens_and_resumes_with_settings_that_would_be_refused_today(lab):
+    run = install_format_1(
+        lab,
+        ('"solution_memory":null', '"solution_memory":1024'),
+        ('"noise_k":0.0', '"noise_k":2000.0'),
+        ('"stall":8', '"stall":-1,"unknown":1'),
+        ('"debug_depth":null', '"unknown":{"a":1}'),
+    )
+    setup = lab.client.setup(run)
+    assert setup["settings"]["concurrency"]["solution_memory"] == 1024
+    assert (setup["problem"]["noise_k"], setup["settings"]["debug_depth"]) == (2000, None)
+
+    changes = {"agent_command": lab.writing("", SOLUTION.format(20)), "tuning.budget": 0}
+    changes |= {"budget.max_evaluations": 3, "concurrency.solution_memory": "1G"}
+    with pytest.raises(InvalidArgument, match=r"greedy\.stall"):
+        lab.client.resume(run, settings=changes)
+    lab.client.resume(run, settings=changes | {"greedy.stall": 8})
+    assert lab.finish(run)["spent"]["evaluations"] == 3
+
+
+def test_a_stored_setting_of_the_wrong_type_is_damage(lab):
+    run = install_format_1(lab, ('"parallel_searches":1', '"parallel_searches":[]'))
+    assert lab.client.status(run)["state"] == "failed"
+
+
+def without_new_settings(old, new):
+    """Only the settings and the problem may gain keys, which get their defaults."""
+    if "context" in old:
+        return new | {"context": without_new_settings(old["context"], new["context"])}
+    if "settings" in old:
+        settings = read_stored(SettingsWithStrategies, new["settings"]).model_dump(mode="json")
+        new = new | {"settings": settings}
+    return new | {key: as_far_as(old[key], new[key]) for key in {"settings", "problem"} & set(old)}
+
+
 def test_a_change_to_what_is_stored_comes_with_a_new_format_version():
     spec, status, events = restore(len(MIGRATIONS))
     parsed = [EVENT.validate_python(event) for event in events]
     assert set(map(type, parsed)) == set(get_args(Event))
-    assert [event.model_dump(mode="json") for event in parsed] == events
-    assert RunSpec.model_validate(spec).model_dump(mode="json") == spec
+    for old, new in zip([spec, *events], [RunSpec.model_validate(spec), *parsed], strict=True):
+        assert without_new_settings(old, new.model_dump(mode="json")) == old
     assert RunStatus.model_validate(status).model_dump(mode="json") == status
