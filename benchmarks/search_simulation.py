@@ -27,7 +27,6 @@ from benchmarks.landscapes import (
 )
 from benchmarks.simulated import Verifier, print_table, simulated_run
 from hillclimbd.daemon.search import stop_conditions
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.concurrency import AUTO_MOST
 from hillclimbd.daemon.search.state import SearchState
 from hillclimbd.model.events import (
@@ -35,6 +34,7 @@ from hillclimbd.model.events import (
     ConcurrencyChanged,
 )
 from hillclimbd.model.outcomes import AttemptOutcome
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.settings import RunSettings
 
 AUTO_TARGET = 0.95

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, get_args
 
 from hillclimbd.daemon.search import challenge, verdict
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.remeasuring import MoreRuns
 from hillclimbd.daemon.search.state import RunState, SearchState
-from hillclimbd.daemon.search.tree import Contender, Tree
 from hillclimbd.model.events import Event, ReplicateEnded, SearchEnded
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import AgentOperator, Route
 from hillclimbd.model.run import RunContext, RunSpec, User
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.tree import Contender, Tree
 from hillclimbd.model.settings import RunSettings
 
 

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from benchmarks.simulated import Verifier, print_table, simulated_run
 from hillclimbd.daemon.search import stop_conditions
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.model.conclusions import Interval, Verdict
 from hillclimbd.model.events import CandidateOpened
 from hillclimbd.model.outcomes import AttemptOutcome
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.settings import RunSettings
 
 STEP = 1.03

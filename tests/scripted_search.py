@@ -5,12 +5,12 @@ import itertools
 from hillclimbd.daemon.search import challenge
 from hillclimbd.daemon.search.remeasuring import MoreRuns
 from hillclimbd.daemon.search.state import RunState
-from hillclimbd.daemon.search.tree import Contender
 from hillclimbd.model.events import CandidateOpened, ReplicateEnded
 from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import Route
 from hillclimbd.model.run import RunContext, RunSpec, User
+from hillclimbd.model.search.tree import Contender
 from hillclimbd.model.settings import RunSettings
 
 AMPLE = challenge.Allowance(total_s=1e9, left_s=1e9)

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from pydantic import create_model
 
-from hillclimbd.daemon.search.strategies.base import Strategy
-from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.settings import RunSettings
+from hillclimbd.strategies.base import Strategy
 
 _CLASSES = (
     "greedy:Greedy",

@@ -5,11 +5,11 @@ import random
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
-from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model.base import Model
 from hillclimbd.model.routes import AgentOperator
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.stored import read_stored
 
 Settings = TypeVar("Settings", bound=Model)

@@ -5,12 +5,12 @@ import random
 
 from pydantic import Field
 
-from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.statistics import median, median_deviation
-from hillclimbd.daemon.search.strategies.base import Choice, Strategy
-from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model.base import Count, Model, PositiveCount
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.statistics import median, median_deviation
+from hillclimbd.model.search.tree import Tree
+from hillclimbd.strategies.base import Choice, Strategy
 
 # How steeply a parent's weight rises with its score, for each deviation above the island's median.
 _PRESSURE = 10

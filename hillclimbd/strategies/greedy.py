@@ -3,11 +3,11 @@
 import itertools
 import random
 
-from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.strategies.base import Choice, Strategy
-from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model.base import Count, Model
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.tree import Tree
+from hillclimbd.strategies.base import Choice, Strategy
 
 _DRAFTS = 3
 # A parent is skipped once this many of its children in a row were copies.

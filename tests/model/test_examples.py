@@ -1,9 +1,9 @@
 import pytest
 from harness import REPOSITORY
 
-from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.model.documents import parse_mapping
 from hillclimbd.model.machine import MachineSettings
+from hillclimbd.strategies import SettingsWithStrategies
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from hillclimb_client.protocol.errors import NotFound
 from hillclimbd.daemon.api.requests import Shown
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.model.events import AttemptEnded, CandidateEvent, CandidateOpened
 from hillclimbd.model.run_paths import candidate_folder
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.status import RunStatus
 from hillclimbd.model.steps import ReadCode, ReadLogs
 from hillclimbd.rpc.link import Emit

@@ -13,12 +13,12 @@ from hillclimbd.daemon.engine.tries import accepting_tries
 from hillclimbd.daemon.scheduler.service import Ticket
 from hillclimbd.daemon.scheduler.throttle import Throttle
 from hillclimbd.daemon.search import retries, stop_conditions
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.prompts import write_prompt
 from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model import steps
 from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome
 from hillclimbd.model.routes import AgentOperator, Route, Usage
+from hillclimbd.model.search.candidate import Candidate
 
 _MAX_FAILED_CALLS_IN_A_ROW = 5
 _FIRST_BACKOFF_S = 0.25

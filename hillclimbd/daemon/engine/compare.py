@@ -18,12 +18,12 @@ from hillclimbd.daemon.engine.pairing import in_random_order, until_undisturbed
 from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
 from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.search.pairs import Evidence, Pair
-from hillclimbd.daemon.search.statistics import median
 from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.comparison import MAX_PAIRS, Comparison, Method, Ratio, Side, TimeCommand
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import User
+from hillclimbd.model.search.statistics import median
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc.link import Emit

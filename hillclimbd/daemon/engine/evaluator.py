@@ -17,11 +17,11 @@ from hillclimbd.daemon.engine.clocks import WaitClock
 from hillclimbd.daemon.engine.pairing import in_random_order, until_undisturbed
 from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.scheduler.service import Ticket
-from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.events import Purpose, ReplicateEnded, Split, TestsEnded
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Assignment, Replicate
 

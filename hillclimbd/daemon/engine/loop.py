@@ -11,11 +11,11 @@ from hillclimbd.daemon.engine.attempt import AttemptJob, RoutePicker
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.scoring import Scorer
 from hillclimbd.daemon.engine.tuning import Tuner
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.concurrency import AUTO_MOST
 from hillclimbd.daemon.search.stop_conditions import broken_problem
 from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.events import CandidateJudged, CandidateOpened, SearchEnded
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.steps import CopyStartingPoint
 from hillclimbd.system.tasks import first_cause
 

@@ -8,12 +8,12 @@ from hillclimbd.daemon.cluster.connection import ClusterConnection
 from hillclimbd.daemon.engine.evaluator import Measurer, Subject
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search import challenge, selection, stop_conditions, verdict
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.challenge import Allowance
 from hillclimbd.daemon.search.remeasuring import MoreRuns
-from hillclimbd.daemon.search.tree import Contender
-from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.daemon.services import Services
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.tree import Contender
+from hillclimbd.model.search.trial import Trial
 
 
 class Scorer:

@@ -14,11 +14,11 @@ from hillclimbd.daemon.engine.clocks import RunClock, WaitClock
 from hillclimbd.daemon.engine.evaluator import Measurer, Subject
 from hillclimbd.daemon.engine.runtime_build import build_for_client
 from hillclimbd.daemon.scheduler.fair_queue import Owner
-from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.daemon.services import Services
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import defaults
 from hillclimbd.model.run import User
+from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.steps import Close, CopyStartingPoint, Create, Load, Plan
 from hillclimbd.model.visible_gpus import visible_gpus
 from hillclimbd.rpc.link import Emit

@@ -9,10 +9,10 @@ import anyio
 
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, ResourceExhausted
 from hillclimbd.daemon.engine.run import Run
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.prompts import feedback
 from hillclimbd.daemon.services import Services
 from hillclimbd.model.events import ReplicateEnded
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.status import Tried
 from hillclimbd.model.steps import HoldClock, Replicate
 from hillclimbd.system.tasks import Gate, Signal

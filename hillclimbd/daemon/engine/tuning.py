@@ -6,11 +6,11 @@ from functools import partial
 import anyio
 
 from hillclimbd.daemon.engine.run import Run
-from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.daemon.search.tuning import candidate_to_tune
 from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.events import TrialOpened
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.steps import Observation, Proposal, Propose
 
 

@@ -3,10 +3,10 @@
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.daemon.engine.evaluator import Measurer, Subject
 from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
-from hillclimbd.daemon.search.statistics import median, standard_deviation, typical_deviation
 from hillclimbd.daemon.services import Services, run_chore
 from hillclimbd.model.hooks import CheckInterface
 from hillclimbd.model.run import User
+from hillclimbd.model.search.statistics import median, standard_deviation, typical_deviation
 from hillclimbd.model.status import Verification
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc.link import Emit

@@ -23,7 +23,6 @@ from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.daemon.scheduler.forecast import Forecast, Remote
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.daemon.search.stop_conditions import broken_problem, budget_spent
-from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.model.events import ACTIVE_STATES, StateChanged
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
@@ -32,6 +31,7 @@ from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Create, Load, Open, Plan, Remove, Revise, Revised
 from hillclimbd.model.validation import validate
 from hillclimbd.model.visible_gpus import VisibleGpus, visible_gpus
+from hillclimbd.strategies import SettingsWithStrategies
 
 _THROTTLED_FROM = 23
 

@@ -7,9 +7,9 @@ from typing import Literal
 import anyio
 
 from hillclimbd.daemon.engine.run import Run
-from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.events import ReplicateEnded
+from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.steps import JournalPiece, Publish, ResultFolder, RunFiles
 
 # A burst of events becomes one step.

@@ -1,1 +1,1 @@
-"""Candidates, budgets, strategies and prompts. Synchronous and free of I/O."""
+"""A run's state, challenges, budgets and prompts. Synchronous and free of I/O."""

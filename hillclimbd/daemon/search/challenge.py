@@ -6,13 +6,13 @@ Each step follows from the journal alone, so a restart or a new leader only mean
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from hillclimbd.daemon.search.noise import reach_of_noise
 from hillclimbd.daemon.search.pairs import Evidence, Pair, pairs_needed
 from hillclimbd.daemon.search.remeasuring import MAX_PAIRS, MoreRuns, PairedRuns, withdrawal
-from hillclimbd.daemon.search.statistics import median, standard_deviation
-from hillclimbd.daemon.search.tree import Contender, Tree
 from hillclimbd.model.conclusions import Challenge
 from hillclimbd.model.events import CandidateJudged, TrialJudged
+from hillclimbd.model.search.noise import reach_of_noise
+from hillclimbd.model.search.statistics import median, standard_deviation
+from hillclimbd.model.search.tree import Contender, Tree
 from hillclimbd.model.settings import Budget
 
 # The wealth that wins a challenge. Each unclear one since the last win adds as much again, or a

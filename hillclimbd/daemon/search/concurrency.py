@@ -4,8 +4,8 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from hillclimbd.daemon.search.statistics import mean, median
 from hillclimbd.model.events import AttemptEnded
+from hillclimbd.model.search.statistics import mean, median
 
 AUTO_MOST = 30
 

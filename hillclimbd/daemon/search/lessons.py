@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Iterable
 
 from hillclimb_client.protocol.objective import Rank
-from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.noise import reach_of_noise
-from hillclimbd.daemon.search.tree import Tree
-from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.model.conclusions import Lesson
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.noise import reach_of_noise
+from hillclimbd.model.search.tree import Tree
+from hillclimbd.model.search.trial import Trial
 
 _GAINS = 6
 _SETBACKS = 8

@@ -4,13 +4,13 @@ import itertools
 
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import count, size
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.model.conclusions import Lesson
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import ProblemText
 from hillclimbd.model.routes import Route
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.steps import Prompt, Source
 
 _LISTED_CANDIDATES = 5

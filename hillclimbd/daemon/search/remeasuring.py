@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from hillclimbd.daemon.search.pairs import Pair
-from hillclimbd.daemon.search.tree import Contender, Tree
 from hillclimbd.model.events import CandidateJudged, Purpose, ReplicateEnded
+from hillclimbd.model.search.tree import Contender, Tree
 
 MAX_PAIRS = 100
 _FAILED_PAIRS = 3

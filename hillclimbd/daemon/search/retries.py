@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.model.outcomes import Failure
+from hillclimbd.model.search.candidate import Candidate
 
 # How often a candidate's calls may fail in one way before it is given up. Otherwise once.
 _ALLOWED: dict[Failure | None, int] = {"bad_edit": 2, "empty_reply": 2}

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from hillclimb_client.protocol.objective import Objective, Rank
-from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.tree import Contender, Tree
-from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.model.conclusions import Verdict
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.tree import Contender, Tree
+from hillclimbd.model.search.trial import Trial
 
 T = TypeVar("T")
 

@@ -4,18 +4,18 @@ import random
 
 from hillclimb_client.protocol.objective import finite
 from hillclimbd.daemon.search import selection
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.concurrency import Controller
 from hillclimbd.daemon.search.lessons import Lessons
 from hillclimbd.daemon.search.pairs import have_one_sign
 from hillclimbd.daemon.search.selection import ResultRank, Selected
-from hillclimbd.daemon.search.strategies import strategy_for
-from hillclimbd.daemon.search.strategies.greedy import Greedy
-from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model import events
 from hillclimbd.model.conclusions import Verdict
 from hillclimbd.model.events import CandidateOpened, Event, HaltAsked, State
 from hillclimbd.model.run import RunContext, RunSpec
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.tree import Tree
+from hillclimbd.strategies import strategy_for
+from hillclimbd.strategies.greedy import Greedy
 
 _MOST_NOTICES = 5
 

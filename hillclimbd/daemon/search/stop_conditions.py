@@ -2,8 +2,8 @@
 
 from hillclimb_client.protocol.durations import format_duration
 from hillclimbd.daemon.search.state import RunState
-from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.settings import Budget
 
 _MAX_COPIES_IN_A_ROW = 5

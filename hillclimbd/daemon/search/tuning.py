@@ -4,9 +4,9 @@ import itertools
 import math
 from collections.abc import Container
 
-from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.tree import Tree
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.tree import Tree
 
 # Trials for each candidate, at once, and for each attempt. A blind agent's edits are mostly worse
 # than a tuner's guesses, so with it tuning gets most of the budget.

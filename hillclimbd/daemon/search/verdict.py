@@ -11,12 +11,12 @@ from hillclimbd.daemon.search.remeasuring import (
     runs_for,
     withdrawal,
 )
-from hillclimbd.daemon.search.statistics import standard_deviation
-from hillclimbd.daemon.search.tree import Contender, Tree
-from hillclimbd.daemon.search.trial import median_run
 from hillclimbd.model.conclusions import Confirmation, Interval, Remeasured, Verdict
 from hillclimbd.model.events import CandidateJudged
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.statistics import standard_deviation
+from hillclimbd.model.search.tree import Contender, Tree
+from hillclimbd.model.search.trial import median_run
 
 _SHARE_OF_BUDGET, _FLOOR_S = 0.25, 60.0
 # Scores with few values repeat by chance. From this many repeats on, that is unlikely enough.

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.model import params
 from hillclimbd.model.events import (
     AttemptEnded,
@@ -18,6 +17,7 @@ from hillclimbd.model.events import (
     TrialOpened,
 )
 from hillclimbd.model.outcomes import AttemptOutcome, Written
+from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.status import CandidateSummary
 
 

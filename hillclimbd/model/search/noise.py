@@ -3,13 +3,13 @@
 import bisect
 import math
 
-from hillclimbd.daemon.search.statistics import (
+from hillclimbd.model.problem import Problem
+from hillclimbd.model.search.statistics import (
     mean,
     standard_deviation,
     t_quantile,
     typical_deviation,
 )
-from hillclimbd.model.problem import Problem
 
 # Racing drops a trial that is this many standard deviations behind, once that is known well enough.
 _HOPELESS_DEVIATIONS = 4

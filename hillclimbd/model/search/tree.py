@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hillclimb_client.protocol.objective import Rank
-from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.noise import Noise
-from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.model import params
 from hillclimbd.model.events import (
     AttemptEnded,
@@ -22,6 +19,9 @@ from hillclimbd.model.events import (
     TrialOpened,
 )
 from hillclimbd.model.problem import Problem
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.noise import Noise
+from hillclimbd.model.search.trial import Trial
 
 _RECENT = 8
 _RUNS_TO_SHOW_NOISE = 5

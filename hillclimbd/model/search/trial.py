@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from hillclimbd.daemon.search.statistics import median
 from hillclimbd.model.conclusions import Challenge
 from hillclimbd.model.events import CandidateStatus, ReplicateEnded, TestsEnded
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import Values
 from hillclimbd.model.problem import Problem
+from hillclimbd.model.search.statistics import median
 
 # One failure among many runs may be the verifier's own, and must not undo an established gain.
 _TOLERATED_FAILURES = 0.1

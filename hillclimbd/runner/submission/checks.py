@@ -6,7 +6,6 @@ from operator import attrgetter
 from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import Routes, distinct
 from hillclimbd.model.run import RunContext
@@ -34,6 +33,7 @@ from hillclimbd.runner.submission.spending_checks import check_cap, defaults_for
 from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import Workspace
 from hillclimbd.runner.workspace.starting_points import Start, read_start, read_starts
+from hillclimbd.strategies import SettingsWithStrategies
 
 # Changing these would change what the recorded scores mean, or where they lie.
 _FIXED = (

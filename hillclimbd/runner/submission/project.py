@@ -11,7 +11,6 @@ from hillclimb_client.protocol.errors import (
     NotFound,
 )
 from hillclimb_client.protocol.locations import find_project
-from hillclimbd.daemon.search.strategies import STRATEGIES
 from hillclimbd.model import project_files
 from hillclimbd.model.validation import did_you_mean
 from hillclimbd.runner.agents import AGENTS
@@ -19,6 +18,7 @@ from hillclimbd.runner.environment.variables import with_dotenv
 from hillclimbd.runner.problems.formats.problem_yaml import STATED_BASELINE
 from hillclimbd.runner.problems.locate import CATALOG, Loader, problems_in
 from hillclimbd.runner.submission.settings_layers import Layers
+from hillclimbd.strategies import STRATEGIES
 
 _TEMPLATE = CATALOG.with_name("template")
 

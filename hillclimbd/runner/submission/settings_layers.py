@@ -7,7 +7,6 @@ from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
-from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.routes import outdated_keys
 from hillclimbd.model.settings import RunSettings, merge, nest
@@ -16,6 +15,7 @@ from hillclimbd.runner.agents import registered_name
 from hillclimbd.runner.problems.formats.base import Scoring
 from hillclimbd.runner.problems.reading import read_mapping
 from hillclimbd.runner.submission.other_tools_settings import OTHER_KEYS, Translation, leaves
+from hillclimbd.strategies import SettingsWithStrategies
 
 FLAGS = "the command line"
 

@@ -6,8 +6,8 @@ from scripted_search import AMPLE, Climb
 from hillclimbd.daemon.search import challenge
 from hillclimbd.daemon.search.challenge import Allowance
 from hillclimbd.daemon.search.remeasuring import MoreRuns
-from hillclimbd.daemon.search.tree import Contender
 from hillclimbd.model.outcomes import AttemptOutcome
+from hillclimbd.model.search.tree import Contender
 
 
 def scored(climb, score):

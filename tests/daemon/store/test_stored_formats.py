@@ -13,7 +13,6 @@ from harness import PYTHON_VERIFIER, REPOSITORY
 from stored.record import SOLUTION
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.daemon.store.journal_folder import JournalFolder
 from hillclimbd.daemon.store.schema import MIGRATIONS
 from hillclimbd.model.events import EVENT, Event, SettingsChanged
@@ -21,6 +20,7 @@ from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunSpec
 from hillclimbd.model.status import RunStatus
 from hillclimbd.model.stored import read_stored
+from hillclimbd.strategies import SettingsWithStrategies
 
 STORED = REPOSITORY / "tests/stored"
 CANDIDATE = "searches/s1/candidates/"

@@ -10,13 +10,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.daemon.search.strategies import SettingsWithStrategies
 from hillclimbd.model.base import Model, Names, Word
 from hillclimbd.model.problem import Problem, ProblemText, UnitTests
 from hillclimbd.model.validation import dotted_keys, validate, without_blanks
 from hillclimbd.runner.problems.formats.base import USUAL_PACKAGES, Loaded, Scoring
 from hillclimbd.runner.problems.formats.named_files import Files
 from hillclimbd.runner.problems.reading import levels_above, read_mapping
+from hillclimbd.strategies import SettingsWithStrategies
 
 PROBLEM_FILE = "problem.yaml"
 STATED_BASELINE = "stated baseline"
