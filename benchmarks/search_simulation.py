@@ -26,7 +26,7 @@ from benchmarks.landscapes import (
     Terrain,
 )
 from benchmarks.simulated import MAX_JOBS, Simulation, print_table
-from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Assignment
 

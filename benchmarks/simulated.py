@@ -12,13 +12,13 @@ from hillclimbd.daemon.engine.evaluator import Measured
 from hillclimbd.daemon.engine.loop import run_search
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search import stop_conditions
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.model.events import Event
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import AgentOperator, Route
 from hillclimbd.model.run import RunContext, RunSpec, User
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.settings import Needs, RunSettings
 from hillclimbd.model.steps import Assignment
 

@@ -13,8 +13,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from benchmarks.simulated import Simulation, print_table
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.model.conclusions import Interval, Verdict
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Assignment
 

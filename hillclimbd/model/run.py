@@ -1,6 +1,7 @@
-"""What a run is made from. Its journal stores these, so their keys are a file format."""
+"""A run's definition. Its journal stores these types, so their keys are a file format."""
 
 import math
+from typing import Annotated
 
 from pydantic import Field
 
@@ -8,7 +9,8 @@ from hillclimbd.model.base import Model
 from hillclimbd.model.conclusions import Lesson
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import Routes
-from hillclimbd.model.settings import Needs, RunSettings
+from hillclimbd.model.settings import Needs, StoredSettings
+from hillclimbd.model.stored import as_stored
 from hillclimbd.model.visible_gpus import VisibleGpus
 
 
@@ -18,24 +20,24 @@ class User(Model):
 
 
 class RunContext(Model):
-    """All that a runner needs to act for a run. Steps carry it, so runners can be lost."""
+    """All that a runner needs to act for a run. Steps include it, so a runner can restart."""
 
     run_id: str
     project: str
     folder: str
     source: str
     python: str
-    problem: Problem
-    settings: RunSettings
+    problem: Annotated[Problem, as_stored(Problem)]
+    settings: StoredSettings
     routes: Routes
-    # Of the verifier and its data. Only runs with the same one compare.
+    # The hash of the verifier and its data. Scores compare only between runs that share it.
     scoring_digest: str = ""
     visible_gpus: VisibleGpus = None
 
     @property
     def blind(self) -> bool:
-        """Whether no agent reads its prompt, so that none can plan a draft or mend a fault."""
-        return all(route.agent == "mutate" for mix in self.routes.values() for route in mix)
+        """Whether no agent reads its prompt, so that none can draft or debug."""
+        return all(route.kind == "blind" for mix in self.routes.values() for route in mix)
 
     def needs(self, timed: bool = True) -> Needs:
         """`timed` is false for what gives no score, and so never has the machine to itself."""
@@ -57,7 +59,7 @@ class RunSpec(Model):
     name: str
     owner: User
     created_at: float
-    # Above that of all earlier runs, also if the clock has gone back since.
+    # Orders runs by creation, even if the clock is set back.
     number: int = 0
     brief: ProblemText
     seed_count: int

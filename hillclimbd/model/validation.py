@@ -16,10 +16,12 @@ M = TypeVar("M", bound=BaseModel)
 _TYPO, _SIMILAR = 0.85, 0.6
 
 
-def validate(model: type[M], data: object, source: str, other_keys: Iterable[str] = ()) -> M:
+def validate(
+    model: type[M], data: object, source: str, other_keys: Iterable[str] = (), context: Any = None
+) -> M:
     """`other_keys` are dotted keys that the caller handles, to suggest for a misspelt key."""
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, context=context)
     except ValidationError as failure:
         # A misspelt key also makes the right one missing, and explains both.
         first = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")

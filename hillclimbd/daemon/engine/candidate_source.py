@@ -6,10 +6,10 @@ from typing import Protocol
 
 from hillclimbd.daemon.engine.attempt import AttemptJob, RoutePicker
 from hillclimbd.daemon.engine.run import Run
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.steps import CopyStartingPoint, Observation, Propose
 
 

@@ -9,7 +9,7 @@ from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.scoring import Scorer
 from hillclimbd.daemon.engine.starting_points import score_starting_points
 from hillclimbd.daemon.engine.tuning import Tuner
-from hillclimbd.daemon.search.candidate import Candidate
+from hillclimbd.model.search.candidate import Candidate
 
 
 async def run_search(

@@ -10,11 +10,11 @@ import anyio
 from hillclimb_client.protocol.durations import format_duration
 from hillclimbd.daemon.engine.evaluator import Evaluator
 from hillclimbd.daemon.engine.pairing import until_undisturbed
-from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.daemon.services import with_retries
 from hillclimbd.model.events import Purpose, ReplicateEnded, Split, TestsEnded
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.steps import Assignment
 
 _LABELS = {"validation": "verifier, seed {}", "screen": "fresh score"}

@@ -8,11 +8,11 @@ from hillclimbd.daemon.engine.evaluator import Evaluator
 from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search import challenge, selection, stop_conditions, verdict
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.challenge import Allowance
 from hillclimbd.daemon.search.remeasuring import MoreRuns
-from hillclimbd.daemon.search.tree import Contender
-from hillclimbd.daemon.search.trial import Trial
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.tree import Contender
+from hillclimbd.model.search.trial import Trial
 
 
 class Scorer:

@@ -3,9 +3,9 @@
 from hillclimbd.daemon.engine.candidate_source import CandidateSource
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.scoring import Scorer
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.stop_conditions import broken_problem
 from hillclimbd.model.events import CandidateJudged, CandidateOpened
+from hillclimbd.model.search.candidate import Candidate
 
 
 async def score_starting_points(

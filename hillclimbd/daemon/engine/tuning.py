@@ -4,10 +4,10 @@ import anyio
 
 from hillclimbd.daemon.engine.candidate_source import CandidateSource
 from hillclimbd.daemon.engine.run import Run
-from hillclimbd.daemon.search.candidate import Candidate
-from hillclimbd.daemon.search.trial import Trial
 from hillclimbd.daemon.search.tuning import candidate_to_tune
 from hillclimbd.model.events import TrialOpened
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.trial import Trial
 
 
 class Tuner:

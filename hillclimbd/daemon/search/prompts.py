@@ -2,13 +2,13 @@
 
 import itertools
 
-from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import ProblemText
 from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.routes import Route
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.steps import Prompt, Source
 
 _LISTED_CANDIDATES = 5

@@ -12,11 +12,11 @@ from pydantic import Field, field_validator, model_validator
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.base import Model, Names, Word
 from hillclimbd.model.problem import Problem, ProblemText, UnitTests
-from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import dotted_keys, validate, without_blanks
 from hillclimbd.runner.problems.formats.base import DEFAULT_PACKAGES, Format, LoadedProblem, Scoring
 from hillclimbd.runner.problems.formats.named_files import NamedFiles
 from hillclimbd.runner.problems.reading import levels_above, read_mapping
+from hillclimbd.strategies import SettingsWithStrategies
 
 PROBLEM_FILE = "problem.yaml"
 STATED_BASELINE = "stated baseline"
@@ -220,7 +220,7 @@ def _drop_unknown_keys(document: dict[str, Any], path: Path) -> list[str]:
 
 def _is_metadata(key: str) -> bool:
     """Such as `author`. A key that resembles a problem's key or a run setting is a typo."""
-    known = [*dotted_keys(_ProblemFile), *dotted_keys(RunSettings), "allow_network"]
+    known = [*dotted_keys(_ProblemFile), *dotted_keys(SettingsWithStrategies), "allow_network"]
     return not difflib.get_close_matches(
         key, [each.rpartition(".")[2] for each in known], cutoff=0.7
     )
