@@ -3,12 +3,11 @@
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call, Done, Environment
-from hillclimbd.model.context_json import ContextJson
+from hillclimbd.model.calls import Done, Environment
 from hillclimbd.model.machine import Smt
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.settings import Needs, RunSettings
-from hillclimbd.model.steps import Assignment, Pinned
+from hillclimbd.model.steps import Assignment, InRun, Pinned, Step
 
 
 class WorkerResources(Model):
@@ -40,19 +39,16 @@ class ClusterState(Model):
     faults: list[str]
 
 
-class DescribeCluster(Call[ClusterState]):
-    method = "describe_cluster"
+class DescribeCluster(Step[ClusterState]):
     project: str
     settings: RunSettings
     environment: Environment
     smt: Smt
 
 
-class JoinCluster(Call[Done]):
+class JoinCluster(InRun, Step[Done]):
     """Stay connected for a run and stream each new `ClusterState`, until the connection fails."""
 
-    method = "join_cluster"
-    context: ContextJson
     smt: Smt
 
 
@@ -80,16 +76,14 @@ class RemoteResult(Model):
     measurement: Measurement | None
 
 
-class RemoteReplicate(Assignment, Call[RemoteResult]):
+class RemoteReplicate(Assignment, Step[RemoteResult]):
     """Have one of these workers run a replicate. Streams its `Place` each time that it starts."""
 
-    method = "remote_replicate"
     workers: list[str]
     terms: LeaseTerms
 
 
-class DescribeWorker(Call[WorkerResources]):
-    method = "describe_worker"
+class DescribeWorker(Step[WorkerResources]):
     settings: RunSettings
     smt: Smt
 
@@ -109,10 +103,9 @@ class WorkerResult(RemoteResult):
     folder: str | None = None
 
 
-class RunOnWorker(Assignment, Call[WorkerResult]):
+class RunOnWorker(Assignment, Step[WorkerResult]):
     """Run a replicate on a worker. Streams its `Place` as it starts."""
 
-    method = "run_on_worker"
     terms: LeaseTerms
     snapshots: list[SnapshotId]
     # The candidate's files, in base64.

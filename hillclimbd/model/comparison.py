@@ -3,19 +3,18 @@
 from typing import Literal
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call, Environment
+from hillclimbd.model.calls import Environment
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.steps import Placed
+from hillclimbd.model.steps import Placed, Step
 
 MAX_PAIRS = 10_000
 
 Method = Literal["back_to_back", "together", "exact"]
 
 
-class TimeCommand(Placed, Call[Measurement]):
+class TimeCommand(Placed, Step[Measurement]):
     """Run a shell command of the user's own, without a sandbox. Its score is its wall time."""
 
-    method = "time_command"
     command: str
     folder: str
     environment: Environment
@@ -38,7 +37,7 @@ class Side(Model):
 
 
 class Comparison(Model):
-    # TextReply of B.
+    # How B compares with A.
     verdict: Literal["better", "worse", "unclear"]
     # None where A's scores include 0 or change their sign.
     ratio: Ratio | None

@@ -3,17 +3,14 @@
 from typing import Any
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call, Environment
-from hillclimbd.model.context_json import ContextJson
+from hillclimbd.model.calls import Environment
 from hillclimbd.model.events import SetUp
-from hillclimbd.model.steps import Placed
+from hillclimbd.model.steps import InRun, Placed, Step
 
 _LIMIT_S = 120.0
 
 
-class Hook(Placed):
-    context: ContextJson
-
+class Hook(InRun, Placed):
     @property
     def longest_s(self) -> float:
         return _LIMIT_S
@@ -23,21 +20,17 @@ class TextReply(Model):
     text: str
 
 
-class Inspect(Call[SetUp]):
+class Inspect(InRun, Step[SetUp]):
     """Return what the run is about to run on."""
 
-    method = "inspect"
-    context: ContextJson
+
+class DescribeInterface(Hook, Step[TextReply]):
+    """Return `interface.py` in words, for prompts."""
 
 
-class DescribeInterface(Hook, Call[TextReply]):
-    method = "describe_interface"
-
-
-class CheckInterface(Hook, Call[TextReply]):
+class CheckInterface(Hook, Step[TextReply]):
     """Return the ways in which the output of a first replicate breaks the interface."""
 
-    method = "check_interface"
     search: str
     candidate: str
 
@@ -47,9 +40,7 @@ class Runtime(Model):
     ready: bool
 
 
-class FindRuntime(Call[Runtime]):
-    method = "find_runtime"
-    context: ContextJson
+class FindRuntime(InRun, Step[Runtime]):
     environment: Environment
 
 
@@ -58,16 +49,14 @@ class Picture(Model):
     png: str | None
 
 
-class DrawPlot(Hook, Call[Picture]):
+class DrawPlot(Hook, Step[Picture]):
     """Have `plot.py` draw a search's `best/`."""
 
-    method = "draw"
     search: str
     environment: Environment
 
 
-class Notify(Hook, Call[TextReply]):
+class Notify(Hook, Step[TextReply]):
     """Run the `on_finish` command. Return how it failed, or nothing."""
 
-    method = "notify"
     status: dict[str, Any]

@@ -1,11 +1,11 @@
 """The steps that the daemon asks a runner for. Asking for any of them twice is harmless."""
 
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call, Done, Environment
+from hillclimbd.model.calls import Call, Done, Environment, Reply
 from hillclimbd.model.context_json import ContextJson
 from hillclimbd.model.events import Operator, Split
 from hillclimbd.model.machine_status import Health
@@ -19,6 +19,23 @@ from hillclimbd.model.visible_gpus import visible_gpus
 
 _MODELS_STALL_LIMIT_S = 900.0
 _CHORE_LIMIT_S = 3600.0
+
+
+class Step(Call[Reply], Generic[Reply]):
+    """A call between our own processes. Its JSON-RPC method is its class's name."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.method = cls.__name__
+
+
+class InRun(Model):
+    context: ContextJson
+
+
+class CandidateRef(InRun):
+    search: str
+    candidate: str
 
 
 class Plan(Model):
@@ -39,8 +56,7 @@ class Plan(Model):
     warnings: list[str]
 
 
-class Load(Call[Plan]):
-    method = "load"
+class Load(Step[Plan]):
     project: str
     problem: str
     settings: dict[str, Any]
@@ -58,11 +74,9 @@ class Revised(Model):
     warnings: list[str]
 
 
-class Revise(Call[Revised]):
+class Revise(InRun, Step[Revised]):
     """Check changes to a run's settings, and return the result of making them."""
 
-    method = "revise"
-    context: ContextJson
     settings: dict[str, Any]
     # None for a run that keeps its agents, as one in progress does.
     environment: Environment | None
@@ -77,10 +91,9 @@ class Created(Model):
     warnings: list[str] = Field(default_factory=list)
 
 
-class Create(Call[Created]):
+class Create(Step[Created]):
     """Make the run's folder and snapshot, and keep its environment."""
 
-    method = "create"
     run_id: str
     plan: Plan
     environment: Environment
@@ -111,11 +124,9 @@ class Opened(Model):
     runtime_ready: bool
 
 
-class Open(Call[Opened]):
+class Open(InRun, Step[Opened]):
     """Make ready to go on with a run, in a new environment or in the one that was kept."""
 
-    method = "open"
-    context: ContextJson
     environment: Environment | None = None
     env_values: Environment | None = None
 
@@ -131,31 +142,27 @@ class Receipts(Model):
     outcomes: list[AttemptOutcome | None]
 
 
-class FetchReceipts(Call[Receipts]):
+class FetchReceipts(Step[Receipts]):
     """Return what became of calls that the daemon did not see end, if they had begun."""
 
-    method = "fetch_receipts"
     run_id: str
     calls: list[CallName]
 
 
-class Close(Call[Done]):
+class Close(Step[Done]):
     """Forget a run's environment and its receipts."""
 
-    method = "close"
     run_id: str
 
 
-class Remove(Call[Done]):
+class Remove(InRun, Step[Done]):
     """Remove a run's folder."""
 
-    method = "remove"
-    context: ContextJson
     keep_best: bool
 
 
-class Ping(Call[Done]):
-    method = "ping"
+class Ping(Step[Done]):
+    """Check that the runner still answers."""
 
 
 class Pinned(Model):
@@ -199,22 +206,16 @@ class Placed(Model):
         return True
 
 
-class BuildRuntime(Placed, Call[Done]):
+class BuildRuntime(InRun, Placed, Step[Done]):
     """Streams the builder's output, a line at a time."""
 
-    method = "build_runtime"
-    context: ContextJson
     # For a run at rest, which has none on file.
     environment: Environment | None = None
 
 
-class CopyStartingPoint(Call[Written]):
+class CopyStartingPoint(CandidateRef, Step[Written]):
     """Make a candidate of the baseline, or of the numbered seed."""
 
-    method = "copy_starting_point"
-    context: ContextJson
-    search: str
-    candidate: str
     seed: int | None
 
 
@@ -244,9 +245,7 @@ class Prompt(Model):
         return len(self.opening.encode()) + files + len(self.closing.encode())
 
 
-class Attempt(CallName, Placed, Call[AttemptOutcome]):
-    method = "attempt"
-    context: ContextJson
+class Attempt(InRun, CallName, Placed, Step[AttemptOutcome]):
     operator: Operator
     route: Route
     prompt: Prompt
@@ -275,20 +274,16 @@ class Attempt(CallName, Placed, Call[AttemptOutcome]):
         return own_s or settings.budget.agent_stall_s or usual_s
 
 
-class HoldClock(Call[Done]):
+class HoldClock(Step[Done]):
     """Stop or restart the clock behind an agent call's timeout and stall limit."""
 
-    method = "hold_clock"
     try_token: str
     held: bool
 
 
-class Assignment(Model):
+class Assignment(CandidateRef):
     """What a replicate is to measure, wherever it runs."""
 
-    context: ContextJson
-    search: str
-    candidate: str
     split: Split | Literal["tests"]
     values: Values | None
     trial: int
@@ -312,9 +307,7 @@ class Assignment(Model):
         return {name: getattr(self, name) for name in Assignment.model_fields}
 
 
-class Replicate(Assignment, Placed, Call[Measurement]):
-    method = "replicate"
-
+class Replicate(Assignment, Placed, Step[Measurement]):
     @property
     def longest_s(self) -> float:
         scored = self.context.problem.score and self.split != "tests"
@@ -333,8 +326,7 @@ class Proposal(Model):
     values: Values | None
 
 
-class Propose(Placed, Call[Proposal]):
-    method = "propose"
+class Propose(Placed, Step[Proposal]):
     space: Space
     history: list[Observation]
     taken: list[Values]
@@ -368,11 +360,9 @@ class JournalPiece(Model):
     text: str
 
 
-class Publish(Call[Done]):
+class Publish(InRun, Step[Done]):
     """Bring the run folder's `journal.jsonl` copies and result folders up to date."""
 
-    method = "publish"
-    context: ContextJson
     journals: list[JournalPiece]
     results: list[ResultFolder]
 
@@ -395,25 +385,16 @@ class Logs(Model):
     files: list[LogPiece]
 
 
-class ReadCode(Call[Files]):
-    method = "read_code"
-    context: ContextJson
-    search: str
-    candidate: str
+class ReadCode(CandidateRef, Step[Files]):
     values: Values | None
 
 
-class ReadLogs(Call[Logs]):
+class ReadLogs(CandidateRef, Step[Logs]):
     """Return a batch of what a candidate's logs hold beyond `offsets`."""
 
-    method = "read_logs"
-    context: ContextJson
-    search: str
-    candidate: str
     offsets: dict[str, int]
 
 
-class CheckHealth(Call[Health]):
-    method = "examine"
+class CheckHealth(Step[Health]):
     project: str
     environment: Environment

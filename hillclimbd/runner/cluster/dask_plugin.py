@@ -20,6 +20,7 @@ from typing import Any
 
 from distributed import Worker, WorkerPlugin, get_worker
 
+from hillclimbd.model.cluster import DescribeWorker, RunOnWorker
 from hillclimbd.runner.cluster import archives
 from hillclimbd.runner.sandbox import folders
 
@@ -109,7 +110,7 @@ async def describe_worker(request: Json, dask_worker: Worker) -> Json:
 
     def ask() -> Json:
         with _plugin(dask_worker).process().connect() as line:
-            return _call(line, "describe_worker", request, lambda item: None)
+            return _call(line, DescribeWorker.method, request, lambda item: None)
 
     return await asyncio.to_thread(ask)
 
@@ -155,7 +156,7 @@ def _visit(worker: Worker, key: str, topic: str, request: str, wanted: list[str]
             if key not in plugin.lines:
                 return {}
             plugin.lines[key] = line
-        reply = _call(line, "host", json.loads(request), tell)
+        reply = _call(line, RunOnWorker.method, json.loads(request), tell)
         if folder := reply.get("result", {}).get("folder"):
             reply["files"], reply["left"] = archives.gather_outputs(Path(folder), wanted)
     if key not in plugin.lines:
