@@ -8,7 +8,7 @@ from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import NotFound
 from hillclimb_client.protocol.locations import find_project
-from hillclimb_client.protocol.version import is_companion
+from hillclimb_client.protocol.solution_files import SolutionFiles
 from hillclimb_client.protocol.wording import count, set_flags
 from hillclimb_client.views import candidates, verdicts
 from hillclimb_client.views.text import note, report, score, warn
@@ -47,13 +47,18 @@ def summit(client: FullClient, arguments: Namespace) -> None:
     run = _best_run(client, arguments.problem)
     best, target = run["best"], os.path.abspath(arguments.to)
     problem = client.setup(run["run_id"])["problem"]
-    names = sorted(os.listdir(best["path"]))
-    os.makedirs(target, exist_ok=True)
+    names = sorted(
+        os.path.relpath(os.path.join(folder, name), best["path"])
+        for folder, _, files in os.walk(best["path"])
+        for name in files
+    )
     for name in names:
-        shutil.copyfile(os.path.join(best["path"], name), os.path.join(target, name))
-    for stale in sorted(set(os.listdir(target)) - set(names)):
-        if is_companion(stale) or stale in problem["output_artifacts"]:
-            note(f"warning: {stale} in {target} is not from this solution. Remove it first.")
+        os.makedirs(os.path.dirname(copy := os.path.join(target, name)), exist_ok=True)
+        shutil.copyfile(os.path.join(best["path"], name), copy)
+    selected = SolutionFiles([*problem["solution"], *problem["output_artifacts"]])
+    present = {name for name, _ in selected.find(os.path.realpath(target))}
+    for stale in sorted(present - set(names)):
+        note(f"warning: {stale} in {target} is not from this solution. Remove it first.")
     about = {key: run[key] for key in ("run_id", "problem", "verdict", "ratio")}
     lines = [
         f"Verdict: {verdicts.verdict(run) or 'none yet'}",

@@ -4,8 +4,3 @@ RELEASE = "0.1.0"
 
 # Changes only when an older peer could misread a message. New methods and keys leave it alone.
 PROTOCOL = 1
-
-
-def is_companion(name: str) -> bool:
-    """Whether a file of this name counts as part of the solution beside it."""
-    return name == "params.json" or (name.startswith("candidate_") and name.endswith(".py"))

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from hillclimb_client.protocol.objective import Objective
+from hillclimb_client.protocol.solution_files import SolutionFiles
 from hillclimbd.model.base import Count, Model, PositiveCount
 
 MAX_REPLICATES = 1000
@@ -41,7 +42,7 @@ class Problem(Evaluation):
     id: str
     metric: str
     higher_is_better: bool
-    # The files that make a candidate. The first is the one that is run.
+    # The paths and globs of a candidate's files. The first is the file that is run.
     solution: list[str] = Field(default_factory=lambda: ["solution.py"])
     # Either a verifier, or a scorer with what runs before it. Their arguments hold placeholders.
     verifier: list[str] | None = None
@@ -77,6 +78,21 @@ class Problem(Evaluation):
     report_in_prompts: bool = True
     # What its verifier prints stays in the log, and so reaches no prompt.
     private_output: bool = False
+
+    @property
+    def files(self) -> SolutionFiles:
+        return SolutionFiles(self.solution, ignored=self.output_artifacts)
+
+    @property
+    def commands(self) -> list[list[str]]:
+        tests = self.unit_tests and self.unit_tests.command
+        return [each for each in (self.verifier, self.run, self.score, tests) if each]
+
+    @property
+    def command_files(self) -> list[str]:
+        """The problem's own files that its commands name."""
+        words = (word for command in self.commands for word in command)
+        return [word.removeprefix("{problem}/") for word in words if "{problem}/" in word]
 
     @property
     def has_baseline_code(self) -> bool:

@@ -214,12 +214,15 @@ class DirectModel(ABC):
             raise CallFailed("bad_reply", "the reply was cut off at generation.max_output_tokens")
         names = [*job.step.context.problem.solution, "params.json"]
         program = await run_sync(read_reply, reply, job.sources, names)
-        for name, content in program.files.items():
+        for name, content in (program.files | dict.fromkeys(program.deleted, "")).items():
             try:
                 markers.check_frame(job.sources.get(name, ""), content, name)
             except markers.MarkerError as error:
                 raise CallFailed("bad_edit", f"the reply's {name} is refused: {error}") from None
+        for name in program.deleted:
+            (job.folder / name).unlink(missing_ok=True)
         for name, content in program.files.items():
+            (job.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (job.folder / name).write_text(content, encoding="utf-8")
         (job.folder / "notes.md").write_text(program.notes, encoding="utf-8")
 

@@ -3,9 +3,12 @@
 import ast
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import PurePath
 from typing import NamedTuple
 
+from hillclimb_client.protocol.solution_files import MAX_PATH_BYTES, SolutionFiles
 from hillclimbd.runner.agents.failures import CallFailed
 
 _THINKING = re.compile(r"\A\s*<think(?:ing)?>.*?(?:</think(?:ing)?>|\Z)", re.DOTALL)
@@ -13,6 +16,8 @@ _SEARCH, _DIVIDER, _REPLACE = (
     re.compile(rf"\s*{pattern}\s*") for pattern in (r"<{5,9} ?SEARCH", "={5,9}", r">{5,9} ?REPLACE")
 )
 _FENCE = re.compile(r"( *)(`{3,}|~{3,})\s*([^\s`]*)[^`]*")
+_DELETE = re.compile(r"DELETE +`?([^`]+?)`? *")
+_PATH_ALONE = re.compile(r"[#*`\s]*([\w./+-]+\.[a-z]\w*)[*`:\s]*")
 _PYTHON = ("python", "python3", "py")
 _NOT_CODE = ("", "text", "console", "json")
 _HEADING_WORDS = 3
@@ -22,6 +27,7 @@ class Program(NamedTuple):
     # Those that the reply changes.
     files: dict[str, str]
     notes: str
+    deleted: list[str]
 
 
 class _Block(NamedTuple):
@@ -41,33 +47,66 @@ def read_reply(reply: str, sources: Mapping[str, str], names: Sequence[str]) -> 
     text = _THINKING.sub("", reply.replace("\r\n", "\n")).strip("\n")
     if not text.strip():
         raise CallFailed("empty_reply", "the model's reply was empty")
-    lines = text.split("\n")
+    solution, lines = SolutionFiles(names), text.split("\n")
+    deleted = _take_deletions(lines, sources, solution) if solution.globs else []
+    file_named = partial(_file_named, lines, sources, solution)
     blocks = [block for block in _fenced(lines) if not any(map(_SEARCH.fullmatch, block.body))]
-    named = [(_file_named(lines, block.line, names), block) for block in blocks]
+    named = [(file_named(block.line), block) for block in blocks]
     written = {name: block.body for name, block in named if name}
     if edits := _edits(lines):
-        written |= _edited(edits, lines, sources, names)
+        written |= _edited(edits, file_named, sources, names[0])
     elif names[0] not in written:
         unnamed = [block for name, block in named if not name]
         if whole := _whole_file(unnamed, [] if blocks else lines, names[0]):
             written[names[0]] = whole
-    if not written:
+    if not written and not deleted:
         raise CallFailed("bad_reply", "the reply holds neither a whole program nor an edit")
 
     files = {name: "\n".join(body).rstrip() + "\n" for name, body in written.items()}
     for name, content in files.items():
-        if name.endswith(".py") and (fault := _unsoundness(content)):
+        if name.endswith(".py") and (fault := _unsoundness(content, name in solution.required)):
             raise CallFailed("bad_edit", f"{name}, as the reply leaves it, {fault}")
-    return Program(files, _prose(lines))
+    paths = {*sources, *files}
+    if clashes := paths & {str(folder) for path in paths for folder in PurePath(path).parents}:
+        raise CallFailed("bad_edit", f"{min(clashes)} cannot be both a file and a folder")
+    return Program(files, _prose(lines), [name for name in deleted if name not in files])
 
 
-def _file_named(lines: list[str], start: int, names: Sequence[str]) -> str | None:
+def _take_deletions(
+    lines: list[str], sources: Mapping[str, str], solution: SolutionFiles
+) -> list[str]:
+    """Blank each line that says `DELETE path`, and return the paths."""
+    deleted = []
+    for number, line in enumerate(lines):
+        if (found := _DELETE.fullmatch(line)) and found[1] in sources:
+            if found[1] in solution.required:
+                raise CallFailed("bad_edit", f"{found[1]} cannot be deleted")
+            deleted.append(found[1])
+            lines[number] = ""
+    return deleted
+
+
+def _file_named(
+    lines: list[str], sources: Mapping[str, str], solution: SolutionFiles, start: int
+) -> str | None:
     """Return the file that a block's opening line names, or a short line just before it."""
     above = lines[max(start - 2, 0) : start]
     before = [line for line in above if line.strip() and not _FENCE.fullmatch(line)]
     heading = before[-1] if before and len(before[-1].split()) <= _HEADING_WORDS else ""
-    words = re.findall(r"[\w.+-]*\w", f"{lines[start]} {heading}")
-    return next((word for word in words if word in names), None)
+    known = [path for path in {*solution.required, *sources} if path in solution]
+    for word in re.findall(r"[\w./+-]*\w", f"{lines[start]} {heading}"):
+        path: str = word.removeprefix("./")
+        # A glob such as `*` would match any word, so a new file's path needs a dot or a slash.
+        is_new = path in solution and re.search("[./]", path)
+        if path in known or (is_new and len(path.encode()) <= MAX_PATH_BYTES):
+            return path
+        # Models also give more or fewer of a file's folders than it has.
+        alike = [each for each in known if each.endswith(f"/{path}") or path.endswith(f"/{each}")]
+        if len(alike) == 1:
+            return alike[0]
+    if solution.globs and (other := _PATH_ALONE.fullmatch(heading)):
+        raise CallFailed("bad_edit", f"{other[1]} matches none of {', '.join(solution.globs)}")
+    return None
 
 
 def _edits(lines: list[str]) -> list[_Edit]:
@@ -93,13 +132,15 @@ def _edits(lines: list[str]) -> list[_Edit]:
 
 
 def _edited(
-    edits: list[_Edit], lines: list[str], sources: Mapping[str, str], names: Sequence[str]
+    edits: list[_Edit],
+    file_named: Callable[[int], str | None],
+    sources: Mapping[str, str],
+    name: str,
 ) -> dict[str, list[str]]:
     """An edit without a file's name is for the same file as the one before it."""
     written: dict[str, list[str]] = {}
-    name = names[0]
     for number, edit in enumerate(edits, 1):
-        name = _file_named(lines, edit.line, names) or name
+        name = file_named(edit.line) or name
         program = written.get(name, sources.get(name, "").removesuffix("\n").split("\n"))
         written[name] = _apply(program, edit.search, edit.replace, number)
     return written
@@ -174,7 +215,7 @@ def _fenced(lines: list[str]) -> list[_Block]:
     return blocks
 
 
-def _unsoundness(source: str) -> str | None:
+def _unsoundness(source: str, needs_code: bool = True) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(source, "solution.py", "exec", dont_inherit=True)
@@ -183,7 +224,7 @@ def _unsoundness(source: str) -> str | None:
         return f"is not valid Python: {error.msg}, on line {error.lineno}"
     except (ValueError, RecursionError, MemoryError) as error:
         return f"is not valid Python: {error}"
-    return None if statements else "is empty"
+    return None if statements or not needs_code else "is empty"
 
 
 def _prose(lines: list[str]) -> str:

@@ -26,7 +26,7 @@ from hillclimbd.runner.cluster import archives, dask_plugin
 from hillclimbd.runner.cluster.session import DaskSession, cause_in
 from hillclimbd.runner.cluster.snapshot_transfer import SnapshotTransfer, Undelivered
 from hillclimbd.runner.problems.result import RESULT_FILE
-from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.candidate_store import CandidateStore
 from hillclimbd.runner.workspace.run_folder import (
     LINKS,
     PUBLIC,
@@ -87,23 +87,15 @@ class Dispatcher:
 
     async def _request(self, step: RemoteReplicate) -> str:
         views = dict.fromkeys([PUBLIC, *views_of(step)])
-        workspace = Workspace(step.context.folder)
-
-        def read() -> candidate_store.Code:
-            workspace.require()
-            folder = workspace.candidate(step.search, step.candidate)
-            return candidate_store.read_code(folder, step.context.problem.solution)
-
-        written = await run_sync(read)
-        host = RunOnWorker(
+        call = RunOnWorker(
             **step.essentials(),
             terms=step.terms,
             snapshots=[await self._transfer.snapshot(view) for view in views],
-            code={name: base64.b64encode(content).decode() for name, content in written.items()},
+            code=await run_sync(_encoded_files, step),
             hidden=self._transfer.hidden,
             environment=self._environment,
         )
-        return json.dumps(host.model_dump())
+        return json.dumps(call.model_dump())
 
     async def _submit(
         self, request: str, wanted: list[str], workers: list[str], emit: Emit
@@ -148,6 +140,12 @@ class Dispatcher:
         if message["key"] in self._places:
             self._places[message["key"]].append(message["place"])
             self._session.news.fire()
+
+
+def _encoded_files(step: Assignment) -> dict[str, str]:
+    Workspace(step.context.folder).require()
+    tree = CandidateStore(step.context).load(step.search, step.candidate)
+    return {path: base64.b64encode(blob.read()).decode() for path, blob in tree.items()}
 
 
 async def _outcome(future: Any) -> dask_plugin.Json | None:

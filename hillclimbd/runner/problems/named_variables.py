@@ -43,10 +43,8 @@ def named_variables(
     Each language reads variables in its own way, so any use of the whole word counts. In prose,
     only `$NAME` does.
     """
-    tests = problem.unit_tests.command if problem.unit_tests else None
-    commands = filter(None, [problem.verifier, problem.run, problem.score, tests])
-    words = [word for command in commands for word in command]
-    scripts = [roots[0] / word.removeprefix("{problem}/") for word in words if "{problem}/" in word]
+    words = [word for command in problem.commands for word in command]
+    scripts = [roots[0] / name for name in problem.command_files]
     found = islice(_files(roots, runs_dir.resolve()), _MAX_ENTRIES)
     listed = sorted(found, key=lambda path: not _SOURCE.fullmatch(path.name))
     text = "\n".join([*words, *_texts(dict.fromkeys([*scripts, *listed]))])

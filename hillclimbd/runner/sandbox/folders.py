@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Collection
 
 # Every worker of a user's on one host keeps its secrets in here, so that each can hide them all.
 WORKERS_FOLDER = f"/tmp/hillclimb-{os.getuid()}"
@@ -36,12 +36,15 @@ def remove(path: str | os.PathLike[str]) -> None:
         os.rmdir(folder)
 
 
-def keep_only(folder: str | os.PathLike[str], wanted: Callable[[str], bool], cap: int) -> None:
-    """Remove all from a folder but the files of wanted names that are within a size."""
+def keep_only(folder: str | os.PathLike[str], wanted: Collection[str], cap: int) -> None:
+    """Remove all from a folder but the files at the wanted paths that are within a size."""
     os.chmod(folder, stat.S_IMODE(os.stat(folder).st_mode) | stat.S_IRWXU)
     for name in os.listdir(folder):
         found = os.lstat(path := os.path.join(folder, name))
-        if not wanted(name) or stat.S_ISDIR(found.st_mode) or found.st_size > cap:
+        below = [each.partition("/")[2] for each in wanted if each.startswith(f"{name}/")]
+        if below and stat.S_ISDIR(found.st_mode):
+            keep_only(path, below, cap)
+        elif name not in wanted or stat.S_ISDIR(found.st_mode) or found.st_size > cap:
             remove(path)
 
 

@@ -1,5 +1,6 @@
 """Handling what a step left. The runner is not sandboxed, so it trusts none of it."""
 
+import errno
 import os
 import shutil
 import stat
@@ -18,14 +19,14 @@ class Unusable(OSError):
     """A file is missing, too large or not a regular file."""
 
 
-def open_regular(path: Path) -> BinaryIO:
+def open_regular(path: Path, dir_fd: int | None = None) -> BinaryIO:
     """Open a file, following no link and waiting on no pipe."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=dir_fd)
     except FileNotFoundError:
         raise Unusable(f"{path.name} is missing") from None
     except OSError as error:
-        cause = "is a link" if path.is_symlink() else f"cannot be read ({error.strerror})"
+        cause = "is a link" if error.errno == errno.ELOOP else f"cannot be read ({error.strerror})"
         raise Unusable(f"{path.name} {cause}") from None
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
@@ -33,8 +34,8 @@ def open_regular(path: Path) -> BinaryIO:
     return open(descriptor, "rb")
 
 
-def read_regular(path: Path, cap: int) -> bytes:
-    with open_regular(path) as file:
+def read_regular(path: Path, cap: int, dir_fd: int | None = None) -> bytes:
+    with open_regular(path, dir_fd) as file:
         _require_within(file, path, cap)
         return file.read()
 
@@ -62,11 +63,12 @@ def write_durably(path: Path, content: bytes) -> None:
 
 
 def scrub(folder: Path, secrets_for: Callable[[str], list[str]]) -> None:
-    """Redact secrets, which depend on its name, in every file below a folder."""
+    """Redact secrets, which depend on its relative path, in every file below a folder."""
     for path in map(Path, below(folder)):
         with suppress(OSError):
             content = read_regular(path, _MAX_SCRUBBED_BYTES)
-            if (redacted := redact(content, secrets_for(path.name))) != content:
+            secrets = secrets_for(str(path.relative_to(folder)))
+            if (redacted := redact(content, secrets)) != content:
                 write_durably(path, redacted)
 
 

@@ -1,9 +1,8 @@
 """One agent call, from laying out the candidate's folder to reading what the agent left."""
 
-import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +11,12 @@ import anyio
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
-from hillclimb_client.protocol.version import is_companion
+from hillclimb_client.protocol.solution_files import PARAMS
 from hillclimb_client.protocol.wording import spending
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import AttemptOutcome, Failure
 from hillclimbd.model.routes import CODING_AGENTS, Usage
-from hillclimbd.model.steps import Attempt, Source
+from hillclimbd.model.steps import Attempt
 from hillclimbd.runner.agents import AGENTS, markers
 from hillclimbd.runner.agents.base import LAST_REPLY
 from hillclimbd.runner.agents.failures import CallFailed
@@ -39,13 +38,18 @@ from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import HEARD, Launch, Report
 from hillclimbd.runner.sandbox.output import CappedLog, redact
 from hillclimbd.runner.sandbox.spawner import OnLine, Spawner, SupervisorChannel, describe_failure
-from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.steps.prompt_files import prepare_prompt
+from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe
+from hillclimbd.runner.workspace.file_tree import (
+    MAX_FILE_BYTES,
+    FileTree,
+    check_out,
+    read_tree,
+)
 from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import AGENT_LOG, AGENT_STDERR, LINKS, Workspace
 from hillclimbd.system.tasks import first_cause
 
-_MAX_LISTED_BYTES = 400_000
-_MAX_INSPIRATION_BYTES = 30_000
 _MAX_NOTES_CHARACTERS = 2000
 _MAX_QUOTED_CHARACTERS = 400
 # A coding agent that is stopped for one of these may well have left a better solution already.
@@ -79,7 +83,7 @@ class AttemptStep:
         self.earlier_reply: str | None = None
         self._resources = resources
         self._last_run: tuple[Launch, Report] | None = None
-        self._names = step.context.problem.solution
+        self._files = step.context.problem.files
         self._workspace = Workspace(step.context.folder)
         self.folder = self._workspace.candidate(step.search, step.candidate)
         self.private = resources.private_state.call_folder(step.context.run_id, step)
@@ -159,7 +163,7 @@ class AttemptStep:
         """Tell the agent now, while it can still mend it, what would be refused at the end."""
         try:
             with suppress(untrusted_files.Unusable):  # The try itself reports that.
-                self._check_markers(candidate_store.read_code(self.folder, self._names))
+                self._check_markers(read_tree(self.folder, self._files))
         except markers.MarkerError as fault:
             raise FailedPrecondition(f"This is not scored, since {fault}. Undo that.") from None
 
@@ -219,14 +223,10 @@ class AttemptStep:
 
     def _prepare(self) -> None:
         step, workspace = self.step, self._workspace
-        self._given = self._read(step.prompt.start) if step.prompt.start else {}
-        self.sources = {name: decode(content) for name, content in self._given.items()}
-        self.prompt = "\n".join([step.prompt.opening, *self._listings(), step.prompt.closing])
+        self.prompt, self.sources, self._given = prepare_prompt(step)
         if step.repair:
             with suppress(untrusted_files.Unusable):
-                reply = untrusted_files.read_regular(
-                    self.folder / LAST_REPLY, candidate_store.MAX_CODE_BYTES
-                )
+                reply = untrusted_files.read_regular(self.folder / LAST_REPLY, MAX_FILE_BYTES)
                 self.earlier_reply = decode(reply)
 
         if step.route.uses_model and self._has_earlier_work():
@@ -236,43 +236,17 @@ class AttemptStep:
             self.prompt += "" if step.route.direct else _GOING_ON
         else:
             workspace.lay_out(self.folder)
-            candidate_store.write_code(self.folder, self._given | self._members())
+            check_out(self._given, self.folder)
         (self.folder / "prompt.md").write_text(self.prompt, encoding="utf-8")
         if step.route.agent in CODING_AGENTS:
             folders.remove(self.private)
             self.private.mkdir(0o700, parents=True)
         self._transcript = self._open_transcript() if step.route.uses_model else None
 
-    def _read(self, source: Source) -> candidate_store.Code:
-        folder = self._workspace.candidate(source.search, source.candidate)
-        return candidate_store.with_values(
-            candidate_store.read_code(folder, self._names), source.values, "default"
-        )
-
-    def _listings(self) -> Iterator[str]:
-        for other in self.step.prompt.inspirations:
-            shown = candidate_store.listing(self._read(other), _MAX_INSPIRATION_BYTES)
-            yield f"# Another program: {other.summary}\n\n{shown}"
-        if members := ", ".join(f"`{name}`" for name in self._members()):
-            yield f"Those programs lie beside your solution, and can be imported: {members}.\n"
-        if self._given:
-            yield f"# Your files\n\n{candidate_store.listing(self._given, _MAX_LISTED_BYTES)}"
-
-    def _members(self) -> candidate_store.Code:
-        """An ensemble of Python programs may call its members."""
-        main = self._names[0]
-        if self.step.operator != "ensemble" or not main.endswith(".py"):
-            return {}
-        names = (f"candidate_{number}.py" for number in itertools.count(1))
-        free = (name for name in names if name not in self._given)
-        return {next(free): self._read(member)[main] for member in self.step.prompt.inspirations}
-
     def _has_earlier_work(self) -> bool:
         """Whether an earlier call of a model left something that was paid for."""
         with suppress(untrusted_files.Unusable):
-            changed = (
-                candidate_store.read_code(self.folder, self._names) != self._given | self._members()
-            )
+            changed = read_tree(self.folder, self._files) != self._given
             return self.step.call > 0 and (changed or self.step.route.direct)
         return self.earlier_reply is not None
 
@@ -295,19 +269,18 @@ class AttemptStep:
         self._workspace.require()
         self.folder.chmod(self.folder.stat().st_mode | 0o700)
         # The runner makes replicates' folders there, so a link of that name could send it anywhere.
-        folders.remove(self._workspace.trials(self.step.search, self.step.candidate))
+        folders.remove(self.folder / "trials")
         if self._secrets:
             untrusted_files.scrub(self.folder, self._secrets_in_file)
 
-    def _secrets_in_file(self, name: str) -> list[str]:
-        is_code = name in self._names or is_companion(name)
+    def _secrets_in_file(self, path: str) -> list[str]:
+        is_code = path in self._files or self._files.is_companion(path)
         return keys_among(self._secrets) if is_code else self._secrets
 
     def _collect(self, failed: CallFailed | None) -> AttemptOutcome:
         report = self._last_run[1] if self._last_run else None
         if report and report["ending"] == "disk":
-            cap = max(candidate_store.MAX_CODE_BYTES, 2 * self.step.context.settings.max_log_size)
-            folders.keep_only(self.folder, self._is_kept, cap)
+            self._free_disk()
         if (denied := self._denials()) and not self._transcript:
             with suppress(OSError):  # A command's log was its supervisor's.
                 self._transcript = self._open_transcript()
@@ -320,12 +293,15 @@ class AttemptStep:
         is_cut_off = ran_out or (failed and failed.failure in _CUT_OFF)
         if not failed or (is_cut_off and self.step.route.agent in CODING_AGENTS):
             try:
-                written = self._read_solution()
+                tree = self._read_solution()
             except CallFailed as unusable:
                 failed = failed or unusable
             else:
-                if not failed or written != self._given | self._members():
-                    found |= dict(candidate_store.describe(written))
+                if not failed or tree != self._given:
+                    CandidateStore(self.step.context).save(
+                        self.step.search, self.step.candidate, tree
+                    )
+                    found |= dict(describe(tree))
         # On a full disk, an agent may also exit with 0 and leave nothing.
         suspect = failed.failure in ("crash", "bad_reply") if failed else not found["code_bytes"]
         if suspect and not found.get("digest") and report and report["ending"] == "disk":
@@ -343,34 +319,39 @@ class AttemptStep:
         self._keep_receipt(outcome)
         return outcome
 
-    def _is_kept(self, name: str) -> bool:
-        ours = ("prompt.md", "notes.md", AGENT_LOG, AGENT_STDERR, *LINKS)
-        return name in ours or name in self._names or is_companion(name)
+    def _free_disk(self) -> None:
+        kept = {"prompt.md", "notes.md", AGENT_LOG, AGENT_STDERR, *LINKS, PARAMS}
+        kept.update(self._files.required, self._given)
+        with suppress(untrusted_files.Unusable):
+            kept.update(read_tree(self.folder, self._files))
+        cap = max(MAX_FILE_BYTES, 2 * self.step.context.settings.max_log_size)
+        folders.keep_only(self.folder, kept, cap)
 
     def _denials(self) -> list[str]:
         if not self._last_run:
             return []
         return denials.explain(*self._last_run, self.step.context, self._last_run[1]["tail"])
 
-    def _read_solution(self) -> candidate_store.Code:
+    def _read_solution(self) -> FileTree:
         try:
-            written = candidate_store.read_code(self.folder, self._names)
-            self._check_markers(written)
+            self._check_markers(tree := read_tree(self.folder, self._files))
         except (untrusted_files.Unusable, markers.MarkerError) as fault:
             raise CallFailed("bad_reply", f"the agent left no usable solution: {fault}") from None
-        # The journal is about to promise that these files exist.
-        untrusted_files.sync(*(self.folder / name for name in written), self.folder)
-        return written
+        return tree
 
-    def _check_markers(self, written: candidate_store.Code) -> None:
-        for name in self._names:
-            markers.check_frame(self.sources.get(name, ""), decode(written[name]), name)
+    def _check_markers(self, tree: FileTree) -> None:
+        """A deleted file counts as empty, so one with markers cannot be deleted or moved."""
+        for path, before in self.sources.items():
+            if path in self._files and (blob := tree.get(path)) != self._given[path]:
+                try:
+                    markers.check_frame(before, decode(blob.read()) if blob else "", path)
+                except markers.MarkerError as fault:
+                    where = "" if path == self._files.main else f", in {path}"
+                    raise markers.MarkerError(f"{fault}{where}") from None
 
     def _notes(self) -> str:
         with suppress(untrusted_files.Unusable):
-            raw = untrusted_files.read_regular(
-                self.folder / "notes.md", candidate_store.MAX_CODE_BYTES
-            )
+            raw = untrusted_files.read_regular(self.folder / "notes.md", MAX_FILE_BYTES)
             return decode(raw).strip()[:_MAX_NOTES_CHARACTERS]
         return ""
 

@@ -11,7 +11,12 @@ from hillclimbd.model.run import RunContext
 from hillclimbd.runner.environment.variables import EXTRAS, with_dotenv
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.submission.extra_variables import require_values, with_extras
-from hillclimbd.runner.workspace import candidate_store, runtimes
+from hillclimbd.runner.workspace import runtimes
+from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe
+from hillclimbd.runner.workspace.file_tree import (
+    check_out,
+    read_tree,
+)
 from hillclimbd.runner.workspace.linked_files import require_unchanged
 from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import Workspace
@@ -123,9 +128,7 @@ def copy_starting_point(step: steps.CopyStartingPoint) -> Written:
     workspace = Workspace(step.context.folder)
     folder = workspace.candidate(step.search, step.candidate)
     workspace.lay_out(folder)
-    written = candidate_store.read_code(
-        workspace.starting_point(step.seed), step.context.problem.solution
-    )
-    candidate_store.write_code(folder, written)
-    untrusted_files.sync(*(folder / name for name in written), folder)
-    return candidate_store.describe(written)
+    tree = read_tree(workspace.starting_point(step.seed), step.context.problem.files)
+    check_out(tree, folder)
+    CandidateStore(step.context).save(step.search, step.candidate, tree)
+    return describe(tree)

@@ -4,10 +4,13 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from hillclimbd.model.problem import Problem
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import Publish, ResultFolder, RunFiles
 from hillclimbd.runner.sandbox import folders, kernel, untrusted_files
-from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
+from hillclimbd.runner.workspace.file_tree import (
+    check_out,
+)
 from hillclimbd.runner.workspace.run_folder import Workspace
 
 _MAX_ARTIFACT_BYTES = 1 << 32
@@ -25,7 +28,7 @@ def publish(step: Publish) -> None:
     for result in step.results:
         search = workspace.search(result.search)
         if result.holds:
-            _replace(workspace, result, result.holds, step.context.problem)
+            _replace(workspace, result, result.holds, step.context)
         elif os.path.lexists(search / result.name):
             _set_aside(search, result.name)
             folders.remove(search / ".old")
@@ -37,21 +40,20 @@ def _set_aside(search: Path, name: str) -> None:
         (search / name).rename(search / ".old")
 
 
-def _replace(workspace: Workspace, result: ResultFolder, run: RunFiles, problem: Problem) -> None:
+def _replace(
+    workspace: Workspace, result: ResultFolder, run: RunFiles, context: RunContext
+) -> None:
     search = workspace.search(result.search)
     draft, current = search / ".best", search / result.name
     folders.remove(draft)
     draft.mkdir()
-    written = candidate_store.read_code(
-        workspace.candidate(result.search, run.candidate), problem.solution
-    )
-    written = candidate_store.with_values(written, run.values, "value")
-    candidate_store.write_code(draft, written)
+    tree = CandidateStore(context).load(result.search, run.candidate)
+    check_out(tree := with_values(tree, run.values, "value"), draft)
     replicate = workspace.replicate(result.search, run.candidate, run.trial, run.split, run.seed)
-    for name in set(problem.output_artifacts) - set(written):
+    for name in set(context.problem.output_artifacts) - set(tree):
         with suppress(untrusted_files.Unusable):  # Not every solution writes every output.
             untrusted_files.copy_regular(replicate / name, draft / name, _MAX_ARTIFACT_BYTES)
-    untrusted_files.sync(*draft.iterdir(), draft)
+    untrusted_files.sync(*draft.rglob("*"), draft)
     if not kernel.exchange(str(draft), str(current)):
         # The first best, or a file system such as NFS: `best/` is then briefly absent, never mixed.
         _set_aside(search, result.name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from hillclimbd.model.documents import decode
 from hillclimbd.model.steps import Files, FileText, LogPiece, Logs, ReadCode, ReadLogs
 from hillclimbd.runner.sandbox import untrusted_files
-from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
 from hillclimbd.runner.workspace.run_folder import (
     AGENT_LOG,
     AGENT_STDERR,
@@ -18,19 +18,21 @@ from hillclimbd.runner.workspace.run_folder import (
 )
 
 _MAX_BATCH_BYTES = 1 << 20
+# Escaped as JSON, this much still fits in one reply.
+_MAX_SHOWN_BYTES = 1 << 24
 
 
 def read_code(step: ReadCode) -> Files:
-    folder = Workspace(step.context.folder).candidate(step.search, step.candidate)
     try:
-        written = candidate_store.read_code(folder, step.context.problem.solution)
-        written = (
-            candidate_store.with_values(written, step.values, "value") if step.values else written
-        )
+        tree = CandidateStore(step.context).load(step.search, step.candidate)
     except untrusted_files.Unusable:
-        written = {}
-    shown = {name: content[:_MAX_BATCH_BYTES] for name, content in written.items()}
-    return Files(files=[FileText(name=n, text=decode(c)) for n, c in shown.items()])
+        return Files(files=[])
+    tree = with_values(tree, step.values, "value") if step.values else tree
+    shown = {path: blob.read()[:_MAX_BATCH_BYTES] for path, blob in tree.items()}
+    cap = (
+        _MAX_SHOWN_BYTES // len(shown) if sum(map(len, shown.values())) > _MAX_SHOWN_BYTES else None
+    )
+    return Files(files=[FileText(name=p, text=decode(c[:cap])) for p, c in shown.items()])
 
 
 def read_logs(step: ReadLogs) -> Logs:

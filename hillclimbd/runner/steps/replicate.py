@@ -10,6 +10,7 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.solution_files import PARAMS
 from hillclimbd.model.outcomes import Cause, Flag, Measurement
 from hillclimbd.model.params import defaults
 from hillclimbd.model.steps import Pinned, Replicate
@@ -31,7 +32,14 @@ from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import Ending, Launch, Report
 from hillclimbd.runner.sandbox.output import redact
 from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
-from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe, with_values
+from hillclimbd.runner.workspace.file_tree import (
+    MAX_FILE_BYTES,
+    Blob,
+    FileTree,
+    check_out,
+    read_tree,
+)
 from hillclimbd.runner.workspace.run_folder import (
     LINKS,
     SOLUTION_LOG,
@@ -93,14 +101,13 @@ class ReplicateStep:
     def _prepare(self) -> Launch:
         problem, view = self._context.problem, self._view
         self._workspace.require()
-        written = self._read_code()
-        self._has_params = candidate_store.PARAMS in written
+        self._tree = self._load_tree()
         self._workspace.lay_out(self._folder, view)
         for name, source in (
             problem.baseline_files.items() if self._step.candidate == "c000" else ()
         ):
             shutil.copyfile(self._workspace.problem / source, self._folder / name)
-        candidate_store.write_code(self._folder, written)
+        check_out(self._tree, self._folder)
         if self._step.split == "tests":
             assert problem.unit_tests
             return self._launch(problem.unit_tests.command, view, VERIFIER_LOG, first=True)
@@ -110,24 +117,22 @@ class ReplicateStep:
         command = [*problem.verifier, *["--holdout"] * self._holdout]
         return self._launch(command, view, VERIFIER_LOG, first=True)
 
-    def _read_code(self) -> candidate_store.Code:
-        step, names = self._step, self._context.problem.solution
-        candidate = self._workspace.candidate(step.search, step.candidate)
+    def _load_tree(self) -> FileTree:
+        step = self._step
         if step.split != "try":
-            return candidate_store.with_values(
-                candidate_store.read_code(candidate, names), step.values, "value"
-            )
+            tree = CandidateStore(self._context).load(step.search, step.candidate)
+            return with_values(tree, step.values, "value")
+        folder = self._workspace.candidate(step.search, step.candidate)
         try:
-            written = candidate_store.read_code(candidate, names)
+            tree = read_tree(folder, self._context.problem.files)
         except untrusted_files.Unusable as fault:
             raise FailedPrecondition(f"There is nothing to score: {fault}.") from None
-        described = candidate_store.describe(written)
+        described = describe(tree)
         if described.params_error:
             raise FailedPrecondition(f"Mend or remove {described.params_error}.")
-        values = defaults(described.params) if described.params else None
-        written = candidate_store.with_values(written, values, "value")
+        tree = with_values(tree, defaults(described.params) if described.params else None, "value")
         keys = keys_among(secrets_in(self._environment, self._context.routes))
-        return {name: redact(content, keys) for name, content in written.items()}
+        return {path: Blob.of(redact(blob.read(), keys)) for path, blob in tree.items()}
 
     def _prepare_scorer(self) -> Launch:
         """The solution is gone by now. Nothing that it left may lead the scorer astray."""
@@ -168,8 +173,8 @@ class ReplicateStep:
             )
         if step.split == "confirm":
             variables |= for_pair(self._environment, step.seed)
-        if self._has_params:
-            variables["HILLCLIMB_PARAMS"] = str(folder / candidate_store.PARAMS)
+        if PARAMS in self._tree:
+            variables["HILLCLIMB_PARAMS"] = str(folder / PARAMS)
         plain = for_steps(for_verifiers(self._environment, context), context, step.on)
         offline = not context.problem.allow_network
         is_scoring = log == VERIFIER_LOG and step.split != "tests"
@@ -193,9 +198,8 @@ class ReplicateStep:
     def _collect(self, runs: list[tuple[Launch, Report]], failure: str | None) -> Measurement:
         measured, last = measurement_of([report for _, report in runs], self._step.on), runs[-1][1]
         if last["ending"] == "disk":
-            kept = {SOLUTION_LOG, VERIFIER_LOG, *self._context.problem.solution}
-            cap = max(candidate_store.MAX_CODE_BYTES, 2 * self._context.settings.max_log_size)
-            folders.keep_only(self._folder, kept.__contains__, cap)
+            cap = max(MAX_FILE_BYTES, 2 * self._context.settings.max_log_size)
+            folders.keep_only(self._folder, {SOLUTION_LOG, VERIFIER_LOG, *self._tree}, cap)
             require_blame_for_disk(last, self._context)
         findings: dict[str, object] = {}
         try:

@@ -65,7 +65,7 @@ def load(step: Load) -> Plan:
     settings = layers.resolve(stated)
 
     seeds = [layers.path(seed, Path(step.project)) for seed in step.seeds]
-    starts = list(read_starts(loaded.problem, loaded.folder, seeds).values())
+    starts = list(read_starts(loaded.problem, loaded.folder, seeds, settings).values())
     _check_interpreter(settings)
     data = str(loaded.data) if loaded.data else None
     if settings.cluster.address:
@@ -121,7 +121,7 @@ def revise(private_state: PrivateState, step: Revise) -> Revised:
     require_values(kept := private_state.env_values(context.run_id), flags.get("env", ()))
     before["env"] = dict.fromkeys(before["env"]) | kept
     folders = sorted(workspace.starting_point(None).parent.glob("*"))
-    starts = [read_start(folder, context.problem.solution, {}) for folder in folders]
+    starts = [read_start(folder, context.problem, {}) for folder in folders]
     stated = layers.stack(before, flags)
     policy = _policy([flags], step.environment, context.project, context.source)
     policy.accept_confirmed([before])

@@ -3,6 +3,7 @@
 from typing import get_args
 
 from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.solution_files import SolutionFiles
 from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import (
@@ -45,8 +46,8 @@ def find_routes(
     routes = {operator: [found[entry] for entry in mix] for operator, mix in mixes.items()}
 
     for start in starts:
-        _require_paired_markers(start, problem.solution)
-    programs = {start.origin: start.code[problem.solution[0]] for start in starts}
+        _require_paired_markers(start, problem.files)
+    programs = {start.origin: start.tree[problem.solution[0]].read() for start in starts}
     if all(route.agent == "mutate" for route in routes["draft"]):
         require_editable(problem.solution[0], programs)
     _refuse_keys("on_finish", settings.on_finish, environment)
@@ -59,12 +60,12 @@ def find_routes(
     return routes, list(dict.fromkeys(warnings))
 
 
-def _require_paired_markers(start: Start, names: list[str]) -> None:
-    for name in names:
+def _require_paired_markers(start: Start, files: SolutionFiles) -> None:
+    for name in filter(files.__contains__, start.tree):
         try:
-            markers.blocks(decode(start.code[name]), name)
+            markers.blocks(decode(start.tree[name].read()), name)
         except markers.MarkerError as error:
-            path = start.origin if name == names[0] else start.origin.parent / name
+            path = start.origin if name == files.main else start.folder / name
             raise InvalidArgument(f"{path}: {error}. Markers go in pairs, not nested.") from None
 
 

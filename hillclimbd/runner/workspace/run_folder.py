@@ -56,6 +56,7 @@ class Workspace:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.problem = self.folder / "problem"
+        self.store = self.folder / "store"
         # The state of the files that the snapshot only links to.
         self.linked = self.folder / "linked.json"
 
@@ -86,9 +87,6 @@ class Workspace:
     def best(self, search: str) -> Path:
         return Path(run_paths.best_folder(str(self.folder), search))
 
-    def trials(self, search: str, candidate: str) -> Path:
-        return self.candidate(search, candidate) / "trials"
-
     def replicate(self, search: str, candidate: str, trial: int, split: str, seed: int) -> Path:
         if split == "try":  # Not in the candidate's folder, where its agent is still at work.
             return self.search(search) / "tries" / candidate / str(trial)
@@ -111,7 +109,7 @@ class Workspace:
         """Remove what a run made. Files that someone else has put beside it stay."""
         searches = self.folder / "searches"
         doomed = [self.folder / name for name in ("problem", "around", "data", "sealed", "starts")]
-        doomed.append(self.linked)
+        doomed += self.store, self.linked
         for search in [] if searches.is_symlink() else searches.glob("s*"):
             names = ["candidates", "tries", "journal.jsonl", ".best", ".old"]
             doomed += [search / name for name in names + ["best", "record"] * (not keep_best)]

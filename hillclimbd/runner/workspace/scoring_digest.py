@@ -46,16 +46,26 @@ def take_digest(plan: Plan, workspace: Workspace, linked: set[Path], excluded: s
 
 
 def _scoring_copies(workspace: Workspace, problem: Problem, scripts: str) -> Iterator[Path]:
-    view, starts = View.of(problem, True, True), {problem.baseline_file, *problem.solution}
+    view, baseline = View.of(problem, True, True), workspace.starting_point(None)
+    starts = {problem.baseline_file, *problem.solution}
+    # An entry that holds nothing but files of the baseline is not part of the verifier.
+    selected = {p.name for p in baseline.glob("*") if p.is_dir() or p.name in problem.files}
     snapshot, data = workspace.problem_in(view), workspace.data_in(view)
     # A folder with too many entries is itself a link.
     copied = snapshot.resolve().is_relative_to(workspace.folder.resolve())
     for entry in snapshot.iterdir() if copied else ():
-        usual = entry.name in starts or _NOT_SCORING.fullmatch(entry.name)
-        if not entry.is_symlink() and (not usual or _is_named(entry.name, scripts)):
+        if entry.is_symlink():
+            continue
+        usual = entry.name in starts or bool(_NOT_SCORING.fullmatch(entry.name))
+        usual = usual or (entry.name in selected and _files(entry) <= _files(baseline / entry.name))
+        if not usual or _is_named(entry.name, scripts):
             yield entry
     if data.exists() and not data.is_symlink():
         yield from (entry for entry in data.iterdir() if not entry.is_symlink())
+
+
+def _files(folder: Path) -> set[Path]:
+    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
 
 
 def named_above(source: Path, problem: Problem, scripts: str) -> Iterator[Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hillclimbd.model.steps import Plan
 from hillclimbd.runner.problems import file_fixes
-from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.file_tree import check_out
 from hillclimbd.runner.workspace.run_folder import View, Workspace
 from hillclimbd.runner.workspace.starting_points import read_starts
 from hillclimbd.runner.workspace.version_control import HISTORY_FOLDERS
@@ -26,15 +26,16 @@ def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> set[
     """Return what was too large to copy. `excluded` holds resolved paths that may lie inside."""
     problem = plan.problem
     linked: set[Path] = set()
+    copies: dict[Path, Path] = {}
     excluded = excluded | {
         Path(p).resolve() for p in problem.secret + plan.settings.sandbox.deny_read
     }
     for view in {View.of(problem, *flags) for flags in itertools.product((False, True), repeat=2)}:
         withheld = set(map(Path, view.withheld(problem)))
-        linked.update(_take_view(plan, workspace, view, excluded | withheld))
-    for seed, start in read_starts(problem, Path(plan.source), plan.seeds).items():
+        linked.update(_take_view(plan, workspace, view, excluded | withheld, copies))
+    for seed, start in read_starts(problem, Path(plan.source), plan.seeds, plan.settings).items():
         (folder := workspace.starting_point(seed)).mkdir(parents=True)
-        candidate_store.write_code(folder, start.code)
+        check_out(start.tree, folder)
     return linked
 
 
@@ -45,25 +46,28 @@ def snapshot_warnings(plan: Plan, linked: set[Path]) -> list[str]:
     return [f"{each} That is used in place, so leave it alone during the run." for each in in_place]
 
 
-def _take_view(plan: Plan, workspace: Workspace, view: View, excluded: set[Path]) -> list[Path]:
+def _take_view(
+    plan: Plan, workspace: Workspace, view: View, excluded: set[Path], copies: dict[Path, Path]
+) -> list[Path]:
     source, problem, snapshot = Path(plan.source), plan.problem, workspace.problem_in(view)
     tests = problem.unit_tests
-    commands = filter(
-        None, [problem.verifier, problem.run, problem.score, tests.command if tests else None]
-    )
-    programs = [each[0].removeprefix(_IN_PROBLEM) for each in commands if _IN_PROBLEM in each[0]]
+    programs = [
+        word.removeprefix(_IN_PROBLEM) for word, *_ in problem.commands if _IN_PROBLEM in word
+    ]
     frozen = filter(None, [*programs, problem.requirements, tests.root if tests else None])
     snapshot.parent.mkdir(parents=True, exist_ok=True)
     copy = snapshot
     if problem.levels_above:
         copy = _surround(source, workspace.around(view), problem.levels_above)
         snapshot.symlink_to(copy.relative_to(snapshot.parent))
-    linked = _copy_folder(source, copy, excluded, {name.partition("/")[0] for name in frozen})
+    linked = _copy_folder(
+        source, copy, excluded, {name.partition("/")[0] for name in frozen}, copies
+    )
     data = Path(plan.data or source)
     if data.is_relative_to(source):
         workspace.data_in(view).symlink_to(Path(snapshot.name) / data.relative_to(source))
     elif data not in excluded:
-        linked += _copy_folder(data, workspace.data_in(view), excluded, set())
+        linked += _copy_folder(data, workspace.data_in(view), excluded, set(), copies)
     for program in filter(Path.is_file, (snapshot / name for name in programs)):
         file_fixes.make_runnable(program)
     if problem.requirements:
@@ -83,7 +87,9 @@ def _surround(source: Path, top: Path, levels: int) -> Path:
     return place
 
 
-def _copy_folder(source: Path, target: Path, excluded: set[Path], needed: set[str]) -> list[Path]:
+def _copy_folder(
+    source: Path, target: Path, excluded: set[Path], needed: set[str], copies: dict[Path, Path]
+) -> list[Path]:
     """Return the entries that were linked to."""
     target.mkdir()
     linked = []
@@ -103,10 +109,19 @@ def _copy_folder(source: Path, target: Path, excluded: set[Path], needed: set[st
             if path.is_dir():
                 copy.mkdir()
             else:
-                shutil.copyfile(path, copy)
-                copy.chmod(path.stat().st_mode & 0o777 | 0o600)
-                file_fixes.mend_script(copy)
+                _copy_file(path, copy, copies.setdefault(path, copy))
     return linked
+
+
+def _copy_file(source: Path, target: Path, first_copy: Path) -> None:
+    """The views of a run share a file's inode, which is safe because steps only read them."""
+    if first_copy != target:
+        with suppress(OSError):  # Not every file system has hard links.
+            os.link(first_copy, target)
+            return
+    shutil.copyfile(source, target)
+    target.chmod(source.stat().st_mode & 0o777 | 0o600)
+    file_fixes.mend_script(target)
 
 
 def _listing(top: Path, excluded: set[Path], above: set[Path], limited: bool) -> list[Path] | None:

@@ -1,69 +1,100 @@
 """The programs that a search starts from: the baseline and the seeds."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from hillclimb_client.protocol.errors import InvalidArgument, NotFound
+from hillclimb_client.protocol.solution_files import PARAMS, SolutionFiles
 from hillclimbd.model.problem import Problem
+from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.problems.baseline_files import program_for
 from hillclimbd.runner.problems.file_fixes import as_its_tools_read_it
-from hillclimbd.runner.workspace.candidate_store import (
-    MAX_CODE_BYTES,
-    PARAMS,
-    Code,
-    companions,
-    describe,
-)
+from hillclimbd.runner.sandbox.untrusted_files import Unusable
+from hillclimbd.runner.workspace.candidate_store import describe
+from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, Blob, FileTree, build_tree
 
 
-@dataclass(frozen=True)
-class Start:
-    # Of its first file.
+class Start(NamedTuple):
+    folder: Path
+    # Where its main file was read from.
     origin: Path
-    code: Code
+    tree: FileTree
 
     def warnings(self) -> list[str]:
-        fault = describe(self.code).params_error if PARAMS in self.code else None
-        remark = f"{self.origin.parent}/{fault}. So it is not used, and nothing is tuned."
-        return [remark] if fault else []
+        fault = describe(self.tree).params_error if PARAMS in self.tree else None
+        return [f"{self.folder}/{fault}. So it is not used, and nothing is tuned."] if fault else []
 
 
-def read_starts(problem: Problem, source: Path, seeds: list[str]) -> dict[int | None, Start]:
-    """The baseline comes under None, and each seed under its number."""
+def read_starts(
+    problem: Problem, source: Path, seeds: list[str], settings: RunSettings
+) -> dict[int | None, Start]:
+    """Return the baseline under None, and each seed under its number."""
+    # A glob must not hand agents the files that score them, hidden files or earlier results.
+    own = [*problem.command_files, problem.interface, problem.plot, "summit"]
+    own += [
+        problem.unit_tests.root if problem.unit_tests else None,
+        settings.paths.runs_dir,
+        "runs",
+    ]
+    own += [*problem.private, *problem.holdout_inputs, *problem.secret, *settings.sandbox.deny_read]
+    excluded = [(source / each).resolve() for each in own if each]
     starts: dict[int | None, Start] = {}
     if problem.baseline_file:
-        starts[None] = read_start(source / problem.baseline_file, problem.solution, {})
+        starts[None] = read_start(source / problem.baseline_file, problem, {}, excluded)
     elif problem.baseline_files:
-        written: Code = dict.fromkeys(problem.solution, b"")
-        written[problem.solution[0]] = program_for(problem.baseline_files, source)
-        starts[None] = Start(source / next(iter(problem.baseline_files.values())), written)
-    baseline = starts[None].code if starts else {}
+        tree = dict.fromkeys(problem.files.required, Blob.of(b""))
+        tree[problem.solution[0]] = Blob.of(program_for(problem.baseline_files, source))
+        starts[None] = Start(source, source / next(iter(problem.baseline_files.values())), tree)
+    baseline = starts[None].tree if starts else {}
     for number, seed in enumerate(seeds):
-        starts[number] = read_start(Path(seed), problem.solution, baseline)
+        starts[number] = read_start(Path(seed), problem, baseline, excluded)
     return starts
 
 
-def read_start(path: Path, solution: list[str], baseline: Code) -> Start:
-    """`path` is a folder, or the first file. Files that are not beside it are the baseline's."""
-    folder = path if os.path.isdir(path) else path.parent
-    origin = folder / solution[0] if folder == path else path
-    code = {solution[0]: _read(origin, solution[0])}
-    for name in solution[1:]:
-        inherited = name in baseline and not (folder / name).exists()
-        code[name] = baseline[name] if inherited else _read(folder / name, name)
-    beside = (folder / name for name in companions(folder))
-    code |= {
-        each.name: _read(each, each.name) for each in beside if each != path and each.is_file()
-    }
-    return Start(origin, code)
+def read_start(
+    path: Path, problem: Problem, baseline: FileTree, excluded: Collection[Path] = ()
+) -> Start:
+    """`path` is a folder with a whole solution, or a main file to lay over the baseline."""
+    main, is_whole = problem.solution[0], os.path.isdir(path)
+    origin = path / main if is_whole else path
+    in_place = f"/{origin}".endswith(f"/{main}")
+    folder = origin.parents[main.count("/") if in_place else 0]
+    real = folder.resolve()
+    ignored = [str(each.relative_to(real)) for each in excluded if each.is_relative_to(real)]
+    # What lies beside a seed of another name, such as `attempts/v2.py`, is not part of it.
+    patterns = problem.solution if in_place or not baseline else problem.files.required
+    files = SolutionFiles(patterns, [*problem.output_artifacts, *ignored])
+
+    def contents() -> Iterator[tuple[str, bytes]]:
+        """Of two with one name, the later counts."""
+        if not is_whole:
+            selected = problem.files
+            yield from ((name, blob.read()) for name, blob in baseline.items() if name in selected)
+        yield main, _read(origin, main)
+        for name in files.required[1:]:
+            inherited = name in baseline and not (folder / name).exists()
+            yield name, baseline[name].read() if inherited else _read(folder / name, name)
+        for name, _ in files.find(str(real)):
+            if name in files.required or (file := folder / name) == origin:
+                continue
+            if file.is_symlink() and not files.is_companion(name):
+                raise Unusable(f"{name} is a link")
+            if file.is_file():
+                yield name, _read(file, name)
+
+    try:
+        return Start(folder, origin, build_tree(contents(), files))
+    except OSError as fault:
+        raise InvalidArgument(f"{folder} holds no usable solution: {fault}.") from None
 
 
 def _read(path: Path, name: str) -> bytes:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         raise NotFound(f"{path} is not a readable file. Name a solution's source file.")
-    if path.stat().st_size > MAX_CODE_BYTES:
+    if path.stat().st_size > MAX_FILE_BYTES:
         raise InvalidArgument(
-            f"{path} is over the limit of {MAX_CODE_BYTES >> 20} MiB. Shorten it."
+            f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Shorten it."
         )
     return as_its_tools_read_it(name, path.read_bytes())

@@ -156,6 +156,15 @@ def test_a_search_scores_the_same_here_and_on_the_cluster(lab, north):
         assert len(below(worker.folder, "snapshots/*/problem/factor")) <= 1
 
 
+def test_a_worker_gets_a_solutions_subfolders(lab, north):
+    verifier = 'cat src/lib/*.txt > "$HILLCLIMB_RESULT"'
+    folder = lab.problem(verifier, baseline=None, solution=["src/main.txt", "src/"])
+    lab.folder(folder, {"src/main.txt": "", "src/lib/a.txt": "1"})
+    status = lab.search("rm src/lib/a.txt; echo 2 > src/lib/b.txt", 1, lab.on(north))
+    assert [(e["host"], e["score"]) for e in lab.replicates()] == [("north", 1), ("north", 2)]
+    assert os.listdir(Path(status["best"]["path"], "src/lib")) == ["b.txt"]
+
+
 def test_overflow_fills_local_cores_first_shows_the_rest_and_stops_them(lab, north):
     gate = lab.checkpoint()
     lab.problem(f"setsid sleep 600 & {gate.hold('$$ $!')}; {SCORE_ONE}", replicates=5)

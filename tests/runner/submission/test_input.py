@@ -82,7 +82,7 @@ def test_bad_problems(lab, refusal):
         ({"output_artifacts": ["../x"]}, "plain file name"),
         ({"private": "baseline.py"}, "private needs score"),
         ({"score": "verifier.sh", "private": "absent"}, "which is not there"),
-        ({"solution": ["src/a.c"]}, "plain file name"),
+        ({"solution": ["../a.c"]}, "inside the solution's folder"),
         ({"baseline_files": {"a.csv": "absent"}}, "baseline_files names absent"),
         ({"kind": "script"}, "kind is not a key"),
         ({"solution_kind": "climber"}, "Only programs"),

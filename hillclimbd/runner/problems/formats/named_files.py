@@ -1,7 +1,7 @@
 """The files that a `problem.yaml` names."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,7 +49,7 @@ class Files:
                 raise InvalidArgument(f"{self.source}: {key} names {path}, which {fault}. Mend it.")
         return list(map(str, paths))
 
-    def command(self, key: str, stated: str | list[str], solution: list[str]) -> list[str]:
+    def command(self, key: str, stated: str | list[str], solution: Container[str]) -> list[str]:
         """Words that name the problem's files are made to name those of its snapshot."""
 
         def placed(word: str) -> str:

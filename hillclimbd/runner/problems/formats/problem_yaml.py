@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.solution_files import RESERVED_NAMES, SolutionFiles, is_glob
 from hillclimbd.model.base import Model, Names, Word
 from hillclimbd.model.problem import Problem, ProblemText, UnitTests
 from hillclimbd.model.settings import RunSettings
@@ -28,8 +29,6 @@ _UNHONOURED = {
     "time_budget_s": "give --budget instead",
     "env": "it is a run setting, so give --env instead",
 }
-# The runner keeps files of these names beside a solution.
-_RESERVED_NAMES = ("problem", "data", "trials", "prompt.md", "notes.md", "params.json")
 
 _Command = str | Annotated[list[Word], Field(min_length=1)]
 
@@ -84,13 +83,24 @@ class _ProblemFile(Scoring):
             raise ValueError("should be a finite score")
         return score
 
-    @field_validator("output_artifacts", "solution", "baseline_files")
+    @field_validator("output_artifacts", "baseline_files")
     @classmethod
     def _plain_names(cls, names: Iterable[str]) -> Iterable[str]:
         for name in names:
             if "/" in name or name in ("", ".", ".."):
                 raise ValueError(f"{name!r} should be a plain file name, without a folder")
         return names
+
+    @field_validator("solution")
+    @classmethod
+    def _relative_paths(cls, stated: list[str]) -> list[str]:
+        paths = [Path(f"{each}**" if each.endswith("/") else each) for each in stated]
+        for path in paths:
+            if path.is_absolute() or ".." in path.parts or not path.parts:
+                raise ValueError(f"{str(path)!r} should be a path inside the solution's folder")
+        if is_glob(str(paths[0])):
+            raise ValueError(f"should begin with the one file that is run, not with {stated[0]!r}")
+        return list(dict.fromkeys(map(str, paths)))
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> "_ProblemFile":
@@ -104,7 +114,7 @@ class _ProblemFile(Scoring):
         if self.baseline_files and not self.solution[0].endswith(".py"):
             raise ValueError("baseline_files goes only with a solution in Python")
         for key in "solution", "baseline_files":
-            if taken := set(getattr(self, key)) & set(_RESERVED_NAMES):
+            if taken := {each.split("/")[0] for each in getattr(self, key)} & {*RESERVED_NAMES}:
                 raise ValueError(f"{key} cannot name {taken.pop()}, which hillclimbd uses itself")
         return self
 
@@ -151,10 +161,10 @@ def _problem(stated: _ProblemFile, files: Files) -> Problem:
     run = stated.run or ["{python}", "{solution}"]
     return Problem(
         id=stated.problem_id or files.folder.name,
-        solution=list(dict.fromkeys(solution)),
+        solution=solution,
         verifier=None if stated.score else files.command("verifier", stated.verifier, []),
         levels_above=levels_above(files.folder),
-        run=files.command("run", run, solution) if stated.score else None,
+        run=files.command("run", run, SolutionFiles(solution)) if stated.score else None,
         score=files.command("score", stated.score, solution) if stated.score else None,
         unit_tests=tests,
         holdout=stated.holdout,
@@ -173,7 +183,10 @@ def _problem(stated: _ProblemFile, files: Files) -> Problem:
 def _baseline(stated: _ProblemFile, files: Files) -> dict[str, Any]:
     baseline, lines = stated.baseline, stated.chart_baselines
     if baseline is None and "solution" in stated.model_fields_set:
-        baseline = "." if all((files.folder / name).is_file() for name in stated.solution) else None
+        required = [files.folder / name for name in SolutionFiles(stated.solution).required]
+        if folder := next(filter(Path.is_dir, required), None):
+            raise InvalidArgument(f"{files.source}: solution names the folder {folder}. Add a /.")
+        baseline = "." if all(map(Path.is_file, required)) else None
     if isinstance(baseline, str):
         baseline = files.anywhere("baseline", baseline, os.path.exists)
     elif baseline is not None:

@@ -1,0 +1,79 @@
+"""A candidate as a tree of files, and copying one from and to a folder."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hillclimb_client.protocol.solution_files import MAX_PATH_BYTES, SolutionFiles
+from hillclimbd.runner.sandbox.untrusted_files import Unusable, read_regular
+
+MAX_FILE_BYTES = 1 << 23
+# For the files that `solution` does not name outright, taken together.
+_MAX_OPTIONAL_FILES = 1000
+_MAX_OPTIONAL_BYTES = 1 << 26
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A file's content. Blobs compare by their SHA-256, so comparing trees reads no file."""
+
+    digest: str
+    # The content itself, or the stored object that holds it.
+    source: bytes | Path = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, content: bytes) -> "Blob":
+        return cls(hashlib.sha256(content).hexdigest(), content)
+
+    def read(self) -> bytes:
+        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+
+
+# By relative path, like Git's index: a folder is implied by the files below it.
+FileTree = dict[str, Blob]
+
+
+def read_tree(folder: Path, files: SolutionFiles) -> FileTree:
+    """Read a solution from a folder that a step may have written to, or still be writing to."""
+    try:
+        return build_tree(_contents(folder, files), files)
+    except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+        raise Unusable(f"the folder {error.filename} cannot be read ({error.strerror})") from None
+
+
+def _contents(folder: Path, files: SolutionFiles) -> Iterator[tuple[str, bytes]]:
+    for path, parent in files.find(str(folder)):
+        above, slash, name = path.rpartition("/")
+        try:
+            yield path, read_regular(Path(name), MAX_FILE_BYTES, parent)
+        except Unusable as fault:
+            raise Unusable(f"{above}{slash}{fault}") from None
+
+
+def build_tree(contents: Iterable[tuple[str, bytes]], files: SolutionFiles) -> FileTree:
+    """Check a solution's limits. Its required files come first, and then the others by path."""
+    blobs: FileTree = {}
+    sizes: dict[str, int] = {}
+    for path, content in contents:
+        if len(path.encode()) > MAX_PATH_BYTES:
+            raise Unusable(f"{path} is a path of over {MAX_PATH_BYTES} bytes")
+        blobs[path] = Blob.of(content)
+        if path not in files.required:
+            sizes[path] = len(content)
+        if len(sizes) > _MAX_OPTIONAL_FILES or sum(sizes.values()) > _MAX_OPTIONAL_BYTES:
+            raise Unusable(
+                f"the files that `solution` matches are over the limit of {_MAX_OPTIONAL_FILES}"
+                f" files or {_MAX_OPTIONAL_BYTES >> 20} MiB"
+            )
+    if missing := [path for path in files.required if path not in blobs]:
+        raise Unusable(f"{missing[0]} is missing")
+    return {path: blobs[path] for path in (*files.required, *sorted(blobs))}
+
+
+def check_out(tree: FileTree, folder: Path) -> None:
+    """Write copies, never hard links: through a shared inode, a step could change the store."""
+    for path, blob in tree.items():
+        if "/" in path:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(blob.read())
