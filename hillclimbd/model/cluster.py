@@ -1,4 +1,4 @@
-"""The steps that reach a Dask cluster, and the calls that a worker makes of its worker process."""
+"""The steps that reach a Dask cluster, and a Dask worker's calls to our process beside it."""
 
 from pydantic import Field
 
@@ -14,7 +14,7 @@ class WorkerResources(Model):
     """What one worker can offer."""
 
     host: str
-    # Tells hosts apart, which their names may not.
+    # Unique, which a host's name may not be.
     machine: str
     cpu_model: str
     # The hardware threads of each core, the one that goes into a mask first.
@@ -32,7 +32,7 @@ class Worker(WorkerResources):
 
 
 class ClusterState(Model):
-    # The workstation's.
+    # The workstation's machine id.
     machine: str
     workers: list[Worker]
     # What is wrong with each of the workers that cannot be used.
@@ -58,14 +58,14 @@ class LeaseTerms(Model):
     needs: Needs
     smt: Smt
     pin: bool
-    # The daemon leases these CPUs of this machine, so a worker there keeps off them.
+    # The daemon leases these CPUs of this machine, so a worker there must not use them.
     machine: str
-    shunned: list[int]
-    # Or else it gets some of them from the daemon.
-    lent: Pinned | None = None
+    daemon_cpus: list[int]
+    # Set if the daemon has leased some of those for this replicate.
+    daemon_lease: Pinned | None = None
 
 
-class Place(Model):
+class Placement(Model):
     machine: str
     host: str
     cores: list[int]
@@ -77,7 +77,7 @@ class RemoteResult(Model):
 
 
 class RemoteReplicate(Assignment, Step[RemoteResult]):
-    """Have one of these workers run a replicate. Streams its `Place` each time that it starts."""
+    """Run a replicate on one of these workers. Streams its `Placement` each time it starts."""
 
     workers: list[str]
     terms: LeaseTerms
@@ -92,19 +92,19 @@ class SnapshotId(Model):
     """One view of a run's snapshot, which is named by its content."""
 
     digest: str = Field(pattern="^[0-9a-f]{64}$")
-    # Where it belongs in a run's folder. Only the public one has no place of its own.
+    # Where it belongs in a run's folder. Empty for the public view.
     place: str
 
 
 class WorkerResult(RemoteResult):
-    # What the worker has to be sent first.
+    # The snapshots that must be sent to the worker first.
     missing: list[SnapshotId] = Field(default_factory=list)
     # Where the replicate's files are, until the connection closes.
     folder: str | None = None
 
 
 class RunOnWorker(Assignment, Step[WorkerResult]):
-    """Run a replicate on a worker. Streams its `Place` as it starts."""
+    """Run a replicate on a worker. Streams its `Placement` as it starts."""
 
     terms: LeaseTerms
     snapshots: list[SnapshotId]

@@ -1,4 +1,4 @@
-"""The steps that describe a run, or run a user's code for other ends than a score."""
+"""The steps that describe a run's platform, or run a user's code other than the verifier."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ class TextReply(Model):
 
 
 class Inspect(InRun, Step[SetUp]):
-    """Return what the run is about to run on."""
+    """Return the machine, the release and the runtime's packages."""
 
 
 class DescribeInterface(Hook, Step[TextReply]):

@@ -1,4 +1,4 @@
-"""The places in a run's folder that a runner makes and the daemon points users to."""
+"""The paths in a run's folder that both the runner and the daemon need."""
 
 
 def search_folder(run_folder: str, search: str) -> str:

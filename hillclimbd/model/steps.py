@@ -1,4 +1,4 @@
-"""The steps that the daemon asks a runner for. Asking for any of them twice is harmless."""
+"""The steps that the daemon asks a runner for. Each is idempotent."""
 
 from typing import Any, Generic, Literal
 
@@ -39,7 +39,7 @@ class CandidateRef(InRun):
 
 
 class Plan(Model):
-    """A submission, read and found sound. Nothing has been written for it yet."""
+    """A validated submission. Nothing has been written for it yet."""
 
     project: str
     source: str
@@ -97,7 +97,7 @@ class Create(Step[Created]):
     run_id: str
     plan: Plan
     environment: Environment
-    # The folder is private, and goes when the run is closed.
+    # The folder is private, and is removed when the run is closed.
     scratch: bool = False
     # The submitter's, which decides who else may look into the folder.
     umask: int = 0o077
@@ -125,7 +125,7 @@ class Opened(Model):
 
 
 class Open(InRun, Step[Opened]):
-    """Make ready to go on with a run, in a new environment or in the one that was kept."""
+    """Prepare to resume a run, in a new environment or in the stored one."""
 
     environment: Environment | None = None
     env_values: Environment | None = None
@@ -143,7 +143,7 @@ class Receipts(Model):
 
 
 class FetchReceipts(Step[Receipts]):
-    """Return what became of calls that the daemon did not see end, if they had begun."""
+    """Return the recorded outcomes of agent calls whose end the daemon missed."""
 
     run_id: str
     calls: list[CallName]
@@ -155,7 +155,7 @@ class Close(Step[Done]):
     run_id: str
 
 
-class Remove(InRun, Step[Done]):
+class RemoveRun(InRun, Step[Done]):
     """Remove a run's folder."""
 
     keep_best: bool
@@ -193,7 +193,7 @@ class Pinned(Model):
 
 
 class Placed(Model):
-    """A step that holds a lease or a slot, and so must end."""
+    """A step that holds a lease or a slot, and so has a time limit."""
 
     on: Pinned
 
@@ -209,7 +209,7 @@ class Placed(Model):
 class BuildRuntime(InRun, Placed, Step[Done]):
     """Streams the builder's output, a line at a time."""
 
-    # For a run at rest, which has none on file.
+    # For an inactive run, whose environment is not stored.
     environment: Environment | None = None
 
 
@@ -219,7 +219,7 @@ class CopyStartingPoint(CandidateRef, Step[Written]):
     seed: int | None
 
 
-class Source(Model):
+class PromptSource(Model):
     """A candidate's files, with the parameters of its best trial."""
 
     search: str
@@ -233,9 +233,9 @@ class Prompt(Model):
     """The runner puts the files of the inspirations and of the start between the two texts."""
 
     opening: str
-    inspirations: list[Source]
-    # What the agent finds in its folder.
-    start: Source | None
+    inspirations: list[PromptSource]
+    # The parent, whose files the agent finds in its folder.
+    start: PromptSource | None
     closing: str
 
     @property
@@ -249,7 +249,7 @@ class Attempt(InRun, CallName, Placed, Step[AttemptOutcome]):
     operator: Operator
     route: Route
     prompt: Prompt
-    # What was wrong with the model's last reply, which this call is to mend.
+    # What was wrong with the model's last reply, which this call is to fix.
     repair: str | None
     time_limit_s: float
     allowance_usd: float | None
@@ -267,7 +267,7 @@ class Attempt(InRun, CallName, Placed, Step[AttemptOutcome]):
 
     @property
     def stall_limit_s(self) -> float | None:
-        """A command may well work in silence. A model that does so for long has hung."""
+        """A command may be silent for any time. A model that is silent for long has hung."""
         usual_s = _MODELS_STALL_LIMIT_S if self.route.uses_model else None
         settings = self.context.settings
         own_s = settings.generation.stall_s if self.route.direct else None
@@ -294,7 +294,7 @@ class Assignment(CandidateRef):
 
     @property
     def own_time_limit_s(self) -> float:
-        """For its first program."""
+        """The limit on its first program, without the allowance for outside load."""
         budget = self.context.settings.budget
         return budget.exec_timeout_s if self.split == "tests" else self.context.time_limit_s
 
@@ -322,7 +322,7 @@ class Observation(Model):
 
 
 class Proposal(Model):
-    # None if all that the tuner could think of is taken.
+    # None if every value that the tuner drew has been tried.
     values: Values | None
 
 
@@ -372,7 +372,7 @@ class FileText(Model):
     text: str
 
 
-class Files(Model):
+class CodeFiles(Model):
     files: list[FileText]
 
 
@@ -381,15 +381,15 @@ class LogPiece(FileText):
     end: int
 
 
-class Logs(Model):
+class LogBatch(Model):
     files: list[LogPiece]
 
 
-class ReadCode(CandidateRef, Step[Files]):
+class ReadCode(CandidateRef, Step[CodeFiles]):
     values: Values | None
 
 
-class ReadLogs(CandidateRef, Step[Logs]):
+class ReadLogs(CandidateRef, Step[LogBatch]):
     """Return a batch of what a candidate's logs hold beyond `offsets`."""
 
     offsets: dict[str, int]

@@ -1,4 +1,4 @@
-"""A runner, from its start to the loss of its daemon."""
+"""The runner's entry point. A runner ends when its daemon does."""
 
 import os
 import socket

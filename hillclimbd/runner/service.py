@@ -1,4 +1,4 @@
-"""The steps, as a runner answers them."""
+"""The table from each step to its handler."""
 
 from collections.abc import Callable
 from functools import partial
@@ -50,7 +50,7 @@ class Runner:
             Logins(private / "logins"),
             install_tools(private / "tools"),
         )
-        # By their tokens.
+        # The agent calls in progress, by try token.
         self._calls: dict[str, attempt.AttemptStep] = {}
         self._runtimes = runtimes.Runtimes(spawner)
         self._clusters = Clusters(self._private_state, self._confinement)
@@ -64,7 +64,7 @@ class Runner:
             steps.Create: partial(create_run.create, self._private_state, self._state),
             steps.Open: partial(create_run.reopen, self._private_state),
             steps.Close: lambda step: self._private_state.close(step.run_id),
-            steps.Remove: partial(create_run.remove, self._private_state),
+            steps.RemoveRun: partial(create_run.remove, self._private_state),
             steps.FetchReceipts: self._fetch_receipts,
             steps.CheckHealth: doctor.examine,
             steps.CopyStartingPoint: create_run.copy_starting_point,

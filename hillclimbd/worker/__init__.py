@@ -1,1 +1,1 @@
-"""A process beside each Dask worker: ledger and runner in one, for the replicates sent there."""
+"""The process beside each Dask worker. It leases cores and runs the replicates sent there."""

@@ -31,8 +31,8 @@ class WorkerClaims:
     def lease(self, terms: LeaseTerms, held: ExitStack) -> Pinned | None:
         """Return cores that are ours until `held` ends, or None if others have them."""
         topology, needs = self._topology, terms.needs
-        shunned = set(terms.shunned if terms.machine == machine_id() else ())
-        apart = tuple(each for each in topology.cpus if shunned.isdisjoint(each.threads))
+        daemon_cpus = set(terms.daemon_cpus if terms.machine == machine_id() else ())
+        apart = tuple(each for each in topology.cpus if daemon_cpus.isdisjoint(each.threads))
         if not apart:
             return None
         if (now := time.monotonic()) > self._refused_at + RESERVATION_LIFE_S:

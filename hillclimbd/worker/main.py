@@ -1,4 +1,4 @@
-"""A worker process, from its start to the loss of its worker."""
+"""The entry point of the process beside a Dask worker. It ends when that worker does."""
 
 import fcntl
 import os
@@ -21,12 +21,12 @@ from hillclimbd.worker.service import WorkerService
 _MAX_CALL_BYTES = 1 << 30
 
 
-async def serve(worker: socket.socket, outpost: WorkerService, spawner: Spawner) -> None:
-    """The worker hands over a connection for each call. Its end is that of all replicates."""
+async def serve(worker: socket.socket, service: WorkerService, spawner: Spawner) -> None:
+    """The Dask worker passes a socket for each call. When it exits, all replicates end."""
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(spawner.dismiss_idle_supervisors)
-        tasks.start_soon(outpost.cache.discard_unused)
-        tasks.start_soon(outpost.claims.watch)
+        tasks.start_soon(service.cache.discard_unused)
+        tasks.start_soon(service.claims.watch)
         tasks.start_soon(_end_on_request, tasks.cancel_scope)
         with suppress(ConnectionError):
             while True:
@@ -34,14 +34,14 @@ async def serve(worker: socket.socket, outpost: WorkerService, spawner: Spawner)
                 if not (descriptors := socket.recv_fds(worker, 1, 1)[1]):
                     break
                 os.set_inheritable(descriptors[0], False)
-                tasks.start_soon(_answer, socket.socket(fileno=descriptors[0]), outpost)
+                tasks.start_soon(_answer, socket.socket(fileno=descriptors[0]), service)
         tasks.cancel_scope.cancel()
 
 
-async def _answer(connection: socket.socket, outpost: WorkerService) -> None:
+async def _answer(connection: socket.socket, service: WorkerService) -> None:
     with ExitStack() as kept:
         async with Link.over(SocketStream(connection), _MAX_CALL_BYTES) as link:
-            await Server(link, outpost.methods(kept), max_calls=1).serve()
+            await Server(link, service.methods(kept), max_calls=1).serve()
 
 
 async def _end_on_request(scope: anyio.CancelScope) -> None:
@@ -64,15 +64,15 @@ def main() -> None:
     link, claim = map(int, sys.argv[1:3])
     private, public = map(Path, sys.argv[3:5])
     os.set_inheritable(link, False)
-    kernel.prctl(kernel.PR_SET_NAME, b"hc-outpost")
+    kernel.prctl(kernel.PR_SET_NAME, b"hc-worker")
     configure_logging()
     _sweep_abandoned()
     tempfile.tempdir = str(private)
     try:
         with closing(Spawner(claim)) as spawner:
-            outpost = WorkerService(spawner, private, public, keys=sys.argv[5:])
+            service = WorkerService(spawner, private, public, keys=sys.argv[5:])
             worker = socket.socket(fileno=link)
-            anyio.run(serve, worker, outpost, spawner, backend_options={"use_uvloop": True})
+            anyio.run(serve, worker, service, spawner, backend_options={"use_uvloop": True})
     finally:
         for folder in private, public:
             with suppress(OSError):

@@ -15,7 +15,7 @@ from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
 from hillclimbd.daemon.host.topology import read_topology, with_gpus
 from hillclimbd.model.cluster import (
     DescribeWorker,
-    Place,
+    Placement,
     RunOnWorker,
     WorkerResources,
     WorkerResult,
@@ -41,8 +41,8 @@ from hillclimbd.system.machine_identity import cpu_model, machine_id
 from hillclimbd.worker.claims import WorkerClaims
 from hillclimbd.worker.snapshot_cache import SnapshotCache
 
-# These say where things are on one machine, so the worker's replace or follow the submitter's.
-_THE_WORKERS = ("HOME", "USER", "LOGNAME", "HOSTNAME")
+# The worker's values replace the submitter's for the first, and are appended for the second.
+_HOST_VARIABLES = ("HOME", "USER", "LOGNAME", "HOSTNAME")
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 _OVERDUE_S = 30.0
 
@@ -62,7 +62,7 @@ class WorkerService:
         self.claims = WorkerClaims(self._topology)
 
     def methods(self, kept: ExitStack) -> Methods:
-        """What a replicate leaves stays until `kept` ends."""
+        """A replicate's folder is removed when `kept` is closed."""
         methods = Methods()
         methods.add(DescribeWorker, self._describe_worker)
         methods.add_stream(RunOnWorker, partial(self._run_replicate, kept))
@@ -87,10 +87,12 @@ class WorkerService:
         with ExitStack() as held:
             for snapshot in call.snapshots:
                 held.enter_context(self.cache.using(snapshot))
-            lent = call.terms.lent and call.terms.lent.model_copy(update={"cgroup": None})
-            if not (on := lent or self.claims.lease(call.terms, held)):
+            daemon_lease = call.terms.daemon_lease and call.terms.daemon_lease.model_copy(
+                update={"cgroup": None}
+            )
+            if not (on := daemon_lease or self.claims.lease(call.terms, held)):
                 return WorkerResult(measurement=None)
-            place = Place(machine=machine_id(), host=socket.gethostname(), cores=on.cores)
+            place = Placement(machine=machine_id(), host=socket.gethostname(), cores=on.cores)
             await emit(place.model_dump())
             folder = Path(tempfile.mkdtemp(dir=self._private), "run")
             kept.callback(folders.remove, folder.parent)
@@ -141,13 +143,15 @@ class WorkerService:
                 raise FailedPrecondition(cause) from None
         step = Replicate(**call.essentials(), on=on).model_copy(update={"context": context})
         with anyio.move_on_after(step.longest_s + _OVERDUE_S):
-            measuring = ReplicateStep(step, _at_home(call.environment), self._confinement)
+            measuring = ReplicateStep(
+                step, _with_worker_variables(call.environment), self._confinement
+            )
             return await measuring.measure(self._spawner)
         raise Unavailable("A step outlasted its time limit, because its supervisor hung.")
 
 
-def _at_home(submitted: dict[str, str]) -> dict[str, str]:
-    own = {name: os.environ[name] for name in _THE_WORKERS if name in os.environ}
+def _with_worker_variables(submitted: dict[str, str]) -> dict[str, str]:
+    own = {name: os.environ[name] for name in _HOST_VARIABLES if name in os.environ}
     for name in _SEARCH_PATHS:
         if both := ":".join(filter(None, (submitted.get(name), os.environ.get(name)))):
             own[name] = both
@@ -155,4 +159,4 @@ def _at_home(submitted: dict[str, str]) -> dict[str, str]:
 
 
 async def _ignore(_line: object) -> None:
-    """A build that fails says its last lines in the error."""
+    """A failed build has its last lines in the error."""

@@ -1,4 +1,4 @@
-"""The snapshots that a worker has been sent, by their content."""
+"""A worker's cache of the snapshots that it has received, by digest."""
 
 import os
 import time

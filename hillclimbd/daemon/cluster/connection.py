@@ -16,7 +16,13 @@ from hillclimbd.daemon.cluster.worker_pool import WorkerPool
 from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.scheduler.service import Ticket
 from hillclimbd.daemon.services import Services
-from hillclimbd.model.cluster import ClusterState, JoinCluster, LeaseTerms, Place, RemoteReplicate
+from hillclimbd.model.cluster import (
+    ClusterState,
+    JoinCluster,
+    LeaseTerms,
+    Placement,
+    RemoteReplicate,
+)
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import Needs
@@ -111,22 +117,22 @@ class ClusterConnection:
             return None
 
         def started(place: Any) -> None:
-            request.place, request.since = Place.model_validate(place), time.time()
+            request.place, request.since = Placement.model_validate(place), time.time()
             self._queue.announce(request.owner)
 
         with ExitStack() as held:
-            lent: Pinned | None = None
+            daemon_lease: Pinned | None = None
             if pool.borrows:
                 lease = held.enter_context(scheduler.lease(request.owner, needs, request.purpose))
-                lent = await lease.granted()
+                daemon_lease = await lease.granted()
             policy = scheduler.allocator.settings.cores
             terms = LeaseTerms(
                 needs=needs,
                 smt=policy.smt,
                 pin=policy.pinning,
                 machine=cluster_state.machine,
-                shunned=sorted(leased_here(scheduler)),
-                lent=lent,
+                daemon_cpus=sorted(leased_here(scheduler)),
+                daemon_lease=daemon_lease,
             )
             # The second run of a pair goes to the host of the first.
             machine = request.place.machine if request.place else None

@@ -11,7 +11,7 @@ import anyio
 
 from hillclimbd.daemon.cluster.worker_pool import WorkerPool
 from hillclimbd.daemon.scheduler.fair_queue import Owner
-from hillclimbd.model.cluster import Place
+from hillclimbd.model.cluster import Placement
 
 
 class QueueMember(Protocol):
@@ -29,7 +29,7 @@ class ClusterRequest:
     since: float = field(default_factory=time.time)
     # The part of the cluster that it holds, once it is granted.
     share: Fraction | None = None
-    place: Place | None = None
+    place: Placement | None = None
 
 
 class ClusterQueue:

@@ -28,7 +28,7 @@ from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunContext, RunSpec, User
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.model.steps import Create, Load, Open, Plan, Remove, Revise, Revised
+from hillclimbd.model.steps import Create, Load, Open, Plan, RemoveRun, Revise, Revised
 from hillclimbd.model.visible_gpus import VisibleGpus, visible_gpus
 
 _THROTTLED_FROM = 23
@@ -95,7 +95,7 @@ class Admission:
                 undo.pop_all()
         except Exception:
             with suppress(HillclimbError):
-                removal = Remove(context=spec.context, keep_best=False)
+                removal = RemoveRun(context=spec.context, keep_best=False)
                 await self._services.runners.call(spec.owner.uid, removal)
             raise
 

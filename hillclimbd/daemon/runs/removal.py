@@ -14,7 +14,7 @@ from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.model.machine import Retention
 from hillclimbd.model.status import RunStatus
-from hillclimbd.model.steps import Close, Remove
+from hillclimbd.model.steps import Close, RemoveRun
 from hillclimbd.system.tasks import Signal
 
 # After a folder could not be removed. It also bounds what a sleeping machine's clock can lose.
@@ -34,7 +34,7 @@ async def remove(registry: Registry, listing: RunEntry, keep_best: bool) -> None
             if not listing.damaged:
                 with registry.reading(listing) as journal:
                     context = journal.header()[0].context
-                await runners.call(listing.uid, Remove(context=context, keep_best=keep_best))
+                await runners.call(listing.uid, RemoveRun(context=context, keep_best=keep_best))
             await runners.call(listing.uid, Close(run_id=run_id))
         registry.journals.remove(listing.path)
         del registry.listings[run_id]

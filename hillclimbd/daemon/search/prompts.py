@@ -11,7 +11,7 @@ from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import ProblemText
 from hillclimbd.model.routes import Route
 from hillclimbd.model.run import RunContext
-from hillclimbd.model.steps import Prompt, Source
+from hillclimbd.model.steps import Prompt, PromptSource
 
 _LISTED_CANDIDATES = 5
 _MAX_NOTE_CHARACTERS = 200
@@ -132,8 +132,8 @@ def _parents_feedback(parent: Candidate, context: RunContext) -> str:
     return "\n\n".join([*parts, feedback(trial.typical, context, trial.oversubscribed)])
 
 
-def _source(candidate: Candidate) -> Source:
-    return Source(
+def _source(candidate: Candidate) -> PromptSource:
+    return PromptSource(
         search=candidate.search,
         candidate=candidate.id,
         values=candidate.trial.values,

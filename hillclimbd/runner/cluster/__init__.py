@@ -1,1 +1,1 @@
-"""Replicates on a Dask cluster. `worker` runs in Dask's workers, and the rest in the runner."""
+"""Replicates on a Dask cluster. `dask_plugin` runs in Dask's workers, the rest in the runner."""

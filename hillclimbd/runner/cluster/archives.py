@@ -1,4 +1,4 @@
-"""A run's snapshot on its way to a worker, and a replicate's files on their way back."""
+"""Files as batches of chunks: a snapshot for a worker, and a replicate's outputs from one."""
 
 import hashlib
 import os
@@ -16,11 +16,10 @@ MAX_RETURNED_FILES = 1000
 _MAX_RETURNED_DEPTH = 32
 # A link beside a worker's private cache, by which sealed snapshots share the public one's files.
 PUBLIC_LINK = "public"
-# What a piece adds to a batch besides its content.
-_PIECE_BYTES = 1 << 12
+_CHUNK_OVERHEAD_BYTES = 1 << 12
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     """A folder, a link with its target, or the next part of a file."""
 
     name: str
@@ -28,41 +27,41 @@ class Piece(NamedTuple):
     content: bytes
 
 
-def link(name: str, target: str) -> Piece:
-    return Piece(name, stat.S_IFLNK, os.fsencode(target))
+def link(name: str, target: str) -> Chunk:
+    return Chunk(name, stat.S_IFLNK, os.fsencode(target))
 
 
-def pieces_of(name: str, path: Path) -> Iterator[Piece]:
+def chunks_of(name: str, path: Path) -> Iterator[Chunk]:
     mode = path.stat().st_mode
     if stat.S_ISDIR(mode):
-        yield Piece(name, stat.S_IFDIR, b"")
+        yield Chunk(name, stat.S_IFDIR, b"")
         return
     with path.open("rb") as file:
-        yield Piece(name, mode, file.read(BATCH_BYTES))
+        yield Chunk(name, mode, file.read(BATCH_BYTES))
         while content := file.read(BATCH_BYTES):
-            yield Piece(name, mode, content)
+            yield Chunk(name, mode, content)
 
 
-def digest_of(pieces: Iterable[Piece]) -> str:
+def digest_of(chunks: Iterable[Chunk]) -> str:
     hashed = hashlib.sha256()
-    for name, mode, content in pieces:
+    for name, mode, content in chunks:
         hashed.update(b"%b\0%d\0%d\0" % (os.fsencode(name), mode, len(content)))
         hashed.update(content)
     return hashed.hexdigest()
 
 
-def batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-    batch, size = list[Piece](), 0
-    for piece in pieces:
-        batch.append(piece)
-        if (size := size + len(piece.content) + _PIECE_BYTES) >= BATCH_BYTES:
+def batches(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
+    batch, size = list[Chunk](), 0
+    for chunk in chunks:
+        batch.append(chunk)
+        if (size := size + len(chunk.content) + _CHUNK_OVERHEAD_BYTES) >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
     yield batch
 
 
-def unpack(folder: Path, pieces: Iterable[Piece]) -> None:
-    for name, mode, content in pieces:
+def unpack(folder: Path, chunks: Iterable[Chunk]) -> None:
+    for name, mode, content in chunks:
         if stat.S_ISDIR(mode):
             (folder / name).mkdir()
         elif stat.S_ISLNK(mode):
@@ -73,10 +72,10 @@ def unpack(folder: Path, pieces: Iterable[Piece]) -> None:
                 file.write(content)
 
 
-def gather_outputs(folder: Path, first: list[str]) -> tuple[list[Piece], list[str]]:
-    """Return a replicate's regular files, the `first` before all, and the names of those left."""
+def gather_outputs(folder: Path, first: list[str]) -> tuple[list[Chunk], list[str]]:
+    """Return a replicate's regular files, starting with `first`, and the names left out."""
     names = (path.removeprefix(f"{folder}/") for path in untrusted_files.below(folder))
-    taken, left, room = list[Piece](), [], MAX_RETURNED_BYTES
+    taken, left, room = list[Chunk](), [], MAX_RETURNED_BYTES
     for name in sorted(names, key=lambda name: first.index(name) if name in first else len(first)):
         with suppress(OSError), untrusted_files.open_regular(folder / name) as file:
             status = os.fstat(file.fileno())
@@ -84,6 +83,6 @@ def gather_outputs(folder: Path, first: list[str]) -> tuple[list[Piece], list[st
             if too_many or status.st_size > room:
                 left.append(name)
                 continue
-            taken.append(Piece(name, status.st_mode, file.read()))
+            taken.append(Chunk(name, status.st_mode, file.read()))
             room -= status.st_size
     return taken, left

@@ -1,7 +1,7 @@
-"""What runs inside a Dask worker: a go-between for its process, which does the work.
+"""The part that runs inside a Dask worker. It forwards calls to `hillclimbd.worker`.
 
-The process is a process of its own because it reaps and kills all that is below it, and has to
-outlive a worker that is killed.
+That is a separate process because it reaps and kills all its descendants, and must do so even
+after the Dask worker is killed.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ class _WorkerProcess:
         folders.make_private(folders.WORKERS_FOLDER)
         self.private = Path(tempfile.mkdtemp(prefix="", dir=folders.WORKERS_FOLDER))
         self.public = Path(tempfile.mkdtemp(prefix="hillclimb-", dir=worker.local_directory))
-        # While the process lives, this keeps others from sweeping its folder.
+        # While the process lives, this lock keeps others from removing its folder.
         claim = os.open(self.private, os.O_RDONLY)
         fcntl.flock(claim, fcntl.LOCK_EX)
         self._link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -72,15 +72,15 @@ class _WorkerProcess:
 
 
 class _Plugin(WorkerPlugin):
-    """Dask cannot stop a task that has begun. This ends the line of one that nobody waits for."""
+    """Dask cannot stop a running task, so this closes the connection of a cancelled one."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._process: _WorkerProcess | None = None
         self._starting = threading.Lock()
         # For each of our tasks in progress, its connection to the process once it has one.
-        self.lines: dict[object, socket.socket | None] = {}
-        self.changing = threading.Lock()
+        self.connections: dict[object, socket.socket | None] = {}
+        self.lock = threading.Lock()
 
     def process(self) -> _WorkerProcess:
         with self._starting:
@@ -92,11 +92,11 @@ class _Plugin(WorkerPlugin):
 
     def transition(self, key: object, start: str, finish: str, **_: object) -> None:
         if isinstance(key, str) and key.startswith(KEY_PREFIX):
-            with self.changing, suppress(OSError):
+            with self.lock, suppress(OSError):
                 if finish == "executing":
-                    self.lines[key] = None
-                elif line := self.lines.pop(key, None):
-                    line.shutdown(socket.SHUT_WR)
+                    self.connections[key] = None
+                elif connection := self.connections.pop(key, None):
+                    connection.shutdown(socket.SHUT_WR)
 
     async def teardown(self, worker: Worker) -> None:
         if self._process:
@@ -109,16 +109,16 @@ async def describe_worker(request: Json, dask_worker: Worker) -> Json:
         await dask_worker.plugin_add(_Plugin(dask_worker), name=_PLUGIN)
 
     def ask() -> Json:
-        with _plugin(dask_worker).process().connect() as line:
-            return _call(line, DescribeWorker.method, request, lambda item: None)
+        with _plugin(dask_worker).process().connect() as connection:
+            return _call(connection, DescribeWorker.method, request, lambda item: None)
 
     return await asyncio.to_thread(ask)
 
 
 async def receive(
-    digest: str, sealed: bool, draft: str, batch: list[archives.Piece] | None, dask_worker: Worker
+    digest: str, sealed: bool, draft: str, batch: list[archives.Chunk] | None, dask_worker: Worker
 ) -> None:
-    """Add to a snapshot. No batch ends it."""
+    """Add a batch to a snapshot, or complete the snapshot if the batch is None."""
 
     def store() -> None:
         process = _plugin(dask_worker).process()
@@ -126,7 +126,7 @@ async def receive(
         (folder := cache / f"{digest}.{draft}").mkdir(parents=True, exist_ok=True)
         if batch is not None:
             archives.unpack(folder, batch)
-            os.utime(folder)  # One that stops arriving is discarded like one that is not used.
+            os.utime(folder)  # A stalled transfer then expires like an unused snapshot.
         elif (cache / digest).exists():
             folders.remove(folder)
         else:
@@ -135,32 +135,32 @@ async def receive(
     await asyncio.to_thread(store)
 
 
-def visit(key: str, topic: str, request: str, wanted: list[str]) -> Json:
-    """The task. Return the process's reply, the replicate's files and this worker's address."""
+def run_replicate(key: str, topic: str, request: str, wanted: list[str]) -> Json:
+    """The Dask task. Return our process's reply, the output files and this worker's address."""
     worker = get_worker()
     try:
-        reply = _visit(worker, key, topic, request, wanted)
+        reply = _run_replicate(worker, key, topic, request, wanted)
     except Exception as error:  # noqa: BLE001 - A traceback that Dask cannot pickle hangs a client.
         reply = {"error": {"message": f"{error!r:.300}"}}
     return reply | {"worker": worker.address}
 
 
-def _visit(worker: Worker, key: str, topic: str, request: str, wanted: list[str]) -> Json:
+def _run_replicate(worker: Worker, key: str, topic: str, request: str, wanted: list[str]) -> Json:
     plugin = _plugin(worker)
 
-    def tell(place: Json | None) -> None:
+    def report(place: Json | None) -> None:
         worker.log_event(topic, {"key": key, "place": place})
 
-    with plugin.process().connect() as line:
-        with plugin.changing:
-            if key not in plugin.lines:
+    with plugin.process().connect() as connection:
+        with plugin.lock:
+            if key not in plugin.connections:
                 return {}
-            plugin.lines[key] = line
-        reply = _call(line, RunOnWorker.method, json.loads(request), tell)
+            plugin.connections[key] = connection
+        reply = _call(connection, RunOnWorker.method, json.loads(request), report)
         if folder := reply.get("result", {}).get("folder"):
             reply["files"], reply["left"] = archives.gather_outputs(Path(folder), wanted)
-    if key not in plugin.lines:
-        tell(None)
+    if key not in plugin.connections:
+        report(None)
     return reply
 
 
@@ -170,10 +170,14 @@ def _plugin(worker: Worker) -> _Plugin:
     return plugin
 
 
-def _call(line: socket.socket, method: str, params: Json, on_item: Callable[[Json], None]) -> Json:
-    """Return the reply, or nothing if the line ends. No process of the call is left by then."""
-    with suppress(ConnectionError), line.makefile("rb") as messages:
-        line.sendall(json.dumps({"id": 1, "method": method, "params": params}).encode() + b"\n")
+def _call(
+    connection: socket.socket, method: str, params: Json, on_item: Callable[[Json], None]
+) -> Json:
+    """Return the reply, or {} if the connection closes. The call's processes are gone by then."""
+    with suppress(ConnectionError), connection.makefile("rb") as messages:
+        connection.sendall(
+            json.dumps({"id": 1, "method": method, "params": params}).encode() + b"\n"
+        )
         for message in map(json.loads, messages):
             if message.get("method") == "item":
                 on_item(message["params"]["item"])

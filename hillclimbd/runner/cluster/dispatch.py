@@ -1,4 +1,4 @@
-"""Having a cluster's worker run one replicate, and bringing home what it left."""
+"""Running one replicate on a cluster's worker, and saving its outputs in the run's folder."""
 
 import asyncio
 import base64
@@ -24,7 +24,7 @@ from hillclimbd.model.steps import Assignment
 from hillclimbd.rpc.link import Emit
 from hillclimbd.runner.cluster import archives, dask_plugin
 from hillclimbd.runner.cluster.session import DaskSession, cause_in
-from hillclimbd.runner.cluster.snapshot_transfer import SnapshotTransfer, Undelivered
+from hillclimbd.runner.cluster.snapshot_transfer import SnapshotTransfer
 from hillclimbd.runner.problems.result import RESULT_FILE
 from hillclimbd.runner.workspace.candidate_store import CandidateStore
 from hillclimbd.runner.workspace.run_folder import (
@@ -36,7 +36,7 @@ from hillclimbd.runner.workspace.run_folder import (
     views_of,
 )
 
-# For the word that a cancelled replicate's processes are gone.
+# How long to wait for confirmation that a cancelled replicate's processes are gone.
 _ENDING_S = 5.0
 
 
@@ -65,24 +65,24 @@ class Dispatcher:
                 break
             address, supplied = reply["worker"], None
             if "result" not in reply:
-                session.blame(address, cause_in(reply))
-            elif (hosted := WorkerResult.model_validate(reply["result"])).measurement:
-                session.acquit(address)
-                await run_sync(_bring_home, step, reply["files"], reply["left"])
-                return RemoteResult(measurement=hosted.measurement)
-            elif hosted.missing and await self._supply(address, hosted.missing, asked_at):
+                session.record_failure(address, cause_in(reply))
+            elif (result := WorkerResult.model_validate(reply["result"])).measurement:
+                session.record_success(address)
+                await run_sync(_save_outputs, step, reply["files"], reply["left"])
+                return RemoteResult(measurement=result.measurement)
+            elif result.missing and await self._supply(address, result.missing, asked_at):
                 supplied = address
                 continue
             untried.pop(address, None)
         return RemoteResult(measurement=None)
 
     async def _supply(self, address: str, missing: list[SnapshotId], missed_at: float) -> bool:
-        try:
-            for snapshot in missing:
-                await self._transfer.deliver(snapshot, address, missed_at)
-        except Undelivered as failure:
-            self._session.blame(address, str(failure))
-            return False
+        for snapshot in missing:
+            if failure := await self._transfer.deliver(snapshot, address, missed_at):
+                self._session.record_failure(
+                    address, f"the problem cannot be stored there: {failure}"
+                )
+                return False
         return True
 
     async def _request(self, step: RemoteReplicate) -> str:
@@ -106,21 +106,21 @@ class Dispatcher:
             return None
         places = self._places[key] = []
         future = session.client.submit(
-            dask_plugin.visit, key, self._topic, request, wanted, key=key, workers=workers
+            dask_plugin.run_replicate, key, self._topic, request, wanted, key=key, workers=workers
         )
         outcome = asyncio.ensure_future(_outcome(future))
-        outcome.add_done_callback(lambda _: session.news.fire())
+        outcome.add_done_callback(lambda _: session.changed.fire())
         try:
             shown = 0
             while not outcome.done():
-                seen = session.news.count
+                seen = session.changed.count
                 if len(places) > shown and places[(shown := len(places)) - 1]:
                     await emit(places[-1])
                 if session.lost:
                     return None
                 if not any(each in session.workers for each in workers):
                     raise Unavailable("The cluster lost the workers that a replicate was sent to.")
-                await session.news.wait(seen)
+                await session.changed.wait(seen)
             return outcome.result()
         finally:
             ended = outcome.done()
@@ -128,7 +128,7 @@ class Dispatcher:
             future.release()
             with anyio.move_on_after(_ENDING_S, shield=True):
                 while not ended and places and places[-1] and self._still_has(places[-1]):
-                    await session.news.wait()
+                    await session.changed.wait()
             del self._places[key]
 
     def _still_has(self, place: dask_plugin.Json) -> bool:
@@ -139,7 +139,7 @@ class Dispatcher:
         _, message = event
         if message["key"] in self._places:
             self._places[message["key"]].append(message["place"])
-            self._session.news.fire()
+            self._session.changed.fire()
 
 
 def _encoded_files(step: Assignment) -> dict[str, str]:
@@ -157,16 +157,16 @@ async def _outcome(future: Any) -> dask_plugin.Json | None:
         raise Unavailable(f"A replicate failed on the cluster: {error!r:.300}.") from None
 
 
-def _bring_home(step: Assignment, outputs: list[archives.Piece], left: list[str]) -> None:
+def _save_outputs(step: Assignment, outputs: list[archives.Chunk], left: list[str]) -> None:
     workspace = Workspace(step.context.folder)
     folder = workspace.replicate(step.search, step.candidate, step.trial, step.split, step.seed)
     workspace.lay_out(folder, views_of(step)[-1])
     if left:
         limit = f"{archives.MAX_RETURNED_BYTES >> 20} MiB or {archives.MAX_RETURNED_FILES} files"
         remark = f"\n[hillclimb: {', '.join(left):.500} did not come back, past {limit}]\n"
-        outputs.append(archives.Piece(VERIFIER_LOG, 0o644, remark.encode(errors="replace")))
+        outputs.append(archives.Chunk(VERIFIER_LOG, 0o644, remark.encode(errors="replace")))
     for name, mode, content in outputs:
         path = Path(name)
         if not (path.is_absolute() or ".." in path.parts or path.parts[0] in LINKS):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            archives.unpack(folder, [archives.Piece(name, stat.S_IFREG | mode & 0o777, content)])
+            archives.unpack(folder, [archives.Chunk(name, stat.S_IFREG | mode & 0o777, content)])

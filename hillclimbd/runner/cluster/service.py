@@ -1,4 +1,4 @@
-"""The runner's steps for clusters. Dask loads with the first of them."""
+"""The runner's steps for clusters. Dask is imported on first use."""
 
 import importlib
 import logging
@@ -27,7 +27,7 @@ from hillclimbd.runner.workspace.private_state import PrivateState
 if TYPE_CHECKING:
     from hillclimbd.runner.cluster.dispatch import Dispatcher
 
-# A client hears of no change in the workers that it does not ask for.
+# Dask does not tell a client when workers change, so we poll.
 _CLUSTER_STATE_PAUSE_S = 1.0
 
 
@@ -72,7 +72,7 @@ class Clusters:
                 while True:
                     if (cluster_state := await session.cluster_state()) != known:
                         await emit((known := cluster_state).model_dump())
-                        session.news.fire()
+                        session.changed.fire()
                     await anyio.sleep(_CLUSTER_STATE_PAUSE_S)
             finally:
                 del self._dispatchers[context.run_id]

@@ -20,10 +20,10 @@ from hillclimbd.system.machine_identity import machine_id
 from hillclimbd.system.tasks import Signal
 
 _CONNECT_S = 5.0
-# A worker process has to load, perhaps from a network file system.
+# Our process there has to load, perhaps from a network file system.
 _ANSWER_S = 60.0
 _CLOSE_S = 0.5
-# One fault of a worker's may be chance.
+# A single failure may be chance.
 _MAX_FAULTS_IN_A_ROW = 2
 _INSTALL = f"Install release {RELEASE} there, with its `cluster` extra, and restart it."
 
@@ -35,7 +35,7 @@ class DaskSession:
         self.client = client
         self.workers: dict[str, Worker] = {}
         # Fires for all that a replicate may wait for: a new state, a message, or the end.
-        self.news = Signal()
+        self.changed = Signal()
         self.lost = False
         self._request = describe_worker
         self._faults: dict[str, str] = {}
@@ -44,7 +44,7 @@ class DaskSession:
         self._first_stream = client.scheduler_comm
 
     async def cluster_state(self) -> ClusterState:
-        """DescribeWorker the workers that are new, and forget those that are gone."""
+        """Query the workers that are new, and forget those that are gone."""
         with self.answering(_ANSWER_S):
             if self.client.scheduler_comm is not self._first_stream:
                 raise ConnectionError("the connection broke")
@@ -53,21 +53,21 @@ class DaskSession:
         self._faults = {name: each for name, each in self._faults.items() if name in threads}
         async with anyio.create_task_group() as tasks:
             for address in threads.keys() - self.workers.keys() - self._faults.keys():
-                tasks.start_soon(self._take_on, address, threads[address])
+                tasks.start_soon(self._add_worker, address, threads[address])
         return ClusterState(
             machine=machine_id(),
             workers=[each for _, each in sorted(self.workers.items())],
             faults=sorted(self._faults.values()),
         )
 
-    def blame(self, address: str, cause: str) -> None:
-        """A worker that fails at once is always idle, and would draw every replicate."""
+    def record_failure(self, address: str, cause: str) -> None:
+        """Drop a worker that keeps failing: it is always idle, so Dask would always pick it."""
         self._faults_in_a_row[address] += 1
         if self._faults_in_a_row[address] >= _MAX_FAULTS_IN_A_ROW:
             self.workers.pop(address, None)
             self._faults[address] = f"The worker {address} {_unable(cause)}"
 
-    def acquit(self, address: str) -> None:
+    def record_success(self, address: str) -> None:
         del self._faults_in_a_row[address]
 
     @contextmanager
@@ -84,7 +84,7 @@ class DaskSession:
         return answers.get(address, ConnectionError("it has left"))
 
     async def check_scheduler(self) -> None:
-        """It loads each task before it places it."""
+        """The scheduler unpickles each task, so it needs our release too."""
         try:
             found = await self.client.run_on_scheduler(version, "hillclimbd")
         except Exception as error:  # noqa: BLE001 - Dask raises here whatever was raised there.
@@ -93,12 +93,12 @@ class DaskSession:
             address = self._request.settings.cluster.address
             raise FailedPrecondition(f"The scheduler at {address} {fault}")
 
-    async def _take_on(self, address: str, threads: int) -> None:
+    async def _add_worker(self, address: str, threads: int) -> None:
         fault: str | None = f"did not answer in {_ANSWER_S:g} s. Restart it."
         with anyio.move_on_after(_ANSWER_S):
             try:
                 fault = await self._fault_of(address, threads)
-            except OSError:  # It is on its way out, and the next cluster_state will not find it.
+            except OSError:  # It is shutting down, and the next poll will not find it.
                 return
         if fault:
             self._faults[address] = f"The worker {address} {fault}"
@@ -146,7 +146,7 @@ async def connect(describe_worker: DescribeWorker, security: Any) -> AsyncIterat
             yield session
         finally:
             session.lost = True
-            session.news.fire()
+            session.changed.fire()
     finally:
         # A client that is trying to reconnect takes a while to close, and must not be cut off.
         _closing.add(closing := asyncio.ensure_future(client.close()))
@@ -167,7 +167,7 @@ def security_for(environment: Mapping[str, str], project: str) -> Any:
         with dask.config.set({"distributed.comm": merged}):
             security = Security()
     except (ValueError, TypeError) as error:
-        raise FailedPrecondition(f"Dask's settings cannot be used: {error} Mend them.") from None
+        raise FailedPrecondition(f"Dask's settings cannot be used: {error} Fix them.") from None
     for name in "tls_ca_file", "tls_client_cert", "tls_client_key":
         if (path := getattr(security, name)) and "\n" not in path:
             setattr(security, name, os.path.join(project, path))

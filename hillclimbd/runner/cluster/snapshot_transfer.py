@@ -1,4 +1,4 @@
-"""Getting a run's snapshot to the workers, once each."""
+"""Sending a run's snapshot to each worker once."""
 
 import os
 import secrets
@@ -22,10 +22,6 @@ _BATCH_S = 600.0
 _MAX_REPEATED_BYTES = 1 << 20
 
 
-class Undelivered(Exception):
-    pass
-
-
 class SnapshotTransfer:
     def __init__(self, session: DaskSession, context: RunContext, hidden: list[str]) -> None:
         """`hidden` is what no step may read unless its view shows it."""
@@ -39,22 +35,24 @@ class SnapshotTransfer:
         self._sent_at: dict[tuple[str, str], float] = {}
 
     async def snapshot(self, view: View) -> SnapshotId:
-        """Ask for the public one first."""
+        """A sealed view links to the public one, so ask for that first."""
         async with self._hashing:
             if view not in self._snapshots:
                 digest = await run_sync(
-                    archives.digest_of, self._pieces(view), abandon_on_cancel=True
+                    archives.digest_of, self._chunks(view), abandon_on_cancel=True
                 )
                 self._snapshots[view] = SnapshotId(digest=digest, place=view.place)
         return self._snapshots[view]
 
-    async def deliver(self, snapshot: SnapshotId, address: str, missed_at: float) -> None:
-        """Send a snapshot, unless that has been done since the worker was found to lack it."""
+    async def deliver(
+        self, snapshot: SnapshotId, address: str, missed_at: float
+    ) -> Exception | None:
+        """Send a snapshot, unless it was sent after `missed_at`. Return any failure."""
         view = next(view for view, each in self._snapshots.items() if each == snapshot)
         async with self._sending[key := (address, snapshot.digest)]:
             if self._sent_at.get(key, 0) > missed_at:
-                return
-            batches, draft = archives.batches(self._pieces(view)), secrets.token_hex(4)
+                return None
+            batches, draft = archives.batches(self._chunks(view)), secrets.token_hex(4)
             while True:
                 batch = await run_sync(next, batches, None)
                 failure = TimeoutError("it did not answer")
@@ -68,12 +66,12 @@ class SnapshotTransfer:
                         batch,
                     )
                 if failure:
-                    raise Undelivered(f"the problem cannot be stored there: {failure}")
+                    return failure
                 if batch is None:
-                    break
-            self._sent_at[key] = anyio.current_time()
+                    self._sent_at[key] = anyio.current_time()
+                    return None
 
-    def _pieces(self, view: View) -> Iterator[archives.Piece]:
+    def _chunks(self, view: View) -> Iterator[archives.Chunk]:
         public = set() if view == PUBLIC else {name for name, _ in self._entries(PUBLIC)}
         for name, path in self._entries(view):
             if "/" not in name and path.is_symlink() and not os.path.isabs(os.readlink(path)):
@@ -82,7 +80,7 @@ class SnapshotTransfer:
                 cache = "../" * (name.count("/") + 2) + archives.PUBLIC_LINK
                 yield archives.link(name, f"{cache}/{self._snapshots[PUBLIC].digest}/{name}")
             else:
-                yield from archives.pieces_of(name, path)
+                yield from archives.chunks_of(name, path)
 
     def _entries(self, view: View) -> Iterator[tuple[str, Path]]:
         workspace, shown = Workspace(self._context.folder), view.shown(self._context.problem)

@@ -52,9 +52,9 @@ from hillclimbd.system.tasks import first_cause
 
 _MAX_NOTES_CHARACTERS = 2000
 _MAX_QUOTED_CHARACTERS = 400
-# A coding agent that is stopped for one of these may well have left a better solution already.
+# A coding agent that is stopped for one of these may have left a better solution already.
 _CUT_OFF: tuple[Failure, ...] = ("timeout", "stall", "allowance")
-_GOING_ON = (
+_RESUMING = (
     "\n# Where things stand\n\nYour work on this was interrupted. The folder is as you left it, so"
     " look at it first and go on from there.\n"
 )
@@ -62,7 +62,7 @@ _GOING_ON = (
 
 @dataclass(frozen=True)
 class AgentResources:
-    """What the runner has for all its calls."""
+    """What all of a runner's agent calls share."""
 
     spawner: Spawner
     confinement: Confinement
@@ -73,7 +73,7 @@ class AgentResources:
 
 
 class AttemptStep:
-    """The `AgentCall` that an agent works at."""
+    """Implements `AgentCall` for one call."""
 
     def __init__(self, step: Attempt, resources: AgentResources) -> None:
         self.step = step
@@ -116,7 +116,7 @@ class AttemptStep:
             failed = failure
         except BaseException:
             with anyio.CancelScope(shield=True), suppress(OSError, HillclimbError):
-                await run_sync(self._tidy)
+                await run_sync(self._clean_up)
             raise
         self._outcome = self._outcome.model_copy(update=self._span())
         with anyio.CancelScope(shield=True):  # The call is paid for by now.
@@ -151,7 +151,7 @@ class AttemptStep:
         }
         self._outcome = self._outcome.model_copy(update=spent)
         if usage.total:
-            # If nothing more is heard of the call, this is how it ended.
+            # This receipt stands if the runner dies before the call ends.
             cut_off = {"failure": "interrupted", "error": "the call was interrupted"}
             self._keep_receipt(self._outcome.model_copy(update=cut_off | self._span()))
 
@@ -160,7 +160,7 @@ class AttemptStep:
             raise CallFailed.over_allowance(self.step.allowance_usd)
 
     def check_try(self) -> None:
-        """Tell the agent now, while it can still mend it, what would be refused at the end."""
+        """Tell the agent now, while it can still fix it, what would be refused at the end."""
         try:
             with suppress(untrusted_files.Unusable):  # The try itself reports that.
                 self._check_markers(read_tree(self.folder, self._files))
@@ -233,7 +233,7 @@ class AttemptStep:
             workspace.require()
             for name in "prompt.md", AGENT_STDERR:
                 folders.remove(self.folder / name)
-            self.prompt += "" if step.route.direct else _GOING_ON
+            self.prompt += "" if step.route.direct else _RESUMING
         else:
             workspace.lay_out(self.folder)
             check_out(self._given, self.folder)
@@ -260,8 +260,8 @@ class AttemptStep:
         transcript.write(earlier)
         return transcript
 
-    def _tidy(self) -> None:
-        """Leave no key behind, and nothing that could mislead the runner."""
+    def _clean_up(self) -> None:
+        """Redact secrets, and remove what could mislead the runner."""
         if self._transcript:
             self._transcript.close()
             self._transcript = None
@@ -282,12 +282,12 @@ class AttemptStep:
         if report and report["ending"] == "disk":
             self._free_disk()
         if (denied := self._denials()) and not self._transcript:
-            with suppress(OSError):  # A command's log was its supervisor's.
+            with suppress(OSError):  # So far, a command's supervisor wrote its log.
                 self._transcript = self._open_transcript()
         self.say("".join(f"[{each}]\n" for each in filter(None, [*denied, failed])))
         if self._outcome.tokens:
             self.say(f"[{spending(dict(self._outcome))}]\n")
-        self._tidy()
+        self._clean_up()
         found: dict[str, object] = {"notes": self._notes(), "notice": self.notice}
         ran_out = report and report["ending"] in ("memory", "disk")
         is_cut_off = ran_out or (failed and failed.failure in _CUT_OFF)

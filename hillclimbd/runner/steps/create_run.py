@@ -1,4 +1,4 @@
-"""The steps that make a run's folder ready for work, and that remove it."""
+"""The steps that create, reopen and remove a run's folder."""
 
 import os
 from pathlib import Path
@@ -65,7 +65,7 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
     except OSError as error:
         folders.remove(folder)
         raise InvalidArgument(
-            f"Cannot copy the problem for the run: {error.filename}: {error.strerror}. Mend"
+            f"Cannot copy the problem for the run: {error.filename}: {error.strerror}. Fix"
             " that, or move the file out of the problem's folder."
         ) from None
     return created
@@ -99,7 +99,7 @@ def reopen(private_state: PrivateState, step: steps.Open) -> steps.Opened:
     return steps.Opened(runtime_ready=runtimes.is_ready(context.python))
 
 
-def remove(private_state: PrivateState, step: steps.Remove) -> None:
+def remove(private_state: PrivateState, step: steps.RemoveRun) -> None:
     private_state.keep_env_values(step.context.run_id, {})
     Workspace(step.context.folder).remove(step.keep_best)
 
@@ -107,7 +107,7 @@ def remove(private_state: PrivateState, step: steps.Remove) -> None:
 def environment_at_rest(
     private_state: PrivateState, context: RunContext, submitted: dict[str, str]
 ) -> dict[str, str]:
-    """A run at rest has no environment on file, so a step for it takes the caller's."""
+    """An inactive run has no stored environment, so a step for it takes the caller's."""
     environment = with_dotenv(submitted, context.project, context.source)
     return with_extras(environment, context, private_state.env_values(context.run_id))
 

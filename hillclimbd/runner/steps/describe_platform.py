@@ -1,4 +1,4 @@
-"""What it would take to repeat a run: the machine, the release and the runtime's packages."""
+"""What it takes to reproduce a run: the machine, the release and the runtime's packages."""
 
 import os
 import re
@@ -32,7 +32,7 @@ def inspect(step: Inspect) -> SetUp:
 
 
 def _python_version(python: str, prefix: Path) -> str:
-    """Starting the interpreter would tell, but would take a step of its own."""
+    """Read it from files, since starting the interpreter would need a sandboxed step."""
     real = os.path.realpath(python)
     if real == os.path.realpath(sys.executable):
         return sys.version.partition(" ")[0]

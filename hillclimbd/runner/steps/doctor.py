@@ -1,4 +1,4 @@
-"""What `hillclimb doctor` learns from the user's side."""
+"""The checks of `hillclimb doctor` that must run as the user: the sandbox and the agents."""
 
 import subprocess
 import sys
@@ -16,14 +16,14 @@ from hillclimbd.runner.sandbox import landlock, seccomp
 from hillclimbd.runner.submission.project import Project
 from hillclimbd.system import kernel_files
 
-# By the version of Landlock that closes it, where no namespace does.
+# Gaps in the sandbox, by the version of Landlock that closes each.
 _FILE_GAPS = {1: "reading and changing your files", 3: "truncating your files"}
 _PROCESS_GAPS = {6: "signalling your other processes", 9: "using local sockets"}
 _WITHOUT_NAMESPACES = (
     "changing the mode, times or attributes of your files",
     "steps that run at once from sharing /dev/shm",
 )
-# It takes a fork, which is not safe among this process's threads.
+# The probe forks, which is not safe among this process's threads.
 _PROBE = "from hillclimbd.runner.sandbox.namespaces import obstacle; print(obstacle())"
 _SWITCHES = {
     "kernel.apparmor_restrict_unprivileged_userns": (b"1", "0"),

@@ -106,7 +106,7 @@ class Hooks:
         failure = _failure(report, launch)
         if failure and not (lines and report["exit_code"] == _VIOLATED):
             raise FailedPrecondition(
-                f"{context.problem.interface} {failure.replace(f'{script}: ', '')}. Mend it in"
+                f"{context.problem.interface} {failure.replace(f'{script}: ', '')}. Fix it in"
                 f" {context.source}."
             )
         said = redact(b"\n".join(lines), launch.secrets)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from hillclimbd.model.documents import decode
-from hillclimbd.model.steps import Attempt, Source
+from hillclimbd.model.steps import Attempt, PromptSource
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
 from hillclimbd.runner.workspace.file_tree import FileTree
 
@@ -19,7 +19,7 @@ def prepare_prompt(step: Attempt) -> tuple[str, dict[str, str], FileTree]:
     """Return the whole prompt, the text of the parent's files, and the files to start with."""
     prompt, files, store = step.prompt, step.context.problem.files, CandidateStore(step.context)
 
-    def load(source: Source) -> FileTree:
+    def load(source: PromptSource) -> FileTree:
         return with_values(store.load(source.search, source.candidate), source.values, "default")
 
     parent, others = load(prompt.start) if prompt.start else {}, [*map(load, prompt.inspirations)]

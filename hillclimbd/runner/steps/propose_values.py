@@ -2,24 +2,27 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from hillclimbd.model.params import Param, Value
-from hillclimbd.model.steps import Pinned, Proposal, Propose
+from hillclimbd.model.steps import Proposal, Propose
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
 
 _TRIES_FOR_A_NEW_ONE = 16
-# Trials are dear, so the model takes over from random draws sooner than it does by default.
+# Trials are costly, so the model takes over from random draws sooner than it does by default.
 _RANDOM_TRIALS = 6
 
 
 def propose(step: Propose) -> Proposal:
-    with _thread_on(step.on):
+    """Runs on the step's cores. An affinity mask applies to this thread alone."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, step.on.mask or before)
+    try:
         return _propose(step)
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def _propose(step: Propose) -> Proposal:
@@ -28,7 +31,7 @@ def _propose(step: Propose) -> Proposal:
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     distributions = {name: _distribution(param) for name, param in step.space.items()}
-    # The liar steers proposals away from the trials in flight.
+    # `constant_liar` steers proposals away from the trials in flight.
     sampler = optuna.samplers.TPESampler(
         seed=step.seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True
     )
@@ -36,14 +39,10 @@ def _propose(step: Propose) -> Proposal:
     worst = max((each.loss for each in step.history if each.loss is not None), default=0.0)
     for each in step.history:
         # A failure counts as a poor result, or the tuner would not learn to keep away from it.
-        loss = (
-            (worst + abs(worst) / 10 + 1e-9 if each.loss is None else each.loss)
-            if each.ended
-            else None
-        )
-        state = TrialState.COMPLETE if each.ended else TrialState.RUNNING
+        loss = worst + abs(worst) / 10 + 1e-9 if each.loss is None else each.loss
+        state, value = (TrialState.COMPLETE, loss) if each.ended else (TrialState.RUNNING, None)
         study.add_trial(
-            create_trial(state=state, value=loss, params=each.values, distributions=distributions)
+            create_trial(state=state, value=value, params=each.values, distributions=distributions)
         )
 
     for attempt in range(_TRIES_FOR_A_NEW_ONE):
@@ -77,15 +76,3 @@ def _on_grid(param: Param, value: Value) -> Value:
     if param.type == "int":
         return min(int(low) + steps * int(param.step), int(high))
     return min(max(float(f"{low + steps * param.step:.12g}"), low), high)
-
-
-@contextmanager
-def _thread_on(floor: Pinned) -> Iterator[None]:
-    """The mask is this thread's alone."""
-    before = os.sched_getaffinity(0)
-    if floor.pin:
-        os.sched_setaffinity(0, floor.cores)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)

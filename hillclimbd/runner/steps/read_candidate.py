@@ -1,4 +1,4 @@
-"""Reading a candidate's code and logs back, for those who look at a run."""
+"""Reading a candidate's code and logs for `show`, `logs`, `watch` and the report."""
 
 import codecs
 import os
@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hillclimbd.model.documents import decode
-from hillclimbd.model.steps import Files, FileText, LogPiece, Logs, ReadCode, ReadLogs
+from hillclimbd.model.steps import CodeFiles, FileText, LogBatch, LogPiece, ReadCode, ReadLogs
 from hillclimbd.runner.sandbox import untrusted_files
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
 from hillclimbd.runner.workspace.run_folder import (
@@ -22,20 +22,20 @@ _MAX_BATCH_BYTES = 1 << 20
 _MAX_SHOWN_BYTES = 1 << 24
 
 
-def read_code(step: ReadCode) -> Files:
+def read_code(step: ReadCode) -> CodeFiles:
     try:
         tree = CandidateStore(step.context).load(step.search, step.candidate)
     except untrusted_files.Unusable:
-        return Files(files=[])
+        return CodeFiles(files=[])
     tree = with_values(tree, step.values, "value") if step.values else tree
     shown = {path: blob.read()[:_MAX_BATCH_BYTES] for path, blob in tree.items()}
     cap = (
         _MAX_SHOWN_BYTES // len(shown) if sum(map(len, shown.values())) > _MAX_SHOWN_BYTES else None
     )
-    return Files(files=[FileText(name=p, text=decode(c[:cap])) for p, c in shown.items()])
+    return CodeFiles(files=[FileText(name=p, text=decode(c[:cap])) for p, c in shown.items()])
 
 
-def read_logs(step: ReadLogs) -> Logs:
+def read_logs(step: ReadLogs) -> LogBatch:
     folder = Workspace(step.context.folder).candidate(step.search, step.candidate)
     pieces, room = [], _MAX_BATCH_BYTES
     for path in _logs(folder):
@@ -50,7 +50,7 @@ def read_logs(step: ReadLogs) -> Logs:
             if used:
                 pieces.append(LogPiece(name=name, text=text, end=start + used))
                 room -= used
-    return Logs(files=pieces)
+    return LogBatch(files=pieces)
 
 
 def _logs(candidate: Path) -> list[Path]:

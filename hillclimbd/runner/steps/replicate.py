@@ -74,7 +74,7 @@ class ReplicateStep:
         self._step = step
         self._context = step.context
         self._environment = environment
-        # Only those that `env` gives to the step.
+        # A verifier has only the secrets that `env` gives it.
         self._secrets = secrets_in(for_verifiers(environment, step.context), step.context.routes)
         self._confinement = confinement
         self._workspace = Workspace(step.context.folder)
@@ -93,7 +93,7 @@ class ReplicateStep:
             if not describe_failure(runs[0][1], launch):
                 who, launch = "the scorer", await run_sync(self._prepare_scorer)
                 runs.append((launch, await spawner.run(launch)))
-        if len(runs) == 1:  # Room for other processes is not part of its limit.
+        if len(runs) == 1:  # Report the limit without the allowance for outside load.
             launch = launch._replace(time_limit_s=self._step.own_time_limit_s)
         failure = describe_failure(runs[-1][1], launch)
         return await run_sync(self._collect, runs, failure and f"{who} {failure}")
@@ -129,13 +129,13 @@ class ReplicateStep:
             raise FailedPrecondition(f"There is nothing to score: {fault}.") from None
         described = describe(tree)
         if described.params_error:
-            raise FailedPrecondition(f"Mend or remove {described.params_error}.")
+            raise FailedPrecondition(f"Fix or remove {described.params_error}.")
         tree = with_values(tree, defaults(described.params) if described.params else None, "value")
         keys = keys_among(secrets_in(self._environment, self._context.routes))
         return {path: Blob.of(redact(blob.read(), keys)) for path, blob in tree.items()}
 
     def _prepare_scorer(self) -> Launch:
-        """The solution is gone by now. Nothing that it left may lead the scorer astray."""
+        """Remove what the solution, which has ended, could have left to mislead the scorer."""
         problem = self._context.problem
         assert problem.score
         [view] = self._scorers_view
@@ -227,7 +227,7 @@ class ReplicateStep:
 
 
 def measurement_of(reports: list[Report], on: Pinned) -> Measurement:
-    """It has no score yet. The figures are those of the first program, which ran the solution."""
+    """Return a measurement without a score. Its usage is that of the first program."""
     first = reports[0]
     measured = Measurement(
         score=None,
@@ -246,7 +246,7 @@ def measurement_of(reports: list[Report], on: Pinned) -> Measurement:
         peak_memory_bytes=first["peak_memory_bytes"],
     )
     flags: list[Flag] = ["oversubscribed"] if _is_oversubscribed(measured) else []
-    # A scorer may do the timing itself, so its turn counts too.
+    # A scorer may do the timing itself, so its run counts too.
     if any(_is_disturbed(report, on) for report in reports):
         flags.append("disturbed")
     return measured.model_copy(update={"flags": flags})

@@ -1,4 +1,4 @@
-"""The `hillclimb` command as agents find it on their PATH."""
+"""The `hillclimb` command for agents' PATH."""
 
 import shlex
 import sys

@@ -1,4 +1,4 @@
-"""Room that is set aside in good time, for what must be written when the disk is full."""
+"""Preallocated disk space for records that must be written even when the disk is full."""
 
 import json
 import os
@@ -19,12 +19,12 @@ class DiskReserve:
         with suppress(FileNotFoundError, ValueError):
             self.texts = json.loads(path.read_bytes().partition(b"\0")[0])
 
-    def set_aside(self) -> None:
+    def allocate(self) -> None:
         with self._path.open("ab") as file:
             os.posix_fallocate(file.fileno(), 0, _BYTES)
 
     def keep(self, name: str, text: str) -> None:
-        """If this raises too, as a copy-on-write disk may, the text lasts as long as the runner."""
+        """The write can still fail on a copy-on-write disk. The text then stays in memory."""
         with self._lock:
             self.texts[name] = text
             with self._path.open("r+b") as file:

@@ -1,4 +1,4 @@
-"""Noticing when files change that a run uses in place, because its snapshot only links to them."""
+"""Detecting changes to files that a run uses in place, because its snapshot only links to them."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ from hillclimbd.runner.workspace.run_folder import Workspace
 
 # Reading more would hold up a submit, so a larger entry is known by its sizes and times alone.
 _MAX_HASHED_BYTES = 1 << 31
-# A check is left out while the last one took more than this share of the time since.
+# Routine checks are skipped so that they take at most this share of the time.
 _CHECKING_SHARE = 0.1
 _WATCHED_RUNS = 256
 _SKIPPED = frozenset({".git", ".venv", "__pycache__"})
@@ -23,8 +23,8 @@ _SKIPPED = frozenset({".git", ".venv", "__pycache__"})
 _Files = list[tuple[str, str, os.stat_result]]
 
 
-class State(Model):
-    """Of a file, or of a folder with all that is below it."""
+class PathState(Model):
+    """The fingerprint of a file, or of a folder and everything below it."""
 
     path: str
     # Digests of its names, sizes and times; and of its contents, unless they are too large.
@@ -37,18 +37,20 @@ class State(Model):
 
 
 class _Manifest(Model):
-    linked: list[State]
+    linked: list[PathState]
     excluded: list[str]
 
 
-def state_of(path: str, excluded: Collection[str]) -> State:
+def state_of(path: str, excluded: Collection[str]) -> PathState:
     files = _files(path, excluded)
     small = sum(status.st_size for _, _, status in files) <= _MAX_HASHED_BYTES
-    return State(path=path, listing=_listing(files), contents=_contents(files) if small else None)
+    return PathState(
+        path=path, listing=_listing(files), contents=_contents(files) if small else None
+    )
 
 
-def watch(workspace: Workspace, paths: list[str], excluded: list[str]) -> list[State]:
-    """Note their present state in the run's folder, and return it."""
+def watch(workspace: Workspace, paths: list[str], excluded: list[str]) -> list[PathState]:
+    """Record the paths' present state in the run's folder, and return it."""
     states = [state_of(path, excluded) for path in paths]
     if states:
         workspace.linked.write_text(_Manifest(linked=states, excluded=excluded).model_dump_json())
@@ -60,7 +62,7 @@ def uses_files_in_place(run_folder: str) -> bool:
 
 
 def require_unchanged(run_folder: str, thorough: bool) -> None:
-    """Unless `thorough`, a large folder is looked through only now and then."""
+    """Unless `thorough`, a large folder is scanned only now and then."""
     if uses_files_in_place(run_folder):
         _watch_of(run_folder).check(thorough)
 
@@ -70,17 +72,17 @@ class _Watch:
         self._manifest = _Manifest.model_validate_json(Workspace(run_folder).linked.read_bytes())
         self._listings = {each.path: each.listing for each in self._manifest.linked}
         self._due_at = 0.0
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def check(self, thorough: bool) -> None:
-        with self._turn:
+        with self._lock:
             if thorough or time.monotonic() >= self._due_at:
                 began, self._due_at = time.monotonic(), 0.0
                 for entry in self._manifest.linked:
                     self._check(entry)
                 self._due_at = began + (time.monotonic() - began) / _CHECKING_SHARE
 
-    def _check(self, entry: State) -> None:
+    def _check(self, entry: PathState) -> None:
         files = _files(entry.path, self._manifest.excluded)
         if (listing := _listing(files)) == self._listings[entry.path]:
             return

@@ -1,4 +1,4 @@
-"""What the runner keeps of each run in its private folder, to go on after a restart."""
+"""Each run's environment and call receipts, in the runner's private folder, for restarts."""
 
 import json
 import os
@@ -33,7 +33,7 @@ class PrivateState:
         if durable:
             try:
                 (folder := self._runs / run_id).mkdir(0o700, parents=True, exist_ok=True)
-                self._reserve(run_id).set_aside()
+                self._reserve(run_id).allocate()
                 write_durably(folder / _ENVIRONMENT, json.dumps(environment).encode())
             except OSError as error:  # A failed write names no file.
                 raise OSError(error.errno, error.strerror, str(self._runs)) from None
@@ -49,7 +49,7 @@ class PrivateState:
         return self._environments[run_id]
 
     def keep_env_values(self, run_id: str, values: dict[str, str]) -> None:
-        """These stay when the run rests, as no shell can bring them back. Credentials do not."""
+        """These outlast the run, since no shell can supply them again. Credentials are dropped."""
         if values:
             kept = {n: None if is_credential(n, value) else value for n, value in values.items()}
             self._env_values.mkdir(0o700, exist_ok=True)

@@ -15,7 +15,7 @@ AGENT_LOG = "agent.log"
 AGENT_STDERR = "agent-stderr.log"
 SOLUTION_LOG = "solution.log"
 VERIFIER_LOG = "verifier.log"
-# From the folder of each step into the snapshot.
+# The symlinks from each step's folder into the snapshot.
 LINKS = ("problem", "data")
 
 
@@ -46,7 +46,7 @@ PUBLIC = View()
 
 
 def views_of(task: Assignment) -> list[View]:
-    """Return what the first program sees, and then what its scorer does if it has one."""
+    """Return the view of the first program, and that of its scorer if there is one."""
     problem, holdout = task.context.problem, task.split == "holdout"
     scored = bool(problem.score) and task.split != "tests"
     return [View.of(problem, private, holdout) for private in (False, True)[: 1 + scored]]
@@ -94,7 +94,7 @@ class Workspace:
         return self.candidate(search, candidate) / f"trials/t{trial}/{kind}/r{seed}"
 
     def lay_out(self, folder: Path, view: View = PUBLIC) -> None:
-        """Make a folder for a step to work in, without what an interrupted one left there."""
+        """Make an empty working folder for a step, with links to the snapshot."""
         self.require()
         folders.remove(folder)
         os.makedirs(folder)
@@ -108,12 +108,12 @@ class Workspace:
     def remove(self, keep_best: bool) -> None:
         """Remove what a run made. Files that someone else has put beside it stay."""
         searches = self.folder / "searches"
-        doomed = [self.folder / name for name in ("problem", "around", "data", "sealed", "starts")]
-        doomed += self.store, self.linked
+        paths = [self.folder / name for name in ("problem", "around", "data", "sealed", "starts")]
+        paths += self.store, self.linked
         for search in [] if searches.is_symlink() else searches.glob("s*"):
             names = ["candidates", "tries", "journal.jsonl", ".best", ".old"]
-            doomed += [search / name for name in names + ["best", "record"] * (not keep_best)]
-        for path in doomed:
+            paths += [search / name for name in names + ["best", "record"] * (not keep_best)]
+        for path in paths:
             folders.remove(path)
         for folder in *searches.glob("s*"), searches, self.folder:
             with suppress(OSError):

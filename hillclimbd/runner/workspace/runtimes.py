@@ -79,7 +79,7 @@ class Runtimes:
         self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def build(self, step: BuildRuntime, environment: dict[str, str], emit: Emit) -> None:
-        """Build aside and then link, so that a runtime that exists is whole, for any daemon."""
+        """Build in a temporary folder and then link to it, so that no daemon sees half a venv."""
         python = Path(step.context.python)
         if step.context.settings.paths.runtime_python:
             raise FailedPrecondition(
@@ -151,7 +151,7 @@ def _claim(build: Path) -> int:
 
 
 def _release(build: Path, claim: int) -> None:
-    """A build stays only if it has become its runtime."""
+    """Unlock a build, and remove it unless the runtime links to it."""
     in_use = build.with_suffix("").resolve() == (build / "venv").resolve()
     os.close(claim)
     if not in_use:

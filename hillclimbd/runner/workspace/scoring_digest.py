@@ -26,7 +26,7 @@ _SCORING_KEYS = {
 
 
 def take_digest(plan: Plan, workspace: Workspace, linked: set[Path], excluded: set[Path]) -> str:
-    """This also starts the watch on all that is used in place, of which `linked` is a part."""
+    """Also record the state of every path that is used in place, `linked` among them."""
     problem, source, skipped = plan.problem, Path(plan.source), sorted(map(str, excluded))
     scripts = scripts_in(source, "*.py", "*.sh")
     roots = [Path(each) for each in (plan.source, plan.data) if each]
@@ -69,7 +69,7 @@ def _files(folder: Path) -> set[Path]:
 
 
 def named_above(source: Path, problem: Problem, scripts: str) -> Iterator[Path]:
-    """Of all that lies above the problem, only what its scripts name can be taken to be theirs."""
+    """Yield the paths above the problem's folder that its scripts name."""
     for inner in [source, *source.parents][: problem.levels_above]:
         with suppress(PermissionError):
             others = (each for each in inner.parent.iterdir() if each != inner)
@@ -77,7 +77,7 @@ def named_above(source: Path, problem: Problem, scripts: str) -> Iterator[Path]:
 
 
 def _is_named(name: str, scripts: str, before: str = """["'/]""") -> bool:
-    """As a module, or as the part of a path that follows `before`."""
+    """Whether the scripts import the name, or have it in a path after `before`."""
     if name.removesuffix(".py") not in scripts:
         return False
     path, module = re.escape(name), re.escape(name.removesuffix(".py"))

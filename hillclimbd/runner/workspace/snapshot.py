@@ -1,4 +1,4 @@
-"""Freezing a problem in a run's folder, so that later edits change no run."""
+"""Copying a problem into a run's folder, so that later edits change no run."""
 
 import itertools
 import os
@@ -58,7 +58,7 @@ def _take_view(
     snapshot.parent.mkdir(parents=True, exist_ok=True)
     copy = snapshot
     if problem.levels_above:
-        copy = _surround(source, workspace.around(view), problem.levels_above)
+        copy = _link_surroundings(source, workspace.around(view), problem.levels_above)
         snapshot.symlink_to(copy.relative_to(snapshot.parent))
     linked = _copy_folder(
         source, copy, excluded, {name.partition("/")[0] for name in frozen}, copies
@@ -75,8 +75,8 @@ def _take_view(
     return linked
 
 
-def _surround(source: Path, top: Path, levels: int) -> Path:
-    """Link to what lies around the problem, and return the place for its copy among that."""
+def _link_surroundings(source: Path, top: Path, levels: int) -> Path:
+    """Link to what lies around the problem, and return the path for its copy among the links."""
     place = top
     for inner in reversed([source, *source.parents][:levels]):
         place.mkdir()
@@ -125,7 +125,7 @@ def _copy_file(source: Path, target: Path, first_copy: Path) -> None:
 
 
 def _listing(top: Path, excluded: set[Path], above: set[Path], limited: bool) -> list[Path] | None:
-    """List `top` and all below it, or return None as soon as that proves too much."""
+    """List `top` and all below it, or return None as soon as it passes the limits."""
     paths, size = [], 0
     for path in walk(top, excluded, above):
         paths.append(path)
@@ -152,17 +152,17 @@ def _entries(folder: Path, excluded: set[Path], above: set[Path]) -> list[Path]:
         if entry.name not in _LEFT_OUT
         and not _holds_runs(entry)
         and (os.path.isfile(entry) or os.path.isdir(entry))
-        and not _is_shut_out(entry.resolve(), excluded, above)
+        and not _is_excluded(entry.resolve(), excluded, above)
     ]
 
 
-def _is_shut_out(path: Path, excluded: set[Path], above: set[Path]) -> bool:
+def _is_excluded(path: Path, excluded: set[Path], above: set[Path]) -> bool:
     """An excluded folder that holds the problem itself excludes nothing of it."""
     holders = filter(path.is_relative_to, excluded)
     return path in above or any(not any(f.is_relative_to(each) for f in above) for each in holders)
 
 
 def _holds_runs(entry: Path) -> bool:
-    """The problem's folder may once have been that of a submit, or of another tool's run."""
+    """Whether the entry holds the output of earlier runs, ours or OpenEvolve's."""
     ours = entry.name == "runs" and any(entry.glob("*/problem"))
     return ours or entry.name.startswith("openevolve_output")

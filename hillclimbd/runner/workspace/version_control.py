@@ -1,4 +1,4 @@
-"""Where version control keeps other copies of a file, which must be hidden along with it."""
+"""Finding the copies of a hidden file that version control keeps, to hide them too."""
 
 import os
 import re
