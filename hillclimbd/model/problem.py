@@ -1,5 +1,6 @@
 """A problem, whatever format it was written in."""
 
+from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -9,6 +10,8 @@ from hillclimb_client.protocol.solution_files import SolutionFiles
 from hillclimbd.model.base import Count, Model, PositiveCount
 
 MAX_REPLICATES = 1000
+
+_solution_files = lru_cache(SolutionFiles)
 
 
 class UnitTests(Model):
@@ -81,7 +84,7 @@ class Problem(Evaluation):
 
     @property
     def files(self) -> SolutionFiles:
-        return SolutionFiles(self.solution, ignored=self.output_artifacts)
+        return _solution_files(tuple(self.solution), tuple(self.output_artifacts))
 
     @property
     def commands(self) -> list[list[str]]:

@@ -63,7 +63,7 @@ class Runner:
             steps.Revise: partial(checks.revise, self._private_state),
             steps.Create: partial(create_run.create, self._private_state, self._state),
             steps.Open: partial(create_run.reopen, self._private_state),
-            steps.Close: lambda step: self._private_state.close(step.run_id),
+            steps.Close: partial(create_run.close, self._private_state),
             steps.RemoveRun: partial(create_run.remove, self._private_state),
             steps.FetchReceipts: self._fetch_receipts,
             steps.CheckHealth: doctor.examine,

@@ -159,6 +159,22 @@ def test_a_step_that_cannot_write_is_not_blamed_even_if_it_exits_with_0(small_ru
     assert [each["score"] for each in lab.verdicts().values()] == [0, 1]
 
 
+def test_a_candidate_that_finds_no_room_in_the_store_is_not_written_again(small_runs):
+    lab, point = small_runs, small_runs.checkpoint()
+    lab.problem()
+    calls = lab.shared / "calls"
+    run = lab.submit(f"echo >> {calls}; {COUNTING_AGENT}; {point.hold()}", evaluations=1)
+    point.reached()
+    filler = fill(lab.project / "runs")
+    point.release(2)
+    lab.finish(run, "paused")
+
+    filler.unlink()
+    lab.client.resume(run)
+    assert lab.finish(run)["best"]["score"] == 1
+    assert calls.read_text() == "\n"
+
+
 @shared_daemon
 @pytest.mark.parametrize("step", ["agent", "verifier"])
 def test_a_deleted_run_folder_pauses_its_run_which_can_then_be_removed(lab, step):

@@ -143,7 +143,7 @@ class Dispatcher:
 
 
 def _encoded_files(step: Assignment) -> dict[str, str]:
-    Workspace(step.context.folder).require()
+    Workspace.at(step.context.folder).require()
     tree = CandidateStore(step.context).load(step.search, step.candidate)
     return {path: base64.b64encode(blob.read()).decode() for path, blob in tree.items()}
 
@@ -158,7 +158,7 @@ async def _outcome(future: Any) -> dask_plugin.Json | None:
 
 
 def _save_outputs(step: Assignment, outputs: list[archives.Chunk], left: list[str]) -> None:
-    workspace = Workspace(step.context.folder)
+    workspace = Workspace.at(step.context.folder)
     folder = workspace.replicate(step.search, step.candidate, step.trial, step.split, step.seed)
     workspace.lay_out(folder, views_of(step)[-1])
     if left:

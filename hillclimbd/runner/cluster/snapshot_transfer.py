@@ -83,7 +83,7 @@ class SnapshotTransfer:
                 yield from archives.chunks_of(name, path)
 
     def _entries(self, view: View) -> Iterator[tuple[str, Path]]:
-        workspace, shown = Workspace(self._context.folder), view.shown(self._context.problem)
+        workspace, shown = Workspace.at(self._context.folder), view.shown(self._context.problem)
         hidden = {Path(each).resolve() for each in self.hidden if each not in shown}
         for top in filter(Path.exists, (workspace.problem_in(view), workspace.data_in(view))):
             for path in _files(top, hidden):

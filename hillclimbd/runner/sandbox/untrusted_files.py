@@ -31,7 +31,7 @@ def open_regular(path: Path, dir_fd: int | None = None) -> BinaryIO:
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise Unusable(f"{path.name} is not a regular file")
-    return open(descriptor, "rb")
+    return open(descriptor, "rb", buffering=0)
 
 
 def read_regular(path: Path, cap: int, dir_fd: int | None = None) -> bytes:

@@ -84,7 +84,7 @@ class AttemptStep:
         self._resources = resources
         self._last_run: tuple[Launch, Report] | None = None
         self._files = step.context.problem.files
-        self._workspace = Workspace(step.context.folder)
+        self._workspace = Workspace.at(step.context.folder)
         self.folder = self._workspace.candidate(step.search, step.candidate)
         self.private = resources.private_state.call_folder(step.context.run_id, step)
 

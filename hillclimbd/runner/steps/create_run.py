@@ -12,7 +12,7 @@ from hillclimbd.runner.environment.variables import EXTRAS, with_dotenv
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.submission.extra_variables import require_values, with_extras
 from hillclimbd.runner.workspace import runtimes
-from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe
+from hillclimbd.runner.workspace.candidate_store import CandidateStore, close_stores, describe
 from hillclimbd.runner.workspace.file_tree import (
     check_out,
     read_tree,
@@ -73,7 +73,7 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
 
 def reopen(private_state: PrivateState, step: steps.Open) -> steps.Opened:
     context = step.context
-    Workspace(context.folder).require()
+    Workspace.at(context.folder).require()
     if step.environment is None:
         # An environment that release 0.1.0 stored has no extras yet.
         if EXTRAS not in (kept := private_state.environment(context.run_id)):
@@ -99,9 +99,15 @@ def reopen(private_state: PrivateState, step: steps.Open) -> steps.Opened:
     return steps.Opened(runtime_ready=runtimes.is_ready(context.python))
 
 
+def close(private_state: PrivateState, step: steps.Close) -> None:
+    close_stores()
+    private_state.close(step.run_id)
+
+
 def remove(private_state: PrivateState, step: steps.RemoveRun) -> None:
+    close_stores()
     private_state.keep_env_values(step.context.run_id, {})
-    Workspace(step.context.folder).remove(step.keep_best)
+    Workspace.at(step.context.folder).remove(step.keep_best)
 
 
 def environment_at_rest(
@@ -113,7 +119,7 @@ def environment_at_rest(
 
 
 def find_runtime(step: hooks.FindRuntime) -> hooks.Runtime:
-    context, workspace = step.context, Workspace(step.context.folder)
+    context, workspace = step.context, Workspace.at(step.context.folder)
     workspace.require()
     python = context.settings.paths.runtime_python or runtimes.interpreter_for(
         context.problem,
@@ -125,7 +131,7 @@ def find_runtime(step: hooks.FindRuntime) -> hooks.Runtime:
 
 
 def copy_starting_point(step: steps.CopyStartingPoint) -> Written:
-    workspace = Workspace(step.context.folder)
+    workspace = Workspace.at(step.context.folder)
     folder = workspace.candidate(step.search, step.candidate)
     workspace.lay_out(folder)
     tree = read_tree(workspace.starting_point(step.seed), step.context.problem.files)

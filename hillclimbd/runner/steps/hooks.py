@@ -44,12 +44,12 @@ class Hooks:
         return await self._ask_interface(step, "describe")
 
     async def check(self, step: hooks.CheckInterface) -> hooks.TextReply:
-        workspace = Workspace(step.context.folder)
+        workspace = Workspace.at(step.context.folder)
         output = workspace.replicate(step.search, step.candidate, 0, "validation", 0)
         return await self._ask_interface(step, "check", output)
 
     async def draw(self, step: hooks.DrawPlot) -> hooks.Picture:
-        context, workspace = step.context, Workspace(step.context.folder)
+        context, workspace = step.context, Workspace.at(step.context.folder)
         await run_sync(workspace.require)
         environment = await run_sync(
             environment_at_rest, self._private_state, context, step.environment
@@ -92,7 +92,7 @@ class Hooks:
         self, step: hooks.Hook, command: str, *outputs: Path
     ) -> hooks.TextReply:
         context, lines = step.context, list[bytes]()
-        script = f"{Workspace(context.folder).problem}/{context.problem.interface}"
+        script = f"{Workspace.at(context.folder).problem}/{context.problem.interface}"
 
         async def hear(line: bytes) -> None:
             if len(lines) < _MAX_TEXT_CHARACTERS:

@@ -17,7 +17,7 @@ _MAX_ARTIFACT_BYTES = 1 << 32
 
 
 def publish(step: Publish) -> None:
-    workspace = Workspace(step.context.folder)
+    workspace = Workspace.at(step.context.folder)
     workspace.require()
     for piece in step.journals:
         folder = workspace.search(piece.search)

@@ -36,7 +36,7 @@ def read_code(step: ReadCode) -> CodeFiles:
 
 
 def read_logs(step: ReadLogs) -> LogBatch:
-    folder = Workspace(step.context.folder).candidate(step.search, step.candidate)
+    folder = Workspace.at(step.context.folder).candidate(step.search, step.candidate)
     pieces, room = [], _MAX_BATCH_BYTES
     for path in _logs(folder):
         name = str(path.relative_to(folder))

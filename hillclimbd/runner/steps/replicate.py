@@ -74,10 +74,11 @@ class ReplicateStep:
         self._step = step
         self._context = step.context
         self._environment = environment
+        self._variables = for_verifiers(environment, step.context)
         # A verifier has only the secrets that `env` gives it.
-        self._secrets = secrets_in(for_verifiers(environment, step.context), step.context.routes)
+        self._secrets = secrets_in(self._variables, step.context.routes)
         self._confinement = confinement
-        self._workspace = Workspace(step.context.folder)
+        self._workspace = Workspace.at(step.context.folder)
         self._folder = self._workspace.replicate(
             step.search, step.candidate, step.trial, step.split, step.seed
         )
@@ -175,13 +176,12 @@ class ReplicateStep:
             variables |= for_pair(self._environment, step.seed)
         if PARAMS in self._tree:
             variables["HILLCLIMB_PARAMS"] = str(folder / PARAMS)
-        plain = for_steps(for_verifiers(self._environment, context), context, step.on)
         offline = not context.problem.allow_network
         is_scoring = log == VERIFIER_LOG and step.split != "tests"
         return Launch(
             argv=[_PLACEHOLDER.sub(lambda m: places.get(m[1], m[0]), word) for word in command],
             folder=str(folder),
-            environment=plain | variables,
+            environment=for_steps(self._variables, context, step.on) | variables,
             cpus=step.on.mask,
             watched=step.on.watched,
             **limits_of(context, step.on),

@@ -1,11 +1,17 @@
 """A run's candidates, with each distinct file stored once under its SHA-256.
 
-`store/<digest>` holds a file, and `store/<search>.<candidate>` maps a candidate's paths to digests.
-No step can read or write that folder. Steps get copies.
+The store is one SQLite file in the run's folder, out of every step's reach. Saving a candidate
+takes one fsync, where loose objects would take one for each file and one for their folder.
 """
 
 import hashlib
 import json
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -15,45 +21,96 @@ from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
 from hillclimbd.model.run import RunContext
 from hillclimbd.runner.problems.supplied.hillclimb.spaces import ParamsError, params_file
-from hillclimbd.runner.sandbox.untrusted_files import sync, write_durably
+from hillclimbd.runner.sandbox.untrusted_files import sync
 from hillclimbd.runner.workspace.file_tree import Blob, FileTree, read_tree
 from hillclimbd.runner.workspace.run_folder import Workspace
+
+_OPEN_STORES = 128
+# With an exclusive lock the write-ahead log needs no shared memory, and so works on NFS too.
+_SET_UP = """
+PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+CREATE TABLE IF NOT EXISTS blobs (digest TEXT PRIMARY KEY, content BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS trees (candidate TEXT PRIMARY KEY, digests TEXT NOT NULL);
+"""
+_LOAD = """
+SELECT entry.key, digest, content FROM trees, json_each(digests) AS entry
+JOIN blobs ON digest = entry.value WHERE candidate = ? ORDER BY entry.id
+"""
 
 
 class CandidateStore:
     def __init__(self, context: RunContext) -> None:
         self._problem = context.problem
-        self._workspace = Workspace(context.folder)
-        self._folder = self._workspace.store
+        self._workspace = Workspace.at(context.folder)
 
     def load(self, search: str, candidate: str) -> FileTree:
         """Read the candidate's own folder if it is not stored, as in a run of release 0.1.0."""
-        try:
-            digests = json.loads(self._manifest(search, candidate).read_bytes())
-        except FileNotFoundError:
-            return read_tree(self._workspace.candidate(search, candidate), self._problem.files)
-        return {path: Blob(digest, self._folder / digest) for path, digest in digests.items()}
+        return self._stored(search, candidate) or read_tree(
+            self._workspace.candidate(search, candidate), self._problem.files
+        )
 
     def save(self, search: str, candidate: str, tree: FileTree) -> None:
-        """Make durable the tree in a candidate's folder, before the journal records it."""
-        manifest = self._manifest(search, candidate)
+        """Make the tree in a candidate's folder durable, before the journal records it."""
+        blobs = [(blob.digest, blob.read()) for blob in tree.values()]
+        row = f"{search}/{candidate}", json.dumps({p: blob.digest for p, blob in tree.items()})
         try:
-            if not self._folder.exists():
-                self._folder.mkdir(exist_ok=True)
-                sync(self._workspace.folder)
-            for blob in tree.values():
-                if not (stored := self._folder / blob.digest).exists():
-                    write_durably(stored, blob.read())
-            write_durably(manifest, json.dumps({p: b.digest for p, b in tree.items()}).encode())
-            sync(self._folder)
+            with self._transaction(create=True) as database:
+                database.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs)
+                database.execute("INSERT OR REPLACE INTO trees VALUES (?, ?)", row)
         except OSError:
+            if self._stored(search, candidate):  # An earlier call's tree would be loaded.
+                raise
             # A full disk must not lose paid work, and the candidate's folder holds it already.
-            manifest.unlink(missing_ok=True)
             folder = self._workspace.candidate(search, candidate)
             sync(*{folder / each for path in map(Path, tree) for each in (path, *path.parents)})
 
-    def _manifest(self, search: str, candidate: str) -> Path:
-        return self._folder / f"{search}.{candidate}"
+    def _stored(self, search: str, candidate: str) -> FileTree:
+        with suppress(OSError), self._transaction() as database:
+            rows = database.execute(_LOAD, [f"{search}/{candidate}"]).fetchall()
+            return {path: Blob(digest, content) for path, digest, content in rows}
+        return {}
+
+    @contextmanager
+    def _transaction(self, create: bool = False) -> Iterator[sqlite3.Connection]:
+        path = self._workspace.store
+        if create and not path.exists():
+            path.touch()
+        with _opening:
+            # The inode changes if the run's folder is restored from a copy.
+            shared = _shared_connection(path, path.stat().st_ino)
+        try:
+            with shared.lock, shared.connection as connection:
+                yield connection
+        except sqlite3.Error as error:
+            raise OSError(None, str(error), str(path)) from None
+
+
+class _SharedConnection:
+    """Stays open between steps, because opening and closing cost more than a save."""
+
+    def __init__(self, path: Path, _inode: int) -> None:
+        self.lock = threading.Lock()
+        self._path = path
+
+    @cached_property
+    def connection(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, check_same_thread=False)
+        try:
+            connection.executescript(_SET_UP)
+        except sqlite3.Error:
+            connection.close()  # Or its lock would keep out the next attempt.
+            raise
+        weakref.finalize(self, connection.close)
+        return connection
+
+
+_opening = threading.Lock()
+_shared_connection = lru_cache(_OPEN_STORES)(_SharedConnection)
+
+
+def close_stores() -> None:
+    """Each closes once no step is using it, and opens again on demand."""
+    _shared_connection.cache_clear()
 
 
 def describe(tree: FileTree) -> Written:

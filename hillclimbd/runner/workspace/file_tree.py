@@ -16,18 +16,17 @@ _MAX_OPTIONAL_BYTES = 1 << 26
 
 @dataclass(frozen=True)
 class Blob:
-    """A file's content. Blobs compare by their SHA-256, so comparing trees reads no file."""
+    """A file's content. Blobs compare by their SHA-256, and trees by their blobs."""
 
     digest: str
-    # The content itself, or the stored object that holds it.
-    source: bytes | Path = field(compare=False, repr=False)
+    _content: bytes = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, content: bytes) -> "Blob":
         return cls(hashlib.sha256(content).hexdigest(), content)
 
     def read(self) -> bytes:
-        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+        return self._content
 
 
 # By relative path, like Git's index: a folder is implied by the files below it.
@@ -72,7 +71,7 @@ def build_tree(contents: Iterable[tuple[str, bytes]], files: SolutionFiles) -> F
 
 
 def check_out(tree: FileTree, folder: Path) -> None:
-    """Write copies, never hard links: through a shared inode, a step could change the store."""
+    """Write copies, never hard links: through a shared inode, one step could change another."""
     for path, blob in tree.items():
         if "/" in path:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)

@@ -58,7 +58,7 @@ def watch(workspace: Workspace, paths: list[str], excluded: list[str]) -> list[P
 
 
 def uses_files_in_place(run_folder: str) -> bool:
-    return os.path.exists(Workspace(run_folder).linked)
+    return os.path.exists(Workspace.at(run_folder).linked)
 
 
 def require_unchanged(run_folder: str, thorough: bool) -> None:
@@ -69,7 +69,7 @@ def require_unchanged(run_folder: str, thorough: bool) -> None:
 
 class _Watch:
     def __init__(self, run_folder: str) -> None:
-        self._manifest = _Manifest.model_validate_json(Workspace(run_folder).linked.read_bytes())
+        self._manifest = _Manifest.model_validate_json(Workspace.at(run_folder).linked.read_bytes())
         self._listings = {each.path: each.listing for each in self._manifest.linked}
         self._due_at = 0.0
         self._lock = threading.Lock()

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,9 +57,15 @@ class Workspace:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.problem = self.folder / "problem"
-        self.store = self.folder / "store"
+        self.store = self.folder / "store.db"
         # The state of the files that the snapshot only links to.
         self.linked = self.folder / "linked.json"
+
+    @staticmethod
+    @lru_cache(256)
+    def at(folder: str) -> "Workspace":
+        """Cached, since every step needs one and pathlib is slow."""
+        return Workspace(folder)
 
     def require(self) -> None:
         if not self.problem.is_dir():
@@ -109,7 +116,7 @@ class Workspace:
         """Remove what a run made. Files that someone else has put beside it stay."""
         searches = self.folder / "searches"
         paths = [self.folder / name for name in ("problem", "around", "data", "sealed", "starts")]
-        paths += self.store, self.linked
+        paths += self.store, Path(f"{self.store}-wal"), self.linked
         for search in [] if searches.is_symlink() else searches.glob("s*"):
             names = ["candidates", "tries", "journal.jsonl", ".best", ".old"]
             paths += [search / name for name in names + ["best", "record"] * (not keep_best)]

@@ -105,7 +105,7 @@ class Runtimes:
     async def _install(
         self, step: BuildRuntime, build: Path, environment: dict[str, str], emit: Emit
     ) -> None:
-        problem, workspace = step.context.problem, Workspace(step.context.folder)
+        problem, workspace = step.context.problem, Workspace.at(step.context.folder)
         requirements, wanted = problem.requirements, []
         if await anyio.to_thread.run_sync(_wanted, problem, workspace):
             wanted = ["--requirements", requirements] if requirements else []

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import below, in_both_sandboxes, shared_daemon
+from harness import PATIENCE_S, below, in_both_sandboxes, own_daemon, shared_daemon
 from scripted_model import Say
 
 from hillclimb_client import InvalidArgument
@@ -199,16 +200,18 @@ def test_a_direct_model_adds_edits_and_deletes_files(lab, model):
 @in_both_sandboxes
 def test_the_store_holds_each_file_once_where_no_step_can_change_it_until_rm(lab):
     # Each step appends to its own copy, and tries the store.
-    spoil = "echo 7 >> src/lib/a.txt; for f in problem/../store/*; do echo 7 >> $f; done; true"
-    problem(lab, verifier=f"{SUM}\n{spoil}")
-    stored = Path("../../../../store", hashlib.sha256(b"10\n").hexdigest())
-    reach = f"(echo 7 >> {stored}; ln {stored} held && echo 7 >> held) 2> /dev/null"
-    status = search(lab, *(f"echo {n} > src/main.txt; {reach}; true" for n in (2, 3)))
+    escapes = lab.shared / "escapes"
+    reach = "for f in {0}/store.db {0}/store.db-wal {0}/problem/src/lib/a.txt; do"
+    reach += f" (echo 7 >> $f || ln $f held) && echo $f >> {escapes}; done 2> /dev/null; true"
+    problem(lab, verifier=f"{SUM}\necho 7 >> src/lib/a.txt; {reach.format('../' * 8)}")
+    agents = (f"echo {n} > src/main.txt; {reach.format('../' * 4)}" for n in (2, 3))
+    status = search(lab, *agents)
     assert scores(lab) == [11, 12, 13]
+    assert not escapes.exists()
 
-    objects = [path for path in Path(status["folder"], "store").iterdir() if not path.suffix]
-    assert sorted(path.read_text() for path in objects) == ["1\n", "10\n", "2\n", "3\n"]
-    assert {path.stat().st_nlink for path in objects} == {1}
+    with closing(sqlite3.connect(Path(status["folder"], "store.db"), timeout=PATIENCE_S)) as store:
+        stored = sorted(content for (content,) in store.execute("SELECT content FROM blobs"))
+    assert stored == [b"1\n", b"10\n", b"2\n", b"3\n"]
     (lab.candidate_folder(status, "c002") / "src/main.txt").write_text("edited later")
     assert shown(lab, "c002")["src/main.txt"] == "3\n"
 
@@ -216,12 +219,15 @@ def test_the_store_holds_each_file_once_where_no_step_can_change_it_until_rm(lab
     assert [path.name for path in Path(status["folder"]).iterdir()] == ["searches"]
 
 
+@own_daemon
 def test_candidates_that_have_only_their_folders_resume_and_are_known_by_their_digests(lab):
     folder = lab.problem()
     (folder / "candidate_1.py").write_text("x")
     agent = lab.writing("1", "1", "2")
     status = lab.search(agent, 1, {"greedy.drafts": 0})
-    shutil.rmtree(Path(status["folder"], "store"))
+    lab.client.stop_daemon()
+    for path in Path(status["folder"]).glob("store.db*"):
+        path.unlink()
     as_released = b"solution.py\x001\x001candidate_1.py\x001\x00x"
     assert lab.events("attempt")[0]["digest"] == hashlib.sha256(as_released).hexdigest()
     assert shown(lab, "c001") == {"solution.py": "1", "candidate_1.py": "x"}
