@@ -1,11 +1,11 @@
-"""The steps that the daemon asks a runner for. Asking for any of them twice is harmless."""
+"""The steps that the daemon asks a runner for. Each is idempotent."""
 
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call, Done, Environment
+from hillclimbd.model.calls import Call, Done, Environment, Reply
 from hillclimbd.model.context_json import ContextJson
 from hillclimbd.model.events import Operator, Split
 from hillclimbd.model.machine_status import Health
@@ -21,8 +21,25 @@ _MODELS_STALL_LIMIT_S = 900.0
 _CHORE_LIMIT_S = 3600.0
 
 
+class Step(Call[Reply], Generic[Reply]):
+    """A call between our own processes. Its JSON-RPC method is its class's name."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.method = cls.__name__
+
+
+class InRun(Model):
+    context: ContextJson
+
+
+class CandidateRef(InRun):
+    search: str
+    candidate: str
+
+
 class Plan(Model):
-    """A submission, read and found sound. Nothing has been written for it yet."""
+    """A validated submission. Nothing has been written for it yet."""
 
     project: str
     source: str
@@ -39,8 +56,7 @@ class Plan(Model):
     warnings: list[str]
 
 
-class Load(Call[Plan]):
-    method = "load"
+class Load(Step[Plan]):
     project: str
     problem: str
     settings: dict[str, Any]
@@ -58,11 +74,9 @@ class Revised(Model):
     warnings: list[str]
 
 
-class Revise(Call[Revised]):
+class Revise(InRun, Step[Revised]):
     """Check changes to a run's settings, and return the result of making them."""
 
-    method = "revise"
-    context: ContextJson
     settings: dict[str, Any]
     # None for a run that keeps its agents, as one in progress does.
     environment: Environment | None
@@ -77,14 +91,13 @@ class Created(Model):
     warnings: list[str] = Field(default_factory=list)
 
 
-class Create(Call[Created]):
+class Create(Step[Created]):
     """Make the run's folder and snapshot, and keep its environment."""
 
-    method = "create"
     run_id: str
     plan: Plan
     environment: Environment
-    # The folder is private, and goes when the run is closed.
+    # The folder is private, and is removed when the run is closed.
     scratch: bool = False
     # The submitter's, which decides who else may look into the folder.
     umask: int = 0o077
@@ -111,11 +124,9 @@ class Opened(Model):
     runtime_ready: bool
 
 
-class Open(Call[Opened]):
-    """Make ready to go on with a run, in a new environment or in the one that was kept."""
+class Open(InRun, Step[Opened]):
+    """Prepare to resume a run, in a new environment or in the stored one."""
 
-    method = "open"
-    context: ContextJson
     environment: Environment | None = None
     env_values: Environment | None = None
 
@@ -131,31 +142,27 @@ class Receipts(Model):
     outcomes: list[AttemptOutcome | None]
 
 
-class FetchReceipts(Call[Receipts]):
-    """Return what became of calls that the daemon did not see end, if they had begun."""
+class FetchReceipts(Step[Receipts]):
+    """Return the recorded outcomes of agent calls whose end the daemon missed."""
 
-    method = "fetch_receipts"
     run_id: str
     calls: list[CallName]
 
 
-class Close(Call[Done]):
+class Close(Step[Done]):
     """Forget a run's environment and its receipts."""
 
-    method = "close"
     run_id: str
 
 
-class Remove(Call[Done]):
+class RemoveRun(InRun, Step[Done]):
     """Remove a run's folder."""
 
-    method = "remove"
-    context: ContextJson
     keep_best: bool
 
 
-class Ping(Call[Done]):
-    method = "ping"
+class Ping(Step[Done]):
+    """Check that the runner still answers."""
 
 
 class Pinned(Model):
@@ -186,7 +193,7 @@ class Pinned(Model):
 
 
 class Placed(Model):
-    """A step that holds a lease or a slot, and so must end."""
+    """A step that holds a lease or a slot, and so has a time limit."""
 
     on: Pinned
 
@@ -199,26 +206,20 @@ class Placed(Model):
         return True
 
 
-class BuildRuntime(Placed, Call[Done]):
+class BuildRuntime(InRun, Placed, Step[Done]):
     """Streams the builder's output, a line at a time."""
 
-    method = "build_runtime"
-    context: ContextJson
-    # For a run at rest, which has none on file.
+    # For an inactive run, whose environment is not stored.
     environment: Environment | None = None
 
 
-class CopyStartingPoint(Call[Written]):
+class CopyStartingPoint(CandidateRef, Step[Written]):
     """Make a candidate of the baseline, or of the numbered seed."""
 
-    method = "copy_starting_point"
-    context: ContextJson
-    search: str
-    candidate: str
     seed: int | None
 
 
-class Source(Model):
+class PromptSource(Model):
     """A candidate's files, with the parameters of its best trial."""
 
     search: str
@@ -232,9 +233,9 @@ class Prompt(Model):
     """The runner puts the files of the inspirations and of the start between the two texts."""
 
     opening: str
-    inspirations: list[Source]
-    # What the agent finds in its folder.
-    start: Source | None
+    inspirations: list[PromptSource]
+    # The parent, whose files the agent finds in its folder.
+    start: PromptSource | None
     closing: str
 
     @property
@@ -244,13 +245,11 @@ class Prompt(Model):
         return len(self.opening.encode()) + files + len(self.closing.encode())
 
 
-class Attempt(CallName, Placed, Call[AttemptOutcome]):
-    method = "attempt"
-    context: ContextJson
+class Attempt(InRun, CallName, Placed, Step[AttemptOutcome]):
     operator: Operator
     route: Route
     prompt: Prompt
-    # What was wrong with the model's last reply, which this call is to mend.
+    # What was wrong with the model's last reply, which this call is to fix.
     repair: str | None
     time_limit_s: float
     allowance_usd: float | None
@@ -268,27 +267,23 @@ class Attempt(CallName, Placed, Call[AttemptOutcome]):
 
     @property
     def stall_limit_s(self) -> float | None:
-        """A command may well work in silence. A model that does so for long has hung."""
+        """A command may be silent for any time. A model that is silent for long has hung."""
         usual_s = _MODELS_STALL_LIMIT_S if self.route.uses_model else None
         settings = self.context.settings
         own_s = settings.generation.stall_s if self.route.direct else None
         return own_s or settings.budget.agent_stall_s or usual_s
 
 
-class HoldClock(Call[Done]):
+class HoldClock(Step[Done]):
     """Stop or restart the clock behind an agent call's timeout and stall limit."""
 
-    method = "hold_clock"
     try_token: str
     held: bool
 
 
-class Assignment(Model):
+class Assignment(CandidateRef):
     """What a replicate is to measure, wherever it runs."""
 
-    context: ContextJson
-    search: str
-    candidate: str
     split: Split | Literal["tests"]
     values: Values | None
     trial: int
@@ -299,7 +294,7 @@ class Assignment(Model):
 
     @property
     def own_time_limit_s(self) -> float:
-        """For its first program."""
+        """The limit on its first program, without the allowance for outside load."""
         budget = self.context.settings.budget
         return budget.exec_timeout_s if self.split == "tests" else self.context.time_limit_s
 
@@ -312,9 +307,7 @@ class Assignment(Model):
         return {name: getattr(self, name) for name in Assignment.model_fields}
 
 
-class Replicate(Assignment, Placed, Call[Measurement]):
-    method = "replicate"
-
+class Replicate(Assignment, Placed, Step[Measurement]):
     @property
     def longest_s(self) -> float:
         scored = self.context.problem.score and self.split != "tests"
@@ -329,12 +322,11 @@ class Observation(Model):
 
 
 class Proposal(Model):
-    # None if all that the tuner could think of is taken.
+    # None if every value that the tuner drew has been tried.
     values: Values | None
 
 
-class Propose(Placed, Call[Proposal]):
-    method = "propose"
+class Propose(Placed, Step[Proposal]):
     space: Space
     history: list[Observation]
     taken: list[Values]
@@ -368,11 +360,9 @@ class JournalPiece(Model):
     text: str
 
 
-class Publish(Call[Done]):
+class Publish(InRun, Step[Done]):
     """Bring the run folder's `journal.jsonl` copies and result folders up to date."""
 
-    method = "publish"
-    context: ContextJson
     journals: list[JournalPiece]
     results: list[ResultFolder]
 
@@ -382,7 +372,7 @@ class FileText(Model):
     text: str
 
 
-class Files(Model):
+class CodeFiles(Model):
     files: list[FileText]
 
 
@@ -391,29 +381,20 @@ class LogPiece(FileText):
     end: int
 
 
-class Logs(Model):
+class LogBatch(Model):
     files: list[LogPiece]
 
 
-class ReadCode(Call[Files]):
-    method = "read_code"
-    context: ContextJson
-    search: str
-    candidate: str
+class ReadCode(CandidateRef, Step[CodeFiles]):
     values: Values | None
 
 
-class ReadLogs(Call[Logs]):
+class ReadLogs(CandidateRef, Step[LogBatch]):
     """Return a batch of what a candidate's logs hold beyond `offsets`."""
 
-    method = "read_logs"
-    context: ContextJson
-    search: str
-    candidate: str
     offsets: dict[str, int]
 
 
-class CheckHealth(Call[Health]):
-    method = "examine"
+class CheckHealth(Step[Health]):
     project: str
     environment: Environment

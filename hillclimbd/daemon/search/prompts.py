@@ -9,7 +9,7 @@ from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.routes import Route
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.candidate import Candidate
-from hillclimbd.model.steps import Prompt, Source
+from hillclimbd.model.steps import Prompt, PromptSource
 
 _LISTED_CANDIDATES = 5
 _MAX_NOTE_CHARACTERS = 200
@@ -107,8 +107,8 @@ def _replicate(run: Measurement, context: RunContext, heaviest: Measurement | No
     }
 
 
-def _source(candidate: Candidate) -> Source:
-    return Source(
+def _source(candidate: Candidate) -> PromptSource:
+    return PromptSource(
         search=candidate.search,
         candidate=candidate.id,
         values=candidate.trial.values,

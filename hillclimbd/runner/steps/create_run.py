@@ -1,4 +1,4 @@
-"""The steps that make a run's folder ready for work, and that remove it."""
+"""The steps that create, reopen and remove a run's folder."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,12 @@ from hillclimbd.model.run import RunContext
 from hillclimbd.runner.environment.variables import EXTRAS, with_dotenv
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.submission.extra_variables import require_values, with_extras
-from hillclimbd.runner.workspace import candidate_store, runtimes
+from hillclimbd.runner.workspace import runtimes
+from hillclimbd.runner.workspace.candidate_store import CandidateStore, close_stores, describe
+from hillclimbd.runner.workspace.file_tree import (
+    check_out,
+    read_tree,
+)
 from hillclimbd.runner.workspace.linked_files import require_unchanged
 from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import Workspace
@@ -60,7 +65,7 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
     except OSError as error:
         folders.remove(folder)
         raise InvalidArgument(
-            f"Cannot copy the problem for the run: {error.filename}: {error.strerror}. Mend"
+            f"Cannot copy the problem for the run: {error.filename}: {error.strerror}. Fix"
             " that, or move the file out of the problem's folder."
         ) from None
     return created
@@ -68,7 +73,7 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
 
 def reopen(private_state: PrivateState, step: steps.Open) -> steps.Opened:
     context = step.context
-    Workspace(context.folder).require()
+    Workspace.at(context.folder).require()
     if step.environment is None:
         # An environment that release 0.1.0 stored has no extras yet.
         if EXTRAS not in (kept := private_state.environment(context.run_id)):
@@ -94,21 +99,27 @@ def reopen(private_state: PrivateState, step: steps.Open) -> steps.Opened:
     return steps.Opened(runtime_ready=runtimes.is_ready(context.python))
 
 
-def remove(private_state: PrivateState, step: steps.Remove) -> None:
+def close(private_state: PrivateState, step: steps.Close) -> None:
+    close_stores()
+    private_state.close(step.run_id)
+
+
+def remove(private_state: PrivateState, step: steps.RemoveRun) -> None:
+    close_stores()
     private_state.keep_env_values(step.context.run_id, {})
-    Workspace(step.context.folder).remove(step.keep_best)
+    Workspace.at(step.context.folder).remove(step.keep_best)
 
 
 def environment_at_rest(
     private_state: PrivateState, context: RunContext, submitted: dict[str, str]
 ) -> dict[str, str]:
-    """A run at rest has no environment on file, so a step for it takes the caller's."""
+    """An inactive run has no stored environment, so a step for it takes the caller's."""
     environment = with_dotenv(submitted, context.project, context.source)
     return with_extras(environment, context, private_state.env_values(context.run_id))
 
 
 def find_runtime(step: hooks.FindRuntime) -> hooks.Runtime:
-    context, workspace = step.context, Workspace(step.context.folder)
+    context, workspace = step.context, Workspace.at(step.context.folder)
     workspace.require()
     python = context.settings.paths.runtime_python or runtimes.interpreter_for(
         context.problem,
@@ -120,12 +131,10 @@ def find_runtime(step: hooks.FindRuntime) -> hooks.Runtime:
 
 
 def copy_starting_point(step: steps.CopyStartingPoint) -> Written:
-    workspace = Workspace(step.context.folder)
+    workspace = Workspace.at(step.context.folder)
     folder = workspace.candidate(step.search, step.candidate)
     workspace.lay_out(folder)
-    written = candidate_store.read_code(
-        workspace.starting_point(step.seed), step.context.problem.solution
-    )
-    candidate_store.write_code(folder, written)
-    untrusted_files.sync(*(folder / name for name in written), folder)
-    return candidate_store.describe(written)
+    tree = read_tree(workspace.starting_point(step.seed), step.context.problem.files)
+    check_out(tree, folder)
+    CandidateStore(step.context).save(step.search, step.candidate, tree)
+    return describe(tree)

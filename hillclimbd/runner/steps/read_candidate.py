@@ -1,4 +1,4 @@
-"""Reading a candidate's code and logs back, for those who look at a run."""
+"""Reading a candidate's code and logs for `show`, `logs`, `watch` and the report."""
 
 import codecs
 import os
@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from hillclimbd.model.documents import decode, truncate
-from hillclimbd.model.steps import Files, FileText, LogPiece, Logs, ReadCode, ReadLogs
+from hillclimbd.model.steps import CodeFiles, FileText, LogBatch, LogPiece, ReadCode, ReadLogs
 from hillclimbd.runner.sandbox import untrusted_files
-from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
 from hillclimbd.runner.workspace.run_folder import (
     AGENT_LOG,
     AGENT_STDERR,
@@ -18,23 +18,24 @@ from hillclimbd.runner.workspace.run_folder import (
 )
 
 _MAX_BATCH_BYTES = 1 << 20
+# Escaped as JSON, this much still fits in one reply.
+_MAX_SHOWN_BYTES = 1 << 24
 
 
-def read_code(step: ReadCode) -> Files:
-    folder = Workspace(step.context.folder).candidate(step.search, step.candidate)
+def read_code(step: ReadCode) -> CodeFiles:
     try:
-        written = candidate_store.read_code(folder, step.context.problem.solution)
-        written = (
-            candidate_store.with_values(written, step.values, "value") if step.values else written
-        )
+        tree = CandidateStore(step.context).load(step.search, step.candidate)
     except untrusted_files.Unusable:
-        written = {}
-    shown = {name: truncate(decode(raw), _MAX_BATCH_BYTES) for name, raw in written.items()}
-    return Files(files=[FileText(name=name, text=text) for name, text in shown.items()])
+        return CodeFiles(files=[])
+    tree = with_values(tree, step.values, "value") if step.values else tree
+    shown = {path: truncate(decode(blob.read()), _MAX_BATCH_BYTES) for path, blob in tree.items()}
+    if sum(map(len, shown.values())) > _MAX_SHOWN_BYTES:
+        shown = {path: text[: _MAX_SHOWN_BYTES // len(shown)] for path, text in shown.items()}
+    return CodeFiles(files=[FileText(name=path, text=text) for path, text in shown.items()])
 
 
-def read_logs(step: ReadLogs) -> Logs:
-    folder = Workspace(step.context.folder).candidate(step.search, step.candidate)
+def read_logs(step: ReadLogs) -> LogBatch:
+    folder = Workspace.at(step.context.folder).candidate(step.search, step.candidate)
     pieces, room = [], _MAX_BATCH_BYTES
     for path in _logs(folder):
         name = str(path.relative_to(folder))
@@ -48,7 +49,7 @@ def read_logs(step: ReadLogs) -> Logs:
             if used:
                 pieces.append(LogPiece(name=name, text=text, end=start + used))
                 room -= used
-    return Logs(files=pieces)
+    return LogBatch(files=pieces)
 
 
 def _logs(candidate: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.solution_files import PARAMS
 from hillclimbd.model.outcomes import Cause, Flag, Measurement
 from hillclimbd.model.params import defaults
 from hillclimbd.model.steps import Pinned, Replicate
@@ -31,7 +32,14 @@ from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import Ending, Launch, Report
 from hillclimbd.runner.sandbox.output import redact
 from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
-from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe, with_values
+from hillclimbd.runner.workspace.file_tree import (
+    MAX_FILE_BYTES,
+    Blob,
+    FileTree,
+    check_out,
+    read_tree,
+)
 from hillclimbd.runner.workspace.run_folder import (
     LINKS,
     SOLUTION_LOG,
@@ -67,10 +75,11 @@ class ReplicateStep:
         self._step = step
         self._context = step.context
         self._environment = environment
-        # Only those that `env` gives to the step.
-        self._secrets = secrets_in(for_verifiers(environment, step.context), step.context.routes)
+        self._variables = for_verifiers(environment, step.context)
+        # A verifier has only the secrets that `env` gives it.
+        self._secrets = secrets_in(self._variables, step.context.routes)
         self._confinement = confinement
-        self._workspace = Workspace(step.context.folder)
+        self._workspace = Workspace.at(step.context.folder)
         self._folder = self._workspace.replicate(
             step.search, step.candidate, step.trial, step.split, step.seed
         )
@@ -94,7 +103,7 @@ class ReplicateStep:
                 who, launch = "the scorer", await run_sync(self._prepare_scorer)
                 launch = launch._replace(monitored=monitored, absent=runs[0][1]["temp_files"])
                 runs.append((launch, await spawner.run(launch)))
-        if len(runs) == 1:  # Room for other processes is not part of its limit.
+        if len(runs) == 1:  # Report the limit without the allowance for outside load.
             launch = launch._replace(time_limit_s=self._step.own_time_limit_s)
         failure = describe_failure(runs[-1][1], launch)
         return await run_sync(self._collect, runs, failure and f"{who} {failure}")
@@ -102,14 +111,13 @@ class ReplicateStep:
     def _prepare(self) -> Launch:
         problem, view = self._context.problem, self._view
         self._workspace.require()
-        written = self._read_code()
-        self._has_params = candidate_store.PARAMS in written
+        self._tree = self._load_tree()
         self._workspace.lay_out(self._folder, view)
         for name, source in (
             problem.baseline_files.items() if self._step.candidate == "c000" else ()
         ):
             shutil.copyfile(self._workspace.problem / source, self._folder / name)
-        candidate_store.write_code(self._folder, written)
+        check_out(self._tree, self._folder)
         if self._step.split == "tests":
             assert problem.unit_tests
             return self._launch(problem.unit_tests.command, view, VERIFIER_LOG, first=True)
@@ -119,27 +127,25 @@ class ReplicateStep:
         command = [*problem.verifier, *["--holdout"] * self._holdout]
         return self._launch(command, view, VERIFIER_LOG, first=True)
 
-    def _read_code(self) -> candidate_store.Code:
-        step, names = self._step, self._context.problem.solution
-        candidate = self._workspace.candidate(step.search, step.candidate)
+    def _load_tree(self) -> FileTree:
+        step = self._step
         if step.split != "try":
-            return candidate_store.with_values(
-                candidate_store.read_code(candidate, names), step.values, "value"
-            )
+            tree = CandidateStore(self._context).load(step.search, step.candidate)
+            return with_values(tree, step.values, "value")
+        folder = self._workspace.candidate(step.search, step.candidate)
         try:
-            written = candidate_store.read_code(candidate, names)
+            tree = read_tree(folder, self._context.problem.files)
         except untrusted_files.Unusable as fault:
             raise FailedPrecondition(f"There is nothing to score: {fault}.") from None
-        described = candidate_store.describe(written)
+        described = describe(tree)
         if described.params_error:
-            raise FailedPrecondition(f"Mend or remove {described.params_error}.")
-        values = defaults(described.params) if described.params else None
-        written = candidate_store.with_values(written, values, "value")
+            raise FailedPrecondition(f"Fix or remove {described.params_error}.")
+        tree = with_values(tree, defaults(described.params) if described.params else None, "value")
         keys = keys_among(secrets_in(self._environment, self._context.routes))
-        return {name: redact(content, keys) for name, content in written.items()}
+        return {path: Blob.of(redact(blob.read(), keys)) for path, blob in tree.items()}
 
     def _prepare_scorer(self) -> Launch:
-        """The solution is gone by now. Nothing that it left may lead the scorer astray."""
+        """Remove what the solution, which has ended, could have left to mislead the scorer."""
         problem = self._context.problem
         assert problem.score
         [view] = self._scorers_view
@@ -177,15 +183,14 @@ class ReplicateStep:
             )
         if step.split == "confirm":
             variables |= for_pair(self._environment, step.seed)
-        if self._has_params:
-            variables["HILLCLIMB_PARAMS"] = str(folder / candidate_store.PARAMS)
-        plain = for_steps(for_verifiers(self._environment, context), context, step.on)
+        if PARAMS in self._tree:
+            variables["HILLCLIMB_PARAMS"] = str(folder / PARAMS)
         offline = not context.problem.allow_network
         is_scoring = log == VERIFIER_LOG and step.split != "tests"
         return Launch(
             argv=[_PLACEHOLDER.sub(lambda m: places.get(m[1], m[0]), word) for word in command],
             folder=str(folder),
-            environment=plain | variables,
+            environment=for_steps(self._variables, context, step.on) | variables,
             cpus=step.on.mask,
             watched=step.on.watched,
             **limits_of(context, step.on),
@@ -202,9 +207,8 @@ class ReplicateStep:
     def _collect(self, runs: list[tuple[Launch, Report]], failure: str | None) -> Measurement:
         measured, last = measurement_of([report for _, report in runs], self._step.on), runs[-1][1]
         if last["ending"] == "disk":
-            kept = {SOLUTION_LOG, VERIFIER_LOG, *self._context.problem.solution}
-            cap = max(candidate_store.MAX_CODE_BYTES, 2 * self._context.settings.max_log_size)
-            folders.keep_only(self._folder, kept.__contains__, cap)
+            cap = max(MAX_FILE_BYTES, 2 * self._context.settings.max_log_size)
+            folders.keep_only(self._folder, {SOLUTION_LOG, VERIFIER_LOG, *self._tree}, cap)
             require_blame_for_disk(last, self._context)
         findings: dict[str, object] = {}
         try:
@@ -232,7 +236,7 @@ class ReplicateStep:
 
 
 def measurement_of(reports: list[Report], on: Pinned) -> Measurement:
-    """It has no score yet. The figures are those of the first program, which ran the solution."""
+    """Return a measurement without a score. Its usage is that of the first program."""
     first = reports[0]
     measured = Measurement(
         score=None,
@@ -251,7 +255,7 @@ def measurement_of(reports: list[Report], on: Pinned) -> Measurement:
         peak_memory_bytes=first["peak_memory_bytes"],
     )
     flags: list[Flag] = ["oversubscribed"] if _is_oversubscribed(measured) else []
-    # A scorer may do the timing itself, so its turn counts too.
+    # A scorer may do the timing itself, so its run counts too.
     if any(_is_disturbed(report, on) for report in reports):
         flags.append("disturbed")
     return measured.model_copy(update={"flags": flags})

@@ -1,84 +1,146 @@
-"""The files that make a candidate."""
+"""A run's candidates, with each distinct file stored once under its SHA-256.
+
+The store is one SQLite file in the run's folder, out of every step's reach. Saving a candidate
+takes one fsync, where loose objects would take one for each file and one for their folder.
+"""
 
 import hashlib
 import json
-import os
-from collections.abc import Sequence
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
-from hillclimb_client.protocol.version import is_companion
-from hillclimbd.model.documents import decode, truncate
+from hillclimb_client.protocol.solution_files import PARAMS
+from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
-from hillclimbd.runner.problems.supplied.hillclimb import spaces
-from hillclimbd.runner.problems.supplied.hillclimb.spaces import params_file
-from hillclimbd.runner.sandbox.untrusted_files import Unusable, read_regular
+from hillclimbd.model.run import RunContext
+from hillclimbd.runner.problems.supplied.hillclimb.spaces import ParamsError, params_file
+from hillclimbd.runner.sandbox.untrusted_files import sync
+from hillclimbd.runner.workspace.file_tree import Blob, FileTree, read_tree
+from hillclimbd.runner.workspace.run_folder import Workspace
 
-PARAMS = spaces.PARAMS_FILE
+_OPEN_STORES = 128
+# With an exclusive lock the write-ahead log needs no shared memory, and so works on NFS too.
+_SET_UP = """
+PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+CREATE TABLE IF NOT EXISTS blobs (digest TEXT PRIMARY KEY, content BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS trees (candidate TEXT PRIMARY KEY, digests TEXT NOT NULL);
+"""
+_LOAD = """
+SELECT entry.key, digest, content FROM trees, json_each(digests) AS entry
+JOIN blobs ON digest = entry.value WHERE candidate = ? ORDER BY entry.id
+"""
 
-MAX_CODE_BYTES = 1 << 23
-_MAX_COMPANIONS = 64
 
-Code = dict[str, bytes]
+class CandidateStore:
+    def __init__(self, context: RunContext) -> None:
+        self._problem = context.problem
+        self._workspace = Workspace.at(context.folder)
+
+    def load(self, search: str, candidate: str) -> FileTree:
+        """Read the candidate's own folder if it is not stored, as in a run of release 0.1.0."""
+        return self._stored(search, candidate) or read_tree(
+            self._workspace.candidate(search, candidate), self._problem.files
+        )
+
+    def save(self, search: str, candidate: str, tree: FileTree) -> None:
+        """Make the tree in a candidate's folder durable, before the journal records it."""
+        blobs = [(blob.digest, blob.read()) for blob in tree.values()]
+        row = f"{search}/{candidate}", json.dumps({p: blob.digest for p, blob in tree.items()})
+        try:
+            with self._transaction(create=True) as database:
+                database.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs)
+                database.execute("INSERT OR REPLACE INTO trees VALUES (?, ?)", row)
+        except OSError:
+            if self._stored(search, candidate):  # An earlier call's tree would be loaded.
+                raise
+            # A full disk must not lose paid work, and the candidate's folder holds it already.
+            folder = self._workspace.candidate(search, candidate)
+            sync(*{folder / each for path in map(Path, tree) for each in (path, *path.parents)})
+
+    def _stored(self, search: str, candidate: str) -> FileTree:
+        with suppress(OSError), self._transaction() as database:
+            rows = database.execute(_LOAD, [f"{search}/{candidate}"]).fetchall()
+            return {path: Blob(digest, content) for path, digest, content in rows}
+        return {}
+
+    @contextmanager
+    def _transaction(self, create: bool = False) -> Iterator[sqlite3.Connection]:
+        path = self._workspace.store
+        if create and not path.exists():
+            path.touch()
+        with _opening:
+            # The inode changes if the run's folder is restored from a copy.
+            shared = _shared_connection(path, path.stat().st_ino)
+        try:
+            with shared.lock, shared.connection as connection:
+                yield connection
+        except sqlite3.Error as error:
+            raise OSError(None, str(error), str(path)) from None
 
 
-def companions(folder: Path) -> list[str]:
-    """Return the names of the files that go with a solution in this folder."""
+class _SharedConnection:
+    """Stays open between steps, because opening and closing cost more than a save."""
+
+    def __init__(self, path: Path, _inode: int) -> None:
+        self.lock = threading.Lock()
+        self._path = path
+
+    @cached_property
+    def connection(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, check_same_thread=False)
+        try:
+            connection.executescript(_SET_UP)
+        except sqlite3.Error:
+            connection.close()  # Or its lock would keep out the next attempt.
+            raise
+        weakref.finalize(self, connection.close)
+        return connection
+
+
+_opening = threading.Lock()
+_shared_connection = lru_cache(_OPEN_STORES)(_SharedConnection)
+
+
+def close_stores() -> None:
+    """Each closes once no step is using it, and opens again on demand."""
+    _shared_connection.cache_clear()
+
+
+def describe(tree: FileTree) -> Written:
+    """Journals hold this digest and detect copies by it, so its formula cannot change."""
+    hashed, size, params, params_error = hashlib.sha256(), 0, None, None
+    for path, blob in tree.items():
+        size += len(content := blob.read())
+        if path != PARAMS:
+            hashed.update(b"%b\0%d\0%b" % (path.encode(), len(content), content))
     try:
-        names = os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    return sorted(name for name in names if is_companion(name) and name.isprintable())
+        params = _declared(tree) if PARAMS in tree else None
+    except ParamsError as error:
+        params_error = str(error)
+    found = {"digest": hashed.hexdigest(), "code_bytes": size}
+    return Written.model_validate(found | {"params": params, "params_error": params_error})
 
 
-def read_code(folder: Path, solution: Sequence[str]) -> Code:
-    """Return the files that make a candidate. Whatever else lies in its folder is not scored."""
-    others = companions(folder)
-    if len(others) > _MAX_COMPANIONS:
-        raise Unusable(f"there are more than {_MAX_COMPANIONS} candidate_*.py files")
-    return {name: read_regular(folder / name, MAX_CODE_BYTES) for name in (*solution, *others)}
-
-
-def write_code(folder: Path, code: Code) -> None:
-    for name, content in code.items():
-        (folder / name).write_bytes(content)
-
-
-def describe(code: Code) -> Written:
-    hashed = hashlib.sha256()
-    for name, content in code.items():
-        if name != PARAMS:
-            hashed.update(b"%b\0%d\0%b" % (name.encode(), len(content), content))
-    found: dict[str, object] = {
-        "digest": hashed.hexdigest(),
-        "code_bytes": sum(map(len, code.values())),
-    }
-    try:
-        found["params"] = _declared(code) if PARAMS in code else None
-    except spaces.ParamsError as error:
-        found["params_error"] = str(error)
-    return Written.model_validate(found)
-
-
-def with_values(code: Code, values: Values | None, key: Literal["value", "default"]) -> Code:
+def with_values(
+    tree: FileTree, values: Values | None, key: Literal["value", "default"]
+) -> FileTree:
     """Set each parameter's `value`, for a trial, or its `default`, for a child."""
     if values is None:
-        # An invalid declaration is kept from a trial, which then uses the defaults in the code.
-        return {name: each for name, each in code.items() if name != PARAMS or key == "default"}
+        # A trial does not get an invalid params.json, and so uses the defaults in the code.
+        return {path: blob for path, blob in tree.items() if path != PARAMS or key == "default"}
     entries = (
         f'  "{name}": {json.dumps(entry | {key: values[name]})}'
-        for name, entry in _declared(code).items()
+        for name, entry in _declared(tree).items()
     )
-    return code | {PARAMS: ("{\n" + ",\n".join(entries) + "\n}\n").encode()}
+    return tree | {PARAMS: Blob.of(("{\n" + ",\n".join(entries) + "\n}\n").encode())}
 
 
-def listing(code: Code, most_bytes: int) -> list[dict[str, object]]:
-    """Return the files as a prompt's template takes them."""
-    whole = {name: decode(content).rstrip() for name, content in code.items()}
-    shown = {name: truncate(text, most_bytes).rstrip() for name, text in whole.items()}
-    return [{"name": n, "text": text, "truncated": text != whole[n]} for n, text in shown.items()]
-
-
-def _declared(code: Code) -> dict[str, dict[str, object]]:
-    return params_file.parse(decode(code[PARAMS]).encode())
+def _declared(tree: FileTree) -> dict[str, dict[str, object]]:
+    return params_file.parse(decode(tree[PARAMS].read()).encode())

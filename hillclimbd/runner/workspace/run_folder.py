@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ AGENT_LOG = "agent.log"
 AGENT_STDERR = "agent-stderr.log"
 SOLUTION_LOG = "solution.log"
 VERIFIER_LOG = "verifier.log"
-# From the folder of each step into the snapshot.
+# The symlinks from each step's folder into the snapshot.
 LINKS = ("problem", "data")
 
 
@@ -46,7 +47,7 @@ PUBLIC = View()
 
 
 def views_of(task: Assignment) -> list[View]:
-    """Return what the first program sees, and then what its scorer does if it has one."""
+    """Return the view of the first program, and that of its scorer if there is one."""
     problem, holdout = task.context.problem, task.split == "holdout"
     scored = bool(problem.score) and task.split != "tests"
     return [View.of(problem, private, holdout) for private in (False, True)[: 1 + scored]]
@@ -56,8 +57,15 @@ class Workspace:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.problem = self.folder / "problem"
+        self.store = self.folder / "store.db"
         # The state of the files that the snapshot only links to.
         self.linked = self.folder / "linked.json"
+
+    @staticmethod
+    @lru_cache(256)
+    def at(folder: str) -> "Workspace":
+        """Cached, since every step needs one and pathlib is slow."""
+        return Workspace(folder)
 
     def require(self) -> None:
         if not self.problem.is_dir():
@@ -86,9 +94,6 @@ class Workspace:
     def best(self, search: str) -> Path:
         return Path(run_paths.best_folder(str(self.folder), search))
 
-    def trials(self, search: str, candidate: str) -> Path:
-        return self.candidate(search, candidate) / "trials"
-
     def replicate(self, search: str, candidate: str, trial: int, split: str, seed: int) -> Path:
         if split == "try":  # Not in the candidate's folder, where its agent is still at work.
             return self.search(search) / "tries" / candidate / str(trial)
@@ -96,7 +101,7 @@ class Workspace:
         return self.candidate(search, candidate) / f"trials/t{trial}/{kind}/r{seed}"
 
     def lay_out(self, folder: Path, view: View = PUBLIC) -> None:
-        """Make a folder for a step to work in, without what an interrupted one left there."""
+        """Make an empty working folder for a step, with links to the snapshot."""
         self.require()
         folders.remove(folder)
         os.makedirs(folder)
@@ -110,12 +115,12 @@ class Workspace:
     def remove(self, keep_best: bool) -> None:
         """Remove what a run made. Files that someone else has put beside it stay."""
         searches = self.folder / "searches"
-        doomed = [self.folder / name for name in ("problem", "around", "data", "sealed", "starts")]
-        doomed.append(self.linked)
+        paths = [self.folder / name for name in ("problem", "around", "data", "sealed", "starts")]
+        paths += self.store, Path(f"{self.store}-wal"), self.linked
         for search in [] if searches.is_symlink() else searches.glob("s*"):
             names = ["candidates", "tries", "journal.jsonl", ".best", ".old"]
-            doomed += [search / name for name in names + ["best", "record"] * (not keep_best)]
-        for path in doomed:
+            paths += [search / name for name in names + ["best", "record"] * (not keep_best)]
+        for path in paths:
             folders.remove(path)
         for folder in *searches.glob("s*"), searches, self.folder:
             with suppress(OSError):

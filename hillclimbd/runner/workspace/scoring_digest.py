@@ -26,7 +26,7 @@ _SCORING_KEYS = {
 
 
 def take_digest(plan: Plan, workspace: Workspace, linked: set[Path], excluded: set[Path]) -> str:
-    """This also starts the watch on all that is used in place, of which `linked` is a part."""
+    """Also record the state of every path that is used in place, `linked` among them."""
     problem, source, skipped = plan.problem, Path(plan.source), sorted(map(str, excluded))
     scripts = scripts_in(source, "*.py", "*.sh")
     roots = [Path(each) for each in (plan.source, plan.data) if each]
@@ -46,20 +46,30 @@ def take_digest(plan: Plan, workspace: Workspace, linked: set[Path], excluded: s
 
 
 def _scoring_copies(workspace: Workspace, problem: Problem, scripts: str) -> Iterator[Path]:
-    view, starts = View.of(problem, True, True), {problem.baseline_file, *problem.solution}
+    view, baseline = View.of(problem, True, True), workspace.starting_point(None)
+    starts = {problem.baseline_file, *problem.solution}
+    # An entry that holds nothing but files of the baseline is not part of the verifier.
+    selected = {p.name for p in baseline.glob("*") if p.is_dir() or p.name in problem.files}
     snapshot, data = workspace.problem_in(view), workspace.data_in(view)
     # A folder with too many entries is itself a link.
     copied = snapshot.resolve().is_relative_to(workspace.folder.resolve())
     for entry in snapshot.iterdir() if copied else ():
-        usual = entry.name in starts or _NOT_SCORING.fullmatch(entry.name)
-        if not entry.is_symlink() and (not usual or _is_named(entry.name, scripts)):
+        if entry.is_symlink():
+            continue
+        usual = entry.name in starts or bool(_NOT_SCORING.fullmatch(entry.name))
+        usual = usual or (entry.name in selected and _files(entry) <= _files(baseline / entry.name))
+        if not usual or _is_named(entry.name, scripts):
             yield entry
     if data.exists() and not data.is_symlink():
         yield from (entry for entry in data.iterdir() if not entry.is_symlink())
 
 
+def _files(folder: Path) -> set[Path]:
+    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+
+
 def named_above(source: Path, problem: Problem, scripts: str) -> Iterator[Path]:
-    """Of all that lies above the problem, only what its scripts name can be taken to be theirs."""
+    """Yield the paths above the problem's folder that its scripts name."""
     for inner in [source, *source.parents][: problem.levels_above]:
         with suppress(PermissionError):
             others = (each for each in inner.parent.iterdir() if each != inner)
@@ -67,7 +77,7 @@ def named_above(source: Path, problem: Problem, scripts: str) -> Iterator[Path]:
 
 
 def _is_named(name: str, scripts: str, before: str = """["'/]""") -> bool:
-    """As a module, or as the part of a path that follows `before`."""
+    """Whether the scripts import the name, or have it in a path after `before`."""
     if name.removesuffix(".py") not in scripts:
         return False
     path, module = re.escape(name), re.escape(name.removesuffix(".py"))

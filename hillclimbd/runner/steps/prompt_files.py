@@ -1,0 +1,57 @@
+"""Adding candidates' files to a prompt, which the daemon writes without reading any."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+
+from hillclimbd.model.documents import decode, truncate
+from hillclimbd.model.prompt_templates import render
+from hillclimbd.model.steps import Attempt, PromptSource
+from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
+from hillclimbd.runner.workspace.file_tree import FileTree
+
+# For each file. A whole program may take a few times as much.
+_MAX_LISTED_BYTES = 400_000
+_MAX_INSPIRATION_BYTES = 30_000
+_PROGRAM_FACTOR = 4
+
+
+def prepare_prompt(step: Attempt) -> tuple[dict[str, str], FileTree, Callable[..., str]]:
+    """Return the text of the parent's files, the files to start with, and a prompt renderer."""
+    prompt, files, store = step.prompt, step.context.problem.files, CandidateStore(step.context)
+
+    def load(source: PromptSource) -> FileTree:
+        return with_values(store.load(source.search, source.candidate), source.values, "default")
+
+    parent, others = load(prompt.start) if prompt.start else {}, [*map(load, prompt.inspirations)]
+    members: FileTree = {}
+    if step.operator == "ensemble" and files.main.endswith(".py") and others:
+        paths = (f"{files.companion_prefix}{number}.py" for number in itertools.count(1))
+        free = (path for path in paths if path not in parent)
+        members = {next(free): tree[files.main] for tree in others}
+    renderer = partial(
+        render,
+        "prompt",
+        opening=prompt.opening,
+        inspirations=[
+            {"summary": source.summary, "files": _listing(tree, _MAX_INSPIRATION_BYTES)}
+            for source, tree in zip(prompt.inspirations, others, strict=True)
+        ],
+        importable=list(members),
+        files=_listing(parent, _MAX_LISTED_BYTES),
+        globs=files.globs,
+        direct=step.route.direct,
+        closing=prompt.closing,
+    )
+    return {path: decode(blob.read()) for path, blob in parent.items()}, parent | members, renderer
+
+
+def _listing(tree: FileTree, most_bytes: int) -> list[dict[str, object]]:
+    listed: list[dict[str, object]] = []
+    room = _PROGRAM_FACTOR * most_bytes
+    for path, blob in tree.items():
+        whole = decode(blob.read()).rstrip()
+        text = truncate(whole, min(most_bytes, room)).rstrip()
+        room -= len(text.encode())
+        listed.append({"name": path, "text": text, "truncated": text != whole})
+    return listed
