@@ -137,7 +137,7 @@ class Simulation:
                 "to": advice.job_limit,
                 "automatic": True,
             }
-            about = {"search": search.name, "reason": advice.reason}
+            about = {"search": search.name, "reason": advice.reason.text}
             self._state.apply(ConcurrencyChanged.model_validate(about | change))
 
     def _fill_places(self, search: SearchState) -> None:

@@ -31,7 +31,7 @@ def show(client: FullClient, arguments: Namespace) -> None:
     shown = client.show(run, candidate or "best")
     logs_of_it = f"logs {shown['run_id']} {shown['search']}/{shown['candidate']}"
     then = logs_of_it if candidate else "summit  (copies the best solution out)"
-    report(shown, arguments.json, candidates.details, then)
+    report(shown, arguments.json, candidates.titled_details, then)
 
 
 def logs(client: FullClient, arguments: Namespace) -> None:

@@ -83,8 +83,7 @@ class CandidateScreen(RunScreen):
     def _scores(self, client: FullClient) -> Iterator[str]:
         shown = client.show(*self._address(self._candidate.id))
         folder = os.path.relpath(shown["path"], self.fold.status["project"])
-        _name, _, text = details({**shown, "files": [], "path": folder}).partition("\n")
-        yield _start_of(text)
+        yield _start_of(details({**shown, "files": [], "path": folder}))
 
     def _diff(self, client: FullClient) -> Iterator[str]:
         candidate = self._candidate

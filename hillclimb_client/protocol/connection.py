@@ -126,8 +126,9 @@ class Connection:
         if not line.endswith(b"\n"):
             raise Dropped(f"The daemon at {self._path} went away. Runs go on when it is back.")
         message: Json = json.loads(line)
-        if "error" in message:
-            raise error_from(message["error"]["data"]["code"], message["error"]["message"])
+        if error := message.get("error"):
+            data = error["data"]
+            raise error_from(data["code"], error["message"], data.get("reason_code"))
         if message.get("method") == "goodbye":
             raise Unavailable("The daemon was stopped. Runs go on after `hillclimb daemon start`.")
         return message

@@ -6,6 +6,11 @@ class HillclimbError(Exception):
 
     code = "INTERNAL"
 
+    def __init__(self, *args: object, reason_code: str | None = None) -> None:
+        """`reason_code` tells apart causes that share a `code`. Unlike the text, it is stable."""
+        super().__init__(*args)
+        self.reason_code = reason_code
+
 
 class InvalidArgument(HillclimbError):
     """A flag, a setting or a file is wrong."""
@@ -43,8 +48,6 @@ class Unavailable(HillclimbError):
     code = "UNAVAILABLE"
 
 
-def error_from(code: str, message: str) -> HillclimbError:
-    for kind in HillclimbError.__subclasses__():
-        if kind.code == code:
-            return kind(message)
-    return HillclimbError(message)
+def error_from(code: str, message: str, reason_code: object = None) -> HillclimbError:
+    kind = next((k for k in HillclimbError.__subclasses__() if k.code == code), HillclimbError)
+    return kind(message, reason_code=reason_code if isinstance(reason_code, str) else None)

@@ -47,6 +47,7 @@ class SearchStatus(TypedDict):
     search: str
     state: State
     reason: str | None
+    reason_code: str | None
     parallel_agents: int
     advice: str | None
     noise: float
@@ -69,6 +70,7 @@ class Status(TypedDict):
     owner: str
     state: State
     reason: str | None
+    reason_code: str | None
     created_at: float
     resume_at: float | None
     ended_at: float | None
@@ -103,7 +105,7 @@ class Side(TypedDict):
 
 
 class Comparison(TypedDict):
-    # TextReply of B.
+    # How B compares with A.
     verdict: Literal["better", "worse", "unclear"]
     # B over A.
     ratio: Ratio | None

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.views.status_figures import adjusted_score
 
+# The operator shown for a baseline that has a score in problem.yaml and no code.
+STATED_BASELINE = "stated baseline"
+
 
 class Spent(NamedTuple):
     seconds: float = 0.0
@@ -85,7 +88,7 @@ class History:
         match event["event"]:
             case "opened" if event["operator"] == "baseline" and not event["digest"]:
                 # Either its score is stated, or the problem has no baseline.
-                self._open(event, "stated baseline")
+                self._open(event, STATED_BASELINE)
             case "opened":
                 self._open(event, event["operator"])
             case "tune":
@@ -123,7 +126,7 @@ class History:
             scores.append(event["score"])
 
     def _judge(self, trial: Trial, event: Json) -> None:
-        if trial.operator == "stated baseline" and event["score"] is None:
+        if trial.operator == STATED_BASELINE and event["score"] is None:
             return
         given = trial.operator in ("baseline", "seed")
         if trial.measured and not (given or event.get("cut_short")):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import count
+from hillclimb_client.report.history import STATED_BASELINE
 from hillclimb_client.report.markup import Content, Markup, fold, note, tag
 from hillclimb_client.report.sources import Run
 from hillclimb_client.views.candidates import describe_call
@@ -67,7 +68,7 @@ def _step(run: Run, candidate: Json, parent: Json | None, opened: bool) -> Marku
         note(" · ".join(filter(None, about))),
         tag("p.prose", calls[-1]["notes"]) if calls and calls[-1]["notes"] else None,
         tag("p", "With ", tag("code", values(changed))) if changed else None,
-        None if first.operator == "stated baseline" else _code(candidate, parent, opened),
+        None if first.operator == STATED_BASELINE else _code(candidate, parent, opened),
     )
 
 

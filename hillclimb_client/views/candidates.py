@@ -25,6 +25,11 @@ def marks(replicate: Json) -> str:
     return " ".join(found)
 
 
+def titled_details(candidate: Json) -> str:
+    name = f"{candidate['search']}/{candidate['candidate']}"
+    return f"{name} of run {candidate['run_id']}\n{details(candidate)}"
+
+
 def details(candidate: Json) -> str:
     calls, replicates = candidate["attempts"], candidate["replicates"]
     parent = f" of {candidate['parent']}" if candidate["parent"] else ""
@@ -43,10 +48,7 @@ def details(candidate: Json) -> str:
     facts += [("challenge", challenge(fared))] if (fared := candidate.get("challenge")) else []
     facts += [("holdout", score(candidate["holdout"]))] if candidate["holdout"] is not None else []
     facts += [("call", describe_call(call)) for call in calls]
-    lines = [
-        f"{candidate['search']}/{candidate['candidate']} of run {candidate['run_id']}",
-        *table(facts),
-    ]
+    lines = table(facts)
     lines += ["", *_replicates(replicates)] if replicates else []
     failed = next(
         (each for each in [*replicates, candidate["tests"]] if each and each["error"]), None

@@ -42,6 +42,8 @@ class _Progress:
         self._notes: dict[tuple[str, int], str] = {}
         self._printed_bars = 0
         self._reason: str | None = None
+        # The searches that are measuring pairs for their verdict.
+        self._concluding: set[str] = set()
 
     def consume(self, updates: Iterator[Json]) -> Json:
         for update in updates:
@@ -61,6 +63,12 @@ class _Progress:
         return row
 
     def _on_event(self, event: Json) -> None:
+        if event.get("purpose") == "verdict":
+            self._concluding.add(event["search"])
+        elif event["event"] == "search":
+            self._concluding.discard(event["search"])
+        elif event["event"] == "state":
+            self._concluding.clear()
         if event["event"] not in ("attempt", "tune", "candidate"):
             return
         name = f"{event['search']}/{event['candidate']}"
@@ -127,8 +135,7 @@ class _Progress:
         ]
         if status["spent"]["tokens"]:
             parts.append(spending(status["spent"]))
-        jobs = (job["purpose"] for search in status["searches"] for job in search["work"])
-        if any(purpose.endswith(" verdict") for purpose in jobs):
+        if self._concluding:
             parts.append("measuring for the verdict")
         elif status["state"] == "running" and self._elapsed_s() > (status["budget_s"] or math.inf):
             parts.append("finishing")

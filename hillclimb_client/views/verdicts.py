@@ -16,13 +16,13 @@ _LARGE_FACTOR = 2
 _METHODS = {"back_to_back": "back to back", "together": "run together on one core"}
 
 
-def change(ratio: Json, metric: str, objective: Objective, baseline: float) -> str:
-    """`baseline` is the score that the ratio divides by."""
+def change(ratio: Json, metric: str, objective: Objective, baseline: float) -> tuple[str, str]:
+    """Return the size and, if it adds anything, " (its interval)". The ratio is over `baseline`."""
     timed = not objective.higher_is_better and baseline > 0 and _A_TIME.search(metric)
     words = ("faster", "slower") if timed else ("better", "worse")
     gains = {key: objective.relative_gain(r, baseline) for key, r in ratio.items() if r is not None}
     if not any(gains.values()):
-        return "the same"
+        return "the same", ""
     ends = sorted(set(gains) - {"mean"}, key=lambda key: gains[key] * gains["mean"])
     one_sided = all(gains[end] * gains["mean"] > 0 for end in ends)
     factors = {key: max(ratio[key], 1 / ratio[key]) for key in gains if ratio[key] > 0}
@@ -35,8 +35,8 @@ def change(ratio: Json, metric: str, objective: Objective, baseline: float) -> s
         return f"{size} {words[gains[key] < 0]}" if worded else size
 
     if ratio["low"] == ratio["high"] or len({amount(key, True) for key in gains}) == 1:
-        return amount("mean", True)
-    return f"{amount('mean', True)} ({' to '.join(amount(end, not one_sided) for end in ends)})"
+        return amount("mean", True), ""
+    return amount("mean", True), f" ({' to '.join(amount(end, not one_sided) for end in ends)})"
 
 
 def _figure(number: float) -> str:
@@ -59,7 +59,7 @@ def verdict(run: Json) -> str | None:
     if baseline is None:
         return f"{label}: the baseline has no score to compare with"
     if run["ratio"]:
-        found = change(run["ratio"], run["metric"], objective(run), baseline)
+        found = "".join(change(run["ratio"], run["metric"], objective(run), baseline))
         cut_short = "; there was no time for more" if run["verdict"] == "unconfirmed" else ""
         return f"{label}: {found}{pairs}{cut_short}"
     if run["verdict"] == "unconfirmed":
@@ -92,14 +92,14 @@ def comparison(compared: Json, names: tuple[str, str]) -> str:
 
 def _conclusion(compared: Json) -> str:
     ratio, outcome = compared["ratio"], compared["verdict"]
-    found = ratio and change(
-        ratio, compared["metric"], objective(compared), compared["a"]["median"]
-    )
+    scale = compared["metric"], objective(compared), compared["a"]["median"]
+    size, interval = change(ratio, *scale) if ratio else (outcome, "")
     if compared["method"] == "exact":
-        said = "the same as" if outcome == "unclear" else f"{found or outcome} than"
+        said = "the same as" if outcome == "unclear" else f"{size}{interval} than"
         return f"B is {said} A, and both scores repeat exactly."
     basis = f"{count(compared['pairs'], 'pair')} {_METHODS[compared['method']]}"
     if outcome == "unclear":
-        return f"No clear difference after {basis}" + (f": B may be {found}." if found else ".")
-    size, bracket, interval = (found or outcome).partition(" (")
-    return f"B is {size} than A{bracket}{interval}, from {basis}."
+        return f"No clear difference after {basis}" + (
+            f": B may be {size}{interval}." if ratio else "."
+        )
+    return f"B is {size} than A{interval}, from {basis}."

@@ -1,9 +1,10 @@
 """The events of a run's journal. Their keys are both a file format and the `journal` output."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
+from hillclimb_client.protocol.errors import HillclimbError
 from hillclimbd.model.base import Model
 from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Lesson, Verdict
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
@@ -23,6 +24,22 @@ Purpose = Literal["repeat", "screen", "challenge", "verdict"]
 ACTIVE_STATES = ("queued", "running")
 
 
+class Reason(NamedTuple):
+    """Why something happened: a stable code for programs, and a text for people."""
+
+    code: str
+    text: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Reason":
+        code = (error.reason_code or error.code) if isinstance(error, HillclimbError) else "bug"
+        return cls(code.lower(), str(error))
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {"reason": self.text, "reason_code": self.code}
+
+
 class Stamped(Model):
     """The journal fills these in as it commits an event."""
 
@@ -36,6 +53,7 @@ class StateChanged(Stamped):
     event: Literal["state"] = "state"
     state: State
     reason: str | None = None
+    reason_code: str | None = None
     # When a paused run goes on by itself.
     resume_at: float | None = None
 
@@ -46,6 +64,7 @@ class HaltAsked(Stamped):
     event: Literal["halt"] = "halt"
     state: RestState
     reason: str
+    reason_code: str | None = None
     resume_at: float | None = None
 
 
@@ -99,6 +118,7 @@ class OfSearch(Stamped):
 class SearchEnded(OfSearch):
     event: Literal["search"] = "search"
     reason: str
+    reason_code: str | None = None
     verdict: Verdict | None = None
     # The result's score over the baseline's.
     ratio: Interval | None = None
@@ -112,6 +132,7 @@ class ConcurrencyChanged(OfSearch):
     before: int = Field(alias="from")
     to: int
     reason: str
+    reason_code: str | None = None
     automatic: bool
 
 

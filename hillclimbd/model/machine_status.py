@@ -47,6 +47,7 @@ class UserStatus(Model):
 
 class Waiter(Holder):
     waits_for: str
+    wait_code: str
     place: int
 
 

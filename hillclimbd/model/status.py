@@ -64,9 +64,10 @@ class Work(Model):
     """One agent call or one replicate that runs or waits."""
 
     purpose: str
-    cores: list[int]
-    waits_for: str | None
-    place: int | None
+    cores: list[int] = Field(default_factory=list)
+    waits_for: str | None = None
+    wait_code: str | None = None
+    place: int | None = None
     # Since when it runs or waits.
     since: float
     # That of a cluster's worker.
@@ -77,6 +78,7 @@ class SearchStatus(Model):
     search: str
     state: State
     reason: str | None
+    reason_code: str | None = None
     parallel_agents: int
     # What `auto` would do, for a search with a fixed value.
     advice: str | None
@@ -100,6 +102,7 @@ class RunStatus(Model):
     owner: str
     state: State
     reason: str | None
+    reason_code: str | None = None
     created_at: float
     resume_at: float | None = None
     # When it came to rest.

@@ -81,8 +81,9 @@ class Link:
             self._posted.fire()
 
     def post_error(self, call_id: object, error: HillclimbError, number: int) -> None:
-        details = {"code": number, "message": str(error), "data": {"code": error.code}}
-        self.post(id=call_id, error=details)
+        specific = {"reason_code": error.reason_code} if error.reason_code else {}
+        data = {"code": error.code, **specific}
+        self.post(id=call_id, error={"code": number, "message": str(error), "data": data})
 
     def greet(self) -> None:
         greeting = {"protocol": PROTOCOL, "release": RELEASE, "pid": os.getpid()}
@@ -242,7 +243,7 @@ class Server:
                 return kind(message), APPLICATION_ERROR
             log.exception("call failed", method=name)
             message = f"{name} failed with {cause!r:.300}. The daemon's log has the details."
-            return HillclimbError(message), APPLICATION_ERROR
+            return HillclimbError(message, reason_code="bug"), APPLICATION_ERROR
 
 
 @dataclass
@@ -315,7 +316,8 @@ class Caller:
             raise LinkLost
         try:
             if error := pending.reply.get("error"):
-                raise error_from(error["data"]["code"], str(error["message"]))
+                data = error["data"]
+                raise error_from(data["code"], str(error["message"]), data.get("reason_code"))
             return call.parse_reply(pending.reply["result"])
         except (ValueError, LookupError, TypeError):
             raise HillclimbError(f"The reply to {call.method} is malformed.") from None

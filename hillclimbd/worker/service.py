@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
+from hillclimb_client.protocol.errors import Unavailable
 from hillclimbd.daemon.host.topology import read_topology, with_gpus
 from hillclimbd.model.cluster import (
     DescribeWorker,
@@ -48,7 +48,7 @@ class WorkerService:
         self.cache = SnapshotCache(private, public)
         self._spawner = spawner
         self._private = private
-        self._runtimes = runtimes.Runtimes(spawner)
+        self._runtimes = runtimes.Runtimes(spawner, "cluster.python")
         self._confinement = Confinement(public, spawner.temp_root)
         self._confinement.hide(keys)
         # Slurm and Kubernetes name a job's GPUs in this variable.
@@ -130,13 +130,9 @@ class WorkerService:
 
     async def _measure(self, call: RunOnWorker, context: RunContext, on: Pinned) -> Measurement:
         if not runtimes.is_ready(context.python):
-            try:
-                build = BuildRuntime(context=context, on=on)
-                environment = {**os.environ, EXTRAS: call.environment[EXTRAS]}
-                await self._runtimes.build(build, environment, _ignore)
-            except FailedPrecondition as failure:
-                cause = str(failure).replace("paths.runtime_python", "cluster.python")
-                raise FailedPrecondition(cause) from None
+            build = BuildRuntime(context=context, on=on)
+            environment = {**os.environ, EXTRAS: call.environment[EXTRAS]}
+            await self._runtimes.build(build, environment, _ignore)
         step = Replicate(**call.essentials(), on=on).model_copy(update={"context": context})
         with anyio.move_on_after(step.longest_s + _OVERDUE_S):
             measuring = ReplicateStep(step, _at_home(call.environment), self._confinement)

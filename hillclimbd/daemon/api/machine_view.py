@@ -78,8 +78,8 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
             if peer.may_see_name(user)
         ],
         queue=[
-            Waiter(**dict(holder(ticket)), waits_for=waits_for, place=place)
-            for ticket, (waits_for, place) in scheduler.waiting().items()
+            Waiter(**dict(holder(ticket)), waits_for=text, wait_code=code, place=place)
+            for ticket, ((code, text), place) in scheduler.waiting().items()
         ],
         users=user_statuses(scheduler),
         usage_since=scheduler.totals.since,

@@ -156,7 +156,7 @@ class RunMethods:
             listings = [each for each in own if each.live or each.alarm or each.run_id in entering]
         else:
             listings = [self._find(call)]
-        await self._registry.stop(listings, f"stopped by {self._user.name}", call.graceful)
+        await self._registry.stop(listings, self._user.name, call.graceful)
         if not call.graceful:
             for listing in listings:
                 await listing.at_rest()
@@ -242,7 +242,9 @@ class RunMethods:
     async def _try(self, call: requests.Try) -> Tried:
         if score := self._registry.services.tries.get((self._user.uid, call.token)):
             return await score()
-        raise FailedPrecondition("This attempt has ended. Use `hillclimb verify` instead.")
+        raise FailedPrecondition(
+            "This attempt has ended. Use `hillclimb verify` instead.", reason_code="attempt_ended"
+        )
 
 
 def _events_in(lines: list[Line], journal: Path) -> list[object]:

@@ -17,6 +17,7 @@ from hillclimbd.daemon.search.candidate import Candidate
 from hillclimbd.daemon.search.prompts import write_prompt
 from hillclimbd.daemon.services import Services, with_retries
 from hillclimbd.model import steps
+from hillclimbd.model.events import Reason
 from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome
 from hillclimbd.model.routes import AgentOperator, Route, Usage
 
@@ -113,7 +114,8 @@ class AttemptJob:
         """Wait for change from the calls in flight, or else turn to a cheaper route of the mix."""
         cost_cap = self._run.cost_cap
         if cost_cap.expects_change:
-            with self._showing("room under budget.max_cost_usd"), self._run.intake.while_open():
+            awaited = Reason("max_cost_usd", "room under budget.max_cost_usd")
+            with self._showing(awaited), self._run.intake.while_open():
                 await cost_cap.wait_for_change()
             return
         self._too_dear.add(self._route)
@@ -128,10 +130,10 @@ class AttemptJob:
         if not throttle.has_room:
             until = f" until {format_time(time.time() + throttle.delay_s)}"
             awaited = "the provider, which refused calls" + (until if throttle.delay_s else "")
-            with self._waits.one("backing off"), self._showing(awaited):
+            with self._waits.one("backing off"), self._showing(Reason("provider", awaited)):
                 await throttle.wait_for_room()
 
-    def _showing(self, awaited: str) -> AbstractContextManager[None]:
+    def _showing(self, awaited: Reason) -> AbstractContextManager[None]:
         purpose = f"{self._candidate.id} agent" if self._candidate else "agent"
         return self._run.showing_wait(self._search, purpose, awaited)
 
@@ -192,11 +194,11 @@ class AttemptJob:
             throttle.accepted(began_at)
             if run.state.failed_calls_in_a_row >= _MAX_FAILED_CALLS_IN_A_ROW:
                 reason = f"{_MAX_FAILED_CALLS_IN_A_ROW} agent calls failed in a row; {error}"
-                run.halt("paused", reason, graceful=True)
+                run.halt("paused", Reason("failed_calls", reason), graceful=True)
         elif failure == "usage_window" or (outcome.retry_after_s or 0) > max(self._time_left_s, 60):
             resume_at = outcome.ended_at + (outcome.retry_after_s or _UNKNOWN_WINDOW_S)
             reason = f"{error} The run goes on by itself at {format_time(resume_at)}."
-            run.halt("paused", reason, graceful=True, resume_at=resume_at)
+            run.halt("paused", Reason("usage_window", reason), graceful=True, resume_at=resume_at)
         elif failure in _MAX_STRIKES:
             blind = failure == "rate_limit" and not self._route.direct
             first_s = _FIRST_BLIND_BACKOFF_S if blind else _FIRST_PROVIDER_BACKOFF_S
@@ -205,13 +207,16 @@ class AttemptJob:
             throttle.refused(began_at, outcome.retry_after_s, 0 if last else first_s)
             self._time_left_s -= throttle.delay_s
             if throttle.strikes >= _MAX_STRIKES[failure]:
-                run.pause_for(f"{error} That happened {throttle.strikes} times in a row.")
+                reason = f"{error} That happened {throttle.strikes} times in a row."
+                run.pause_for(Reason(failure, reason))
             elif self._time_left_s <= 0:
                 limit = format_duration(run.context.settings.budget.agent_timeout_s)
-                run.pause_for(f"{error} Retries used up budget.agent_timeout_s ({limit}).")
+                reason = f"{error} Retries used up budget.agent_timeout_s ({limit})."
+                run.pause_for(Reason("agent_timeout", reason))
         elif failure == "interrupted":
             self._interruptions += 1
             if self._interruptions >= _MAX_INTERRUPTIONS:
-                run.pause_for("A paid call keeps being interrupted. The daemon's log may say why.")
+                reason = "A paid call keeps being interrupted. The daemon's log may say why."
+                run.pause_for(Reason(failure, reason))
         else:
-            run.pause_for(error)
+            run.pause_for(Reason(str(failure), str(error)))

@@ -116,7 +116,7 @@ class Search:
             )
             run.record(
                 *(verdict.model_copy(update={"cut_short": True}) for verdict in cut_short),
-                SearchEnded(search=self._name, reason=reason, **conclusion._asdict()),
+                SearchEnded(search=self._name, **reason.fields, **conclusion._asdict()),
             )
             run.wake_searches()
 

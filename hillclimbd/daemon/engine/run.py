@@ -22,6 +22,7 @@ from hillclimbd.model.events import (
     HaltAsked,
     Noticed,
     OfSearch,
+    Reason,
     RestState,
     SettingsChanged,
 )
@@ -84,11 +85,12 @@ class Run:
     def has_ended(self) -> bool:
         return all(search.ending for search in self.state.searches.values())
 
-    def reason_to_end(self, search: str, promised: int = 0) -> str | None:
+    def reason_to_end(self, search: str, promised: int = 0) -> Reason | None:
         tree = self.state.searches[search].tree
         reason = stop_conditions.reason_to_end(self.state, tree, self.clock.elapsed_s, promised)
         if not reason and self.cost_cap.empty:
-            return f"reached budget.max_cost_usd (${self.context.settings.budget.max_cost_usd:g})"
+            cap = self.context.settings.budget.max_cost_usd
+            return Reason("max_cost_usd", f"reached budget.max_cost_usd (${cap:g})")
         return reason
 
     def check_time(self) -> float:
@@ -114,23 +116,19 @@ class Run:
         )
         if (stated := settings.concurrency.parallel_agents) not in (before, "auto"):
             for search in self.state.searches:
-                self.change_job_limit(search, int(stated), "it was set", automatic=False)
+                self.change_job_limit(
+                    search, int(stated), Reason("set", "it was set"), automatic=False
+                )
         self.cost_cap.empty = False
         if self.state.state == "running":
             self.check_time()
         self.settings_changed.fire()
         self.wake_searches()
 
-    def change_job_limit(self, search: str, to: int, reason: str, automatic: bool) -> None:
+    def change_job_limit(self, search: str, to: int, reason: Reason, automatic: bool) -> None:
         before = self.state.searches[search].controller.job_limit
-        change = {
-            "search": search,
-            "from": before,
-            "to": to,
-            "reason": reason,
-            "automatic": automatic,
-        }
-        self.record(ConcurrencyChanged.model_validate(change))
+        change = {"search": search, "from": before, "to": to, "automatic": automatic}
+        self.record(ConcurrencyChanged.model_validate(change | reason.fields))
 
     def wake_searches(self) -> None:
         for wakeup in self.wakeups.values():
@@ -164,11 +162,9 @@ class Run:
         self.changed.fire()
 
     @contextmanager
-    def showing_wait(self, search: str, purpose: str, awaited: str) -> Iterator[None]:
-        wait = (
-            search,
-            Work(purpose=purpose, cores=[], waits_for=awaited, place=None, since=time.time()),
-        )
+    def showing_wait(self, search: str, purpose: str, awaited: Reason) -> Iterator[None]:
+        code, text = awaited
+        wait = search, Work(purpose=purpose, waits_for=text, wait_code=code, since=time.time())
         self.other_waits.append(wait)
         self.announce()
         try:
@@ -177,11 +173,11 @@ class Run:
             self.other_waits.remove(wait)
 
     def halt(
-        self, state: RestState, reason: str, graceful: bool, resume_at: float | None = None
+        self, state: RestState, reason: Reason, graceful: bool, resume_at: float | None = None
     ) -> None:
         """Bring the run to rest. A graceful halt lets the jobs in flight finish."""
         if self.state.halt is None or state == "stopped":
-            halt = HaltAsked(state=state, reason=reason, resume_at=resume_at)
+            halt = HaltAsked(state=state, **reason.fields, resume_at=resume_at)
             # The fault that halts the run may be the journal's own.
             with suppress(HillclimbError):
                 self.record(halt)
@@ -192,5 +188,6 @@ class Run:
         if not graceful:
             self.work.close()
 
-    def pause_for(self, fault: object) -> None:
-        self.halt("paused", f"{fault} Then: hillclimb resume {self.id}", graceful=True)
+    def pause_for(self, fault: BaseException | Reason) -> None:
+        code, text = fault if isinstance(fault, Reason) else Reason.of(fault)
+        self.halt("paused", Reason(code, f"{text} Then: hillclimb resume {self.id}"), graceful=True)

@@ -161,7 +161,8 @@ class Runners:
             except OSError as error:
                 raise Unavailable(
                     f"Cannot start a runner: {error}. If hillclimbd was reinstalled or its state"
-                    " folder removed, run `hillclimb daemon stop`."
+                    " folder removed, run `hillclimb daemon stop`.",
+                    reason_code="runner_cannot_start",
                 ) from None
             return caller
 

@@ -122,7 +122,7 @@ class Admission:
             undo.callback(journal.close)
             run = await Run.replayed(journal)
             if reason := broken_problem(run.state):
-                raise FailedPrecondition(reason)
+                raise FailedPrecondition(reason.text, reason_code=reason.code)
             if more_time_s is not None:
                 changes = {**changes, "budget.total_s": run.clock.elapsed_s + more_time_s}
             offered = environment if by_owner else None
@@ -154,7 +154,9 @@ class Admission:
         ):
             opened = await self._services.runners.call(run.uid, step)
             if halt := run.state.halt:  # A full disk kept its end out of the journal.
-                run.record(StateChanged(state=halt.state, reason=halt.reason))
+                run.record(
+                    StateChanged(state=halt.state, reason=halt.reason, reason_code=halt.reason_code)
+                )
             run.change_settings(revised.settings, revised.routes, gpus, reopens=True)
             self._registry.activate(run, opened.runtime_ready)
 
@@ -273,19 +275,19 @@ def _on_floor(plan: Plan | Revised) -> bool:
 
 def _require_budget(run: Run, settings: RunSettings) -> None:
     searches, cap = run.state.searches.values(), settings.budget.max_cost_usd
-    if (
-        cap == run.context.settings.budget.max_cost_usd
-        and "max_cost_usd" in (run.state.reason or "")
-        and run.state.state == "completed"
-    ):
+    capped = any(each.ending and each.ending.reason_code == "max_cost_usd" for each in searches)
+    unchanged = cap == run.context.settings.budget.max_cost_usd
+    if capped and unchanged and run.state.state == "completed":
         raise FailedPrecondition(
-            f"Run {run.id} has {run.state.reason}. Raise it with --set budget.max_cost_usd=USD."
+            f"Run {run.id} has {run.state.reason}. Raise it with --set budget.max_cost_usd=USD.",
+            reason_code="max_cost_usd",
         )
     budget, elapsed_s = settings.budget, run.clock.elapsed_s
     spent = [budget_spent(run.state, each.tree, budget, elapsed_s, 0) for each in searches]
     # A run that was halted at the very end of its budget has only its bookkeeping left.
-    if all(spent) and all(each.ending for each in searches):
+    if (first := spent[0]) and all(spent) and all(each.ending for each in searches):
         raise FailedPrecondition(
-            f"Run {run.id} has {spent[0]}. Give it more with --budget DURATION or"
-            " --set budget.KEY=VALUE."
+            f"Run {run.id} has {first.text}. Give it more with --budget DURATION or"
+            " --set budget.KEY=VALUE.",
+            reason_code=first.code,
         )

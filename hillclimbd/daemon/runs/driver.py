@@ -19,6 +19,7 @@ from hillclimbd.model.events import (
     ACTIVE_STATES,
     Event,
     LessonsKept,
+    Reason,
     RestState,
     State,
     StateChanged,
@@ -36,8 +37,13 @@ _STOPPED_CLOCK_S = 0.5
 log = structlog.get_logger()
 
 
-def describe_bug(error: Exception) -> str:
-    return f"hillclimbd failed with {first_cause(error)!a:.300}. Its log has the details."
+def as_fault(error: Exception, run_id: str) -> HillclimbError:
+    """Return an expected error as it is. Any other is a bug, and is logged with its traceback."""
+    if isinstance(cause := first_cause(error), HillclimbError):
+        return cause
+    log.exception("run failed", run=run_id)
+    message = f"hillclimbd failed with {cause!a:.300}. Its log has the details."
+    return HillclimbError(message, reason_code="bug")
 
 
 class Driver:
@@ -51,9 +57,9 @@ class Driver:
     def show_next_state(self) -> None:
         """Record whether the run can go now, or what it waits for."""
         if self._services.run_limit.place(self._run.uid, self._run.id):
-            self._enter("queued", "waiting for a place among the active runs")
+            self._enter("queued", Reason("run_limit", "waiting for a place among the active runs"))
         elif not self._runtime_ready:
-            self._enter("queued", BUILDING)
+            self._enter("queued", Reason("building_runtime", BUILDING))
         else:
             self._enter("running")
 
@@ -97,7 +103,7 @@ class Driver:
             if not run.state.setup:
                 await self._record_setup()
         except FailedPrecondition as fault:  # Any other is a fault of ours, and pauses the run.
-            run.halt("paused" if run.state.selected else "failed", str(fault), graceful=False)
+            run.halt("paused" if run.state.selected else "failed", Reason.of(fault), graceful=False)
 
     async def _record_setup(self) -> None:
         services, run = self._services, self._run
@@ -163,12 +169,11 @@ class Driver:
         """Return whether the task succeeded."""
         try:
             await task()
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (`as_fault` logs it.)
             if isinstance(cause := first_cause(error), HillclimbError):
                 self._run.pause_for(cause)
             else:
-                log.exception("run failed", run=self._run.id)
-                self._run.halt("failed", describe_bug(error), graceful=False)
+                self._run.halt("failed", Reason.of(as_fault(error, self._run.id)), graceful=False)
             return False
         return True
 
@@ -197,12 +202,13 @@ class Driver:
         try:
             self._enter(*self._outcome(), after=lessons)
         except HillclimbError as fault:
-            run.state.state, run.state.reason, run.state.halt = "paused", str(fault), None
+            run.state.state, run.state.halt = "paused", None
+            run.state.reason_code, run.state.reason = Reason.of(fault)
 
     async def _notify(self) -> None:
         """It takes no place in a queue, where it could hold up a `stop` for long."""
         run, (state, reason) = self._run, self._outcome()
-        ending = {"state": state, "reason": reason, "resume_at": self._resume_at}
+        ending = {"state": state, "resume_at": self._resume_at, **reason.fields}
         status = run_status(run, {}).model_dump() | ending
         step = Notify(context=run.context, status=status, on=Pinned(cores=[], pin=False))
         try:
@@ -216,30 +222,37 @@ class Driver:
     def _resume_at(self) -> float | None:
         return self._run.state.halt.resume_at if self._run.state.halt else None
 
-    def _outcome(self) -> tuple[RestState, str]:
+    def _outcome(self) -> tuple[RestState, Reason]:
         state = self._run.state
         if state.halt:
-            return state.halt.state, state.halt.reason
+            return state.halt.state, Reason(state.halt.reason_code or "unknown", state.halt.reason)
         trees = [search.tree for search in state.searches.values()]
-        reasons = {each.ending.reason for each in state.searches.values() if each.ending}
-        endings = "; ".join(sorted(reasons))
+        ends = (each.ending for each in state.searches.values() if each.ending)
+        codes = {each.reason: each.reason_code for each in ends}
+        endings = "; ".join(sorted(codes))
         if any(next(tree.ranked(), None) for tree in trees):
-            return "completed", endings
+            return "completed", Reason(codes.get(min(codes, default="")) or "unknown", endings)
         latest = (each for tree in trees for each in reversed(tree.recent) if each.trial.replicates)
         last_failure = next((f"; in {each.id} {each.reason}" for each in latest), "")
-        return "failed", f"Nothing was scored: it {endings}{last_failure}"
+        return "failed", Reason("nothing_scored", f"Nothing was scored: it {endings}{last_failure}")
 
     async def _suspend(self) -> None:
         """The daemon stops. The next one goes on from here."""
-        self._enter("queued", "waiting for the daemon to restart")
+        self._enter("queued", Reason("daemon_stopped", "waiting for the daemon to restart"))
         await self._publisher.catch_up()
 
-    def _enter(self, state: State, reason: str | None = None, after: Sequence[Event] = ()) -> None:
+    def _enter(
+        self, state: State, reason: Reason | None = None, after: Sequence[Event] = ()
+    ) -> None:
         """The events that it comes `after` are committed with it."""
         run = self._run
         if run.state.halt and state in ACTIVE_STATES:  # A new state would erase the halt.
             return
         run.clock.set_active(state == "running")
-        if (state, reason) != (run.state.state, run.state.reason):
-            run.record(*after, StateChanged(state=state, reason=reason, resume_at=self._resume_at))
-            log.info("run", run=run.id, state=state, reason=reason)
+        code, text = reason or (None, None)
+        if (state, text) != (run.state.state, run.state.reason):
+            changed = StateChanged(
+                state=state, reason=text, reason_code=code, resume_at=self._resume_at
+            )
+            run.record(*after, changed)
+            log.info("run", run=run.id, state=state, reason=text)

@@ -65,8 +65,8 @@ class Execs:
             holding.callback(os.close, exited := os.pidfd_open(pid))
             ticket = holding.enter_context(self._scheduler.queue(request, purpose))
             if not ticket.answer:
-                waits_for, place = self._scheduler.waiting()[ticket]
-                await emit({"waits_for": waits_for, "place": place})
+                awaited, place = self._scheduler.waiting()[ticket]
+                await emit({"waits_for": awaited.text, "wait_code": awaited.code, "place": place})
             pinned = await ticket.granted()
             if pid in self._held:
                 raise FailedPrecondition("A process holds one exec lease. Ask from another.")

@@ -9,14 +9,13 @@ import structlog
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
-from hillclimb_client.protocol.errors import HillclimbError
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.host.accounts import user_name
-from hillclimbd.daemon.runs.driver import describe_bug
+from hillclimbd.daemon.runs.driver import as_fault
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry, failed_status
 from hillclimbd.daemon.store.journal_folder import Entry
-from hillclimbd.model.events import ACTIVE_STATES
+from hillclimbd.model.events import ACTIVE_STATES, Reason
 from hillclimbd.system.tasks import Signal
 
 log = structlog.get_logger()
@@ -60,11 +59,8 @@ class Recovery:
         await checkpoint()
         try:
             return await self._read(entry)
-        except HillclimbError as fault:
-            self._list_damaged(entry, str(fault))
-        except Exception as error:  # One user's journal must not bring the daemon down.
-            log.exception("replay failed", run=entry.run_id)
-            self._list_damaged(entry, describe_bug(error))
+        except Exception as error:  # noqa: BLE001 (One user's journal must not stop the daemon.)
+            self._list_damaged(entry, Reason.of(as_fault(error, entry.run_id)))
         return None
 
     async def _read(self, entry: Entry) -> Run | None:
@@ -87,8 +83,8 @@ class Recovery:
             cleanup.pop_all()
             return run
 
-    def _list_damaged(self, entry: Entry, reason: str) -> None:
-        log.error("journal unreadable", run=entry.run_id, reason=reason)
+    def _list_damaged(self, entry: Entry, reason: Reason) -> None:
+        log.error("journal unreadable", run=entry.run_id, reason=reason.text)
         try:
             changed_at = entry.path.stat().st_mtime
         except OSError:  # It has been deleted since the daemon started.

@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import NoReturn
 
 import anyio
 import structlog
@@ -14,14 +13,14 @@ from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.runs import status
 from hillclimbd.daemon.runs.credential_cleanup import CredentialCleanup
-from hillclimbd.daemon.runs.driver import Driver, describe_bug
+from hillclimbd.daemon.runs.driver import Driver, as_fault
 from hillclimbd.daemon.runs.run_entry import RunEntry, failed_status
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.daemon.services import Services
 from hillclimbd.daemon.store.journal import Journal
 from hillclimbd.daemon.store.journal_folder import JournalFolder
 from hillclimbd.model.conclusions import Lesson
-from hillclimbd.model.events import LessonsKept, SettingsChanged, StateChanged
+from hillclimbd.model.events import LessonsKept, Reason, SettingsChanged, StateChanged
 from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.status import RunStatus
 from hillclimbd.system.tasks import Signal
@@ -86,7 +85,7 @@ class Registry:
         self.active += 1
         self._tasks.start_soon(self._drive, driver, run, listing)
 
-    async def stop(self, listings: list[RunEntry], reason: str, graceful: bool) -> None:
+    async def stop(self, listings: list[RunEntry], by_user: str, graceful: bool) -> None:
         """A run that is due to resume has its environment on file, which only a driver removes."""
         faults = []
         with anyio.CancelScope(shield=True):
@@ -96,7 +95,9 @@ class Registry:
                 except HillclimbError as fault:
                     faults.append(fault)
                 if listing.live:
-                    listing.live.halt("stopped", reason, graceful)
+                    listing.live.halt(
+                        "stopped", Reason("stopped", f"stopped by {by_user}"), graceful
+                    )
         if faults:
             raise faults[0]
 
@@ -170,7 +171,8 @@ class Registry:
 
     def open_journal(self, listing: RunEntry) -> Journal:
         if listing.damaged:
-            raise FailedPrecondition(self.status(listing).reason)
+            last = self.status(listing)
+            raise FailedPrecondition(last.reason, reason_code=last.reason_code)
         return Journal(listing.path)
 
     @contextmanager
@@ -188,11 +190,9 @@ class Registry:
             with closing(run.journal):
                 await driver.drive()
                 self.lay_to_rest(run, listing)
-        except Exception as error:  # One user's run must not bring the daemon down.
-            log.exception("run failed", run=run.id)
-            listing.now = failed_status(
-                run.id, run.spec.owner.name, describe_bug(error), listing.created_at
-            )
+        except Exception as error:  # noqa: BLE001 (One user's run must not stop the daemon.)
+            reason = Reason.of(as_fault(error, run.id))
+            listing.now = failed_status(run.id, run.spec.owner.name, reason, listing.created_at)
             run.announce()
         self.services.run_limit.leave(run.uid, run.id)
         self.services.scheduler.forget(run.spec.owner.name, run.id)
@@ -222,19 +222,14 @@ class Registry:
         try:
             with self.in_transit(listing.run_id):
                 self.go_on(await self._requeued(listing))
-        except HillclimbError as fault:
-            self._stay_paused(listing, fault)
-        except Exception as error:
-            log.exception("replay failed", run=listing.run_id)
-            self._stay_paused(listing, HillclimbError(describe_bug(error)))
-
-    def _stay_paused(self, listing: RunEntry, fault: HillclimbError) -> NoReturn:
-        log.error("cannot resume", run=listing.run_id, reason=str(fault))
-        listing.cancel_alarm()
-        given_up = {"resume_at": None, "reason": f"It could not go on. {fault}"}
-        listing.now = self.status(listing).model_copy(update=given_up)
-        self.changed(listing.uid).fire()
-        raise fault from None
+        except Exception as error:  # noqa: BLE001 (It is raised again, as a HillclimbError.)
+            fault = as_fault(error, listing.run_id)
+            log.error("cannot resume", run=listing.run_id, reason=str(fault))
+            listing.cancel_alarm()
+            why = {"reason": f"It could not go on. {fault}", "reason_code": "cannot_resume"}
+            listing.now = self.status(listing).model_copy(update={"resume_at": None, **why})
+            self.changed(listing.uid).fire()
+            raise fault from None
 
     async def _requeued(self, listing: RunEntry) -> Run:
         with ExitStack() as undo:
@@ -246,6 +241,8 @@ class Registry:
                 visible_gpus=context.visible_gpus,
                 reopens=False,
             )
-            run.record(resumed, StateChanged(state="queued", reason="resuming"))
+            run.record(
+                resumed, StateChanged(state="queued", reason="resuming", reason_code="resuming")
+            )
             undo.pop_all()
         return run

@@ -6,6 +6,7 @@ from pathlib import Path
 import anyio
 
 from hillclimbd.daemon.engine.run import Run
+from hillclimbd.model.events import Reason
 from hillclimbd.model.run import User
 from hillclimbd.model.status import RunStatus
 
@@ -45,7 +46,7 @@ class RunEntry:
             await run.changed.wait()
 
 
-def failed_status(run_id: str, owner: str, reason: str, created_at: float) -> RunStatus:
+def failed_status(run_id: str, owner: str, reason: Reason, created_at: float) -> RunStatus:
     return RunStatus(
-        run_id=run_id, owner=owner, state="failed", reason=reason, created_at=created_at
+        run_id=run_id, owner=owner, state="failed", created_at=created_at, **reason.fields
     )

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from typing import Any
 
 from hillclimbd.daemon.cluster.queue import ClusterRequest
 from hillclimbd.daemon.engine.run import Run
@@ -25,16 +26,13 @@ def work_by_search(services: Services) -> WorkBySearch:
     running = [ticket for ticket in scheduler.tickets.values() if ticket not in waiting]
     work: WorkBySearch = defaultdict(list)
     for ticket in (*running, *waiting):
-        waits_for, place = waiting.get(ticket, (None, None))
+        (code, text), place = waiting.get(ticket, ((None, None), None))
         _, run_id, search = ticket.request.owner
         cores = [core.cpu for core in (*ticket.request.cores, *ticket.request.borrowed)]
         since = time.time() - time.monotonic() + (ticket.request.granted_at or ticket.asked_at)
-        work[run_id, search].append(
-            Work(purpose=ticket.purpose, cores=cores, waits_for=waits_for, place=place, since=since)
-        )
-    for request in (
-        request for cluster in services.clusters.values() for request in cluster.requests
-    ):
+        wait: dict[str, Any] = {"waits_for": text, "wait_code": code, "place": place}
+        work[run_id, search].append(Work(purpose=ticket.purpose, cores=cores, since=since, **wait))
+    for request in (each for cluster in services.clusters.values() for each in cluster.requests):
         own = work[request.owner.run, request.owner.search]
         # One that also has a ticket here is listed by that.
         if not any(each.purpose == request.purpose for each in own):
@@ -43,14 +41,10 @@ def work_by_search(services: Services) -> WorkBySearch:
 
 
 def _remote_work(request: ClusterRequest) -> Work:
-    return Work(
-        purpose=request.purpose,
-        cores=request.place.cores if request.place else [],
-        host=request.place.host if request.place else None,
-        waits_for=None if request.place else "the cluster",
-        place=None,
-        since=request.since,
-    )
+    purpose, since = request.purpose, request.since
+    if place := request.place:
+        return Work(purpose=purpose, since=since, cores=place.cores, host=place.host)
+    return Work(purpose=purpose, since=since, waits_for="the cluster", wait_code="cluster")
 
 
 def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
@@ -73,6 +67,7 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         owner=run.spec.owner.name,
         state=state.state,
         reason=reason,
+        reason_code=(state.halt or state).reason_code,
         created_at=run.spec.created_at,
         problem=context.problem.id,
         metric=context.problem.metric,
@@ -137,8 +132,9 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
         search=name,
         state="completed" if ended else run.state.state,
         reason=ending.reason if ending else None,
+        reason_code=ending.reason_code if ending else None,
         parallel_agents=search.controller.job_limit,
-        advice=f"try concurrency={advice.job_limit}: {advice.reason}" if advice else None,
+        advice=f"try concurrency={advice.job_limit}: {advice.reason.text}" if advice else None,
         noise=tree.noise.floor,
         verdict=search.verdict,
         ratio=ending.ratio if ending else None,

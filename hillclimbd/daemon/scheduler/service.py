@@ -16,12 +16,17 @@ from hillclimbd.daemon.scheduler.ledger import pinned_to
 from hillclimbd.daemon.scheduler.other_daemons import Reservation, threads_of
 from hillclimbd.daemon.scheduler.topology import Topology
 from hillclimbd.daemon.scheduler.usage_totals import Totals, UsageTotals
+from hillclimbd.model.events import Reason
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
 from hillclimbd.system.tasks import Signal
 
 _ELSEWHERE = " that another daemon holds"
+
+
+def _held(code: str, what: str, by_other: bool, remark: str = _ELSEWHERE) -> Reason:
+    return Reason(f"{code}_elsewhere", what + remark) if by_other else Reason(code, what)
 
 
 class Ticket:
@@ -116,7 +121,7 @@ class Scheduler:
         if owner and (watcher := self.watchers.get(owner.run)):
             watcher.fire()
 
-    def waiting(self) -> dict[Ticket, tuple[str, int]]:
+    def waiting(self) -> dict[Ticket, tuple[Reason, int]]:
         """Return what each waiting ticket waits for, and its place in that queue from 1."""
         now = time.monotonic()
         return {
@@ -125,37 +130,37 @@ class Scheduler:
             for place, request in enumerate(queue.in_order(now), 1)
         }
 
-    def _awaited(self, request: Request) -> str:
+    def _awaited(self, request: Request) -> Reason:
         allocator, needs, memory_and_gpus = (
             self.allocator,
             request.needs,
             self.allocator.memory_and_gpus,
         )
         if request.kind == "generator":
-            return "a slot for a model call"
+            return Reason("model_slot", "a slot for a model call")
         if request.kind == "agent" and not allocator.slot_is_free(request.owner.user):
-            return "an agent slot"
+            return Reason("agent_slot", "an agent slot")
         shared = bool(allocator.neighbours) and allocator.is_contested(
             allocator.threads_for(request)
         )
         if needs.alone:
-            return "the whole machine" + ", part of which another daemon holds" * shared
+            return _held(
+                "machine", "the whole machine", shared, ", part of which another daemon holds"
+            )
         if needs.gpus and len(allocator.open_gpus(request, memory_and_gpus.free_gpus)) < needs.gpus:
             shared = allocator.is_contested(
                 memory_and_gpus.ids_of(memory_and_gpus.usable_gpus(needs))
             )
-            return count(needs.gpus, "GPU") + _ELSEWHERE * shared
+            return _held("gpus", count(needs.gpus, "GPU"), shared)
         if needs.memory_bytes > memory_and_gpus.free_bytes:
-            return f"{size(needs.memory_bytes)} of memory"
+            return Reason("memory", f"{size(needs.memory_bytes)} of memory")
         if request.kind == "lease":
-            return (
-                "a core" if request.width == 1 else f"{request.width} cores"
-            ) + _ELSEWHERE * shared
+            cores = "a core" if request.width == 1 else f"{request.width} cores"
+            return _held("cores", cores, shared)
         if allocator.floor_is_wanted_elsewhere:
-            return "the agents' floor, which another daemon gets first"
-        if None in allocator.reservations:
-            return "the agents' floor, on cores" + _ELSEWHERE
-        return "the agents' floor"
+            return Reason("floor_yielded", "the agents' floor, which another daemon gets first")
+        shared = None in allocator.reservations
+        return _held("floor", "the agents' floor", shared, f", on cores{_ELSEWHERE}")
 
     def _refusal_of(self, request: Request) -> FailedPrecondition | None:
         return self.refusal(request.owner.user, request.needs, request.for_exec)

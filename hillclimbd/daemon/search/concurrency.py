@@ -5,7 +5,7 @@ from collections import deque
 from typing import NamedTuple
 
 from hillclimbd.daemon.search.statistics import mean, median
-from hillclimbd.model.events import AttemptEnded
+from hillclimbd.model.events import AttemptEnded, Reason
 
 AUTO_MOST = 30
 
@@ -20,7 +20,7 @@ _STEP = 1.5
 
 class Advice(NamedTuple):
     job_limit: int
-    reason: str
+    reason: Reason
 
 
 class _Result(NamedTuple):
@@ -70,11 +70,17 @@ class Controller:
             return None
         typical_s = median([each.wall_s for each in results])
         if not any(each.new_best for each in results):
-            job_limit, reason = more, f"no new best in the last {len(results)} jobs"
+            job_limit, reason = (
+                more,
+                Reason("plateau", f"no new best in the last {len(results)} jobs"),
+            )
         elif typical_s > _SLOW_S:
-            job_limit, reason = more, "evaluations take over 5 minutes"
+            job_limit, reason = more, Reason("slow_evaluations", "evaluations take over 5 minutes")
         elif typical_s < _QUICK_S:
-            job_limit, reason = fewer, "evaluations take under 10 seconds"
+            job_limit, reason = (
+                fewer,
+                Reason("fast_evaluations", "evaluations take under 10 seconds"),
+            )
         else:
             return None
 
@@ -93,16 +99,16 @@ class Controller:
         size = max(2 * self.job_limit, _SHORTEST_WINDOW) * multiple
         return list(self._results)[-size:] if len(self._results) >= size else []
 
-    def _trouble(self) -> str | None:
+    def _trouble(self) -> Reason | None:
         # Calls that were in flight before the last change say nothing about it.
         settled = len(self._results) >= min(self.job_limit, _SHORTEST_WINDOW) or not self._direction
         if settled and any(call.failure == "rate_limit" for call in self._calls):
-            return "the provider is throttling calls"
+            return Reason("rate_limit", "the provider is throttling calls")
         results = self._window(1)
         if results and (failed := sum(each.failed for each in results)) > _MANY_FAILURES * len(
             results
         ):
-            return f"{failed} of the last {len(results)} jobs failed"
+            return Reason("failures", f"{failed} of the last {len(results)} jobs failed")
         return None
 
     def _slots_are_short(self) -> bool:

@@ -77,6 +77,7 @@ class RunState:
         self.lessons = Lessons(spec.lessons)
         self.state: State = "queued"
         self.reason: str | None = None
+        self.reason_code: str | None = None
         self.resume_at: float | None = None
         self.state_since = spec.created_at
         self.halt: HaltAsked | None = None
@@ -96,6 +97,7 @@ class RunState:
         match event:
             case events.StateChanged():
                 self.state, self.reason, self.halt = event.state, event.reason, None
+                self.reason_code = event.reason_code
                 self.resume_at, self.state_since = event.resume_at, event.time
             case events.HaltAsked():
                 self.halt = event

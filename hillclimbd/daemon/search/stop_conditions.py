@@ -3,6 +3,7 @@
 from hillclimb_client.protocol.durations import format_duration
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.daemon.search.tree import Tree
+from hillclimbd.model.events import Reason
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import Budget
 
@@ -11,7 +12,7 @@ _MAX_COPIES_IN_A_ROW = 5
 _MAX_BLIND_COPIES_IN_A_ROW = 100
 
 
-def reason_to_end(state: RunState, tree: Tree, elapsed_s: float, promised: int) -> str | None:
+def reason_to_end(state: RunState, tree: Tree, elapsed_s: float, promised: int) -> Reason | None:
     """`promised` is the number of evaluations that jobs in flight may yet add."""
     context = state.context
     return (
@@ -23,16 +24,18 @@ def reason_to_end(state: RunState, tree: Tree, elapsed_s: float, promised: int) 
 
 def budget_spent(
     state: RunState, tree: Tree, budget: Budget, elapsed_s: float, promised: int
-) -> str | None:
+) -> Reason | None:
     trees = (search.tree for search in state.searches.values())
     if budget.target is not None and any(_reaches(each, budget.target) for each in trees):
-        return f"reached its target of {budget.target:g}"
+        return Reason("target", f"reached its target of {budget.target:g}")
     if budget.max_evaluations and tree.tally.evaluations + promised >= budget.max_evaluations:
-        return f"reached budget.max_evaluations ({budget.max_evaluations})"
+        return Reason(
+            "max_evaluations", f"reached budget.max_evaluations ({budget.max_evaluations})"
+        )
     if budget.max_tokens and tree.tally.tokens >= budget.max_tokens:
-        return f"reached budget.max_tokens ({budget.max_tokens:,})"
+        return Reason("max_tokens", f"reached budget.max_tokens ({budget.max_tokens:,})")
     if elapsed_s >= budget.time_limit_s:
-        return f"used its time budget of {format_duration(budget.time_limit_s)}"
+        return Reason("time", f"used its time budget of {format_duration(budget.time_limit_s)}")
     return None
 
 
@@ -49,15 +52,16 @@ def progress(state: RunState, tree: Tree, elapsed_s: float) -> float:
     return max((used / limit for used, limit in spent if limit), default=0.0)
 
 
-def broken_problem(state: RunState) -> str | None:
+def broken_problem(state: RunState) -> Reason | None:
     """A verifier that succeeds on the baseline and gives no score will give none for anything."""
     for search in state.searches.values():
         baseline = search.tree.candidates.get("c000")
         failure = baseline.trials[0].failure if baseline else None
         if failure and failure.cause == "no_score" and failure.split == "validation":
-            return (
+            return Reason(
+                "baseline_unscored",
                 f"The baseline has no score: {failure.error}. Mend the verifier in"
-                f" {state.context.source} and submit again."
+                f" {state.context.source} and submit again.",
             )
     return None
 
@@ -70,19 +74,21 @@ def _reaches(tree: Tree, target: float) -> bool:
     return rank(trial.fresh_score, trial.stages_skipped) <= rank(target)
 
 
-def _too_late(tree: Tree, budget: Budget, elapsed_s: float) -> str | None:
+def _too_late(tree: Tree, budget: Budget, elapsed_s: float) -> Reason | None:
     """A paid call that is likely to be cut off by the end of the budget is money lost."""
     typical_s = tree.tally.good_calls_s / max(tree.tally.good_calls, 1)
     if tree.tally.tokens and elapsed_s + typical_s > budget.time_limit_s + budget.grace:
-        return "had too little of its time budget left for another call"
+        return Reason("no_time_for_call", "had too little of its time budget left for another call")
     return None
 
 
-def _getting_nowhere(tree: Tree, context: RunContext) -> str | None:
+def _getting_nowhere(tree: Tree, context: RunContext) -> Reason | None:
     patience = context.settings.budget.patience
     if patience and tree.tally.since_best >= patience:
-        return f"found no new best in {patience} attempts (budget.patience)"
+        return Reason("patience", f"found no new best in {patience} attempts (budget.patience)")
     limit = _MAX_BLIND_COPIES_IN_A_ROW if context.blind else _MAX_COPIES_IN_A_ROW
     if tree.tally.copies_in_a_row >= limit:
-        return f"the agent's last {limit} candidates were all copies of earlier ones"
+        return Reason(
+            "duplicates", f"the agent's last {limit} candidates were all copies of earlier ones"
+        )
     return None

@@ -49,7 +49,8 @@ def _connect(uri: str) -> sqlite3.Connection:
 def damage(path: Path, cause: object) -> FailedPrecondition:
     return FailedPrecondition(
         f"The journal {path} is damaged ({cause}) and is left as it is. Restore it from a backup"
-        " and restart the daemon; the run's folder still holds its code and results."
+        " and restart the daemon; the run's folder still holds its code and results.",
+        reason_code="journal_damaged",
     )
 
 

@@ -32,47 +32,47 @@ def explain(launch: Launch, report: Report, context: RunContext, printed: str) -
     said = [_explain(denial, context) for denial in denials]
     said += (_explain_read(path, context) for path in _hidden_paths(printed, launch))
     # One for each remedy: a build may try a thousand files in one folder.
-    by_remedy = {each.partition(". ")[2]: each for each in reversed(said) if each}
+    by_remedy = {each[1]: " ".join(each) for each in reversed(said) if each}
     first = list(reversed(by_remedy.values()))[:_MOST_EXPLAINED]
     return [redact(each.encode(), launch.secrets).decode() for each in first]
 
 
-def _explain(denial: Denial, context: RunContext) -> str | None:
-    """Return None for what would have failed in a shell too."""
+def _explain(denial: Denial, context: RunContext) -> tuple[str, str] | None:
+    """Return what was denied and the remedy, or None for what would have failed in a shell too."""
     match denial:
         case "network" | "probe", target:
             what = f"connecting to {target}" if target else "opening a network socket"
-            return f"The sandbox denied {what}. {_ALLOW_NETWORK}"
+            return f"The sandbox denied {what}.", _ALLOW_NETWORK
         case "loopback", port if _has_listener(int(port)):
-            return f"The sandbox denied connecting to port {port} of this machine. {_ALLOW_NETWORK}"
+            return f"The sandbox denied connecting to port {port} of this machine.", _ALLOW_NETWORK
         case "socket", name if name.startswith("@"):
-            return f"The sandbox denied connecting to {_shown(name)}. {_allow('sandbox', 'off')}"
+            return f"The sandbox denied connecting to {_shown(name)}.", _allow("sandbox", "off")
         case "socket", path if os.access(path, os.W_OK):
-            return f"The sandbox denied connecting to {_shown(path)}. {_allow_write(path)}"
+            return f"The sandbox denied connecting to {_shown(path)}.", _allow_write(path)
         case "discarded", path:
             remedy = f"To keep it, make the file and add {_flag('sandbox.write', path)}."
-            return f"The sandbox threw away what was written to {_shown(path)}. {remedy}"
+            return f"The sandbox threw away what was written to {_shown(path)}.", remedy
         case "write", path if not _OPTIONAL.search(path):
             return _explain_write(path, context)
     return None
 
 
-def _explain_write(path: str, context: RunContext) -> str | None:
+def _explain_write(path: str, context: RunContext) -> tuple[str, str] | None:
     what = f"The sandbox denied writing {_shown(path)}."
     if Path(path).is_relative_to(path_access.real(os.path.dirname(context.folder))):
-        return (
-            f"{what} A run's files, such as its copy of the problem, are read-only unless you add"
+        return what, (
+            "A run's files, such as its copy of the problem, are read-only unless you add"
             f" {_flag('sandbox', 'off')}: write in the working folder instead."
         )
     place = path if os.path.lexists(path) else os.path.dirname(path)
-    return f"{what} {_allow_write(place)}" if os.access(place, os.W_OK) else None
+    return (what, _allow_write(place)) if os.access(place, os.W_OK) else None
 
 
-def _explain_read(path: str, context: RunContext) -> str:
+def _explain_read(path: str, context: RunContext) -> tuple[str, str]:
     what = f"The sandbox denied reading {_shown(path)}."
     if path_access.nearest(path, View(True, True).shown(context.problem)):
-        return f"{what} `private` or `holdout_inputs` in problem.yaml keeps it from this step."
-    return f"{what} {_allow('sandbox.read', path)}"
+        return what, "`private` or `holdout_inputs` in problem.yaml keeps it from this step."
+    return what, _allow("sandbox.read", path)
 
 
 def _hidden_paths(printed: str, launch: Launch) -> Iterator[str]:

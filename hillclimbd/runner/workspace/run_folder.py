@@ -62,7 +62,8 @@ class Workspace:
     def require(self) -> None:
         if not self.problem.is_dir():
             raise FailedPrecondition(
-                f"The run's folder {self.folder} has been moved or removed. Put it back."
+                f"The run's folder {self.folder} has been moved or removed. Put it back.",
+                reason_code="folder_missing",
             )
 
     def problem_in(self, view: View) -> Path:

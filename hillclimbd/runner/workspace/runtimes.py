@@ -74,8 +74,10 @@ def _contents(requirements: Path, folder: Path, seen: set[Path]) -> Iterator[str
 
 
 class Runtimes:
-    def __init__(self, spawner: Spawner) -> None:
+    def __init__(self, spawner: Spawner, setting: str = "paths.runtime_python") -> None:
+        """Errors point to `setting`, with which the user names an interpreter for this machine."""
         self._spawner = spawner
+        self._setting = setting
         self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def build(self, step: BuildRuntime, environment: dict[str, str], emit: Emit) -> None:
@@ -83,7 +85,8 @@ class Runtimes:
         python = Path(step.context.python)
         if step.context.settings.paths.runtime_python:
             raise FailedPrecondition(
-                f"paths.runtime_python names {python}, which is gone. Put it back."
+                f"{self._setting} names {python}, which is gone. Put it back.",
+                reason_code="runtime_missing",
             )
         link = python.parent.parent
         async with self._locks[step.context.python]:
@@ -135,7 +138,8 @@ class Runtimes:
             raise FailedPrecondition(
                 f"The runtime could not be built: uv {failure}. Check"
                 f" {requirements or 'your package index'}, or name an interpreter with"
-                " --set paths.runtime_python=PATH.\n" + "\n".join(last_lines)
+                f" --set {self._setting}=PATH.\n" + "\n".join(last_lines),
+                reason_code="runtime_build_failed",
             )
 
 

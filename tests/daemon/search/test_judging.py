@@ -54,7 +54,7 @@ def auto(scores, queued_s=0, throttled=False, **measured):
             change = {
                 "before": controller.job_limit,
                 "to": advice.job_limit,
-                "reason": advice.reason,
+                "reason": advice.reason.text,
             }
             climb.state.apply(ConcurrencyChanged(search="s1", automatic=True, **change))
             places.append(advice.job_limit)

@@ -110,4 +110,4 @@ def test_any_scores_give_an_ordered_interval_that_agrees_with_the_outcome(scores
 )
 def test_a_ratio_in_words(ratio, metric, objective, baseline, said):
     interval = dict(zip(("mean", "low", "high"), ratio, strict=True))
-    assert change(interval, metric, objective, baseline) == said
+    assert "".join(change(interval, metric, objective, baseline)) == said

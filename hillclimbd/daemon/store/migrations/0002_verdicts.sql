@@ -9,3 +9,8 @@ WHERE json_valid(spec);
 UPDATE run SET
     spec = replace(spec, '/hillclimbd/problems/catalog/', '/hillclimbd/runner/problems/catalog/'),
     status = replace(status, '/hillclimbd/problems/catalog/', '/hillclimbd/runner/problems/catalog/');
+
+-- Format 1 has no reason codes. `resume` needs this one, to tell that the cost cap ended a search.
+UPDATE events SET body = json_set(body, '$.reason_code', 'max_cost_usd')
+WHERE search IS NOT NULL AND candidate IS NULL AND json_valid(body)
+    AND json_extract(body, '$.reason') LIKE 'reached budget.max_cost_usd%';
