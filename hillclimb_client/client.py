@@ -4,15 +4,11 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import IO, Any, cast
 
 from hillclimb_client.protocol.base_client import BaseClient, result_of
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.replies import Best, Comparison, Event, Started, Status, Verification
-
-if TYPE_CHECKING:
-    from hillclimb_client.protocol.exec_channel import Order
 
 Path = str | os.PathLike[str]
 Settings = Mapping[str, Any]
@@ -98,9 +94,8 @@ class Client(BaseClient):
     ) -> Started:
         """Go on with a run that is at rest. `budget` is the time to go on for, from now."""
         changes = {"budget": budget, "settings": dict(settings or {}), "queue": queue}
-        return cast(
-            Started, self._call("resume", run=run, environment=self._environment, **changes)
-        )
+        resumed = self._call("resume", run=run, environment=self._environment, **changes)
+        return cast(Started, resumed)
 
     def set(self, run: str, settings: Settings) -> Started:
         """Change the budgets or the concurrency of a run in progress."""
@@ -160,25 +155,11 @@ class Client(BaseClient):
         As with `subprocess.call`, the code is negative for a signal, the streams default to this
         process's, and a command that cannot be started raises `OSError`.
         """
-        from hillclimb_client.execution import execute  # Few calls need its imports.
+        from hillclimb_client.execution import execute, plan  # Few calls need its imports.
 
-        order = self._exec_order(command, cpus, gpus, memory)
+        order = plan(command, self._project, self._environment)
+        order = order._replace(cpus=cpus, gpus=gpus, memory=memory, autostart=bool(self._home))
         return execute(order, (stdin, stdout, stderr), on_progress)
-
-    def _exec_order(
-        self, command: Sequence[Path], cpus: int, gpus: int, memory: str | int | None
-    ) -> "Order":
-        from hillclimb_client.execution import find_program
-        from hillclimb_client.protocol.exec_channel import Order
-
-        words = () if isinstance(command, str | os.PathLike) else command
-        argv = [os.fspath(word) for word in words]
-        if not argv or any("\0" in word for word in argv):
-            raise InvalidArgument('Give the command as a list of words, such as ["make", "bench"].')
-        folder = os.path.abspath(self._project) if self._project else None
-        environment = self._environment | ({"PWD": folder} if folder else {})
-        program = find_program(argv[0], folder, environment)
-        return Order(program, argv, folder, environment, cpus, gpus, memory, bool(self._home))
 
     def _look_up(self, run: str, deadline: float | None = None) -> Status:
         """For calls that last. A daemon that has just started may take long over its journals."""

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
@@ -22,6 +22,7 @@ from hillclimb_client.protocol.exec_channel import (
     inheritable_descriptors,
 )
 
+Path = str | os.PathLike[str]
 Stream = int | IO[Any] | None
 
 # Its standard error is the command's, and no place for Python's warnings.
@@ -30,7 +31,17 @@ _HOLDER = ("-P", "-Wignore", "-m", "hillclimbd.runner.sandbox.exec_holder")
 _INTERRUPT_GRACE_S = 1.0
 
 
-def find_program(name: str, folder: str | None, environment: Mapping[str, str]) -> str:
+def plan(command: Sequence[Path], project: Path | None, environment: Mapping[str, str]) -> Order:
+    words = () if isinstance(command, str | os.PathLike) else command
+    argv = [os.fspath(word) for word in words]
+    if not argv or any("\0" in word for word in argv):
+        raise InvalidArgument('Give the command as a list of words, such as ["make", "bench"].')
+    folder = os.path.abspath(project) if project else None
+    variables = dict(environment) | ({"PWD": folder} if folder else {})
+    return Order(_find_program(argv[0], folder, variables), argv, folder, variables)
+
+
+def _find_program(name: str, folder: str | None, environment: Mapping[str, str]) -> str:
     """Search as a shell does, and raise the `OSError` that starting the program would."""
     places = [""] if "/" in name else os.get_exec_path(environment)
     paths = [os.path.join(folder or os.getcwd(), place, name) for place in places]

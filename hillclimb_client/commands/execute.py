@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from hillclimb_client.execution import execute
+from hillclimb_client.execution import execute, plan
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.exec_channel import forward_signals
 from hillclimb_client.views.text import note
@@ -14,11 +14,11 @@ from hillclimb_client.views.text import note
 _NOT_RUNNABLE, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 
 
-def run(client: FullClient, arguments: Namespace) -> int:
+def run(_client: FullClient, arguments: Namespace) -> int:
     """Run any command on leased cores, in its fair turn."""
-    amounts = arguments.cpus, arguments.gpus, arguments.memory
     try:
-        order = client._exec_order(arguments.argv, *amounts)
+        order = plan(arguments.argv, None, os.environ)
+        order = order._replace(cpus=arguments.cpus, gpus=arguments.gpus, memory=arguments.memory)
         _undo_locale_coercion(order.environment)
         exit_code = execute(order, (None, None, None), _tell, forward_signals)
     except OSError as error:

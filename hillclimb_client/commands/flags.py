@@ -1,6 +1,6 @@
 """The flags that stand for run settings. The daemon checks their values."""
 
-import argparse
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -77,21 +77,17 @@ ANY = (
 )
 
 
-class _Setting(argparse.Action):
+class _Setting(Action):
     """Collects flags and `--set KEY=VALUE` in one mapping, where the last one wins."""
 
     completer: Completer
 
     def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: Any,
-        option_string: str | None = None,
+        self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None
     ) -> None:
         key, value = self.const, values
         if self.nargs == 0:
-            value = "off" if (option_string or "").startswith("--no-") else "on"
+            value = "off" if (option or "").startswith("--no-") else "on"
         elif not key:
             if "=" not in values:
                 parser.error(f"--set takes KEY=VALUE, such as budget.total_s=90s, not {values!r}")

@@ -1,11 +1,13 @@
 """The commands that look at runs."""
 
 import json
+import os
 import re
 from argparse import Namespace
 from functools import partial
 
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.views import candidates, runs
 from hillclimb_client.views.events import describe
 from hillclimb_client.views.runs import FIRST_RUN
@@ -59,6 +61,25 @@ def journal(client: FullClient, arguments: Namespace) -> None:
     """Print a run's events, one JSON object a line."""
     for event in client.events(arguments.run, follow=arguments.follow):
         print(json.dumps(event))
+
+
+def write_report(client: FullClient, arguments: Namespace) -> None:
+    """Write one run, or several side by side, as an HTML file that works offline."""
+    from hillclimb_client.report import page, sources  # Slow to import, and needed only here.
+
+    first, *others = ids = dict.fromkeys(client.status(run)["run_id"] for run in arguments.run)
+    name = f"{first}-and-{len(others)}-more.html" if others else f"{first}.html"
+    path = os.path.abspath(arguments.out or name)
+    written = page.render([sources.gather(client, run_id, note) for run_id in ids])
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(written)
+    except OSError as error:
+        raise InvalidArgument(
+            f"The report cannot be written to {path}: {error.strerror}. Name another file with"
+            " --out."
+        ) from None
+    report({"path": path}, arguments.json, lambda _: f"Wrote {path}\nNext: open it in a browser")
 
 
 def _run_and_candidate(arguments: Namespace) -> tuple[str, str | None]:

@@ -14,10 +14,9 @@ def watch(client: FullClient, arguments: Namespace) -> int | None:
     client.start_daemon()
     opened = client.status(arguments.run) if arguments.run else None
 
-    from hillclimb_client.live.app import run
-    from hillclimb_client.live.runs import RunsScreen
+    from hillclimb_client.live import app, runs
 
-    return run(lambda link: RunsScreen(link, opened))
+    return app.run(lambda link: runs.RunsScreen(link, opened))
 
 
 def top(client: FullClient, arguments: Namespace) -> int | None:
@@ -25,10 +24,9 @@ def top(client: FullClient, arguments: Namespace) -> int | None:
     _require_terminal("top", "`hillclimb ps`")
     client.start_daemon()
 
-    from hillclimb_client.live.app import run
-    from hillclimb_client.live.top import TopScreen
+    from hillclimb_client.live import app, top
 
-    return run(TopScreen)
+    return app.run(top.TopScreen)
 
 
 def _require_terminal(command: str, instead: str) -> None:

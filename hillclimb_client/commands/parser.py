@@ -66,9 +66,7 @@ class _Command(argparse.ArgumentParser):
 class _Commands:
     def __init__(self, parser: argparse.ArgumentParser, word: str) -> None:
         self._choices = parser.add_subparsers(metavar=word, required=True, parser_class=_Command)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._choices.choices
+        self.by_name = self._choices.choices
 
     def add(
         self, names: str, function: Callable[..., int | None], *examples: str, json: bool = True
@@ -115,7 +113,7 @@ def _build_up_to(command: str) -> argparse.ArgumentParser:
     parser, commands = _bare()
     for add in _add_looking, _add_control, _add_machine:
         add(commands)
-        if command in commands:
+        if command in commands.by_name:
             return parser
     return build()
 
@@ -164,7 +162,7 @@ def _add_starting(commands: _Commands) -> None:
 
 
 def _add_looking(commands: _Commands) -> None:
-    from hillclimb_client.commands import inspect_runs, live, report
+    from hillclimb_client.commands import inspect_runs, live
 
     listing = commands.add("list", inspect_runs.list_runs, "list")
     listing.switch("--all", "every user's runs, for an admin")
@@ -176,7 +174,9 @@ def _add_looking(commands: _Commands) -> None:
     journal = commands.add("journal", inspect_runs.journal, "journal latest > events.jsonl").run()
     for command in logs, journal:
         command.switch("--follow -f", "go on as more comes")
-    page = commands.add("report", report.report, "report", "report greedy evolve --out both.html")
+    page = commands.add(
+        "report", inspect_runs.write_report, "report", "report greedy evolve --out both.html"
+    )
     page.word("RUN", f"{_RUN} (the default)", nargs="*", default=["latest"])
     page.option("--out", "F", "default: the run's id with .html, in the current folder")
     commands.add("watch", live.watch, "watch", json=False).word("RUN", _RUN, nargs="?")

@@ -61,13 +61,8 @@ def summit(client: FullClient, arguments: Namespace) -> None:
         f"{run['metric']} {score(best['score'])}, from {best['search']}/{best['candidate']} of run"
         f" {run['run_id']}",
     ]
-    words = [
-        "verify",
-        _name_of(run),
-        "--solution",
-        arguments.to,
-        *set_flags(problem["adjustments"]),
-    ]
+    words = ["verify", _name_of(run), "--solution", arguments.to]
+    words += set_flags(problem["adjustments"])
     copied = {**about, **best, "to": target, "files": names}
     report(copied, arguments.json, lambda _: "\n".join(lines), shlex.join(words))
 

@@ -3,13 +3,13 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from hillclimb_client.full_client import FullClient
-from hillclimb_client.protocol.connection import Connection, Json
+from hillclimb_client.protocol.connection import Connection
 from hillclimb_client.protocol.errors import Unavailable
 
 T = TypeVar("T")
@@ -36,6 +36,8 @@ async def in_thread(function: Callable[[], T]) -> T:
 class Watcher(FullClient):
     """It starts no daemon, which would undo `hillclimb daemon stop`, and it hides no crash."""
 
+    _survives_crashes = False
+
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         super().__init__(environment=environment, autostart=False)
         self._connection: Connection | None = None
@@ -52,11 +54,6 @@ class Watcher(FullClient):
         if self._hung_up:
             self.hang_up()
         return connection
-
-    def _lasting(
-        self, method: str, params: Callable[[], Json], deadline: float | None = None
-    ) -> Generator[Any, None, Json]:
-        return self._stream(method, params(), deadline)
 
 
 class Link:

@@ -9,7 +9,7 @@ from hillclimb_client.live.fold import Climb
 from hillclimb_client.live.widgets import plain, stacked
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
-from hillclimb_client.views.status_figures import direction
+from hillclimb_client.views.status_figures import objective
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
@@ -42,7 +42,7 @@ class Chart(Widget):
 
     def show(self, climb: Climb, run: Json) -> None:
         self.border_title = plain(
-            f"Best so far: {run['metric']}, {direction(run)} is better", "bold"
+            f"Best so far: {run['metric']}, {objective(run).direction} is better", "bold"
         )
         self._climb, self._elapsed_s = climb, run["elapsed_s"]
         self.refresh()

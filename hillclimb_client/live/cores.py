@@ -57,9 +57,8 @@ def core_map(cores: list[Json], users: dict[str, Badge], width: int, height: int
     for tile_width in (each for each in _TILE_WIDTHS if each <= room):
         fitting = room // tile_width
         per_row = fitting - fitting % 8 or fitting
-        if sum(math.ceil(len(each) / per_row) for each in nodes.values()) <= max(
-            height, len(nodes)
-        ):
+        rows = sum(math.ceil(len(each) / per_row) for each in nodes.values())
+        if rows <= max(height, len(nodes)):
             break
     return [
         Content.assemble(

@@ -45,7 +45,7 @@ class Candidate:
             case "candidate":
                 self.status, self.score = event["status"], event["score"]
                 self.trial, self.reason = event["trial"], event["reason"]
-                self.fared = challenge(event["challenge"]) if event.get("challenge") else ""
+                self.fared = challenge(event.get("challenge"))
 
     @property
     def remark(self) -> str:

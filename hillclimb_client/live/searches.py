@@ -1,12 +1,11 @@
 """The screen of one run: its result, its searches and their jobs. It keeps the run's fold."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.async_client import Link
 from hillclimb_client.live.candidates import CandidatesScreen
 from hillclimb_client.live.chart import Chart
@@ -58,13 +57,11 @@ class SearchesScreen(RunScreen):
         show_jobs(self._jobs, run["searches"])
 
     async def _follow(self) -> None:
-        def updates(client: FullClient) -> Iterator[Json]:
-            return client.updates(self.fold.status["run_id"], after=self.fold.seq)
-
+        fold, run_id = self.fold, self.fold.status["run_id"]
         while True:
             listed = self._listed()
-            async for update in self.link.follow(updates):
-                self.fold.apply(update, time.monotonic())
+            async for update in self.link.follow(lambda c: c.updates(run_id, after=fold.seq)):
+                fold.apply(update, time.monotonic())
             # The stream ends with the run at rest. The list tells when anyone resumes it.
             await self.link.until_changed(self._listed, listed)
 

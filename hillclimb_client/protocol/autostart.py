@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from hillclimb_client.protocol.connection import Connection, Dropped, NoDaemon
-from hillclimb_client.protocol.errors import HillclimbError, Unavailable, error_from
+from hillclimb_client.protocol.errors import Unavailable, error_from
 from hillclimb_client.protocol.locations import Home
 
 _IDLE_EXIT_S = 600
@@ -65,11 +65,6 @@ def _start(home: Home, environment: Mapping[str, str]) -> None:
             )
         message = said.read()
     if message != "ready":
-        raise _failure(message, home)
-
-
-def _failure(message: str, home: Home) -> HillclimbError:
-    code, _, cause = message.partition(": ")
-    if not cause:
-        return Unavailable(f"The daemon did not start. {home.log} says why.")
-    return error_from(code, cause)
+        code, _, cause = message.partition(": ")
+        unexplained = Unavailable(f"The daemon did not start. {home.log} says why.")
+        raise error_from(code, cause) if cause else unexplained

@@ -15,6 +15,8 @@ _RETRY_PAUSE_S = 0.2
 
 
 class BaseClient:
+    _survives_crashes = True
+
     def __init__(self, environment: Mapping[str, str], autostart: bool) -> None:
         self._environment = dict(environment)
         self._socket, home = find_daemon(self._environment)
@@ -43,7 +45,7 @@ class BaseClient:
                 now = time.monotonic()
                 if give_up_at is None or now - began > _RETURN_S:
                     give_up_at = now + _RETURN_S
-                if now > give_up_at:
+                if now > give_up_at or not self._survives_crashes:
                     raise
             time.sleep(_RETRY_PAUSE_S)
 

@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Generator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from hillclimb_client.protocol.errors import (
@@ -34,7 +34,7 @@ class Dropped(Unavailable):
     """The daemon went away without a goodbye, as in a crash."""
 
 
-class Connection:
+class Connection(AbstractContextManager["Connection"]):
     def __init__(self, path: str) -> None:
         self._path = path
         self._socket = socket.socket(socket.AF_UNIX)
@@ -45,9 +45,6 @@ class Connection:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> "Connection":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -23,10 +23,10 @@ class Order(NamedTuple):
     argv: list[str]
     folder: str | None
     environment: dict[str, str]
-    cpus: int
-    gpus: int
-    memory: str | int | None
-    autostart: bool
+    cpus: int = 1
+    gpus: int = 0
+    memory: str | int | None = None
+    autostart: bool = True
 
 
 def inheritable_descriptors() -> list[int]:

@@ -1,10 +1,10 @@
 """An argparse action for options that take one value."""
 
-import argparse
+from argparse import Action, ArgumentParser, Namespace
 from typing import Any
 
 
-class SingleValue(argparse.Action):
+class SingleValue(Action):
     """Refuses a second, different value, where argparse would drop the first in silence."""
 
     def __init__(self, *arguments: Any, advice: str = "Keep one.", **options: Any) -> None:
@@ -12,11 +12,7 @@ class SingleValue(argparse.Action):
         self._advice = advice
 
     def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: Any,
-        option_string: str | None = None,
+        self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None
     ) -> None:
         # Comparing with the default would miss a first value that equals it.
         first = vars(namespace).setdefault(f"_first_{self.dest}", values)

@@ -25,9 +25,8 @@ def dollars(amount: float) -> str:
 
 def spending(spent: Json) -> str:
     """Dollars are left out where the model has no price."""
-    return f"{spent['tokens']:,} tokens" + (
-        f", {dollars(spent['cost_usd'])}" if spent["cost_usd"] else ""
-    )
+    cost = f", {dollars(spent['cost_usd'])}" if spent["cost_usd"] else ""
+    return f"{spent['tokens']:,} tokens{cost}"
 
 
 def size(number_of_bytes: float) -> str:

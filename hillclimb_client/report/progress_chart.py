@@ -80,9 +80,8 @@ def section(runs: Sequence[Run]) -> Content:
     problems: dict[tuple[str, str, Objective], list[_Line]] = {}
     for line in _lines(runs):
         status = line.run.status
-        problems.setdefault((status["problem"], status["metric"], line.run.objective), []).append(
-            line
-        )
+        scale = status["problem"], status["metric"], line.run.objective
+        problems.setdefault(scale, []).append(line)
     return [
         (tag("h3", problem) if len(problems) > 1 else None, _Climb(lines, metric, objective).draw())
         for (problem, metric, objective), lines in problems.items()
@@ -203,11 +202,9 @@ class _Climb:
             yield tag("text.reference", text, x=percent(0.02), y=text_y)
 
     def _y(self, value: float | None) -> float:
-        return (
-            self._height + _STRIP / 2
-            if value is None
-            else self._height * (1 - self._axis.place(value))
-        )
+        if value is None:
+            return self._height + _STRIP / 2
+        return self._height * (1 - self._axis.place(value))
 
     def _kind(self, trial: Trial) -> str:
         if trial.score is None:
@@ -228,6 +225,5 @@ def _steps(corners: Sequence[tuple[float, float]], end: float) -> Markup:
 def _tip(trial: Trial) -> str:
     parent = f" of {trial.parent}" if trial.parent else ""
     outcome = trial.status if trial.score is None else score(trial.score)
-    fared = challenge(trial.challenge) if trial.challenge else ""
-    remarks = [fared, clip(trial.reason or "", 120), *sorted(trial.flags)]
+    remarks = [challenge(trial.challenge), clip(trial.reason or "", 120), *sorted(trial.flags)]
     return "\n".join(filter(None, [f"{trial.name}, {trial.operator}{parent}: {outcome}", *remarks]))

@@ -133,9 +133,7 @@ def _slices(bars: Sequence[Bar], axis: Axis, top: float, height: float) -> Itera
 
 def _totals(spans: Sequence[Span], total_s: float) -> Markup:
     def covered_s(some: Iterable[Span]) -> float:
-        return sum(
-            end - start for start, end in _union((each.start_s, each.end_s) for each in some)
-        )
+        return sum(end - start for start, end in _union((s.start_s, s.end_s) for s in some))
 
     def share(seconds: float) -> str:
         return f"{seconds / total_s:.0%}" if total_s else "-"

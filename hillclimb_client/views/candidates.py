@@ -35,10 +35,7 @@ def details(candidate: Json) -> str:
     parent = f" of {candidate['parent']}" if candidate["parent"] else ""
     facts = [
         ("operator", candidate["operator"] + parent),
-        (
-            "status",
-            candidate["status"] + (f": {candidate['reason']}" if candidate["reason"] else ""),
-        ),
+        ("status", ": ".join(filter(None, (candidate["status"], candidate["reason"])))),
         ("score", " ".join([score(candidate["score"]), *candidate["marks"]])),
         ("folder", candidate["path"]),
     ]

@@ -14,27 +14,11 @@ def ledger(machine: Json) -> str:
     leased = sum(core["holder"] is not None for core in cores)
     lines = [
         f"Cores: {leased} of {len(cores)} leased",
-        *table(
-            [
-                (
-                    cpus(core["cpus"]),
-                    *holder_cells(core["holder"]),
-                    "busy with outside work" * core["busy"],
-                )
-                for core in cores
-            ],
-            "  ",
-        ),
-        f"Agents: {agents['used']} of {agents['limit'] or 'unlimited'} slots used,"
-        f" {agents['waiting']} waiting, on a floor of {count(agents['floor'], 'core')}",
-        *table([holder_cells(each) for each in agents["running"]], "  "),
+        *table(list(map(_core_cells, cores)), "  "),
+        *_pool("Agents", agents, f", on a floor of {count(agents['floor'], 'core')}"),
     ]
     if (calls := machine["generators"])["used"] or calls["waiting"]:
-        lines += [
-            f"Model calls: {calls['used']} of {calls['limit'] or 'unlimited'} slots used,"
-            f" {calls['waiting']} waiting",
-            *table([holder_cells(each) for each in calls["running"]], "  "),
-        ]
+        lines += _pool("Model calls", calls)
     if (memory := machine["memory"])["reserved_bytes"]:
         lines.append(
             f"Memory: {size(memory['reserved_bytes'])} of {size(memory['limit_bytes'])} reserved"
@@ -52,6 +36,19 @@ def ledger(machine: Json) -> str:
         ]
         lines += ["Waiting:", *table(waiters, "  ")]
     return "\n".join(lines)
+
+
+def _core_cells(core: Json) -> tuple[str, ...]:
+    return (
+        cpus(core["cpus"]),
+        *holder_cells(core["holder"]),
+        "busy with outside work" * core["busy"],
+    )
+
+
+def _pool(name: str, pool: Json, remark: str = "") -> list[str]:
+    used = f"{pool['used']} of {pool['limit'] or 'unlimited'} slots used, {pool['waiting']} waiting"
+    return [f"{name}: {used}{remark}", *table(list(map(holder_cells, pool["running"])), "  ")]
 
 
 def _cluster(cluster: Json) -> list[str]:

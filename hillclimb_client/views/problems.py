@@ -5,7 +5,7 @@ from typing import Any
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import as_typed, count, dotted
-from hillclimb_client.views.status_figures import direction
+from hillclimb_client.views.status_figures import objective
 from hillclimb_client.views.text import score, table
 
 _ALWAYS_SHOWN = ("agent", "strategy", "budget.total_s", "concurrency.")
@@ -40,7 +40,7 @@ def preview(planned: Json) -> str:
     return "\n".join(
         [
             f"{problem['id']} ({planned['source']}): {problem['metric']},"
-            f" {direction(problem)} is better,"
+            f" {objective(problem).direction} is better,"
             f" {count(problem['n_replicates'], 'replicate')} within {format_duration(limit_s)}",
             *(f"Who pays for {payer}" for payer in planned["payers"]),
             "",

@@ -6,7 +6,7 @@ from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import clip, count, dollars, spending
 from hillclimb_client.views import verdicts
-from hillclimb_client.views.status_figures import baseline_score, direction, leading_search
+from hillclimb_client.views.status_figures import baseline_score, leading_search, objective
 from hillclimb_client.views.text import cpus, score, table, time_used, values
 
 FIRST_RUN = "run heilbronn-convex-13 --budget 1m --follow"
@@ -83,7 +83,7 @@ def status(run: Json) -> str:
     results = result_rows(run)
     facts = [
         *(row for row in results if row[0] == "verdict"),
-        ("problem", f"{run['problem']}: {run['metric']}, {direction(run)} is better"),
+        ("problem", f"{run['problem']}: {run['metric']}, {objective(run).direction} is better"),
         ("agent", run["agent"]),
         *(("paid by", payer) for payer in run["payers"]),
         *(("notice", notice) for notice in run["notices"]),
@@ -146,17 +146,13 @@ def _search(search: Json) -> list[str]:
             each["status"],
             score(each["score"]),
             " ".join(each["marks"] + [f"{each['trials']} trials"] * (each["trials"] > 1)),
-            _fared(each),
+            verdicts.challenge(each.get("challenge")),
             clip(each["reason"] or each["notes"], 50),
         )
         for each in search["candidates"]
     ]
     work = [(each["purpose"], doing(each)) for each in search["work"]]
     return [headline, *advice, *table(candidates, "  "), *table(work, "  > ")]
-
-
-def _fared(candidate: Json) -> str:
-    return verdicts.challenge(candidate["challenge"]) if candidate.get("challenge") else ""
 
 
 def doing(work: Json) -> str:

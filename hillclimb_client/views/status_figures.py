@@ -8,10 +8,6 @@ def objective(status: Json) -> Objective:
     return Objective(status["higher_is_better"])
 
 
-def direction(status: Json) -> str:
-    return objective(status).direction
-
-
 def adjusted_score(judged: Json) -> float | None:
     """Of a trial that has been judged: the score that compares with those of other trials."""
     challenge = judged.get("challenge")

@@ -69,8 +69,10 @@ def verdict(run: Json) -> str | None:
     return f"{label} over the baseline's {baseline:g}"
 
 
-def challenge(fared: Json) -> str:
-    """Say how a trial fared against the leader."""
+def challenge(fared: Json | None) -> str:
+    """Say how a trial did against the leader, if it was compared with it."""
+    if not fared:
+        return ""
     leader = fared["leader"] + (f" trial {fared['leader_trial']}" if fared["leader_trial"] else "")
     pairs = f" in {count(fared['pairs'], 'pair')}" if fared["pairs"] else ""
     return {

@@ -77,10 +77,10 @@ class Daemon:
         self._scheduler = Scheduler(topology, settings, self._claims)
         self._run_limit = RunLimit(settings.limits)
         self._accounts = Accounts(self._state / "users")
-        # The first fires when a client comes or goes or an exec ends, the second when a run comes
-        # to rest or the settings change.
-        self._tracker, self._runs_changed = Signal(), Signal()
-        self._runs_changed.relay = self._tracker
+        # Fires when a client connects or disconnects, or an exec ends.
+        self._tracker = Signal()
+        # Fires when a run comes to rest, or the settings change.
+        self._runs_changed = Signal(relay=self._tracker)
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
         await self._claim_state_folder()
@@ -189,14 +189,10 @@ class Daemon:
         self._api = Api(access, methods, self._limits, self._tracker)
         await tasks.start(self._handle_signals)
         self._recovery.start(tasks)
-        tasks.start_soon(self._keep_retention)
+        tasks.start_soon(enforce_retention, registry, self._recovery, self._runs_changed)
         tasks.start_soon(self._exit_when_idle)
         for warning in settings_warnings(scheduler.allocator.settings, self._shared):
             log.warning(warning)
-
-    async def _keep_retention(self) -> None:
-        await self._recovery.finished(lambda uid: True)
-        await enforce_retention(self._registry, self._runs_changed)
 
     async def _bound_the_stop(self, runners: Runners) -> None:
         with self._api.open.while_open():
@@ -230,7 +226,7 @@ class Daemon:
 
     async def _exit_when_idle(self) -> None:
         while True:
-            working = self._registry.active or self._recovery.pending or self._execs.running
+            working = self._registry.active or self._recovery.pending or self._execs.held
             idle = not (self._api.clients or working)
             with anyio.move_on_after(self._options.idle_exit_s if idle else math.inf) as timer:
                 await self._tracker.wait()

@@ -13,11 +13,8 @@ def read(path: str | os.PathLike[str]) -> bytes:
 
 
 def write(path: str, value: bytes) -> None:
-    file = os.open(path, os.O_WRONLY)
-    try:
-        os.write(file, value)
-    finally:
-        os.close(file)
+    with open(os.open(path, os.O_WRONLY), "wb", buffering=0) as file:
+        file.write(value)
 
 
 def counters(path: str) -> dict[bytes, int]:

@@ -10,13 +10,13 @@ import anyio
 class Signal:
     """Wakes everyone who waits, each time that it fires."""
 
-    def __init__(self) -> None:
+    def __init__(self, relay: "Signal | None" = None) -> None:
         # anyio's own takes several times as long to make, and one is made for each wait.
         self._event: asyncio.Event | None = None
         # Lets a busy reader tell that it has missed some.
         self.count = 0
         # Fires whenever this one does.
-        self.relay: Signal | None = None
+        self.relay = relay
 
     def fire(self) -> None:
         self.count += 1

@@ -23,22 +23,19 @@ _GROUPS_BYTES = 1024
 @dataclass(frozen=True)
 class Peer:
     user: User
+    pid: int
     # Asked each time, since a reload may take the right away from an open connection.
     is_admin: Callable[[], bool]
 
-    @property
-    def admin(self) -> bool:
-        return self.is_admin()
-
     def may_see(self, uid: int) -> bool:
-        return self.admin or uid == self.user.uid
+        return self.is_admin() or uid == self.user.uid
 
     def may_see_name(self, user: str) -> bool:
-        return self.admin or user == self.user.name
+        return self.is_admin() or user == self.user.name
 
-    def require_admin(self, deed: str) -> None:
-        if not self.admin:
-            raise PermissionDenied(f"Only root and access.admins may {deed}. Ask one of them.")
+    def require_admin(self, action: str) -> None:
+        if not self.is_admin():
+            raise PermissionDenied(f"Only root and access.admins may {action}. Ask one of them.")
 
 
 @dataclass(frozen=True)
@@ -67,20 +64,20 @@ class AccessControl:
         self._runners = runners
         self._shared = shared
         self._access = access
-        self._owner = Peer(User(uid=os.getuid(), name=user_name(os.getuid())), lambda: True)
+        self._owner = User(uid=os.getuid(), name=user_name(os.getuid()))
 
     async def admit(self, caller: Credentials) -> Peer:
-        if caller.uid == self._owner.user.uid:
-            return self._owner
+        if caller.uid == self._owner.uid:
+            return Peer(self._owner, caller.pid, lambda: True)
         if not self._shared:
             raise PermissionDenied(
-                f"This daemon serves {self._owner.user.name} alone. Unset HILLCLIMB_SOCKET and"
+                f"This daemon serves {self._owner.name} alone. Unset HILLCLIMB_SOCKET and"
                 " HILLCLIMB_HOME to use your own."
             )
         account = await run_sync(self._check, caller, self._access())
         self._runners.notice_groups(account.uid, account.groups)
         user = User(uid=account.uid, name=account.name)
-        return Peer(user, lambda: user.name in self._access().admins)
+        return Peer(user, caller.pid, lambda: user.name in self._access().admins)
 
     def _check(self, caller: Credentials, access: Access) -> Account:
         account = self._accounts.look_up(caller.uid, caller.groups)

@@ -43,10 +43,8 @@ class CandidateReader:
         # The holdout or a confirmation may have preferred another trial than the best-scoring one.
         for best in filter(None, (search.best for search in self._status.searches)):
             if (best.search, best.candidate) == (candidate.search, candidate.id):
-                candidate.best_trial, candidate.score = (
-                    best.trial,
-                    candidate.trials[best.trial].score,
-                )
+                candidate.best_trial = best.trial
+                candidate.score = candidate.trial.score
         step = ReadCode(
             context=self._context,
             search=candidate.search,

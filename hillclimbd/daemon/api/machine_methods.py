@@ -1,20 +1,26 @@
 """The methods about the machine and the daemon, as answered for one caller."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from anyio.to_thread import run_sync
 
+from hillclimb_client.protocol.wording import clip, inert
 from hillclimbd.daemon.api import metrics, requests
 from hillclimbd.daemon.api.access import Peer
 from hillclimbd.daemon.api.machine_view import machine_status
 from hillclimbd.daemon.api.streaming import follow
+from hillclimbd.daemon.runs.exec_leases import Execs
 from hillclimbd.daemon.runs.registry import Registry
-from hillclimbd.model import project_files
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call
 from hillclimbd.model.machine_status import DaemonStatus, MachineStatus
+from hillclimbd.model.project_files import FetchProblem, ListProblems, ReadSuite
+from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import CheckHealth
-from hillclimbd.rpc.link import Emit, Methods
+from hillclimbd.model.validation import validate
+from hillclimbd.model.visible_gpus import parse_visible_gpus
+from hillclimbd.rpc.link import Emit
+
+_LABEL_WIDTH = 40
 
 
 class Control(Protocol):
@@ -30,29 +36,19 @@ class Control(Protocol):
 
 
 class MachineMethods:
-    def __init__(self, peer: Peer, registry: Registry, control: Control) -> None:
+    def __init__(self, peer: Peer, registry: Registry, execs: Execs, control: Control) -> None:
         self._peer = peer
+        self._execs = execs
         self._registry = registry
-        self._scheduler = registry.services.scheduler
+        self._services = registry.services
         self._control = control
 
-    def add_to(self, methods: Methods) -> None:
-        methods.add(requests.Doctor, self._doctor)
-        methods.add(requests.Measure, self._metrics)
-        methods.add(requests.Describe, self._describe)
-        methods.add(requests.Reload, self._reload)
-        methods.add(requests.Shutdown, self._shutdown)
-        methods.add_stream(requests.Ps, self._ps)
-        for call in project_files.ListProblems, project_files.FetchProblem, project_files.ReadSuite:
-            methods.add(call, self._pass_on)
+    async def pass_on(self, call: ListProblems | FetchProblem | ReadSuite) -> Model:
+        return await self._services.runners.call(self._peer.user.uid, call)
 
-    async def _pass_on(self, call: Call[Any]) -> Model:
-        reply: Model = await self._registry.services.runners.call(self._peer.user.uid, call)
-        return reply
-
-    async def _doctor(self, call: requests.Doctor) -> requests.Diagnosis:
+    async def doctor(self, call: requests.Doctor) -> requests.Diagnosis:
         examine = CheckHealth(project=call.project, environment=call.environment)
-        health = await self._registry.services.runners.call(self._peer.user.uid, examine)
+        health = await self._services.runners.call(self._peer.user.uid, examine)
         machine = self._ledger()
         return requests.Diagnosis(
             **dict(health),
@@ -62,27 +58,38 @@ class MachineMethods:
             warnings=await run_sync(self._control.warnings),
         )
 
-    async def _ps(self, call: requests.Ps, emit: Emit) -> MachineStatus:
+    async def exec(self, call: requests.Exec, emit: Emit) -> requests.Leased:
+        given = {"--cpus": call.cpus, "--gpus": call.gpus, "--memory": call.memory}
+        flags = validate(requests.ExecFlags, given, "exec")
+        visible = parse_visible_gpus(call.visible_gpus)
+        needs = Needs(flags.cpus, flags.memory or 0, flags.gpus, visible_gpus=visible)
+        label = clip(inert(call.label), _LABEL_WIDTH)
+        on = await self._execs.acquire(self._peer.user.name, self._peer.pid, needs, label, emit)
+        return requests.Leased(
+            cores=on.cores, pin=on.pin, gpus=on.gpus, memory_bytes=on.memory_bytes
+        )
+
+    async def ps(self, call: requests.Ps, emit: Emit) -> MachineStatus:
         if call.follow:
-            await follow(self._ledger, self._scheduler.changed, emit)
+            await follow(self._ledger, self._services.scheduler.changed, emit)
         return self._ledger()
 
-    async def _metrics(self, _call: requests.Measure) -> requests.Metrics:
+    async def metrics(self, call: requests.Measure) -> requests.Metrics:
         return requests.Metrics(metrics=metrics.gather(self._registry, self._peer))
 
-    async def _describe(self, _call: requests.Describe) -> DaemonStatus:
+    async def describe(self, call: requests.Describe) -> DaemonStatus:
         return self._control.describe()
 
-    async def _reload(self, _call: requests.Reload) -> requests.Reloaded:
+    async def reload(self, call: requests.Reload) -> requests.Reloaded:
         self._peer.require_admin("reload the daemon's settings")
         await self._control.reload()
         warnings = await run_sync(self._control.warnings)
         return requests.Reloaded(**dict(self._control.describe()), warnings=warnings)
 
-    async def _shutdown(self, call: requests.Shutdown) -> DaemonStatus:
+    async def shutdown(self, call: requests.Shutdown) -> DaemonStatus:
         self._peer.require_admin("stop the daemon")
         self._control.stop(call.drain)
         return self._control.describe()
 
     def _ledger(self) -> MachineStatus:
-        return machine_status(self._registry.services, self._peer)
+        return machine_status(self._services, self._peer)

@@ -30,7 +30,7 @@ _KINDS = {"agent": "agent", "chore": "chore", "generator": "model call", "lease"
 
 def machine_status(services: Services, peer: Peer) -> MachineStatus:
     scheduler = services.scheduler
-    allocator, memory_and_gpus = scheduler.allocator, scheduler.allocator.memory_and_gpus
+    allocator, pools = scheduler.allocator, scheduler.allocator.memory_and_gpus
 
     def holder(ticket: Ticket) -> Holder:
         user, run_id, search = ticket.request.owner
@@ -68,10 +68,8 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
             )
             for _, core in sorted(allocator.ledger.cores.items())
         ],
-        memory=MemoryStatus(
-            reserved_bytes=memory_and_gpus.reserved_bytes, limit_bytes=memory_and_gpus.memory_bytes
-        ),
-        gpus=[GpuStatus(device=gpu, holder=of_gpu.get(gpu)) for gpu in memory_and_gpus.gpus],
+        memory=MemoryStatus(reserved_bytes=pools.reserved_bytes, limit_bytes=pools.memory_bytes),
+        gpus=[GpuStatus(device=gpu, holder=of_gpu.get(gpu)) for gpu in pools.gpus],
         clusters=[
             _cluster_status(user, address, queue)
             for (user, address), queue in services.clusters.items()
@@ -87,17 +85,12 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
 
 
 def _cluster_status(user: str, address: str, queue: ClusterQueue) -> ClusterStatus:
-    holders = {
-        (request.place.machine, cpu): Holder(
-            user=user,
-            run_id=request.owner.run,
-            search=request.owner.search,
-            purpose=request.purpose,
-        )
-        for request in queue.requests
-        if request.place
-        for cpu in request.place.cores
-    }
+    holders = {}
+    for request in queue.requests:
+        _, run_id, search = request.owner
+        holder = Holder(user=user, run_id=run_id, search=search, purpose=request.purpose)
+        if place := request.place:
+            holders |= {(place.machine, cpu): holder for cpu in place.cores}
     workers = (worker for member in queue.members for worker in member.pool.workers)
     hosts = [
         RemoteHost(

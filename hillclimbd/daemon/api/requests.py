@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration
+from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration, Size
 from hillclimbd.model.calls import Call, Done, Environment, InProject, Typed
 from hillclimbd.model.comparison import MAX_PAIRS, Comparison
 from hillclimbd.model.events import AttemptEnded, Platform, ReplicateEnded, TestsEnded
@@ -20,6 +20,8 @@ from hillclimbd.model.problem import Problem
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import CandidateSummary, RunStatus, Tried, Verification
 from hillclimbd.model.steps import FileText
+
+_LEAST_MEMORY_BYTES = 16 << 20
 
 
 class OfProblem(InProject):
@@ -147,6 +149,21 @@ class Exec(Typed, Call[Leased]):
     label: str = Field(default="", max_length=1000)
     # The caller's CUDA_VISIBLE_DEVICES.
     visible_gpus: str | None = None
+
+
+class ExecFlags(Model):
+    """The amounts under the names of the command's flags, so that errors name those."""
+
+    cpus: PositiveCount = Field(alias="--cpus")
+    gpus: Count = Field(alias="--gpus")
+    memory: Size | None = Field(alias="--memory")
+
+    @field_validator("memory", mode="before")
+    @classmethod
+    def _has_a_unit(cls, size: object) -> object:
+        if isinstance(size, str) and size.isdecimal() and int(size) < _LEAST_MEMORY_BYTES:
+            raise ValueError(f"{size} bytes is too little; give it with a unit, such as 2G")
+        return size
 
 
 class Status(OfRun, Call[RunStatus]):

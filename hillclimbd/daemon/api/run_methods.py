@@ -29,7 +29,7 @@ from hillclimbd.model.comparison import Comparison
 from hillclimbd.model.hooks import Picture
 from hillclimbd.model.status import RunStatus, Tried, Verification
 from hillclimbd.model.steps import Load
-from hillclimbd.rpc.link import Emit, Methods
+from hillclimbd.rpc.link import Emit
 
 # A follower gets a busy run's status this often at most.
 _STATUS_PAUSE_S = 0.1
@@ -41,28 +41,9 @@ class RunMethods:
         self._peer = peer
         self._user = peer.user
         self._registry = registry
+        self._services = registry.services
         self._accounts = accounts
         self._admission = Admission(registry)
-
-    def add_to(self, methods: Methods) -> None:
-        methods.add(requests.Submit, self._submit)
-        methods.add(requests.DryRun, self._dry_run)
-        methods.add(requests.Resume, self._resume)
-        methods.add(requests.Set, self._set)
-        methods.add(requests.Stop, self._stop)
-        methods.add(requests.Remove, self._remove)
-        methods.add(requests.Wait, self._wait)
-        methods.add(requests.Status, self._status)
-        methods.add(requests.Show, self._show)
-        methods.add(requests.FetchSetup, self._setup)
-        methods.add(requests.Summit, self._summit)
-        methods.add(requests.Try, self._try)
-        methods.add_stream(requests.List, self._list)
-        methods.add_stream(requests.Events, self._events)
-        methods.add_stream(requests.Logs, self._logs)
-        methods.add_stream(requests.Verify, self._verify)
-        methods.add_stream(requests.Compare, self._compare)
-        methods.add_stream(requests.Plot, self._plot)
 
     def _find(self, call: requests.OfRun) -> RunEntry:
         return find_run(self._registry, self._peer, call.run)
@@ -70,14 +51,14 @@ class RunMethods:
     def _started(self, listing: RunEntry, warnings: list[str]) -> requests.Started:
         return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
 
-    async def _submit(self, call: requests.Submit) -> requests.Started:
+    async def submit(self, call: requests.Submit) -> requests.Started:
         load = _load(call, call.seeds, searching=True)
         listing, warnings = await self._admission.submit(
             self._user, load, call.name, call.queue, call.umask
         )
         return self._started(listing, warnings)
 
-    async def _dry_run(self, call: requests.DryRun) -> requests.Preview:
+    async def dry_run(self, call: requests.DryRun) -> requests.Preview:
         load = _load(call, call.seeds, searching=True)
         plan, forecast, warnings = await self._admission.examine(self._user, load)
         return requests.Preview(
@@ -96,7 +77,7 @@ class RunMethods:
             return offered
         return (await run_sync(self._accounts.look_up, listing.uid)).environment
 
-    async def _resume(self, call: requests.Resume) -> requests.Started:
+    async def resume(self, call: requests.Resume) -> requests.Started:
         listing = self._find(call)
         environment, warnings = await self._environment_for(listing, call.environment), []
         if not (by_owner := listing.uid == self._user.uid):
@@ -110,47 +91,32 @@ class RunMethods:
         )
         return self._started(listing, warnings)
 
-    async def _set(self, call: requests.Set) -> requests.Started:
+    async def change(self, call: requests.Set) -> requests.Started:
         listing = self._find(call)
         warnings = await self._admission.change(listing, call.settings)
         return self._started(listing, warnings)
 
-    async def _verify(self, call: requests.Verify, emit: Emit) -> Verification:
+    async def verify(self, call: requests.Verify, emit: Emit) -> Verification:
         load = _load(call, [call.solution] if call.solution else [], searching=False)
-        return await verify(
-            self._registry.services, self._user, load, call.repeat, call.holdout, emit
-        )
+        return await verify(self._services, self._user, load, call.repeat, call.holdout, emit)
 
-    async def _compare(self, call: requests.Compare, emit: Emit) -> Comparison:
-        services = self._registry.services
+    async def compare(self, call: requests.Compare, emit: Emit) -> Comparison:
         sampling = Sampling(call.pairs, call.budget or _COMPARE_BUDGET_S, emit)
         if not call.problem:
-            timed = Commands(
-                services,
-                self._user,
-                (call.a, call.b),
-                call.project,
-                call.environment,
-                call.cpus or 1,
-            )
+            both, cpus = (call.a, call.b), call.cpus or 1
+            timed = Commands(self._services, self._user, both, call.project, call.environment, cpus)
             return await timed.compare(sampling, call.together)
-        load = Load(
-            project=call.project,
-            problem=call.problem,
-            settings=call.settings
-            | ({"concurrency.solution_cpus": call.cpus} if call.cpus else {}),
-            seeds=[call.a, call.b],
-            environment=call.environment,
-            searching=False,
-        )
-        return await compare_solutions(services, self._user, load, sampling)
+        width = {"concurrency.solution_cpus": call.cpus} if call.cpus else {}
+        asked = call.model_copy(update={"settings": call.settings | width})
+        load = _load(asked, [call.a, call.b], searching=False)
+        return await compare_solutions(self._services, self._user, load, sampling)
 
-    async def _summit(self, call: requests.Summit) -> requests.Chosen:
+    async def summit(self, call: requests.Summit) -> requests.Chosen:
         like, *listings = (find_run(self._registry, self._peer, r) for r in (call.like, *call.runs))
         run_id, left_out = choose_run(self._registry, listings, like)
         return requests.Chosen(run_id=run_id, left_out=left_out)
 
-    async def _stop(self, call: requests.Stop) -> requests.Runs:
+    async def stop(self, call: requests.Stop) -> requests.Runs:
         if call.all:
             own, entering = self._registry.of_user(self._user.uid), self._registry.entering
             listings = [each for each in own if each.live or each.alarm or each.run_id in entering]
@@ -162,7 +128,7 @@ class RunMethods:
                 await listing.at_rest()
         return requests.Runs(runs=self._registry.statuses(listings))
 
-    async def _remove(self, call: requests.Remove) -> requests.Removed:
+    async def remove(self, call: requests.Remove) -> requests.Removed:
         listing = self._find(call)
         bests = [each.best for each in self._registry.status(listing).searches if each.best]
         folders = (each.path for best in bests for each in (best, best.record) if each)
@@ -170,29 +136,27 @@ class RunMethods:
         await remove(self._registry, listing, keep_best=not call.best)
         return requests.Removed(run_id=listing.run_id, kept=[] if call.best else kept)
 
-    async def _wait(self, call: requests.Wait) -> RunStatus:
+    async def wait(self, call: requests.Wait) -> RunStatus:
         listing = self._find(call)
         await listing.at_rest()
         return self._registry.status(listing)
 
-    async def _status(self, call: requests.Status) -> RunStatus:
+    async def status(self, call: requests.Status) -> RunStatus:
         return self._registry.status(self._find(call))
 
-    async def _list(self, call: requests.List, emit: Emit) -> requests.Runs:
-        registry, uid = self._registry, self._user.uid
+    async def list_runs(self, call: requests.List, emit: Emit) -> requests.Runs:
+        registry, uid = self._registry, None if call.all else self._user.uid
         if call.all:
             self._peer.require_admin("list everyone's runs")
 
         def runs() -> requests.Runs:
-            return requests.Runs(
-                runs=registry.statuses(registry.of_user(None if call.all else uid))
-            )
+            return requests.Runs(runs=registry.statuses(registry.of_user(uid)))
 
         if call.follow:
-            await follow(runs, registry.any_changed if call.all else registry.changed(uid), emit)
+            await follow(runs, registry.changed[uid], emit)
         return runs()
 
-    async def _events(self, call: requests.Events, emit: Emit) -> RunStatus:
+    async def events(self, call: requests.Events, emit: Emit) -> RunStatus:
         """Each follower reads the journal at its own pace, so a slow one delays nobody."""
         listing, after = self._find(call), call.after
         with self._registry.reading(listing) as journal:
@@ -209,10 +173,10 @@ class RunMethods:
                     await anyio.sleep(_STATUS_PAUSE_S)
                 await run.changed.wait(seen)
 
-    async def _show(self, call: requests.Show) -> requests.Shown:
+    async def show(self, call: requests.Show) -> requests.Shown:
         return await CandidateReader(self._registry, self._find(call), call.candidate).show()
 
-    async def _setup(self, call: requests.FetchSetup) -> requests.Setup:
+    async def setup(self, call: requests.FetchSetup) -> requests.Setup:
         spec, state = self._registry.outline(self._find(call))
         return requests.Setup(
             problem=state.context.problem,
@@ -222,25 +186,22 @@ class RunMethods:
             packages=state.setup.packages if state.setup else [],
         )
 
-    async def _plot(self, call: requests.Plot, emit: Emit) -> Picture:
+    async def plot(self, call: requests.Plot, emit: Emit) -> Picture:
         listing = self._find(call)
-        context, best = (
-            self._registry.outline(listing)[1].context,
-            self._registry.status(listing).best,
-        )
+        context = self._registry.outline(listing)[1].context
+        best = self._registry.status(listing).best
         if not (context.problem.plot and best):
             return Picture(png=None)
         environment = await self._environment_for(listing, call.environment)
-        services = self._registry.services
-        return await plot(services, listing.owner, context, best.search, environment, emit)
+        return await plot(self._services, listing.owner, context, best.search, environment, emit)
 
-    async def _logs(self, call: requests.Logs, emit: Emit) -> Done:
+    async def logs(self, call: requests.Logs, emit: Emit) -> Done:
         reader = CandidateReader(self._registry, self._find(call), call.candidate)
         await reader.stream_logs(emit, call.follow)
         return Done()
 
-    async def _try(self, call: requests.Try) -> Tried:
-        if score := self._registry.services.tries.get((self._user.uid, call.token)):
+    async def try_solution(self, call: requests.Try) -> Tried:
+        if score := self._services.tries.get((self._user.uid, call.token)):
             return await score()
         raise FailedPrecondition(
             "This attempt has ended. Use `hillclimb verify` instead.", reason_code="attempt_ended"
@@ -263,7 +224,8 @@ def _require_only_limits(settings: Mapping[str, object]) -> None:
         )
 
 
-def _load(call: requests.OfProblem, seeds: list[str], searching: bool) -> Load:
+def _load(call: requests.OfProblem | requests.Compare, seeds: list[str], searching: bool) -> Load:
+    assert call.problem
     return Load(
         project=call.project,
         problem=call.problem,

@@ -29,11 +29,11 @@ class Api:
     def __init__(
         self,
         access: AccessControl,
-        methods_for: Callable[[Peer, int], Methods],
+        methods_for: Callable[[Peer], Methods],
         limits: Callable[[], Limits],
         activity: Signal,
     ) -> None:
-        """`methods_for` takes a caller and its pid. `activity` fires when one comes or goes."""
+        """`activity` fires when a client connects or disconnects."""
         self._access = access
         self._methods_for = methods_for
         self._limits = limits
@@ -87,7 +87,7 @@ class Api:
 
     async def _converse(self, link: Link, caller: Credentials) -> None:
         with self.open.while_open():
-            methods = self._methods_for(await self._access.admit(caller), caller.pid)
+            methods = self._methods_for(await self._access.admit(caller))
             admit_call = partial(self._counted, self._calls, caller.uid, "calls in progress")
             await Server(link, methods, _MAX_CALLS_PER_CLIENT, admit_call).serve()
         if self.open.closed:

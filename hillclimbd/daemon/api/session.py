@@ -1,12 +1,11 @@
 """The methods that one connection may call."""
 
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, get_args
 
 from hillclimb_client.protocol.errors import PermissionDenied
 from hillclimbd.daemon.api import requests
 from hillclimbd.daemon.api.access import Peer
-from hillclimbd.daemon.api.exec_method import lease_for_exec
 from hillclimbd.daemon.api.machine_methods import Control, MachineMethods
 from hillclimbd.daemon.api.run_methods import RunMethods
 from hillclimbd.daemon.host.accounts import Accounts
@@ -24,26 +23,33 @@ def methods_for(
     accounts: Accounts,
     control: Control,
     peer: Peer,
-    pid: int,
 ) -> Methods:
     async def answer(handler: Handler, call: object, emit: Emit) -> Model:
         await recovery.finished(peer.may_see if _reaches_others(call) else peer.user.uid.__eq__)
         if isinstance(call, requests.OfProblem | requests.Compare | requests.Resume):
-            environment = execs.with_callers_gpus(pid, call.environment)
+            environment = execs.with_callers_gpus(peer.pid, call.environment)
             call = call.model_copy(update={"environment": environment})
         return await handler(call, emit)
 
     methods = Methods()
-    RunMethods(peer, registry, accounts).add_to(methods)
-    MachineMethods(peer, registry, control).add_to(methods)
-    methods.add_stream(requests.Exec, partial(lease_for_exec, execs, peer, pid))
-    inside_step = registry.services.runners.is_inside_step(pid)
+    _add_handlers(methods, RunMethods(peer, registry, accounts))
+    _add_handlers(methods, MachineMethods(peer, registry, execs, control))
+    inside_step = registry.services.runners.is_inside_step(peer.pid)
     for call, handler in list(methods.table.values()):
         if inside_step and call is not requests.Try:
             methods.add(call, _refuse_step)
         elif call not in (requests.Try, requests.Shutdown):
             methods.add_stream(call, partial(answer, handler))
     return methods
+
+
+def _add_handlers(methods: Methods, group: object) -> None:
+    """Each public method answers the requests of its `call` annotation; with `emit`, it streams."""
+    for name in (each for each in vars(type(group)) if not each.startswith("_")):
+        handler = getattr(group, name)
+        hints = handler.__annotations__
+        for call in get_args(hints["call"]) or [hints["call"]]:
+            (methods.add_stream if "emit" in hints else methods.add)(call, handler)
 
 
 def _reaches_others(call: object) -> bool:

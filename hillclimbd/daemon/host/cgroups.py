@@ -122,11 +122,11 @@ def _kill(folder: Path) -> None:
 async def _remove(folder: Path) -> None:
     for pause_s in _REMOVAL_PAUSES_S:
         try:
-            return folder.rmdir()  # noqa: ASYNC240
+            folder.rmdir()  # noqa: ASYNC240
         except OSError as error:
-            if error.errno != errno.EBUSY:
-                return None
-        _kill(folder)
-        await anyio.sleep(pause_s)
+            if error.errno == errno.EBUSY:
+                _kill(folder)
+                await anyio.sleep(pause_s)
+                continue
+        return
     log.warning("a step's processes outlive their kill", cgroup=str(folder))
-    return None

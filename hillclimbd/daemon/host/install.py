@@ -23,6 +23,9 @@ _PACKAGE = Path(hillclimbd.__file__).parent
 _SOURCES = _PACKAGE / "units" if (_PACKAGE / "units").is_dir() else _PACKAGE.parent / "systemd"
 _UNITS = ("hillclimbd.socket", "hillclimbd.service")
 _MODULES = {"hillclimbd": "hillclimbd", "hillclimb": "hillclimb_client"}
+_STOPS_AT_LOGOUT = (
+    "It stops when you log out. To keep it, and start it at boot: loginctl enable-linger"
+)
 
 
 class Service(ABC):
@@ -31,13 +34,12 @@ class Service(ABC):
     units: Path
     config: Path
     state: Path
+    socket: str
+    next_steps: str
 
     @abstractmethod
     def _prepare(self) -> dict[str, str]:
         """Do what must precede the units, and return what to replace in their text."""
-
-    @abstractmethod
-    def _next_steps(self) -> str: ...
 
     def install(self) -> str:
         """Run again after an upgrade, it restarts the daemon once its agent calls have finished."""
@@ -53,9 +55,11 @@ class Service(ABC):
                     text = text.replace(old, new)
                 _write(self.units / name, text)
             _run(*self.systemctl, "daemon-reload")
-            self._drain()
+            with suppress(NoDaemon):
+                print("Waiting for the daemon's agent calls, if any, to finish.", file=sys.stderr)
+                stop_daemon(self.socket, drain=True)
             _run(*self.systemctl, "enable", "--now", *_UNITS)
-        return f"hillclimbd runs, with the settings in {self.config}.\n{self._next_steps()}"
+        return f"hillclimbd runs, with the settings in {self.config}.\n{self.next_steps}"
 
     def uninstall(self) -> str:
         with self._explained():
@@ -70,15 +74,6 @@ class Service(ABC):
 
     def _remove_extras(self) -> None:  # noqa: B027
         """Remove what `_prepare` installed."""
-
-    @property
-    @abstractmethod
-    def _socket(self) -> str: ...
-
-    def _drain(self) -> None:
-        with suppress(NoDaemon):
-            print("Waiting for the daemon's agent calls, if any, to finish.", file=sys.stderr)
-            stop_daemon(self._socket, drain=True)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -102,7 +97,8 @@ class SystemService(Service):
     units = Path("/etc/systemd/system")
     config = Path("/etc/hillclimb/hillclimbd.yaml")
     state = Path("/var/lib/hillclimb")
-    _socket = SYSTEM_SOCKET
+    socket = SYSTEM_SOCKET
+    next_steps = "To let a colleague use it: usermod -aG hillclimb NAME"
     _sysusers = Path("/etc/sysusers.d/hillclimbd.conf")
     _command = Path("/usr/local/bin/hillclimb")
     _own_command = Path(sysconfig.get_path("scripts"), "hillclimb")
@@ -112,12 +108,7 @@ class SystemService(Service):
             raise PermissionDenied("The system service takes root. Use sudo, or add --user.")
 
     def _prepare(self) -> dict[str, str]:
-        for path in (
-            sys.executable,
-            sysconfig.get_path("stdlib"),
-            sysconfig.get_path("purelib"),
-            _PACKAGE,
-        ):
+        for path in sys.executable, *map(sysconfig.get_path, ("stdlib", "purelib")), _PACKAGE:
             _require_fit_for_root(Path(path))
         _write(self._sysusers, (self.sources / "hillclimbd.sysusers").read_text())
         _run("systemd-sysusers", str(self._sysusers))
@@ -132,23 +123,18 @@ class SystemService(Service):
         if self._command.is_symlink() and self._command.readlink() == self._own_command:
             self._command.unlink()
 
-    def _next_steps(self) -> str:
-        return "To let a colleague use it: usermod -aG hillclimb NAME"
-
 
 class UserService(Service):
     systemctl = ("systemctl", "--user")
     sources = _SOURCES / "user"
 
     def __init__(self) -> None:
-        self._home = Home({k: v for k, v in os.environ.items() if k != "HILLCLIMB_HOME"})
-        self.config, self.state = Path(self._home.config), Path(self._home.state)
+        home = Home({k: v for k, v in os.environ.items() if k != "HILLCLIMB_HOME"})
+        self.config, self.state = Path(home.config), Path(home.state)
         base = Path(xdg_folder("XDG_CONFIG_HOME", ".config", os.environ)).parent
         self.units = base / "systemd/user"
-
-    @property
-    def _socket(self) -> str:
-        return self._home.socket
+        self.socket = home.socket
+        self.next_steps = "Next: hillclimb doctor" if lingers() else _STOPS_AT_LOGOUT
 
     def _prepare(self) -> dict[str, str]:
         if os.path.exists(SYSTEM_SOCKET):
@@ -162,11 +148,6 @@ class UserService(Service):
             "%h/.local/state/hillclimb": _escaped(str(self.state)),
             "%h/.config/hillclimb": _escaped(str(self.config.parent)),
         }
-
-    def _next_steps(self) -> str:
-        if lingers():
-            return "Next: hillclimb doctor"
-        return "It stops when you log out. To keep it, and start it at boot: loginctl enable-linger"
 
 
 def _require_fit_for_root(path: Path) -> None:

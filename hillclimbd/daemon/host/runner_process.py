@@ -44,10 +44,6 @@ class RunnerProcess:
         # outside the user's folder, in which the daemon opens nothing.
         self._lifeline = self._folder.with_suffix(".lifeline")
 
-    @property
-    def pid(self) -> int:
-        return self._process.pid
-
     async def start(self, link: socket.socket, patience_s: float) -> None:
         self._folder.parent.mkdir(0o700, exist_ok=True)
         lifeline = await lock(self._lifeline, patience_s)
@@ -60,6 +56,7 @@ class RunnerProcess:
             await self._spawn([link.fileno(), lifeline])
         finally:
             os.close(lifeline)
+        self.pid = self._process.pid
         if self._cgroups:
             self._cgroups.add_runner(self._uid, self.pid)
 
@@ -72,9 +69,8 @@ class RunnerProcess:
                 await anyio.wait_readable(output)
                 if not (chunk := os.read(output.fileno(), _LOG_CHUNK_BYTES)):
                     return
-                log.warning(
-                    "runner said", uid=self._uid, text=inert(chunk.decode(errors="replace"))
-                )
+                text = inert(chunk.decode(errors="replace"))
+                log.warning("runner said", uid=self._uid, text=text)
                 await anyio.sleep(_LOG_PAUSE_S)
 
     async def bury(self, patience_s: float) -> None:

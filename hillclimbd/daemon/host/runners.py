@@ -175,12 +175,8 @@ class Runners:
                 stream = SocketStream(ours.dup())
             log.info("runner started", uid=uid, pid=process.pid)
             self._tasks.start_soon(process.relay_log)
-            entry.pid, entry.groups, entry.outdated, hung = (
-                process.pid,
-                process.groups,
-                False,
-                False,
-            )
+            entry.pid, entry.groups, entry.outdated = process.pid, process.groups, False
+            hung = False
 
             def dismiss(hangs: bool) -> None:
                 nonlocal hung
@@ -231,9 +227,8 @@ class Runners:
 
 
 def _exists(pid: int) -> bool:
-    with suppress(PermissionError):
-        try:
-            os.kill(pid, 0)
-        except ProcessLookupError:
-            return False
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
     return True

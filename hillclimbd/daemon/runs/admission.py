@@ -27,7 +27,7 @@ from hillclimbd.model.events import ACTIVE_STATES, StateChanged
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunContext, RunSpec, User
-from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.settings import Needs, RunSettings
 from hillclimbd.model.steps import Create, Load, Open, Plan, Remove, Revise, Revised
 from hillclimbd.model.visible_gpus import VisibleGpus, visible_gpus
 
@@ -43,11 +43,10 @@ class Admission:
         """Return what a submission would run, what it would get, and the warnings about it."""
         plan = await self._services.runners.call(user.uid, load)
         gpus = visible_gpus(load.environment)
-        warnings = plan.warnings + self._check(user, plan, plan.problem, gpus)
-        forecast, remarks = await self._forecast(
+        forecast, warnings = await self._check(
             user, plan, plan.problem, gpus, plan.project, load.environment
         )
-        return plan, forecast, warnings + remarks + self._gpu_warnings(plan, gpus)
+        return plan, forecast, warnings + self._gpu_warnings(plan, gpus)
 
     async def submit(
         self, user: User, load: Load, name: str | None, queue: bool, umask: int
@@ -58,10 +57,8 @@ class Admission:
         # A client that hangs up now must not leave a folder without a run.
         with anyio.CancelScope(shield=True):
             for run_id in self._free_ids(name):
+                step = Create(run_id=run_id, plan=plan, environment=load.environment, umask=umask)
                 with self._entering_line(user, run_id, queue) as undo:
-                    step = Create(
-                        run_id=run_id, plan=plan, environment=load.environment, umask=umask
-                    )
                     async with self._registry.cleanup.handing_over(user.uid, run_id):
                         created = await self._services.runners.call(user.uid, step)
                         if created.folder:
@@ -129,16 +126,14 @@ class Admission:
             revise = Revise(context=run.context, settings=dict(changes), environment=offered)
             revised = await runners.call(user.uid, revise)
             gpus = visible_gpus(environment) if by_owner else run.context.visible_gpus
-            warnings = self._check(user, revised, run.context.problem, gpus)
             _require_budget(run, revised.settings)
-            _, remarks = await self._forecast(
+            _, warnings = await self._check(
                 user, revised, run.context.problem, gpus, run.context.project, environment
             )
-            warnings += remarks
             with anyio.CancelScope(shield=True):
                 await self._relaunch(run, revised, gpus, environment)
                 undo.pop_all()
-        return revised.warnings + warnings
+        return warnings
 
     async def _relaunch(
         self, run: Run, revised: Revised, gpus: VisibleGpus, environment: dict[str, str]
@@ -163,37 +158,60 @@ class Admission:
     async def change(self, listing: RunEntry, changes: Mapping[str, Any]) -> list[str]:
         """Change the concurrency or the budgets of a run in progress."""
         await self._registry.out_of_transit(listing.run_id)
-        while (run := listing.live) and not (run.has_ended or run.state.halt):
+        while run := _changeable(listing):
             context, user, gpus = run.context, listing.owner, run.context.visible_gpus
             revise = Revise(context=context, settings=dict(changes), environment=None)
             revised = await self._services.runners.call(user.uid, revise)
-            warnings = self._check(user, revised, context.problem, gpus)
-            if not context.settings.cluster.address:
-                _, more = await self._forecast(
-                    user, revised, context.problem, gpus, context.project, {}
-                )
-                warnings += more
+            _, warnings = await self._check(user, revised, context.problem, gpus, context.project)
             # It may have ended, or been changed by another call, while the runner was asked.
-            if (
-                listing.live
-                and listing.live.context is context
-                and not (run.has_ended or run.state.halt)
-            ):
+            if _changeable(listing) is run and run.context is context:
                 reopens = revised.settings.budget != context.settings.budget
                 run.change_settings(revised.settings, revised.routes, gpus, reopens)
-                return revised.warnings + warnings
+                return warnings
         raise FailedPrecondition(
             f"Run {listing.run_id} is not in progress. Use `hillclimb resume --set KEY=VALUE`."
         )
 
-    def _check(
-        self, user: User, plan: Plan | Revised, problem: Problem, gpus: VisibleGpus
-    ) -> list[str]:
-        """Refuse what the daemon's limits do not allow."""
-        scheduler, asked = self._services.scheduler, plan.settings.concurrency
-        alone, limits = problem.isolation == "machine", scheduler.allocator.settings.limits
-        refusal = scheduler.refusal(user.name, asked.needs(alone, gpus))
-        if refusal and not plan.settings.cluster.address:
+    async def _check(
+        self,
+        user: User,
+        plan: Plan | Revised,
+        problem: Problem,
+        gpus: VisibleGpus,
+        project: str,
+        environment: dict[str, str] | None = None,
+    ) -> tuple[Forecast, list[str]]:
+        """Refuse what the limits or the cluster rule out, and warn of what will queue.
+
+        Without an `environment`, the cluster is not contacted.
+        """
+        services, settings, asked = self._services, plan.settings, plan.settings.concurrency
+        alone, remote = problem.isolation == "machine", None
+        needs = asked.needs(alone, gpus)
+        warnings = plan.warnings + self._check_limits(user, settings, needs)
+        if settings.cluster.address and environment is not None:
+            capacity, more = await check_cluster(
+                services, user, project, settings, needs, environment
+            )
+            remote = Remote(capacity, only=settings.cluster.use == "only")
+            warnings += more
+        on_floor = not all(route.direct for route in distinct(plan.routes))
+        allocator = services.scheduler.allocator
+        forecast = Forecast(
+            allocator, user.name, asked, problem.n_replicates, on_floor, remote, gpus
+        )
+        if (
+            not alone
+            and (remote or not settings.cluster.address)
+            and (queues := forecast.warning())
+        ):
+            warnings.append(queues)
+        return forecast, warnings
+
+    def _check_limits(self, user: User, settings: RunSettings, needs: Needs) -> list[str]:
+        scheduler, asked = self._services.scheduler, settings.concurrency
+        limits, refusal = scheduler.allocator.settings.limits, scheduler.refusal(user.name, needs)
+        if refusal and not settings.cluster.address:
             raise InvalidArgument(str(refusal))
         if asked.parallel_searches > limits.max_searches:
             raise ResourceExhausted(
@@ -209,38 +227,12 @@ class Admission:
         warnings = []
         if (places := asked.usual_jobs) >= _THROTTLED_FROM:
             warnings.append(f"With {places} calls at once, a shared model quota may throttle you.")
-        if alone:
+        if needs.alone:
             warnings.append(
                 "With evaluation.isolation: machine, each replicate waits until nothing else of"
                 " hillclimbd's runs, and holds up everyone's work meanwhile."
             )
         return warnings
-
-    async def _forecast(
-        self,
-        user: User,
-        plan: Plan | Revised,
-        problem: Problem,
-        gpus: VisibleGpus,
-        project: str,
-        environment: dict[str, str],
-    ) -> tuple[Forecast, list[str]]:
-        """Refuse a cluster that cannot serve the run, and warn of what will queue."""
-        services, settings = self._services, plan.settings
-        asked, alone = settings.concurrency, problem.isolation == "machine"
-        remote, warnings = None, list[str]()
-        if settings.cluster.address:
-            capacity, warnings = await check_cluster(
-                services, user, project, settings, asked.needs(alone, gpus), environment
-            )
-            remote = Remote(capacity, only=settings.cluster.use == "only")
-        allocator = services.scheduler.allocator
-        forecast = Forecast(
-            allocator, user.name, asked, problem.n_replicates, _on_floor(plan), remote, gpus
-        )
-        if not alone and (warning := forecast.warning()):
-            warnings.append(warning)
-        return forecast, warnings
 
     def _gpu_warnings(self, plan: Plan, gpus: VisibleGpus) -> list[str]:
         leased = self._services.scheduler.allocator.memory_and_gpus.gpus
@@ -269,8 +261,9 @@ class Admission:
             yield undo
 
 
-def _on_floor(plan: Plan | Revised) -> bool:
-    return not all(route.direct for route in distinct(plan.routes))
+def _changeable(listing: RunEntry) -> Run | None:
+    run = listing.live
+    return run if run and not (run.has_ended or run.state.halt) else None
 
 
 def _require_budget(run: Run, settings: RunSettings) -> None:

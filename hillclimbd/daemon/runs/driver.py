@@ -15,6 +15,7 @@ from hillclimbd.daemon.engine.runtime_build import BUILDING, build_runtime
 from hillclimbd.daemon.runs.publisher import Publisher
 from hillclimbd.daemon.runs.status import run_status
 from hillclimbd.daemon.services import Services, run_chore, with_retries
+from hillclimbd.model.calls import Call, Reply
 from hillclimbd.model.events import (
     ACTIVE_STATES,
     Event,
@@ -73,6 +74,9 @@ class Driver:
                 await self._suspend()
             raise
 
+    async def _call(self, step: Call[Reply]) -> Reply:
+        return await with_retries(partial(self._services.runners.call, self._run.uid, step))
+
     async def _work(self) -> None:
         run = self._run
         # A crash just before the last event leaves a run that has ended and has no environment.
@@ -88,9 +92,7 @@ class Driver:
     async def _prepare(self) -> None:
         services, run = self._services, self._run
         if self._runtime_ready is None:
-            opened = await with_retries(
-                partial(services.runners.call, run.uid, Open(context=run.context))
-            )
+            opened = await self._call(Open(context=run.context))
             self._runtime_ready = opened.runtime_ready
             self.show_next_state()
         await services.run_limit.wait(run.uid, run.id)
@@ -107,9 +109,7 @@ class Driver:
 
     async def _record_setup(self) -> None:
         services, run = self._services, self._run
-        setup = await with_retries(
-            partial(services.runners.call, run.uid, Inspect(context=run.context))
-        )
+        setup = await self._call(Inspect(context=run.context))
         if run.context.problem.interface:
             described = await run_chore(
                 services,
@@ -160,8 +160,7 @@ class Driver:
         if not unwritten:
             return
         names = [CallName(search=c.search, candidate=c.id, call=c.calls) for c in unwritten]
-        fetch = FetchReceipts(run_id=run.id, calls=names)
-        receipts = await with_retries(partial(self._services.runners.call, run.uid, fetch))
+        receipts = await self._call(FetchReceipts(run_id=run.id, calls=names))
         found = zip(unwritten, receipts.outcomes, strict=True)
         run.record(*(candidate.call_ended(outcome, 0) for candidate, outcome in found if outcome))
 
@@ -195,8 +194,7 @@ class Driver:
             await self._notify()
         # Closing drops the receipts, which may be all that is known of a paid call.
         if all_recorded and not self._resume_at:
-            close = partial(self._services.runners.call, run.uid, Close(run_id=run.id))
-            await self._halting_on_error(partial(with_retries, close))
+            await self._halting_on_error(partial(self._call, Close(run_id=run.id)))
         learns = run.context.settings.learning.enabled
         lessons = [LessonsKept(lessons=run.state.lessons.current())] if learns else []
         try:

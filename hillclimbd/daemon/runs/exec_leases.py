@@ -35,11 +35,7 @@ class Execs:
         self._tasks = tasks
         self._ended = ended
         # By the pid of the holder.
-        self._held: dict[int, tuple[ExecLease, Pinned]] = {}
-
-    @property
-    def running(self) -> int:
-        return len(self._held)
+        self.held: dict[int, tuple[ExecLease, Pinned]] = {}
 
     async def restore(self) -> None:
         """Take over the last daemon's leases. Call this before anything else is queued."""
@@ -51,14 +47,14 @@ class Execs:
                 request = _request(lease.user, lease.needs)
                 request.cores, request.gpus = lease.cores, lease.gpus
                 ticket = holding.enter_context(self._scheduler.queue(request, lease.purpose))
-                self._held[lease.pid] = lease, await ticket.granted()
+                self.held[lease.pid] = lease, await ticket.granted()
                 self._tasks.start_soon(self._hold, lease.pid, exited, holding.pop_all())
 
     async def acquire(self, user: str, pid: int, needs: Needs, label: str, emit: Emit) -> Pinned:
         """Wait for a lease, and leave it with the process `pid`."""
         self._check(user, pid, needs)
-        if pid in self._held:  # A crash came between the grant and the reply.
-            return self._held[pid][1]
+        if pid in self.held:  # A crash came between the grant and the reply.
+            return self.held[pid][1]
         await self._load.measure(needs.cores)
         request, purpose = _request(user, needs), f"exec {label} (pid {pid})"
         with ExitStack() as holding:
@@ -68,7 +64,7 @@ class Execs:
                 awaited, place = self._scheduler.waiting()[ticket]
                 await emit({"waits_for": awaited.text, "wait_code": awaited.code, "place": place})
             pinned = await ticket.granted()
-            if pid in self._held:
+            if pid in self.held:
                 raise FailedPrecondition("A process holds one exec lease. Ask from another.")
             lease = ExecLease(
                 user=user,
@@ -81,7 +77,7 @@ class Execs:
                 gpus=request.gpus,
             )
             self._save(lease)
-            self._held[pid] = lease, pinned
+            self.held[pid] = lease, pinned
             self._tasks.start_soon(self._hold, pid, exited, holding.pop_all())
         return pinned
 
@@ -116,23 +112,23 @@ class Execs:
     def _lease_around(self, pid: int) -> tuple[ExecLease, Pinned] | None:
         """A holder is a subreaper, so nothing that its command starts leaves its tree."""
         with suppress(psutil.Error):
-            while self._held and (pid := psutil.Process(pid).ppid()):
-                if pid in self._held:
-                    return self._held[pid]
+            while self.held and (pid := psutil.Process(pid).ppid()):
+                if pid in self.held:
+                    return self.held[pid]
         return None
 
     async def _hold(self, pid: int, exited: int, holding: ExitStack) -> None:
         """When the daemon stops, this is cancelled and the lease stays on disk."""
         with holding:
             await anyio.wait_readable(exited)
-        del self._held[pid]
+        del self.held[pid]
         with suppress(Unavailable):  # The next daemon skips a lease whose holder is gone.
             self._save()
         self._ended.fire()
 
     def _save(self, *new: ExecLease) -> None:
         try:
-            write_exec_leases(self._path, [*(lease for lease, _ in self._held.values()), *new])
+            write_exec_leases(self._path, [*(lease for lease, _ in self.held.values()), *new])
         except OSError as error:
             raise Unavailable(
                 f"Cannot record the lease in {self._path}: {error.strerror}. Mend that first."

@@ -17,13 +17,10 @@ async def plot(
     emit: Emit,
 ) -> Picture:
     """It gets a runtime of its own, so that no solution comes to depend on Matplotlib."""
-    problem = context.problem.model_copy(
-        update={"packages": [*context.problem.packages, "matplotlib"]}
-    )
-    context, owner = (
-        context.model_copy(update={"problem": problem}),
-        Owner(user.name, "plot", "plot"),
-    )
+    packages = [*context.problem.packages, "matplotlib"]
+    problem = context.problem.model_copy(update={"packages": packages})
+    context = context.model_copy(update={"problem": problem})
+    owner = Owner(user.name, "plot", "plot")
     runtime = await services.runners.call(
         user.uid, FindRuntime(context=context, environment=environment)
     )

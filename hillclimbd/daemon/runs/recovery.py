@@ -57,31 +57,22 @@ class Recovery:
     async def _load(self, entry: Entry) -> Run | None:
         """Return the run if it was queued or running. Any other is listed."""
         await checkpoint()
+        registry, uid, run_id, path = self._registry, entry.uid, entry.run_id, entry.path
         try:
-            return await self._read(entry)
+            with ExitStack() as cleanup:
+                journal = cleanup.enter_context(closing(registry.journals.open(path)))
+                journal.check()
+                spec, status = journal.header()
+                if status:
+                    registry.add(RunEntry(uid, run_id, spec.created_at, path, status, spec.number))
+                elif (run := await Run.replayed(journal)).state.state in ACTIVE_STATES:
+                    cleanup.pop_all()
+                    return run
+                else:
+                    registry.lay_to_rest(run, registry.list_live(run))
         except Exception as error:  # noqa: BLE001 (One user's journal must not stop the daemon.)
-            self._list_damaged(entry, Reason.of(as_fault(error, entry.run_id)))
+            self._list_damaged(entry, Reason.of(as_fault(error, run_id)))
         return None
-
-    async def _read(self, entry: Entry) -> Run | None:
-        registry = self._registry
-        with ExitStack() as cleanup:
-            journal = cleanup.enter_context(closing(registry.journals.open(entry.path)))
-            journal.check()
-            spec, status = journal.header()
-            if status:
-                registry.add(
-                    RunEntry(
-                        entry.uid, entry.run_id, spec.created_at, entry.path, status, spec.number
-                    )
-                )
-                return None
-            run = await Run.replayed(journal)
-            if run.state.state not in ACTIVE_STATES:
-                registry.lay_to_rest(run, registry.list_live(run))
-                return None
-            cleanup.pop_all()
-            return run
 
     def _list_damaged(self, entry: Entry, reason: Reason) -> None:
         log.error("journal unreadable", run=entry.run_id, reason=reason.text)

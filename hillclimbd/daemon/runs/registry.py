@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 
 import anyio
 import structlog
@@ -45,8 +46,10 @@ class Registry:
         self._transit_ended = Signal()
         # Runs that are queued, running or due to resume.
         self.active = 0
-        self.any_changed = Signal()
-        self._changed: dict[int, Signal] = defaultdict(Signal)
+        # Each fires for any change of one user's runs, by uid. That of None fires for everyone's.
+        everyone = Signal()
+        self.changed: dict[int | None, Signal] = defaultdict(partial(Signal, everyone))
+        self.changed[None] = everyone
         self._tracker = activity
         self._tasks = tasks
 
@@ -102,11 +105,10 @@ class Registry:
             raise faults[0]
 
     def list_live(self, run: Run) -> RunEntry:
-        fresh = RunEntry(
-            run.uid, run.id, run.spec.created_at, run.journal.path, run, run.spec.number
-        )
+        spec = run.spec
+        fresh = RunEntry(run.uid, run.id, spec.created_at, run.journal.path, run, spec.number)
         listing = self.listings.setdefault(run.id, fresh)
-        listing.now, run.changed.relay = run, self.changed(run.uid)
+        listing.now, run.changed.relay = run, self.changed[run.uid]
         run.changed.fire()
         return listing
 
@@ -116,11 +118,6 @@ class Registry:
         with suppress(HillclimbError):  # It only saves a replay.
             run.journal.keep_status(listing.now)
         self._set_alarm(listing, run.state.resume_at)
-
-    def changed(self, uid: int) -> Signal:
-        """Return what fires for any change of one user's runs."""
-        self._changed[uid].relay = self.any_changed
-        return self._changed[uid]
 
     def of_user(self, uid: int | None) -> list[RunEntry]:
         """Oldest first. None means every user."""
@@ -175,10 +172,8 @@ class Registry:
             raise FailedPrecondition(last.reason, reason_code=last.reason_code)
         return Journal(listing.path)
 
-    @contextmanager
-    def reading(self, listing: RunEntry) -> Iterator[Journal]:
-        with closing(self.open_journal(listing)) as journal:
-            yield journal
+    def reading(self, listing: RunEntry) -> closing[Journal]:
+        return closing(self.open_journal(listing))
 
     def _may_go_on(self, run_id: str) -> bool:
         """A journal that cannot be read now may be that of an active run."""
@@ -228,7 +223,7 @@ class Registry:
             listing.cancel_alarm()
             why = {"reason": f"It could not go on. {fault}", "reason_code": "cannot_resume"}
             listing.now = self.status(listing).model_copy(update={"resume_at": None, **why})
-            self.changed(listing.uid).fire()
+            self.changed[listing.uid].fire()
             raise fault from None
 
     async def _requeued(self, listing: RunEntry) -> Run:

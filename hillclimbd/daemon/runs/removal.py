@@ -10,6 +10,7 @@ import structlog
 
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
 from hillclimbd.daemon.host.accounts import NoSuchUser
+from hillclimbd.daemon.runs.recovery import Recovery
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.model.machine import Retention
@@ -38,11 +39,12 @@ async def remove(registry: Registry, listing: RunEntry, keep_best: bool) -> None
             await runners.call(listing.uid, Close(run_id=run_id))
         registry.journals.remove(listing.path)
         del registry.listings[run_id]
-        registry.changed(listing.uid).fire()
+        registry.changed[listing.uid].fire()
 
 
-async def enforce_retention(registry: Registry, changed: Signal) -> None:
+async def enforce_retention(registry: Registry, recovery: Recovery, changed: Signal) -> None:
     """`changed` fires when a run comes to rest, and when the settings are reloaded."""
+    await recovery.finished(lambda uid: True)
     not_before: dict[str, float] = {}
     while True:
         seen, next_at = changed.count, math.inf

@@ -30,11 +30,8 @@ class RunEntry:
 
     @property
     def owner(self) -> User:
-        return (
-            self.now.spec.owner
-            if isinstance(self.now, Run)
-            else User(uid=self.uid, name=self.now.owner)
-        )
+        name = self.now.spec.owner.name if isinstance(self.now, Run) else self.now.owner
+        return User(uid=self.uid, name=name)
 
     def cancel_alarm(self) -> None:
         if self.alarm:

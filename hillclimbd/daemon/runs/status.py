@@ -57,9 +57,7 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         reason = f"{reason}: number {place} in line"
     searches = [_search_status(run, name, work.get((run.id, name), [])) for name in state.searches]
     selected = state.selected
-    own = next(
-        (each for each in searches if selected and each.search == selected.candidate.search), None
-    )
+    own = {each.search: each for each in searches}[selected.candidate.search] if selected else None
     ended = own if run.has_ended else None
     return RunStatus(
         run_id=run.id,
