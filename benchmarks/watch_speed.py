@@ -20,7 +20,7 @@ from benchmarks.journals import lengthen
 from benchmarks.report import print_head, print_row
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.app import LiveApp
-from hillclimb_client.live.async_client import Link, Watcher
+from hillclimb_client.live.async_client import AsyncClient, Watcher
 from hillclimb_client.live.runs import RunsScreen
 
 REPEATS = 30
@@ -70,7 +70,7 @@ def make_run(folder: Path, client: FullClient, size: int, parent_of: Callable[[i
 
 
 async def measure(environment: dict[str, str], size: int) -> list[float]:
-    link = Link(lambda: Watcher(environment))
+    link = AsyncClient(lambda: Watcher(environment))
     app = TimedApp(RunsScreen(link, link.new_client().status()))
     best = f"★ c{size - 1:03d}"
     began = time.perf_counter()

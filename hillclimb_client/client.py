@@ -49,7 +49,7 @@ class Client(BaseClient):
         queue: bool = False,
     ) -> Started:
         """Start a run and return at once. `settings` are nested or dotted, as `budget.total_s`."""
-        about = self._about(problem, settings)
+        about = self._problem_params(problem, settings)
         listed = [seeds] if isinstance(seeds, str | os.PathLike) else list(seeds)
         started = self._call(
             "submit", **about, seeds=listed, name=name, queue=queue, umask=_umask()
@@ -113,7 +113,7 @@ class Client(BaseClient):
     ) -> Verification:
         """Score a solution, by default the baseline. If it fails, raise `FailedPrecondition`."""
         options = {"solution": solution, "repeat": repeat, "holdout": holdout}
-        scoring = self._stream("verify", {**self._about(problem, settings), **options})
+        scoring = self._stream("verify", {**self._problem_params(problem, settings), **options})
         return cast(Verification, result_of(scoring, on_progress))
 
     def compare(
@@ -135,7 +135,7 @@ class Client(BaseClient):
         """
         sides = {"a": a, "b": b, "problem": problem, "settings": dict(settings or {})}
         options = {"pairs": pairs, "budget": budget, "together": together, "cpus": cpus}
-        comparing = self._stream("compare", {**self._whereabouts(), **sides, **options})
+        comparing = self._stream("compare", {**self._project_params(), **sides, **options})
         return cast(Comparison, result_of(comparing, on_progress))
 
     def exec(
@@ -157,27 +157,27 @@ class Client(BaseClient):
         """
         from hillclimb_client.execution import execute, plan  # Few calls need its imports.
 
-        order = plan(command, self._project, self._environment)
-        order = order._replace(cpus=cpus, gpus=gpus, memory=memory, autostart=bool(self._home))
-        return execute(order, (stdin, stdout, stderr), on_progress)
+        spec = plan(command, self._project, self._environment)
+        spec = spec._replace(cpus=cpus, gpus=gpus, memory=memory, autostart=bool(self._home))
+        return execute(spec, (stdin, stdout, stderr), on_progress)
 
     def _look_up(self, run: str, deadline: float | None = None) -> Status:
-        """For calls that last. A daemon that has just started may take long over its journals."""
+        """Resolve a run before a long call. A newly started daemon may be slow to answer."""
         with self._connect(start=True):
             pass
         if deadline is not None:
             deadline = max(deadline, time.monotonic() + _LOOK_UP_S)
-        return cast(Status, result_of(self._lasting("status", lambda: {"run": run}, deadline)))
+        return cast(Status, result_of(self._retrying("status", lambda: {"run": run}, deadline)))
 
     def _wait(self, status: Status, deadline: float | None) -> Status:
         if status["state"] not in ("queued", "running"):
             return status
-        waiting = self._lasting("wait", lambda: {"run": status["run_id"]}, deadline)
+        waiting = self._retrying("wait", lambda: {"run": status["run_id"]}, deadline)
         return cast(Status, result_of(waiting))
 
     def _updates(self, run: str, follow: bool, with_status: bool, after: int) -> Iterator[Json]:
         params = {"run": self._look_up(run)["run_id"], "follow": follow, "status": with_status}
-        stream = self._lasting("events", lambda: params | {"after": after})
+        stream = self._retrying("events", lambda: params | {"after": after})
         while True:
             try:
                 update = next(stream)
@@ -188,16 +188,16 @@ class Client(BaseClient):
                 after = update["events"][-1]["seq"]
             yield update
 
-    def _whereabouts(self) -> Json:
+    def _project_params(self) -> Json:
         project = os.path.abspath(self._project or os.getcwd())
         return {"project": project, "environment": self._environment}
 
-    def _about(self, problem: Path, settings: Settings | None) -> Json:
-        return {**self._whereabouts(), "problem": problem, "settings": dict(settings or {})}
+    def _problem_params(self, problem: Path, settings: Settings | None) -> Json:
+        return {**self._project_params(), "problem": problem, "settings": dict(settings or {})}
 
 
 def _umask() -> int:
-    """`os.umask` can only tell it by changing it, under the feet of other threads."""
+    """`os.umask` can only read it by changing it, which would race with other threads."""
     with suppress(OSError, ValueError), open("/proc/self/status", "rb") as status:
         return int(status.read().partition(b"\nUmask:")[2].partition(b"\n")[0], 8)
     return 0o077

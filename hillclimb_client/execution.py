@@ -1,4 +1,4 @@
-"""The caller's side of `exec`: it starts the lease holder, and hears how the command ends."""
+"""The caller's side of `exec`: starts the lease holder, and awaits the exit code."""
 
 import errno
 import fcntl
@@ -18,7 +18,7 @@ from hillclimb_client.protocol.errors import HillclimbError, InvalidArgument, er
 from hillclimb_client.protocol.exec_channel import (
     FORWARDED_SIGNALS,
     START,
-    Order,
+    ExecSpec,
     inheritable_descriptors,
 )
 
@@ -31,14 +31,14 @@ _HOLDER = ("-P", "-Wignore", "-m", "hillclimbd.runner.sandbox.exec_holder")
 _INTERRUPT_GRACE_S = 1.0
 
 
-def plan(command: Sequence[Path], project: Path | None, environment: Mapping[str, str]) -> Order:
+def plan(command: Sequence[Path], project: Path | None, environment: Mapping[str, str]) -> ExecSpec:
     words = () if isinstance(command, str | os.PathLike) else command
     argv = [os.fspath(word) for word in words]
     if not argv or any("\0" in word for word in argv):
         raise InvalidArgument('Give the command as a list of words, such as ["make", "bench"].')
     folder = os.path.abspath(project) if project else None
     variables = dict(environment) | ({"PWD": folder} if folder else {})
-    return Order(_find_program(argv[0], folder, variables), argv, folder, variables)
+    return ExecSpec(_find_program(argv[0], folder, variables), argv, folder, variables)
 
 
 def _find_program(name: str, folder: str | None, environment: Mapping[str, str]) -> str:
@@ -60,7 +60,7 @@ def _find_program(name: str, folder: str | None, environment: Mapping[str, str])
 
 
 def execute(
-    order: Order,
+    spec: ExecSpec,
     streams: tuple[Stream, Stream, Stream],
     on_progress: Callable[[str], None] | None,
     on_granted: Callable[[socket.socket], None] | None = None,
@@ -70,7 +70,7 @@ def execute(
         raise InvalidArgument("Nothing would read or write a PIPE. Give a file or a descriptor.")
     with _holder(streams) as (holder, channel), channel.makefile("rb") as lines:
         with suppress(ConnectionError):
-            channel.sendall(json.dumps(order).encode() + b"\n")
+            channel.sendall(json.dumps(spec).encode() + b"\n")
         while (line := _read_line(lines)).endswith(b"\n"):
             match json.loads(line):
                 case {"progress": text} if on_progress:
@@ -83,7 +83,7 @@ def execute(
                 case {"refused": [code, message]}:
                     raise error_from(code, message)
                 case {"cannot_start": [number, cause]}:
-                    raise OSError(number, cause, order.argv[0])
+                    raise OSError(number, cause, spec.argv[0])
                 case {"ended": [int(exit_code), processes_are_left]}:
                     if processes_are_left:
                         holder.detach()

@@ -35,11 +35,11 @@ class FullClient(Client):
         self, problem: str, settings: Mapping[str, Any] | None = None, seeds: Sequence[str] = ()
     ) -> Json:
         """Check a submission and return its resolved settings. Nothing is started."""
-        return self._call("dry_run", **self._about(problem, settings), seeds=list(seeds))
+        return self._call("dry_run", **self._problem_params(problem, settings), seeds=list(seeds))
 
     def run_updates(self) -> Iterator[list[Json]]:
         """Yield what `runs` returns, at once and again after each change."""
-        return (item["runs"] for item in self._lasting("list", lambda: {"follow": True}))
+        return (item["runs"] for item in self._retrying("list", lambda: {"follow": True}))
 
     def remove(self, run: str, best: bool = False) -> Json:
         return self._call("rm", run=run, best=best)
@@ -63,13 +63,13 @@ class FullClient(Client):
         return binascii.a2b_base64(png) if png else None
 
     def problems(self) -> list[Json]:
-        return list(self._call("problem.list", **self._whereabouts())["problems"])
+        return list(self._call("problem.list", **self._project_params())["problems"])
 
     def problem_files(self, name: str, new: bool = False) -> Json:
-        return self._call("problem.files", **self._whereabouts(), name=name, new=new)
+        return self._call("problem.files", **self._project_params(), name=name, new=new)
 
     def suite(self, file: str) -> Json:
-        return self._call("suite", **self._whereabouts(), file=file)
+        return self._call("suite", **self._project_params(), file=file)
 
     def logs(self, run: str, candidate: str, follow: bool = False) -> Iterator[Json]:
         return self._stream("logs", {"run": run, "candidate": candidate, "follow": follow})
@@ -84,14 +84,14 @@ class FullClient(Client):
         return self._call("try", token=token)
 
     def doctor(self) -> Json:
-        return self._call("doctor", **self._whereabouts())
+        return self._call("doctor", **self._project_params())
 
     def ps(self) -> Json:
         return self._call("ps")
 
     def ledger_updates(self) -> Iterator[Json]:
         """Yield what `ps` returns, at once and again after each change."""
-        return self._lasting("ps", lambda: {"follow": True})
+        return self._retrying("ps", lambda: {"follow": True})
 
     def metrics(self) -> Json:
         return self._call("metrics")

@@ -26,7 +26,7 @@ _SERVICE_COMMANDS = {
 }
 
 
-def _tell_starter(arguments: argparse.Namespace, message: str) -> None:
+def _report_to_client(arguments: argparse.Namespace, message: str) -> None:
     if arguments.ready_fd is not None:
         with suppress(OSError), open(arguments.ready_fd, "w") as starter:
             starter.write(message)
@@ -86,7 +86,7 @@ def _serve(arguments: argparse.Namespace) -> None:
         idle_exit_s=arguments.idle_exit,
         autostarted=arguments.ready_fd is not None,
     )
-    on_ready = partial(_tell_starter, arguments, "ready")
+    on_ready = partial(_report_to_client, arguments, "ready")
     anyio.run(Daemon(options).serve, on_ready, backend_options={"use_uvloop": True})
 
 
@@ -106,6 +106,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not isinstance(cause, HillclimbError):
             raise
         print(f"{cause.code}: {cause}", file=sys.stderr)
-        _tell_starter(arguments, f"{cause.code}: {cause}")
+        _report_to_client(arguments, f"{cause.code}: {cause}")
         return 1
     return 0

@@ -9,7 +9,7 @@ from functools import partial
 
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.wording import clip, inert
+from hillclimb_client.protocol.wording import clip, escaped
 from hillclimb_client.views import verdicts
 from hillclimb_client.views.status_figures import objective
 from hillclimb_client.views.text import note, report, warn
@@ -59,7 +59,7 @@ def _progress() -> Iterator[Callable[[str], None]]:
             note(line)
 
     def redraw(line: str) -> None:
-        print(f"\r\x1b[K{clip(inert(line), _WIDTH)}", end="", file=sys.stderr, flush=True)
+        print(f"\r\x1b[K{clip(escaped(line), _WIDTH)}", end="", file=sys.stderr, flush=True)
 
     if not sys.stderr.isatty():
         yield log

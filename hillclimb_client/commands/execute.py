@@ -17,10 +17,10 @@ _NOT_RUNNABLE, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 def run(_client: FullClient, arguments: Namespace) -> int:
     """Run any command on leased cores, in its fair turn."""
     try:
-        order = plan(arguments.argv, None, os.environ)
-        order = order._replace(cpus=arguments.cpus, gpus=arguments.gpus, memory=arguments.memory)
-        _undo_locale_coercion(order.environment)
-        exit_code = execute(order, (None, None, None), _tell, forward_signals)
+        spec = plan(arguments.argv, None, os.environ)
+        spec = spec._replace(cpus=arguments.cpus, gpus=arguments.gpus, memory=arguments.memory)
+        _undo_locale_coercion(spec.environment)
+        exit_code = execute(spec, (None, None, None), _tell, forward_signals)
     except OSError as error:
         if error.filename != arguments.argv[0]:
             raise

@@ -1,4 +1,4 @@
-"""The flags that stand for run settings. The daemon checks their values."""
+"""The flags that set run settings. The daemon checks their values."""
 
 from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Sequence

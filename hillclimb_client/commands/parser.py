@@ -1,4 +1,4 @@
-"""The commands and their arguments. Each group is loaded and described only if it may be meant."""
+"""The commands and their arguments. A group of commands is imported only when it is needed."""
 
 import argparse
 import os
@@ -102,7 +102,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def build() -> argparse.ArgumentParser:
     parser, commands = _bare()
-    groups = _add_starting, _add_looking, _add_control, _add_solutions, _add_exec, _add_set_up
+    groups = _add_starting, _add_inspecting, _add_control, _add_solutions, _add_exec, _add_set_up
     for add in *groups, _add_machine:
         add(commands)
     return parser
@@ -111,7 +111,7 @@ def build() -> argparse.ArgumentParser:
 def _build_up_to(command: str) -> argparse.ArgumentParser:
     """Describing all commands takes longer than running one of those that scripts repeat."""
     parser, commands = _bare()
-    for add in _add_looking, _add_control, _add_machine:
+    for add in _add_inspecting, _add_control, _add_machine:
         add(commands)
         if command in commands.by_name:
             return parser
@@ -161,7 +161,7 @@ def _add_starting(commands: _Commands) -> None:
     flags.add(submit.add_argument_group("replicates"), flags.SCORING)
 
 
-def _add_looking(commands: _Commands) -> None:
+def _add_inspecting(commands: _Commands) -> None:
     from hillclimb_client.commands import inspect_runs, live
 
     listing = commands.add("list", inspect_runs.list_runs, "list")

@@ -49,9 +49,8 @@ def list_problems(client: FullClient, arguments: Namespace) -> None:
     found = client.problems()
     warn(each["error"] for each in found if each["error"])
     then = "run PROBLEM --follow  (or problem get NAME, to edit a bundled one)"
-    report(
-        {"problems": found}, arguments.json, partial(problems.listing, room=terminal_width()), then
-    )
+    view = partial(problems.listing, room=terminal_width())
+    report({"problems": found}, arguments.json, view, then)
 
 
 def get(client: FullClient, arguments: Namespace) -> None:
@@ -69,12 +68,8 @@ def _unpack(problem: Json, as_json: bool) -> None:
     for name, text in files.items():
         os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
         _write(path, text)
-    report(
-        {"folder": folder, "files": list(files)},
-        as_json,
-        lambda _: f"Wrote {folder}: {', '.join(files)}",
-        f"verify {shlex.quote(os.path.basename(folder))}",
-    )
+    text, name = f"Wrote {folder}: {', '.join(files)}", shlex.quote(os.path.basename(folder))
+    report({"folder": folder, "files": list(files)}, as_json, lambda _: text, f"verify {name}")
 
 
 def _write(path: str, text: str) -> None:

@@ -68,7 +68,7 @@ def summit(client: FullClient, arguments: Namespace) -> None:
 
 
 def _best_run(client: FullClient, problem: str | None) -> Json:
-    """Of those with the verifier and the data of the latest."""
+    """Choose among the runs that have the same verifier and data as the latest."""
     scored: list[Json] = [run for run in client.runs() if run["best"]]
     if problem:
         path = os.path.realpath(problem)

@@ -25,7 +25,7 @@ def submit(client: FullClient, arguments: Namespace) -> int:
         report(planned, arguments.json, problems.preview)
         return 0
     started = client.submit(*asked, name=arguments.name, queue=arguments.queue)
-    return _see_off(client, started, arguments, "Started")
+    return _report_start(client, started, arguments, "Started")
 
 
 def resume(client: FullClient, arguments: Namespace) -> int:
@@ -33,10 +33,10 @@ def resume(client: FullClient, arguments: Namespace) -> int:
     started = client.resume(
         arguments.run, arguments.budget, arguments.settings, queue=arguments.queue
     )
-    return _see_off(client, started, arguments, "Resumed")
+    return _report_start(client, started, arguments, "Resumed")
 
 
-def _see_off(client: FullClient, started: Json, arguments: Namespace, verb: str) -> int:
+def _report_start(client: FullClient, started: Json, arguments: Namespace, verb: str) -> int:
     warn(started["warnings"])
     if not arguments.follow:
         text = runs.started(started, verb, detached=True)
@@ -63,16 +63,10 @@ def _follow(client: FullClient, remaining: Sequence[Json], as_json: bool) -> Jso
 
 
 def _submit_suite(client: FullClient, suite: Json, arguments: Namespace) -> int:
-    """No entry starts until all are found sound. Those beyond the limit of active runs queue."""
+    """No entry starts until all pass their checks. Those beyond the limit of active runs queue."""
     entries, as_json = suite["entries"], arguments.json
-    asked = [
-        (
-            each["problem"],
-            each["settings"] | arguments.settings,
-            each["seeds"] + arguments.seed_from,
-        )
-        for each in entries
-    ]
+    settings, seeds = arguments.settings, arguments.seed_from
+    asked = [(e["problem"], e["settings"] | settings, e["seeds"] + seeds) for e in entries]
     plans = []
     for number, submission in enumerate(asked, 1):
         try:

@@ -1,4 +1,4 @@
-"""What both views share: the app, and a screen that is drawn again when there is news."""
+"""The app and the base screen of `watch` and `top`. A screen is redrawn when its data changes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,10 +12,10 @@ from textual.notifications import SeverityLevel
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from hillclimb_client.live.async_client import Link
+from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.widgets import Lines, plain
 from hillclimb_client.protocol.errors import HillclimbError
-from hillclimb_client.protocol.wording import inert
+from hillclimb_client.protocol.wording import escaped
 
 # Drawing takes time from the cores that are being measured on.
 _FRAME_S = 0.25
@@ -23,11 +23,11 @@ _CONFIRMATION_S, _WARNING_S = 3, 10
 
 
 class LiveScreen(Screen[None]):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, daemon: AsyncClient) -> None:
         super().__init__()
-        self.link = link
+        self.daemon = daemon
         self.heading = Lines(id="heading")
-        self._absence = Lines(id="absence")
+        self._outage = Lines(id="outage")
 
     def body(self) -> ComposeResult:
         raise NotImplementedError
@@ -37,7 +37,7 @@ class LiveScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         yield self.heading
-        yield self._absence
+        yield self._outage
         yield from self.body()
         yield Footer()
 
@@ -45,10 +45,10 @@ class LiveScreen(Screen[None]):
         self.start(self._keep_drawing)
 
     def on_screen_resume(self) -> None:
-        self.link.announce()
+        self.daemon.announce()
 
     def on_resize(self) -> None:
-        self.link.announce()
+        self.daemon.announce()
 
     @work
     async def start(self, task: Callable[[], Awaitable[None]], vital: bool = False) -> None:
@@ -62,17 +62,17 @@ class LiveScreen(Screen[None]):
 
     def tell(self, text: str, severity: SeverityLevel = "information") -> None:
         timeout = _CONFIRMATION_S if severity == "information" else _WARNING_S
-        self.notify(inert(text), severity=severity, timeout=timeout, markup=False)
+        self.notify(escaped(text), severity=severity, timeout=timeout, markup=False)
 
     async def _keep_drawing(self) -> None:
-        link = self.link
+        daemon = self.daemon
         while True:
-            drawn = link.revision
+            drawn = daemon.revision
             if self.is_current:
-                self._absence.show(plain(f"{link.absence} Reconnecting…" if link.absence else ""))
+                self._outage.show(plain(f"{daemon.outage} Reconnecting…" if daemon.outage else ""))
                 self.draw()
                 await asyncio.sleep(_FRAME_S)
-            await link.until_changed(lambda: link.revision, drawn)
+            await daemon.until_changed(lambda: daemon.revision, drawn)
 
 
 class LiveApp(App[HillclimbError]):
@@ -96,12 +96,12 @@ class LiveApp(App[HillclimbError]):
 
     def on_mount(self) -> None:
         # For the clocks on the screen. The daemon is not asked.
-        self.set_interval(1, self._first.link.announce)
+        self.set_interval(1, self._first.daemon.announce)
 
 
-def run(first_screen: Callable[[Link], LiveScreen]) -> int | None:
+def run(first_screen: Callable[[AsyncClient], LiveScreen]) -> int | None:
     """Return the exit code."""
-    app = LiveApp(first_screen(Link()))
+    app = LiveApp(first_screen(AsyncClient()))
     if refusal := app.run():
         raise refusal
     return app.return_code

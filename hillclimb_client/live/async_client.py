@@ -1,4 +1,4 @@
-"""The blocking client, as seen from an event loop. Its streams outlast the daemon."""
+"""Runs the blocking client in threads for an event loop, and reconnects its streams."""
 
 import asyncio
 import threading
@@ -34,7 +34,7 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 
 class Watcher(FullClient):
-    """It starts no daemon, which would undo `hillclimb daemon stop`, and it hides no crash."""
+    """A client that reports crashes and starts no daemon, which would undo `daemon stop`."""
 
     _survives_crashes = False
 
@@ -56,11 +56,11 @@ class Watcher(FullClient):
         return connection
 
 
-class Link:
+class AsyncClient:
     def __init__(self, new_client: Callable[[], Watcher] = Watcher) -> None:
         self.new_client = new_client
         # Why the daemon is away or cannot serve, if so.
-        self.absence: str | None = None
+        self.outage: str | None = None
         # Counts the announcements, so that a busy reader can tell what it missed.
         self.revision = 0
         self._announced = asyncio.Event()
@@ -68,7 +68,7 @@ class Link:
 
     def now(self) -> float:
         """This clock stops while the daemon is away, as do those of its runs."""
-        return self._lost_at if self.absence else time.monotonic()
+        return self._lost_at if self.outage else time.monotonic()
 
     def announce(self) -> None:
         self.revision += 1
@@ -86,13 +86,13 @@ class Link:
             try:
                 items = iter(await in_thread(partial(stream, client)))
                 while (item := await in_thread(partial(next, items, None))) is not None:
-                    self.absence = None
+                    self.outage = None
                     yield item
                     self.announce()
                 return
             except Unavailable as error:
-                if not self.absence:
-                    self.absence, self._lost_at = str(error), time.monotonic()
+                if not self.outage:
+                    self.outage, self._lost_at = str(error), time.monotonic()
                     self.announce()
             finally:
                 # Or a quiet stream would keep its connection long after its screen has closed.

@@ -11,8 +11,8 @@ from textual.binding import Binding, BindingType
 from textual.widgets import TabbedContent, TabPane
 
 from hillclimb_client.full_client import FullClient
-from hillclimb_client.live.async_client import Link
-from hillclimb_client.live.fold import Candidate, RunFold
+from hillclimb_client.live.async_client import AsyncClient
+from hillclimb_client.live.fold import CandidateFold, RunFold
 from hillclimb_client.live.pager import Pager
 from hillclimb_client.live.run_screen import RunScreen
 from hillclimb_client.protocol.connection import Json
@@ -31,8 +31,8 @@ class CandidateScreen(RunScreen):
         Binding("left,shift+tab", "turn(-1)", show=False, priority=True),
     ]
 
-    def __init__(self, link: Link, fold: RunFold, candidate: Candidate) -> None:
-        super().__init__(link, fold)
+    def __init__(self, daemon: AsyncClient, fold: RunFold, candidate: CandidateFold) -> None:
+        super().__init__(daemon, fold)
         self._candidate = candidate
         self._pagers = [
             Pager("scores", _title_style),
@@ -73,9 +73,9 @@ class CandidateScreen(RunScreen):
 
         while True:
             seen = version()
-            async for text in self.link.follow(source):
+            async for text in self.daemon.follow(source):
                 self._texts[pager] = text
-            await self.link.until_changed(version, seen)
+            await self.daemon.until_changed(version, seen)
 
     def _address(self, candidate: str) -> tuple[str, str]:
         return self.fold.status["run_id"], f"{self._candidate.search}/{candidate}"

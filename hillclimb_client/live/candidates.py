@@ -7,10 +7,10 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.content import Content
 
-from hillclimb_client.live.async_client import Link
+from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.candidate import CandidateScreen
 from hillclimb_client.live.chart import Chart
-from hillclimb_client.live.fold import Candidate, RunFold
+from hillclimb_client.live.fold import CandidateFold, RunFold
 from hillclimb_client.live.run_screen import RunScreen, show_jobs
 from hillclimb_client.live.widgets import STATE_STYLES, Pane, Rows, plain
 from hillclimb_client.protocol.wording import clip
@@ -25,8 +25,8 @@ _REMARK_WIDTH = 300
 class CandidatesScreen(RunScreen):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("b", "best", "best")]
 
-    def __init__(self, link: Link, fold: RunFold, search: str) -> None:
-        super().__init__(link, fold)
+    def __init__(self, daemon: AsyncClient, fold: RunFold, search: str) -> None:
+        super().__init__(daemon, fold)
         self._search_name, self._search = search, fold.searches[search]
         self._rows, self._chart, self._jobs = Rows(), Chart(), Pane("jobs")
 
@@ -36,7 +36,7 @@ class CandidatesScreen(RunScreen):
 
     def on_rows_chosen(self, chosen: Rows.Chosen) -> None:
         candidate = self._search.candidates[chosen.key]
-        self.app.push_screen(CandidateScreen(self.link, self.fold, candidate))
+        self.app.push_screen(CandidateScreen(self.daemon, self.fold, candidate))
 
     def action_best(self) -> None:
         self._rows.picked = None
@@ -63,7 +63,7 @@ class CandidatesScreen(RunScreen):
         show_jobs(self._jobs, [status])
 
 
-def _row(candidate: Candidate, branch: str, width: int, columns: str, is_best: bool) -> Content:
+def _row(candidate: CandidateFold, branch: str, width: int, columns: str, is_best: bool) -> Content:
     node = "★" if is_best else "●" if candidate.parent else "◆"
     cells = columns.format(
         parent=candidate.parent or "",

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from hillclimb_client.live.tree import Tree
+from hillclimb_client.live.tree import TreeLayout
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.views.candidates import load, marks
-from hillclimb_client.views.status_figures import adjusted_score, aged, objective
+from hillclimb_client.views.status_figures import adjusted_score, advanced, objective
 from hillclimb_client.views.verdicts import challenge
 
 # The run's elapsed time and the score, for each new best.
@@ -14,7 +14,7 @@ Climb = list[tuple[float, float]]
 
 
 @dataclass(eq=False)
-class Candidate:
+class CandidateFold:
     search: str
     id: str
     operator: str
@@ -25,7 +25,7 @@ class Candidate:
     score: float | None = None
     notes: str = ""
     reason: str | None = None
-    # Against the leader.
+    # How it did against the leader.
     fared: str = ""
     # The one that gives it its score.
     trial: int = 0
@@ -63,8 +63,8 @@ class Candidate:
 
 @dataclass
 class SearchFold:
-    candidates: dict[str, Candidate] = field(default_factory=dict)
-    tree: Tree = field(default_factory=Tree)
+    candidates: dict[str, CandidateFold] = field(default_factory=dict)
+    tree: TreeLayout = field(default_factory=TreeLayout)
     climb: Climb = field(default_factory=list)
 
 
@@ -86,13 +86,13 @@ class RunFold:
             self.status, self._status_at = update["status"], now
 
     def status_at(self, now: float) -> Json:
-        return aged(self.status, now - self._status_at)
+        return advanced(self.status, now - self._status_at)
 
     def _apply_to_candidate(self, event: Json) -> None:
         search, name = self.searches[event["search"]], event["candidate"]
         if event["event"] == "opened":
-            parent = event["parent"]
-            search.candidates[name] = Candidate(event["search"], name, event["operator"], parent)
+            owner, parent = event["search"], event["parent"]
+            search.candidates[name] = CandidateFold(owner, name, event["operator"], parent)
             search.tree.add(name, parent)
         if candidate := search.candidates.get(name):
             candidate.apply(event)

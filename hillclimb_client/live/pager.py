@@ -11,7 +11,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from hillclimb_client.live.widgets import as_strip, plain
-from hillclimb_client.protocol.wording import inert
+from hillclimb_client.protocol.wording import escaped
 
 
 class Pager(ScrollView, can_focus=True):
@@ -29,7 +29,7 @@ class Pager(ScrollView, can_focus=True):
         self._rows: list[tuple[str, str]] = []
 
     def show(self, text: str) -> None:
-        # A tail loses its start as it grows, so it holds still for a reader who has scrolled up.
+        # A tail drops its start as it grows, so it is frozen while the reader has scrolled up.
         if text != self._text and (self.is_vertical_scroll_end or not self._tail):
             self._text = text
             self._lay_out()
@@ -46,7 +46,7 @@ class Pager(ScrollView, can_focus=True):
         # One column is left for the scrollbar. A hidden tab has no width.
         if (width := self.size.width - 1) < 2:
             return
-        lines = inert(self._text).expandtabs().removesuffix("\n").split("\n")
+        lines = escaped(self._text).expandtabs().removesuffix("\n").split("\n")
         self._rows = [
             (row, line)
             for line in lines

@@ -1,17 +1,17 @@
-"""What the screens of one run share: its fold, the way back, and a heading with its budget."""
+"""The base of a run's screens: the run's state, the key to go back, and the heading."""
 
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from hillclimb_client.live.async_client import Link
+from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.fold import RunFold
 from hillclimb_client.live.steering import SteeringScreen
 from hillclimb_client.live.widgets import STATE_STYLES, Pane, plain, stacked
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.wording import clip
-from hillclimb_client.views.runs import doing, result_rows
+from hillclimb_client.views.runs import activity, result_rows
 from hillclimb_client.views.text import table
 
 _REASON_WIDTH = 300
@@ -21,13 +21,13 @@ _SHORTEST_PURPOSE = 14
 class RunScreen(SteeringScreen):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "app.pop_screen", "back")]
 
-    def __init__(self, link: Link, fold: RunFold) -> None:
-        super().__init__(link)
+    def __init__(self, daemon: AsyncClient, fold: RunFold) -> None:
+        super().__init__(daemon)
         self.fold = fold
 
     @property
     def run(self) -> Json:
-        return self.fold.status_at(self.link.now())
+        return self.fold.status_at(self.daemon.now())
 
     def draw_heading(self, *path: str) -> None:
         run = self.run
@@ -49,9 +49,9 @@ def show_jobs(pane: Pane, searches: list[Json]) -> None:
     work = [(search["search"] * several, each) for search in searches for each in search["work"]]
     work.sort(key=lambda pair: (not pair[1]["waits_for"], pair[1]["place"] or 0))
     # What a job waits for matters more than the end of its name.
-    others = table([(name, doing(each)) for name, each in work])
+    others = table([(name, activity(each)) for name, each in work])
     room = max(pane.size.width - max(map(len, others), default=0) - 3, _SHORTEST_PURPOSE)
-    lines = table([(name, clip(each["purpose"], room), doing(each)) for name, each in work])
+    lines = table([(name, clip(each["purpose"], room), activity(each)) for name, each in work])
     waits = [bool(each["waits_for"]) for _, each in work]
     places = sum(search["parallel_agents"] for search in searches)
     pane.show(

@@ -5,20 +5,20 @@ import time
 from textual.app import ComposeResult
 from textual.content import Content
 
-from hillclimb_client.live.async_client import Link
+from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.searches import SearchesScreen
 from hillclimb_client.live.steering import SteeringScreen
 from hillclimb_client.live.widgets import STATE_STYLES, Rows, end_of, plain
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.wording import count
 from hillclimb_client.views.runs import FIRST_RUN, listing
-from hillclimb_client.views.status_figures import aged
+from hillclimb_client.views.status_figures import advanced
 
 
 class RunsScreen(SteeringScreen):
-    def __init__(self, link: Link, opened: Json | None = None) -> None:
+    def __init__(self, daemon: AsyncClient, opened: Json | None = None) -> None:
         """`opened` is the status of a run to open at once."""
-        super().__init__(link)
+        super().__init__(daemon)
         self._opened = opened
         # Newest first. None until the daemon has answered.
         self._runs: dict[str, Json] | None = None
@@ -46,8 +46,8 @@ class RunsScreen(SteeringScreen):
             return
         running = sum(run["state"] == "running" for run in runs.values())
         self.heading.show(plain(f"{count(len(runs), 'run')}, {running} running", "bold"))
-        age_s = self.link.now() - self._listed_at
-        header, *lines = _fitted([aged(run, age_s) for run in runs.values()], self.size.width - 1)
+        shown = [advanced(run, self.daemon.now() - self._listed_at) for run in runs.values()]
+        header, *lines = _fitted(shown, self.size.width - 1)
         by_id = dict(zip(runs, lines, strict=True))
 
         def row(run_id: str) -> Content:
@@ -57,7 +57,7 @@ class RunsScreen(SteeringScreen):
         self._rows.show(header, list(runs), row)
 
     async def _follow(self) -> None:
-        async for runs in self.link.follow(lambda client: client.run_updates()):
+        async for runs in self.daemon.follow(lambda client: client.run_updates()):
             self._runs = {run["run_id"]: run for run in reversed(runs)}
             self._listed_at = time.monotonic()
 
@@ -66,7 +66,7 @@ class RunsScreen(SteeringScreen):
 
     def _open(self, run: Json) -> None:
         self._rows.picked = run_id = run["run_id"]
-        self.app.push_screen(SearchesScreen(self.link, run, lambda: self._listed(run_id)))
+        self.app.push_screen(SearchesScreen(self.daemon, run, lambda: self._listed(run_id)))
 
 
 def _fitted(runs: list[Json], width: int) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from hillclimb_client.live.async_client import Link
+from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.candidates import CandidatesScreen
 from hillclimb_client.live.chart import Chart
 from hillclimb_client.live.fold import RunFold
@@ -22,9 +22,9 @@ _HEADER = ("SEARCH", "STATE", "BEST", "EVALUATIONS", "JOBS", "WAITED", "COST", "
 
 
 class SearchesScreen(RunScreen):
-    def __init__(self, link: Link, run: Json, listed: Callable[[], Json | None]) -> None:
+    def __init__(self, daemon: AsyncClient, run: Json, listed: Callable[[], Json | None]) -> None:
         """`listed` gives the run's entry in the list of runs."""
-        super().__init__(link, RunFold(run, time.monotonic()))
+        super().__init__(daemon, RunFold(run, time.monotonic()))
         self._listed = listed
         self._facts, self._rows = Lines(id="facts"), Rows()
         self._chart, self._jobs = Chart(), Pane("jobs")
@@ -38,7 +38,7 @@ class SearchesScreen(RunScreen):
         self.start(self._follow)
 
     def on_rows_chosen(self, chosen: Rows.Chosen) -> None:
-        self.app.push_screen(CandidatesScreen(self.link, self.fold, chosen.key))
+        self.app.push_screen(CandidatesScreen(self.daemon, self.fold, chosen.key))
 
     def draw(self) -> None:
         run = self.run
@@ -60,10 +60,10 @@ class SearchesScreen(RunScreen):
         fold, run_id = self.fold, self.fold.status["run_id"]
         while True:
             listed = self._listed()
-            async for update in self.link.follow(lambda c: c.updates(run_id, after=fold.seq)):
+            async for update in self.daemon.follow(lambda c: c.updates(run_id, after=fold.seq)):
                 fold.apply(update, time.monotonic())
             # The stream ends with the run at rest. The list tells when anyone resumes it.
-            await self.link.until_changed(self._listed, listed)
+            await self.daemon.until_changed(self._listed, listed)
 
 
 def _cells(search: Json) -> tuple[str, ...]:

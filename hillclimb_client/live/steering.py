@@ -83,7 +83,7 @@ class SteeringScreen(LiveScreen):
                 if not answer:
                     return
             self.app.clear_notifications()
-            status = await in_thread(lambda: call(self.link.new_client(), run_id, answer))
+            status = await in_thread(lambda: call(self.daemon.new_client(), run_id, answer))
             self.tell(runs.stopped({"runs": [status]}))
             for warning in status.get("warnings", ()):
                 self.tell(warning, "warning")

@@ -1,4 +1,4 @@
-"""The screen of `top`: the ledger as a picture."""
+"""The screen of `top`: the machine's cores, slots, queues and shares."""
 
 from itertools import groupby
 
@@ -7,7 +7,7 @@ from textual.containers import Container
 from textual.content import Content
 
 from hillclimb_client.live.app import LiveScreen
-from hillclimb_client.live.async_client import Link
+from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.cores import BUSY, FLOOR, FREE, Badge, badges, core_map
 from hillclimb_client.live.widgets import Pane, end_of, plain, stacked
 from hillclimb_client.protocol.connection import Json
@@ -23,8 +23,8 @@ _SHARE_WIDTH = 8
 class TopScreen(LiveScreen):
     AUTO_FOCUS = "#holders"
 
-    def __init__(self, link: Link) -> None:
-        super().__init__(link)
+    def __init__(self, daemon: AsyncClient) -> None:
+        super().__init__(daemon)
         self._ledger: Json | None = None
         self._machine, self._holders, self._queues = map(Pane, ("machine", "holders", "queues"))
 
@@ -57,7 +57,7 @@ class TopScreen(LiveScreen):
         _show_list(self._queues, waiters, f"Queues: {len(waiters)} waiting", "Nothing waits.")
 
     async def _follow(self) -> None:
-        async for ledger in self.link.follow(lambda client: client.ledger_updates()):
+        async for ledger in self.daemon.follow(lambda client: client.ledger_updates()):
             self._ledger = ledger
 
 

@@ -5,7 +5,7 @@ has at most half of its parent's descendants, so n nodes need no more than log2(
 """
 
 
-class Tree:
+class TreeLayout:
     def __init__(self) -> None:
         self._parents: dict[str, str | None] = {}
         self._children: dict[str | None, list[str]] = {}

@@ -17,7 +17,7 @@ from textual.visual import Visual
 from textual.widget import Widget
 from textual.widgets import Static
 
-from hillclimb_client.protocol.wording import inert
+from hillclimb_client.protocol.wording import escaped
 
 _SHORTEST_ID = 16
 STATE_STYLES = {
@@ -34,8 +34,8 @@ STATE_STYLES = {
 
 
 def plain(text: str, style: str = "") -> Content:
-    """The one way in for text: neither markup nor an escape in it takes effect."""
-    return Content.styled(inert(text), style)
+    """Wrap text for display, so that neither markup nor an escape in it takes effect."""
+    return Content.styled(escaped(text), style)
 
 
 def end_of(run_id: str, width: int) -> str:

@@ -1,4 +1,4 @@
-"""Starting a personal daemon, once, however many commands race to."""
+"""Starts a personal daemon on demand. A lock keeps concurrent commands from starting two."""
 
 import fcntl
 import os

@@ -9,7 +9,7 @@ from typing import Any
 from hillclimb_client.protocol.connection import Connection, Dropped, Json, NoDaemon
 from hillclimb_client.protocol.locations import find_daemon
 
-# For a daemon that is not ours to start to come back after a crash.
+# How long to wait for a crashed daemon that this client cannot start itself.
 _RETURN_S = 10.0
 _RETRY_PAUSE_S = 0.2
 
@@ -32,7 +32,7 @@ class BaseClient:
             connection.require_same_protocol()
             return (yield from connection.stream(method, params, deadline))
 
-    def _lasting(
+    def _retrying(
         self, method: str, params: Callable[[], Json], deadline: float | None = None
     ) -> Generator[Any, None, Json]:
         """Make a call that only reads, and make it again if the daemon crashes meanwhile."""

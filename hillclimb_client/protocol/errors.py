@@ -31,7 +31,7 @@ class PermissionDenied(HillclimbError):
 
 
 class FailedPrecondition(HillclimbError):
-    """The request is sound, but not in the present state of things."""
+    """The request is valid, but the current state does not allow it."""
 
     code = "FAILED_PRECONDITION"
 

@@ -1,6 +1,6 @@
 """The channel between the caller of `exec` and the process that holds its lease.
 
-It carries an order as a line of JSON, then `START` once the lease is granted, then a byte for each
+It carries an `ExecSpec` as a JSON line, `START` once the lease is granted, and a byte for each
 signal to pass on. Back come JSON lines with one key each. Closing it kills the command.
 """
 
@@ -18,7 +18,7 @@ FORWARDED_SIGNALS = (
 )
 
 
-class Order(NamedTuple):
+class ExecSpec(NamedTuple):
     program: str
     argv: list[str]
     folder: str | None

@@ -1,4 +1,4 @@
-"""Where a daemon's socket, settings and state lie."""
+"""The paths of a daemon's socket, settings and state."""
 
 import os
 from collections.abc import Iterator, Mapping

@@ -99,7 +99,7 @@ class Started(Status):
     warnings: list[str]
 
 
-class Side(TypedDict):
+class SideScores(TypedDict):
     median: float
     scores: list[float]
 
@@ -111,8 +111,8 @@ class Comparison(TypedDict):
     ratio: Ratio | None
     pairs: int
     method: Literal["back_to_back", "together", "exact"]
-    a: Side
-    b: Side
+    a: SideScores
+    b: SideScores
     metric: str
     higher_is_better: bool
     warnings: list[str]

@@ -1,4 +1,4 @@
-"""What a client and a daemon must agree on."""
+"""The release, the protocol version, and file names that the client and the daemon both know."""
 
 RELEASE = "0.1.0"
 

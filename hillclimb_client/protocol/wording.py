@@ -1,4 +1,4 @@
-"""Amounts and settings as people read and type them, for the client and the daemon alike."""
+"""Formats amounts and settings for people, in both the client and the daemon."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from hillclimb_client.protocol.connection import Json
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def inert(text: str) -> str:
+def escaped(text: str) -> str:
     lines = text.replace("\r\n", "\n").replace("\r", "\n")
     return _CONTROLS.sub(lambda control: f"\\x{ord(control[0]):02x}", lines)
 

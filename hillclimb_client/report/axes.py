@@ -1,4 +1,4 @@
-"""Axes. They reckon in decimals, in which ticks are round and no difference of scores overflows."""
+"""Chart axes. They use `Decimal`, so that ticks are round and differences cannot overflow."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -64,7 +64,7 @@ def dollar_axis(most: float) -> Axis:
 def score_axis(
     scores: Sequence[float], objective: Objective, landmarks: Sequence[float] = ()
 ) -> Axis:
-    """Show the climb, and leave off the scores that would flatten it.
+    """Fit the axis to the improvement, and leave off outliers that would flatten it.
 
     The axis holds the best score, and the landmarks (such as the baseline and the reference lines)
     that are in reach of the best three quarters. It then holds the scores in reach of those

@@ -1,4 +1,4 @@
-"""What all charts share. Across is in percent and down in pixels, so that text never shrinks."""
+"""Shared parts of the SVG charts. x is in percent and y in pixels, so that text never shrinks."""
 
 from collections.abc import Iterable, Sequence
 

@@ -11,14 +11,14 @@ from hillclimb_client.views.status_figures import adjusted_score
 STATED_BASELINE = "stated baseline"
 
 
-class Spent(NamedTuple):
+class Spending(NamedTuple):
     seconds: float = 0.0
     evaluations: int = 0
     dollars: float = 0.0
 
 
 @dataclass(eq=False)
-class Trial:
+class TrialData:
     search: str
     candidate: str
     number: int
@@ -32,7 +32,7 @@ class Trial:
     challenge: Json | None = None
     reason: str | None = None
     # What the whole run had spent by its verdict.
-    spent: Spent = field(default_factory=Spent)
+    spent: Spending = field(default_factory=Spending)
     measured: bool = False
     replicates: list[float] = field(default_factory=list)
     confirmations: list[float] = field(default_factory=list)
@@ -60,19 +60,19 @@ class Span(NamedTuple):
 
 class History:
     def __init__(self) -> None:
-        self.trials: dict[tuple[str, str, int], Trial] = {}
+        self.trials: dict[tuple[str, str, int], TrialData] = {}
         self.spans: list[Span] = []
         self.settings_changed_s: list[float] = []
-        self._judged: dict[Trial, None] = {}
-        self._spent = Spent()
+        self._judged: dict[TrialData, None] = {}
+        self._spent = Spending()
         self._slots_free_at: list[float] = []
 
     @property
-    def judged(self) -> list[Trial]:
+    def judged(self) -> list[TrialData]:
         """In the order of their verdicts."""
         return list(self._judged)
 
-    def ancestry(self, search: str, candidate: str) -> Iterator[Trial]:
+    def ancestry(self, search: str, candidate: str) -> Iterator[TrialData]:
         """Yield the first trial of a candidate, then of its parent, and so on."""
         name: str | None = candidate
         while name:
@@ -114,9 +114,9 @@ class History:
                 self.settings_changed_s.append(event["elapsed_s"])
 
     def _open(self, event: Json, operator: str) -> None:
-        self.trials[_key(event)] = Trial(*_key(event), operator, event.get("parent"))
+        self.trials[_key(event)] = TrialData(*_key(event), operator, event.get("parent"))
 
-    def _measure(self, trial: Trial, event: Json) -> None:
+    def _measure(self, trial: TrialData, event: Json) -> None:
         trial.measured = True
         trial.flags.update(event["flags"])
         if event["split"] == "holdout":
@@ -125,7 +125,7 @@ class History:
             scores = trial.confirmations if event["split"] == "confirm" else trial.replicates
             scores.append(event["score"])
 
-    def _judge(self, trial: Trial, event: Json) -> None:
+    def _judge(self, trial: TrialData, event: Json) -> None:
         if trial.operator == STATED_BASELINE and event["score"] is None:
             return
         given = trial.operator in ("baseline", "seed")

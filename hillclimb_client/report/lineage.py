@@ -8,7 +8,7 @@ from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import count
 from hillclimb_client.report.history import STATED_BASELINE
 from hillclimb_client.report.markup import Content, Markup, fold, note, tag
-from hillclimb_client.report.sources import Run
+from hillclimb_client.report.sources import RunData
 from hillclimb_client.views.candidates import describe_call
 from hillclimb_client.views.status_figures import adjusted_score
 from hillclimb_client.views.text import score, values
@@ -22,7 +22,7 @@ _MOST_LINES_COMPARED = 5000
 _LINE_KINDS = {"+": "ins", "-": "del", "@": "span.hunk"}
 
 
-def section(run: Run) -> Content:
+def section(run: RunData) -> Content:
     if not run.lineage:
         return note("Nothing has been scored.")
     best = run.lineage[-1]
@@ -43,7 +43,7 @@ def section(run: Run) -> Content:
     )
 
 
-def _step(run: Run, candidate: Json, parent: Json | None, opened: bool) -> Markup:
+def _step(run: RunData, candidate: Json, parent: Json | None, opened: bool) -> Markup:
     first = run.history.trials[candidate["search"], candidate["candidate"], 0]
     outcome = candidate["status"] if candidate["score"] is None else score(candidate["score"])
     head = tag(
@@ -72,7 +72,7 @@ def _step(run: Run, candidate: Json, parent: Json | None, opened: bool) -> Marku
     )
 
 
-def _change(run: Run, candidate: Json, parent: Json | None) -> Markup | None:
+def _change(run: RunData, candidate: Json, parent: Json | None) -> Markup | None:
     fared = candidate.get("challenge")
     if fared and fared["outcome"] in ("unclear", "unconfirmed"):
         return tag("span.note", challenge(fared))

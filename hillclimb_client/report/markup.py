@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from hillclimb_client.protocol.wording import inert
+from hillclimb_client.protocol.wording import escaped
 
 _VOID = frozenset({"img", "link", "meta"})
 # These would reorder the text around them, or could not be written as UTF-8.
@@ -69,4 +69,4 @@ def _attribute(value: str | float) -> str:
 
 
 def _escape(text: str) -> str:
-    return html.escape(_UNSHOWABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", inert(text)))
+    return html.escape(_UNSHOWABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", escaped(text)))

@@ -16,10 +16,10 @@ from hillclimb_client.report import (
     timeline,
 )
 from hillclimb_client.report.markup import Content, Markup, note, tag
-from hillclimb_client.report.sources import Run
+from hillclimb_client.report.sources import RunData
 
 
-def render(runs: Sequence[Run]) -> str:
+def render(runs: Sequence[RunData]) -> str:
     style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     digest = _base64(hashlib.sha256(style.encode()).digest())
     policy = (
@@ -68,7 +68,7 @@ def render(runs: Sequence[Run]) -> str:
     return f"<!doctype html>\n{tag('html', head, body, lang='en').source}\n"
 
 
-def _each(runs: Sequence[Run], section: Callable[[Run], Content]) -> Content:
+def _each(runs: Sequence[RunData], section: Callable[[RunData], Content]) -> Content:
     if len(runs) == 1:
         return section(runs[0])
     columns = (
@@ -77,7 +77,7 @@ def _each(runs: Sequence[Run], section: Callable[[Run], Content]) -> Content:
     return tag("div.side-by-side", columns)
 
 
-def _picture(run: Run) -> Content:
+def _picture(run: RunData) -> Content:
     if run.picture_error:
         return tag("p", "There is no picture."), tag("pre.error", run.picture_error)
     if not run.picture:

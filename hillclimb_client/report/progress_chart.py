@@ -1,4 +1,4 @@
-"""The climb: every trial as a dot, and the best score so far, against what had been spent."""
+"""The progress chart: each trial and the best score so far, against time, evaluations and cost."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,9 +18,9 @@ from hillclimb_client.report.chart import (
     rule,
     stretched,
 )
-from hillclimb_client.report.history import Spent, Trial
+from hillclimb_client.report.history import Spending, TrialData
 from hillclimb_client.report.markup import Content, Markup, note, tag
-from hillclimb_client.report.sources import Run
+from hillclimb_client.report.sources import RunData
 from hillclimb_client.views.text import score
 from hillclimb_client.views.verdicts import challenge
 
@@ -35,7 +35,7 @@ _COLUMNS = 1000
 _ADJUSTED = "Scores are noisy: dots are first scores, and the line follows the leaders' pairs."
 _ARROWS = {-1: "↓ ", 0: "", 1: "↑ "}
 
-# In the order of `Spent`'s fields.
+# In the order of `Spending`'s fields.
 _MEASURES: Sequence[tuple[str, Callable[[float], Axis]]] = (
     ("time", axes.time_axis),
     ("evaluations", axes.count_axis),
@@ -56,12 +56,12 @@ class _Line:
 
     name: str
     colour: str
-    run: Run
-    trials: list[Trial]
+    run: RunData
+    trials: list[TrialData]
 
-    def records(self) -> dict[Trial, float]:
+    def records(self) -> dict[TrialData, float]:
         """Return the trials that beat all before them, with their scores."""
-        found: dict[Trial, float] = {}
+        found: dict[TrialData, float] = {}
         best = None
         for trial in self.trials:
             own = trial.adjusted_score
@@ -70,12 +70,12 @@ class _Line:
         return found
 
     @property
-    def spent(self) -> Spent:
+    def spent(self) -> Spending:
         spent = self.run.status["spent"]
-        return Spent(self.run.status["elapsed_s"], spent["evaluations"], spent["cost_usd"])
+        return Spending(self.run.status["elapsed_s"], spent["evaluations"], spent["cost_usd"])
 
 
-def section(runs: Sequence[Run]) -> Content:
+def section(runs: Sequence[RunData]) -> Content:
     """Runs share their charts only if their scores mean the same."""
     problems: dict[tuple[str, str, Objective], list[_Line]] = {}
     for line in _lines(runs):
@@ -88,11 +88,11 @@ def section(runs: Sequence[Run]) -> Content:
     ]
 
 
-def _lines(runs: Sequence[Run]) -> list[_Line]:
+def _lines(runs: Sequence[RunData]) -> list[_Line]:
     if len(runs) > 1:
         return [_Line(run.id, colour(n), run, run.history.judged) for n, run in enumerate(runs)]
     (run,) = runs
-    searches: dict[str, list[Trial]] = {each["search"]: [] for each in run.status["searches"]}
+    searches: dict[str, list[TrialData]] = {each["search"]: [] for each in run.status["searches"]}
     for trial in run.history.judged:
         searches[trial.search].append(trial)
     return [_Line(name, colour(n), run, own) for n, (name, own) in enumerate(searches.items())]
@@ -171,7 +171,7 @@ class _Climb:
         )
 
     def _marks(self, line: _Line, across: Axis, measure: int) -> Iterator[Markup]:
-        def share(trial: Trial) -> float:
+        def share(trial: TrialData) -> float:
             return across.place(trial.spent[measure])
 
         records, taken = line.records(), set()
@@ -206,7 +206,7 @@ class _Climb:
             return self._height + _STRIP / 2
         return self._height * (1 - self._axis.place(value))
 
-    def _kind(self, trial: Trial) -> str:
+    def _kind(self, trial: TrialData) -> str:
         if trial.score is None:
             return "abandoned" if trial.status == "abandoned" else "failed"
         if self._axis.side(trial.score):
@@ -222,7 +222,7 @@ def _steps(corners: Sequence[tuple[float, float]], end: float) -> Markup:
     return stretched(_COLUMNS, _HEIGHT, tag("path.best", d=f"{start}{steps}H{end * _COLUMNS:.0f}"))
 
 
-def _tip(trial: Trial) -> str:
+def _tip(trial: TrialData) -> str:
     parent = f" of {trial.parent}" if trial.parent else ""
     outcome = trial.status if trial.score is None else score(trial.score)
     remarks = [challenge(trial.challenge), clip(trial.reason or "", 120), *sorted(trial.flags)]

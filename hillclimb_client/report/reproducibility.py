@@ -8,10 +8,10 @@ from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import as_typed, count, dotted, set_flags, size
 from hillclimb_client.report.markup import Content, Markup, facts, fold, note, tag
-from hillclimb_client.report.sources import Run
+from hillclimb_client.report.sources import RunData
 
 
-def section(run: Run) -> Content:
+def section(run: RunData) -> Content:
     platform, packages = run.setup["platform"], run.setup["packages"]
     changes = ", ".join(map(format_duration, run.history.settings_changed_s))
     settings = (
@@ -28,7 +28,7 @@ def section(run: Run) -> Content:
     )
 
 
-def differences(runs: Sequence[Run]) -> dict[str, list[str]]:
+def differences(runs: Sequence[RunData]) -> dict[str, list[str]]:
     """Return each run's value for the settings in which runs differ."""
     settings = [{k: as_typed(v) for k, v in dotted(run.setup["settings"])} for run in runs]
     keys = dict.fromkeys(key for each in settings for key in each)
@@ -36,7 +36,7 @@ def differences(runs: Sequence[Run]) -> dict[str, list[str]]:
     return {key: own for key, own in stated.items() if len(set(own)) > 1}
 
 
-def _problem(run: Run) -> Iterator[tuple[str, Content]]:
+def _problem(run: RunData) -> Iterator[tuple[str, Content]]:
     problem, folder = run.setup["problem"], run.status["folder"]
     # The problem's own settings outrank a hillclimb.yaml, and flags outrank those.
     stated = dict(dotted(run.setup["settings"]))

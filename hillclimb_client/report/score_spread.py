@@ -6,9 +6,9 @@ from hillclimb_client.protocol.connection import Json
 from hillclimb_client.report import axes
 from hillclimb_client.report.axes import Axis
 from hillclimb_client.report.chart import chart, dot, legend, percent, rule
-from hillclimb_client.report.history import Trial
+from hillclimb_client.report.history import TrialData
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
-from hillclimb_client.report.sources import Run
+from hillclimb_client.report.sources import RunData
 from hillclimb_client.views.text import score
 
 _LEADERS = 6
@@ -16,7 +16,7 @@ _ROW_HEIGHT = 38
 _KINDS = {"replicate": "replicate", "fresh": "fresh seed", "holdout": "holdout"}
 
 
-def section(run: Run) -> Content:
+def section(run: RunData) -> Content:
     if not run.result:
         return note("Nothing has been scored.")
     finalists = {
@@ -55,14 +55,14 @@ def section(run: Run) -> Content:
     )
 
 
-def _leaders(run: Run, finalists: list[Trial]) -> list[Trial]:
+def _leaders(run: RunData, finalists: list[TrialData]) -> list[TrialData]:
     scored = [trial for trial in run.history.judged if trial.score is not None]
     ranked = sorted(scored, key=lambda trial: run.objective.loss(trial.adjusted_score or 0.0))
     wanted = {*ranked[:_LEADERS], *finalists, run.result, run.baseline}
     return [trial for trial in ranked if trial in wanted]
 
 
-def _scores(trial: Trial, finalist: Json | None) -> list[tuple[str, float]]:
+def _scores(trial: TrialData, finalist: Json | None) -> list[tuple[str, float]]:
     # The verdict's runs are the latest.
     fresh = trial.confirmations[::-1][: finalist["replicates"]] if finalist else []
     holdout = [] if trial.holdout is None else [trial.holdout]
@@ -70,7 +70,9 @@ def _scores(trial: Trial, finalist: Json | None) -> list[tuple[str, float]]:
     return [(kind, value) for kind, group in groups for value in group]
 
 
-def _marks(trial: Trial, scores: list[tuple[str, float]], axis: Axis, y: float) -> Iterator[Markup]:
+def _marks(
+    trial: TrialData, scores: list[tuple[str, float]], axis: Axis, y: float
+) -> Iterator[Markup]:
     median = trial.score or 0.0
     low, high = (percent(axis.place(end([median, *trial.replicates]))) for end in (min, max))
     yield rule("grid", y)
@@ -84,7 +86,7 @@ def _marks(trial: Trial, scores: list[tuple[str, float]], axis: Axis, y: float) 
         yield dot(shape, axis.place(value), y + offsets[kind], f"{_KINDS[kind]}: {score(value)}")
 
 
-def _numbers(run: Run, trial: Trial, finalist: Json | None) -> list[Content]:
+def _numbers(run: RunData, trial: TrialData, finalist: Json | None) -> list[Content]:
     role = "result" if trial is run.result else "baseline" if trial is run.baseline else None
     fresh = finalist and (
         "failed"

@@ -1,4 +1,4 @@
-"""All that a report shows of one run, as asked of the daemon."""
+"""Fetches from the daemon all that a report shows of one run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,14 +7,14 @@ from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimb_client.protocol.objective import Objective
-from hillclimb_client.report.history import History, Trial
+from hillclimb_client.report.history import History, TrialData
 from hillclimb_client.views.status_figures import objective
 
 _MOST_ANCESTORS = 30
 
 
 @dataclass
-class Run:
+class RunData:
     status: Json
     setup: Json
     history: History
@@ -34,12 +34,12 @@ class Run:
         return objective(self.status)
 
     @property
-    def result(self) -> Trial | None:
+    def result(self) -> TrialData | None:
         best = self.status["best"]
         return best and self.history.trials[best["search"], best["candidate"], best["trial"]]
 
     @property
-    def baseline(self) -> Trial | None:
+    def baseline(self) -> TrialData | None:
         """Untuned, as the search with the result measured it."""
         trial = self.result and self.history.trials.get((self.result.search, "c000", 0))
         return trial if trial and trial.score is not None else None
@@ -51,13 +51,13 @@ class Run:
         return searches[self.result.search] if self.result else None
 
 
-def gather(client: FullClient, run_id: str, tell: Callable[[str], None]) -> Run:
+def gather(client: FullClient, run_id: str, tell: Callable[[str], None]) -> RunData:
     history = History()
     # The status that ends the stream agrees with its events, even while the run goes on.
     for update in client.updates(run_id, follow=False, with_status=False):
         for event in update.get("events", ()):
             history.apply(event)
-    run = Run(update["status"], client.setup(run_id), history)
+    run = RunData(update["status"], client.setup(run_id), history)
     if result := run.result:
         *younger, oldest = history.ancestry(result.search, result.candidate)
         shown = [oldest, *reversed(younger[: _MOST_ANCESTORS - 1])]

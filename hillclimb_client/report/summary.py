@@ -9,9 +9,9 @@ from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import count, dollars
 from hillclimb_client.report import reproducibility
 from hillclimb_client.report.chart import colour, swatch
-from hillclimb_client.report.history import Trial
+from hillclimb_client.report.history import TrialData
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
-from hillclimb_client.report.sources import Run
+from hillclimb_client.report.sources import RunData
 from hillclimb_client.views.status_figures import baseline_score, leading_search
 from hillclimb_client.views.text import score
 from hillclimb_client.views.verdicts import verdict
@@ -22,7 +22,7 @@ class _Figure(NamedTuple):
     remark: str = ""
 
 
-def of_one(run: Run) -> Content:
+def of_one(run: RunData) -> Content:
     status = run.status
     reason = f": {status['reason']}" if status["reason"] else ""
     searches = count(len(status["searches"]), "search", "searches")
@@ -40,7 +40,7 @@ def of_one(run: Run) -> Content:
     )
 
 
-def of_several(runs: Sequence[Run]) -> Content:
+def of_several(runs: Sequence[RunData]) -> Content:
     def cell(figure: _Figure | None) -> Content:
         return figure and (figure.value, note(figure.remark))
 
@@ -59,15 +59,15 @@ def of_several(runs: Sequence[Run]) -> Content:
     return table("runs", ("", *(label(run, number) for number, run in enumerate(runs))), rows)
 
 
-def label(run: Run, number: int) -> Content:
+def label(run: RunData, number: int) -> Content:
     return swatch(f"line.{colour(number)}"), run.id
 
 
-def _state(run: Run) -> Markup:
+def _state(run: RunData) -> Markup:
     return tag("b", run.status["state"].capitalize())
 
 
-def _figures(run: Run) -> dict[str, _Figure | None]:
+def _figures(run: RunData) -> dict[str, _Figure | None]:
     status, spent, best = run.status, run.status["spent"], run.status["best"]
     statuses = Counter(trial.status for trial in run.history.judged if not trial.number)
     tune_trials = sum(trial.number > 0 for trial in run.history.judged)
@@ -97,7 +97,7 @@ def _figures(run: Run) -> dict[str, _Figure | None]:
     }
 
 
-def _on_fresh_seeds(run: Run) -> str:
+def _on_fresh_seeds(run: RunData) -> str:
     return " on fresh seeds" if run.confirmation and run.confirmation["seeds"] else ""
 
 
@@ -107,7 +107,7 @@ def _budget(status: Json) -> str:
     return ", ".join(parts + [f"{format_duration(waited_s)} waiting"] * (waited_s >= 1))
 
 
-def _baseline(run: Run, baseline: Trial) -> _Figure:
+def _baseline(run: RunData, baseline: TrialData) -> _Figure:
     shown = baseline_score(leading_search(run.status))
     if baseline is run.result:
         return _Figure(score(run.status["best"]["score"]), "nothing has beaten it")
@@ -116,6 +116,6 @@ def _baseline(run: Run, baseline: Trial) -> _Figure:
     return _Figure(score(shown), _on_fresh_seeds(run).strip())
 
 
-def _baseline_holdout(run: Run) -> str:
+def _baseline_holdout(run: RunData) -> str:
     holdout = run.baseline.holdout if run.baseline else None
     return "" if holdout is None else f"the baseline's is {score(holdout)}"

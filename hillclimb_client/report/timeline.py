@@ -11,7 +11,7 @@ from hillclimb_client.report.axes import Axis
 from hillclimb_client.report.chart import MOST_MARKS, chart, percent, stretched, swatch
 from hillclimb_client.report.history import Span
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
-from hillclimb_client.report.sources import Run
+from hillclimb_client.report.sources import RunData
 
 _KINDS = {
     "agent": "Agent calls",
@@ -37,7 +37,7 @@ class Bar(NamedTuple):
     subject: str = ""
 
 
-def section(run: Run) -> Content:
+def section(run: RunData) -> Content:
     if not (spans := run.history.spans):
         return note("No agent call or verifier run has ended.")
     total_s = max(run.status["elapsed_s"], *(span.end_s for span in spans))

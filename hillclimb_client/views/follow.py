@@ -12,8 +12,8 @@ from rich.text import Text
 
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
-from hillclimb_client.protocol.wording import clip, count, inert, spending
-from hillclimb_client.views.status_figures import adjusted_score, aged, objective
+from hillclimb_client.protocol.wording import clip, count, escaped, spending
+from hillclimb_client.views.status_figures import adjusted_score, advanced, objective
 from hillclimb_client.views.text import score, time_used, values
 from hillclimb_client.views.verdicts import challenge
 
@@ -59,7 +59,7 @@ class _Progress:
         row.add_column(no_wrap=True)
         queued = self._status["state"] == "queued"
         bar = ProgressBar(total=1, completed=self._fraction(), width=_BAR_WIDTH, pulse=queued)
-        row.add_row(bar, Text(inert(self._summary()), no_wrap=True, overflow="ellipsis"))
+        row.add_row(bar, Text(escaped(self._summary()), no_wrap=True, overflow="ellipsis"))
         return row
 
     def _on_event(self, event: Json) -> None:
@@ -101,18 +101,18 @@ class _Progress:
             return
         if status["state"] == "queued" and status["reason"] != self._reason:
             self._reason = status["reason"]
-            self._console.print(inert(self._summary()))
+            self._console.print(escaped(self._summary()))
         fraction = self._fraction()
         if int(fraction * _PRINTED_BARS) > self._printed_bars:
             self._printed_bars = int(fraction * _PRINTED_BARS)
             bar = ("#" * round(fraction * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
-            self._console.print(inert(f"[{bar}] {self._summary()}"))
+            self._console.print(escaped(f"[{bar}] {self._summary()}"))
 
     def _print(self, event: Json, text: str) -> None:
-        self._console.print(inert(f"{format_duration(event['elapsed_s']):>7}  {text}".rstrip()))
+        self._console.print(escaped(f"{format_duration(event['elapsed_s']):>7}  {text}".rstrip()))
 
     def _elapsed_s(self) -> float:
-        return float(aged(self._status, time.monotonic() - self._received_at)["elapsed_s"])
+        return float(advanced(self._status, time.monotonic() - self._received_at)["elapsed_s"])
 
     def _fraction(self) -> float:
         status = self._status

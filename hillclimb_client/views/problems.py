@@ -1,4 +1,4 @@
-"""Problems, and a submission that has not been made, as text."""
+"""The list of problems, and the result of `--dry-run`, as text."""
 
 from typing import Any
 

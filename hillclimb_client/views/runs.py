@@ -51,9 +51,8 @@ def stopped(reply: Json) -> str:
 
 
 def removed(reply: Json) -> str:
-    return "\n".join(
-        [f"Removed run {reply['run_id']}", *(f"Kept {path}" for path in reply["kept"])]
-    )
+    kept = (f"Kept {path}" for path in reply["kept"])
+    return "\n".join([f"Removed run {reply['run_id']}", *kept])
 
 
 def listing(reply: Json, owners: bool = False, room: int | None = None) -> str:
@@ -151,11 +150,11 @@ def _search(search: Json) -> list[str]:
         )
         for each in search["candidates"]
     ]
-    work = [(each["purpose"], doing(each)) for each in search["work"]]
+    work = [(each["purpose"], activity(each)) for each in search["work"]]
     return [headline, *advice, *table(candidates, "  "), *table(work, "  > ")]
 
 
-def doing(work: Json) -> str:
+def activity(work: Json) -> str:
     age = format_duration(max(time.time() - work["since"], 0))
     if work["waits_for"]:
         place = f", number {work['place']} in the queue" if work["place"] else ""

@@ -1,4 +1,4 @@
-"""What several views work out from a run's status."""
+"""Values that several views derive from a run's status."""
 
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.objective import Objective
@@ -9,7 +9,7 @@ def objective(status: Json) -> Objective:
 
 
 def adjusted_score(judged: Json) -> float | None:
-    """Of a trial that has been judged: the score that compares with those of other trials."""
+    """Return a judged trial's score in the form that is comparable with other trials' scores."""
     challenge = judged.get("challenge")
     found: float | None = challenge["adjusted_score"] if challenge else judged["score"]
     return None if judged["score"] is None else found
@@ -22,7 +22,7 @@ def leading_search(status: Json) -> Json:
 
 
 def baseline_score(search: Json) -> float | None:
-    """Return the one to show beside the result's. Where scores are noisy, only a fresh one is."""
+    """Return the baseline's score to show beside the result. If noisy, it must be a fresh one."""
     for each in search["confirmation"]["finalists"] if search["confirmation"] else ():
         if (each["candidate"], each["trial"]) == ("c000", 0):
             fresh: float | None = each["score"]
@@ -30,7 +30,7 @@ def baseline_score(search: Json) -> float | None:
     return None if search["best"].get("noisy") else search["baseline"]["first_score"]
 
 
-def aged(status: Json, age_s: float) -> Json:
-    """The clock of a running run goes on between two statuses."""
+def advanced(status: Json, age_s: float) -> Json:
+    """Advance a running run's elapsed time by the age of its status."""
     since = max(age_s, 0) if status["state"] == "running" else 0
     return {**status, "elapsed_s": status["elapsed_s"] + since}

@@ -1,4 +1,4 @@
-"""Printing. Text from users, agents and verifiers stays text: no escape in it takes effect."""
+"""Printing. Terminal escapes in text from users, agents and verifiers have no effect."""
 
 import json
 import os
@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterable, Sequence
 
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
-from hillclimb_client.protocol.wording import inert
+from hillclimb_client.protocol.wording import escaped
 
 _KEPT_COLUMNS = 4
 
 
 def say(text: str, end: str = "\n") -> None:
-    print(inert(text), end=end, flush=True)
+    print(escaped(text), end=end, flush=True)
 
 
 def note(text: str) -> None:
-    print(inert(text), file=sys.stderr)
+    print(escaped(text), file=sys.stderr)
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""The daemon's parts, wired together, from its start to its stop."""
+"""Wires the daemon's parts together, and handles its start, signals and stop."""
 
 import math
 import os
@@ -44,7 +44,7 @@ from hillclimbd.model.machine import Limits
 from hillclimbd.model.machine_status import DaemonStatus
 from hillclimbd.system.tasks import Signal
 
-# A client may start us while the last daemon is still on its way out.
+# A client may start us while the previous daemon is still exiting.
 _HANDOVER_S = 20.0
 # A crash loses this much of the users' totals at most.
 _USAGE_PAUSE_S = 60.0
@@ -59,7 +59,7 @@ class Options:
     config: Path
     config_required: bool
     idle_exit_s: float
-    # By the first command that needed it, for that user alone.
+    # Started on demand by a client, so it serves only that user.
     autostarted: bool
 
 
@@ -78,9 +78,9 @@ class Daemon:
         self._run_limit = RunLimit(settings.limits)
         self._accounts = Accounts(self._state / "users")
         # Fires when a client connects or disconnects, or an exec ends.
-        self._tracker = Signal()
+        self._activity = Signal()
         # Fires when a run comes to rest, or the settings change.
-        self._runs_changed = Signal(relay=self._tracker)
+        self._runs_changed = Signal(relay=self._activity)
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
         await self._claim_state_folder()
@@ -89,22 +89,22 @@ class Daemon:
         self._socket = inherited.getsockname() if inherited else str(own)
         opened = nullcontext(inherited) if inherited else listening(own, self._shared)
         with closing(self._claims), opened as listener:
-            # Runners outlive runs, and runs outlive clients, so each can clean up through the next.
-            async with anyio.create_task_group() as lasting:
-                lasting.start_soon(self._systemd.feed_watchdog)
-                lasting.start_soon(self._claims.watch, self._scheduler.dispatch)
-                await lasting.start(self._keep_usage)
-                runners = Runners(lasting, self._state, self._accounts, self._cgroups, self._limits)
+            # Runners outlive runs, and runs outlive clients: cleaning up needs the outer one.
+            async with anyio.create_task_group() as outer:
+                outer.start_soon(self._systemd.feed_watchdog)
+                outer.start_soon(self._claims.watch, self._scheduler.dispatch)
+                await outer.start(self._persist_usage)
+                runners = Runners(outer, self._state, self._accounts, self._cgroups, self._limits)
                 async with anyio.create_task_group() as self._tasks:
                     await self._start(runners)
-                    lasting.start_soon(self._bound_the_stop, runners)
+                    outer.start_soon(self._kill_runners_after_stop, runners)
                     log.info("ready", pid=os.getpid(), socket=self._socket, release=RELEASE)
                     self._systemd.notify("READY=1")
                     on_ready()
                     await self._api.serve(listener, inherited=bool(inherited))
                     self._systemd.notify("STOPPING=1")
                     self._tasks.cancel_scope.cancel()
-                lasting.cancel_scope.cancel()
+                outer.cancel_scope.cancel()
         log.info("stopped")
 
     def describe(self) -> DaemonStatus:
@@ -177,7 +177,7 @@ class Daemon:
         scheduler, tasks = self._scheduler, self._tasks
         load = LoadWatch(scheduler.allocator)
         services = Services(scheduler, runners, self._run_limit, load, self._socket)
-        self._execs = Execs(services, self._state / "execs.json", tasks, self._tracker)
+        self._execs = Execs(services, self._state / "execs.json", tasks, self._activity)
         await self._execs.restore()
         journals = JournalFolder(self._state / "journals")
         self._registry = registry = Registry(services, journals, tasks, self._runs_changed)
@@ -186,7 +186,7 @@ class Daemon:
             self._accounts, runners, self._shared, lambda: scheduler.allocator.settings.access
         )
         methods = partial(methods_for, registry, self._recovery, self._execs, self._accounts, self)
-        self._api = Api(access, methods, self._limits, self._tracker)
+        self._api = Api(access, methods, self._limits, self._activity)
         await tasks.start(self._handle_signals)
         self._recovery.start(tasks)
         tasks.start_soon(enforce_retention, registry, self._recovery, self._runs_changed)
@@ -194,7 +194,7 @@ class Daemon:
         for warning in settings_warnings(scheduler.allocator.settings, self._shared):
             log.warning(warning)
 
-    async def _bound_the_stop(self, runners: Runners) -> None:
+    async def _kill_runners_after_stop(self, runners: Runners) -> None:
         with self._api.open.while_open():
             await anyio.sleep_forever()
         await runners.kill_when_overdue()
@@ -211,7 +211,7 @@ class Daemon:
                 except HillclimbError as error:
                     log.error("the settings stay as they were", cause=str(error))
 
-    async def _keep_usage(self, task_status: TaskStatus[None]) -> None:
+    async def _persist_usage(self, task_status: TaskStatus[None]) -> None:
         scheduler, path = self._scheduler, self._state / "usage.json"
         if stored := read_usage(path):
             scheduler.totals = UsageTotals(stored.since, stored.users)
@@ -229,6 +229,6 @@ class Daemon:
             working = self._registry.active or self._recovery.pending or self._execs.held
             idle = not (self._api.clients or working)
             with anyio.move_on_after(self._options.idle_exit_s if idle else math.inf) as timer:
-                await self._tracker.wait()
+                await self._activity.wait()
             if timer.cancelled_caught and not self._api.clients:
                 return self.stop(drain=False)

@@ -1,4 +1,4 @@
-"""How busy each CPU has been. The daemon places leases by this, and supervisors judge one."""
+"""How busy each CPU has been, for placing leases and for detecting outside load."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""Starting the daemon and its runners with little time and memory."""
+"""Reduces the time and memory that the daemon and its runners need to start."""
 
 import gc
 import importlib
@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# Tasks enter and leave `collecting_nothing` in any order.
+# Tasks enter and leave `gc_paused` in any order.
 _holders: set[object] = set()
 
 
 @contextmanager
-def collecting_nothing() -> Iterator[None]:
-    """For making many objects that all stay, which the collector would search again and again."""
+def gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would rescan many new long-lived objects in vain."""
     _holders.add(holder := object())
     gc.disable()
     try:

@@ -9,7 +9,7 @@ from structlog.typing import Processor
 
 
 class _StandardError:
-    """A full disk or a closed terminal costs the line, and not the work that it is about."""
+    """Drops a line that cannot be written, so that a full disk does not fail the caller."""
 
     def __init__(self, to_journald: bool) -> None:
         self._to_journald = to_journald

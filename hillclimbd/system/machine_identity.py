@@ -1,4 +1,4 @@
-"""Which machine this is, and of what kind."""
+"""The machine's id and CPU model."""
 
 import os
 import socket
@@ -17,7 +17,7 @@ def cpu_model() -> str:
 
 @cache
 def machine_id() -> str:
-    """Containers on one machine have names of their own, and share this as they do its cores."""
+    """The boot id. Unlike the host name, it is the same in all containers on one machine."""
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
         return boot.read().strip()
     return socket.gethostname()

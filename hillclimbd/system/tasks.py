@@ -8,7 +8,7 @@ import anyio
 
 
 class Signal:
-    """Wakes everyone who waits, each time that it fires."""
+    """A repeatable event: each `fire` wakes all the tasks that wait."""
 
     def __init__(self, relay: "Signal | None" = None) -> None:
         # anyio's own takes several times as long to make, and one is made for each wait.

@@ -16,7 +16,14 @@ from hillclimbd.daemon.api import requests
 pytestmark = [shared_daemon, pytest.mark.usefixtures("run")]
 
 # Those that only look. The parameters of the others are read by the same code.
-CALLS = requests.Status, requests.List, requests.Events, requests.Show, requests.Logs, requests.Try
+CALLS = (
+    requests.GetStatus,
+    requests.List,
+    requests.Events,
+    requests.Show,
+    requests.StreamLogs,
+    requests.Try,
+)
 LAST = {"id": "last", "method": "daemon.status"}
 
 

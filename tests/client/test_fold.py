@@ -11,7 +11,7 @@ from hillclimb_client.live.candidate import diff, transcript
 from hillclimb_client.live.chart import plot
 from hillclimb_client.live.fold import RunFold
 from hillclimb_client.live.pager import Pager
-from hillclimb_client.live.tree import Tree
+from hillclimb_client.live.tree import TreeLayout
 from hillclimb_client.live.widgets import Rows, plain
 from hillclimbd.model.events import EVENT
 
@@ -57,7 +57,7 @@ class Story:
 
 
 def tree_of(parents):
-    tree = Tree()
+    tree = TreeLayout()
     for number, parent in enumerate(parents):
         tree.add(str(number), None if parent is None else str(parent))
     return tree

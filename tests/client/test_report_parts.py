@@ -14,7 +14,7 @@ from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.report import axes, lineage, progress_chart, timeline
 from hillclimb_client.report.history import History
 from hillclimb_client.report.markup import tag
-from hillclimb_client.report.sources import Run
+from hillclimb_client.report.sources import RunData
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 MARKUP = st.lists(st.sampled_from([*"<>&\"' =/\x1b\x9b\0\u202e\ud800", "p", "&lt;", "<!--"]))
@@ -45,7 +45,7 @@ def climbing(scores, references=()):
     status = {"problem": "toy", "metric": "points", "higher_is_better": True, "best": None}
     status |= {"state": "completed", "elapsed_s": len(scores), "searches": [{"search": "s1"}]}
     status |= {"spent": {"evaluations": len(scores), "cost_usd": len(scores) / 100}}
-    return Run(status, {"problem": {"chart_baselines": dict(references)}}, history_of(events))
+    return RunData(status, {"problem": {"chart_baselines": dict(references)}}, history_of(events))
 
 
 def drawn(content):

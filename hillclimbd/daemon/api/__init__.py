@@ -1,1 +1,1 @@
-"""The socket server: who is calling, what they may do, and the methods."""
+"""The socket server: authentication, authorization and the RPC methods."""

@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do."""
+"""Identifies the caller by its socket credentials, and checks its permissions."""
 
 import os
 import socket
@@ -40,7 +40,7 @@ class Peer:
 
 @dataclass(frozen=True)
 class Credentials:
-    """As the kernel recorded them when the caller connected."""
+    """The caller's ids, as the kernel recorded them when it connected."""
 
     pid: int
     uid: int
@@ -81,7 +81,7 @@ class AccessControl:
 
     def _check(self, caller: Credentials, access: Access) -> Account:
         account = self._accounts.look_up(caller.uid, caller.groups)
-        # With the account's groups, joining takes no new login.
+        # The account's groups count too, so that a new member need not log in again.
         groups = account.groups + caller.groups
         is_member = access.group is None or group_id(access.group) in groups
         if not (is_member or account.name in access.admins):

@@ -1,4 +1,4 @@
-"""Looking at one candidate: its events from the journal, and its files through the runner."""
+"""Reads one candidate: its events from the journal, and its files through the runner."""
 
 import re
 
@@ -20,17 +20,17 @@ _LOG_PAUSE_S = 0.2
 
 
 class CandidateReader:
-    def __init__(self, registry: Registry, listing: RunEntry, reference: str) -> None:
-        self._listing = listing
+    def __init__(self, registry: Registry, entry: RunEntry, reference: str) -> None:
+        self._listing = entry
         self._runners = registry.services.runners
-        with registry.reading(listing) as journal:
+        with registry.reading(entry) as journal:
             self._context = journal.header()[0].context
-            self._status = registry.status(listing)
-            meanings = _meanings(reference, self._status)
-            self._events = next(filter(None, (journal.events_of(*each) for each in meanings)), [])
+            self._status = registry.status(entry)
+            matches = _resolve(reference, self._status)
+            self._events = next(filter(None, (journal.events_of(*each) for each in matches)), [])
         if not self._events or not isinstance(opened := self._events[0], CandidateOpened):
             raise NotFound(
-                f"Run {listing.run_id} has no candidate {reference!r}. Name one like c003,"
+                f"Run {entry.run_id} has no candidate {reference!r}. Name one like c003,"
                 " s2/c003 or best; `hillclimb logs` lists them."
             )
         self._candidate = Candidate(opened)
@@ -81,7 +81,7 @@ class CandidateReader:
                 await anyio.sleep(_LOG_PAUSE_S)
 
 
-def _meanings(reference: str, status: RunStatus) -> list[tuple[str, str]]:
+def _resolve(reference: str, status: RunStatus) -> list[tuple[str, str]]:
     """List the searches and ids that a reference may mean. The leading search comes first."""
     search, _, name = reference.rpartition("/")
     leader = status.best.search if status.best else None

@@ -1,4 +1,4 @@
-"""The daemon's socket file, from its creation to its removal."""
+"""Creates the daemon's socket file, and removes it on exit."""
 
 import os
 import socket
@@ -21,7 +21,7 @@ def listening(path: Path, shared: bool) -> Iterator[socket.socket]:
                 _clear_stale(path, address)
                 listener.bind(address)
             # Nobody can connect before `listen`, so the umask opens no window. A shared socket is
-            # open to all, because the daemon can tell a stranger what to do and a mode cannot.
+            # open to all, so that the daemon can refuse a user with an explanation.
             path.chmod(0o666 if shared else 0o600)
         except OSError as error:
             raise FailedPrecondition(

@@ -1,10 +1,10 @@
-"""The methods about the machine and the daemon, as answered for one caller."""
+"""RPC handlers for the machine and the daemon. `session` registers each public method."""
 
-from typing import Protocol
+from typing import Protocol, cast
 
 from anyio.to_thread import run_sync
 
-from hillclimb_client.protocol.wording import clip, inert
+from hillclimb_client.protocol.wording import clip, escaped
 from hillclimbd.daemon.api import metrics, requests
 from hillclimbd.daemon.api.access import Peer
 from hillclimbd.daemon.api.machine_view import machine_status
@@ -12,6 +12,7 @@ from hillclimbd.daemon.api.streaming import follow
 from hillclimbd.daemon.runs.exec_leases import Execs
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.model.base import Model
+from hillclimbd.model.calls import Call
 from hillclimbd.model.machine_status import DaemonStatus, MachineStatus
 from hillclimbd.model.project_files import FetchProblem, ListProblems, ReadSuite
 from hillclimbd.model.settings import Needs
@@ -24,7 +25,7 @@ _LABEL_WIDTH = 40
 
 
 class Control(Protocol):
-    """The daemon itself, as far as callers can steer it."""
+    """The operations on the daemon itself that callers can trigger."""
 
     def describe(self) -> DaemonStatus: ...
 
@@ -43,8 +44,8 @@ class MachineMethods:
         self._services = registry.services
         self._control = control
 
-    async def pass_on(self, call: ListProblems | FetchProblem | ReadSuite) -> Model:
-        return await self._services.runners.call(self._peer.user.uid, call)
+    async def forward_to_runner(self, call: ListProblems | FetchProblem | ReadSuite) -> Model:
+        return await self._services.runners.call(self._peer.user.uid, cast("Call[Model]", call))
 
     async def doctor(self, call: requests.Doctor) -> requests.Diagnosis:
         examine = CheckHealth(project=call.project, environment=call.environment)
@@ -63,18 +64,16 @@ class MachineMethods:
         flags = validate(requests.ExecFlags, given, "exec")
         visible = parse_visible_gpus(call.visible_gpus)
         needs = Needs(flags.cpus, flags.memory or 0, flags.gpus, visible_gpus=visible)
-        label = clip(inert(call.label), _LABEL_WIDTH)
+        label = clip(escaped(call.label), _LABEL_WIDTH)
         on = await self._execs.acquire(self._peer.user.name, self._peer.pid, needs, label, emit)
-        return requests.Leased(
-            cores=on.cores, pin=on.pin, gpus=on.gpus, memory_bytes=on.memory_bytes
-        )
+        return requests.Leased(**on.model_dump(include=set(requests.Leased.model_fields)))
 
     async def ps(self, call: requests.Ps, emit: Emit) -> MachineStatus:
         if call.follow:
             await follow(self._ledger, self._services.scheduler.changed, emit)
         return self._ledger()
 
-    async def metrics(self, call: requests.Measure) -> requests.Metrics:
+    async def metrics(self, call: requests.GetMetrics) -> requests.Metrics:
         return requests.Metrics(metrics=metrics.gather(self._registry, self._peer))
 
     async def describe(self, call: requests.Describe) -> DaemonStatus:

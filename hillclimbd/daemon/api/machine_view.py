@@ -1,4 +1,4 @@
-"""The machine's ledger, as one caller may see it."""
+"""Builds the reply of `ps`, with other users' details hidden."""
 
 import os
 from collections import Counter
@@ -85,7 +85,7 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
 
 
 def _cluster_status(user: str, address: str, queue: ClusterQueue) -> ClusterStatus:
-    holders = {}
+    holders: dict[tuple[str, int], Holder] = {}
     for request in queue.requests:
         _, run_id, search = request.owner
         holder = Holder(user=user, run_id=run_id, search=search, purpose=request.purpose)

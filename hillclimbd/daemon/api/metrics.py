@@ -69,7 +69,7 @@ def _of_users(registry: Registry, peer: Peer) -> list[Metric]:
             each.owner.name,
             each.now.state if isinstance(each.now, RunStatus) else each.now.state.state,
         )
-        for each in registry.listings.values()
+        for each in registry.entries.values()
         if peer.may_see(each.uid)
     )
 

@@ -33,11 +33,11 @@ class OfRun(Typed):
     run: str = Field(default="latest", min_length=1)
 
 
-class Started(RunStatus):
+class StartedRun(RunStatus):
     warnings: list[str]
 
 
-class Submit(OfProblem, Call[Started]):
+class Submit(OfProblem, Call[StartedRun]):
     method = "submit"
     seeds: list[str] = Field(default_factory=list)
     name: str | None = Field(default=None, max_length=200)
@@ -64,7 +64,7 @@ class DryRun(OfProblem, Call[Preview]):
     seeds: list[str] = Field(default_factory=list)
 
 
-class Resume(OfRun, Call[Started]):
+class Resume(OfRun, Call[StartedRun]):
     method = "resume"
     settings: dict[str, Any] = Field(default_factory=dict)
     budget: PositiveDuration | None = None
@@ -72,7 +72,7 @@ class Resume(OfRun, Call[Started]):
     queue: bool = False
 
 
-class Set(OfRun, Call[Started]):
+class Set(OfRun, Call[StartedRun]):
     method = "set"
     settings: dict[str, Any] = Field(min_length=1)
 
@@ -166,7 +166,7 @@ class ExecFlags(Model):
         return size
 
 
-class Status(OfRun, Call[RunStatus]):
+class GetStatus(OfRun, Call[RunStatus]):
     method = "status"
 
 
@@ -193,7 +193,7 @@ class Removed(Model):
     kept: list[str]
 
 
-class Remove(OfRun, Call[Removed]):
+class RemoveRun(OfRun, Call[Removed]):
     method = "rm"
     best: bool = False
 
@@ -233,7 +233,7 @@ class Plot(OfRun, Call[Picture]):
     environment: Environment
 
 
-class OfCandidate(OfRun):
+class OfRunCandidate(OfRun):
     # `c003`, `s2/c003` or `best`.
     candidate: str
 
@@ -248,11 +248,11 @@ class Shown(CandidateSummary):
     files: list[FileText]
 
 
-class Show(OfCandidate, Call[Shown]):
+class Show(OfRunCandidate, Call[Shown]):
     method = "show"
 
 
-class Logs(OfCandidate, Call[Done]):
+class StreamLogs(OfRunCandidate, Call[Done]):
     """Streams `{"name": ..., "text": ...}` pieces."""
 
     method = "logs"
@@ -278,7 +278,7 @@ class Doctor(InProject, Call[Diagnosis]):
 
 
 class Ps(Call[MachineStatus]):
-    """With `follow`, streams the ledger whenever it changes."""
+    """With `follow`, streams the machine's status whenever it changes."""
 
     method = "ps"
     follow: bool = False
@@ -288,7 +288,7 @@ class Metrics(Model):
     metrics: list[Metric]
 
 
-class Measure(Call[Metrics]):
+class GetMetrics(Call[Metrics]):
     method = "metrics"
 
 

@@ -1,4 +1,4 @@
-"""The methods about runs, as answered for one caller."""
+"""RPC handlers for runs. `session` registers each public method."""
 
 import json
 from collections.abc import Mapping
@@ -48,15 +48,15 @@ class RunMethods:
     def _find(self, call: requests.OfRun) -> RunEntry:
         return find_run(self._registry, self._peer, call.run)
 
-    def _started(self, listing: RunEntry, warnings: list[str]) -> requests.Started:
-        return requests.Started(**dict(self._registry.status(listing)), warnings=warnings)
+    def _started(self, entry: RunEntry, warnings: list[str]) -> requests.StartedRun:
+        return requests.StartedRun(**dict(self._registry.status(entry)), warnings=warnings)
 
-    async def submit(self, call: requests.Submit) -> requests.Started:
+    async def submit(self, call: requests.Submit) -> requests.StartedRun:
         load = _load(call, call.seeds, searching=True)
-        listing, warnings = await self._admission.submit(
+        entry, warnings = await self._admission.submit(
             self._user, load, call.name, call.queue, call.umask
         )
-        return self._started(listing, warnings)
+        return self._started(entry, warnings)
 
     async def dry_run(self, call: requests.DryRun) -> requests.Preview:
         load = _load(call, call.seeds, searching=True)
@@ -71,30 +71,30 @@ class RunMethods:
             warnings=warnings,
         )
 
-    async def _environment_for(self, listing: RunEntry, offered: dict[str, str]) -> dict[str, str]:
+    async def _environment_for(self, entry: RunEntry, offered: dict[str, str]) -> dict[str, str]:
         """An admin's keys must not reach the owner's processes."""
-        if listing.uid == self._user.uid:
+        if entry.uid == self._user.uid:
             return offered
-        return (await run_sync(self._accounts.look_up, listing.uid)).environment
+        return (await run_sync(self._accounts.look_up, entry.uid)).environment
 
-    async def resume(self, call: requests.Resume) -> requests.Started:
-        listing = self._find(call)
-        environment, warnings = await self._environment_for(listing, call.environment), []
-        if not (by_owner := listing.uid == self._user.uid):
+    async def resume(self, call: requests.Resume) -> requests.StartedRun:
+        entry = self._find(call)
+        environment, warnings = await self._environment_for(entry, call.environment), []
+        if not (by_owner := entry.uid == self._user.uid):
             _require_only_limits(call.settings)  # Or an admin's commands would run as the owner.
             warnings.append(
-                f"The run goes on without the variables of {listing.owner.name}'s shell. Only their"
+                f"The run goes on without the variables of {entry.owner.name}'s shell. Only their"
                 " own `resume` can bring those back."
             )
         warnings += await self._admission.resume(
-            listing, call.settings, call.budget, environment, call.queue, by_owner
+            entry, call.settings, call.budget, environment, call.queue, by_owner
         )
-        return self._started(listing, warnings)
+        return self._started(entry, warnings)
 
-    async def change(self, call: requests.Set) -> requests.Started:
-        listing = self._find(call)
-        warnings = await self._admission.change(listing, call.settings)
-        return self._started(listing, warnings)
+    async def change(self, call: requests.Set) -> requests.StartedRun:
+        entry = self._find(call)
+        warnings = await self._admission.change(entry, call.settings)
+        return self._started(entry, warnings)
 
     async def verify(self, call: requests.Verify, emit: Emit) -> Verification:
         load = _load(call, [call.solution] if call.solution else [], searching=False)
@@ -112,36 +112,36 @@ class RunMethods:
         return await compare_solutions(self._services, self._user, load, sampling)
 
     async def summit(self, call: requests.Summit) -> requests.Chosen:
-        like, *listings = (find_run(self._registry, self._peer, r) for r in (call.like, *call.runs))
-        run_id, left_out = choose_run(self._registry, listings, like)
+        like, *entries = (find_run(self._registry, self._peer, r) for r in (call.like, *call.runs))
+        run_id, left_out = choose_run(self._registry, entries, like)
         return requests.Chosen(run_id=run_id, left_out=left_out)
 
     async def stop(self, call: requests.Stop) -> requests.Runs:
         if call.all:
-            own, entering = self._registry.of_user(self._user.uid), self._registry.entering
-            listings = [each for each in own if each.live or each.alarm or each.run_id in entering]
+            own, busy = self._registry.of_user(self._user.uid), self._registry.busy
+            entries = [each for each in own if each.live or each.timer or each.run_id in busy]
         else:
-            listings = [self._find(call)]
-        await self._registry.stop(listings, self._user.name, call.graceful)
+            entries = [self._find(call)]
+        await self._registry.stop(entries, self._user.name, call.graceful)
         if not call.graceful:
-            for listing in listings:
-                await listing.at_rest()
-        return requests.Runs(runs=self._registry.statuses(listings))
+            for entry in entries:
+                await entry.at_rest()
+        return requests.Runs(runs=self._registry.statuses(entries))
 
-    async def remove(self, call: requests.Remove) -> requests.Removed:
-        listing = self._find(call)
-        bests = [each.best for each in self._registry.status(listing).searches if each.best]
+    async def remove(self, call: requests.RemoveRun) -> requests.Removed:
+        entry = self._find(call)
+        bests = [each.best for each in self._registry.status(entry).searches if each.best]
         folders = (each.path for best in bests for each in (best, best.record) if each)
         kept = list(dict.fromkeys(folders))
-        await remove(self._registry, listing, keep_best=not call.best)
-        return requests.Removed(run_id=listing.run_id, kept=[] if call.best else kept)
+        await remove(self._registry, entry, keep_best=not call.best)
+        return requests.Removed(run_id=entry.run_id, kept=[] if call.best else kept)
 
     async def wait(self, call: requests.Wait) -> RunStatus:
-        listing = self._find(call)
-        await listing.at_rest()
-        return self._registry.status(listing)
+        entry = self._find(call)
+        await entry.at_rest()
+        return self._registry.status(entry)
 
-    async def status(self, call: requests.Status) -> RunStatus:
+    async def status(self, call: requests.GetStatus) -> RunStatus:
         return self._registry.status(self._find(call))
 
     async def list_runs(self, call: requests.List, emit: Emit) -> requests.Runs:
@@ -158,18 +158,18 @@ class RunMethods:
 
     async def events(self, call: requests.Events, emit: Emit) -> RunStatus:
         """Each follower reads the journal at its own pace, so a slow one delays nobody."""
-        listing, after = self._find(call), call.after
-        with self._registry.reading(listing) as journal:
+        entry, after = self._find(call), call.after
+        with self._registry.reading(entry) as journal:
             while True:
-                run = listing.live
+                run = entry.live
                 seen = run.changed.count if run else 0
                 while lines := journal.lines(after):
-                    await emit({"events": _events_in(lines, listing.path)})
+                    await emit({"events": _events_in(lines, entry.path)})
                     after = lines[-1].seq
                 if not (call.follow and run):
-                    return self._registry.status(listing)
+                    return self._registry.status(entry)
                 if call.status:
-                    await emit({"status": self._registry.status(listing).model_dump()})
+                    await emit({"status": self._registry.status(entry).model_dump()})
                     await anyio.sleep(_STATUS_PAUSE_S)
                 await run.changed.wait(seen)
 
@@ -177,7 +177,7 @@ class RunMethods:
         return await CandidateReader(self._registry, self._find(call), call.candidate).show()
 
     async def setup(self, call: requests.FetchSetup) -> requests.Setup:
-        spec, state = self._registry.outline(self._find(call))
+        spec, state = self._registry.run_state(self._find(call))
         return requests.Setup(
             problem=state.context.problem,
             description=spec.brief.description,
@@ -187,15 +187,15 @@ class RunMethods:
         )
 
     async def plot(self, call: requests.Plot, emit: Emit) -> Picture:
-        listing = self._find(call)
-        context = self._registry.outline(listing)[1].context
-        best = self._registry.status(listing).best
+        entry = self._find(call)
+        context = self._registry.run_state(entry)[1].context
+        best = self._registry.status(entry).best
         if not (context.problem.plot and best):
             return Picture(png=None)
-        environment = await self._environment_for(listing, call.environment)
-        return await plot(self._services, listing.owner, context, best.search, environment, emit)
+        environment = await self._environment_for(entry, call.environment)
+        return await plot(self._services, entry.owner, context, best.search, environment, emit)
 
-    async def logs(self, call: requests.Logs, emit: Emit) -> Done:
+    async def logs(self, call: requests.StreamLogs, emit: Emit) -> Done:
         reader = CandidateReader(self._registry, self._find(call), call.candidate)
         await reader.stream_logs(emit, call.follow)
         return Done()

@@ -1,4 +1,4 @@
-"""Which run a caller means, among those that are theirs to name."""
+"""Resolves a run's id, prefix or name among the runs that the caller may see."""
 
 from hillclimb_client.protocol.errors import InvalidArgument, NotFound, PermissionDenied
 from hillclimbd.daemon.api.access import Peer
@@ -9,7 +9,7 @@ from hillclimbd.model.validation import did_you_mean
 
 def find_run(registry: Registry, peer: Peer, reference: str) -> RunEntry:
     """`reference` is an id, a unique prefix of one, a run's name, or the caller's `latest`."""
-    if exact := registry.listings.get(reference):
+    if exact := registry.entries.get(reference):
         if not peer.may_see(exact.uid):
             raise PermissionDenied(f"Run {reference} is another user's. Ask them, or an admin.")
         return exact
@@ -18,7 +18,7 @@ def find_run(registry: Registry, peer: Peer, reference: str) -> RunEntry:
         if not own:
             raise NotFound("You have no runs yet. Start one with `hillclimb submit PROBLEM`.")
         return own[-1]
-    visible = [each for each in registry.listings.values() if peer.may_see(each.uid)]
+    visible = [each for each in registry.entries.values() if peer.may_see(each.uid)]
     matches = _matching(reference, own) or _matching(reference, visible)
     if len(matches) > 1:
         some = ", ".join(each.run_id for each in matches[-3:])
@@ -31,7 +31,7 @@ def find_run(registry: Registry, peer: Peer, reference: str) -> RunEntry:
     return matches[0]
 
 
-def _matching(reference: str, listings: list[RunEntry]) -> list[RunEntry]:
-    return [each for each in listings if each.run_id.startswith(reference)] or [
-        each for each in listings if each.run_id.split("-", 2)[-1] == reference
+def _matching(reference: str, entries: list[RunEntry]) -> list[RunEntry]:
+    return [each for each in entries if each.run_id.startswith(reference)] or [
+        each for each in entries if each.run_id.split("-", 2)[-1] == reference
     ]

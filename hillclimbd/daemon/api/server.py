@@ -1,4 +1,4 @@
-"""Serving connections, within how much of the daemon each user may take up."""
+"""Accepts connections, and limits the connections and calls of each user."""
 
 import socket
 from collections import Counter
@@ -18,8 +18,8 @@ from hillclimbd.system.tasks import Gate, Signal
 
 _MAX_REQUEST_BYTES = 1 << 20
 _MAX_CALLS_PER_CLIENT = 32
-# For a client to take its last message.
-_PARTING_S = 0.5
+# How long a client gets to read its last message.
+_FLUSH_S = 0.5
 _ACCEPT_PAUSE_S = 0.1
 
 log = structlog.get_logger()
@@ -37,7 +37,7 @@ class Api:
         self._access = access
         self._methods_for = methods_for
         self._limits = limits
-        self._tracker = activity
+        self._activity = activity
         # Each by uid.
         self._connections: Counter[int] = Counter()
         self._calls: Counter[int] = Counter()
@@ -74,18 +74,18 @@ class Api:
                 async with Link.over(stream, _MAX_REQUEST_BYTES) as link:
                     try:
                         with self._counted(self._connections, caller.uid, "connections"):
-                            self._tracker.fire()
-                            await self._converse(link, caller)
+                            self._activity.fire()
+                            await self._answer_calls(link, caller)
                     except HillclimbError as refusal:
                         link.post_error(None, refusal, APPLICATION_ERROR)
-                    with anyio.move_on_after(_PARTING_S):
+                    with anyio.move_on_after(_FLUSH_S):
                         await link.drain()
         except Exception:
             log.exception("connection failed")
         finally:
-            self._tracker.fire()
+            self._activity.fire()
 
-    async def _converse(self, link: Link, caller: Credentials) -> None:
+    async def _answer_calls(self, link: Link, caller: Credentials) -> None:
         with self.open.while_open():
             methods = self._methods_for(await self._access.admit(caller))
             admit_call = partial(self._counted, self._calls, caller.uid, "calls in progress")

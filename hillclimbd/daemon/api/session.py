@@ -1,4 +1,4 @@
-"""The methods that one connection may call."""
+"""Builds the table of RPC methods for one connection."""
 
 from functools import partial
 from typing import NoReturn, get_args
@@ -25,7 +25,7 @@ def methods_for(
     peer: Peer,
 ) -> Methods:
     async def answer(handler: Handler, call: object, emit: Emit) -> Model:
-        await recovery.finished(peer.may_see if _reaches_others(call) else peer.user.uid.__eq__)
+        await recovery.finished(peer.may_see if _may_concern_others(call) else peer.user.uid.__eq__)
         if isinstance(call, requests.OfProblem | requests.Compare | requests.Resume):
             environment = execs.with_callers_gpus(peer.pid, call.environment)
             call = call.model_copy(update={"environment": environment})
@@ -45,18 +45,17 @@ def methods_for(
 
 def _add_handlers(methods: Methods, group: object) -> None:
     """Each public method answers the requests of its `call` annotation; with `emit`, it streams."""
-    for name in (each for each in vars(type(group)) if not each.startswith("_")):
-        handler = getattr(group, name)
+    for handler in (getattr(group, name) for name in vars(type(group)) if name[0] != "_"):
         hints = handler.__annotations__
         for call in get_args(hints["call"]) or [hints["call"]]:
             (methods.add_stream if "emit" in hints else methods.add)(call, handler)
 
 
-def _reaches_others(call: object) -> bool:
+def _may_concern_others(call: object) -> bool:
     """Whether an admin's call may be about another user's runs."""
     if isinstance(call, requests.OfRun):
         return call.run != "latest"
-    return call.all if isinstance(call, requests.List) else isinstance(call, requests.Measure)
+    return call.all if isinstance(call, requests.List) else isinstance(call, requests.GetMetrics)
 
 
 async def _refuse_step(_call: object) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Streaming a view whenever it changes, at a cost that the daemon can bear."""
+"""Streams a view whenever it changes, rate-limited by the time that it takes to build."""
 
 import time
 from collections.abc import Callable

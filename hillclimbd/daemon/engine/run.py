@@ -70,7 +70,7 @@ class Run:
         """A long journal takes many seconds, in which the daemon must go on serving."""
         spec, _ = journal.header()
         state = RunState(spec)
-        with fast_startup.collecting_nothing():
+        with fast_startup.gc_paused():
             for event in journal.replay():
                 state.apply(event)
                 if event.seq % _EVENTS_IN_A_TURN == 0:

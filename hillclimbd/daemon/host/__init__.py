@@ -1,1 +1,1 @@
-"""What needs the daemon's own rights: the machine's shape, locks and runners."""
+"""The daemon's access to the host: topology, accounts, cgroups, systemd and runner processes."""

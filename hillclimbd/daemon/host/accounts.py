@@ -1,4 +1,4 @@
-"""Who a uid is. The name service may be slow, so requests call this from a thread."""
+"""Looks up user accounts. The name service may be slow, so requests call this from a thread."""
 
 import grp
 import os
@@ -25,7 +25,7 @@ class Account:
 
     @property
     def environment(self) -> dict[str, str]:
-        """What a fresh login has at the least."""
+        """The minimal environment of a login shell."""
         return {"HOME": self.home, "USER": self.name, "LOGNAME": self.name, "PATH": _USUAL_PATH}
 
 
@@ -43,7 +43,7 @@ class Accounts:
         return Account(uid, entry.pw_name, tuple(groups), entry.pw_dir)
 
     def remember(self, account: Account) -> None:
-        """Keep what the name service cannot say, for runs that resume with nobody connected."""
+        """Store the groups of a uid without an account, for runs that resume unattended."""
         if account.name == str(account.uid):
             draft = self._folder / f"{account.uid}.{os.urandom(4).hex()}"
             draft.write_text(" ".join(map(str, account.groups)))

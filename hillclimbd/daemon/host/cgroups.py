@@ -36,10 +36,10 @@ class Cgroups:
         self._numbers = itertools.count(1)
         offered = (top / "cgroup.controllers").read_text().split()
         self.controllers = [name for name in _WANTED if name in offered]
-        # A group that hands controllers down may hold no process itself.
+        # A group that enables controllers for its children may hold no process itself.
         (top / "daemon").mkdir(exist_ok=True)
         (top / "daemon/cgroup.procs").write_text("0")
-        self._hand_down(top)
+        self._enable_controllers(top)
 
     @classmethod
     def delegated(cls) -> "Cgroups | None":
@@ -60,7 +60,7 @@ class Cgroups:
         user = self._of_user(uid)
         for folder in user, user / "runner":
             _make(folder)
-        self._hand_down(user)
+        self._enable_controllers(user)
         # Moving a process takes the right to this file in the group above both places.
         os.chown(user / "cgroup.procs", uid, -1)
         (user / "runner/cgroup.procs").write_text(str(pid))
@@ -100,7 +100,7 @@ class Cgroups:
     def _of_user(self, uid: int) -> Path:
         return self._top / f"user-{uid}"
 
-    def _hand_down(self, folder: Path) -> None:
+    def _enable_controllers(self, folder: Path) -> None:
         (folder / "cgroup.subtree_control").write_text(" ".join(f"+{c}" for c in self.controllers))
 
 

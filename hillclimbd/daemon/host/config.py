@@ -34,7 +34,7 @@ def read_machine(path: Path, required: bool) -> tuple[Topology, MachineSettings]
 
 
 def settings_warnings(settings: MachineSettings, shared: bool) -> list[str]:
-    """These are no errors, because an account may go, or come later, while the file stays."""
+    """These are only warnings, because accounts are created and deleted apart from the file."""
     named = {"users": settings.users, "access.admins": settings.access.admins}
     warnings = [
         f"hillclimbd.yaml: {key} names {user}, which is no user's name here."

@@ -108,7 +108,7 @@ class SystemService(Service):
             raise PermissionDenied("The system service takes root. Use sudo, or add --user.")
 
     def _prepare(self) -> dict[str, str]:
-        for path in sys.executable, *map(sysconfig.get_path, ("stdlib", "purelib")), _PACKAGE:
+        for path in sys.executable, *map(sysconfig.get_path, ("stdlib", "purelib")), str(_PACKAGE):
             _require_fit_for_root(Path(path))
         _write(self._sysusers, (self.sources / "hillclimbd.sysusers").read_text())
         _run("systemd-sysusers", str(self._sysusers))

@@ -1,4 +1,4 @@
-"""Which cores outside processes keep busy, looked at only when a lease has a choice of cores."""
+"""Finds the cores that outside processes keep busy, when a lease has a choice of cores."""
 
 import math
 import time
@@ -37,7 +37,7 @@ class LoadWatch:
                 self._mark([core.cpu], busy=share > _BUSY_SHARE)
 
     def learn(self, cores: list[int], measured: Measurement) -> None:
-        """A replicate tells of the cores that no measure can see, because they are leased."""
+        """`measure` cannot sample leased cores, so use what the replicate on them observed."""
         if "disturbed" in measured.flags or measured.wall_s > _STALE_S:
             self._mark(cores, busy="disturbed" in measured.flags)
 

@@ -1,4 +1,4 @@
-"""One runner as a process: started as its user, and ended with all that is below it."""
+"""Starts one runner process as its user, and kills it with all its descendants."""
 
 import os
 import socket
@@ -14,7 +14,7 @@ import structlog
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
-from hillclimb_client.protocol.wording import inert
+from hillclimb_client.protocol.wording import escaped
 from hillclimbd.daemon.host.accounts import Accounts
 from hillclimbd.daemon.host.cgroups import Cgroups
 from hillclimbd.daemon.host.locks import lock
@@ -22,9 +22,9 @@ from hillclimbd.daemon.host.locks import lock
 # Of the daemon's environment, another user's runner gets only what the interpreter needs.
 _PASSED = ("LANG", "LC_", "TZ", "PYTHON", "LD_LIBRARY_PATH")
 _UMASK = 0o022
-# For killed processes to go.
+# How long killed processes get to exit.
 _KILL_S = 10.0
-# These bound what a runner can pour into the daemon's log.
+# These limit the rate at which a runner can write to the daemon's log.
 _LOG_CHUNK_BYTES, _LOG_PAUSE_S = 1 << 13, 0.1
 
 log = structlog.get_logger()
@@ -42,20 +42,20 @@ class RunnerProcess:
         # The runner, its launcher and the supervisors share this lock: while any of them lives,
         # even from a daemon that was killed, its verifiers may still be on their cores. It lies
         # outside the user's folder, in which the daemon opens nothing.
-        self._lifeline = self._folder.with_suffix(".lifeline")
+        self._alive_lock = self._folder.with_suffix(".lifeline")
 
     async def start(self, link: socket.socket, patience_s: float) -> None:
         self._folder.parent.mkdir(0o700, exist_ok=True)
-        lifeline = await lock(self._lifeline, patience_s)
-        if lifeline is None:
+        alive_lock = await lock(self._alive_lock, patience_s)
+        if alive_lock is None:
             raise Unavailable(
-                f"Processes of an earlier runner are still alive. `fuser {self._lifeline}` lists"
+                f"Processes of an earlier runner are still alive. `fuser {self._alive_lock}` lists"
                 " them; end them and try again."
             )
         try:
-            await self._spawn([link.fileno(), lifeline])
+            await self._spawn([link.fileno(), alive_lock])
         finally:
-            os.close(lifeline)
+            os.close(alive_lock)
         self.pid = self._process.pid
         if self._cgroups:
             self._cgroups.add_runner(self._uid, self.pid)
@@ -69,11 +69,11 @@ class RunnerProcess:
                 await anyio.wait_readable(output)
                 if not (chunk := os.read(output.fileno(), _LOG_CHUNK_BYTES)):
                     return
-                text = inert(chunk.decode(errors="replace"))
+                text = escaped(chunk.decode(errors="replace"))
                 log.warning("runner said", uid=self._uid, text=text)
                 await anyio.sleep(_LOG_PAUSE_S)
 
-    async def bury(self, patience_s: float) -> None:
+    async def reap(self, patience_s: float) -> None:
         """Return when no process of the runner's is left. Its link must be closed by now."""
         with open(os.pidfd_open(self.pid), "rb") as exited:  # noqa: ASYNC230
             with anyio.move_on_after(patience_s) as patience:
@@ -82,8 +82,8 @@ class RunnerProcess:
                 await run_sync(_kill_tree, self.pid)
         await run_sync(self._process.wait)
         with suppress(OSError):
-            if (lifeline := await lock(self._lifeline, _KILL_S)) is not None:
-                os.close(lifeline)
+            if (alive_lock := await lock(self._alive_lock, _KILL_S)) is not None:
+                os.close(alive_lock)
         if self._cgroups:
             self._cgroups.kill_user(self._uid)
 

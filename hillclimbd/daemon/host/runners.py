@@ -26,7 +26,7 @@ from hillclimbd.rpc.socket_stream import SocketStream
 from hillclimbd.system.tasks import Signal
 
 _MAX_REPLY_BYTES = 1 << 27
-# An unused runner goes, which frees its memory.
+# An idle runner is stopped, to free its memory.
 _IDLE_S = 300.0
 # A runner greets once it has loaded, which on a busy machine may take longer than any reply.
 _LOADING_S = 60.0
@@ -40,7 +40,7 @@ class _UserRunner:
     caller: Caller | None = None
     pid: int | None = None
     # Ends the present runner. True kills it at once.
-    dismiss: Callable[[bool], None] = lambda hangs: None
+    stop: Callable[[bool], None] = lambda hangs: None
     groups: tuple[int, ...] | None = None
     outdated: bool = False
     uses: int = 0
@@ -103,25 +103,25 @@ class Runners:
             yield
         finally:
             entry.uses -= 1
-            self._renew(entry)
+            self._replace_if_outdated(entry)
 
     def notice_groups(self, uid: int, groups: tuple[int, ...]) -> None:
-        """A runner with other groups than its user has now goes as soon as it is not in use."""
+        """Replace the runner as soon as it is idle, if its user's groups have changed."""
         entry = self._by_user[uid]
         entry.outdated = entry.groups not in (None, groups)
-        self._renew(entry)
+        self._replace_if_outdated(entry)
 
     async def kill_when_overdue(self) -> None:
         """The daemon is stopping, and no user's slow disk may hold that up."""
         while True:
             await anyio.sleep(self._patience_s())
             for entry in self._by_user.values():
-                entry.dismiss(True)
+                entry.stop(True)
 
-    def _renew(self, entry: _UserRunner) -> None:
+    def _replace_if_outdated(self, entry: _UserRunner) -> None:
         if entry.outdated and not entry.uses:
             entry.outdated = False
-            entry.dismiss(False)
+            entry.stop(False)
 
     def is_inside_step(self, pid: int) -> bool:
         """Supervisors are subreapers, so nothing that a step starts leaves its runner's tree."""
@@ -157,7 +157,7 @@ class Runners:
                 return entry.caller
             try:
                 with anyio.CancelScope(shield=True):  # The runner serves other callers too.
-                    caller: Caller = await self._tasks.start(self._keep, uid, entry)
+                    caller: Caller = await self._tasks.start(self._manage, uid, entry)
             except OSError as error:
                 raise Unavailable(
                     f"Cannot start a runner: {error}. If hillclimbd was reinstalled or its state"
@@ -166,7 +166,7 @@ class Runners:
                 ) from None
             return caller
 
-    async def _keep(self, uid: int, entry: _UserRunner, task_status: TaskStatus[Caller]) -> None:
+    async def _manage(self, uid: int, entry: _UserRunner, task_status: TaskStatus[Caller]) -> None:
         async with entry.taken:
             process = RunnerProcess(uid, self._state, self._accounts, self._cgroups)
             ours, theirs = socket.socketpair()
@@ -178,7 +178,7 @@ class Runners:
             entry.pid, entry.groups, entry.outdated = process.pid, process.groups, False
             hung = False
 
-            def dismiss(hangs: bool) -> None:
+            def stop(hangs: bool) -> None:
                 nonlocal hung
                 hung |= hangs
                 entry.caller = None if entry.caller is caller else entry.caller
@@ -189,13 +189,13 @@ class Runners:
                     Link.over(stream, _MAX_REPLY_BYTES) as link,
                     anyio.create_task_group() as duties,
                 ):
-                    entry.caller = caller = Caller(link, self._patience_s, lambda: dismiss(True))
-                    entry.dismiss = dismiss
-                    duties.start_soon(self._watch, entry, caller, dismiss)
+                    entry.caller = caller = Caller(link, self._patience_s, lambda: stop(True))
+                    entry.stop = stop
+                    duties.start_soon(self._watch, entry, caller, stop)
                     task_status.started(caller)
                     await caller.listen()
                     log.warning("runner lost", uid=uid, pid=process.pid)
-                    dismiss(hangs=False)
+                    stop(hangs=False)
             except Exception:  # It must not bring down the other users' runners.
                 log.exception("runner's link failed", uid=uid)
             finally:
@@ -203,25 +203,25 @@ class Runners:
                 if hung:
                     log.warning("runner hangs, and is killed", uid=uid, pid=process.pid)
                 with anyio.CancelScope(shield=True):
-                    await process.bury(0 if hung else self._patience_s())
+                    await process.reap(0 if hung else self._patience_s())
                 entry.pid = None
                 caller.abandon()
 
     async def _watch(
-        self, entry: _UserRunner, caller: Caller, dismiss: Callable[[bool], None]
+        self, entry: _UserRunner, caller: Caller, stop: Callable[[bool], None]
     ) -> None:
-        """Dismiss a runner that is not used, or that is used and does not answer."""
+        """Stop a runner that is idle, or that is in use and does not answer."""
         patience_s = _LOADING_S
         while True:
             if not entry.uses:
                 with anyio.move_on_after(_IDLE_S) as idle:
                     await entry.used.wait()
                 if idle.cancelled_caught and not entry.uses:
-                    return dismiss(False)
+                    return stop(False)
             with anyio.move_on_after(patience_s) as silence, suppress(HillclimbError):
                 await caller.call(Ping(), abandon_on_cancel=True)
             if silence.cancelled_caught:
-                return dismiss(True)
+                return stop(True)
             patience_s = self._patience_s()
             await anyio.sleep(patience_s / _PINGS_IN_A_TIMEOUT)
 

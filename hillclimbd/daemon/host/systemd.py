@@ -15,7 +15,7 @@ _LINGERING = Path("/var/lib/systemd/linger")
 
 
 class SystemdNotifier:
-    """Outside a unit, this has no socket and says nothing."""
+    """Outside a unit, this has no socket and does nothing."""
 
     def __init__(self) -> None:
         """Takes systemd's variables out of the environment, so that no child inherits them."""

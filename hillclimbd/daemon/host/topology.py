@@ -1,4 +1,4 @@
-"""Reading the machine's shape from the kernel."""
+"""Reads the cores, NUMA nodes, memory limits and GPUs of the machine."""
 
 import itertools
 import os

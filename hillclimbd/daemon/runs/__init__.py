@@ -1,1 +1,1 @@
-"""A run's life: admission, the registry, recovery, status and removal."""
+"""A run's lifecycle: admission, the registry, recovery, status and removal."""

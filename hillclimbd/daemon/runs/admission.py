@@ -1,4 +1,4 @@
-"""Letting work in: a submission or a resumption is checked before anything is spent."""
+"""Checks `submit`, `resume` and `set` against the limits before anything is spent."""
 
 import itertools
 import re
@@ -46,7 +46,13 @@ class Admission:
         forecast, warnings = await self._check(
             user, plan, plan.problem, gpus, plan.project, load.environment
         )
-        return plan, forecast, warnings + self._gpu_warnings(plan, gpus)
+        leased = self._services.scheduler.allocator.memory_and_gpus.gpus
+        if leased and gpus and not plan.settings.concurrency.solution_gpus:
+            warnings.append(
+                "Verifiers will see no GPU, although CUDA_VISIBLE_DEVICES is set: the daemon leases"
+                " the GPUs. Ask for some with --solution-gpus."
+            )
+        return plan, forecast, warnings
 
     async def submit(
         self, user: User, load: Load, name: str | None, queue: bool, umask: int
@@ -58,15 +64,15 @@ class Admission:
         with anyio.CancelScope(shield=True):
             for run_id in self._free_ids(name):
                 step = Create(run_id=run_id, plan=plan, environment=load.environment, umask=umask)
-                with self._entering_line(user, run_id, queue) as undo:
-                    async with self._registry.cleanup.handing_over(user.uid, run_id):
+                with self._reserving_place(user, run_id, queue) as undo:
+                    async with self._registry.cleanup.guarding(user.uid, run_id):
                         created = await self._services.runners.call(user.uid, step)
                         if created.folder:
                             spec = self._spec(plan, step.context(created), user, name)
                             await self._launch(spec, created.runtime_ready)
                             undo.pop_all()
                             break
-        return self._registry.listings[run_id], warnings + created.warnings
+        return self._registry.entries[run_id], warnings + created.warnings
 
     def _spec(self, plan: Plan, context: RunContext, user: User, name: str) -> RunSpec:
         learns = context.settings.learning.enabled
@@ -98,7 +104,7 @@ class Admission:
 
     async def resume(
         self,
-        listing: RunEntry,
+        entry: RunEntry,
         changes: Mapping[str, Any],
         more_time_s: float | None,
         environment: dict[str, str],
@@ -106,16 +112,16 @@ class Admission:
         by_owner: bool,
     ) -> list[str]:
         """For anyone but its owner, the run keeps its agents, models, servers and GPUs."""
-        await self._registry.out_of_transit(listing.run_id)
-        if listing.run_id not in self._registry.listings:
-            raise NotFound(f"Run {listing.run_id} has just been removed.")
-        if listing.live:
+        await self._registry.until_not_busy(entry.run_id)
+        if entry.run_id not in self._registry.entries:
+            raise NotFound(f"Run {entry.run_id} has just been removed.")
+        if entry.live:
             raise FailedPrecondition(
-                f"Run {listing.run_id} is already active. `hillclimb set` changes its settings."
+                f"Run {entry.run_id} is already active. `hillclimb set` changes its settings."
             )
-        runners, user = self._services.runners, listing.owner
-        with self._entering_line(user, listing.run_id, queue) as undo:
-            journal = self._registry.open_journal(listing)
+        runners, user = self._services.runners, entry.owner
+        with self._reserving_place(user, entry.run_id, queue) as undo:
+            journal = self._registry.open_journal(entry)
             undo.callback(journal.close)
             run = await Run.replayed(journal)
             if reason := broken_problem(run.state):
@@ -138,38 +144,35 @@ class Admission:
     async def _relaunch(
         self, run: Run, revised: Revised, gpus: VisibleGpus, environment: dict[str, str]
     ) -> None:
-        # What is on file for a run that its journal has not laid to rest stays, whatever happens.
-        on_file = run.state.state in ACTIVE_STATES or run.state.resume_at
-        context = run.context.model_copy(
-            update={"settings": revised.settings, "routes": revised.routes}
-        )
+        # A run that its journal shows as active keeps its stored environment, even on failure.
+        keeps_environment = run.state.state in ACTIVE_STATES or run.state.resume_at
+        changed = {"settings": revised.settings, "routes": revised.routes}
+        context = run.context.model_copy(update=changed)
         step = Open(context=context, environment=environment, env_values=revised.env_values)
-        async with (
-            nullcontext() if on_file else self._registry.cleanup.handing_over(run.uid, run.id)
-        ):
+        cleanup = self._registry.cleanup
+        async with nullcontext() if keeps_environment else cleanup.guarding(run.uid, run.id):
             opened = await self._services.runners.call(run.uid, step)
             if halt := run.state.halt:  # A full disk kept its end out of the journal.
-                run.record(
-                    StateChanged(state=halt.state, reason=halt.reason, reason_code=halt.reason_code)
-                )
+                why, code = halt.reason, halt.reason_code
+                run.record(StateChanged(state=halt.state, reason=why, reason_code=code))
             run.change_settings(revised.settings, revised.routes, gpus, reopens=True)
             self._registry.activate(run, opened.runtime_ready)
 
-    async def change(self, listing: RunEntry, changes: Mapping[str, Any]) -> list[str]:
+    async def change(self, entry: RunEntry, changes: Mapping[str, Any]) -> list[str]:
         """Change the concurrency or the budgets of a run in progress."""
-        await self._registry.out_of_transit(listing.run_id)
-        while run := _changeable(listing):
-            context, user, gpus = run.context, listing.owner, run.context.visible_gpus
+        await self._registry.until_not_busy(entry.run_id)
+        while run := _changeable(entry):
+            context, user, gpus = run.context, entry.owner, run.context.visible_gpus
             revise = Revise(context=context, settings=dict(changes), environment=None)
             revised = await self._services.runners.call(user.uid, revise)
             _, warnings = await self._check(user, revised, context.problem, gpus, context.project)
             # It may have ended, or been changed by another call, while the runner was asked.
-            if _changeable(listing) is run and run.context is context:
+            if _changeable(entry) is run and run.context is context:
                 reopens = revised.settings.budget != context.settings.budget
                 run.change_settings(revised.settings, revised.routes, gpus, reopens)
                 return warnings
         raise FailedPrecondition(
-            f"Run {listing.run_id} is not in progress. Use `hillclimb resume --set KEY=VALUE`."
+            f"Run {entry.run_id} is not in progress. Use `hillclimb resume --set KEY=VALUE`."
         )
 
     async def _check(
@@ -200,11 +203,8 @@ class Admission:
         forecast = Forecast(
             allocator, user.name, asked, problem.n_replicates, on_floor, remote, gpus
         )
-        if (
-            not alone
-            and (remote or not settings.cluster.address)
-            and (queues := forecast.warning())
-        ):
+        is_known = remote or not settings.cluster.address
+        if is_known and not alone and (queues := forecast.warning()):
             warnings.append(queues)
         return forecast, warnings
 
@@ -234,35 +234,26 @@ class Admission:
             )
         return warnings
 
-    def _gpu_warnings(self, plan: Plan, gpus: VisibleGpus) -> list[str]:
-        leased = self._services.scheduler.allocator.memory_and_gpus.gpus
-        if not (leased and gpus) or plan.settings.concurrency.solution_gpus:
-            return []
-        return [
-            "Verifiers will see no GPU, although CUDA_VISIBLE_DEVICES is set: the daemon leases"
-            " the GPUs. Ask for some with --solution-gpus."
-        ]
-
     def _free_ids(self, name: str) -> Iterator[str]:
         slug = re.sub(r"[^\w.]+", "-", name).strip("-.")[:48] or "run"
         stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{slug}"
         for run_id in itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2))):
-            if run_id not in self._registry.listings and run_id not in self._registry.entering:
+            if run_id not in self._registry.entries and run_id not in self._registry.busy:
                 yield run_id
 
     @contextmanager
-    def _entering_line(self, user: User, run_id: str, queue: bool) -> Iterator[ExitStack]:
+    def _reserving_place(self, user: User, run_id: str, queue: bool) -> Iterator[ExitStack]:
         """Take a place among the user's runs, which is given up unless the stack is popped."""
         run_limit = self._services.run_limit
         run_limit.require_room(user.uid, may_queue=queue)
         run_limit.join(user.uid, run_id)
-        with self._registry.in_transit(run_id), ExitStack() as undo:
+        with self._registry.marking_busy(run_id), ExitStack() as undo:
             undo.callback(run_limit.leave, user.uid, run_id)
             yield undo
 
 
-def _changeable(listing: RunEntry) -> Run | None:
-    run = listing.live
+def _changeable(entry: RunEntry) -> Run | None:
+    run = entry.live
     return run if run and not (run.has_ended or run.state.halt) else None
 
 

@@ -1,7 +1,7 @@
-"""Taking a user's keys off the disk when the run that they were given for never got going.
+"""Deletes the stored credentials of a run that failed to start.
 
-A runner has a run's environment on file before the journal says that the run is active, and only
-a run that ends removes it. A mark beside the journals covers that gap, also across a crash.
+A runner stores a run's environment before the journal says that the run is active, and only
+a run that ends removes it. A marker file beside the journals covers that gap, also across a crash.
 """
 
 from collections.abc import AsyncIterator, Callable
@@ -24,26 +24,26 @@ class CredentialCleanup:
     def __init__(
         self, journals: JournalFolder, runners: Runners, in_use: Callable[[str], bool]
     ) -> None:
-        """`in_use` tells, by a run's id, whether it is going on or will by itself."""
+        """`in_use` tells, by a run's id, whether it is active or will resume by itself."""
         self._journals = journals
         self._runners = runners
         self._in_use = in_use
         self._sweeps: dict[str, anyio.Event] = {}
 
     def sweep(self, tasks: TaskGroup, uid: int) -> None:
-        """Settle what an earlier daemon was in the middle of for one user."""
+        """Clean up after the starts that an earlier daemon left unfinished for one user."""
 
-        async def settle(run_id: str) -> None:
-            await self._settle(uid, run_id)
+        async def clean_up(run_id: str) -> None:
+            await self._clean_up(uid, run_id)
             self._sweeps.pop(run_id).set()
 
         for owner, run_id, _ in self._journals.marks():
             if owner == uid and run_id not in self._sweeps:
                 self._sweeps[run_id] = anyio.Event()
-                tasks.start_soon(settle, run_id)
+                tasks.start_soon(clean_up, run_id)
 
     @asynccontextmanager
-    async def handing_over(self, uid: int, run_id: str) -> AsyncIterator[None]:
+    async def guarding(self, uid: int, run_id: str) -> AsyncIterator[None]:
         """The block gives a runner the run's environment, and then activates the run."""
         if sweep := self._sweeps.get(run_id):
             await sweep.wait()
@@ -52,9 +52,9 @@ class CredentialCleanup:
             yield
         finally:
             with anyio.CancelScope(shield=True):
-                await self._settle(uid, run_id)
+                await self._clean_up(uid, run_id)
 
-    async def _settle(self, uid: int, run_id: str) -> None:
+    async def _clean_up(self, uid: int, run_id: str) -> None:
         try:
             if not self._in_use(run_id):
                 await with_retries(lambda: self._runners.call(uid, Close(run_id=run_id)))

@@ -1,4 +1,4 @@
-"""Taking one run from queued to rest."""
+"""Drives one run from `queued` until it is paused, stopped, completed or failed."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -31,8 +31,8 @@ from hillclimbd.model.steps import CallName, Close, FetchReceipts, Open, Pinned
 from hillclimbd.system.tasks import first_cause
 
 # For the last write to the run's folder when the daemon stops.
-_PARTING_S = 3.0
-# Keeps a clock that stopped just short of its limit from being watched without pause.
+_LAST_WRITE_S = 3.0
+# Avoids a busy loop when the run's clock has stopped just short of its limit.
 _STOPPED_CLOCK_S = 0.5
 
 log = structlog.get_logger()
@@ -55,7 +55,7 @@ class Driver:
         self._runtime_ready = runtime_ready
         self._publisher = Publisher(services, run)
 
-    def show_next_state(self) -> None:
+    def record_next_state(self) -> None:
         """Record whether the run can go now, or what it waits for."""
         if self._services.run_limit.place(self._run.uid, self._run.id):
             self._enter("queued", Reason("run_limit", "waiting for a place among the active runs"))
@@ -68,9 +68,9 @@ class Driver:
         """Whatever goes wrong in here ends this run alone."""
         try:
             await self._halting_on_error(self._work)
-            await self._come_to_rest()
+            await self._finish()
         except anyio.get_cancelled_exc_class():
-            with anyio.move_on_after(_PARTING_S, shield=True), suppress(HillclimbError):
+            with anyio.move_on_after(_LAST_WRITE_S, shield=True), suppress(HillclimbError):
                 await self._suspend()
             raise
 
@@ -94,11 +94,11 @@ class Driver:
         if self._runtime_ready is None:
             opened = await self._call(Open(context=run.context))
             self._runtime_ready = opened.runtime_ready
-            self.show_next_state()
+            self.record_next_state()
         await services.run_limit.wait(run.uid, run.id)
         try:
             if not self._runtime_ready:
-                self.show_next_state()
+                self.record_next_state()
                 await build_runtime(services, run.uid, run.owner(), run.context, run.announce)
                 self._runtime_ready = True
             self._enter("running")
@@ -128,14 +128,14 @@ class Driver:
         run.check_time()
         async with self._cluster() as cluster, anyio.create_task_group() as background:
             searches = [Search(self._services, run, name, cluster) for name in run.state.searches]
-            background.start_soon(self._keep_time)
-            background.start_soon(self._halting_on_error, self._publisher.keep_up)
+            background.start_soon(self._enforce_time_budget)
+            background.start_soon(self._halting_on_error, self._publisher.run_forever)
             if cluster:
                 with run.work.while_open():
                     await cluster.reached()
-            async with anyio.create_task_group() as climbers:
+            async with anyio.create_task_group() as tasks:
                 for search in searches:
-                    climbers.start_soon(self._halting_on_error, search.live)
+                    tasks.start_soon(self._halting_on_error, search.live)
             background.cancel_scope.cancel()
 
     def _cluster(self) -> AbstractAsyncContextManager[ClusterConnection | None]:
@@ -149,7 +149,7 @@ class Driver:
         ).joined()
 
     async def _record_receipts(self) -> None:
-        """Record the calls that ended, or spent something, unseen: in a crash or a halt."""
+        """Journal the agent calls whose results or costs were missed in a crash or a halt."""
         run = self._run
         unwritten = [
             candidate
@@ -176,7 +176,7 @@ class Driver:
             return False
         return True
 
-    async def _keep_time(self) -> None:
+    async def _enforce_time_budget(self) -> None:
         run = self._run
         while True:
             # The event loop's clock is coarser than the run's, and may wake us early.
@@ -184,7 +184,7 @@ class Driver:
             with anyio.move_on_after(run.check_time() + late_s):
                 await run.settings_changed.wait()
 
-    async def _come_to_rest(self) -> None:
+    async def _finish(self) -> None:
         """The folder is complete and the credentials are gone before the end is reported."""
         run = self._run
         run.clock.set_active(False)
@@ -204,7 +204,7 @@ class Driver:
             run.state.reason_code, run.state.reason = Reason.of(fault)
 
     async def _notify(self) -> None:
-        """It takes no place in a queue, where it could hold up a `stop` for long."""
+        """Run `on_finish`. It is not queued, or it could delay a `stop` for long."""
         run, (state, reason) = self._run, self._outcome()
         ending = {"state": state, "resume_at": self._resume_at, **reason.fields}
         status = run_status(run, {}).model_dump() | ending
@@ -242,7 +242,7 @@ class Driver:
     def _enter(
         self, state: State, reason: Reason | None = None, after: Sequence[Event] = ()
     ) -> None:
-        """The events that it comes `after` are committed with it."""
+        """Record a new state, in one transaction with the events that it comes `after`."""
         run = self._run
         if run.state.halt and state in ACTIVE_STATES:  # A new state would erase the halt.
             return

@@ -1,4 +1,4 @@
-"""Having a problem's `plot.py` draw a run's best solution."""
+"""Runs a problem's `plot.py` on a run's best solution."""
 
 from hillclimbd.daemon.engine.runtime_build import build_for_client
 from hillclimbd.daemon.scheduler.fair_queue import Owner

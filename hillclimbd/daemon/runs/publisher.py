@@ -17,7 +17,7 @@ _PAUSE_S = 0.2
 
 
 class Publisher:
-    """Starts from the first event each time, which also mends whatever a crash left half done."""
+    """Starts from the first event each time, which also repairs whatever a crash left half done."""
 
     def __init__(self, services: Services, run: Run) -> None:
         self._services = services
@@ -26,7 +26,7 @@ class Publisher:
         self._offsets: dict[str, int] = defaultdict(int)
         self._results: dict[tuple[str, str], ResultFolder] = {}
 
-    async def keep_up(self) -> None:
+    async def run_forever(self) -> None:
         while True:
             await self.catch_up()
             await anyio.sleep(_PAUSE_S)

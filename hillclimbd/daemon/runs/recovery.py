@@ -1,4 +1,4 @@
-"""Taking up the stored runs when the daemon starts. One user's long journal delays no other's."""
+"""Loads the stored runs when the daemon starts. One user's long journal delays no other's."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -23,19 +23,19 @@ log = structlog.get_logger()
 
 class Recovery:
     def __init__(self, registry: Registry, on_progress: Signal) -> None:
-        """`on_progress` fires when a user's runs have all been taken up."""
+        """`on_progress` fires when a user's runs have all been loaded."""
         self._registry = registry
         self._on_progress = on_progress
         self.pending: dict[int, anyio.Event] = {}
 
     def start(self, tasks: TaskGroup) -> None:
         journals = self._registry.journals
-        entries: dict[int, list[Entry]] = defaultdict(list)
-        for entry in journals.entries():
-            entries[entry.uid].append(entry)
-        for uid in entries.keys() | {mark.uid for mark in journals.marks()}:
+        found: dict[int, list[Entry]] = defaultdict(list)
+        for stored in journals.entries():
+            found[stored.uid].append(stored)
+        for uid in found.keys() | {mark.uid for mark in journals.marks()}:
             self.pending[uid] = anyio.Event()
-            tasks.start_soon(self._recover, tasks, uid, entries[uid])
+            tasks.start_soon(self._recover, tasks, uid, found[uid])
 
     async def finished(self, concerns: Callable[[int], bool]) -> None:
         """Wait for the runs of the users whose uids pass this test."""
@@ -43,21 +43,21 @@ class Recovery:
             if concerns(uid):
                 await done.wait()
 
-    async def _recover(self, tasks: TaskGroup, uid: int, entries: list[Entry]) -> None:
+    async def _recover(self, tasks: TaskGroup, uid: int, found: list[Entry]) -> None:
         registry = self._registry
-        with registry.in_transit(*(entry.run_id for entry in entries)):
-            interrupted = [run for entry in entries if (run := await self._load(entry))]
+        with registry.marking_busy(*(stored.run_id for stored in found)):
+            interrupted = [run for stored in found if (run := await self._load(stored))]
         for run in sorted(interrupted, key=lambda r: (r.clock.elapsed_s == 0, r.spec.number)):
-            registry.go_on(run)
-        _number_the_damaged(registry.of_user(uid))
+            registry.restart(run)
+        _order_damaged_runs(registry.of_user(uid))
         registry.cleanup.sweep(tasks, uid)
         self.pending.pop(uid).set()
         self._on_progress.fire()
 
-    async def _load(self, entry: Entry) -> Run | None:
+    async def _load(self, stored: Entry) -> Run | None:
         """Return the run if it was queued or running. Any other is listed."""
         await checkpoint()
-        registry, uid, run_id, path = self._registry, entry.uid, entry.run_id, entry.path
+        registry, uid, run_id, path = self._registry, stored.uid, stored.run_id, stored.path
         try:
             with ExitStack() as cleanup:
                 journal = cleanup.enter_context(closing(registry.journals.open(path)))
@@ -69,25 +69,25 @@ class Recovery:
                     cleanup.pop_all()
                     return run
                 else:
-                    registry.lay_to_rest(run, registry.list_live(run))
+                    registry.store_final_status(run, registry.register(run))
         except Exception as error:  # noqa: BLE001 (One user's journal must not stop the daemon.)
-            self._list_damaged(entry, Reason.of(as_fault(error, run_id)))
+            self._list_damaged(stored, Reason.of(as_fault(error, run_id)))
         return None
 
-    def _list_damaged(self, entry: Entry, reason: Reason) -> None:
-        log.error("journal unreadable", run=entry.run_id, reason=reason.text)
+    def _list_damaged(self, stored: Entry, reason: Reason) -> None:
+        log.error("journal unreadable", run=stored.run_id, reason=reason.text)
         try:
-            changed_at = entry.path.stat().st_mtime
+            changed_at = stored.path.stat().st_mtime
         except OSError:  # It has been deleted since the daemon started.
             return
-        status = failed_status(entry.run_id, user_name(entry.uid), reason, changed_at)
+        status = failed_status(stored.run_id, user_name(stored.uid), reason, changed_at)
         self._registry.add(
-            RunEntry(entry.uid, entry.run_id, changed_at, entry.path, status, damaged=True)
+            RunEntry(stored.uid, stored.run_id, changed_at, stored.path, status, damaged=True)
         )
 
 
-def _number_the_damaged(listings: list[RunEntry]) -> None:
+def _order_damaged_runs(entries: list[RunEntry]) -> None:
     """Their own numbers cannot be read, so they go by their files' times."""
     number = 0
-    for listing in sorted(listings, key=lambda each: each.created_at):
-        number = listing.number = number if listing.damaged else listing.number
+    for entry in sorted(entries, key=lambda each: each.created_at):
+        number = entry.number = number if entry.damaged else entry.number

@@ -1,4 +1,4 @@
-"""One run as the registry lists it: in progress, or at rest."""
+"""The registry's entry for one run, whether it is in progress or at rest."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,7 @@ class RunEntry:
     number: int = 0
     damaged: bool = False
     # Cancels the wait of a paused run that is due to resume.
-    alarm: anyio.CancelScope | None = None
+    timer: anyio.CancelScope | None = None
 
     @property
     def live(self) -> Run | None:
@@ -33,10 +33,10 @@ class RunEntry:
         name = self.now.spec.owner.name if isinstance(self.now, Run) else self.now.owner
         return User(uid=self.uid, name=name)
 
-    def cancel_alarm(self) -> None:
-        if self.alarm:
-            self.alarm.cancel()
-            self.alarm = None
+    def cancel_timer(self) -> None:
+        if self.timer:
+            self.timer.cancel()
+            self.timer = None
 
     async def at_rest(self) -> None:
         while run := self.live:

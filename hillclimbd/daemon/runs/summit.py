@@ -7,15 +7,15 @@ from hillclimbd.model.status import RunStatus
 
 
 def choose_run(
-    registry: Registry, listings: list[RunEntry], like: RunEntry
+    registry: Registry, entries: list[RunEntry], like: RunEntry
 ) -> tuple[str | None, list[str]]:
     """Return the best run that scores as `like` does, and those whose verifier or data differ."""
-    context, wanted = registry.outline(like)[1].context, _scoring(registry.status(like))
+    context, wanted = registry.run_state(like)[1].context, _scoring(registry.status(like))
     ranks, unlike = {}, []
-    for listing, status in zip(listings, registry.statuses(listings), strict=True):
+    for entry, status in zip(entries, registry.statuses(entries), strict=True):
         if _scoring(status) != wanted:
             unlike.append(status.run_id)
-        elif (best := status.best) and (best.candidate != "c000" or _has_code(registry, listing)):
+        elif (best := status.best) and (best.candidate != "c000" or _has_code(registry, entry)):
             ranks[status.run_id] = ResultRank(
                 score=best.score,
                 stages_skipped=best.stages_skipped,
@@ -31,7 +31,7 @@ def _scoring(status: RunStatus) -> tuple[object, ...]:
     return status.scoring_digest, status.metric, status.higher_is_better
 
 
-def _has_code(registry: Registry, listing: RunEntry) -> bool:
+def _has_code(registry: Registry, entry: RunEntry) -> bool:
     """Under a stated baseline, the `best/` of a run in format 1 may hold a trial that lost."""
-    with registry.reading(listing) as journal:
+    with registry.reading(entry) as journal:
         return journal.header()[0].context.problem.has_baseline_code

@@ -22,7 +22,7 @@ from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import HillclimbError, Unavailable
 from hillclimb_client.protocol.exec_channel import (
     FORWARDED_SIGNALS,
-    Order,
+    ExecSpec,
     forward_signals,
     inheritable_descriptors,
 )
@@ -34,13 +34,13 @@ _LABEL_CHARACTERS = 200
 
 
 class _LeaseClient(BaseClient):
-    def lease(self, order: Order, label: str, on_wait: Callable[[Json], None]) -> Json:
+    def lease(self, order: ExecSpec, label: str, on_wait: Callable[[Json], None]) -> Json:
         """Wait for a lease that lasts until this process exits. After a crash, queue again."""
         self._connect(start=True).close()  # With no daemon at all, fail at once.
         params = {"cpus": order.cpus, "gpus": order.gpus, "memory": order.memory, "label": label}
         if (visible := self._environment.get("CUDA_VISIBLE_DEVICES")) is not None:
             params["visible_gpus"] = visible
-        return result_of(self._lasting("exec", lambda: params), on_wait)
+        return result_of(self._retrying("exec", lambda: params), on_wait)
 
 
 def main() -> None:
@@ -54,7 +54,7 @@ def main() -> None:
     with caller.makefile("rb") as lines:
         if not (line := lines.readline()).endswith(b"\n"):
             return
-    order = Order(*json.loads(line))
+    order = ExecSpec(*json.loads(line))
     try:
         lease = _wait_for_lease(caller, order)
     except HillclimbError as refusal:
@@ -65,7 +65,7 @@ def main() -> None:
         _hold(caller, order, lease)
 
 
-def _wait_for_lease(caller: socket.socket, order: Order) -> Json:
+def _wait_for_lease(caller: socket.socket, order: ExecSpec) -> Json:
     def report(place: Json) -> None:
         text = f"waiting for {place['waits_for']}, at place {place['place']} in the queue."
         tell(caller, progress=text)
@@ -90,7 +90,7 @@ def _wait_for_lease(caller: socket.socket, order: Order) -> Json:
         os.close(answered)
 
 
-def _hold(caller: socket.socket, order: Order, lease: Json) -> None:
+def _hold(caller: socket.socket, order: ExecSpec, lease: Json) -> None:
     # With this, no command below starts a daemon, which would keep the lease for as long as it ran.
     order.environment["HILLCLIMB_SOCKET"] = os.path.abspath(find_daemon(order.environment)[0])
     # Only now, or a daemon that was started for the request would have become our child.

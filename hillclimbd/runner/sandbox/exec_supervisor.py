@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.exec_channel import FORWARDED_SIGNALS, START, Order
+from hillclimb_client.protocol.exec_channel import FORWARDED_SIGNALS, START, ExecSpec
 from hillclimb_client.protocol.wording import size
 from hillclimbd.runner.sandbox import kernel, process_tree, seccomp
 from hillclimbd.runner.sandbox.lease_variables import lease_variables
@@ -45,7 +45,7 @@ def let_go_of(descriptors: Iterable[int]) -> None:
 
 class ExecSupervisor:
     def __init__(
-        self, caller: socket.socket, holder: socket.socket, order: Order, lease: Json
+        self, caller: socket.socket, holder: socket.socket, order: ExecSpec, lease: Json
     ) -> None:
         """`FORWARDED_SIGNALS` must be blocked. They stay so, and tell what the whole group got."""
         kernel.prctl(kernel.PR_SET_NAME, b"hc-exec-watch")
