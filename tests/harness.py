@@ -55,6 +55,25 @@ in_both_sandboxes = pytest.mark.parametrize(
 )
 
 
+@contextmanager
+def raising(kind, *named, reason_code=None):
+    """The block must raise this kind of error, whose message has the `named` things in it."""
+    with pytest.raises(kind) as raised:
+        yield
+    assert reason_code in (None, raised.value.reason_code), raised.value
+    assert_names(str(raised.value), *named)
+
+
+def assert_names(message, *named):
+    """For a user's own names and paths, settings, flags and commands, and not for phrases."""
+    assert [each for each in named if str(each) not in message] == [], message
+
+
+def naming(messages, *named):
+    """Return the messages, such as warnings, that have all of these in them."""
+    return [each for each in messages if all(str(name) in each for name in named)]
+
+
 def most_at_once(events):
     edges = sorted([(e["started_at"], 1) for e in events] + [(e["ended_at"], -1) for e in events])
     return max(itertools.accumulate(change for _, change in edges))
@@ -327,9 +346,10 @@ class Lab:
         stated = {key: value for key, value in stated.items() if value is not None}
         return self.client.submit(str(problem), stated, **options)["run_id"]
 
-    def finish(self, run, state="completed", patience_s=PATIENCE_S):
+    def finish(self, run, state="completed", patience_s=PATIENCE_S, reason_code=None):
         status = self.client.wait(run, patience_s)
         assert status["state"] == state, status["reason"]
+        assert reason_code in (None, status["reason_code"]), status["reason"]
         return status
 
     def search(self, *arguments, **options):
@@ -368,6 +388,14 @@ class Lab:
         assert process.returncode == code, stdout + stderr
         return subprocess.CompletedProcess(arguments, code, stdout, stderr)
 
+    def refusal(self, code, *arguments, **options):
+        """Return the message of a command that must be refused with this error code."""
+        exit_code = {"UNAVAILABLE": 3, "RESOURCE_EXHAUSTED": 4}.get(code, 1)
+        stderr = self.command(*arguments, code=exit_code, **options).stderr
+        _, found, message = f"\n{stderr}".partition(f"\n{code}: ")
+        assert found, stderr
+        return message
+
     def json(self, *arguments, **options):
         return strict_json(self.command(*arguments, "--json", **options).stdout)
 
@@ -379,13 +407,13 @@ class Lab:
     def files_holding(self, secret):
         return [path for path in below(self.state) + below(self.project) if holds(path, secret)]
 
-    def await_wait(self, run, text):
-        """Return the run's status once one of its jobs waits for something with this text."""
+    def await_wait(self, run, wait_code):
+        """Return the run's status once one of its jobs has this `wait_code`."""
         statuses = (update["status"] for update in self.client.updates(run) if "status" in update)
         return next(
             status
             for status in statuses
-            if any(text in (job["waits_for"] or "") for job in status["searches"][0]["work"])
+            if any(job["wait_code"] == wait_code for job in status["searches"][0]["work"])
         )
 
     def daemon(self):

@@ -57,7 +57,7 @@ def test_jumps_in_mid_step_change_no_budget_no_limit_and_no_duration(lab, model,
         point.release()
     status = lab.finish(run)
 
-    assert (status["reason"], status["best"]["score"]) == ("reached budget.max_evaluations (3)", 3)
+    assert (status["reason_code"], status["best"]["score"]) == ("max_evaluations", 3)
     events = list(lab.client.events())
     assert events[0]["time"] - events[-1]["time"] == pytest.approx(DAY_S, abs=3600)
     charged = [event["elapsed_s"] for event in events]

@@ -7,11 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT, ECHO_VERIFIER, Lab, shared_daemon
+from harness import COUNTING_AGENT, ECHO_VERIFIER, Lab, raising, shared_daemon
 from workload import KEY, Workload, assert_nothing_held, in_long_form, long_only
 from workstation import small_disk
 
-from hillclimb_client.protocol.errors import HillclimbError
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
 
 
 def fill(folder, leaving_bytes=0):
@@ -51,7 +51,7 @@ def test_a_call_that_ends_on_a_full_state_disk_is_not_paid_for_again(small_state
     point.reached()
     filler = fill(lab.state)
     point.release()
-    assert "Check that disk and its space" in lab.finish(run, "paused")["reason"]
+    assert f"{run}.db" in lab.finish(run, "paused", reason_code="unavailable")["reason"]
 
     if then == "restart":
         lab.kill_daemon()
@@ -90,7 +90,7 @@ def test_on_a_full_state_disk_a_daemon_starts_shows_and_removes_runs(small_state
     filler = fill(lab.state)
 
     assert lab.finish(old)["best"]["score"] == 1
-    assert "Check that disk and its space" in lab.finish(active, "paused")["reason"]
+    assert f"{active}.db" in lab.finish(active, "paused", reason_code="unavailable")["reason"]
     assert len(lab.events("attempt", old)) == 1
     lab.client.remove(old)
     filler.unlink()
@@ -134,7 +134,9 @@ def test_a_disk_that_fills_at_any_moment_pauses_the_run_and_costs_nothing(
         status = lab.client.wait(run)
         filler.unlink()
         if status["state"] != "completed":
-            assert (status["state"], "space" in status["reason"]) == ("paused", True), status
+            assert status["state"] == "paused", status
+            in_journal = status["reason_code"] == "unavailable" and f"{run}.db" in status["reason"]
+            assert in_journal or os.strerror(errno.ENOSPC) in status["reason"], status
             lab.client.resume(run)
         workload.audit(run)
         assert_nothing_held(lab)
@@ -151,7 +153,7 @@ def test_a_step_that_cannot_write_is_not_blamed_even_if_it_exits_with_0(small_ru
     point.reached()
     filler = fill(lab.project / "runs")
     point.release()
-    assert "No space left" in lab.finish(run, "paused")["reason"]
+    assert os.strerror(errno.ENOSPC) in lab.finish(run, "paused")["reason"]
 
     filler.unlink()
     lab.client.resume(run)
@@ -172,9 +174,10 @@ def test_a_deleted_run_folder_pauses_its_run_which_can_then_be_removed(lab, step
         shutil.rmtree(folder, ignore_errors=True)
     point.release()
 
-    assert f"{folder} has been moved or removed" in lab.finish(run, "paused")["reason"]
+    assert str(folder) in lab.finish(run, "paused", reason_code="folder_missing")["reason"]
     assert "buggy" not in {each["status"] for each in lab.verdicts().values()}
-    assert f"{folder} has been moved or removed" in lab.command("resume", code=1).stderr
+    with raising(FailedPrecondition, folder, reason_code="folder_missing"):
+        lab.client.resume(run)
     assert_nothing_held(lab)
     lab.client.remove(run)
     assert (lab.client.runs(), folder.exists()) == ([], False)
@@ -201,7 +204,8 @@ def test_a_journal_with_damage_anywhere_is_named_or_reads_as_it_was(lab, chance)
         with closing(lab.connect()) as connection:
             reply = connection.call("events", run=path.stem)
         if "error" in reply:
-            assert f"{path} is damaged" in reply["error"]["message"]
+            assert reply["error"]["data"]["reason_code"] == "journal_damaged"
+            assert str(path) in reply["error"]["message"]
             named += 1
         else:
             assert reply["params"]["item"]["events"] == events

@@ -66,7 +66,7 @@ def converse(lab, pieces, awaited):
             messages.append(strict_json(received.readline()))
             unanswered.discard(messages[-1].get("id"))
     for error in (each["error"] for each in messages if "error" in each):
-        assert "log has the details" not in error["message"]
+        assert error["data"].get("reason_code") != "bug", error
     return messages
 
 

@@ -75,7 +75,7 @@ def test_a_paid_candidate_outlasts_a_signal_in_its_verifier_with_a_call_backing_
     model.script = lambda request: usual(request) if request.number == 1 else refusal
     direct = {"agent": "openai", "model": "m", "base_url": f"{model.url}/v1", "concurrency": 2}
     run = lab.submit(None, 2, direct | {"price": {"input": 1, "output": 1}})
-    best = Path(lab.await_wait(run, "the provider")["best"]["path"], "solution.py")
+    best = Path(lab.await_wait(run, "provider")["best"]["path"], "solution.py")
     point.reached()
     until(best.exists)
 

@@ -11,6 +11,7 @@ from harness import (
     COUNTING_AGENT,
     ECHO_VERIFIER,
     PYTHON_VERIFIER,
+    assert_names,
     below,
     shared_daemon,
     strict_json,
@@ -29,7 +30,16 @@ def test_the_json_has_the_promised_keys(lab):
     assert started["warnings"] == []
     lab.command("wait", started["run_id"])
     status = lab.json("status")
-    assert {"run_id", "owner", "state", "reason", "best", "spent", "searches"} <= set(status)
+    assert {
+        "run_id",
+        "owner",
+        "state",
+        "reason",
+        "reason_code",
+        "best",
+        "spent",
+        "searches",
+    } <= set(status)
     assert {"search", "candidate", "score", "path"} <= set(status["best"])
     assert {"search", "state", "parallel_agents"} <= set(status["searches"][0])
     assert lab.json("list") == {"runs": [status]}
@@ -45,13 +55,13 @@ def test_the_json_has_the_promised_keys(lab):
 
 
 def test_naming_runs(lab):
-    assert "no runs yet" in lab.command("status", code=1).stderr
+    assert "hillclimb submit" in lab.refusal("NOT_FOUND", "status")
     lab.problem()
     first, second = (lab.search(evaluations=1, name=name)["run_id"] for name in ("alpha", "b/e ta"))
     assert second.endswith("-b-e-ta")
     for reference, run in (first, first), (first[:-2], first), ("alpha", first), ("latest", second):
         assert lab.json("status", reference)["run_id"] == run
-    assert "fits 2 runs" in lab.command("status", "2", code=1).stderr
+    assert_names(lab.refusal("INVALID_ARGUMENT", "status", "2"), first, second)
     assert lab.command("status", "gamma", code=1).stderr.startswith("NOT_FOUND: ")
 
 
@@ -69,7 +79,7 @@ def test_show_and_logs_keep_escapes_inert(lab):
         said = lab.command(*arguments).stdout
         assert r"from \x1b[2Jthe agent" in said
         assert "\x1b" not in said
-    assert "no candidate 'c009'" in lab.command("show", run, "c009", code=1).stderr
+    assert "c009" in lab.refusal("NOT_FOUND", "show", run, "c009")
 
 
 def test_logs_follow_a_candidate_to_its_verdict(lab):
@@ -179,11 +189,11 @@ def test_a_runtime_is_built_once_for_each_set_of_requirements(lab):
 
     built = lab.command("verify", "toy")
     assert "points: 42" in built.stdout
-    assert "building the runtime: + answer==1.0" in built.stderr
+    assert "+ answer==1.0" in built.stderr
     assert lab.json("submit", "twin", "--max-evaluations", 1)["state"] == "running"
 
     failed = lab.json("run", "broken", "--follow", code=1)
-    assert "could not be built" in failed["reason"]
+    assert failed["reason_code"] == "runtime_build_failed"
     assert "absent" in failed["reason"]
     assert failed["elapsed_s"] == 0
     assert sorted(path.is_symlink() for path in (cache / "runtimes").iterdir()) == [False, True]

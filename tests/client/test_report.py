@@ -8,7 +8,14 @@ from xml.etree import ElementTree
 
 import pytest
 from browser import CHROMIUM, Browser, Visit
-from harness import COUNTING_AGENT, ECHO_VERIFIER, most_at_once, own_daemon, shared_daemon
+from harness import (
+    COUNTING_AGENT,
+    ECHO_VERIFIER,
+    assert_names,
+    most_at_once,
+    own_daemon,
+    shared_daemon,
+)
 from scripted_model import Say
 
 pytestmark = shared_daemon
@@ -281,4 +288,4 @@ def test_runs_that_have_not_begun_and_mistakes(lab):
     assert ["Best", *["-nothing has been scored"] * 2] in rows(page.root)
     assert text_of(page.section("repeat")).count("has recorded no versions") == 1
     said = lab.command("report", run, "--out", "absent/report.html", code=1).stderr
-    assert "absent/report.html: No such file or directory. Name another file with --out." in said
+    assert_names(said, "INVALID_ARGUMENT", "absent/report.html: No such file or directory", "--out")

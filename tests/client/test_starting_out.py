@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import COUNTING_AGENT, shared_daemon
+from harness import COUNTING_AGENT, assert_names, shared_daemon
 
 from hillclimb_client.commands import parser
 from hillclimb_client.commands.main import main
@@ -45,9 +45,12 @@ def test_a_bundled_problem_is_copied_and_nothing_is_overwritten(lab):
     copied = lab.json("problem", "get", "noisy-regression")
     assert "private/holdout.csv" in copied["files"]
     assert lab.client.dry_run("noisy-regression")["source"] == copied["folder"]
-    assert "exists already" in lab.command("problem", "new", "noisy-regression", code=1).stderr
-    assert "Did you mean labs-60?" in lab.command("problem", "get", "labs", code=1).stderr
-    assert "plain folder name" in lab.command("problem", "new", "../x", code=1).stderr
+    assert copied["folder"] in lab.refusal(
+        "FAILED_PRECONDITION", "problem", "new", "noisy-regression"
+    )
+    suggested = lab.refusal("NOT_FOUND", "problem", "get", "labs")
+    assert ("labs-60" in suggested, "circle-packing" in suggested) == (True, False)
+    assert "../x" in lab.refusal("INVALID_ARGUMENT", "problem", "new", "../x")
 
     lab.folder("problems/broken", {"problem.yaml": "metric: ["})
     listed = lab.command("problem", "list")
@@ -84,7 +87,7 @@ def test_on_finish_hears_of_each_end_and_its_failure_is_shown(lab):
     point.reached()
     lab.client.stop(run)
     [notice] = lab.finish(run, "stopped")["notices"]
-    assert notice == "on_finish exited with code 3: stopped [redacted]"
+    assert_names(notice, "on_finish", 3, "stopped [redacted]")
 
 
 def commands_of(command, words=()):

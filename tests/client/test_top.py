@@ -115,4 +115,4 @@ def test_every_core_has_a_tile_within_the_width(cores, nodes, width):
 
 
 def test_without_a_terminal_it_names_the_plain_command(lab):
-    assert "needs a terminal. Use `hillclimb ps`" in lab.command("top", code=1).stderr
+    assert "hillclimb ps" in lab.refusal("FAILED_PRECONDITION", "top")

@@ -4,7 +4,14 @@ import re
 from asyncio import to_thread
 
 import pytest
-from harness import COUNTING_AGENT, PYTHON_VERIFIER, SHELL_VERIFIER, own_daemon, shared_daemon
+from harness import (
+    COUNTING_AGENT,
+    PYTHON_VERIFIER,
+    SHELL_VERIFIER,
+    assert_names,
+    own_daemon,
+    shared_daemon,
+)
 from viewer import on_terminal, viewing
 
 from hillclimb_client.live.async_client import Watcher
@@ -206,4 +213,4 @@ async def test_markup_and_escapes_stay_text_crowding_is_marked_and_no_color_hold
 
 def test_without_a_terminal_it_names_the_plain_commands(lab):
     refusal = lab.command("watch", code=1).stderr
-    assert "needs a terminal. Use `hillclimb status` or `hillclimb logs -f`" in refusal
+    assert_names(refusal, "FAILED_PRECONDITION", "hillclimb status", "hillclimb logs -f")

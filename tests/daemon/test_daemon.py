@@ -11,7 +11,7 @@ import threading
 from contextlib import closing
 
 import pytest
-from harness import COUNTING_AGENT, PATIENCE_S, await_exit, shared_daemon
+from harness import COUNTING_AGENT, PATIENCE_S, await_exit, raising, shared_daemon
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.locations import socket_address
@@ -123,7 +123,7 @@ def test_a_follower_does_not_restart_a_daemon_that_was_stopped(lab):
     with lab.start("logs", "-f") as follower:
         follower.stdout.readline()
         lab.client.stop_daemon()
-        assert "was stopped" in follower.communicate()[1]
+        assert "hillclimb daemon start" in follower.communicate()[1]
     assert follower.returncode == 3
     lab.command("daemon", "status", code=3)
 
@@ -155,7 +155,7 @@ def test_a_client_of_another_protocol_touches_no_run(lab, monkeypatch):
     point.reached()
     with monkeypatch.context() as later_client:
         later_client.setattr("hillclimb_client.protocol.connection.PROTOCOL", PROTOCOL + 1)
-        with pytest.raises(FailedPrecondition, match=rf"\(protocol {PROTOCOL}\) and this client"):
+        with raising(FailedPrecondition, f"protocol {PROTOCOL}", f"protocol {PROTOCOL + 1}"):
             lab.client.stop(run)
     point.release()
     assert lab.finish(run)["best"]["score"] == 1
@@ -165,7 +165,8 @@ def test_bad_requests_get_errors_and_harm_nothing(lab):
     with closing(lab.connect()) as connection:
         assert connection.send(b"not json")["error"]["code"] == -32700
         assert connection.send(b"[1]")["error"]["code"] == -32600
-        assert "Did you mean status?" in connection.call("statu")["error"]["message"]
+        unknown = connection.call("statu")["error"]
+        assert (unknown["code"], "status" in unknown["message"]) == (-32601, True)
         assert connection.call("status", run=5)["error"]["data"] == {"code": "INVALID_ARGUMENT"}
         assert connection.call("list")["result"] == {"runs": []}
         too_long = connection.send(b"x" * (5 << 20))

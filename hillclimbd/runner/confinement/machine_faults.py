@@ -17,7 +17,9 @@ def require_sound_machine(context: RunContext) -> None:
     Workspace(context.folder).require()
     if not os.path.exists(context.python):
         remedy = "Put it back." if context.settings.paths.runtime_python else "It will be rebuilt."
-        raise FailedPrecondition(f"The runtime {context.python} is gone. {remedy}")
+        raise FailedPrecondition(
+            f"The runtime {context.python} is gone. {remedy}", reason_code="runtime_missing"
+        )
     for folder in context.folder, tempfile.gettempdir():
         try:
             with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:

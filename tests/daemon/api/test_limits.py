@@ -24,9 +24,13 @@ def test_each_limit_gives_a_quick_refusal(lab):
         connections = [stack.enter_context(closing(lab.connect())) for _ in range(3)]
         for number in range(4):
             connections[0].post("wait", number)
-        assert "4 calls in progress" in connections[0].call("list")["error"]["message"]
+        error = connections[0].call("list")["error"]
+        assert (error["data"]["code"], "limits.max_connections" in error["message"]) == (
+            "RESOURCE_EXHAUSTED",
+            True,
+        )
         stack.enter_context(closing(lab.connect()))
-        assert "4 connections" in lab.command("list", code=4).stderr
+        assert "limits.max_connections" in lab.refusal("RESOURCE_EXHAUSTED", "list")
         lab.configure()
         connections[0].post("cancel", id=0)
         connections[0].receive()
@@ -103,7 +107,7 @@ def test_metrics_parse_and_totals_outlast_the_daemon(lab, model):
     priced = direct | {"price": {"input": 1, "output": 2}}
     spent = lab.search(None, evaluations=2, settings=priced)["spent"]
     await_exit(lab.client.stop_daemon()["pid"])
-    lab.await_wait(lab.submit("sleep 600", settings={"concurrency": 3}), "slot")
+    lab.await_wait(lab.submit("sleep 600", settings={"concurrency": 3}), "agent_slot")
     next(ps for ps in lab.client.ledger_updates() if ps["agents"]["waiting"] == 2)
 
     families = text_string_to_metric_families(lab.command("metrics").stdout)

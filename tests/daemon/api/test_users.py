@@ -161,16 +161,18 @@ def test_the_group_decides_who_connects_and_admins_steer_without_their_keys(mach
     point.reached()
     assert [each["owner"] for each in dora.json("list", "--all")["runs"]] == ["alice"]
     assert dora.json("show", run, "c000")["files"][0]["text"] == "0\n"
-    assert dora.json("stop", run)["reason"] == "stopped by dora"
-    forbidden = dora.command("resume", run, "--set", "agent_command=id", code=1)
-    assert "Only its owner may change agent_command" in forbidden.stderr
+    stopped = dora.json("stop", run)
+    assert (stopped["reason_code"], "dora" in stopped["reason"]) == ("stopped", True)
+    assert "agent_command" in dora.refusal(
+        "PERMISSION_DENIED", "resume", run, "--set", "agent_command=id"
+    )
     dora.command("resume", run, environment={"DORAS_API_KEY": "0123456789"})
     assert point.reached() == f"{alice.uid} none"
 
     with closing(dora.connect()) as opened_before:
         machine.configure(access={"group": None, "admins": ["dorah"]})
-        assert "names dorah" in dora.command("daemon", "reload").stderr
-        assert "another user's" in opened_before.call("stop", run=run)["error"]["message"]
+        assert "dorah" in dora.command("daemon", "reload").stderr
+        assert opened_before.call("stop", run=run)["error"]["data"]["code"] == "PERMISSION_DENIED"
     assert carol.json("list") == {"runs": []}
     dora.command("stop", run, code=1)
 
@@ -220,7 +222,7 @@ def test_two_users_with_more_jobs_than_cores_both_get_on_and_never_share_one(mac
     for user, point in zip(users, points, strict=True):
         user.problem(f'{point.hold()}; echo "{own_cpus}" > "$HILLCLIMB_RESULT"', replicates=4)
         runs.append(user.submit("sleep 600"))
-    machine.await_wait(runs[1], "core")
+    machine.await_wait(runs[1], "cores")
     for point in points:
         point.release(4)
 
@@ -257,7 +259,7 @@ def test_an_admins_resume_keeps_the_server_and_needs_the_key(machine, model):
     run = alice.json("submit", "toy", *flags, environment=shell)["run_id"]
     point.reached()
     dora.command("stop", run)
-    assert "only its owner's shell" in dora.command("resume", run, code=1).stderr
+    assert "OPENAI_API_KEY" in dora.refusal("FAILED_PRECONDITION", "resume", run)
 
     (alice.shared / "again").touch()
     (alice.project / ".env").write_text(

@@ -20,17 +20,21 @@ from harness import (
     SHELL_VERIFIER,
     Checkpoint,
     Lab,
+    assert_names,
     await_exit,
     below,
     holds,
     is_alive,
+    naming,
     needs_two_cpus,
+    raising,
 )
 from viewer import viewing
 
 from hillclimb_client import FailedPrecondition, InvalidArgument
 from hillclimb_client.live.async_client import Watcher
 from hillclimb_client.live.top import TopScreen
+from hillclimb_client.protocol.version import RELEASE
 from hillclimbd.runner.sandbox import folders, landlock
 
 pytestmark = needs_two_cpus
@@ -203,7 +207,7 @@ def test_two_runs_share_a_hosts_cores_and_a_killed_daemon_frees_them(tmp_path, d
         other.submit(settings=other.on(north) | wide)
         holder = int(gate.reached())
         run = lab.submit(evaluations=1, settings=lab.on(north))
-        lab.await_wait(run, "the cluster")
+        lab.await_wait(run, "cluster")
         other.kill_daemon()
         gate.reached()
         assert not is_alive(holder)
@@ -257,7 +261,7 @@ def test_a_worker_builds_its_own_runtime_unless_one_is_named(lab, north):
     settings = lab.on(north) | {"paths.runtime_python": None}
     [built] = lab.client.verify("toy", settings=settings)["replicates"]
     assert built["output"].startswith(f"{lab.dask.root}/.cache/hillclimb/runtimes/")
-    with pytest.raises(FailedPrecondition, match=r"no interpreter at /opt/none.*cluster.python"):
+    with raising(FailedPrecondition, "/opt/none", "cluster.python"):
         lab.submit(settings=lab.on(north, python="/opt/none"))
 
 
@@ -268,7 +272,7 @@ def test_outputs_come_back_with_their_modes_and_within_limits(lab, north):
     status = lab.search(evaluations=1, settings=lab.on(north))
     left = lab.candidate_folder(status, "c001") / "trials/t0/replicates/r0"
     assert os.access(left / "a/tool", os.X_OK)
-    assert "did not come back" in (left / "verifier.log").read_text()
+    assert "/d/d/d/" in (left / "verifier.log").read_text()
 
 
 def test_a_faulty_worker_is_left_out(lab, dask):
@@ -279,7 +283,7 @@ def test_a_faulty_worker_is_left_out(lab, dask):
     (folder / "none.txt").touch()
     lab.user_config.unlink()  # It names an interpreter.
     run = lab.submit(evaluations=1, settings=lab.on(scheduler, "overflow"))
-    assert "cannot run replicates: /dev/null" in lab.await_event(run, "notice")["text"]
+    assert "/dev/null" in lab.await_event(run, "notice")["text"]
     gate.release(6)
     lab.finish(run)
     assert [e["score"] for e in lab.replicates()] == [1] * 6
@@ -287,11 +291,13 @@ def test_a_faulty_worker_is_left_out(lab, dask):
 
 def test_what_a_cluster_cannot_do_is_refused_at_submit(lab, north):
     lab.problem()
-    refused = lab.command("submit", "toy", "--cluster", "tcp://127.0.0.1:1", code=1).stderr
-    assert "Cannot reach the Dask scheduler at tcp://127.0.0.1:1" in refused
-    with pytest.raises(InvalidArgument, match="no worker with 3 cores: the largest has 2"):
+    unreached = lab.refusal(
+        "FAILED_PRECONDITION", "submit", "toy", "--cluster", "tcp://127.0.0.1:1"
+    )
+    assert_names(unreached, "tcp://127.0.0.1:1", "`dask scheduler`")
+    with raising(InvalidArgument, north.address, "3 cores", "2 cores", "--solution-cpus"):
         lab.submit(settings=lab.on(north) | {"concurrency.solution_cpus": 3})
-    with pytest.raises(InvalidArgument, match=r"cluster.address: should be a Dask scheduler's"):
+    with raising(InvalidArgument, "cluster.address", "tcp://"):
         lab.submit(settings={"cluster.address": "http://head/"})
     assert lab.client.runs() == []
 
@@ -300,7 +306,7 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     scheduler = dask.scheduler(next(_ports)).ready()
     gate = lab.checkpoint()
     lab.problem(SHELL_VERIFIER, baseline=SCORE_ONE)
-    with pytest.raises(FailedPrecondition, match="has no worker to use"):
+    with raising(FailedPrecondition, f"`dask worker {scheduler.address}`"):
         lab.submit(settings=lab.on(scheduler))
 
     (record := dask.root / "older/hillclimbd-0.0.1.dist-info").mkdir(parents=True)
@@ -310,7 +316,7 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     west = dask.worker(scheduler, "west", "Western CPU", threads=1)
     for each in older, east, west:
         each.ready()
-    with pytest.raises(FailedPrecondition, match=r"has release 0\.0\.1 of hillclimbd\. Install"):
+    with raising(FailedPrecondition, "0.0.1", RELEASE):
         lab.submit(settings=lab.on(scheduler))
     older.terminate()
     older.wait()
@@ -336,7 +342,8 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     scored = sorted((e["candidate"], e["score"]) for e in lab.replicates())
     assert scored == [("c000", 1), ("c001", 2), ("c002", 3)]
     assert status["spent"]["evaluations"] == 2
-    assert "scores of s1 come from different CPU models" in lab.command("status").stdout
+    [mixed] = naming(status["notices"], "s1", "Eastern CPU", "Western CPU", "cluster.one_cpu_model")
+    assert mixed in lab.command("status").stdout
 
     # The cluster is lost: one run falls back to local cores, and one pauses.
     gate = lab.checkpoint()
@@ -348,9 +355,11 @@ def test_workers_that_come_and_go(lab, dask, tmp_path):
     gate.reached()
     scheduler.kill()
     await_exit(doomed)
-    assert "Cannot reach the Dask scheduler" in lab.finish(pausing, "paused")["reason"]
+    assert_names(lab.finish(pausing, "paused")["reason"], scheduler.address, "`dask scheduler`")
     assert lab.events("replicate", pausing) == []
-    assert "fell back to local cores" in lab.await_event(falling_back, "notice")["text"]
+    assert_names(
+        lab.await_event(falling_back, "notice")["text"], scheduler.address, "`dask scheduler`"
+    )
     lab.client.resume(pausing, settings={"cluster.address": None})
     gate.release(EVERY_RUN)
     for run in falling_back, pausing:
@@ -400,11 +409,11 @@ def test_tls_and_a_worker_on_the_daemons_own_cores(lab, dask):
     gate = lab.checkpoint()
     lab.environment["MY_API_KEY"] = secret = "sk-0123456789abcdef"
     lab.problem(f"cat {key} {lab.state}/users/*/runs/*/env*; {gate.hold()}; {ECHO_VERIFIER}")
-    with pytest.raises(FailedPrecondition, match=r"Cannot reach.*TLS settings"):
+    with raising(FailedPrecondition, scheduler.address, "`dask scheduler`", "TLS"):
         lab.submit(settings=lab.on(scheduler))
     lab.environment |= tls
     planned = lab.client.dry_run("toy", lab.on(scheduler, "overflow"))
-    assert any("adds no cores" in warning for warning in planned["warnings"])
+    assert naming(planned["warnings"], scheduler.address, "cluster.use=only")
 
     run = lab.submit(f"cat {key}; echo 1 > solution.py", 1, lab.on(scheduler))
     verifier = psutil.Process(int(gate.reached()))

@@ -4,7 +4,7 @@ import shlex
 import sys
 
 import pytest
-from harness import PATIENCE_S, await_exit, scoring, shared_daemon
+from harness import PATIENCE_S, await_exit, raising, scoring, shared_daemon
 
 from hillclimb_client import FailedPrecondition, InvalidArgument
 
@@ -75,9 +75,7 @@ def test_it_shows_in_ps_and_ends_with_its_client(lab):
 
 
 def test_a_command_that_fails_has_no_time(lab):
-    with pytest.raises(
-        FailedPrecondition, match=r"(?s)Command B exited with code 3.*no such input"
-    ):
+    with raising(FailedPrecondition, " B ", " 3", "no such input"):
         lab.client.compare("true", "echo no such input; exit 3")
 
 
@@ -115,14 +113,9 @@ def test_two_exact_solutions(lab, b, verdict, said):
 def test_a_solution_that_fails_or_fails_its_tests_has_no_score(lab):
     tests = {"root": "tests", "command": ["sh", "-c", "! grep 7 solution.py"]}
     (lab.problem(unit_tests=tests) / "tests").mkdir()
-    assert (
-        "Solution A has no score"
-        in lab.command("compare", *solutions(lab, "x", "1"), code=1).stderr
-    )
-    assert (
-        "Solution B has no score"
-        in lab.command("compare", *solutions(lab, "1", "7"), code=1).stderr
-    )
+    for programs, side, other in (("x", "1"), " A ", " B "), (("1", "7"), " B ", " A "):
+        message = lab.refusal("FAILED_PRECONDITION", "compare", *solutions(lab, *programs))
+        assert (side in message, other in message) == (True, False)
 
 
 @pytest.mark.parametrize(

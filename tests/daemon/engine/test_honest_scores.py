@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT, ECHO_VERIFIER, shared_daemon
+from harness import COUNTING_AGENT, ECHO_VERIFIER, assert_names, shared_daemon
 
 from hillclimbd.runner.sandbox import landlock
 
@@ -45,7 +45,10 @@ def test_racing_drops_the_replicates_of_a_hopeless_trial(lab):
     lab.search(agent, evaluations=4, settings={"concurrency.parallel_replicates": 1})
     counts = [event["candidate"] for event in lab.replicates()]
     assert [counts.count(f"c00{n}") for n in range(5)] == [7, 4, 7, 7, 1]
-    assert "hopeless" in lab.verdicts()["c004"]["reason"]
+    assert [bool(each["reason"]) for each in lab.verdicts().values()] == [
+        n < 7 for n in (7, 4, 7, 7, 1)
+    ]
+    assert lab.verdicts()["c004"]["status"] == "passing"
 
 
 def writes(validation, holdout, before=""):
@@ -108,11 +111,8 @@ def test_lower_is_better_on_the_holdout_and_for_the_target(lab, two_step):
     (two_step / "baseline.py").write_text(writes(7, 7))
     agent = lab.writing(writes(5, 5), writes(9, 9), writes(2, 2))
     status = lab.search(agent, settings={"budget.target": 2})
-    assert (status["best"]["score"], status["best"]["holdout"], status["reason"]) == (
-        2,
-        2,
-        "reached its target of 2",
-    )
+    assert (status["best"]["score"], status["best"]["holdout"]) == (2, 2)
+    assert status["reason_code"] == "target"
     assert lab.json("verify", "toy", "--holdout")["holdout"] == 7
 
 
@@ -152,7 +152,9 @@ def test_the_time_limit_is_on_the_solution_and_a_holdout_failure_says_no_more(la
     )
     agent = lab.writing("while True: pass", writes(3, 3, fails), writes(1, 1))
     status = lab.search(agent, evaluations=3)
-    assert lab.verdicts()["c001"]["reason"] == "the solution hit its timeout of 2s"
+    timed_out = lab.replicates()[1]
+    assert (timed_out["cause"], timed_out["error"]) == ("timeout", lab.verdicts()["c001"]["reason"])
+    assert_names(timed_out["error"], "solution", "2s")
     assert lab.verdicts()["c002"]["status"] == "buggy"
     prompt = (lab.candidate_folder(status, "c003") / "prompt.md").read_text()
     assert ("it failed on the holdout" in prompt, SECRET in prompt) == (True, False)
@@ -178,7 +180,7 @@ def test_frozen_unit_tests(lab):
         "passing",
     ]
     assert "two is wrong" in (lab.candidate_folder(status, "c003") / "prompt.md").read_text()
-    assert "the unit tests exited with code 1" in lab.command("verify", "toy", code=1).stderr
+    assert "edited" in lab.refusal("FAILED_PRECONDITION", "verify", "toy")
 
 
 @pytest.mark.parametrize("keys", [{"replicates": 2}, {"holdout": True}])

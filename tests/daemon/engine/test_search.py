@@ -11,10 +11,14 @@ from harness import (
     CPUS,
     PYTHON_VERIFIER,
     SHELL_VERIFIER,
+    assert_names,
     own_daemon,
+    raising,
     shared_daemon,
     strict_json,
 )
+
+from hillclimb_client.protocol.errors import FailedPrecondition
 
 pytestmark = shared_daemon
 
@@ -84,15 +88,22 @@ def test_lower_can_be_better_and_zero_is_a_score(lab):
 def test_a_baseline_without_a_score_stops_the_run_before_any_agent(lab):
     lab.problem(baseline='{"seconds": 900}')
     done = lab.command("run", "toy", "--agent-command", COUNTING_AGENT, "--follow", code=1)
-    assert 'no key "score"; it has seconds' in done.stdout
+    assert_names(done.stdout, '"score"', "seconds")
+    lab.finish("latest", "failed", reason_code="baseline_unscored")
     assert lab.events("attempt") == []
-    assert "submit again" in lab.command("resume", code=1).stderr
+    with raising(FailedPrecondition, reason_code="baseline_unscored"):
+        lab.client.resume()
 
 
 def test_a_run_that_never_scores_has_failed(lab):
     lab.problem("exit 1")
     run = lab.submit(evaluations=2)
-    assert "exited with code 1" in lab.json("wait", run, code=1)["reason"]
+    failed = lab.json("wait", run, code=1)
+    assert failed["reason_code"] == "nothing_scored"
+    assert (lab.replicates()[-1]["cause"], lab.replicates()[-1]["error"] in failed["reason"]) == (
+        "crash",
+        True,
+    )
     assert lab.client.status()["best"] is None
 
 
@@ -109,8 +120,9 @@ def test_copies_are_not_scored_and_five_in_a_row_end_the_search(lab):
     lab.problem()
     status = lab.search("echo 1 > solution.py")
     assert [event["candidate"] for event in lab.replicates()] == ["c000", "c001"]
-    assert lab.verdicts()["c006"]["reason"] == "the same as c001"
-    assert "copies" in status["reason"]
+    copy = lab.verdicts()["c006"]
+    assert (copy["status"], "c001" in copy["reason"]) == ("abandoned", True)
+    assert status["reason_code"] == "duplicates"
 
 
 def test_the_prompt_has_the_problem_the_parent_and_its_feedback(lab):
@@ -167,7 +179,7 @@ def test_the_time_budget_ends_a_spinning_verifier_and_more_time_takes_it_up(lab)
     lab.problem(SHELL_VERIFIER, baseline='echo 1 > "$HILLCLIMB_RESULT"')
     settings = {"budget.total_s": "3s", "budget.grace_s": 0}
     status = lab.search(lab.writing(slow), evaluations=1, settings=settings)
-    assert (status["best"]["score"], status["reason"]) == (1, "used its time budget of 3s")
+    assert (status["best"]["score"], status["reason_code"]) == (1, "time")
     assert lab.verdicts()["c001"]["status"] == "abandoned"
 
     assert "--budget" in lab.command("resume", code=1).stderr
@@ -180,7 +192,7 @@ def test_five_failed_calls_pause_the_run_with_what_the_agent_said(lab):
     lab.problem()
     run = lab.submit("echo no such login >&2; exit 1", evaluations=2)
     assert "no such login" in lab.command("wait", run, code=2).stdout
-    assert lab.client.status()["spent"]["evaluations"] == 0
+    assert lab.finish(run, "paused", reason_code="failed_calls")["spent"]["evaluations"] == 0
     starts = [event["started_at"] for event in lab.events("attempt")]
     assert len(starts) == 5
     assert starts[4] - starts[3] >= 2
@@ -190,20 +202,26 @@ def test_five_failed_calls_pause_the_run_with_what_the_agent_said(lab):
 
 
 @pytest.mark.parametrize(
-    ("first_call", "settings", "error"),
+    ("first_call", "settings", "failure", "named"),
     [
-        ("sleep 600", {"budget.agent_stall_s": 2}, "stalled"),
-        ("while :; do echo busy; sleep 0.1; done", {"budget.agent_timeout_s": 2}, "timeout"),
-        ("rm solution.py; exit", {}, "solution.py is missing"),
-        ("rm solution.py; mkfifo solution.py; exit", {}, "not a regular file"),
-        ('ln -sf "$HOME/.config/hillclimb/config.yaml" solution.py; exit', {}, "is a link"),
+        ("sleep 600", {"budget.agent_stall_s": 2}, "stall", "2s"),
+        ("while :; do echo busy; sleep 0.1; done", {"budget.agent_timeout_s": 2}, "timeout", "2s"),
+        ("rm solution.py; exit", {}, "bad_reply", "solution.py is missing"),
+        ("rm solution.py; mkfifo solution.py; exit", {}, "bad_reply", "not a regular file"),
+        (
+            'ln -sf "$HOME/.config/hillclimb/config.yaml" solution.py; exit',
+            {},
+            "bad_reply",
+            "is a link",
+        ),
     ],
 )
-def test_a_failed_call_costs_no_evaluation(lab, first_call, settings, error):
+def test_a_failed_call_costs_no_evaluation(lab, first_call, settings, failure, named):
     lab.problem()
     agent = f'if [ "$HILLCLIMB_CANDIDATE" = c001 ]; then {first_call}; fi; {COUNTING_AGENT}'
     assert lab.search(agent, evaluations=1, settings=settings)["best"]["score"] == 2
-    assert error in lab.events("attempt")[0]["error"]
+    call = lab.events("attempt")[0]
+    assert (call["failure"], named in call["error"]) == (failure, True)
 
 
 def test_a_verifier_that_cannot_start_is_no_fault_of_the_candidate(lab):
@@ -211,7 +229,7 @@ def test_a_verifier_that_cannot_start_is_no_fault_of_the_candidate(lab):
     verifier = lab.problem() / "verifier.sh"
     verifier.write_text(verifier.read_text().replace("/bin/sh", str(shell)))
     run = lab.submit(lab.writing("0.8"), evaluations=1)
-    assert "cannot start" in lab.finish(run, "paused")["reason"]
+    assert_names(lab.finish(run, "paused", reason_code="internal")["reason"], "verifier.sh")
     assert lab.events("replicate") == []
 
     shell.symlink_to("/bin/sh")
@@ -229,12 +247,15 @@ def test_a_verifier_that_cannot_start_once_is_tried_again_unasked(lab):
     in_line = partial(lab.submit, "true", settings={"concurrency.solution_cpus": len(CPUS)})
     ahead = in_line(problem="ahead")
     point.reached()
-    lab.await_wait(run := in_line(), "core")
-    lab.await_wait(in_line(problem="behind"), "core")
+    lab.await_wait(run := in_line(), "cores")
+    lab.await_wait(in_line(problem="behind"), "cores")
     lab.client.stop(ahead)
 
     assert lab.await_event(run, "replicate")["score"] == 0.8
-    assert f"cannot start {lab.project}/runs/{run}" in (lab.state / "hillclimbd.log").read_text()
+    assert (
+        f"{lab.project}/runs/{run}/problem/verifier.sh"
+        in (lab.state / "hillclimbd.log").read_text()
+    )
 
 
 def test_the_bundled_verifier_believes_no_solution(lab):

@@ -43,7 +43,8 @@ def test_children_inherit_the_best_values_and_an_untouched_child_is_a_copy(lab, 
     agent = f'cp params.json given; [ "$HILLCLIMB_CANDIDATE" = c001 ] || {TOUCH}'
     status = lab.search(agent, evaluations=5, settings={"greedy.drafts": 0})
     tuned = lab.verdicts()["c000"]
-    assert lab.verdicts()["c001"]["reason"] == "the same as c000"
+    copy = lab.verdicts()["c001"]
+    assert (copy["status"], "c000" in copy["reason"]) == ("abandoned", True)
     given = json.loads((lab.candidate_folder(status, "c002") / "given").read_text())
     assert abs(given["x"]["default"] - 7) == tuned["score"] == lab.verdicts()["c002"]["score"] < 6
 
@@ -92,7 +93,7 @@ def test_the_user_hears_of_an_invalid_declaration_of_their_own(lab, folder):
     (folder / "params.json").write_text(json.dumps(SPACE).replace("}}", "},}"))
     assert f"warning: {folder}/params.json: " in lab.command("verify", "toy").stderr
     (folder / "baseline.py").write_text(DISTANCE.replace("{'x': 0}", ""))
-    assert "It ran without params.json: " in lab.command("verify", "toy", code=1).stderr
+    assert "params.json: " in lab.refusal("FAILED_PRECONDITION", "verify", "toy").splitlines()[0]
 
 
 @pytest.mark.parametrize("timing", ["inline", "after"])

@@ -17,9 +17,9 @@ def test_a_kernel_that_cannot_isolate_is_named_with_what_it_exposes(monkeypatch)
     monkeypatch.setattr(landlock, "abi", lambda: 0)
     monkeypatch.setattr(seccomp, "available", lambda: False)
     no_landlock, no_seccomp, leak = sandbox_warnings(Sandbox(), problem)
-    assert "no Landlock" in no_landlock
-    assert "no seccomp" in no_seccomp
-    assert "reading /data/holdout" in leak
+    assert "Landlock" in no_landlock
+    assert "seccomp" in no_seccomp
+    assert "/data/holdout" in leak
 
 
 def test_a_user_unit_is_said_to_stop_at_logout_unless_its_user_lingers(monkeypatch, tmp_path):

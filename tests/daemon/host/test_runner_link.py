@@ -71,4 +71,4 @@ async def test_spending_that_would_spoil_the_totals_is_refused(key, amount):
     if amount == 7:
         assert getattr(outcome.outcomes[0], key) == 7
     else:
-        assert str(outcome) == "The reply to fetch_receipts is malformed."
+        assert (outcome.code, "fetch_receipts" in str(outcome)) == ("INTERNAL", True)

@@ -73,6 +73,6 @@ def test_socket_activation_readiness_the_watchdog_and_the_journal(lab, tmp_path_
 def test_doctor_warns_of_a_daemon_that_stops_at_logout(lab):
     lab.environment["MANAGERPID"] = "1"
     said = lab.command("doctor").stdout
-    assert "stops at logout" in said
     assert "loginctl enable-linger" in said
+    assert lab.json("doctor")["daemon"]["cgroup_controllers"] is None
     assert "Limits: held by the launcher" in said

@@ -20,10 +20,11 @@ from harness import (
     await_exit,
     below,
     is_alive,
+    raising,
     until,
 )
 
-from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
 from hillclimbd.daemon.store import schema
 from hillclimbd.daemon.store.journal import Journal
 from hillclimbd.daemon.store.journal_folder import JournalFolder
@@ -157,7 +158,7 @@ def test_a_failure_for_want_of_the_runtime_is_not_the_candidates(lab):
     point.reached()
     python.unlink()
     point.release()
-    assert f"{python} is gone" in lab.finish(run, "paused")["reason"]
+    assert str(python) in lab.finish(run, "paused", reason_code="runtime_missing")["reason"]
 
     python.symlink_to(sys.executable)
     assert lab.json("resume", "--follow")["best"]["score"] == 3
@@ -172,7 +173,7 @@ def test_a_runner_that_cannot_start_pauses_its_run_and_spares_the_daemon(lab):
     lifeline.unlink()
     lifeline.mkdir()
     lab.processes("hc-runner")[0].kill()
-    assert "Cannot start a runner" in lab.finish(run, "paused")["reason"]
+    lab.finish(run, "paused", reason_code="runner_cannot_start")
     assert lab.daemon() == daemon
 
 
@@ -247,7 +248,7 @@ def test_stop_and_resume(lab, graceful):
     agent, tally = counted(lab)
     run = lab.submit(agent, evaluations=3)
     point.reached()
-    assert "already active" in lab.command("resume", code=1).stderr
+    assert "hillclimb set" in lab.refusal("FAILED_PRECONDITION", "resume")
 
     lab.command("stop", *["--graceful"] * graceful)
     point.release(graceful)
@@ -255,7 +256,8 @@ def test_stop_and_resume(lab, graceful):
     assert (stopped["state"], stopped["spent"]["evaluations"]) == ("stopped", graceful)
     assert not below(lab.state, "environment.json")
 
-    assert "fixed" in lab.command("resume", "--set", "concurrency.solution_cpus=2", code=1).stderr
+    fixed = "concurrency.solution_cpus"
+    assert fixed in lab.refusal("INVALID_ARGUMENT", "resume", "--set", f"{fixed}=2")
     assert lab.json("resume", "--follow")["spent"]["evaluations"] == 3
     extended = lab.json("resume", "--set", "budget.max_evaluations=4", "--follow")
     assert extended["best"]["score"] == 4
@@ -281,7 +283,7 @@ def test_a_removed_folder_pauses_its_run_alone(lab):
     folder = Path(lab.client.status(doomed)["folder"])
     shutil.move(folder, lab.root / "elsewhere")
     point.release()
-    assert "moved or removed" in lab.finish(doomed, "paused")["reason"]
+    lab.finish(doomed, "paused", reason_code="folder_missing")
     lab.search(evaluations=1)
 
 
@@ -317,8 +319,9 @@ def test_a_damaged_journal_is_named_and_kept_and_other_runs_load(lab, offset):
             file.write(bytes(8192))
     content = path.read_bytes()
 
-    assert f"{path} is damaged" in lab.finish(damaged, "failed")["reason"]
-    assert f"{path} is damaged" in lab.command("resume", damaged, code=1).stderr
+    assert str(path) in lab.finish(damaged, "failed", reason_code="journal_damaged")["reason"]
+    with raising(FailedPrecondition, path, reason_code="journal_damaged"):
+        lab.client.resume(damaged)
     assert damaged in lab.command("list").stdout
     assert lab.finish(healthy)["best"]["score"] == 8
     assert path.read_bytes() == content
@@ -334,10 +337,10 @@ def test_the_daemon_goes_on_serving_while_it_replays_a_long_journal(lab):
     with closing(lab.connect()) as connection:
         first = at_once(connection, ("resume", {"run": run, "environment": {}}), ("status", {}))
         assert first["result"]["state"] == "completed"
-        assert "is damaged" in connection.receive()["error"]["message"]
+        assert connection.receive()["error"]["data"]["reason_code"] == "journal_damaged"
 
     lab.client.stop_daemon()
-    assert "is damaged" in lab.finish(run, "failed")["reason"]
+    lab.finish(run, "failed", reason_code="journal_damaged")
     log = (lab.state / "hillclimbd.log").read_text()
     assert log.rindex("ready") < log.index("journal unreadable")
 
@@ -363,11 +366,12 @@ def test_a_run_that_cannot_wake_spares_the_daemon_and_other_runs_and_can_be_remo
         alter(lab, run, "UPDATE events SET body = replace(body, 'c001', 'c091') WHERE seq % 2")
 
     live = lab.submit("sleep 600")
-    assert "Its log has the details" in lab.command("stop", "--all", code=1).stderr
+    with raising(HillclimbError, reason_code="bug"):
+        lab.client.stop_all(graceful=False)
     lab.finish(live, "stopped")
     for run in overdue, due:
         status = lab.finish(run, "paused")
-        assert (status["resume_at"], status["reason"][:19]) == (None, "It could not go on.")
+        assert (status["resume_at"], status["reason_code"]) == (None, "cannot_resume")
         lab.client.remove(run)
     assert lab.client.daemon_status()["active_runs"] == 0
     log = lab.state / "hillclimbd.log"
@@ -414,6 +418,6 @@ def test_a_newer_format_is_refused_untouched(lab, three_active_runs):
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA user_version = 99")
     before = {each: each.read_bytes() for each in path.parent.glob("*.db")}
-    refusal = lab.command("list", code=1).stderr
-    assert refusal.startswith(f"FAILED_PRECONDITION: {path} has format version 99")
+    with raising(FailedPrecondition, path, " 99"):
+        lab.client.runs()
     assert {each: each.read_bytes() for each in path.parent.glob("*.db")} == before

@@ -76,10 +76,10 @@ def test_evolve_works_its_islands_and_shows_inspirations_also_after_a_resume(lab
 def test_patience_and_tokens_end_a_search(lab, model):
     lab.problem()
     status = lab.search(lab.writing("5", "1", "2", "3"), settings={"budget.patience": 3})
-    assert (status["spent"]["evaluations"], "patience" in status["reason"]) == (4, True)
+    assert (status["spent"]["evaluations"], status["reason_code"]) == (4, "patience")
     direct = {"agent": "openai", "model": "m", "base_url": model.url, "concurrency": "sequential"}
     status = lab.search(None, settings=direct | {"budget.max_tokens": 300})
-    assert (status["spent"]["tokens"], "max_tokens" in status["reason"]) == (360, True)
+    assert (status["spent"]["tokens"], status["reason_code"]) == (360, "max_tokens")
 
 
 def test_several_seeds_and_a_target_that_one_of_them_meets(lab):
@@ -151,8 +151,8 @@ def test_auto_journals_each_change_with_its_reason(lab, model):
     status = lab.search(None, evaluations=50, settings=settings)
     changes = lab.events("concurrency")
     assert (changes[0]["from"], changes[0]["to"]) == (10, 6)
-    assert "throttling" in changes[0]["reason"]
-    assert "under 10 seconds" in changes[-1]["reason"]
+    assert changes[0]["reason_code"] == "rate_limit"
+    assert changes[-1]["reason_code"] == "fast_evaluations"
     assert all(one["to"] == other["from"] for one, other in itertools.pairwise(changes))
     assert status["searches"][0]["parallel_agents"] == changes[-1]["to"]
 
@@ -162,7 +162,7 @@ def test_set_changes_concurrency_and_budgets_of_a_run_in_progress(lab):
     point = lab.checkpoint()
     run = lab.submit(f"{point.hold()}; {COUNTING_AGENT}", evaluations=1)
     point.reached()
-    assert "cannot change" in lab.command("set", run, "agent=mutate", code=1).stderr
+    assert "budget.*" in lab.refusal("INVALID_ARGUMENT", "set", run, "agent=mutate")
     assert "max_concurrency" in lab.command("set", "concurrency=31", code=1).stderr
     lab.command("set", run, "concurrency=3", "budget.max_evaluations=3")
     point.reached(), point.reached()
@@ -171,7 +171,7 @@ def test_set_changes_concurrency_and_budgets_of_a_run_in_progress(lab):
     point.release(2)
     lab.await_event(run, "candidate", status="passing", operator="draft")
     lab.command("set", "budget=0.001", "budget.grace_s=0")
-    assert "time budget" in lab.finish(run)["reason"]
+    lab.finish(run, reason_code="time")
     assert "resume" in lab.command("set", "budget=1h", code=1).stderr
 
 

@@ -81,7 +81,7 @@ def test_two_daemons_take_turns_and_say_so(neighbour):
     with first.start("verify", "toy") as verifying:
         point.reached(), point.reached()
         run = second.submit(evaluations=1)
-        second.await_wait(run, A_CORE)
+        second.await_wait(run, "cores_elsewhere")
         assert A_CORE in second.command("ps").stdout
         assert "another daemon holds" in second.command("status").stdout
         assert not second.replicates()
@@ -142,7 +142,7 @@ def test_a_wide_lease_holds_back_the_agents_of_another_daemon_but_no_narrow_leas
     _, point = held_agent(first, evaluations=1)
     with queued(second, "2 cores that another daemon holds", "--cpus", 2, "echo"):
         later = first.submit(evaluations=1)
-        first.await_wait(later, "the agents' floor, which another daemon gets first")
+        first.await_wait(later, "floor_yielded")
         assert first.json("verify", "toy")["score"] == 0
         point.release()
     first.finish(later)

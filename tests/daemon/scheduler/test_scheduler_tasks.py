@@ -45,7 +45,7 @@ async def test_a_reload_refuses_the_waiters_that_can_no_longer_fit():
     ):
         capped = MachineSettings.model_validate({"users": {"a": {"max_cores": 1}}})
         scheduler.configure(machine(2), capped)
-        with pytest.raises(FailedPrecondition, match=r"users\.a\.max_cores allows only 1"):
+        with pytest.raises(FailedPrecondition, match=r"users\.a\.max_cores\b.* 1\b"):
             await wide.granted()
     assert scheduler.tickets == {}
 

@@ -9,6 +9,7 @@ from harness import (
     ECHO_VERIFIER,
     PYTHON_VERIFIER,
     SHELL_VERIFIER,
+    assert_names,
     most_at_once,
     needs_two_cpus,
     own_daemon,
@@ -96,6 +97,11 @@ def test_agents_keep_off_the_verifiers_core_and_waiters_are_shown(lab):
     }
     assert ledger["pid"] == lab.daemon().pid
     assert [ledger["agents"][key] for key in ("used", "limit", "waiting")] == [1, 1, 2]
+    assert sorted((each["wait_code"], each["place"]) for each in ledger["queue"]) == [
+        ("agent_slot", 1),
+        ("agent_slot", 2),
+        ("cores", 1),
+    ]
     assert "waits for an agent slot, number 2 in the queue" in lab.command("status", first).stdout
     assert "waits for a core, number 1 in the queue" in lab.command("status", second).stdout
     assert "1 of 1 slots used, 2 waiting" in lab.command("ps").stdout
@@ -140,7 +146,9 @@ def test_submit_shows_the_arithmetic_and_refuses_what_can_never_fit(lab):
     assert "2 searches × 3 agents × 1 replicate × 1 CPU = 6 cores" in done.stderr
     assert "= 6 cores" in done.stdout
     refused = lab.command("submit", *common, "--solution-cpus", 3, code=1)
-    assert f"asks for 3 cores at once, but the daemon has only {len(CPUS)}" in refused.stderr
+    assert_names(
+        refused.stderr, "INVALID_ARGUMENT", "concurrency.solution_cpus", "3 cores", f" {len(CPUS)} "
+    )
     assert (
         "limits.max_concurrency"
         in lab.command("submit", *common, "--parallel-agents", 31, code=1).stderr
@@ -158,7 +166,7 @@ def test_the_31st_active_run_is_refused_or_waits_its_turn(lab):
     assert "max_active_runs" in lab.command("resume", stopped, code=4).stderr
     queued = lab.json(*arguments, "--queue")
     assert (queued["state"], queued["elapsed_s"]) == ("queued", 0)
-    assert "number 1 in line" in queued["reason"]
+    assert (queued["reason_code"], " 1 " in queued["reason"]) == ("run_limit", True)
     lab.client.stop(running[0])
     lab.await_event(queued["run_id"], "state", state="running")
 
@@ -175,15 +183,13 @@ def test_a_reload_applies_to_live_work_and_a_bad_file_changes_nothing(lab):
     lab.await_event(wide, "opened")
 
     lab.configure(concurrency={"machine_max_agent": 2})
-    assert (
-        "Did you mean concurrency.machine_max_agents?"
-        in lab.command("daemon", "reload", code=1).stderr
-    )
+    assert "concurrency.machine_max_agents" in lab.refusal("INVALID_ARGUMENT", "daemon", "reload")
     assert lab.client.ps()["agents"]["limit"] == 1
 
     lab.configure(concurrency={"machine_max_agents": 2}, cores={"allowed": CPUS[:1]})
     lab.command("daemon", "reload")
-    assert "the daemon has only 1" in lab.finish(wide, "paused")["reason"]
+    paused = lab.finish(wide, "paused", reason_code="failed_precondition")
+    assert_names(paused["reason"], "concurrency.solution_cpus", "2 cores", " 1 ")
     assert lab.client.ps()["agents"]["limit"] == 2
 
 

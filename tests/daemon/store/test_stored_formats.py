@@ -86,6 +86,15 @@ def test_a_run_of_format_1_opens_reports_and_resumes(lab):
     assert Path(status["best"]["path"], "solution.py").read_text() == SOLUTION.format(20)
 
 
+def test_a_run_of_format_1_that_its_cost_cap_ended_gets_that_reason_code(lab):
+    run = restore(1)[1]["run_id"]
+    (journals := lab.state / "journals" / str(os.getuid())).mkdir(parents=True)
+    capped = "json_set(body, '$.reason', 'reached budget.max_cost_usd ($1)')"
+    ended = "json_extract(body, '$.event') = 'search'"
+    restore(1, journals / f"{run}.db", then=f"UPDATE events SET body = {capped} WHERE {ended}")
+    assert {each["reason_code"] for each in lab.events("search", run)} == {"max_cost_usd"}
+
+
 def test_a_change_to_what_is_stored_comes_with_a_new_format_version():
     spec, status, events = restore(len(MIGRATIONS))
     parsed = [EVENT.validate_python(event) for event in events]

@@ -170,7 +170,7 @@ def test_a_login_comes_before_a_stray_key_and_nothing_else_of_the_users_is_used(
     for login in *lab.user_home.rglob("auth.json"), *lab.user_home.rglob(".credentials.json"):
         login.unlink()
     more = "resume", "--set", "budget.max_evaluations=2"
-    assert "is not logged in" in lab.command(*more, code=1).stderr
+    assert "--set agent_auth=api-key" in lab.refusal("FAILED_PRECONDITION", *more)
 
 
 class TokenEndpoint(BaseHTTPRequestHandler):
@@ -206,7 +206,7 @@ def test_a_token_that_codex_renews_reaches_the_users_own_login(lab, model):
 def test_a_rate_limit_is_sat_out_without_a_slot(lab, model, agent):
     model.script = first(Fail(429, "Slow down", headers={"Retry-After": "3"}), works())
     run = submit(lab, model, agent)
-    lab.await_wait(run, "the provider")
+    lab.await_wait(run, "provider")
     assert lab.client.ps()["agents"]["used"] == 0
     assert lab.finish(run)["best"]["candidate"] == "c001"
     assert failures(lab) == ["rate_limit", None]
@@ -218,7 +218,7 @@ def test_work_and_spend_outlast_a_fault_in_mid_call(lab, model, agent):
     replies = {1: Shell("echo 'print(5)' > solution.py"), 2: Fail(402, "Pay up")}
     model.script = lambda request: replies[min(request.number, 2)]
     paused = lab.finish(submit(lab, model, agent), "paused")
-    assert "out of credit" in paused["reason"]
+    assert paused["reason_code"] == "no_credit"
     assert paused["spent"]["cost_usd"] == pytest.approx(REQUEST_USD)
 
     model.script = lambda request: Say("It is done already.")
@@ -229,8 +229,8 @@ def test_work_and_spend_outlast_a_fault_in_mid_call(lab, model, agent):
 @every_agent
 def test_a_bad_key_pauses_the_run_and_names_the_fix(lab, model, agent):
     model.script = lambda request: Fail(401, "Bad key")
-    reason = lab.finish(submit(lab, model, agent), "paused")["reason"]
-    assert f"Put a valid key in {KEY_VARIABLES[agent]}" in reason
+    reason = lab.finish(submit(lab, model, agent), "paused", reason_code="bad_login")["reason"]
+    assert KEY_VARIABLES[agent] in reason
     assert failures(lab) == ["bad_login"]
     assert len(model.requests) <= 2
 

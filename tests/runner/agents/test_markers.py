@@ -1,7 +1,7 @@
 """EVOLVE-BLOCK markers bind every way of writing a candidate, in any comment syntax."""
 
 import pytest
-from harness import shared_daemon
+from harness import assert_names, raising, shared_daemon
 from scripted_model import Say
 
 from hillclimb_client.protocol.errors import InvalidArgument
@@ -41,7 +41,10 @@ def test_a_command(lab, folder, drafts, operator):
     lab.search(agent, 1, {"greedy.drafts": drafts}, problem=folder)
     verdicts = lab.verdicts()
     assert [each["score"] for each in verdicts.values()] == [10, None, None, 20]
-    assert "outside the EVOLVE-BLOCK markers" in verdicts["c001"]["reason"]
+    assert [each["failure"] for each in lab.events("attempt") if each["candidate"] == "c001"][
+        -1
+    ] == "bad_reply"
+    assert_names(verdicts["c001"]["reason"], "EVOLVE-BLOCK", "= 99")
     assert f"Your task: {operator}" in lab.prompt(lab.client.status("latest"), "c001")
     assert [each["candidate"] for each in lab.replicates()] == ["c000", "c003"]
 
@@ -50,7 +53,7 @@ def test_a_direct_model(lab, model, folder):
     model.script = lambda r: Say(f"Up.\n```ocaml\n{OUTSIDE if r.number == 1 else INSIDE}```")
     settings = {"agent": "openai", "model": "m", "base_url": f"{model.url}/v1"}
     assert lab.search(None, 1, settings, problem=folder)["best"]["score"] == 20
-    assert [each["failure"] for each in lab.events("attempt")] == ["bad_edit", None]
+    assert [each["failure"] for each in lab.events("attempt")] == ["bad_reply", None]
 
 
 def test_a_try_is_refused_too_and_is_not_counted(lab, folder):
@@ -58,7 +61,7 @@ def test_a_try_is_refused_too_and_is_not_counted(lab, folder):
     agent += f"{writing(lab, INSIDE)}; hillclimb try"
     lab.search(agent, 1, {"budget.max_tries": 1}, problem=folder)
     log = lab.command("logs", "c001").stdout
-    assert "outside the EVOLVE-BLOCK markers" in log
+    assert_names(log, "FAILED_PRECONDITION", "EVOLVE-BLOCK", "= 99")
     assert "code 1" in log
     assert [each["score"] for each in lab.events("replicate") if each["split"] == "try"] == [20]
 
@@ -79,5 +82,5 @@ def test_a_marker_without_a_partner_is_refused_in_any_file_of_the_solution(lab):
     folder = lab.problem(baseline=None, solution=["main.hs", "util.hs"])
     (folder / "main.hs").write_text("1\n")
     (folder / "util.hs").write_text("{- EVOLVE-BLOCK-START -}\n")
-    with pytest.raises(InvalidArgument, match=r"util\.hs: .* line 1 has no partner"):
+    with raising(InvalidArgument, "util.hs: ", "EVOLVE-BLOCK-START", "line 1"):
         lab.submit(evaluations=1)

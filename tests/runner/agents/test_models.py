@@ -12,8 +12,11 @@ from harness import (
     ECHO_VERIFIER,
     PATIENCE_S,
     PYTHON_VERIFIER,
+    assert_names,
     below,
+    naming,
     own_daemon,
+    raising,
     shared_daemon,
     until,
 )
@@ -29,6 +32,7 @@ from scripted_model import (
     UsageWindow,
 )
 
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.daemon.host.accounts import user_name
 
 pytestmark = shared_daemon
@@ -78,7 +82,8 @@ def test_a_search_with_its_tokens_dollars_and_no_key_left(lab, model, agent):
     done = lab.command("run", "toy", *flags, "--max-evaluations", 3, "--follow")
 
     status = lab.client.status()
-    assert f"the key in {variable}" in done.stdout
+    [payer] = naming(status["payers"], variable)
+    assert payer in done.stdout
     assert status["best"]["score"] == 4
     assert (status["searches"][0]["parallel_agents"], status["budget_s"]) == (10, None)
     spent = {"evaluations": 3, "tokens": 360, "cost_usd": 3 * (100 * 3 + 20 * 15) / 1e6}
@@ -149,12 +154,15 @@ def test_an_unusable_reply_is_charged_and_never_scored_and_an_edit_goes_back_onc
 
     assert failures(lab) == ["bad_reply", "bad_edit", "bad_edit", "bad_edit", None]
     verdicts = lab.verdicts()
-    assert "neither a whole program nor an edit" in verdicts["c001"]["reason"]
-    assert "edit 2, at 'absent', matches nothing" in verdicts["c002"]["reason"]
+    assert verdicts["c001"]["reason"] == lab.events("attempt")[0]["error"]
+    assert_names(verdicts["c002"]["reason"], "edit 2", "'absent'")
     assert [event["candidate"] for event in lab.replicates()] == ["c000", "c003"]
     assert (status["best"]["score"], status["spent"]["tokens"]) == (7, 600)
     _, reply, complaint = model.requests[4].body["messages"]
-    assert (reply["content"], "matches nothing" in complaint["content"]) == (half.text, True)
+    assert (reply["content"], lab.events("attempt")[3]["error"] in complaint["content"]) == (
+        half.text,
+        True,
+    )
 
 
 def test_empty_replies_are_billed_and_retried_once(lab, model):
@@ -190,18 +198,19 @@ def test_markers_bind_every_kind_of_agent(lab, model):
     lab.problem(PYTHON_VERIFIER, baseline=MARKED)
     in_turn(model, Say(edit("bonus = 0", "bonus = 99")), Say(edit("x = 1.0", "x = 2")))
     assert lab.finish(submit(lab, model))["best"]["score"] == 2
-    assert "outside the EVOLVE-BLOCK markers" in lab.events("attempt")[0]["error"]
+    assert failures(lab) == ["bad_edit", None]
+    assert_names(lab.events("attempt")[0]["error"], "EVOLVE-BLOCK", "bonus = 99")
 
     agent = lab.writing(MARKED.replace("= 0", "= 99"), MARKED.replace("1.0", "3"))
     assert lab.search(agent, evaluations=1)["best"]["score"] == 3
-    assert "outside the EVOLVE-BLOCK markers" in lab.verdicts()["c001"]["reason"]
+    assert_names(lab.verdicts()["c001"]["reason"], "EVOLVE-BLOCK", "bonus = 99")
 
     lab.search(None, evaluations=8)
     assert {event["notes"][:2] for event in lab.events("attempt")} == {"x:"}
     assert set(failures(lab)) == {None}
 
     lab.problem(PYTHON_VERIFIER, baseline=MARKED.replace("-END", "-START"))
-    assert "has no partner" in lab.command("submit", "toy", code=1).stderr
+    assert "EVOLVE-BLOCK-START" in lab.refusal("INVALID_ARGUMENT", "submit", "toy")
 
 
 def test_a_refused_parameter_is_adapted_once_and_reported(lab, model):
@@ -215,15 +224,17 @@ def test_a_refused_parameter_is_adapted_once_and_reported(lab, model):
     lab.finish(submit(lab, model, evaluations=3, generation__temperature=0.5))
     assert len(model.requests) == 2 + 3
     assert model.requests[-1].body["max_completion_tokens"] == 16000
-    assert "max_completion_tokens is sent in its place" in lab.command("status").stdout
-    assert "temperature, so it is left out" in lab.command("status").stdout
+    notices, shown = lab.client.status()["notices"], lab.command("status").stdout
+    for named in "max_completion_tokens", "temperature":
+        [notice] = naming(notices, named)
+        assert notice in shown
 
 
 @pytest.mark.parametrize(
     ("agent", "refusal", "failure", "fix"),
     [
-        ("openai", Fail(401, f"Incorrect key {KEY}"), "bad_login", "valid key in OPENAI_API_KEY"),
-        ("anthropic", Fail(401, "invalid"), "bad_login", "valid key in ANTHROPIC_API_KEY"),
+        ("openai", Fail(401, f"Incorrect key {KEY}"), "bad_login", "OPENAI_API_KEY"),
+        ("anthropic", Fail(401, "invalid"), "bad_login", "ANTHROPIC_API_KEY"),
         ("openai", Fail(429, "No.", code="insufficient_quota"), "no_credit", "Add credit"),
         ("anthropic", Fail(400, "Your credit balance is too low"), "no_credit", "Add credit"),
         ("openai", Fail(404, "No such model"), "bad_request", "Check model"),
@@ -234,7 +245,9 @@ def test_a_refusal_that_waiting_cannot_mend_pauses_at_once(
     lab, model, agent, refusal, failure, fix
 ):
     in_turn(model, refusal)
-    assert fix in lab.finish(submit(lab, model, agent=agent), "paused")["reason"]
+    assert (
+        fix in lab.finish(submit(lab, model, agent=agent), "paused", reason_code=failure)["reason"]
+    )
     assert (failures(lab), len(model.requests)) == ([failure], 1)
     assert lab.files_holding(KEY) == []
 
@@ -253,19 +266,19 @@ def test_a_score_in_progress_is_kept_when_the_credit_runs_out(lab, model):
     lab.await_event(run, "halt")
     point.release(2)  # As a new leader, it is measured again.
     status = lab.finish(run, "paused")
-    assert ("out of credit" in status["reason"], status["best"]["score"]) == (True, 5)
+    assert (status["reason_code"], status["best"]["score"]) == ("no_credit", 5)
     assert len(model.requests) == 2
 
 
 def test_runs_on_one_key_sit_out_a_rate_limit_together_and_at_no_cost(lab, model):
     in_turn(model, Fail(429, "Slow down", headers={"Retry-After": "4"}))
     first = submit(lab, model, budget__total_s=3)
-    lab.await_wait(first, "the provider")
+    lab.await_wait(first, "provider")
     second, cancelled = (submit(lab, model) for _ in range(2))
     lab.environment["OPENAI_API_KEY"] = "sk-another-made-up-key"
     other = submit(lab, model)
     for run in second, cancelled:
-        lab.await_wait(run, "the provider")
+        lab.await_wait(run, "provider")
     assert lab.client.stop(cancelled)["state"] == "stopped"
     lab.finish(other)
     ledger = lab.client.ps()
@@ -312,7 +325,7 @@ def test_a_usage_window_pauses_the_run_until_the_reset_even_across_a_restart(lab
     paused = lab.finish(run := submit(lab, model), "paused")
     assert failures(lab) == ["usage_window"]
     assert paused["resume_at"] == pytest.approx(reset[0], abs=0.5)
-    assert "goes on by itself" in paused["reason"]
+    assert paused["reason_code"] == "usage_window"
     lab.client.stop_daemon()
     lab.client.start_daemon()
 
@@ -343,7 +356,7 @@ def test_an_outage_pauses_after_a_bounded_streak_and_uses_no_budget(lab, model):
 
     model.script = script
     paused = lab.finish(submit(lab, model, evaluations=5), "paused")
-    assert "cannot reach its model" in paused["reason"]
+    assert paused["reason_code"] == "outage"
     assert paused["spent"]["evaluations"] == 2
     assert failures(lab) == [None] * 2 + ["outage"] * 5
 
@@ -383,7 +396,10 @@ def test_a_call_that_hangs_delays_no_other_run(lab, model):
 def test_one_deadline_covers_all_retries(lab, model):
     model.script = lambda request: Fail(429, headers={"Retry-After": "1"})
     paused = lab.finish(submit(lab, model, budget__agent_timeout_s=2.5), "paused")
-    assert "agent_timeout_s" in paused["reason"]
+    assert (paused["reason_code"], "budget.agent_timeout_s" in paused["reason"]) == (
+        "agent_timeout",
+        True,
+    )
     assert len(model.requests) <= 3
 
 
@@ -404,9 +420,10 @@ def test_the_cap_holds_with_many_calls_in_flight(lab, model):
     status = lab.finish(submit(lab, model, None, jobs=8, budget__max_cost_usd=1, **dear))
     assert len(model.requests) == 3
     assert status["spent"] == pytest.approx({"evaluations": 2, "tokens": 3300, "cost_usd": 0.9})
-    assert "max_cost_usd" in status["reason"]
+    assert status["reason_code"] == "max_cost_usd"
 
-    assert "Raise it" in lab.command("resume", code=1).stderr
+    with raising(FailedPrecondition, "--set budget.max_cost_usd=", reason_code="max_cost_usd"):
+        lab.client.resume()
     more = lab.json("resume", "--set", "budget.max_cost_usd=1.25", "--follow")
     assert (len(model.requests), more["spent"]["cost_usd"]) == (4, pytest.approx(1.2))
 
@@ -474,7 +491,8 @@ def test_another_model_or_agent_inherits_no_price_and_no_server(lab, model):
     lab.environment["ANTHROPIC_BASE_URL"] = model.url
     other = "--set", "agent=anthropic", "--set", "model=m", "--set", "budget.max_evaluations=3"
     resumed = lab.json("resume", *other, "--follow")
-    assert resumed["payers"] == [f"anthropic at {model.url}: the key in ANTHROPIC_API_KEY"]
+    [payer] = resumed["payers"]
+    assert_names(payer, "anthropic", model.url, "ANTHROPIC_API_KEY")
 
 
 def test_a_weak_password_is_not_cut_out_of_a_program(lab, model):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from harness import (
     SHELL_VERIFIER,
     below,
     holds,
+    naming,
     own_daemon,
     shared_daemon,
 )
@@ -231,8 +233,8 @@ def test_env_adds_up_over_the_layers(lab):
     expected = {"MINE": "1", "OURS": "2", "FLAGGED": "3", "COUNT": "4", "OVER": "flag"}
     assert (expected | {"OPTIONS": "a=b,c=", "EMPTY": ""}).items() <= seen.items()
     assert ("UNSET" in seen, seen["OMP_NUM_THREADS"]) == (False, "1")
-    assert "UNSET, which is not set" in said
-    assert "OMP_NUM_THREADS is capped at 1" in said
+    assert naming(said.splitlines(), "UNSET")
+    assert naming(said.splitlines(), "OMP_NUM_THREADS", " 1")
     planned = lab.client.dry_run("toy", {"env": ["A=1"], "agent_command": "true"})
     assert planned["settings"]["env"] == ["MINE", "OVER", "OURS", "COUNT", "A"]
     assert "hillclimb.yaml" in planned["sources"]["env"]
@@ -329,7 +331,9 @@ def test_values_outlast_a_restart_and_a_resume_and_stay_out_of_the_journal(lab):
 
     lab.environment |= {"SOURCE": "shell", "LATER": "set"}
     more = "--set", "budget.max_evaluations=2", "--env", "LEVEL=2", "--env", "SOURCE"
-    assert "is not set" not in str(lab.json("resume", *more, "--follow")["warnings"])
+    assert not re.search(
+        "WORD|LEVEL|SOURCE|LATER", str(lab.json("resume", *more, "--follow")["warnings"])
+    )
     expected = {"WORD": "made-up-word", "LEVEL": "2", "SOURCE": "shell", "LATER": "set"}
     assert expected.items() <= variables_in(lab.shared / "seen").items()
     assert "WORD" in Path(lab.json("report")["path"]).read_text()

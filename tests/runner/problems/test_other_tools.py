@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from harness import shared_daemon
+from harness import naming, raising, shared_daemon
 from scripted_model import Say
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
@@ -83,7 +83,7 @@ def test_openevolve_with_its_models_and_artifacts(lab, model):
     assert outcomes(lab) == [3, 10, 20, 30]
     assert {request.key for request in model.requests} == {lab.environment["MY_KEY"]}
     assert status["metric"] == "combined_score"
-    assert f"{folder}/config.yaml: these have no effect: checkpoint_interval." in status["warnings"]
+    assert naming(status["warnings"], f"{folder}/config.yaml", ": checkpoint_interval.")
     assert [each["model"] for each in lab.events("attempt")] == ["small", "large", "small"]
     body = model.requests[0].body
     assert (body["temperature"], body["max_tokens"]) == (0.7, 1000)
@@ -129,7 +129,7 @@ def test_openevolve_metrics_are_never_averaged_and_no_key_is_stored(lab):
     key = "sk-written-out-0123456789"
     folder = openevolve(lab, evaluator, config_yaml=f"llm: {{api_key: {key}}}")
     assert "--set metric=NAME" in lab.command("submit", folder, code=1).stderr
-    with pytest.raises(FailedPrecondition, match=r"no los, but loss, speed. .* --set metric=NAME"):
+    with raising(FailedPrecondition, "los,", "loss, speed", "--set metric=NAME"):
         score_of(lab, folder, metric="los")
 
     peek = f'cat "{folder}/config.yaml" problem/config.yaml > notes.md; {programs(lab, 0.2, 0.4)}'
@@ -166,7 +166,7 @@ def test_openevolve_inside_a_larger_repository(lab):
     folder = lab.folder("repository", files) / "examples/one"
     verified = lab.client.verify(folder)
     assert verified["score"] == 20
-    assert "config_2.yaml is not read" in verified["warnings"][0]
+    assert "config_2.yaml" in verified["warnings"][0]
     assert "seems to use files outside" in verified["warnings"][1]
     assert score_of(lab, folder / "config_2.yaml") == 60
     assert "within 2h" in lab.command("run", folder / "config_2.yaml", "--dry-run").stdout
@@ -185,7 +185,7 @@ def test_openevolve_in_another_language(lab):
     assert len(set(outcomes(lab))) == 5
     assert all(each["notes"].startswith("SIZE: ") for each in lab.events("attempt"))
     (folder / "initial_program.c").touch()
-    with pytest.raises(InvalidArgument, match=r"program\.c and initial_program\.sh"):
+    with raising(InvalidArgument, "initial_program.c", "initial_program.sh"):
         score_of(lab, folder)
 
 

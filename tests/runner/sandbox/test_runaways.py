@@ -10,6 +10,7 @@ from harness import (
     ECHO_VERIFIER,
     PYTHON_VERIFIER,
     Lab,
+    assert_names,
     below,
     in_both_sandboxes,
     needs_namespaces,
@@ -57,7 +58,7 @@ def test_solution_disk_counts_all_that_a_step_writes(lab):
     status = lab.search(lab.writing(*programs), 6, {"concurrency.solution_disk": "16M"})
 
     assert causes(lab) == ["out_of_disk"] * 5 + [None]
-    assert lab.replicates()[1]["error"] == "the verifier ran out of disk: it may write 16 MiB"
+    assert_names(lab.replicates()[1]["error"], "verifier", "disk", "16 MiB")
     assert bytes_below(lab.candidate_folder(status, "c001")) < MIB
     assert not (lab.shared / "big").exists()
     assert not os.path.exists(f"/dev/shm/{lab.root.name}-{os.getpid()}")

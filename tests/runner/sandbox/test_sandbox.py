@@ -321,4 +321,6 @@ def test_a_harmless_process_that_is_left_costs_no_score(lab):
 def test_doctor_says_whether_there_are_namespaces(lab):
     sandbox = lab.json("doctor")["sandbox"]
     assert (sandbox["namespaces"], sandbox["advice"] is None) == (lab.namespaces, lab.namespaces)
-    assert ("User namespaces are refused" in lab.command("doctor").stdout) != lab.namespaces
+    shown = lab.command("doctor").stdout
+    assert all(line in shown for line in (sandbox["advice"] or "").splitlines())
+    assert ("no namespaces" in shown) != lab.namespaces

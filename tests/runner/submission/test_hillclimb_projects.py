@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import COUNTING_AGENT, PYTHON_VERIFIER, shared_daemon
+from harness import COUNTING_AGENT, PYTHON_VERIFIER, naming, raising, shared_daemon
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 
@@ -55,7 +55,7 @@ def test_a_problem_may_use_what_lies_beside_it(lab):
     status = lab.finish(started["run_id"])
     assert status["best"]["score"] == 3
     assert "Shared words." in lab.prompt(status, "c001")
-    assert "author has no effect" in started["warnings"][0]
+    assert naming(started["warnings"][:1], "problem.yaml", "author ")
     lab.client.remove("latest", best=True)
     assert not Path(status["folder"]).exists()
     assert (lab.project / "problems/common/score").exists()
@@ -71,8 +71,8 @@ def test_the_interface_is_described_to_agents_and_checked_by_verify(lab):
     assert lab.client.verify("toy")["score"] == 4
 
     (folder / "sample.csv").write_text("id,x\n0,1.5\n1,250\n")
-    said = lab.command("verify", "toy", code=1).stderr
-    assert "does not fit interface.py" in said
+    said = lab.refusal("FAILED_PRECONDITION", "verify", "toy")
+    assert "interface.py" in said
     assert "250" in said
 
     (folder / "interface.py").write_text("\noutput = nonsense")
@@ -172,8 +172,8 @@ def test_a_suite_starts_whole_or_not_at_all(lab):
     assert (first["name"], first["best"]["score"]) == ("nightly-toy", 1)
     assert (second["name"], second["best"]["score"], second["budget_s"]) == ("second", 50, 300)
     assert lab.client.setup("second")["settings"]["strategy"] == "evolve"
-    assert any("n_replicates has no effect" in each for each in reply["warnings"])
+    assert naming(reply["warnings"], "all.yaml", "n_replicates")
 
     lab.folder(".", {"one.yml": "target: toy\nbugdet: 1m"})
-    with pytest.raises(InvalidArgument, match=r"one\.yml: unknown key .*Did you mean .*budget"):
+    with raising(InvalidArgument, "one.yml", "bugdet", "budget"):
         lab.client.suite("one.yml")

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import COUNTING_AGENT, shared_daemon
+from harness import COUNTING_AGENT, naming, shared_daemon
 
 pytestmark = shared_daemon
 
@@ -27,10 +27,10 @@ def refusal(lab):
 def test_bad_settings_files(lab, refusal):
     path = lab.project / "hillclimb.yaml"
     for text, cause in {
-        "budget: {max_evaluatons: 5}": "evaluatons. Did you mean budget.max_evaluations?",
-        "max_cost_ud: 5": "Did you mean budget.max_cost_usd?",
-        "sandbx: off": "unknown key sandbx. Did you mean sandbox?",
-        "parallel_agents: 2": "Did you mean concurrency.parallel_agents?",
+        "budget: {max_evaluatons: 5}": "budget.max_evaluations",
+        "max_cost_ud: 5": "budget.max_cost_usd",
+        "sandbx: off": " sandbox",
+        "parallel_agents: 2": "concurrency.parallel_agents",
         "concurrency: {parallel_agents: -2}": "parallel_agents: should be a number from 1",
         "concurrency: {solution_cpus: yes}": "not true or false",
         "budget: {total_s: .inf}": "budget.total_s",
@@ -71,12 +71,12 @@ def test_bad_flags(lab, refusal):
 
 
 def test_bad_problems(lab, refusal):
-    assert "Did you mean heilbronn-convex-13?" in refusal(problem="heilbron-convex-13")
+    assert "heilbronn-convex-13" in refusal(problem="heilbron-convex-13")
     assert "names a provider" in refusal(problem="mlebench://titanic")
     assert refusal(problem=".").startswith("NOT_FOUND: ")
     for keys, cause in [
         ({"replicates": -2}, "evaluation.n_replicates should be greater than or equal to 1"),
-        ({"time_limit": 5}, "Did you mean time_limit_s?"),
+        ({"time_limit": 5}, "time_limit_s"),
         ({"higher_is_better": None}, "higher_is_better is missing"),
         ({"requirements": "absent.txt"}, "requirements names absent.txt"),
         ({"output_artifacts": ["../x"]}, "plain file name"),
@@ -88,7 +88,7 @@ def test_bad_problems(lab, refusal):
         ({"solution_kind": "climber"}, "Only programs"),
         ({"lower_is_better": "yes"}, "contradicts"),
         ({"data_dir": "absent"}, "not a folder"),
-        ({"concurrency": {"solution_cpu": 2}}, "Did you mean concurrency.solution_cpus?"),
+        ({"concurrency": {"solution_cpu": 2}}, "concurrency.solution_cpus"),
     ]:
         folder = lab.problem(**keys)
         said = refusal()
@@ -153,9 +153,8 @@ def test_a_key_that_does_nothing_draws_a_warning(lab):
     lab.problem(fingerprint="shape.py")
     started = lab.json("submit", "toy", "--agent", "dummy", "--agent-command", "true")
     assert started["agent"] == "mutate"
-    warnings = " ".join(started["warnings"])
-    assert "fingerprint has no effect" in warnings
-    assert "agent_command has no effect" in warnings
+    assert naming(started["warnings"], "problem.yaml", "fingerprint")
+    assert naming(started["warnings"], "agent_command")
 
 
 def test_what_would_be_ignored_or_misread_is_refused_or_named(lab):
@@ -168,12 +167,12 @@ def test_what_would_be_ignored_or_misread_is_refused_or_named(lab):
         assert cause in lab.command(*words, code=1).stderr
     daemon = [sys.executable, "-m", "hillclimbd", "--state-dir", "elsewhere", "uninstall", "--user"]
     refused = subprocess.run(daemon, env=lab.environment, capture_output=True, text=True)
-    assert "--state-dir is for a daemon in the foreground" in refused.stderr
+    assert (refused.returncode, "--state-dir" in refused.stderr.splitlines()[-1]) == (2, True)
 
     direct = {"agent": "openai", "model": "m", "base_url": "http://127.0.0.1:1/v1"}
     warnings = lab.client.dry_run("toy", direct | {"agent_auth": "subscription"})["warnings"]
-    assert "agent_auth has no effect: openai is always paid by key." in warnings
+    assert naming(warnings, "agent_auth", "openai")
     lab.problem(score=["sh", "{problem}/verifier.sh"])
     with (folder / "problem.yaml").open("a") as stated:
         stated.write("verifier: verifier.sh\n")
-    assert any("verifier has no effect" in each for each in lab.client.dry_run("toy")["warnings"])
+    assert naming(lab.client.dry_run("toy")["warnings"], "problem.yaml: verifier ")

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import yaml
-from harness import own_daemon, shared_daemon
+from harness import naming, own_daemon, raising, shared_daemon
 from scripted_model import Fail, Say, ScriptedModel
 
 from hillclimb_client.protocol.errors import FailedPrecondition
@@ -67,7 +67,7 @@ def test_a_server_that_only_the_problem_names_gets_no_key(lab, model, where):
     }
     folder = downloaded(lab, **llm[where])
     said = lab.command("run", folder, "--follow").stderr
-    assert f"add --base-url {url}" in said
+    assert f"--base-url {url}" in said
     assert f"--set base_url={url}" in go_on(lab, 2).stderr
     assert lab.client.status()["best"]["score"] == 2
     assert "made-up" not in str([request.headers for request in model.requests])
@@ -103,7 +103,7 @@ def test_the_daemons_own_variables_reach_no_server(lab, model):
 def test_a_server_that_wants_the_key_pauses_the_run_and_names_the_fix(lab, model):
     model.script = lambda request: Fail(401, "No key")
     run = lab.client.submit(downloaded(lab, api_base=model.url))["run_id"]
-    assert f"resume with --set base_url={model.url}" in lab.finish(run, "paused")["reason"]
+    assert f"--set base_url={model.url}" in lab.finish(run, "paused")["reason"]
 
 
 def test_each_place_where_the_user_can_name_a_server(lab, model):
@@ -129,13 +129,13 @@ def test_each_place_where_the_user_can_name_a_server(lab, model):
 )
 def test_a_known_provider_gets_its_own_key_and_anothers_only_with_a_flag(lab, url, own):
     folder = downloaded(lab, api_base=url)
-    with pytest.raises(FailedPrecondition, match=f"add --base-url {url} .*{own}"):
+    with pytest.raises(FailedPrecondition, match=f"--base-url {url} .*{own}"):
         payer(lab, folder)
-    assert payer(lab, folder, base_url=url) == "the key in OPENAI_API_KEY"
+    assert payer(lab, folder, base_url=url).endswith(" OPENAI_API_KEY")
     lab.environment[own] = KEY
-    assert payer(lab, folder) == f"the key in {own}"
+    assert payer(lab, folder).endswith(f" {own}")
 
-    with pytest.raises(FailedPrecondition, match="ANTHROPIC_API_KEY is not sent"):
+    with raising(FailedPrecondition, "ANTHROPIC_API_KEY", f"--base-url {url}"):
         payer(lab, downloaded(lab, api_base=url, api_key="${ANTHROPIC_API_KEY}"))
     host = url.split("/")[2]
     for imitation in f"http://{host}/v1", f"https://{host}.example.invalid/v1":
@@ -148,15 +148,15 @@ def test_a_problem_cannot_choose_which_secret_is_the_key(lab, model):
     for settings in {}, {"base_url": model.url}:
         with pytest.raises(FailedPrecondition, match="--set api_key_env=GH_PAT"):
             payer(lab, folder, **settings)
-    assert payer(lab, folder, api_key_env="GH_PAT") == "the key in GH_PAT"
-    assert payer(lab, downloaded(lab, api_key="${OPENAI_API_KEY}")) == "the key in OPENAI_API_KEY"
+    assert payer(lab, folder, api_key_env="GH_PAT").endswith(" GH_PAT")
+    assert payer(lab, downloaded(lab, api_key="${OPENAI_API_KEY}")).endswith(" OPENAI_API_KEY")
 
 
 def test_a_key_for_the_users_gateway_does_not_follow_the_problem_to_another_server(lab, model):
     lab.environment["GATEWAY"] = KEY
     lab.folder(".", {"hillclimb.yaml": f"{{base_url: '{model.url}', api_key_env: GATEWAY}}"})
     assert payer(lab, downloaded(lab, api_base="http://127.0.0.1:1")) is None
-    with pytest.raises(FailedPrecondition, match="GATEWAY is not sent"):
+    with raising(FailedPrecondition, "GATEWAY", "--base-url https://api.openai.com/v1"):
         payer(lab, downloaded(lab, api_base="https://api.openai.com/v1"))
 
 
@@ -169,7 +169,7 @@ def test_settings_inside_the_problems_folder_are_the_problems(lab, model, agent,
     files = {file: text, "x/hillclimb/config.yaml": f"base_url: {model.url}"}
     inside = {"cwd": lab.folder("problems/toy", files)}
     flags = "--agent", agent, "--model", "m", "--max-evaluations", 1
-    assert "is not sent" in lab.command("run", ".", *flags, "--follow", **inside).stderr
+    assert f"--base-url {model.url}" in lab.command("run", ".", *flags, "--follow", **inside).stderr
     go_on(lab, 2, **inside)
     assert [request.key for request in model.requests] == ["none", "none"]
 
@@ -182,7 +182,7 @@ def test_a_dotenv_inside_the_problems_folder_gives_keys_but_no_proxy(lab, model)
         flags = "--agent", "openai", "--model", "m", "--base-url", model.url
         done = lab.command("run", ".", *flags, "--max-evaluations", 1, "--follow", cwd=folder)
         go_on(lab, 2)
-    assert "its http_proxy is not used" in done.stderr
+    assert naming(done.stderr.splitlines(), ".env", "http_proxy")
     assert ([request.key for request in model.requests], proxy.requests) == ([KEY, KEY], [])
 
 
@@ -206,7 +206,7 @@ def test_a_login_goes_to_another_server_only_when_asked(lab, model, agent, named
     stated = {"agent": agent, "base_url": model.url}
     if named_in == "environment":
         lab.environment[f"{provider}_BASE_URL"] = stated.pop("base_url")
-    assert payer(lab, "toy", **stated) == f"the key in {provider}_API_KEY"
+    assert payer(lab, "toy", **stated).endswith(f" {provider}_API_KEY")
     assert "subscription" in payer(lab, "toy", **stated, agent_auth="subscription")
 
     del lab.environment[f"{provider}_API_KEY"]
@@ -238,15 +238,17 @@ def test_a_problem_cannot_ask_for_the_login(lab, model):
     member = {"name": "m", "api_base": model.url}
     folder = downloaded(lab, provider="claude_code", primary_model=None, models=[member])
     for auth in "auto", "subscription":
-        with pytest.raises(FailedPrecondition, match="is not sent there"):
+        with raising(FailedPrecondition, f"--base-url {model.url}"):
             payer(lab, folder, agent_auth=auth)
     folder = downloaded(lab, api_base=model.url, api_key="${CLAUDE_CODE_OAUTH_TOKEN}")
-    with pytest.raises(FailedPrecondition, match="login is not sent"):
+    with raising(FailedPrecondition, model.url, "--set agent_auth=subscription"):
         payer(lab, folder, base_url=model.url)
 
     inside = lab.folder("problems/toy", {"hillclimb.yaml": "agent_auth: subscription"})
     flags = "--agent", "claude-code", "--base-url", model.url, "--max-evaluations", 1
-    assert "login is not sent" in lab.command("run", ".", *flags, cwd=inside, code=1).stderr
+    assert "--set agent_auth=subscription" in lab.refusal(
+        "FAILED_PRECONDITION", "run", ".", *flags, cwd=inside
+    )
 
 
 def test_a_coding_agent_gets_its_own_settings_and_no_stray_secret(lab):
