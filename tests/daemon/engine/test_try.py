@@ -1,9 +1,14 @@
 """`hillclimb try`, as an agent uses it."""
 
+import json
+import os
+import re
 import sys
 
 import pytest
-from harness import CPUS, ECHO_VERIFIER, needs_two_cpus, own_daemon, shared_daemon
+from harness import CPUS, ECHO_VERIFIER, needs_two_cpus, own_daemon, raising, shared_daemon
+
+from hillclimb_client.protocol.errors import FailedPrecondition
 
 pytestmark = shared_daemon
 
@@ -17,23 +22,27 @@ def test_a_try_gives_feedback_is_journaled_and_is_limited(lab):
     attempts = "; ".join(
         f"echo {n} > solution.py; hillclimb try; echo code $?" for n in (9, "x", 8)
     )
-    agent = f"rm solution.py; hillclimb try; {attempts}; echo 3 > solution.py"
+    agent = f"rm solution.py; hillclimb try; echo first $?; {attempts}; echo 3 > solution.py"
     status = lab.search(agent, evaluations=1, settings={"budget.max_tries": 2})
 
     log = lab.command("logs", "c001").stdout
     expected = [
-        *("nothing to score", "points: 9.0", "checked validation", "1 try left", "code 0"),
-        *("no score", "code 1", "has used its 2 tries", "code 4"),
+        *("FAILED_PRECONDITION", "solution.py", "first 1"),
+        *("points: 9.0", "checked validation", "1 try left", "code 0"),
+        *("points: no score", "0 tries left", "code 1"),
+        *("RESOURCE_EXHAUSTED", "budget.max_tries", "code 4"),
     ]
-    assert sorted(expected, key=log.index) == expected
+    assert re.search(".*".join(map(re.escape, expected)), log, re.DOTALL), log
     assert [(each["trial"], each["score"]) for each in tries(lab)] == [(1, 9), (2, None)]
     assert (status["best"]["score"], status["spent"]["evaluations"]) == (3, 1)
     assert "`hillclimb try`" in (lab.candidate_folder(status, "c001") / "prompt.md").read_text()
 
 
 def test_try_is_for_agents_alone(lab):
-    assert "hillclimb verify" in lab.command("try", code=1).stderr
-    assert "has ended" in lab.command("try", code=1, environment={"HILLCLIMB_ATTEMPT": "0"}).stderr
+    assert "hillclimb verify" in lab.refusal("FAILED_PRECONDITION", "try")
+    lab.environment["HILLCLIMB_ATTEMPT"] = "0"
+    with raising(FailedPrecondition, reason_code="attempt_ended"):
+        lab.client.try_solution()
 
 
 @own_daemon
@@ -45,17 +54,20 @@ def test_a_try_never_waits_behind_a_lease_that_needs_the_floor(lab, cpus, width,
     point = lab.checkpoint()
     agent = f"{point.hold()}; echo 1 > solution.py; hillclimb try"
     run = lab.submit(agent, evaluations=1, settings={"concurrency.solution_cpus": width})
-    point.reached()
+    floor = os.sched_getaffinity(int(point.reached()))
     wide = lab.submit(evaluations=1, settings={"concurrency.solution_cpus": cpus})
-    lab.await_wait(wide, "core")
+    lab.await_wait(wide, "cores")
     point.release()
 
     lab.finish(wide)
     lab.finish(run)
     (tried,) = (event for event in lab.events("replicate", run) if event["split"] == "try")
     assert len(set(tried["cores"])) == width
-    # Other tests may disturb it too.
-    assert ("disturbed" in tried["flags"]) == on_floor or tried["outside_cpu_s"] > 0
+    assert (not floor.isdisjoint(tried["cores"])) == on_floor
+    assert tried["ended_at"] <= lab.events("replicate", wide)[0]["started_at"]
+    # Off the floor, only load that was measured, such as another test's, may flag it.
+    if on_floor or tried["outside_cpu_s"] <= 0.03:
+        assert tried["flags"] == ["disturbed"] * on_floor
 
 
 def test_an_agent_that_waits_for_its_try_has_not_stalled_nor_used_its_time(lab):
@@ -77,7 +89,7 @@ def test_nor_has_one_whose_try_waits_in_the_queue(lab):
     limits = {"budget.agent_stall_s": 3, "budget.agent_timeout_s": 3}
     run = lab.submit(f"echo 1 > solution.py; {agent.tell()}; hillclimb try", 1, limits)
     agent.reached()
-    lab.await_wait(run, "a core")
+    lab.await_wait(run, "cores")
     rival.release()
     assert lab.await_event(run, "attempt")["error"] is None
     assert tries(lab)[0]["queued_s"] >= 4
@@ -122,7 +134,8 @@ def test_a_flood_of_tries_queues_one_at_a_time_and_leaves_nothing(lab):
         assert lab.client.ps()["queue"] == []
 
     assert lab.finish(run)["best"]["score"] == 1
-    assert "Try 1 of c001 is still running" in lab.command("logs", "c001").stdout
+    second = json.loads(re.search(r"{.*}", lab.command("logs", "c001").stdout)[0])["error"]
+    assert (second["data"]["code"], "c001" in second["message"]) == ("RESOURCE_EXHAUSTED", True)
     assert len(list(lab.project.glob("runs/*/searches/s1/tries/c001/*"))) == 1
     assert not any(core["holder"] for core in lab.client.ps()["cores"])
 

@@ -1,5 +1,6 @@
 """Memory, GPUs and outside load."""
 
+import math
 import os
 
 import pytest
@@ -8,12 +9,20 @@ from harness import (
     CPUS,
     ECHO_VERIFIER,
     PYTHON_VERIFIER,
+    assert_names,
     most_at_once,
     needs_two_cpus,
     outside_load,
 )
+from machines import machine
 
 from hillclimbd.daemon.host.accounts import user_name
+from hillclimbd.daemon.host.load import LoadWatch
+from hillclimbd.daemon.scheduler.fair_queue import Owner
+from hillclimbd.daemon.scheduler.service import Scheduler
+from hillclimbd.model.machine import MachineSettings
+from hillclimbd.model.settings import Needs
+from hillclimbd.system.cpu_times import CpuTimes
 
 SHARING = """
 import os, time
@@ -39,7 +48,7 @@ def test_a_crash_and_too_much_memory_have_causes_of_their_own(lab):
     replicates = lab.replicates()[1:]
     causes = [each["cause"] for each in replicates]
     assert causes == ["crash", "out_of_memory", "out_of_memory", None, None]
-    assert replicates[1]["error"] == "the verifier ran out of memory: it may use 64 MiB"
+    assert_names(replicates[1]["error"], "verifier", "memory", "64 MiB")
     assert "64 MiB of memory" in (lab.candidate_folder(status, "c001") / "prompt.md").read_text()
     assert status["best"]["score"] == 9
 
@@ -50,10 +59,16 @@ def test_memory_is_reserved(lab):
     point = lab.checkpoint()
     lab.problem(f"{point.hold()}; {ECHO_VERIFIER}", replicates=2)
     flags = "toy", "--agent-command", COUNTING_AGENT, "--solution-memory"
-    assert "memory.limit allows only 1 GiB" in lab.command("run", *flags, "2G", code=1).stderr
-    assert "with a unit" in lab.command("run", *flags, "4096", code=1).stderr
+    assert_names(
+        lab.refusal("INVALID_ARGUMENT", "run", *flags, "2G"), "2 GiB", "memory.limit", "1 GiB"
+    )
+    assert_names(lab.refusal("INVALID_ARGUMENT", "run", *flags, "4096"), "solution_memory", "unit")
     assert "1 verifier will run at once" in lab.command("run", *flags, "600M").stderr
-    lab.await_wait("latest", "600 MiB of memory")
+    point.reached()
+    lab.await_wait("latest", "memory")
+    ledger = lab.client.ps()
+    assert ledger["memory"] == {"reserved_bytes": 600 << 20, "limit_bytes": 1 << 30}
+    assert sum(core["holder"] is not None for core in ledger["cores"]) == 1
     assert "Memory: 600 MiB of 1 GiB reserved" in lab.command("ps").stdout
 
 
@@ -78,10 +93,11 @@ def test_gpus_are_found_and_leased_exclusively(lab):
     lab.configure(gpus={"devices": ["GPU-abc"]})
     lab.command("daemon", "reload")
     assert lab.json("doctor")["gpus"] == ["GPU-abc"]
-    assert "the daemon has 1" in lab.command("verify", "toy", "--solution-gpus", 2, code=1).stderr
+    too_many = lab.refusal("INVALID_ARGUMENT", "verify", "toy", "--solution-gpus", 2)
+    assert_names(too_many, "2 GPUs", " 1,", "gpus.devices")
     run = lab.submit(settings={"concurrency.solution_gpus": 1})
     assert point.reached() == "[GPU-abc]"
-    lab.await_wait(run, "1 GPU")
+    lab.await_wait(run, "gpus")
     lab.client.stop(run)
 
     assert "--solution-gpus" in lab.command("submit", "toy", "--agent-command", "true").stderr
@@ -99,19 +115,33 @@ def test_outside_load_is_flagged_and_measured_again_on_request(lab, policy, disc
     assert [each["discarded"] for each in replicates] == [True] * discarded + [False]
     assert all("disturbed" in each["flags"] and each["outside_cpu_s"] > 0 for each in replicates)
     assert (status["spent"]["evaluations"], status["best"]["score"]) == (1, 1)
+    assert lab.json("show", "c001")["marks"] == ["disturbed"]
     assert "disturbed" in lab.command("status").stdout
     assert lab.client.ps()["cores"][0]["busy"]
 
 
 @needs_two_cpus
-def test_a_busy_core_is_noticed_before_the_first_lease(lab):
-    lab.problem()
-    with outside_load(CPUS[1]):
-        (replicate,) = lab.json("verify", "toy")["replicates"]
-        busy = [core["cpus"] for core in lab.client.ps()["cores"] if core["busy"]]
-    assert CPUS[1:] in busy
-    # Other tests may keep the first one busy too.
-    assert replicate["cores"] == CPUS[:1] or len(busy) == 2
+@pytest.mark.parametrize("loaded", CPUS)
+def test_a_busy_core_is_noticed_before_the_first_lease(lab, loaded):
+    point = lab.checkpoint()
+    lab.problem(f"{point.hold()}; {ECHO_VERIFIER}", evaluation={"on_disturbance": "flag"})
+    with outside_load(loaded), lab.start("verify", "toy"):
+        point.reached()
+        cores = lab.client.ps()["cores"]
+        point.release()
+    busy = {core["cpus"][0]: core["busy"] for core in cores}
+    assert busy[loaded]
+    # Other tests may keep both busy. The next test has the choice without them.
+    assert [core["busy"] for core in cores if core["holder"]] == [all(busy.values())]
+
+
+@pytest.mark.parametrize("loaded", [0, 1])
+async def test_a_lease_goes_to_the_core_that_is_not_busy(monkeypatch, loaded):
+    monkeypatch.setattr(CpuTimes, "busy_s_since", lambda _: {loaded: math.inf})
+    scheduler = Scheduler(machine(2), MachineSettings())
+    await LoadWatch(scheduler.allocator).measure(1)
+    with scheduler.lease(Owner("a", "run", "s1"), Needs(1), "verifier") as lease:
+        assert (await lease.granted()).cores == [1 - loaded]
 
 
 @needs_two_cpus
@@ -124,6 +154,11 @@ def test_an_isolated_replicate_has_the_machine_to_itself(lab, model):
     for run in others:
         lab.await_event(run, "attempt")
     verified = lab.json("verify", "timed")
+    # Both had work to do all along, so only the isolation kept it apart from the replicates.
+    last_at = max(each["ended_at"] for each in verified["replicates"])
+    for run in others:
+        events = lab.client.events(run, follow=True)
+        assert any(event.get("started_at", 0) > last_at for event in events)
     lab.command("stop", "--all")
 
     assert verified["scores"] == [1, 1, 1]
@@ -134,7 +169,9 @@ def test_an_isolated_replicate_has_the_machine_to_itself(lab, model):
 
     lab.configure(users={user_name(os.getuid()): {"max_cores": 1}})
     lab.command("daemon", "reload")
-    assert "max_cores allows only 1" in lab.command("verify", "timed", code=1).stderr
+    assert f"users.{user_name(os.getuid())}.max_cores" in lab.refusal(
+        "INVALID_ARGUMENT", "verify", "timed"
+    )
 
 
 def test_a_mapped_file_is_not_the_solutions_memory(lab):

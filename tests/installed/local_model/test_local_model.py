@@ -42,14 +42,24 @@ def test_a_search(lab, server_url, agent):
     settings = {"agent": agent, "model": "smollm2", "base_url": server_url}
     settings |= {"concurrency.parallel_agents": 1, "generation.max_output_tokens": 300}
     run = lab.submit(None, 4, settings)
-    status = lab.client.wait(run)
+    # Five unusable replies in a row pause a run, and this model may well give them.
+    while (status := lab.client.wait(run))["reason_code"] == "failed_calls":
+        lab.client.resume(run)
 
     calls = lab.events("attempt")
     print(f"\n{lab.command('logs').stdout}{lab.command('status').stdout}")
     print("Calls by failure:", dict(Counter(call["failure"] for call in calls)))
-    # Five unusable replies in a row pause a run, and this model may well give them.
-    assert status["state"] == "completed" or "5 agent calls failed" in status["reason"]
+    assert status["state"] == "completed", status["reason"]
     assert all(call["tokens"] and not call["estimated"] for call in calls)
+    assert status["spent"]["tokens"] == sum(call["tokens"] for call in calls)
     assert {call["failure"] for call in calls} <= {None, "bad_reply", "bad_edit", "empty_reply"}
-    scored = {event["candidate"] for event in lab.events("replicate")}
-    assert scored <= {"c000", *(call["candidate"] for call in calls if not call["failure"])}
+
+    baseline, *scored = lab.replicates()
+    assert (baseline["candidate"], baseline["score"]) == ("c000", 0.5)
+    assert 0 < len(scored) == status["spent"]["evaluations"]
+    assert status["reason_code"] == ("max_evaluations" if len(scored) == 4 else "duplicates")
+    # Each new program is scored once, and nothing else is.
+    first_with = {lab.events("opened")[0]["digest"]: "c000"}
+    for call in filter(lambda call: not call["failure"], calls):
+        first_with.setdefault(call["digest"], call["candidate"])
+    assert [each["candidate"] for each in scored] == [*first_with.values()][1:]

@@ -12,22 +12,18 @@ from harness import shared_daemon
 from hillclimbd.runner.problems.formats.problem_yaml import PROBLEM_FILE
 from hillclimbd.runner.problems.locate import CATALOG
 
-pytestmark = shared_daemon
+pytestmark = [shared_daemon, pytest.mark.timeout(600)]
 
 
-def unhurried(lab, problem):
-    """Copy a problem without its time limit, which counts on a core that no other test uses."""
-    copy = shutil.copytree(CATALOG / problem, lab.project / "problems" / problem)
-    stated = yaml.safe_load((copy / PROBLEM_FILE).read_text())
-    del stated["time_limit_s"]
-    (copy / PROBLEM_FILE).write_text(yaml.safe_dump(stated))
-    return copy
+# With this seed, each problem's first tuned trial takes fewer steps than its baseline. So it keeps
+# within the problem's own time limit even when other tests share its core.
+SEED = "--set", "seed=3"
 
 
 def search(lab, problem, *more):
     """Spend one tune job and one attempt. Return the status and the baseline's verdict."""
     options = "--max-evaluations", 2, "--set", "tuning.burst=1", "--follow"
-    done = lab.command("run", problem, *options, *more)
+    done = lab.command("run", problem, *options, *SEED, *more)
     status = lab.client.status()
     assert status["state"] == "completed"
     assert status["best"]["path"] in done.stdout
@@ -37,6 +33,16 @@ def search(lab, problem, *more):
     assert tuned["score"] != baseline["score"], "the baseline does not read its parameters"
     assert len(lab.events("attempt")) == 1
     return status, baseline
+
+
+def improved(lab, status, baseline):
+    """Go on, if need be, until the search has beaten its baseline, and return its status."""
+    if status["best"]["score"] == baseline["score"]:
+        margin = 1e-6 if status["higher_is_better"] else -1e-6
+        more = {"budget.max_evaluations": 100, "budget.target": baseline["score"] + margin}
+        lab.client.resume(settings=more)
+        status = lab.finish("latest", patience_s=None, reason_code="target")
+    return status
 
 
 def best_files(status):
@@ -66,27 +72,30 @@ def heilbronn_score(rows):
 
 
 def test_heilbronn(lab):
-    status, baseline = search(lab, unhurried(lab, "heilbronn-convex-13"))
-    assert 0.01 < baseline["score"] <= status["best"]["score"] < best_known("heilbronn-convex-13")
+    status, baseline = search(lab, "heilbronn-convex-13")
+    status = improved(lab, status, baseline)
+    assert 0.01 < baseline["score"] < status["best"]["score"] < best_known("heilbronn-convex-13")
     assert status["best"]["score"] == pytest.approx(heilbronn_score(best_rows(status)), rel=1e-9)
 
 
 def test_circle_packing(lab):
-    status, baseline = search(lab, unhurried(lab, "circle-packing"))
-    assert 2.4 < baseline["score"] <= status["best"]["score"] < best_known("circle-packing")
+    status, baseline = search(lab, "circle-packing")
+    status = improved(lab, status, baseline)
+    assert 2.4 < baseline["score"] < status["best"]["score"] < best_known("circle-packing")
     assert status["best"]["score"] == pytest.approx(sum(row["r"] for row in best_rows(status)))
     assert lab.replicates(split="confirm") == []
 
 
 def test_count_inversions(lab):
-    problem = unhurried(lab, "count-inversions")
-    assert {"evaluation", "concurrency"}.isdisjoint(
-        yaml.safe_load((problem / PROBLEM_FILE).read_text())
-    )
+    stated = yaml.safe_load((CATALOG / "count-inversions" / PROBLEM_FILE).read_text())
+    assert {"evaluation", "concurrency"}.isdisjoint(stated)
     brief = "--set", "budget.remeasure_floor_s=5", "--set", "budget.verdict_s=5"
-    status, _ = search(lab, problem, *brief)
+    status, _ = search(lab, "count-inversions", *brief)
     assert status["best"]["noisy"]
-    assert all(0 < each["score"] < each["wall_s"] for each in lab.replicates() if not each["error"])
+    assert [each["cause"] for each in lab.replicates()[:2]] == [None, None]
+    scored = [each for each in lab.events("replicate") if not each["error"]]
+    assert len([each for each in scored if (each["candidate"], each["trial"]) == ("c000", 0)]) >= 3
+    assert all(0 < each["score"] < each["wall_s"] for each in scored)
     assert lab.events("tests")[0]["error"] is None
     assert "timing.json" in best_files(status)
 
@@ -103,6 +112,12 @@ def test_noisy_regression(lab):
 def test_labs(lab):
     for tool in "cc", "as", "ld":
         Path(lab.environment["PATH"], tool).symlink_to(shutil.which(tool))
-    status, baseline = search(lab, unhurried(lab, "labs-60"))
-    assert best_known("labs-60") <= status["best"]["score"] <= baseline["score"] < 600
+    status, baseline = search(lab, "labs-60")
+    status = improved(lab, status, baseline)
+    assert best_known("labs-60") < status["best"]["score"] < baseline["score"] < 600
     assert {"main.c", "search.c", "params.h", "submission.csv"} <= best_files(status)
+
+    # An edit of the C code is compiled, too.
+    agent = "sed -i 's/SEED = 0/SEED = 1/' search.c"
+    lab.search(agent, 1, {"tuning.budget": 0}, problem="labs-60")
+    assert lab.verdicts()["c001"]["score"] not in (None, baseline["score"])
