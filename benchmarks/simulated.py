@@ -93,7 +93,7 @@ class Simulation:
         self._free_cores = asyncio.Semaphore(self.cores)
         self.run.clock.set_active(True)
         async with anyio.create_task_group() as background:
-            background.start_soon(self.run.keep_time)
+            background.start_soon(self.run.enforce_time_budget)
             async with anyio.create_task_group() as searches:
                 for name in self.run.state.searches:
                     source = _Source(self, name)

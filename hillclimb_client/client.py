@@ -4,15 +4,11 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import IO, Any, cast
 
 from hillclimb_client.protocol.base_client import BaseClient, result_of
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.replies import Best, Comparison, Event, Started, Status, Verification
-
-if TYPE_CHECKING:
-    from hillclimb_client.protocol.exec_channel import Order
 
 Path = str | os.PathLike[str]
 Settings = Mapping[str, Any]
@@ -53,7 +49,7 @@ class Client(BaseClient):
         queue: bool = False,
     ) -> Started:
         """Start a run and return at once. `settings` are nested or dotted, as `budget.total_s`."""
-        about = self._about(problem, settings)
+        about = self._problem_params(problem, settings)
         listed = [seeds] if isinstance(seeds, str | os.PathLike) else list(seeds)
         started = self._call(
             "submit", **about, seeds=listed, name=name, queue=queue, umask=_umask()
@@ -98,9 +94,8 @@ class Client(BaseClient):
     ) -> Started:
         """Go on with a run that is at rest. `budget` is the time to go on for, from now."""
         changes = {"budget": budget, "settings": dict(settings or {}), "queue": queue}
-        return cast(
-            Started, self._call("resume", run=run, environment=self._environment, **changes)
-        )
+        resumed = self._call("resume", run=run, environment=self._environment, **changes)
+        return cast(Started, resumed)
 
     def set(self, run: str, settings: Settings) -> Started:
         """Change the budgets or the concurrency of a run in progress."""
@@ -118,7 +113,7 @@ class Client(BaseClient):
     ) -> Verification:
         """Score a solution, by default the baseline. If it fails, raise `FailedPrecondition`."""
         options = {"solution": solution, "repeat": repeat, "holdout": holdout}
-        scoring = self._stream("verify", {**self._about(problem, settings), **options})
+        scoring = self._stream("verify", {**self._problem_params(problem, settings), **options})
         return cast(Verification, result_of(scoring, on_progress))
 
     def compare(
@@ -140,7 +135,7 @@ class Client(BaseClient):
         """
         sides = {"a": a, "b": b, "problem": problem, "settings": dict(settings or {})}
         options = {"pairs": pairs, "budget": budget, "together": together, "cpus": cpus}
-        comparing = self._stream("compare", {**self._whereabouts(), **sides, **options})
+        comparing = self._stream("compare", {**self._project_params(), **sides, **options})
         return cast(Comparison, result_of(comparing, on_progress))
 
     def exec(
@@ -160,43 +155,29 @@ class Client(BaseClient):
         As with `subprocess.call`, the code is negative for a signal, the streams default to this
         process's, and a command that cannot be started raises `OSError`.
         """
-        from hillclimb_client.execution import execute  # Few calls need its imports.
+        from hillclimb_client.execution import execute, plan  # Few calls need its imports.
 
-        order = self._exec_order(command, cpus, gpus, memory)
-        return execute(order, (stdin, stdout, stderr), on_progress)
-
-    def _exec_order(
-        self, command: Sequence[Path], cpus: int, gpus: int, memory: str | int | None
-    ) -> "Order":
-        from hillclimb_client.execution import find_program
-        from hillclimb_client.protocol.exec_channel import Order
-
-        words = () if isinstance(command, str | os.PathLike) else command
-        argv = [os.fspath(word) for word in words]
-        if not argv or any("\0" in word for word in argv):
-            raise InvalidArgument('Give the command as a list of words, such as ["make", "bench"].')
-        folder = os.path.abspath(self._project) if self._project else None
-        environment = self._environment | ({"PWD": folder} if folder else {})
-        program = find_program(argv[0], folder, environment)
-        return Order(program, argv, folder, environment, cpus, gpus, memory, bool(self._home))
+        spec = plan(command, self._project, self._environment)
+        spec = spec._replace(cpus=cpus, gpus=gpus, memory=memory, autostart=bool(self._home))
+        return execute(spec, (stdin, stdout, stderr), on_progress)
 
     def _look_up(self, run: str, deadline: float | None = None) -> Status:
-        """For calls that last. A daemon that has just started may take long over its journals."""
+        """Resolve a run before a long call. A newly started daemon may be slow to answer."""
         with self._connect(start=True):
             pass
         if deadline is not None:
             deadline = max(deadline, time.monotonic() + _LOOK_UP_S)
-        return cast(Status, result_of(self._lasting("status", lambda: {"run": run}, deadline)))
+        return cast(Status, result_of(self._retrying("status", lambda: {"run": run}, deadline)))
 
     def _wait(self, status: Status, deadline: float | None) -> Status:
         if status["state"] not in ("queued", "running"):
             return status
-        waiting = self._lasting("wait", lambda: {"run": status["run_id"]}, deadline)
+        waiting = self._retrying("wait", lambda: {"run": status["run_id"]}, deadline)
         return cast(Status, result_of(waiting))
 
     def _updates(self, run: str, follow: bool, with_status: bool, after: int) -> Iterator[Json]:
         params = {"run": self._look_up(run)["run_id"], "follow": follow, "status": with_status}
-        stream = self._lasting("events", lambda: params | {"after": after})
+        stream = self._retrying("events", lambda: params | {"after": after})
         while True:
             try:
                 update = next(stream)
@@ -207,16 +188,16 @@ class Client(BaseClient):
                 after = update["events"][-1]["seq"]
             yield update
 
-    def _whereabouts(self) -> Json:
+    def _project_params(self) -> Json:
         project = os.path.abspath(self._project or os.getcwd())
         return {"project": project, "environment": self._environment}
 
-    def _about(self, problem: Path, settings: Settings | None) -> Json:
-        return {**self._whereabouts(), "problem": problem, "settings": dict(settings or {})}
+    def _problem_params(self, problem: Path, settings: Settings | None) -> Json:
+        return {**self._project_params(), "problem": problem, "settings": dict(settings or {})}
 
 
 def _umask() -> int:
-    """`os.umask` can only tell it by changing it, under the feet of other threads."""
+    """`os.umask` can only read it by changing it, which would race with other threads."""
     with suppress(OSError, ValueError), open("/proc/self/status", "rb") as status:
         return int(status.read().partition(b"\nUmask:")[2].partition(b"\n")[0], 8)
     return 0o077

@@ -1,4 +1,4 @@
-"""The commands and their arguments. Each group is loaded and described only if it may be meant."""
+"""The commands and their arguments. A group of commands is imported only when it is needed."""
 
 import argparse
 import os
@@ -31,7 +31,7 @@ class _Help(argparse.HelpFormatter):
         super().__init__(prog, width=_columns() - 2)
 
     def _fill_text(self, text: str, width: int, indent: str) -> str:
-        return text if text.startswith("example") else super()._fill_text(text, width, indent)
+        return text if "\n" in text else super()._fill_text(text, width, indent)
 
 
 class _CommandLine(argparse.Action):
@@ -66,9 +66,7 @@ class _Command(argparse.ArgumentParser):
 class _Commands:
     def __init__(self, parser: argparse.ArgumentParser, word: str) -> None:
         self._choices = parser.add_subparsers(metavar=word, required=True, parser_class=_Command)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._choices.choices
+        self.by_name = self._choices.choices
 
     def add(
         self, names: str, function: Callable[..., int | None], *examples: str, json: bool = True
@@ -104,7 +102,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def build() -> argparse.ArgumentParser:
     parser, commands = _bare()
-    groups = _add_starting, _add_looking, _add_control, _add_solutions, _add_exec, _add_set_up
+    groups = _add_starting, _add_inspecting, _add_control, _add_solutions, _add_exec, _add_set_up
     for add in *groups, _add_machine:
         add(commands)
     return parser
@@ -113,9 +111,9 @@ def build() -> argparse.ArgumentParser:
 def _build_up_to(command: str) -> argparse.ArgumentParser:
     """Describing all commands takes longer than running one of those that scripts repeat."""
     parser, commands = _bare()
-    for add in _add_looking, _add_control, _add_machine:
+    for add in _add_inspecting, _add_control, _add_machine:
         add(commands)
-        if command in commands:
+        if command in commands.by_name:
             return parser
     return build()
 
@@ -163,8 +161,8 @@ def _add_starting(commands: _Commands) -> None:
     flags.add(submit.add_argument_group("replicates"), flags.SCORING)
 
 
-def _add_looking(commands: _Commands) -> None:
-    from hillclimb_client.commands import inspect_runs, live, report
+def _add_inspecting(commands: _Commands) -> None:
+    from hillclimb_client.commands import inspect_runs, live
 
     listing = commands.add("list", inspect_runs.list_runs, "list")
     listing.switch("--all", "every user's runs, for an admin")
@@ -176,7 +174,9 @@ def _add_looking(commands: _Commands) -> None:
     journal = commands.add("journal", inspect_runs.journal, "journal latest > events.jsonl").run()
     for command in logs, journal:
         command.switch("--follow -f", "go on as more comes")
-    page = commands.add("report", report.report, "report", "report greedy evolve --out both.html")
+    page = commands.add(
+        "report", inspect_runs.write_report, "report", "report greedy evolve --out both.html"
+    )
     page.word("RUN", f"{_RUN} (the default)", nargs="*", default=["latest"])
     page.option("--out", "F", "default: the run's id with .html, in the current folder")
     commands.add("watch", live.watch, "watch", json=False).word("RUN", _RUN, nargs="?")

@@ -66,19 +66,14 @@ def summit(client: FullClient, arguments: Namespace) -> None:
         f"{run['metric']} {score(best['score'])}, from {best['search']}/{best['candidate']} of run"
         f" {run['run_id']}",
     ]
-    words = [
-        "verify",
-        _name_of(run),
-        "--solution",
-        arguments.to,
-        *set_flags(problem["adjustments"]),
-    ]
+    words = ["verify", _name_of(run), "--solution", arguments.to]
+    words += set_flags(problem["adjustments"])
     copied = {**about, **best, "to": target, "files": names}
     report(copied, arguments.json, lambda _: "\n".join(lines), shlex.join(words))
 
 
 def _best_run(client: FullClient, problem: str | None) -> Json:
-    """Of those with the verifier and the data of the latest."""
+    """Choose among the runs that have the same verifier and data as the latest."""
     scored: list[Json] = [run for run in client.runs() if run["best"]]
     if problem:
         path = os.path.realpath(problem)

@@ -9,12 +9,14 @@ from typing import Any
 from hillclimb_client.protocol.connection import Connection, Dropped, Json, NoDaemon
 from hillclimb_client.protocol.locations import find_daemon
 
-# For a daemon that is not ours to start to come back after a crash.
+# How long to wait for a crashed daemon that this client cannot start itself.
 _RETURN_S = 10.0
 _RETRY_PAUSE_S = 0.2
 
 
 class BaseClient:
+    _survives_crashes = True
+
     def __init__(self, environment: Mapping[str, str], autostart: bool) -> None:
         self._environment = dict(environment)
         self._socket, home = find_daemon(self._environment)
@@ -30,7 +32,7 @@ class BaseClient:
             connection.require_same_protocol()
             return (yield from connection.stream(method, params, deadline))
 
-    def _lasting(
+    def _retrying(
         self, method: str, params: Callable[[], Json], deadline: float | None = None
     ) -> Generator[Any, None, Json]:
         """Make a call that only reads, and make it again if the daemon crashes meanwhile."""
@@ -43,7 +45,7 @@ class BaseClient:
                 now = time.monotonic()
                 if give_up_at is None or now - began > _RETURN_S:
                     give_up_at = now + _RETURN_S
-                if now > give_up_at:
+                if now > give_up_at or not self._survives_crashes:
                     raise
             time.sleep(_RETRY_PAUSE_S)
 

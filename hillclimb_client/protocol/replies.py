@@ -47,6 +47,7 @@ class SearchStatus(TypedDict):
     search: str
     state: State
     reason: str | None
+    reason_code: str | None
     parallel_agents: int
     advice: str | None
     noise: float
@@ -69,6 +70,7 @@ class Status(TypedDict):
     owner: str
     state: State
     reason: str | None
+    reason_code: str | None
     created_at: float
     resume_at: float | None
     ended_at: float | None
@@ -97,20 +99,20 @@ class Started(Status):
     warnings: list[str]
 
 
-class Side(TypedDict):
+class SideScores(TypedDict):
     median: float
     scores: list[float]
 
 
 class Comparison(TypedDict):
-    # TextReply of B.
+    # How B compares with A.
     verdict: Literal["better", "worse", "unclear"]
     # B over A.
     ratio: Ratio | None
     pairs: int
     method: Literal["back_to_back", "together", "exact"]
-    a: Side
-    b: Side
+    a: SideScores
+    b: SideScores
     metric: str
     higher_is_better: bool
     warnings: list[str]

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import count
+from hillclimb_client.report.history import STATED_BASELINE
 from hillclimb_client.report.markup import Content, Markup, fold, note, tag
-from hillclimb_client.report.sources import Run
+from hillclimb_client.report.sources import RunData
 from hillclimb_client.views.candidates import describe_call
 from hillclimb_client.views.status_figures import adjusted_score
 from hillclimb_client.views.text import score, values
@@ -21,7 +22,7 @@ _MOST_LINES_COMPARED = 5000
 _LINE_KINDS = {"+": "ins", "-": "del", "@": "span.hunk"}
 
 
-def section(run: Run) -> Content:
+def section(run: RunData) -> Content:
     if not run.lineage:
         return note("Nothing has been scored.")
     best = run.lineage[-1]
@@ -42,7 +43,7 @@ def section(run: Run) -> Content:
     )
 
 
-def _step(run: Run, candidate: Json, parent: Json | None, opened: bool) -> Markup:
+def _step(run: RunData, candidate: Json, parent: Json | None, opened: bool) -> Markup:
     first = run.history.trials[candidate["search"], candidate["candidate"], 0]
     outcome = candidate["status"] if candidate["score"] is None else score(candidate["score"])
     head = tag(
@@ -67,11 +68,11 @@ def _step(run: Run, candidate: Json, parent: Json | None, opened: bool) -> Marku
         note(" · ".join(filter(None, about))),
         tag("p.prose", calls[-1]["notes"]) if calls and calls[-1]["notes"] else None,
         tag("p", "With ", tag("code", values(changed))) if changed else None,
-        None if first.operator == "stated baseline" else _code(candidate, parent, opened),
+        None if first.operator == STATED_BASELINE else _code(candidate, parent, opened),
     )
 
 
-def _change(run: Run, candidate: Json, parent: Json | None) -> Markup | None:
+def _change(run: RunData, candidate: Json, parent: Json | None) -> Markup | None:
     fared = candidate.get("challenge")
     if fared and fared["outcome"] in ("unclear", "unconfirmed"):
         return tag("span.note", challenge(fared))

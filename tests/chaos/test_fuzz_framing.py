@@ -16,7 +16,14 @@ from hillclimbd.daemon.api import requests
 pytestmark = [shared_daemon, pytest.mark.usefixtures("run")]
 
 # Those that only look. The parameters of the others are read by the same code.
-CALLS = requests.Status, requests.List, requests.Events, requests.Show, requests.Logs, requests.Try
+CALLS = (
+    requests.GetStatus,
+    requests.List,
+    requests.Events,
+    requests.Show,
+    requests.StreamLogs,
+    requests.Try,
+)
 LAST = {"id": "last", "method": "daemon.status"}
 
 
@@ -59,7 +66,7 @@ def converse(lab, pieces, awaited):
             messages.append(strict_json(received.readline()))
             unanswered.discard(messages[-1].get("id"))
     for error in (each["error"] for each in messages if "error" in each):
-        assert "log has the details" not in error["message"]
+        assert error["data"].get("reason_code") != "bug", error
     return messages
 
 

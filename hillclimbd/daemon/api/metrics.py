@@ -83,7 +83,7 @@ def _of_users(registry: Registry, peer: Peer) -> Iterator[_Reading]:
             yield "cost_dollars_total", [user], totals.get("cost_usd", 0)
     runs = Counter(
         (run.owner.name, run.now.state if isinstance(run.now, RunStatus) else run.now.state.state)
-        for run in registry.listings.values()
+        for run in registry.entries.values()
         if peer.may_see(run.uid)
     )
     yield from (("runs", [*labels], number) for labels, number in runs.items())

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration
+from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration, Size
 from hillclimbd.model.calls import Call, Done, Environment, InProject, Typed
 from hillclimbd.model.comparison import MAX_PAIRS, Comparison
 from hillclimbd.model.events import AttemptEnded, Platform, ReplicateEnded, TestsEnded
@@ -21,6 +21,8 @@ from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import CandidateSummary, RunStatus, Tried, Verification
 from hillclimbd.model.steps import FileText
 
+_LEAST_MEMORY_BYTES = 16 << 20
+
 
 class OfProblem(InProject):
     problem: str = Field(min_length=1)
@@ -31,11 +33,11 @@ class OfRun(Typed):
     run: str = Field(default="latest", min_length=1)
 
 
-class Started(RunStatus):
+class StartedRun(RunStatus):
     warnings: list[str]
 
 
-class Submit(OfProblem, Call[Started]):
+class Submit(OfProblem, Call[StartedRun]):
     method = "submit"
     seeds: list[str] = Field(default_factory=list)
     name: str | None = Field(default=None, max_length=200)
@@ -62,7 +64,7 @@ class DryRun(OfProblem, Call[Preview]):
     seeds: list[str] = Field(default_factory=list)
 
 
-class Resume(OfRun, Call[Started]):
+class Resume(OfRun, Call[StartedRun]):
     method = "resume"
     settings: dict[str, Any] = Field(default_factory=dict)
     budget: PositiveDuration | None = None
@@ -70,7 +72,7 @@ class Resume(OfRun, Call[Started]):
     queue: bool = False
 
 
-class Set(OfRun, Call[Started]):
+class Set(OfRun, Call[StartedRun]):
     method = "set"
     settings: dict[str, Any] = Field(min_length=1)
 
@@ -149,7 +151,22 @@ class Exec(Typed, Call[Leased]):
     visible_gpus: str | None = None
 
 
-class Status(OfRun, Call[RunStatus]):
+class ExecFlags(Model):
+    """The amounts under the names of the command's flags, so that errors name those."""
+
+    cpus: PositiveCount = Field(alias="--cpus")
+    gpus: Count = Field(alias="--gpus")
+    memory: Size | None = Field(alias="--memory")
+
+    @field_validator("memory", mode="before")
+    @classmethod
+    def _has_a_unit(cls, size: object) -> object:
+        if isinstance(size, str) and size.isdecimal() and int(size) < _LEAST_MEMORY_BYTES:
+            raise ValueError(f"{size} bytes is too little; give it with a unit, such as 2G")
+        return size
+
+
+class GetStatus(OfRun, Call[RunStatus]):
     method = "status"
 
 
@@ -176,7 +193,7 @@ class Removed(Model):
     kept: list[str]
 
 
-class Remove(OfRun, Call[Removed]):
+class RemoveRun(OfRun, Call[Removed]):
     method = "rm"
     best: bool = False
 
@@ -216,7 +233,7 @@ class Plot(OfRun, Call[Picture]):
     environment: Environment
 
 
-class OfCandidate(OfRun):
+class OfRunCandidate(OfRun):
     # `c003`, `s2/c003` or `best`.
     candidate: str
 
@@ -231,11 +248,11 @@ class Shown(CandidateSummary):
     files: list[FileText]
 
 
-class Show(OfCandidate, Call[Shown]):
+class Show(OfRunCandidate, Call[Shown]):
     method = "show"
 
 
-class Logs(OfCandidate, Call[Done]):
+class StreamLogs(OfRunCandidate, Call[Done]):
     """Streams `{"name": ..., "text": ...}` pieces."""
 
     method = "logs"
@@ -261,7 +278,7 @@ class Doctor(InProject, Call[Diagnosis]):
 
 
 class Ps(Call[MachineStatus]):
-    """With `follow`, streams the ledger whenever it changes."""
+    """With `follow`, streams the machine's status whenever it changes."""
 
     method = "ps"
     follow: bool = False
@@ -271,7 +288,7 @@ class Metrics(Model):
     metrics: list[Metric]
 
 
-class Measure(Call[Metrics]):
+class GetMetrics(Call[Metrics]):
     method = "metrics"
 
 

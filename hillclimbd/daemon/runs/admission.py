@@ -1,4 +1,4 @@
-"""Letting work in: a submission or a resumption is checked before anything is spent."""
+"""Checks `submit`, `resume` and `set` against the limits before anything is spent."""
 
 import itertools
 import re
@@ -27,7 +27,7 @@ from hillclimbd.model.events import ACTIVE_STATES, StateChanged
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunContext, RunSpec, User
-from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.settings import Needs, RunSettings
 from hillclimbd.model.steps import Create, Load, Open, Plan, RemoveRun, Revise, Revised
 from hillclimbd.model.validation import validate
 from hillclimbd.model.visible_gpus import VisibleGpus, visible_gpus
@@ -45,11 +45,16 @@ class Admission:
         """Return what a submission would run, what it would get, and the warnings about it."""
         plan = await self._services.runners.call(user.uid, load)
         gpus = visible_gpus(load.environment)
-        warnings = plan.warnings + self._check(user, plan, plan.problem, gpus)
-        forecast, remarks = await self._forecast(
+        forecast, warnings = await self._check(
             user, plan, plan.problem, gpus, plan.project, load.environment
         )
-        return plan, forecast, warnings + remarks + self._gpu_warnings(plan, gpus)
+        leased = self._services.scheduler.allocator.memory_and_gpus.gpus
+        if leased and gpus and not plan.settings.concurrency.solution_gpus:
+            warnings.append(
+                "Verifiers will see no GPU, although CUDA_VISIBLE_DEVICES is set: the daemon leases"
+                " the GPUs. Ask for some with --solution-gpus."
+            )
+        return plan, forecast, warnings
 
     async def submit(
         self, user: User, load: Load, name: str | None, queue: bool, umask: int
@@ -60,18 +65,16 @@ class Admission:
         # A client that hangs up now must not leave a folder without a run.
         with anyio.CancelScope(shield=True):
             for run_id in self._free_ids(name):
-                with self._entering_line(user, run_id, queue) as undo:
-                    step = Create(
-                        run_id=run_id, plan=plan, environment=load.environment, umask=umask
-                    )
-                    async with self._registry.cleanup.handing_over(user.uid, run_id):
+                step = Create(run_id=run_id, plan=plan, environment=load.environment, umask=umask)
+                with self._reserving_place(user, run_id, queue) as undo:
+                    async with self._registry.cleanup.guarding(user.uid, run_id):
                         created = await self._services.runners.call(user.uid, step)
                         if created.folder:
                             spec = self._spec(plan, step.context(created), user, name)
                             await self._launch(spec, created.runtime_ready)
                             undo.pop_all()
                             break
-        return self._registry.listings[run_id], warnings + created.warnings
+        return self._registry.entries[run_id], warnings + created.warnings
 
     def _spec(self, plan: Plan, context: RunContext, user: User, name: str) -> RunSpec:
         learns = context.settings.learning.enabled
@@ -103,7 +106,7 @@ class Admission:
 
     async def resume(
         self,
-        listing: RunEntry,
+        entry: RunEntry,
         changes: Mapping[str, Any],
         more_time_s: float | None,
         environment: dict[str, str],
@@ -111,91 +114,108 @@ class Admission:
         by_owner: bool,
     ) -> list[str]:
         """For anyone but its owner, the run keeps its agents, models, servers and GPUs."""
-        await self._registry.out_of_transit(listing.run_id)
-        if listing.run_id not in self._registry.listings:
-            raise NotFound(f"Run {listing.run_id} has just been removed.")
-        if listing.live:
+        await self._registry.until_not_busy(entry.run_id)
+        if entry.run_id not in self._registry.entries:
+            raise NotFound(f"Run {entry.run_id} has just been removed.")
+        if entry.live:
             raise FailedPrecondition(
-                f"Run {listing.run_id} is already active. `hillclimb set` changes its settings."
+                f"Run {entry.run_id} is already active. `hillclimb set` changes its settings."
             )
-        runners, user = self._services.runners, listing.owner
-        with self._entering_line(user, listing.run_id, queue) as undo:
-            journal = self._registry.open_journal(listing)
+        runners, user = self._services.runners, entry.owner
+        with self._reserving_place(user, entry.run_id, queue) as undo:
+            journal = self._registry.open_journal(entry)
             undo.callback(journal.close)
             run = await Run.replayed(journal)
             if reason := broken_problem(run.state):
-                raise FailedPrecondition(reason)
+                raise FailedPrecondition(reason.text, reason_code=reason.code)
             if more_time_s is not None:
                 changes = {**changes, "budget.total_s": run.clock.elapsed_s + more_time_s}
             offered = environment if by_owner else None
             revise = Revise(context=run.context, settings=dict(changes), environment=offered)
             revised = await runners.call(user.uid, revise)
             gpus = visible_gpus(environment) if by_owner else run.context.visible_gpus
-            warnings = self._check(user, revised, run.context.problem, gpus)
             _require_budget(run, revised.settings)
-            _, remarks = await self._forecast(
+            _, warnings = await self._check(
                 user, revised, run.context.problem, gpus, run.context.project, environment
             )
-            warnings += remarks
             with anyio.CancelScope(shield=True):
                 await self._relaunch(run, revised, gpus, environment)
                 undo.pop_all()
-        return revised.warnings + warnings
+        return warnings
 
     async def _relaunch(
         self, run: Run, revised: Revised, gpus: VisibleGpus, environment: dict[str, str]
     ) -> None:
-        # What is on file for a run that its journal has not laid to rest stays, whatever happens.
-        on_file = run.state.state in ACTIVE_STATES or run.state.resume_at
-        context = run.context.model_copy(
-            update={"settings": revised.settings, "routes": revised.routes}
-        )
+        # A run that its journal shows as active keeps its stored environment, even on failure.
+        keeps_environment = run.state.state in ACTIVE_STATES or run.state.resume_at
+        changed = {"settings": revised.settings, "routes": revised.routes}
+        context = run.context.model_copy(update=changed)
         step = Open(context=context, environment=environment, env_values=revised.env_values)
-        async with (
-            nullcontext() if on_file else self._registry.cleanup.handing_over(run.uid, run.id)
-        ):
+        cleanup = self._registry.cleanup
+        async with nullcontext() if keeps_environment else cleanup.guarding(run.uid, run.id):
             opened = await self._services.runners.call(run.uid, step)
             if halt := run.state.halt:  # A full disk kept its end out of the journal.
-                run.record(StateChanged(state=halt.state, reason=halt.reason))
+                why, code = halt.reason, halt.reason_code
+                run.record(StateChanged(state=halt.state, reason=why, reason_code=code))
             run.change_settings(revised.settings, revised.routes, gpus, reopens=True)
             self._registry.activate(run, opened.runtime_ready)
 
-    async def change(self, listing: RunEntry, changes: Mapping[str, Any]) -> list[str]:
+    async def change(self, entry: RunEntry, changes: Mapping[str, Any]) -> list[str]:
         """Change the concurrency or the budgets of a run in progress."""
-        await self._registry.out_of_transit(listing.run_id)
-        while (run := listing.live) and not (run.has_ended or run.state.halt):
-            context, user, gpus = run.context, listing.owner, run.context.visible_gpus
+        await self._registry.until_not_busy(entry.run_id)
+        while run := _changeable(entry):
+            context, user, gpus = run.context, entry.owner, run.context.visible_gpus
             revise = Revise(context=context, settings=dict(changes), environment=None)
             revised = await self._services.runners.call(user.uid, revise)
-            warnings = self._check(user, revised, context.problem, gpus)
-            if not context.settings.cluster.address:
-                _, more = await self._forecast(
-                    user, revised, context.problem, gpus, context.project, {}
-                )
-                warnings += more
+            _, warnings = await self._check(user, revised, context.problem, gpus, context.project)
             # It may have ended, or been changed by another call, while the runner was asked.
-            if (
-                listing.live
-                and listing.live.context is context
-                and not (run.has_ended or run.state.halt)
-            ):
+            if _changeable(entry) is run and run.context is context:
                 reopens = revised.settings.budget != context.settings.budget
                 run.change_settings(revised.settings, revised.routes, gpus, reopens)
-                return revised.warnings + warnings
+                return warnings
         raise FailedPrecondition(
-            f"Run {listing.run_id} is not in progress. Use `hillclimb resume --set KEY=VALUE`."
+            f"Run {entry.run_id} is not in progress. Use `hillclimb resume --set KEY=VALUE`."
         )
 
-    def _check(
-        self, user: User, plan: Plan | Revised, problem: Problem, gpus: VisibleGpus
-    ) -> list[str]:
-        """Refuse what the daemon's limits do not allow."""
+    async def _check(
+        self,
+        user: User,
+        plan: Plan | Revised,
+        problem: Problem,
+        gpus: VisibleGpus,
+        project: str,
+        environment: dict[str, str] | None = None,
+    ) -> tuple[Forecast, list[str]]:
+        """Refuse what the limits or the cluster rule out, and warn of what will queue.
+
+        Without an `environment`, the cluster is not contacted.
+        """
+        services, settings, asked = self._services, plan.settings, plan.settings.concurrency
+        alone, remote = problem.isolation == "machine", None
+        needs = asked.needs(alone, gpus)
+        warnings = plan.warnings + self._check_limits(user, settings, needs)
+        if settings.cluster.address and environment is not None:
+            capacity, more = await check_cluster(
+                services, user, project, settings, needs, environment
+            )
+            remote = Remote(capacity, only=settings.cluster.use == "only")
+            warnings += more
+        on_floor = not all(route.direct for route in distinct(plan.routes))
+        allocator = services.scheduler.allocator
+        forecast = Forecast(
+            allocator, user.name, asked, problem.n_replicates, on_floor, remote, gpus
+        )
+        is_known = remote or not settings.cluster.address
+        if is_known and not alone and (queues := forecast.warning()):
+            warnings.append(queues)
+        return forecast, warnings
+
+    def _check_limits(self, user: User, settings: RunSettings, needs: Needs) -> list[str]:
         # The strategies run in the daemon, which takes no runner's word for their settings.
-        validate(SettingsWithStrategies, plan.settings.model_dump(), "the settings")
-        scheduler, asked = self._services.scheduler, plan.settings.concurrency
-        alone, limits = problem.isolation == "machine", scheduler.allocator.settings.limits
-        refusal = scheduler.refusal(user.name, asked.needs(alone, gpus))
-        if refusal and not plan.settings.cluster.address:
+        validate(SettingsWithStrategies, settings.model_dump(), "the settings")
+        scheduler, asked = self._services.scheduler, settings.concurrency
+        limits, refusal = scheduler.allocator.settings.limits, scheduler.refusal(user.name, needs)
+        if refusal and not settings.cluster.address:
             raise InvalidArgument(str(refusal))
         if asked.parallel_searches > limits.max_searches:
             raise ResourceExhausted(
@@ -211,85 +231,51 @@ class Admission:
         warnings = []
         if (places := asked.usual_jobs) >= _THROTTLED_FROM:
             warnings.append(f"With {places} calls at once, a shared model quota may throttle you.")
-        if alone:
+        if needs.alone:
             warnings.append(
                 "With evaluation.isolation: machine, each replicate waits until nothing else of"
                 " hillclimbd's runs, and holds up everyone's work meanwhile."
             )
         return warnings
 
-    async def _forecast(
-        self,
-        user: User,
-        plan: Plan | Revised,
-        problem: Problem,
-        gpus: VisibleGpus,
-        project: str,
-        environment: dict[str, str],
-    ) -> tuple[Forecast, list[str]]:
-        """Refuse a cluster that cannot serve the run, and warn of what will queue."""
-        services, settings = self._services, plan.settings
-        asked, alone = settings.concurrency, problem.isolation == "machine"
-        remote, warnings = None, list[str]()
-        if settings.cluster.address:
-            capacity, warnings = await check_cluster(
-                services, user, project, settings, asked.needs(alone, gpus), environment
-            )
-            remote = Remote(capacity, only=settings.cluster.use == "only")
-        allocator = services.scheduler.allocator
-        forecast = Forecast(
-            allocator, user.name, asked, problem.n_replicates, _on_floor(plan), remote, gpus
-        )
-        if not alone and (warning := forecast.warning()):
-            warnings.append(warning)
-        return forecast, warnings
-
-    def _gpu_warnings(self, plan: Plan, gpus: VisibleGpus) -> list[str]:
-        leased = self._services.scheduler.allocator.memory_and_gpus.gpus
-        if not (leased and gpus) or plan.settings.concurrency.solution_gpus:
-            return []
-        return [
-            "Verifiers will see no GPU, although CUDA_VISIBLE_DEVICES is set: the daemon leases"
-            " the GPUs. Ask for some with --solution-gpus."
-        ]
-
     def _free_ids(self, name: str) -> Iterator[str]:
         slug = re.sub(r"[^\w.]+", "-", name).strip("-.")[:48] or "run"
         stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{slug}"
         for run_id in itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2))):
-            if run_id not in self._registry.listings and run_id not in self._registry.entering:
+            if run_id not in self._registry.entries and run_id not in self._registry.busy:
                 yield run_id
 
     @contextmanager
-    def _entering_line(self, user: User, run_id: str, queue: bool) -> Iterator[ExitStack]:
+    def _reserving_place(self, user: User, run_id: str, queue: bool) -> Iterator[ExitStack]:
         """Take a place among the user's runs, which is given up unless the stack is popped."""
         run_limit = self._services.run_limit
         run_limit.require_room(user.uid, may_queue=queue)
         run_limit.join(user.uid, run_id)
-        with self._registry.in_transit(run_id), ExitStack() as undo:
+        with self._registry.marking_busy(run_id), ExitStack() as undo:
             undo.callback(run_limit.leave, user.uid, run_id)
             yield undo
 
 
-def _on_floor(plan: Plan | Revised) -> bool:
-    return not all(route.direct for route in distinct(plan.routes))
+def _changeable(entry: RunEntry) -> Run | None:
+    run = entry.live
+    return run if run and not (run.has_ended or run.state.halt) else None
 
 
 def _require_budget(run: Run, settings: RunSettings) -> None:
     searches, cap = run.state.searches.values(), settings.budget.max_cost_usd
-    if (
-        cap == run.context.settings.budget.max_cost_usd
-        and "max_cost_usd" in (run.state.reason or "")
-        and run.state.state == "completed"
-    ):
+    capped = any(each.ending and each.ending.reason_code == "max_cost_usd" for each in searches)
+    unchanged = cap == run.context.settings.budget.max_cost_usd
+    if capped and unchanged and run.state.state == "completed":
         raise FailedPrecondition(
-            f"Run {run.id} has {run.state.reason}. Raise it with --set budget.max_cost_usd=USD."
+            f"Run {run.id} has {run.state.reason}. Raise it with --set budget.max_cost_usd=USD.",
+            reason_code="max_cost_usd",
         )
     budget, elapsed_s = settings.budget, run.clock.elapsed_s
     spent = [budget_spent(run.state, each.tree, budget, elapsed_s, 0) for each in searches]
     # A run that was halted at the very end of its budget has only its bookkeeping left.
-    if all(spent) and all(each.ending for each in searches):
+    if (first := spent[0]) and all(spent) and all(each.ending for each in searches):
         raise FailedPrecondition(
-            f"Run {run.id} has {spent[0]}. Give it more with --budget DURATION or"
-            " --set budget.KEY=VALUE."
+            f"Run {run.id} has {first.text}. Give it more with --budget DURATION or"
+            " --set budget.KEY=VALUE.",
+            reason_code=first.code,
         )

@@ -1,4 +1,4 @@
-"""Taking one run from queued to rest."""
+"""Drives one run from `queued` until it is paused, stopped, completed or failed."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -17,10 +17,12 @@ from hillclimbd.daemon.engine.runtime_build import BUILDING, build_runtime
 from hillclimbd.daemon.runs.publisher import Publisher
 from hillclimbd.daemon.runs.status import run_status
 from hillclimbd.daemon.services import Services, run_chore, with_retries
+from hillclimbd.model.calls import Call, Reply
 from hillclimbd.model.events import (
     ACTIVE_STATES,
     Event,
     LessonsKept,
+    Reason,
     RestState,
     State,
     StateChanged,
@@ -31,13 +33,18 @@ from hillclimbd.model.steps import CallName, Close, FetchReceipts, Open, Pinned
 from hillclimbd.system.tasks import first_cause
 
 # For the last write to the run's folder when the daemon stops.
-_PARTING_S = 3.0
+_LAST_WRITE_S = 3.0
 
 log = structlog.get_logger()
 
 
-def describe_bug(error: Exception) -> str:
-    return f"hillclimbd failed with {first_cause(error)!a:.300}. Its log has the details."
+def as_fault(error: Exception, run_id: str) -> HillclimbError:
+    """Return an expected error as it is. Any other is a bug, and is logged with its traceback."""
+    if isinstance(cause := first_cause(error), HillclimbError):
+        return cause
+    log.exception("run failed", run=run_id)
+    message = f"hillclimbd failed with {cause!a:.300}. Its log has the details."
+    return HillclimbError(message, reason_code="bug")
 
 
 class Driver:
@@ -48,12 +55,12 @@ class Driver:
         self._runtime_ready = runtime_ready
         self._publisher = Publisher(services, run)
 
-    def show_next_state(self) -> None:
+    def record_next_state(self) -> None:
         """Record whether the run can go now, or what it waits for."""
         if self._services.run_limit.place(self._run.uid, self._run.id):
-            self._enter("queued", "waiting for a place among the active runs")
+            self._enter("queued", Reason("run_limit", "waiting for a place among the active runs"))
         elif not self._runtime_ready:
-            self._enter("queued", BUILDING)
+            self._enter("queued", Reason("building_runtime", BUILDING))
         else:
             self._enter("running")
 
@@ -61,11 +68,14 @@ class Driver:
         """Whatever goes wrong in here ends this run alone."""
         try:
             await self._halting_on_error(self._work)
-            await self._come_to_rest()
+            await self._finish()
         except anyio.get_cancelled_exc_class():
-            with anyio.move_on_after(_PARTING_S, shield=True), suppress(HillclimbError):
+            with anyio.move_on_after(_LAST_WRITE_S, shield=True), suppress(HillclimbError):
                 await self._suspend()
             raise
+
+    async def _call(self, step: Call[Reply]) -> Reply:
+        return await with_retries(partial(self._services.runners.call, self._run.uid, step))
 
     async def _work(self) -> None:
         run = self._run
@@ -82,28 +92,24 @@ class Driver:
     async def _prepare(self) -> None:
         services, run = self._services, self._run
         if self._runtime_ready is None:
-            opened = await with_retries(
-                partial(services.runners.call, run.uid, Open(context=run.context))
-            )
+            opened = await self._call(Open(context=run.context))
             self._runtime_ready = opened.runtime_ready
-            self.show_next_state()
+            self.record_next_state()
         await services.run_limit.wait(run.uid, run.id)
         try:
             if not self._runtime_ready:
-                self.show_next_state()
+                self.record_next_state()
                 await build_runtime(services, run.uid, run.owner(), run.context, run.announce)
                 self._runtime_ready = True
             self._enter("running")
             if not run.state.setup:
                 await self._record_setup()
         except FailedPrecondition as fault:  # Any other is a fault of ours, and pauses the run.
-            run.halt("paused" if run.state.selected else "failed", str(fault), graceful=False)
+            run.halt("paused" if run.state.selected else "failed", Reason.of(fault), graceful=False)
 
     async def _record_setup(self) -> None:
         services, run = self._services, self._run
-        setup = await with_retries(
-            partial(services.runners.call, run.uid, Inspect(context=run.context))
-        )
+        setup = await self._call(Inspect(context=run.context))
         if run.context.problem.interface:
             described = await run_chore(
                 services,
@@ -121,8 +127,8 @@ class Driver:
             self._services.throttles[run.uid, route.credential].strikes = 0
         run.check_time()
         async with self._cluster() as cluster, anyio.create_task_group() as background:
-            background.start_soon(run.keep_time)
-            background.start_soon(self._halting_on_error, self._publisher.keep_up)
+            background.start_soon(run.enforce_time_budget)
+            background.start_soon(self._halting_on_error, self._publisher.run_forever)
             if cluster:
                 with run.work.while_open():
                     await cluster.reached()
@@ -154,7 +160,7 @@ class Driver:
         ).joined()
 
     async def _record_receipts(self) -> None:
-        """Record the calls that ended, or spent something, unseen: in a crash or a halt."""
+        """Journal the agent calls whose results or costs were missed in a crash or a halt."""
         run = self._run
         unwritten = [
             candidate
@@ -165,8 +171,7 @@ class Driver:
         if not unwritten:
             return
         names = [CallName(search=c.search, candidate=c.id, call=c.calls) for c in unwritten]
-        fetch = FetchReceipts(run_id=run.id, calls=names)
-        receipts = await with_retries(partial(self._services.runners.call, run.uid, fetch))
+        receipts = await self._call(FetchReceipts(run_id=run.id, calls=names))
         found = zip(unwritten, receipts.outcomes, strict=True)
         run.record(*(candidate.call_ended(outcome, 0) for candidate, outcome in found if outcome))
 
@@ -174,16 +179,15 @@ class Driver:
         """Return whether the task succeeded."""
         try:
             await task()
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (`as_fault` logs it.)
             if isinstance(cause := first_cause(error), HillclimbError):
                 self._run.pause_for(cause)
             else:
-                log.exception("run failed", run=self._run.id)
-                self._run.halt("failed", describe_bug(error), graceful=False)
+                self._run.halt("failed", Reason.of(as_fault(error, self._run.id)), graceful=False)
             return False
         return True
 
-    async def _come_to_rest(self) -> None:
+    async def _finish(self) -> None:
         """The folder is complete and the credentials are gone before the end is reported."""
         run = self._run
         run.clock.set_active(False)
@@ -193,19 +197,19 @@ class Driver:
             await self._notify()
         # Closing drops the receipts, which may be all that is known of a paid call.
         if all_recorded and not self._resume_at:
-            close = partial(self._services.runners.call, run.uid, Close(run_id=run.id))
-            await self._halting_on_error(partial(with_retries, close))
+            await self._halting_on_error(partial(self._call, Close(run_id=run.id)))
         learns = run.context.settings.learning.enabled
         lessons = [LessonsKept(lessons=run.state.lessons.current())] if learns else []
         try:
             self._enter(*self._outcome(), after=lessons)
         except HillclimbError as fault:
-            run.state.state, run.state.reason, run.state.halt = "paused", str(fault), None
+            run.state.state, run.state.halt = "paused", None
+            run.state.reason_code, run.state.reason = Reason.of(fault)
 
     async def _notify(self) -> None:
-        """It takes no place in a queue, where it could hold up a `stop` for long."""
+        """Run `on_finish`. It is not queued, or it could delay a `stop` for long."""
         run, (state, reason) = self._run, self._outcome()
-        ending = {"state": state, "reason": reason, "resume_at": self._resume_at}
+        ending = {"state": state, "resume_at": self._resume_at, **reason.fields}
         status = run_status(run, {}).model_dump() | ending
         step = Notify(context=run.context, status=status, on=Pinned(cores=[], pin=False))
         try:
@@ -219,30 +223,37 @@ class Driver:
     def _resume_at(self) -> float | None:
         return self._run.state.halt.resume_at if self._run.state.halt else None
 
-    def _outcome(self) -> tuple[RestState, str]:
+    def _outcome(self) -> tuple[RestState, Reason]:
         state = self._run.state
         if state.halt:
-            return state.halt.state, state.halt.reason
+            return state.halt.state, Reason(state.halt.reason_code or "unknown", state.halt.reason)
         trees = [search.tree for search in state.searches.values()]
-        reasons = {each.ending.reason for each in state.searches.values() if each.ending}
-        endings = "; ".join(sorted(reasons))
+        ends = (each.ending for each in state.searches.values() if each.ending)
+        codes = {each.reason: each.reason_code for each in ends}
+        endings = "; ".join(sorted(codes))
         if any(next(tree.ranked(), None) for tree in trees):
-            return "completed", endings
+            return "completed", Reason(codes.get(min(codes, default="")) or "unknown", endings)
         latest = (each for tree in trees for each in reversed(tree.recent) if each.trial.replicates)
         last_failure = next((f"; in {each.id} {each.reason}" for each in latest), "")
-        return "failed", f"Nothing was scored: it {endings}{last_failure}"
+        return "failed", Reason("nothing_scored", f"Nothing was scored: it {endings}{last_failure}")
 
     async def _suspend(self) -> None:
         """The daemon stops. The next one goes on from here."""
-        self._enter("queued", "waiting for the daemon to restart")
+        self._enter("queued", Reason("daemon_stopped", "waiting for the daemon to restart"))
         await self._publisher.catch_up()
 
-    def _enter(self, state: State, reason: str | None = None, after: Sequence[Event] = ()) -> None:
-        """The events that it comes `after` are committed with it."""
+    def _enter(
+        self, state: State, reason: Reason | None = None, after: Sequence[Event] = ()
+    ) -> None:
+        """Record a new state, in one transaction with the events that it comes `after`."""
         run = self._run
         if run.state.halt and state in ACTIVE_STATES:  # A new state would erase the halt.
             return
         run.clock.set_active(state == "running")
-        if (state, reason) != (run.state.state, run.state.reason):
-            run.record(*after, StateChanged(state=state, reason=reason, resume_at=self._resume_at))
-            log.info("run", run=run.id, state=state, reason=reason)
+        code, text = reason or (None, None)
+        if (state, text) != (run.state.state, run.state.reason):
+            changed = StateChanged(
+                state=state, reason=text, reason_code=code, resume_at=self._resume_at
+            )
+            run.record(*after, changed)
+            log.info("run", run=run.id, state=state, reason=text)

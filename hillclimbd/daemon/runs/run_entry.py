@@ -1,4 +1,4 @@
-"""One run as the registry lists it: in progress, or at rest."""
+"""The registry's entry for one run, whether it is in progress or at rest."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import anyio
 
 from hillclimbd.daemon.engine.run import Run
+from hillclimbd.model.events import Reason
 from hillclimbd.model.run import User
 from hillclimbd.model.status import RunStatus
 
@@ -21,7 +22,7 @@ class RunEntry:
     number: int = 0
     damaged: bool = False
     # Cancels the wait of a paused run that is due to resume.
-    alarm: anyio.CancelScope | None = None
+    timer: anyio.CancelScope | None = None
 
     @property
     def live(self) -> Run | None:
@@ -29,23 +30,20 @@ class RunEntry:
 
     @property
     def owner(self) -> User:
-        return (
-            self.now.spec.owner
-            if isinstance(self.now, Run)
-            else User(uid=self.uid, name=self.now.owner)
-        )
+        name = self.now.spec.owner.name if isinstance(self.now, Run) else self.now.owner
+        return User(uid=self.uid, name=name)
 
-    def cancel_alarm(self) -> None:
-        if self.alarm:
-            self.alarm.cancel()
-            self.alarm = None
+    def cancel_timer(self) -> None:
+        if self.timer:
+            self.timer.cancel()
+            self.timer = None
 
     async def at_rest(self) -> None:
         while run := self.live:
             await run.changed.wait()
 
 
-def failed_status(run_id: str, owner: str, reason: str, created_at: float) -> RunStatus:
+def failed_status(run_id: str, owner: str, reason: Reason, created_at: float) -> RunStatus:
     return RunStatus(
-        run_id=run_id, owner=owner, state="failed", reason=reason, created_at=created_at
+        run_id=run_id, owner=owner, state="failed", created_at=created_at, **reason.fields
     )

@@ -30,3 +30,8 @@ INSERT INTO kinds VALUES
     ('claude-code', 'coding'), ('codex', 'coding'), ('pi', 'coding'),
     ('openai', 'direct'), ('anthropic', 'direct');
 DROP VIEW kinds;
+
+-- Format 1 has no reason codes. `resume` needs this one, to tell that the cost cap ended a search.
+UPDATE events SET body = json_set(body, '$.reason_code', 'max_cost_usd')
+WHERE search IS NOT NULL AND candidate IS NULL AND json_valid(body)
+    AND json_extract(body, '$.reason') LIKE 'reached budget.max_cost_usd%';
