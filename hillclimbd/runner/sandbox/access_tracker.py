@@ -12,8 +12,8 @@ from hillclimbd.runner.sandbox.path_access import PathAccess, nearest, real
 from hillclimbd.runner.sandbox.result_guard import ResultGuard
 
 _MAX_DENIALS, _MAX_TEMP_FILES = 50, 1000
-# These paths resolve differently in the program and in the supervisor.
-_OF_THE_PROCESS = re.compile(r"/proc/(self|thread-self|\d+)/|/dev/(fd/|std|null$)")
+# A process's own files, which are left to the kernel.
+_OF_THE_PROCESS = re.compile(r"/proc/\d+/|/dev/(std|null$)")
 _LOOPBACK = re.compile(r"(::ffff:)?(127\.|0\.0\.0\.0$)|::1?$")
 _NAME_SERVER_PORT = 53
 # What a user namespace shows for the ids that it does not map.

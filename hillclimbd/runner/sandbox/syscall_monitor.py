@@ -7,6 +7,7 @@ of an error that the program swallows. It is no guard: the kernel still decides.
 import errno
 import fcntl
 import os
+import re
 import socket
 import struct
 from contextlib import suppress
@@ -21,6 +22,8 @@ _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _CONTINUE = _WAKE_ON_THIS_CPU = 1
 _AT_FDCWD = 0xFFFFFF9C
 _MAX_PATH_BYTES, _MAX_ADDRESS_BYTES = 4096, 128
+# These would lead to the supervisor's own descriptors.
+_OWN_PROCESS = re.compile(r"^/proc/(thread-)?self(?=/)|^/dev(?=/fd/)")
 
 _NAMES = {number: name for name, number in seccomp.CALLS.items()}
 # Which argument is the path that a call writes. Where its name has "at", the folder comes before.
@@ -98,7 +101,7 @@ def _path(thread: int, arguments: list[int], index: int, relative: bool) -> str:
     path = os.fsdecode(_read(thread, arguments[index], _MAX_PATH_BYTES).partition(b"\0")[0])
     folder = arguments[index - 1] & 0xFFFFFFFF if relative else _AT_FDCWD
     if path.startswith("/"):
-        return path
+        return _OWN_PROCESS.sub(f"/proc/{thread}", path)
     link = "cwd" if folder == _AT_FDCWD else f"fd/{folder}"
     return f"{os.readlink(f'/proc/{thread}/{link}')}/{path}"
 

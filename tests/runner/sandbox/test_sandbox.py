@@ -153,6 +153,8 @@ def test_terminals_thread_names_and_pools_work(lab):
             for task in "self", os.getpid():  # As CUDA does.
                 with open(f"/proc/{task}/task/{threading.get_native_id()}/comm", "w") as file:
                     file.write("cuda")
+            for number in range(20):  # As Claude Code does, on any descriptor.
+                os.mkdir(f"/proc/self/fd/{os.open('.', os.O_RDONLY)}/{number}")
             shared_memory.SharedMemory(create=True, size=64).unlink()
             os.replace(tempfile.mkstemp()[1], "moved")
             os.rename(tempfile.mkdtemp(), "folder")
