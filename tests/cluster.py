@@ -102,7 +102,7 @@ class _Process(subprocess.Popen):
         return self
 
     def stop(self):
-        """Its outpost shares its log, whose end says that both are gone."""
+        """Our process beside it shares its log, whose end says that both are gone."""
         self.kill()
         self.wait()
         self._reader.join(_PATIENCE_S)
