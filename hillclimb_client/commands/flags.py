@@ -69,7 +69,7 @@ SEARCH = (
         among("auto", "sequential", "focused", "balanced", "broad"),
     ),
     Flag("--strategy", "strategy", "NAME", "such as greedy (the default) or evolve", choices),
-    Flag("--climber", "climber", "FILE", "a stock policy of hillclimb, in place of --strategy"),
+    Flag("--climber", "climber", "FILE", "a built-in policy of hillclimb, in place of --strategy"),
 )
 ANY = (
     Flag("--env", "env", "NAME[=VALUE]", "one more variable for verifiers and tests; repeatable"),
