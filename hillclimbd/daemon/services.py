@@ -1,4 +1,4 @@
-"""The machine-wide objects that all runs use, and retries for steps that fail by our fault."""
+"""The machine-wide objects that all runs use, and how steps are sent and retried."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -17,11 +17,14 @@ from hillclimbd.daemon.scheduler.run_limit import RunLimit
 from hillclimbd.daemon.scheduler.service import Scheduler
 from hillclimbd.daemon.scheduler.throttle import Throttle
 from hillclimbd.model.calls import Call, Reply
+from hillclimbd.model.machine import MachineSettings
+from hillclimbd.model.run import User
 from hillclimbd.model.status import Tried
 from hillclimbd.model.steps import Pinned
 from hillclimbd.system.machine_identity import cpu_model
 
 T = TypeVar("T")
+OnItem = Callable[[Any], None] | None
 
 _RETRY_DELAYS_S = (0.2, 1.0, 3.0)
 
@@ -45,6 +48,11 @@ class Services:
     # By user and the token of an agent call in progress.
     tries: dict[tuple[int, str], Callable[[], Awaitable[Tried]]] = field(default_factory=dict)
 
+    @property
+    def settings(self) -> MachineSettings:
+        """A reload replaces them."""
+        return self.scheduler.allocator.settings
+
 
 async def with_retries(action: Callable[[], Awaitable[T]]) -> T:
     """Try again after a fault of ours, unless it is one that waiting cannot mend."""
@@ -59,18 +67,38 @@ async def with_retries(action: Callable[[], Awaitable[T]]) -> T:
     return await action()
 
 
-async def run_chore(
-    services: Services,
-    uid: int,
-    owner: Owner,
-    purpose: str,
-    step_on: Callable[[Pinned], Call[Reply]],
-    on_item: Callable[[Any], None] | None = None,
-) -> Reply:
-    """Have a step that is neither an agent nor a verifier run on the agents' floor."""
+@dataclass(frozen=True)
+class StepSender:
+    """Sends steps to a user's runner, for a run or for one of its searches."""
 
-    async def run() -> Reply:
-        with services.scheduler.chore(owner, purpose) as chore:
-            return await services.runners.call(uid, step_on(await chore.granted()), on_item)
+    services: Services
+    user: User
+    run_id: str
+    search: str = ""
 
-    return await with_retries(run)
+    @classmethod
+    def for_command(cls, services: Services, user: User, command: str) -> "StepSender":
+        """All of a user's calls of a command are one share, so many cannot crowd out a run."""
+        return cls(services, user, command, command)
+
+    @property
+    def owner(self) -> Owner:
+        """The share in whose name the steps queue."""
+        return Owner(self.user.name, self.run_id, self.search)
+
+    async def send(self, step: Call[Reply], on_item: OnItem = None) -> Reply:
+        return await self.services.runners.call(self.user.uid, step, on_item)
+
+    async def send_with_retries(self, step: Call[Reply]) -> Reply:
+        return await with_retries(lambda: self.send(step))
+
+    async def run_chore(
+        self, purpose: str, step_on: Callable[[Pinned], Call[Reply]], on_item: OnItem = None
+    ) -> Reply:
+        """Have a step that is neither an agent nor a verifier run on the agents' floor."""
+
+        async def run() -> Reply:
+            with self.services.scheduler.chore(self.owner, purpose) as chore:
+                return await self.send(step_on(await chore.granted()), on_item)
+
+        return await with_retries(run)

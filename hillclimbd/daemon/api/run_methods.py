@@ -23,6 +23,7 @@ from hillclimbd.daemon.runs.removal import remove
 from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.daemon.runs.status import payers
 from hillclimbd.daemon.runs.summit import choose_run
+from hillclimbd.daemon.services import StepSender
 from hillclimbd.daemon.store.journal import Line, damage
 from hillclimbd.model.calls import Done
 from hillclimbd.model.comparison import Comparison
@@ -47,6 +48,9 @@ class RunMethods:
 
     def _find(self, call: requests.OfRun) -> RunEntry:
         return find_run(self._registry, self._peer, call.run)
+
+    def _sender(self, command: str) -> StepSender:
+        return StepSender.for_command(self._services, self._user, command)
 
     def _started(self, entry: RunEntry, warnings: list[str]) -> requests.StartedRun:
         return requests.StartedRun(**dict(self._registry.status(entry)), warnings=warnings)
@@ -98,18 +102,18 @@ class RunMethods:
 
     async def verify(self, call: requests.Verify, emit: Emit) -> Verification:
         load = _load(call, [call.solution] if call.solution else [], searching=False)
-        return await verify(self._services, self._user, load, call.repeat, call.holdout, emit)
+        return await verify(self._sender("verify"), load, call.repeat, call.holdout, emit)
 
     async def compare(self, call: requests.Compare, emit: Emit) -> Comparison:
         sampling = Sampling(call.pairs, call.budget or _COMPARE_BUDGET_S, emit)
         if not call.problem:
             both, cpus = (call.a, call.b), call.cpus or 1
-            timed = Commands(self._services, self._user, both, call.project, call.environment, cpus)
+            timed = Commands(self._sender("compare"), both, call.project, call.environment, cpus)
             return await timed.compare(sampling, call.together)
         width = {"concurrency.solution_cpus": call.cpus} if call.cpus else {}
         asked = call.model_copy(update={"settings": call.settings | width})
         load = _load(asked, [call.a, call.b], searching=False)
-        return await compare_solutions(self._services, self._user, load, sampling)
+        return await compare_solutions(self._sender("compare"), load, sampling)
 
     async def summit(self, call: requests.Summit) -> requests.Chosen:
         like, *entries = (find_run(self._registry, self._peer, r) for r in (call.like, *call.runs))
@@ -193,7 +197,8 @@ class RunMethods:
         if not (context.problem.plot and best):
             return Picture(png=None)
         environment = await self._environment_for(entry, call.environment)
-        return await plot(self._services, entry.owner, context, best.search, environment, emit)
+        sender = StepSender.for_command(self._services, entry.owner, "plot")
+        return await plot(sender, context, best.search, environment, emit)
 
     async def logs(self, call: requests.StreamLogs, emit: Emit) -> Done:
         reader = CandidateReader(self._registry, self._find(call), call.candidate)

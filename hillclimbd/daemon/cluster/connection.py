@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from hillclimbd.daemon.cluster.queue import ClusterQueue, ClusterRequest
 from hillclimbd.daemon.cluster.worker_pool import WorkerPool
 from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.scheduler.service import Ticket
-from hillclimbd.daemon.services import Services
+from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.cluster import (
     ClusterState,
     JoinCluster,
@@ -32,52 +32,45 @@ from hillclimbd.system.tasks import Signal
 _RECONNECT_S = 2.0
 # Nothing tells us when other people's replicates leave a worker's cores.
 _BUSY_PAUSE_S = (0.1, 0.5)
-_NOBODY = WorkerPool([], 0)
+_NO_WORKERS = WorkerPool([], 0)
+
+# Tells the user something.
+Notice = Callable[[str], None]
 
 
 class ClusterConnection:
     def __init__(
-        self,
-        services: Services,
-        uid: int,
-        owner: Owner,
-        context: RunContext,
-        notice: Callable[[str], None],
-        cpu_model: str | None = None,
+        self, sender: StepSender, context: RunContext, notice: Notice, cpu_model: str | None
     ) -> None:
-        """`cpu_model` is that of the run's scores so far."""
-        self.pool = _NOBODY
-        self._services = services
-        self._uid = uid
-        self._user = owner.user
+        self.pool = _NO_WORKERS
+        self._sender = sender
+        self._services = sender.services
+        self._user = sender.user.name
         self._context = context
         self._settings = context.settings.cluster
         self._notice = notice
         self._cpu_model = cpu_model if self._settings.one_cpu_model else None
-        self._cluster_state: ClusterState | None = None
+        self._state: ClusterState | None = None
         self._changed = Signal()
         # Why there is no room at all, and whether that has outlasted the run's patience.
         self._fault: str | None = None
         self._given_up = False
-        self._key = owner.user, self._settings.address or ""
 
     @asynccontextmanager
     async def joined(self) -> AsyncIterator["ClusterConnection"]:
-        clusters = self._services.clusters
-        self._queue = clusters.setdefault(
-            self._key, ClusterQueue(self._services.scheduler.announce)
-        )
+        clusters, key = self._services.clusters, (self._user, self._settings.address or "")
+        self._queue = clusters.setdefault(key, ClusterQueue(self._services.scheduler.announce))
         self._queue.members.append(self)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._stay_connected)
-                tasks.start_soon(self._keep_patience)
+                tasks.start_soon(self._give_up_when_overdue)
                 yield self
                 tasks.cancel_scope.cancel()
         finally:
             self._queue.members.remove(self)
             if not self._queue.members:
-                del clusters[self._key]
+                del clusters[key]
             self._queue.announce(None)
 
     async def reached(self) -> None:
@@ -112,8 +105,8 @@ class ClusterConnection:
         self, task: Assignment, request: ClusterRequest, needs: Needs
     ) -> Measurement | None:
         """None means that there was no room after all."""
-        scheduler, cluster_state, pool = self._services.scheduler, self._cluster_state, self.pool
-        if not (cluster_state and pool.workers):
+        scheduler, state, pool = self._services.scheduler, self._state, self.pool
+        if not (state and pool.workers):
             return None
 
         def started(place: Any) -> None:
@@ -125,12 +118,12 @@ class ClusterConnection:
             if pool.borrows:
                 lease = held.enter_context(scheduler.lease(request.owner, needs, request.purpose))
                 daemon_lease = await lease.granted()
-            policy = scheduler.allocator.settings.cores
+            policy = self._services.settings.cores
             terms = LeaseTerms(
                 needs=needs,
                 smt=policy.smt,
                 pin=policy.pinning,
-                machine=cluster_state.machine,
+                machine=state.machine,
                 daemon_cpus=sorted(leased_here(scheduler)),
                 daemon_lease=daemon_lease,
             )
@@ -138,7 +131,7 @@ class ClusterConnection:
             machine = request.place.machine if request.place else None
             workers = [each.address for each in pool.workers if machine in (None, each.machine)]
             step = RemoteReplicate(**task.essentials(), workers=workers, terms=terms)
-            result = await self._services.runners.call(self._uid, step, started)
+            result = await self._sender.send(step, started)
         if result.measurement is None:
             await anyio.sleep(random.uniform(*_BUSY_PAUSE_S))
         return result.measurement
@@ -150,43 +143,40 @@ class ClusterConnection:
 
     async def _stay_connected(self) -> None:
         while True:
-            smt = self._services.scheduler.allocator.settings.cores.smt
             try:
-                step = JoinCluster(context=self._context, smt=smt)
-                await self._services.runners.call(self._uid, step, self._take_cluster_state)
+                step = JoinCluster(context=self._context, smt=self._services.settings.cores.smt)
+                await self._sender.send(step, self._take_state)
             except HillclimbError as fault:
-                self._change(None, _NOBODY, str(fault))
+                self._change(None, _NO_WORKERS, str(fault))
             await anyio.sleep(_RECONNECT_S)
 
-    def _take_cluster_state(self, item: Any) -> None:
-        cluster_state, needs = ClusterState.model_validate(item), self._context.needs()
+    def _take_state(self, item: Any) -> None:
+        state, needs = ClusterState.model_validate(item), self._context.needs()
         scheduler = self._services.scheduler
         may_borrow = self._settings.use == "only" and not scheduler.refusal(self._user, needs)
-        pool = partial(WorkerPool.of, cluster_state, needs, leased_here(scheduler), may_borrow)
+        pool = partial(WorkerPool.of, state, needs, leased_here(scheduler), may_borrow)
         if self._settings.one_cpu_model and not self._cpu_model:
             here = self._may_run_here(needs)
             self._cpu_model = self._services.cpu_model if here else pool().commonest_cpu_model()
-        for fault in cluster_state.faults:
+        for fault in state.faults:
             self._notice(f"{fault} It is not used.")
         found = pool(self._cpu_model)
-        fault_of_all = why_no_room(self._settings, cluster_state, needs, self._cpu_model)
-        self._change(cluster_state, found, None if found.capacity else fault_of_all)
+        no_room = why_no_room(self._settings, state, needs, self._cpu_model)
+        self._change(state, found, None if found.capacity else no_room)
 
-    def _change(
-        self, cluster_state: ClusterState | None, pool: WorkerPool, fault: str | None
-    ) -> None:
+    def _change(self, state: ClusterState | None, pool: WorkerPool, fault: str | None) -> None:
         needs = self._context.needs()
         if self._settings.one_cpu_model and not self._cpu_model and self._may_run_here(needs):
             self._cpu_model = self._services.cpu_model
         if fault and not self._fault and self._may_run_here(needs):
             self._notice(f"Replicates fell back to local cores. {fault}")
-        self._cluster_state, self.pool, self._fault = cluster_state, pool, fault
+        self._state, self.pool, self._fault = state, pool, fault
         self._given_up &= bool(fault)
         self._queue.dispatch()
         self._queue.announce(None)
         self._changed.fire()
 
-    async def _keep_patience(self) -> None:
+    async def _give_up_when_overdue(self) -> None:
         """Workers come and go, so those who can run nowhere else wait a while for the next."""
         while True:
             while self._given_up or not self._fault:
@@ -199,3 +189,12 @@ class ClusterConnection:
             for request in self._queue.requests:
                 if request.member is self and not self._may_run_here(self._context.needs()):
                     request.answered.set()
+
+
+def join_cluster(
+    sender: StepSender, context: RunContext, notice: Notice, cpu_model: str | None = None
+) -> AbstractAsyncContextManager[ClusterConnection | None]:
+    """Connect to the run's cluster, if it has one. `cpu_model` is that of its scores so far."""
+    if not context.settings.cluster.address:
+        return nullcontext()
+    return ClusterConnection(sender, context, notice, cpu_model).joined()

@@ -9,12 +9,12 @@ import anyio
 
 from hillclimb_client.protocol.durations import format_duration, format_time
 from hillclimbd.daemon.engine.run import Run
-from hillclimbd.daemon.engine.tries import accepting_tries
+from hillclimbd.daemon.engine.tries import TryHandler
 from hillclimbd.daemon.scheduler.service import Ticket
 from hillclimbd.daemon.scheduler.throttle import Throttle
 from hillclimbd.daemon.search import retries, stop_conditions
 from hillclimbd.daemon.search.prompts import write_prompt
-from hillclimbd.daemon.services import Services, with_retries
+from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model import steps
 from hillclimbd.model.events import Reason
 from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome
@@ -49,17 +49,12 @@ class RoutePicker:
 
 class AttemptJob:
     def __init__(
-        self,
-        services: Services,
-        run: Run,
-        search: str,
-        picker: RoutePicker,
-        candidate: Candidate | None,
+        self, sender: StepSender, run: Run, picker: RoutePicker, candidate: Candidate | None
     ) -> None:
         """Without a `candidate`, one is chosen once there is a slot, to see the latest scores."""
-        self._services = services
+        self._sender = sender
         self._run = run
-        self._search = search
+        self._search = search = sender.search
         self._tree = run.state.searches[search].tree
         self._waits = run.waits[search]
         self._picker = picker
@@ -88,11 +83,11 @@ class AttemptJob:
 
     async def _call(self) -> None:
         """Make one call, or return without one if things changed while it waited."""
-        run, route = self._run, self._route
-        throttle = self._services.throttles[run.uid, route.credential]
+        run, route, services = self._run, self._route, self._sender.services
+        throttle = services.throttles[run.uid, route.credential]
         with run.intake.while_open():
             await self._back_off(throttle)
-        with self._services.scheduler.slot(run.owner(self._search), "agent", route.direct) as slot:
+        with services.scheduler.slot(self._sender.owner, "agent", route.direct) as slot:
             with self._waits.one("waiting"), run.intake.while_open():
                 await slot.granted()
             if not (self._may_call() and throttle.has_room):
@@ -162,10 +157,10 @@ class AttemptJob:
     async def _ask(
         self, candidate: Candidate, prompt: steps.Prompt, allowance: float, slot: Ticket
     ) -> AttemptOutcome:
-        run = self._run
+        run, services = self._run, self._sender.services
         slot.purpose = f"{candidate.id} {self._route.label}, {candidate.operator}"
         floor = await slot.granted()
-        async with accepting_tries(self._services, run, candidate) as tries:
+        async with TryHandler(self._sender, run, candidate).accepting() as tries:
             step = steps.Attempt(
                 context=run.context,
                 search=self._search,
@@ -177,12 +172,12 @@ class AttemptJob:
                 repair=retries.fault_to_repair(candidate),
                 time_limit_s=max(self._time_left_s, 1.0),
                 allowance_usd=allowance or None,
-                socket=self._services.socket,
+                socket=services.socket,
                 try_token=tries.token,
                 on=floor,
             )
             with self._waits.one("working"):
-                outcome = await self._services.runners.call(run.uid, step, timer=tries.timer)
+                outcome = await services.runners.call(run.uid, step, timer=tries.timer)
             run.record(candidate.call_ended(outcome, slot.queued_s))
         self._time_left_s -= outcome.ended_at - outcome.started_at
         return outcome

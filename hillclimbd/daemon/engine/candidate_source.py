@@ -6,7 +6,7 @@ from typing import Protocol
 
 from hillclimbd.daemon.engine.attempt import AttemptJob, RoutePicker
 from hillclimbd.daemon.engine.run import Run
-from hillclimbd.daemon.services import Services, with_retries
+from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
 from hillclimbd.model.search.candidate import Candidate
@@ -27,30 +27,26 @@ class CandidateSource(Protocol):
 class RunnerSource:
     """The real source: it sends each request to the user's runner as a step."""
 
-    def __init__(self, services: Services, run: Run, search: str) -> None:
-        self._services = services
+    def __init__(self, sender: StepSender, run: Run) -> None:
+        self._sender = sender
         self._run = run
-        self._search = search
         self._picker = RoutePicker()
 
     async def copy_starting_point(self, name: str, seed: int | None) -> Written:
-        run = self._run
-        step = CopyStartingPoint(
-            context=run.context, search=self._search, candidate=name, seed=seed
-        )
-        return await with_retries(partial(self._services.runners.call, run.uid, step))
+        context, search = self._run.context, self._sender.search
+        step = CopyStartingPoint(context=context, search=search, candidate=name, seed=seed)
+        return await self._sender.send_with_retries(step)
 
     async def write(self, unfinished: Candidate | None) -> Candidate | None:
-        job = AttemptJob(self._services, self._run, self._search, self._picker, unfinished)
-        return await job.write()
+        return await AttemptJob(self._sender, self._run, self._picker, unfinished).write()
 
     async def propose_values(self, candidate: Candidate) -> Values | None:
         return await with_retries(partial(self._ask_tuner, candidate))
 
     async def _ask_tuner(self, candidate: Candidate) -> Values | None:
-        run, scheduler = self._run, self._services.scheduler
-        tree, waits = run.state.searches[self._search].tree, run.waits[self._search]
-        with scheduler.chore(run.owner(self._search), f"{candidate.id} tuner") as chore:
+        run, sender = self._run, self._sender
+        tree, waits = run.state.searches[sender.search].tree, run.waits[sender.search]
+        with sender.services.scheduler.chore(sender.owner, f"{candidate.id} tuner") as chore:
             with waits.one("waiting"):
                 floor = await chore.granted()
             history = [
@@ -70,4 +66,4 @@ class RunnerSource:
                 on=floor,
             )
             with waits.one("working"):
-                return (await self._services.runners.call(run.uid, step)).values
+                return (await sender.send(step)).values

@@ -17,13 +17,11 @@ from hillclimb_client.protocol.wording import count
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator, Measured
 from hillclimbd.daemon.engine.pairing import until_undisturbed
 from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
-from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.search.pairs import Evidence, Pair
-from hillclimbd.daemon.services import Services, with_retries
+from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model.comparison import MAX_PAIRS, Comparison, Method, Ratio, Side, TimeCommand
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.run import User
 from hillclimbd.model.search.statistics import median
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Load
@@ -87,24 +85,23 @@ class Sampling:
     async def _tell(self, pairs: list[Pair]) -> None:
         if time.monotonic() - self._told_at >= _PROGRESS_PAUSE_S:
             self._told_at = time.monotonic()
-            done = (
-                f"{len(pairs)} of {self.pairs} pairs" if self.pairs else count(len(pairs), "pair")
-            )
+            made = len(pairs)
+            done = f"{made} of {self.pairs} pairs" if self.pairs else count(made, "pair")
             a, b = median([each.a for each in pairs]), median([each.b for each in pairs])
             await self.emit(f"{done} in {format_duration(self.spent_s)}: A {a:.4g}, B {b:.4g}")
 
 
 @dataclass(frozen=True)
 class Commands:
-    services: Services
-    user: User
+    sender: StepSender
     commands: tuple[str, str]
     folder: str
     environment: dict[str, str]
     cpus: int
 
     async def compare(self, sampling: Sampling, together: bool) -> Comparison:
-        if refusal := self.services.scheduler.refusal(self.user.name, Needs(self.cpus), True):
+        scheduler = self.sender.services.scheduler
+        if refusal := scheduler.refusal(self.sender.user.name, Needs(self.cpus), for_exec=True):
             raise InvalidArgument(str(refusal))
         pairs, warnings = list[Pair](), list[str]()
         if together:
@@ -113,7 +110,8 @@ class Commands:
                 return found
             warnings.append(f"{found}, so they were timed back to back, by the wall clock.")
         await sampling.collect(self._back_to_back, _TIME, pairs)
-        return await _report(pairs, _TIME, "seconds", "back_to_back", warnings + _load(sampling))
+        warnings += _load_warnings(sampling)
+        return await _report(pairs, _TIME, "seconds", "back_to_back", warnings)
 
     async def _try_together(self, sampling: Sampling, plain: list[Pair]) -> Comparison | str:
         """Return why CPU times would mislead, if the `plain` pairs that it adds show that."""
@@ -159,7 +157,6 @@ class Commands:
 
     async def _on_one_lease(self, together: bool, sampled: bool) -> Measured:
         """Each pair queues anew, so that a comparison takes its turns like any other work."""
-        owner = Owner(self.user.name, "compare", "compare")
         step = partial(
             TimeCommand,
             folder=self.folder,
@@ -168,17 +165,15 @@ class Commands:
             sampled=sampled,
         )
         steps = [partial(step, command=command) for command in self.commands]
-        return await LocalEvaluator(self.services, self.user.uid, owner).measure_steps(
+        return await LocalEvaluator(self.sender).measure_steps(
             steps, Needs(self.cpus), "comparing two commands", together
         )
 
 
-async def compare_solutions(
-    services: Services, user: User, load: Load, sampling: Sampling
-) -> Comparison:
+async def compare_solutions(sender: StepSender, load: Load, sampling: Sampling) -> Comparison:
     """The two solutions are the seeds of `load`."""
-    plan = await services.runners.call(user.uid, load)
-    async with open_scratch_run(services, user, load, plan, "compare", sampling.emit) as scratch:
+    plan = await sender.send(load)
+    async with open_scratch_run(sender, load, plan, sampling.emit) as scratch:
         measurer, problem, seeds = scratch.measurer, plan.problem, itertools.count()
         for side, subject in zip("AB", scratch.subjects, strict=True):
             if problem.unit_tests and (tests := await measurer.tests(subject)).error:
@@ -197,7 +192,7 @@ async def compare_solutions(
         pairs: list[Pair] = []
         await sampling.collect(measure, problem.objective, pairs, may_repeat=True)
     exact = _are_exact(pairs, min(max(sampling.pairs or _EXACT_PAIRS, 2), _EXACT_PAIRS))
-    warnings = scratch.warnings + ([] if exact else _load(sampling))
+    warnings = scratch.warnings + ([] if exact else _load_warnings(sampling))
     method: Method = "exact" if exact else "back_to_back"
     return await _report(pairs, problem.objective, problem.metric, method, warnings)
 
@@ -240,7 +235,7 @@ def _wait_alike(a_busy: float, b_busy: float) -> bool:
     return min(a_busy, b_busy) >= _LEAST_BUSY and abs(a_busy - b_busy) <= _LARGEST_BUSY_GAP
 
 
-def _load(sampling: Sampling) -> list[str]:
+def _load_warnings(sampling: Sampling) -> list[str]:
     disturbed = count(sampling.disturbed, "pair")
     warning = f"Other processes kept using the core in {disturbed}, which widens the interval."
     return [warning] if sampling.disturbed else []

@@ -12,9 +12,8 @@ from anyio.lowlevel import cancel_shielded_checkpoint
 from hillclimbd.daemon.cluster.connection import ClusterConnection
 from hillclimbd.daemon.engine.clocks import RunClock, WaitClock
 from hillclimbd.daemon.engine.pairing import in_random_order
-from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.scheduler.service import Ticket
-from hillclimbd.daemon.services import Services
+from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.calls import Call
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.settings import Needs
@@ -41,15 +40,13 @@ class Evaluator(Protocol):
 class LocalEvaluator:
     """Measures on this machine's cores, through the user's runner."""
 
-    services: Services
-    uid: int
-    owner: Owner
+    sender: StepSender
     waits: WaitClock = field(default_factory=lambda: WaitClock(0, RunClock(0)))
     # An agent's try may borrow the floor, so that it cannot wait for its own slot.
     for_agent: bool = False
 
     def capacity(self, cores: int) -> int:
-        return len(self.services.scheduler.allocator.ledger.cores) // cores
+        return len(self.sender.services.scheduler.allocator.ledger.cores) // cores
 
     async def measure(self, tasks: Sequence[Assignment], needs: Needs, purpose: str) -> Measured:
         return await self.measure_steps(_replicates(tasks), needs, purpose)
@@ -57,8 +54,9 @@ class LocalEvaluator:
     async def measure_steps(
         self, steps: Sequence[StepOn], needs: Needs, purpose: str, together: bool = False
     ) -> Measured:
-        await self.services.load.measure(needs.cores)
-        with self.services.scheduler.lease(self.owner, needs, purpose, self.for_agent) as lease:
+        services = self.sender.services
+        await services.load.measure(needs.cores)
+        with services.scheduler.lease(self.sender.owner, needs, purpose, self.for_agent) as lease:
             runs = await self.run_on(lease, steps, together)
         # The cores' next holder sends its step before our commits take up the event loop.
         await cancel_shielded_checkpoint()
@@ -70,12 +68,12 @@ class LocalEvaluator:
         with self.waits.one("waiting"):
             on = await lease.granted()
         with self.waits.one("working"):
-            sides = [partial(self.services.runners.call, self.uid, step(on=on)) for step in steps]
+            sides = [partial(self.sender.send, step(on=on)) for step in steps]
             runs = await in_random_order(sides, together)
         if lease.request.borrowed:
             return [run.as_disturbed() for run in runs]
         for run in () if together else runs:
-            self.services.load.learn(on.cores, run)
+            self.sender.services.load.learn(on.cores, run)
         return runs
 
 
@@ -91,11 +89,11 @@ class ClusterEvaluator:
 
     async def measure(self, tasks: Sequence[Assignment], needs: Needs, purpose: str) -> Measured:
         local, asked_at = self.local, time.monotonic()
-        await local.services.load.measure(needs.cores)
+        await local.sender.services.load.measure(needs.cores)
         while True:
             with ExitStack() as held:
                 with local.waits.one("waiting"):
-                    place = await self.cluster.find_place(held, local.owner, needs, purpose)
+                    place = await self.cluster.find_place(held, local.sender.owner, needs, purpose)
                 queued_s = time.monotonic() - asked_at
                 if isinstance(place, Ticket):
                     return Measured(await local.run_on(place, _replicates(tasks)), queued_s)

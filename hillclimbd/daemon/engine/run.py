@@ -11,7 +11,6 @@ from anyio.lowlevel import checkpoint
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimbd.daemon.engine.clocks import Clock, RunClock, WaitClock
 from hillclimbd.daemon.engine.cost_cap import CostCap
-from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.scheduler.usage_totals import UsageTotals
 from hillclimbd.daemon.search import stop_conditions
 from hillclimbd.daemon.search.state import RunState
@@ -160,9 +159,6 @@ class Run:
     def wake_searches(self) -> None:
         for wakeup in self.wakeups.values():
             wakeup.fire()
-
-    def owner(self, search: str = "") -> Owner:
-        return Owner(self.spec.owner.name, self.id, search)
 
     def record(self, *events: Event) -> None:
         """Commit, then apply, with no await between: nothing sees what a crash could undo."""

@@ -5,8 +5,7 @@ from contextlib import suppress
 
 import anyio
 
-from hillclimbd.daemon.scheduler.fair_queue import Owner
-from hillclimbd.daemon.services import Services, run_chore
+from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import BuildRuntime
 from hillclimbd.rpc.link import Emit
@@ -17,17 +16,12 @@ _UNREAD_LINES = 1000
 
 
 async def build_runtime(
-    services: Services,
-    uid: int,
-    owner: Owner,
+    sender: StepSender,
     context: RunContext,
     on_progress: Callable[[str], None],
     environment: dict[str, str] | None = None,
 ) -> None:
-    await run_chore(
-        services,
-        uid,
-        owner,
+    await sender.run_chore(
         BUILDING,
         lambda on: BuildRuntime(context=context, on=on, environment=environment),
         lambda line: on_progress(f"{BUILDING}: {line!s:.300}"),
@@ -35,12 +29,7 @@ async def build_runtime(
 
 
 async def build_for_client(
-    services: Services,
-    uid: int,
-    owner: Owner,
-    context: RunContext,
-    emit: Emit,
-    environment: dict[str, str] | None = None,
+    sender: StepSender, context: RunContext, emit: Emit, environment: dict[str, str] | None = None
 ) -> None:
     """A client that does not read the progress loses some of it, and delays nothing."""
     await emit(BUILDING)
@@ -58,4 +47,4 @@ async def build_for_client(
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(relay)
         with send:
-            await build_runtime(services, uid, owner, context, offer, environment)
+            await build_runtime(sender, context, offer, environment)

@@ -2,22 +2,20 @@
 
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 import anyio
 
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, InvalidArgument
 from hillclimbd.daemon.cluster.check import check_cluster
-from hillclimbd.daemon.cluster.connection import ClusterConnection
+from hillclimbd.daemon.cluster.connection import join_cluster
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator, evaluator_for
 from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.runtime_build import build_for_client
-from hillclimbd.daemon.scheduler.fair_queue import Owner
-from hillclimbd.daemon.services import Services
+from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import defaults
-from hillclimbd.model.run import User
 from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.steps import Close, CopyStartingPoint, Create, Load, Plan
 from hillclimbd.model.visible_gpus import visible_gpus
@@ -27,7 +25,6 @@ _SHOWN_LINES = 12
 
 
 class ScratchRun(NamedTuple):
-    owner: Owner
     measurer: Measurer
     # The plan's seeds, or else its baseline.
     subjects: list[Subject]
@@ -38,12 +35,12 @@ class ScratchRun(NamedTuple):
 
 @asynccontextmanager
 async def open_scratch_run(
-    services: Services, user: User, load: Load, plan: Plan, command: str, emit: Emit
+    sender: StepSender, load: Load, plan: Plan, emit: Emit
 ) -> AsyncIterator[ScratchRun]:
-    alone = plan.problem.isolation == "machine"
+    services, user, alone = sender.services, sender.user, plan.problem.isolation == "machine"
     needs = plan.settings.concurrency.needs(alone, visible_gpus(load.environment))
-    warnings, remote = list(plan.warnings), plan.settings.cluster.address
-    if remote:
+    warnings = list(plan.warnings)
+    if plan.settings.cluster.address:
         _, remarks = await check_cluster(
             services, user, plan.project, plan.settings, needs, load.environment
         )
@@ -51,38 +48,35 @@ async def open_scratch_run(
     elif refusal := services.scheduler.refusal(user.name, needs):
         raise InvalidArgument(str(refusal))
 
-    run_id = f"{command}-{secrets.token_hex(6)}"
+    run_id = f"{sender.run_id}-{secrets.token_hex(6)}"
     create = Create(run_id=run_id, plan=plan, environment=load.environment, scratch=True)
-    # One share for all of a user's calls of a command, so that many cannot crowd out a run.
-    owner = Owner(user.name, command, command)
     # The runner alone holds the environment and the folder.
     with services.runners.in_use(user.uid):
         try:
-            created = await services.runners.call(user.uid, create)
+            created = await sender.send(create)
             context, subjects, params_errors = create.context(created), [], []
             warnings += created.warnings
             if not created.runtime_ready:
-                await build_for_client(services, user.uid, owner, context, emit)
+                await build_for_client(sender, context, emit)
             for seed in range(len(plan.seeds)) or [None]:
                 name = "c000" if seed is None else f"c{seed + 1:03d}"
                 copy = CopyStartingPoint(
-                    context=context, search=owner.search, candidate=name, seed=seed
+                    context=context, search=sender.search, candidate=name, seed=seed
                 )
-                copied = await services.runners.call(user.uid, copy)
+                copied = await sender.send(copy)
                 values = defaults(copied.params) if copied.params else None
                 subjects.append(Subject(name, Trial(0, values)))
                 params_errors.append(copied.params_error)
 
-            joining = ClusterConnection(services, user.uid, owner, context, warnings.append).joined
-            async with joining() if remote else nullcontext() as cluster:
+            async with join_cluster(sender, context, warnings.append) as cluster:
                 if cluster:
                     await cluster.reached()
-                evaluator = evaluator_for(LocalEvaluator(services, user.uid, owner), cluster)
-                measurer = Measurer(evaluator, context, owner.search)
-                yield ScratchRun(owner, measurer, subjects, params_errors, warnings)
+                evaluator = evaluator_for(LocalEvaluator(sender), cluster)
+                measurer = Measurer(evaluator, context, sender.search)
+                yield ScratchRun(measurer, subjects, params_errors, warnings)
         finally:
             with anyio.CancelScope(shield=True), suppress(HillclimbError):
-                await services.runners.call(user.uid, Close(run_id=run_id))
+                await sender.send(Close(run_id=run_id))
 
 
 def failure_of(run: Measurement, what: str, advice: str = "") -> FailedPrecondition:

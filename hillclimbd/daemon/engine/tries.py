@@ -4,6 +4,7 @@ import math
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Self
 
 import anyio
 
@@ -11,7 +12,7 @@ from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError,
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search.prompts import feedback
-from hillclimbd.daemon.services import Services
+from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.status import Tried
@@ -22,11 +23,11 @@ from hillclimbd.system.tasks import Gate, Signal
 class TryHandler:
     """Takes the tries of one agent call, one at a time. Only that call knows its token."""
 
-    def __init__(self, services: Services, run: Run, candidate: Candidate) -> None:
+    def __init__(self, sender: StepSender, run: Run, candidate: Candidate) -> None:
         self.token = secrets.token_hex(16)
         # Cuts off a call whose supervisor hangs.
         self.timer = anyio.CancelScope()
-        self._services = services
+        self._sender = sender
         self._run = run
         self._candidate = candidate
         self._open = Gate()
@@ -67,18 +68,26 @@ class TryHandler:
             self._busy = False
             self._ended.fire()
 
-    async def close(self) -> None:
-        self._open.close()
-        while self._busy:
-            await self._ended.wait()
+    @asynccontextmanager
+    async def accepting(self) -> AsyncIterator[Self]:
+        """A try may be on the floor, so it must be over before the call gives back its slot."""
+        handlers, key = self._sender.services.tries, (self._run.uid, self.token)
+        handlers[key] = self.score
+        try:
+            yield self
+        finally:
+            del handlers[key]
+            self._open.close()
+            with anyio.CancelScope(shield=True):
+                while self._busy:
+                    await self._ended.wait()
 
     async def _replicate(self) -> ReplicateEnded:
-        run, candidate = self._run, self._candidate
-        problem, owner = run.context.problem, run.owner(candidate.search)
+        run, candidate, problem = self._run, self._candidate, self._run.context.problem
         about = {"search": candidate.search, "candidate": candidate.id, "trial": candidate.tries}
         about |= {"split": "try", "seed": 0}
         task = {"context": run.context, "values": None, "seeded": problem.n_replicates > 1}
-        evaluator = LocalEvaluator(self._services, run.uid, owner, for_agent=True)
+        evaluator = LocalEvaluator(self._sender, for_agent=True)
         [measured], queued_s = await evaluator.measure(
             [Assignment.model_validate(about | task)],
             run.context.needs(timed=False),
@@ -91,27 +100,11 @@ class TryHandler:
     @asynccontextmanager
     async def _agent_clock_held(self) -> AsyncIterator[None]:
         """An agent that waits for its score has neither stalled nor used its time."""
-        call, uid = self._services.runners.call, self._run.uid
         left_s, self.timer.deadline = self.timer.deadline - anyio.current_time(), math.inf
         try:
-            await call(uid, HoldClock(try_token=self.token, held=True))
+            await self._sender.send(HoldClock(try_token=self.token, held=True))
             yield
         finally:
             self.timer.deadline = anyio.current_time() + left_s
             with anyio.CancelScope(shield=True), suppress(HillclimbError):
-                await call(uid, HoldClock(try_token=self.token, held=False))
-
-
-@asynccontextmanager
-async def accepting_tries(
-    services: Services, run: Run, candidate: Candidate
-) -> AsyncIterator[TryHandler]:
-    """A try may be on the floor, so it must be over before the call gives back its slot."""
-    tries = TryHandler(services, run, candidate)
-    services.tries[run.uid, tries.token] = tries.score
-    try:
-        yield tries
-    finally:
-        del services.tries[run.uid, tries.token]
-        with anyio.CancelScope(shield=True):
-            await tries.close()
+                await self._sender.send(HoldClock(try_token=self.token, held=False))

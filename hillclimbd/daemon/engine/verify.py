@@ -1,11 +1,13 @@
 """`hillclimb verify`: scores one solution on leased cores, outside any run."""
 
+from functools import partial
+
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.daemon.engine.measurer import Measurer, Subject
-from hillclimbd.daemon.engine.scratch_run import ScratchRun, failure_of, open_scratch_run
-from hillclimbd.daemon.services import Services, run_chore
+from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
+from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.hooks import CheckInterface
-from hillclimbd.model.run import User
+from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.statistics import median, standard_deviation, typical_deviation
 from hillclimbd.model.status import Verification
 from hillclimbd.model.steps import Load
@@ -13,20 +15,20 @@ from hillclimbd.rpc.link import Emit
 
 
 async def verify(
-    services: Services, user: User, load: Load, repeat: int | None, holdout: bool, emit: Emit
+    sender: StepSender, load: Load, repeat: int | None, holdout: bool, emit: Emit
 ) -> Verification:
     """Score the one seed of `load`, or else the problem's baseline."""
-    plan = await services.runners.call(user.uid, load)
+    plan = await sender.send(load)
     if not plan.seeds and not plan.problem.has_baseline_code:
         raise InvalidArgument(f"{plan.source} has no baseline file. Name one with --solution.")
     if holdout and not plan.problem.holdout:
         raise InvalidArgument(f"{plan.source} has no holdout. Leave out --holdout.")
-    async with open_scratch_run(services, user, load, plan, "verify", emit) as scratch:
+    async with open_scratch_run(sender, load, plan, emit) as scratch:
         [subject], [params_error] = scratch.subjects, scratch.params_errors
         trial = subject.trial
         await _measure(scratch.measurer, subject, repeat or plan.problem.n_replicates, holdout)
         if plan.problem.interface and not trial.failure:
-            await _check_interface(services, user, scratch, subject.candidate)
+            await _check_interface(sender, scratch.measurer.context, subject.candidate)
 
     for measured in trial.failure, trial.tests, trial.holdout:
         if measured and measured.error:
@@ -59,17 +61,9 @@ async def _measure(measurer: Measurer, subject: Subject, count: int, holdout: bo
         await measurer.holdout(subject, trial.apply)
 
 
-async def _check_interface(
-    services: Services, user: User, scratch: ScratchRun, candidate: str
-) -> None:
-    context, owner = scratch.measurer.context, scratch.owner
-    violations = await run_chore(
-        services,
-        user.uid,
-        owner,
-        "checking the interface",
-        lambda on: CheckInterface(context=context, search=owner.search, candidate=candidate, on=on),
-    )
+async def _check_interface(sender: StepSender, context: RunContext, candidate: str) -> None:
+    step = partial(CheckInterface, context=context, search=sender.search, candidate=candidate)
+    violations = await sender.run_chore("checking the interface", lambda on: step(on=on))
     if violations.text:
         raise FailedPrecondition(
             f"The solution's output does not fit {context.problem.interface}:\n{violations.text}"

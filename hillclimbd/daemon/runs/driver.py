@@ -1,14 +1,15 @@
 """Drives one run from `queued` until it is paused, stopped, completed or failed."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import anyio
 import structlog
 
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
-from hillclimbd.daemon.cluster.connection import ClusterConnection
+from hillclimbd.daemon.cluster.connection import ClusterConnection, join_cluster
 from hillclimbd.daemon.engine.candidate_source import RunnerSource
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator, evaluator_for
 from hillclimbd.daemon.engine.loop import run_search
@@ -16,8 +17,7 @@ from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.runtime_build import BUILDING, build_runtime
 from hillclimbd.daemon.runs.publisher import Publisher
 from hillclimbd.daemon.runs.status import run_status
-from hillclimbd.daemon.services import Services, run_chore, with_retries
-from hillclimbd.model.calls import Call, Reply
+from hillclimbd.daemon.services import Services, StepSender
 from hillclimbd.model.events import (
     ACTIVE_STATES,
     Event,
@@ -53,7 +53,8 @@ class Driver:
         self._services = services
         self._run = run
         self._runtime_ready = runtime_ready
-        self._publisher = Publisher(services, run)
+        self._sender = StepSender(services, run.spec.owner, run.id)
+        self._publisher = Publisher(self._sender, run)
 
     def record_next_state(self) -> None:
         """Record whether the run can go now, or what it waits for."""
@@ -74,9 +75,6 @@ class Driver:
                 await self._suspend()
             raise
 
-    async def _call(self, step: Call[Reply]) -> Reply:
-        return await with_retries(partial(self._services.runners.call, self._run.uid, step))
-
     async def _work(self) -> None:
         run = self._run
         # A crash just before the last event leaves a run that has ended and has no environment.
@@ -92,14 +90,14 @@ class Driver:
     async def _prepare(self) -> None:
         services, run = self._services, self._run
         if self._runtime_ready is None:
-            opened = await self._call(Open(context=run.context))
+            opened = await self._sender.send_with_retries(Open(context=run.context))
             self._runtime_ready = opened.runtime_ready
             self.record_next_state()
         await services.run_limit.wait(run.uid, run.id)
         try:
             if not self._runtime_ready:
                 self.record_next_state()
-                await build_runtime(services, run.uid, run.owner(), run.context, run.announce)
+                await build_runtime(self._sender, run.context, run.announce)
                 self._runtime_ready = True
             self._enter("running")
             if not run.state.setup:
@@ -108,15 +106,11 @@ class Driver:
             run.halt("paused" if run.state.selected else "failed", Reason.of(fault), graceful=False)
 
     async def _record_setup(self) -> None:
-        services, run = self._services, self._run
-        setup = await self._call(Inspect(context=run.context))
+        run = self._run
+        setup = await self._sender.send_with_retries(Inspect(context=run.context))
         if run.context.problem.interface:
-            described = await run_chore(
-                services,
-                run.uid,
-                run.owner(),
-                "reading the interface",
-                lambda on: DescribeInterface(context=run.context, on=on),
+            described = await self._sender.run_chore(
+                "reading the interface", lambda on: DescribeInterface(context=run.context, on=on)
             )
             setup = setup.model_copy(update={"interface": described.text})
         run.record(setup)
@@ -126,7 +120,9 @@ class Driver:
         for route in distinct(run.context.routes):
             self._services.throttles[run.uid, route.credential].strikes = 0
         run.check_time()
-        async with self._cluster() as cluster, anyio.create_task_group() as background:
+        models = (model for each in run.state.searches.values() for model in each.tree.cpu_models)
+        joined = join_cluster(self._sender, run.context, run.notice, next(models, None))
+        async with joined as cluster, anyio.create_task_group() as background:
             background.start_soon(run.enforce_time_budget)
             background.start_soon(self._halting_on_error, self._publisher.run_forever)
             if cluster:
@@ -139,25 +135,12 @@ class Driver:
             background.cancel_scope.cancel()
 
     async def _run_search(self, name: str, cluster: ClusterConnection | None) -> None:
-        services, run = self._services, self._run
-        local = LocalEvaluator(services, run.uid, run.owner(name), run.waits[name])
+        run, sender = self._run, replace(self._sender, search=name)
+        source = RunnerSource(sender, run)
+        evaluator = evaluator_for(LocalEvaluator(sender, run.waits[name]), cluster)
         await run_search(
-            run,
-            name,
-            RunnerSource(services, run, name),
-            evaluator_for(local, cluster),
-            lambda: services.scheduler.allocator.settings.limits.max_concurrency,
+            run, name, source, evaluator, lambda: self._services.settings.limits.max_concurrency
         )
-
-    def _cluster(self) -> AbstractAsyncContextManager[ClusterConnection | None]:
-        run = self._run
-        if not run.context.settings.cluster.address:
-            return nullcontext()
-        models = (model for each in run.state.searches.values() for model in each.tree.cpu_models)
-        first = next(models, None)
-        return ClusterConnection(
-            self._services, run.uid, run.owner(), run.context, run.notice, first
-        ).joined()
 
     async def _record_receipts(self) -> None:
         """Journal the agent calls whose results or costs were missed in a crash or a halt."""
@@ -171,7 +154,7 @@ class Driver:
         if not unwritten:
             return
         names = [CallName(search=c.search, candidate=c.id, call=c.calls) for c in unwritten]
-        receipts = await self._call(FetchReceipts(run_id=run.id, calls=names))
+        receipts = await self._sender.send_with_retries(FetchReceipts(run_id=run.id, calls=names))
         found = zip(unwritten, receipts.outcomes, strict=True)
         run.record(*(candidate.call_ended(outcome, 0) for candidate, outcome in found if outcome))
 
@@ -197,7 +180,9 @@ class Driver:
             await self._notify()
         # Closing drops the receipts, which may be all that is known of a paid call.
         if all_recorded and not self._resume_at:
-            await self._halting_on_error(partial(self._call, Close(run_id=run.id)))
+            await self._halting_on_error(
+                partial(self._sender.send_with_retries, Close(run_id=run.id))
+            )
         learns = run.context.settings.learning.enabled
         lessons = [LessonsKept(lessons=run.state.lessons.current())] if learns else []
         try:
@@ -213,7 +198,7 @@ class Driver:
         status = run_status(run, {}).model_dump() | ending
         step = Notify(context=run.context, status=status, on=Pinned(cores=[], pin=False))
         try:
-            failure = (await self._services.runners.call(run.uid, step)).text
+            failure = (await self._sender.send(step)).text
         except HillclimbError as fault:
             failure = f"could not be run: {fault}"
         if failure:

@@ -1,13 +1,12 @@
 """Keeping the run folder's `journal.jsonl` copies and result folders in step with the journal."""
 
 from collections import defaultdict
-from functools import partial
 from typing import Literal
 
 import anyio
 
 from hillclimbd.daemon.engine.run import Run
-from hillclimbd.daemon.services import Services, with_retries
+from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.steps import JournalPiece, Publish, ResultFolder, RunFiles
@@ -19,8 +18,8 @@ _PAUSE_S = 0.2
 class Publisher:
     """Starts from the first event each time, which also repairs whatever a crash left half done."""
 
-    def __init__(self, services: Services, run: Run) -> None:
-        self._services = services
+    def __init__(self, sender: StepSender, run: Run) -> None:
+        self._sender = sender
         self._run = run
         self._seq = 0
         self._offsets: dict[str, int] = defaultdict(int)
@@ -50,7 +49,7 @@ class Publisher:
                 results=self._changed_results(),
             )
             if step.journals or step.results:
-                await with_retries(partial(self._services.runners.call, self._run.uid, step))
+                await self._sender.send_with_retries(step)
             self._seq = lines[-1].seq
             self._results |= {(each.search, each.name): each for each in step.results}
             for search, text in texts.items():

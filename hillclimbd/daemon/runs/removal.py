@@ -48,7 +48,7 @@ async def enforce_retention(registry: Registry, recovery: Recovery, changed: Sig
     not_before: dict[str, float] = {}
     while True:
         seen, next_at = changed.count, math.inf
-        retention = registry.services.scheduler.allocator.settings.retention
+        retention = registry.services.settings.retention
         for entry, status, due_at in list(_due_times(registry, retention)):
             due_at = max(due_at, not_before.get(entry.run_id, 0))
             # It may have been resumed or removed while an earlier one was.
