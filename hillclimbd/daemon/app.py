@@ -76,7 +76,6 @@ class Daemon:
         self._claims = Claims(topology, settings.claims)
         self._scheduler = Scheduler(topology, settings, self._claims)
         self._run_limit = RunLimit(settings.limits)
-        self._accounts = Accounts(self._state / "users")
         # Fires when a client connects or disconnects, or an exec ends.
         self._activity = Signal()
         # Fires when a run comes to rest, or the settings change.
@@ -94,7 +93,8 @@ class Daemon:
                 outer.start_soon(self._systemd.feed_watchdog)
                 outer.start_soon(self._claims.watch, self._scheduler.dispatch)
                 await outer.start(self._persist_usage)
-                runners = Runners(outer, self._state, self._accounts, self._cgroups, self._limits)
+                accounts = Accounts(self._state / "users")
+                runners = Runners(outer, self._state, accounts, self._cgroups, self._limits)
                 async with anyio.create_task_group() as self._tasks:
                     await self._start(runners)
                     outer.start_soon(self._kill_runners_after_stop, runners)
@@ -181,17 +181,15 @@ class Daemon:
         await self._execs.restore()
         journals = JournalFolder(self._state / "journals")
         self._registry = registry = Registry(services, journals, tasks, self._runs_changed)
-        self._recovery = Recovery(registry, self._runs_changed)
-        access = AccessControl(
-            self._accounts, runners, self._shared, lambda: scheduler.allocator.settings.access
-        )
-        methods = partial(methods_for, registry, self._recovery, self._execs, self._accounts, self)
+        self._recovery = Recovery(registry)
+        access = AccessControl(services, self._shared)
+        methods = partial(methods_for, registry, self._recovery, self._execs, self)
         self._api = Api(access, methods, self._limits, self._activity)
         await tasks.start(self._handle_signals)
         self._recovery.start(tasks)
-        tasks.start_soon(enforce_retention, registry, self._recovery, self._runs_changed)
+        tasks.start_soon(enforce_retention, registry, self._recovery)
         tasks.start_soon(self._exit_when_idle)
-        for warning in settings_warnings(scheduler.allocator.settings, self._shared):
+        for warning in settings_warnings(services.settings, self._shared):
             log.warning(warning)
 
     async def _kill_runners_after_stop(self, runners: Runners) -> None:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import PermissionDenied
-from hillclimbd.daemon.host.accounts import Account, Accounts, group_id, user_name
-from hillclimbd.daemon.host.runners import Runners
+from hillclimbd.daemon.host.accounts import Account, group_id, user_name
+from hillclimbd.daemon.services import Services
 from hillclimbd.model.machine import Access
 from hillclimbd.model.run import User
 
@@ -57,13 +57,10 @@ class Credentials:
 
 
 class AccessControl:
-    def __init__(
-        self, accounts: Accounts, runners: Runners, shared: bool, access: Callable[[], Access]
-    ) -> None:
-        self._accounts = accounts
-        self._runners = runners
+    def __init__(self, services: Services, shared: bool) -> None:
+        self._services = services
+        self._runners = services.runners
         self._shared = shared
-        self._access = access
         self._owner = User(uid=os.getuid(), name=user_name(os.getuid()))
 
     async def admit(self, caller: Credentials) -> Peer:
@@ -74,13 +71,13 @@ class AccessControl:
                 f"This daemon serves {self._owner.name} alone. Unset HILLCLIMB_SOCKET and"
                 " HILLCLIMB_HOME to use your own."
             )
-        account = await run_sync(self._check, caller, self._access())
+        account = await run_sync(self._check, caller, self._services.settings.access)
         self._runners.notice_groups(account.uid, account.groups)
         user = User(uid=account.uid, name=account.name)
-        return Peer(user, caller.pid, lambda: user.name in self._access().admins)
+        return Peer(user, caller.pid, lambda: user.name in self._services.settings.access.admins)
 
     def _check(self, caller: Credentials, access: Access) -> Account:
-        account = self._accounts.look_up(caller.uid, caller.groups)
+        account = self._runners.accounts.look_up(caller.uid, caller.groups)
         # The account's groups count too, so that a new member need not log in again.
         groups = account.groups + caller.groups
         is_member = access.group is None or group_id(access.group) in groups
@@ -89,5 +86,5 @@ class AccessControl:
                 f"Only members of the group {access.group} may use this daemon. An administrator"
                 f" can add you: usermod -aG {access.group} {account.name}"
             )
-        self._accounts.remember(account)
+        self._runners.accounts.remember(account)
         return account

@@ -21,7 +21,7 @@ _LOG_PAUSE_S = 0.2
 
 class CandidateReader:
     def __init__(self, registry: Registry, entry: RunEntry, reference: str) -> None:
-        self._listing = entry
+        self._entry = entry
         self._runners = registry.services.runners
         with registry.reading(entry) as journal:
             self._context = journal.header()[0].context
@@ -51,10 +51,10 @@ class CandidateReader:
             candidate=candidate.id,
             values=candidate.trial.values,
         )
-        code = await self._runners.call(self._listing.uid, step)
+        code = await self._runners.call(self._entry.uid, step)
         return Shown(
             **dict(candidate.summary()),
-            run_id=self._listing.run_id,
+            run_id=self._entry.run_id,
             path=candidate_folder(self._context.folder, candidate.search, candidate.id),
             attempts=[each for each in self._events if isinstance(each, AttemptEnded)],
             replicates=[each for _, each in sorted(candidate.trial.replicates.items())],
@@ -66,12 +66,12 @@ class CandidateReader:
         search, candidate = self._candidate.search, self._candidate.id
         offsets: dict[str, int] = {}
         while True:
-            run = self._listing.live
+            run = self._entry.live
             may_grow = run and candidate in run.state.searches[search].tree.unsettled
             step = ReadLogs(
                 context=self._context, search=search, candidate=candidate, offsets=offsets
             )
-            batch = await self._runners.call(self._listing.uid, step)
+            batch = await self._runners.call(self._entry.uid, step)
             for piece in batch.files:
                 offsets[piece.name] = piece.end
                 await emit({"name": piece.name, "text": piece.text})

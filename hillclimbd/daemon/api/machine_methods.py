@@ -52,7 +52,7 @@ class MachineMethods:
     async def doctor(self, call: requests.Doctor) -> requests.Diagnosis:
         examine = CheckHealth(project=call.project, environment=call.environment)
         health = await self._services.runners.call(self._peer.user.uid, examine)
-        machine = self._ledger()
+        machine = self._machine_status()
         return requests.Diagnosis(
             **dict(health),
             daemon=self._control.describe(),
@@ -72,8 +72,8 @@ class MachineMethods:
 
     async def ps(self, call: requests.Ps, emit: Emit) -> MachineStatus:
         if call.follow:
-            await follow(self._ledger, self._services.scheduler.changed, emit)
-        return self._ledger()
+            await follow(self._machine_status, self._services.scheduler.changed, emit)
+        return self._machine_status()
 
     async def metrics(self, call: requests.GetMetrics) -> requests.Metrics:
         return requests.Metrics(metrics=metrics.gather(self._registry, self._peer))
@@ -92,5 +92,5 @@ class MachineMethods:
         self._control.stop(call.drain)
         return self._control.describe()
 
-    def _ledger(self) -> MachineStatus:
+    def _machine_status(self) -> MachineStatus:
         return machine_status(self._services, self._peer)

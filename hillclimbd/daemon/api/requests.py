@@ -193,7 +193,7 @@ class Removed(Model):
     kept: list[str]
 
 
-class RemoveRun(OfRun, Call[Removed]):
+class Remove(OfRun, Call[Removed]):
     method = "rm"
     best: bool = False
 

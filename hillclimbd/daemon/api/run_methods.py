@@ -15,7 +15,6 @@ from hillclimbd.daemon.api.run_names import find_run
 from hillclimbd.daemon.api.streaming import follow
 from hillclimbd.daemon.engine.compare import Commands, Sampling, compare_solutions
 from hillclimbd.daemon.engine.verify import verify
-from hillclimbd.daemon.host.accounts import Accounts
 from hillclimbd.daemon.runs.admission import Admission
 from hillclimbd.daemon.runs.plotting import plot
 from hillclimbd.daemon.runs.registry import Registry
@@ -38,12 +37,11 @@ _COMPARE_BUDGET_S = 30.0
 
 
 class RunMethods:
-    def __init__(self, peer: Peer, registry: Registry, accounts: Accounts) -> None:
+    def __init__(self, peer: Peer, registry: Registry) -> None:
         self._peer = peer
         self._user = peer.user
         self._registry = registry
         self._services = registry.services
-        self._accounts = accounts
         self._admission = Admission(registry)
 
     def _find(self, call: requests.OfRun) -> RunEntry:
@@ -79,7 +77,7 @@ class RunMethods:
         """An admin's keys must not reach the owner's processes."""
         if entry.uid == self._user.uid:
             return offered
-        return (await run_sync(self._accounts.look_up, entry.uid)).environment
+        return (await run_sync(self._services.runners.accounts.look_up, entry.uid)).environment
 
     async def resume(self, call: requests.Resume) -> requests.StartedRun:
         entry = self._find(call)
@@ -132,7 +130,7 @@ class RunMethods:
                 await entry.at_rest()
         return requests.Runs(runs=self._registry.statuses(entries))
 
-    async def remove(self, call: requests.RemoveRun) -> requests.Removed:
+    async def remove(self, call: requests.Remove) -> requests.Removed:
         entry = self._find(call)
         bests = [each.best for each in self._registry.status(entry).searches if each.best]
         folders = (each.path for best in bests for each in (best, best.record) if each)

@@ -4,6 +4,7 @@ import socket
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
@@ -25,23 +26,17 @@ _ACCEPT_PAUSE_S = 0.1
 log = structlog.get_logger()
 
 
+@dataclass
 class Api:
-    def __init__(
-        self,
-        access: AccessControl,
-        methods_for: Callable[[Peer], Methods],
-        limits: Callable[[], Limits],
-        activity: Signal,
-    ) -> None:
-        """`activity` fires when a client connects or disconnects."""
-        self._access = access
-        self._methods_for = methods_for
-        self._limits = limits
-        self._activity = activity
-        # Each by uid.
-        self._connections: Counter[int] = Counter()
-        self._calls: Counter[int] = Counter()
-        self.open = Gate()
+    access: AccessControl
+    methods_for: Callable[[Peer], Methods]
+    limits: Callable[[], Limits]
+    # Fires when a client connects or disconnects.
+    activity: Signal
+    open: Gate = field(default_factory=Gate)
+    # Each by uid.
+    _connections: Counter[int] = field(default_factory=Counter)
+    _calls: Counter[int] = field(default_factory=Counter)
 
     @property
     def clients(self) -> int:
@@ -74,7 +69,7 @@ class Api:
                 async with Link.over(stream, _MAX_REQUEST_BYTES) as link:
                     try:
                         with self._counted(self._connections, caller.uid, "connections"):
-                            self._activity.fire()
+                            self.activity.fire()
                             await self._answer_calls(link, caller)
                     except HillclimbError as refusal:
                         link.post_error(None, refusal, APPLICATION_ERROR)
@@ -83,11 +78,11 @@ class Api:
         except Exception:
             log.exception("connection failed")
         finally:
-            self._activity.fire()
+            self.activity.fire()
 
     async def _answer_calls(self, link: Link, caller: Credentials) -> None:
         with self.open.while_open():
-            methods = self._methods_for(await self._access.admit(caller))
+            methods = self.methods_for(await self.access.admit(caller))
             admit_call = partial(self._counted, self._calls, caller.uid, "calls in progress")
             await Server(link, methods, _MAX_CALLS_PER_CLIENT, admit_call).serve()
         if self.open.closed:
@@ -95,7 +90,7 @@ class Api:
 
     @contextmanager
     def _counted(self, counts: Counter[int], uid: int, things: str) -> Iterator[None]:
-        if counts[uid] >= (limit := self._limits().max_connections):
+        if counts[uid] >= (limit := self.limits().max_connections):
             raise ResourceExhausted(
                 f"You have {counts[uid]} {things}, and limits.max_connections is {limit}. End"
                 " some, such as commands that follow or wait."

@@ -8,7 +8,6 @@ from hillclimbd.daemon.api import requests
 from hillclimbd.daemon.api.access import Peer
 from hillclimbd.daemon.api.machine_methods import Control, MachineMethods
 from hillclimbd.daemon.api.run_methods import RunMethods
-from hillclimbd.daemon.host.accounts import Accounts
 from hillclimbd.daemon.runs.exec_leases import Execs
 from hillclimbd.daemon.runs.recovery import Recovery
 from hillclimbd.daemon.runs.registry import Registry
@@ -17,12 +16,7 @@ from hillclimbd.rpc.link import Emit, Handler, Methods
 
 
 def methods_for(
-    registry: Registry,
-    recovery: Recovery,
-    execs: Execs,
-    accounts: Accounts,
-    control: Control,
-    peer: Peer,
+    registry: Registry, recovery: Recovery, execs: Execs, control: Control, peer: Peer
 ) -> Methods:
     async def answer(handler: Handler, call: object, emit: Emit) -> Model:
         await recovery.finished(peer.may_see if _may_concern_others(call) else peer.user.uid.__eq__)
@@ -32,7 +26,7 @@ def methods_for(
         return await handler(call, emit)
 
     methods = Methods()
-    _add_handlers(methods, RunMethods(peer, registry, accounts))
+    _add_handlers(methods, RunMethods(peer, registry))
     _add_handlers(methods, MachineMethods(peer, registry, execs, control))
     inside_step = registry.services.runners.is_inside_step(peer.pid)
     for call, handler in list(methods.table.values()):

@@ -50,22 +50,16 @@ class _UserRunner:
     taken: anyio.Lock = field(default_factory=anyio.Lock)
 
 
+@dataclass
 class Runners:
-    def __init__(
-        self,
-        tasks: TaskGroup,
-        state: Path,
-        accounts: Accounts,
-        cgroups: Cgroups | None,
-        limits: Callable[[], Limits],
-    ) -> None:
-        """Cancelling `tasks` ends the runners and all that they started."""
-        self._tasks = tasks
-        self._state = state
-        self._accounts = accounts
-        self._cgroups = cgroups
-        self._limits = limits
-        self._by_user: dict[int, _UserRunner] = defaultdict(_UserRunner)
+    """Cancelling `tasks` ends the runners and all that they started."""
+
+    tasks: TaskGroup
+    state: Path
+    accounts: Accounts
+    cgroups: Cgroups | None
+    limits: Callable[[], Limits]
+    _by_user: dict[int, _UserRunner] = field(default_factory=lambda: defaultdict(_UserRunner))
 
     async def call(
         self,
@@ -140,14 +134,14 @@ class Runners:
         return pid in runners
 
     def _patience_s(self) -> float:
-        return self._limits().runner_timeout_s
+        return self.limits().runner_timeout_s
 
     @asynccontextmanager
     async def _contained(self, uid: int, step: Call[Reply]) -> AsyncIterator[Call[Reply]]:
-        if not (self._cgroups and isinstance(step, Placed) and step.starts_processes):
+        if not (self.cgroups and isinstance(step, Placed) and step.starts_processes):
             yield step
             return
-        async with self._cgroups.step(uid, step.on, self._limits().max_step_tasks) as on:
+        async with self.cgroups.step(uid, step.on, self.limits().max_step_tasks) as on:
             yield step.model_copy(update={"on": on})
 
     async def _caller(self, uid: int) -> Caller:
@@ -157,7 +151,7 @@ class Runners:
                 return entry.caller
             try:
                 with anyio.CancelScope(shield=True):  # The runner serves other callers too.
-                    caller: Caller = await self._tasks.start(self._manage, uid, entry)
+                    caller: Caller = await self.tasks.start(self._manage, uid, entry)
             except OSError as error:
                 raise Unavailable(
                     f"Cannot start a runner: {error}. If hillclimbd was reinstalled or its state"
@@ -168,13 +162,13 @@ class Runners:
 
     async def _manage(self, uid: int, entry: _UserRunner, task_status: TaskStatus[Caller]) -> None:
         async with entry.taken:
-            process = RunnerProcess(uid, self._state, self._accounts, self._cgroups)
+            process = RunnerProcess(uid, self.state, self.accounts, self.cgroups)
             ours, theirs = socket.socketpair()
             with ours, theirs:
                 await process.start(theirs, self._patience_s())
                 stream = SocketStream(ours.dup())
             log.info("runner started", uid=uid, pid=process.pid)
-            self._tasks.start_soon(process.relay_log)
+            self.tasks.start_soon(process.relay_log)
             entry.pid, entry.groups, entry.outdated = process.pid, process.groups, False
             hung = False
 

@@ -16,16 +16,13 @@ from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry, failed_status
 from hillclimbd.daemon.store.journal_folder import Entry
 from hillclimbd.model.events import ACTIVE_STATES, Reason
-from hillclimbd.system.tasks import Signal
 
 log = structlog.get_logger()
 
 
 class Recovery:
-    def __init__(self, registry: Registry, on_progress: Signal) -> None:
-        """`on_progress` fires when a user's runs have all been loaded."""
+    def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._on_progress = on_progress
         self.pending: dict[int, anyio.Event] = {}
 
     def start(self, tasks: TaskGroup) -> None:
@@ -52,7 +49,7 @@ class Recovery:
         _order_damaged_runs(registry.of_user(uid))
         registry.cleanup.sweep(tasks, uid)
         self.pending.pop(uid).set()
-        self._on_progress.fire()
+        registry.activity.fire()
 
     async def _load(self, stored: Entry) -> Run | None:
         """Return the run if it was queued or running. Any other is listed."""

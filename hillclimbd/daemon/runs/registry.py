@@ -36,7 +36,7 @@ class Registry:
     def __init__(
         self, services: Services, journals: JournalFolder, tasks: TaskGroup, activity: Signal
     ) -> None:
-        """`activity` fires when a run comes to rest."""
+        """`activity` fires when runs are loaded or come to rest, and after a reload."""
         self.services = services
         self.journals = journals
         self.cleanup = CredentialCleanup(journals, services.runners, self._needs_credentials)
@@ -50,7 +50,7 @@ class Registry:
         everyone = Signal()
         self.changed: dict[int | None, Signal] = defaultdict(partial(Signal, everyone))
         self.changed[None] = everyone
-        self._activity = activity
+        self.activity = activity
         self._tasks = tasks
 
     @contextmanager
@@ -190,7 +190,7 @@ class Registry:
         self.services.run_limit.leave(run.uid, run.id)
         self.services.scheduler.forget(run.spec.owner.name, run.id)
         self.active -= 1
-        self._activity.fire()
+        self.activity.fire()
 
     def _set_timer(self, entry: RunEntry, resume_at: float | None) -> None:
         async def resume_later(timer: anyio.CancelScope, at: float) -> None:
@@ -200,7 +200,7 @@ class Registry:
                 with suppress(HillclimbError):
                     await self._resume_if_due(entry)
             self.active -= 1
-            self._activity.fire()
+            self.activity.fire()
 
         if resume_at:
             entry.timer = anyio.CancelScope()

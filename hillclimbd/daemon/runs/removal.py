@@ -16,7 +16,6 @@ from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.model.machine import Retention
 from hillclimbd.model.status import RunStatus
 from hillclimbd.model.steps import Close, RemoveRun
-from hillclimbd.system.tasks import Signal
 
 # The wait before a failed removal is retried. It also limits the delay after a system suspend.
 _LONGEST_PAUSE_S = 3600.0
@@ -42,12 +41,11 @@ async def remove(registry: Registry, entry: RunEntry, keep_best: bool) -> None:
         registry.changed[entry.uid].fire()
 
 
-async def enforce_retention(registry: Registry, recovery: Recovery, changed: Signal) -> None:
-    """`changed` fires when a run comes to rest, and when the settings are reloaded."""
+async def enforce_retention(registry: Registry, recovery: Recovery) -> None:
     await recovery.finished(lambda uid: True)
     not_before: dict[str, float] = {}
     while True:
-        seen, next_at = changed.count, math.inf
+        seen, next_at = registry.activity.count, math.inf
         retention = registry.services.settings.retention
         for entry, status, due_at in list(_due_times(registry, retention)):
             due_at = max(due_at, not_before.get(entry.run_id, 0))
@@ -62,7 +60,7 @@ async def enforce_retention(registry: Registry, recovery: Recovery, changed: Sig
                     due_at = not_before[entry.run_id] = time.time() + _LONGEST_PAUSE_S
             next_at = min(next_at, due_at)
         with anyio.move_on_after(min(next_at - time.time() + 0.001, _LONGEST_PAUSE_S)):
-            await changed.wait(seen)
+            await registry.activity.wait(seen)
 
 
 def _due_times(
