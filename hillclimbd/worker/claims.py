@@ -8,8 +8,8 @@ from typing import NoReturn
 
 from hillclimbd.daemon.scheduler.claims import RESERVATION_LIFE_S, Claims
 from hillclimbd.daemon.scheduler.ledger import Ledger, pinned_to
-from hillclimbd.daemon.scheduler.other_daemons import Reservation, Resources, threads_of
-from hillclimbd.daemon.scheduler.topology import Topology
+from hillclimbd.daemon.scheduler.other_daemons import Reservation
+from hillclimbd.daemon.scheduler.topology import Resources, Topology, threads_of
 from hillclimbd.model.cluster import LeaseTerms
 from hillclimbd.model.machine import ClaimSettings, Cores
 from hillclimbd.model.steps import Pinned

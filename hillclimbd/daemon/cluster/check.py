@@ -20,26 +20,24 @@ async def check_cluster(
 ) -> tuple[int, list[str]]:
     """Return how many replicates it holds at once, and warnings."""
     scheduler, cluster = services.scheduler, settings.cluster
-    smt = scheduler.allocator.settings.cores.smt
+    smt = services.settings.cores.smt
     step = DescribeCluster(project=project, settings=settings, environment=environment, smt=smt)
-    cluster_state = await services.runners.call(user.uid, step)
-    if cluster_state.faults:
-        first, *others = cluster_state.faults
+    state = await services.runners.call(user.uid, step)
+    if state.faults:
+        first, *others = state.faults
         more = f" {count(len(others), 'other worker')} cannot be used either." if others else ""
         raise FailedPrecondition(first + more)
-    if not cluster_state.workers:
-        raise FailedPrecondition(why_no_room(cluster, cluster_state, needs))
-    fits_here = not scheduler.refusal(user.name, needs)
-    if not WorkerPool.of(cluster_state, needs, (), may_borrow=False).capacity:
-        raise InvalidArgument(why_no_room(cluster, cluster_state, needs))
-    pool = WorkerPool.of(
-        cluster_state, needs, leased_here(scheduler), fits_here and cluster.use == "only"
-    )
+    if not state.workers:
+        raise FailedPrecondition(why_no_room(cluster, state, needs))
+    fits_here = not scheduler.allocator.why_impossible(user.name, needs)
+    if not WorkerPool.of(state, needs, (), may_borrow=False).capacity:
+        raise InvalidArgument(why_no_room(cluster, state, needs))
+    pool = WorkerPool.of(state, needs, leased_here(scheduler), fits_here and cluster.use == "only")
     warnings = [f"On {each.host}: {gap}" for each in pool.workers for gap in each.sandbox_gaps]
     if not pool.capacity:
         if not fits_here:
-            raise InvalidArgument(why_no_room(cluster, cluster_state, needs))
-        warnings.append(why_no_room(cluster, cluster_state, needs))
+            raise InvalidArgument(why_no_room(cluster, state, needs))
+        warnings.append(why_no_room(cluster, state, needs))
     return pool.capacity, list(dict.fromkeys(warnings))
 
 
@@ -48,22 +46,19 @@ def leased_here(scheduler: Scheduler) -> set[int]:
 
 
 def why_no_room(
-    cluster: Cluster,
-    cluster_state: ClusterState,
-    needs: Needs,
-    cpu_model: str | None = None,
+    cluster: Cluster, state: ClusterState, needs: Needs, cpu_model: str | None = None
 ) -> str:
     subject = f"The cluster at {cluster.address}"
-    if not cluster_state.workers:
+    if not state.workers:
         remedy = f"Start one with `dask worker {cluster.address}`."
-        return f"{subject} has no worker to use. {next(iter(cluster_state.faults), remedy)}"
-    workers = [each for each in cluster_state.workers if cpu_model in (None, each.cpu_model)]
+        return f"{subject} has no worker to use. {next(iter(state.faults), remedy)}"
+    workers = [each for each in state.workers if cpu_model in (None, each.cpu_model)]
     if not workers:
         return (
             f"{subject} has no worker with the run's CPU model, {cpu_model}. Start one, or set"
             " cluster.one_cpu_model=false."
         )
-    if WorkerPool.of(cluster_state, needs, (), False, cpu_model).capacity:
+    if WorkerPool.of(state, needs, (), False, cpu_model).capacity:
         return (
             f"{subject} adds no cores: its workers run on those that this daemon leases. Start"
             " workers on other hosts, or set cluster.use=only."

@@ -136,10 +136,12 @@ class ClusterConnection:
             await anyio.sleep(random.uniform(*_BUSY_PAUSE_S))
         return result.measurement
 
+    def _fits_here(self, needs: Needs) -> bool:
+        return not self._services.scheduler.allocator.why_impossible(self._user, needs)
+
     def _may_run_here(self, needs: Needs) -> bool:
-        if self._settings.use == "only" or self._services.scheduler.refusal(self._user, needs):
-            return False
-        return self._cpu_model in (None, self._services.cpu_model)
+        same_model = self._cpu_model in (None, self._services.cpu_model)
+        return self._settings.use != "only" and same_model and self._fits_here(needs)
 
     async def _stay_connected(self) -> None:
         while True:
@@ -152,9 +154,9 @@ class ClusterConnection:
 
     def _take_state(self, item: Any) -> None:
         state, needs = ClusterState.model_validate(item), self._context.needs()
-        scheduler = self._services.scheduler
-        may_borrow = self._settings.use == "only" and not scheduler.refusal(self._user, needs)
-        pool = partial(WorkerPool.of, state, needs, leased_here(scheduler), may_borrow)
+        leased = leased_here(self._services.scheduler)
+        may_borrow = self._settings.use == "only" and self._fits_here(needs)
+        pool = partial(WorkerPool.of, state, needs, leased, may_borrow)
         if self._settings.one_cpu_model and not self._cpu_model:
             here = self._may_run_here(needs)
             self._cpu_model = self._services.cpu_model if here else pool().commonest_cpu_model()

@@ -17,20 +17,18 @@ class WorkerPool(NamedTuple):
     @classmethod
     def of(
         cls,
-        cluster_state: ClusterState,
+        state: ClusterState,
         needs: Needs,
         leased_here: Collection[int],
         may_borrow: bool,
         cpu_model: str | None = None,
     ) -> "WorkerPool":
         """`leased_here` holds the hardware threads of all the cores that the daemon leases."""
-        alike = [each for each in cluster_state.workers if cpu_model in (None, each.cpu_model)]
-        apart = [_apart(each, cluster_state, leased_here) for each in alike]
+        alike = [each for each in state.workers if cpu_model in (None, each.cpu_model)]
+        apart = [_apart(each, state, leased_here) for each in alike]
         if able := [each for each in apart if _room(each, needs)]:
             return cls(able, sum(_capacity(host, needs) for host in by_machine(able)))
-        neighbours = [
-            each for each in alike if may_borrow and each.machine == cluster_state.machine
-        ]
+        neighbours = [each for each in alike if may_borrow and each.machine == state.machine]
         return cls(neighbours, sum(each.threads for each in neighbours), bool(neighbours))
 
     def commonest_cpu_model(self) -> str | None:
@@ -58,8 +56,8 @@ def merged(host: list[Worker]) -> Worker:
     return host[0].model_copy(update=together)
 
 
-def _apart(worker: Worker, cluster_state: ClusterState, leased_here: Collection[int]) -> Worker:
-    if worker.machine != cluster_state.machine:
+def _apart(worker: Worker, state: ClusterState, leased_here: Collection[int]) -> Worker:
+    if worker.machine != state.machine:
         return worker
     own = [core for core in worker.cores if not any(cpu in leased_here for cpu in core)]
     return worker.model_copy(update={"cores": own})

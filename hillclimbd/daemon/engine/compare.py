@@ -11,7 +11,6 @@ from functools import partial
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.durations import format_duration
-from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.objective import Objective, finite
 from hillclimb_client.protocol.wording import count
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator, Measured
@@ -101,8 +100,7 @@ class Commands:
 
     async def compare(self, sampling: Sampling, together: bool) -> Comparison:
         scheduler = self.sender.services.scheduler
-        if refusal := scheduler.refusal(self.sender.user.name, Needs(self.cpus), for_exec=True):
-            raise InvalidArgument(str(refusal))
+        scheduler.require_possible(self.sender.user.name, Needs(self.cpus), for_exec=True)
         pairs, warnings = list[Pair](), list[str]()
         if together:
             found = await self._try_together(sampling, pairs)

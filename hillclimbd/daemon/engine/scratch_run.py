@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import anyio
 
-from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, InvalidArgument
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
 from hillclimbd.daemon.cluster.check import check_cluster
 from hillclimbd.daemon.cluster.connection import join_cluster
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator, evaluator_for
@@ -45,8 +45,8 @@ async def open_scratch_run(
             services, user, plan.project, plan.settings, needs, load.environment
         )
         warnings += remarks
-    elif refusal := services.scheduler.refusal(user.name, needs):
-        raise InvalidArgument(str(refusal))
+    else:
+        services.scheduler.require_possible(user.name, needs)
 
     run_id = f"{sender.run_id}-{secrets.token_hex(6)}"
     create = Create(run_id=run_id, plan=plan, environment=load.environment, scratch=True)

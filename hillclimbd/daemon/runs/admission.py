@@ -213,10 +213,9 @@ class Admission:
     def _check_limits(self, user: User, settings: RunSettings, needs: Needs) -> list[str]:
         # The strategies run in the daemon, which takes no runner's word for their settings.
         validate(SettingsWithStrategies, settings.model_dump(), "the settings")
-        scheduler, asked = self._services.scheduler, settings.concurrency
-        limits, refusal = scheduler.allocator.settings.limits, scheduler.refusal(user.name, needs)
-        if refusal and not settings.cluster.address:
-            raise InvalidArgument(str(refusal))
+        limits, asked = self._services.settings.limits, settings.concurrency
+        if not settings.cluster.address:
+            self._services.scheduler.require_possible(user.name, needs)
         if asked.parallel_searches > limits.max_searches:
             raise ResourceExhausted(
                 f"concurrency.parallel_searches is {asked.parallel_searches}, above the daemon's"

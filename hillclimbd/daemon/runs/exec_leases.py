@@ -12,7 +12,7 @@ import anyio
 import psutil
 from anyio.abc import TaskGroup
 
-from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument, Unavailable
+from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
 from hillclimbd.daemon.scheduler.fair_queue import Owner, Request
 from hillclimbd.daemon.services import Services
 from hillclimbd.daemon.store.state_files import ExecLease, read_exec_leases, write_exec_leases
@@ -96,8 +96,7 @@ class Execs:
         return environment | {VARIABLE: ",".join(visible)}
 
     def _check(self, user: str, pid: int, needs: Needs) -> None:
-        if refusal := self._scheduler.refusal(user, needs, for_exec=True):
-            raise InvalidArgument(str(refusal))
+        self._scheduler.require_possible(user, needs, for_exec=True)
         if pid == 0:
             raise FailedPrecondition(
                 "The daemon cannot see your process, so it could not tell when the command ends."

@@ -8,14 +8,8 @@ from hillclimb_client.protocol.wording import count, size
 from hillclimbd.daemon.scheduler.fair_queue import FairQueue, Request
 from hillclimbd.daemon.scheduler.ledger import Ledger
 from hillclimbd.daemon.scheduler.memory_and_gpus import MemoryAndGpus
-from hillclimbd.daemon.scheduler.other_daemons import (
-    Claimant,
-    Neighbours,
-    Reservation,
-    Resources,
-    threads_of,
-)
-from hillclimbd.daemon.scheduler.topology import Core, Topology
+from hillclimbd.daemon.scheduler.other_daemons import Claimant, Neighbours, Reservation
+from hillclimbd.daemon.scheduler.topology import Core, Resources, Topology, threads_of
 from hillclimbd.model.machine import MachineSettings, UserPolicy
 from hillclimbd.model.settings import Needs
 

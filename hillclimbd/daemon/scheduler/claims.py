@@ -18,8 +18,8 @@ from typing import NoReturn
 import anyio
 from pydantic import Field, ValidationError
 
-from hillclimbd.daemon.scheduler.other_daemons import Neighbours, Reservation, Resource, Resources
-from hillclimbd.daemon.scheduler.topology import Topology
+from hillclimbd.daemon.scheduler.other_daemons import Neighbours, Reservation
+from hillclimbd.daemon.scheduler.topology import Resource, Resources, Topology
 from hillclimbd.model.base import Model
 from hillclimbd.model.machine import ClaimSettings
 from hillclimbd.system.machine_identity import machine_id

@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from hillclimbd.daemon.scheduler.other_daemons import Resources
-from hillclimbd.daemon.scheduler.topology import Core
+from hillclimbd.daemon.scheduler.topology import Core, Resources
 from hillclimbd.model.settings import Needs
 
 _ONE = Needs()

@@ -1,11 +1,10 @@
 """Which cores are free, and which of them a lease should get."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.daemon.scheduler.other_daemons import Resources, threads_of
-from hillclimbd.daemon.scheduler.topology import Core, Topology
+from hillclimbd.daemon.scheduler.topology import Core, Resources, Topology, threads_of
 from hillclimbd.model.machine import Cores
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
@@ -58,9 +57,7 @@ class Ledger:
         # The floor leaves the quiet cores to the verifiers.
         avoided = among - self.busy if for_floor else among & self.busy
         group = self._tightest_group(width, [self.cores[cpu] for cpu in among], avoided)
-        on_node: dict[int, int] = defaultdict(int)
-        for core in group:
-            on_node[core.node] += 1
+        on_node = Counter(core.node for core in group)
         group.sort(
             key=lambda c: (c.speed_class, -on_node[c.node], c.node, c.cpu in avoided, -c.cpu)
         )

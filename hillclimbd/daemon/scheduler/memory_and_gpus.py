@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.wording import size
 from hillclimbd.daemon.scheduler.fair_queue import Request
-from hillclimbd.daemon.scheduler.other_daemons import Resources
-from hillclimbd.daemon.scheduler.topology import Topology
+from hillclimbd.daemon.scheduler.topology import Resources, Topology
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.settings import Needs
 

@@ -8,11 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from hillclimbd.daemon.scheduler.topology import Core
-
-# A hardware thread by its number, or a GPU by its `Topology.gpu_id`.
-Resource = int | str
-Resources = frozenset[Resource]
+from hillclimbd.daemon.scheduler.topology import Core, Resources, threads_of
 
 
 class Reservation(NamedTuple):
@@ -55,7 +51,3 @@ class Claimant(Protocol):
 
     def take(self, resources: Resources) -> bool:
         """Claim all or none. After a failure, `neighbours.held` has one more of them."""
-
-
-def threads_of(cores: Iterable[Core]) -> Resources:
-    return frozenset(thread for core in cores for thread in core.threads)

@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager, contextmanager
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimb_client.protocol.wording import count, size
 from hillclimbd.daemon.scheduler.allocator import Allocator
 from hillclimbd.daemon.scheduler.claims import Claims
 from hillclimbd.daemon.scheduler.fair_queue import Owner, Request
 from hillclimbd.daemon.scheduler.ledger import pinned_to
-from hillclimbd.daemon.scheduler.other_daemons import Reservation, threads_of
-from hillclimbd.daemon.scheduler.topology import Topology
+from hillclimbd.daemon.scheduler.other_daemons import Reservation
+from hillclimbd.daemon.scheduler.topology import Topology, threads_of
 from hillclimbd.daemon.scheduler.usage_totals import Totals, UsageTotals
 from hillclimbd.model.events import Reason
 from hillclimbd.model.machine import MachineSettings
@@ -102,9 +102,10 @@ class Scheduler:
         while any(self.allocator.queues[kind].held for kind in ("agent", "generator")):
             await self.changed.wait()
 
-    def refusal(self, user: str, needs: Needs, for_exec: bool = False) -> FailedPrecondition | None:
-        cause = self.allocator.why_impossible(user, needs, for_exec)
-        return FailedPrecondition(cause) if cause else None
+    def require_possible(self, user: str, needs: Needs, for_exec: bool = False) -> None:
+        """Refuse a caller who asks for a lease that can never be granted."""
+        if cause := self.allocator.why_impossible(user, needs, for_exec):
+            raise InvalidArgument(cause)
 
     def usage(self) -> Totals:
         """Return the users' totals, including the time so far of what they hold now."""
@@ -159,7 +160,8 @@ class Scheduler:
         return _held("floor", "the agents' floor", shared, f", on cores{_ELSEWHERE}")
 
     def _refusal_of(self, request: Request) -> FailedPrecondition | None:
-        return self.refusal(request.owner.user, request.needs, request.for_exec)
+        cause = self.allocator.why_impossible(request.owner.user, request.needs, request.for_exec)
+        return FailedPrecondition(cause) if cause else None
 
     @contextmanager
     def queue(self, request: Request, purpose: str) -> Iterator[Ticket]:

@@ -1,12 +1,16 @@
 """A machine's CPUs, memory and GPUs, and which cores the settings allow to be leased."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.base import format_cpu_list
 from hillclimbd.model.machine import Cores
+
+# A hardware thread by its number, or a GPU by its `Topology.gpu_id`.
+Resource = int | str
+Resources = frozenset[Resource]
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,10 @@ class Core:
     node: int = 0
     # 0 is the fastest class of core.
     speed_class: int = 0
+
+
+def threads_of(cores: Iterable[Core]) -> Resources:
+    return frozenset(thread for core in cores for thread in core.threads)
 
 
 @dataclass(frozen=True)
@@ -35,9 +43,9 @@ class Topology:
     cpu_count: int = 0
 
     @property
-    def threads(self) -> frozenset[int | str]:
+    def threads(self) -> Resources:
         """All of the machine's hardware threads."""
-        return frozenset(range(self.cpu_count)).union(*(each.threads for each in self.cpus))
+        return threads_of(self.cpus).union(range(self.cpu_count))
 
     def gpu_id(self, name: str) -> str:
         """Return the UUID of a GPU named by index or by the start of its UUID, if it is known."""
