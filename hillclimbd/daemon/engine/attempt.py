@@ -12,18 +12,20 @@ from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.tries import TryHandler
 from hillclimbd.daemon.scheduler.service import Ticket
 from hillclimbd.daemon.scheduler.throttle import Throttle
-from hillclimbd.daemon.search import retries, stop_conditions
+from hillclimbd.daemon.search import stop_conditions
 from hillclimbd.daemon.search.prompts import write_prompt
 from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model import steps
 from hillclimbd.model.events import Reason
-from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome
+from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome, Failure
 from hillclimbd.model.routes import AgentOperator, Route, Usage
 from hillclimbd.model.search.candidate import Candidate
 
 _MAX_FAILED_CALLS_IN_A_ROW = 5
 _FIRST_BACKOFF_S = 0.25
 _MAX_INTERRUPTIONS = 3
+# How often a candidate's calls may fail in one way before it is given up. Otherwise once.
+_ALLOWED_FAILURES: dict[Failure | None, int] = {"bad_edit": 2, "empty_reply": 2}
 
 # Rounds of refusals, with no success between, after which the run pauses.
 _MAX_STRIKES = {"outage": 5, "rate_limit": 10}
@@ -60,7 +62,7 @@ class AttemptJob:
         self._picker = picker
         self._candidate = candidate
         self._route = picker.pick(self._routes_for(candidate or self._choose()))
-        self._too_dear: set[Route] = set()
+        self._too_costly: set[Route] = set()
         self._interruptions = 0
         # Calls and backing off use it up. Waiting in a queue does not.
         self._time_left_s = run.context.settings.budget.agent_timeout_s
@@ -69,7 +71,7 @@ class AttemptJob:
         """Return the candidate if it now has files to score."""
         run = self._run
         while not (self._candidate and self._candidate.written):
-            if self._candidate and (reason := retries.reason_to_give_up(self._candidate)):
+            if self._candidate and (reason := _reason_to_give_up(self._candidate)):
                 run.record(self._candidate.judgement("abandoned", reason=reason))
                 return None
             if not self._may_call():
@@ -78,8 +80,7 @@ class AttemptJob:
         return self._candidate
 
     def _may_call(self) -> bool:
-        run = self._run
-        return not (run.intake.closed or run.reason_to_end(self._search))
+        return not (self._run.intake.closed or self._run.reason_to_end(self._search))
 
     async def _call(self) -> None:
         """Make one call, or return without one if things changed while it waited."""
@@ -103,18 +104,18 @@ class AttemptJob:
                     outcome = await self._ask(self._open(candidate), prompt, allowance, slot)
                     self._react(outcome, throttle, began_at)
                 return
-        await self._find_money(candidate)
+        await self._find_room_under_cap(candidate)
 
-    async def _find_money(self, candidate: Candidate) -> None:
+    async def _find_room_under_cap(self, candidate: Candidate) -> None:
         """Wait for calls in flight to release their reserve, or else try a cheaper route."""
         cost_cap = self._run.cost_cap
-        if cost_cap.expects_change:
+        if cost_cap.set_aside:
             awaited = Reason("max_cost_usd", "room under budget.max_cost_usd")
             with self._showing(awaited), self._run.intake.while_open():
-                await cost_cap.wait_for_change()
+                await cost_cap.call_ended.wait()
             return
-        self._too_dear.add(self._route)
-        if others := [each for each in self._routes_for(candidate) if each not in self._too_dear]:
+        self._too_costly.add(self._route)
+        if others := [each for each in self._routes_for(candidate) if each not in self._too_costly]:
             self._route = self._picker.pick(others)
         else:
             cost_cap.empty = True
@@ -150,9 +151,8 @@ class AttemptJob:
         """No token is shorter than a byte. A repair also sends back the earlier reply."""
         output = self._run.context.settings.generation.max_output_tokens
         sent = prompt.most_bytes + _FRAMING_TOKENS
-        return Usage(
-            input=sent + (output if retries.fault_to_repair(candidate) else 0), output=output
-        )
+        earlier_reply = output if _fault_to_repair(candidate) else 0
+        return Usage(input=sent + earlier_reply, output=output)
 
     async def _ask(
         self, candidate: Candidate, prompt: steps.Prompt, allowance: float, slot: Ticket
@@ -169,7 +169,7 @@ class AttemptJob:
                 operator=candidate.operator,
                 route=self._route,
                 prompt=prompt,
-                repair=retries.fault_to_repair(candidate),
+                repair=_fault_to_repair(candidate),
                 time_limit_s=max(self._time_left_s, 1.0),
                 allowance_usd=allowance or None,
                 socket=services.socket,
@@ -215,3 +215,15 @@ class AttemptJob:
                 run.pause_for(Reason(failure, reason))
         else:
             run.pause_for(Reason(str(failure), str(error)))
+
+
+def _reason_to_give_up(candidate: Candidate) -> str | None:
+    failures = Counter(call.failure for call in candidate.own_failures)
+    if any(count >= _ALLOWED_FAILURES.get(kind, 1) for kind, count in failures.items()):
+        return candidate.own_failures[-1].error
+    return None
+
+
+def _fault_to_repair(candidate: Candidate) -> str | None:
+    """Return what was wrong with the edit that is to go back to its model, if any."""
+    return next((c.error for c in candidate.own_failures if c.failure == "bad_edit"), None)

@@ -15,8 +15,9 @@ _LEAST_ALLOWANCE_USD = 0.01
 class CostCap:
     def __init__(self, state: RunState) -> None:
         self._state = state
-        self._set_aside: list[float] = []
-        self._call_ended = Signal()
+        # In dollars, for each call in flight.
+        self.set_aside: list[float] = []
+        self.call_ended = Signal()
         # No further call fits, and none is in flight that could release some of its reserve.
         self.empty = False
 
@@ -25,7 +26,7 @@ class CostCap:
         settings = self._state.context.settings
         if not settings.budget.max_cost_usd or not route.uses_model:
             return 0.0
-        left = settings.budget.max_cost_usd - self._state.cost_usd - sum(self._set_aside)
+        left = settings.budget.max_cost_usd - self._state.cost_usd - sum(self.set_aside)
         left -= self._state.doubtful_usd
         if route.direct:
             assert route.price
@@ -36,21 +37,14 @@ class CostCap:
         if left < max(typical, _LEAST_ALLOWANCE_USD):
             return None
         places = sum(search.controller.job_limit for search in self._state.searches.values())
-        share = left / max(places - len(self._set_aside), 1)
+        share = left / max(places - len(self.set_aside), 1)
         return min(max(share, 2 * typical, _USEFUL_ALLOWANCE_USD), left)
 
     @contextmanager
     def setting_aside(self, dollars: float) -> Iterator[None]:
-        self._set_aside.append(dollars)
+        self.set_aside.append(dollars)
         try:
             yield
         finally:
-            self._set_aside.remove(dollars)
-            self._call_ended.fire()
-
-    @property
-    def expects_change(self) -> bool:
-        return bool(self._set_aside)
-
-    async def wait_for_change(self) -> None:
-        await self._call_ended.wait()
+            self.set_aside.remove(dollars)
+            self.call_ended.fire()

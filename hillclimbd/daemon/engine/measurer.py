@@ -127,15 +127,16 @@ class Measurer:
 
         async def measure() -> list[Ended]:
             runs, queued_s = await with_retries(
-                partial(self.evaluator.measure, tasks, needs, purpose)
+                lambda: self.evaluator.measure(tasks, needs, purpose)
             )
+            first = min(runs, key=lambda run: run.started_at)
             return [
                 ended(
                     **vars(_held_to_its_limit(run, task)),
                     search=task.search,
                     candidate=task.candidate,
                     trial=task.trial,
-                    queued_s=queued_s if run is min(runs, key=_start) else 0.0,
+                    queued_s=queued_s if run is first else 0.0,
                 )
                 for task, run in zip(tasks, runs, strict=True)
             ]
@@ -146,10 +147,6 @@ class Measurer:
 
         only_failures = len(tasks) == 1 and self.context.problem.on_disturbance != "retry"
         return await until_undisturbed(measure, void, only_failures)
-
-
-def _start(run: Measurement) -> float:
-    return run.started_at
 
 
 def _with_room_for_load(task: Assignment, run: Measurement) -> Assignment:

@@ -141,10 +141,9 @@ class Run:
             )
         )
         if (stated := settings.concurrency.parallel_agents) not in (before, "auto"):
+            reason = Reason("set", "it was set")
             for search in self.state.searches:
-                self.change_job_limit(
-                    search, int(stated), Reason("set", "it was set"), automatic=False
-                )
+                self.change_job_limit(search, int(stated), reason, automatic=False)
         self.cost_cap.empty = False
         if self.state.state == "running":
             self.check_time()

@@ -70,29 +70,22 @@ class Controller:
             return None
         typical_s = median([each.wall_s for each in results])
         if not any(each.new_best for each in results):
-            job_limit, reason = (
-                more,
-                Reason("plateau", f"no new best in the last {len(results)} jobs"),
-            )
+            advice = Advice(more, Reason("plateau", f"no new best in the last {len(results)} jobs"))
         elif typical_s > _SLOW_S:
-            job_limit, reason = more, Reason("slow_evaluations", "evaluations take over 5 minutes")
+            advice = Advice(more, Reason("slow_evaluations", "evaluations take over 5 minutes"))
         elif typical_s < _QUICK_S:
-            job_limit, reason = (
-                fewer,
-                Reason("fast_evaluations", "evaluations take under 10 seconds"),
-            )
+            advice = Advice(fewer, Reason("fast_evaluations", "evaluations take under 10 seconds"))
         else:
             return None
 
-        direction = 1 if job_limit == more and job_limit != fewer else -1
-        if (job_limit - self.job_limit) * direction <= 0 or (
-            direction > 0 and self._slots_are_short()
-        ):
+        direction = -1 if advice.job_limit == fewer else 1
+        is_a_step = (advice.job_limit - self.job_limit) * direction > 0
+        if not is_a_step or (direction > 0 and self._slots_are_short()):
             return None
         # Each turn back needs twice the evidence of the one before, so swings die out.
         if direction == -self._direction and not self._window(2 ** (self._reversals + 1)):
             return None
-        return Advice(job_limit, reason)
+        return advice
 
     def _window(self, multiple: int) -> list[_Result]:
         """Return the latest results, or none if too few have come since the last change."""
@@ -105,9 +98,7 @@ class Controller:
         if settled and any(call.failure == "rate_limit" for call in self._calls):
             return Reason("rate_limit", "the provider is throttling calls")
         results = self._window(1)
-        if results and (failed := sum(each.failed for each in results)) > _MANY_FAILURES * len(
-            results
-        ):
+        if (failed := sum(each.failed for each in results)) > _MANY_FAILURES * len(results):
             return Reason("failures", f"{failed} of the last {len(results)} jobs failed")
         return None
 

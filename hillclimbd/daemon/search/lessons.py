@@ -72,9 +72,8 @@ class Lessons:
         gains = [lesson for _, lesson in self._gains]
         old_gains = [each for each in self._inherited if _is_gain(each)]
         old_setbacks = [each for each in self._inherited if not _is_gain(each)]
-        return _blend(gains, old_gains, _GAINS) + _blend(
-            list(reversed(self._setbacks)), old_setbacks, _SETBACKS
-        )
+        setbacks = list(reversed(self._setbacks))
+        return _blend(gains, old_gains, _GAINS) + _blend(setbacks, old_setbacks, _SETBACKS)
 
 
 def _established_gain(trial: Trial, ancestor: Candidate, tree: Tree) -> float | None:

@@ -83,10 +83,10 @@ def best_result(results: Mapping[T, ResultRank], context: RunContext) -> T | Non
     ranks = results.values()
     by_gain = any(each.noisy for each in ranks) and None not in [m.relative_gain for m in ranks]
 
-    def rank(result_rank: ResultRank) -> Rank:
+    def rank(result: ResultRank) -> Rank:
         if by_gain:
-            return result_rank.stages_skipped, -(result_rank.relative_gain or 0.0)
-        return objective.rank(result_rank.score, result_rank.stages_skipped)
+            return result.stages_skipped, -(result.relative_gain or 0.0)
+        return objective.rank(result.score, result.stages_skipped)
 
     options = {key: (each.holdout, rank(each)) for key, each in results.items()}
     best = min(options, key=lambda key: options[key][1], default=None)

@@ -14,6 +14,7 @@ from hillclimbd.model.events import CandidateOpened, Event, HaltAsked, State
 from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.search.tree import Tree
+from hillclimbd.model.search.trial import Trial
 from hillclimbd.strategies import strategy_for
 from hillclimbd.strategies.greedy import Greedy
 
@@ -69,6 +70,11 @@ class SearchState:
         if record and own and not self.tree.objective.beats(record.score or 0.0, own.score or 0.0):
             return None
         return record
+
+    def count_result(self, trial: Trial, score: float | None, leads: bool) -> None:
+        if replicates := trial.replicates.values():
+            wall_s = max(each.wall_s for each in replicates)
+            self.controller.saw_result(score is None, leads, wall_s)
 
 
 class RunState:
@@ -194,22 +200,10 @@ class RunState:
             search.strategy.observe(candidate)
             if candidate.by_agent and event.trial == 0:
                 self.lessons.observe(candidate, search.tree)
-                self._count_result(search, candidate, event, event.leads)
+                search.count_result(candidate.trials[0], event.score, event.leads)
         elif isinstance(event, events.TrialJudged):
-            self._count_result(
-                search, candidate, event, search.tree.leads(candidate.trials[event.trial])
-            )
-
-    def _count_result(
-        self,
-        search: SearchState,
-        candidate: Candidate,
-        verdict: events.CandidateJudged | events.TrialJudged,
-        leads: bool,
-    ) -> None:
-        if replicates := candidate.trials[verdict.trial].replicates.values():
-            wall_s = max(each.wall_s for each in replicates)
-            search.controller.saw_result(verdict.score is None, leads, wall_s)
+            trial = candidate.trials[event.trial]
+            search.count_result(trial, event.score, search.tree.leads(trial))
 
     def _change_settings(self, event: events.SettingsChanged) -> None:
         changed = {name: getattr(event, name) for name in ("settings", "routes", "visible_gpus")}

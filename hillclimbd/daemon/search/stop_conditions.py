@@ -28,10 +28,8 @@ def budget_spent(
     trees = (search.tree for search in state.searches.values())
     if budget.target is not None and any(_reaches(each, budget.target) for each in trees):
         return Reason("target", f"reached its target of {budget.target:g}")
-    if budget.max_evaluations and tree.tally.evaluations + promised >= budget.max_evaluations:
-        return Reason(
-            "max_evaluations", f"reached budget.max_evaluations ({budget.max_evaluations})"
-        )
+    if (most := budget.max_evaluations) and tree.tally.evaluations + promised >= most:
+        return Reason("max_evaluations", f"reached budget.max_evaluations ({most})")
     if budget.max_tokens and tree.tally.tokens >= budget.max_tokens:
         return Reason("max_tokens", f"reached budget.max_tokens ({budget.max_tokens:,})")
     if elapsed_s >= budget.time_limit_s:

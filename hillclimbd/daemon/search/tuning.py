@@ -20,14 +20,9 @@ def candidate_to_tune(
 ) -> Candidate | None:
     """`proposing` has an entry for each tune job that has no parameters yet."""
     stated = context.settings.tuning
-    budget, parallel, burst = (
-        usual if value is None else value
-        for value, usual in zip(
-            (stated.budget, stated.parallel, stated.burst),
-            _BESIDE_A_BLIND_AGENT if context.blind else _BESIDE_A_MODEL,
-            strict=True,
-        )
-    )
+    usual = _BESIDE_A_BLIND_AGENT if context.blind else _BESIDE_A_MODEL
+    limits = zip((stated.budget, stated.parallel, stated.burst), usual, strict=True)
+    budget, parallel, burst = (default if value is None else value for value, default in limits)
     too_many = len(tree.tuning) + len(proposing) >= parallel
     too_often = tree.tally.tune_jobs + len(proposing) >= burst * (tree.tally.attempts + 1)
     if too_many or too_often or tree.best is None:
