@@ -15,7 +15,7 @@ from anyio.abc import TaskGroup
 from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
 from hillclimbd.daemon.scheduler.fair_queue import Owner, Request
 from hillclimbd.daemon.services import Services
-from hillclimbd.daemon.store.state_files import ExecLease, read_exec_leases, write_exec_leases
+from hillclimbd.daemon.store.state_files import ExecLease, ExecLeaseFile, read_state, write_state
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Pinned
 from hillclimbd.model.visible_gpus import VARIABLE
@@ -39,7 +39,8 @@ class Execs:
 
     async def restore(self) -> None:
         """Take over the last daemon's leases. Call this before anything else is queued."""
-        for lease in read_exec_leases(self._path):
+        stored = read_state(self._path, ExecLeaseFile)
+        for lease in stored.leases if stored else ():
             with ExitStack() as holding, suppress(OSError):  # Its holder has exited.
                 if (lease.boot_id, lease.start_ticks) != (machine_id(), _start_ticks(lease.pid)):
                     continue
@@ -126,8 +127,10 @@ class Execs:
         self._ended.fire()
 
     def _save(self, *new: ExecLease) -> None:
+        leases = [*(lease for lease, _ in self.held.values()), *new]
         try:
-            write_exec_leases(self._path, [*(lease for lease, _ in self.held.values()), *new])
+            # No command outlives a crash of the machine, so this needs no fsync.
+            write_state(self._path, ExecLeaseFile(leases=leases), sync=False)
         except OSError as error:
             raise Unavailable(
                 f"Cannot record the lease in {self._path}: {error.strerror}. Mend that first."

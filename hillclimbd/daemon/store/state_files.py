@@ -27,7 +27,7 @@ class ExecLease(Model):
     gpus: tuple[str, ...]
 
 
-class _ExecLeaseFile(Model):
+class ExecLeaseFile(Model):
     leases: list[ExecLease]
 
 
@@ -48,7 +48,7 @@ def read_state(path: Path, model: type[M]) -> M | None:
         return None
 
 
-def _write_state(path: Path, state: Model, sync: bool) -> None:
+def write_state(path: Path, state: Model, sync: bool) -> None:
     draft = path.with_suffix(".new")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         print(state.model_dump_json(), file=file, flush=True)
@@ -57,17 +57,8 @@ def _write_state(path: Path, state: Model, sync: bool) -> None:
     draft.replace(path)
 
 
-def read_exec_leases(path: Path) -> list[ExecLease]:
-    return stored.leases if (stored := read_state(path, _ExecLeaseFile)) else []
-
-
-def write_exec_leases(path: Path, leases: list[ExecLease]) -> None:
-    # No command outlives a crash of the machine, so this needs no fsync.
-    _write_state(path, _ExecLeaseFile(leases=leases), sync=False)
-
-
 def write_usage(path: Path, usage: UsageFile) -> None:
     try:
-        _write_state(path, usage, sync=True)
+        write_state(path, usage, sync=True)
     except OSError as error:
         log.warning("cannot keep the users' totals", error=str(error))
