@@ -13,7 +13,7 @@ from anyio.to_thread import run_sync
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.objective import Objective, finite
 from hillclimb_client.protocol.wording import count
-from hillclimbd.daemon.engine.evaluator import LocalEvaluator, Measured
+from hillclimbd.daemon.engine.evaluator import LocalEvaluator
 from hillclimbd.daemon.engine.pairing import until_undisturbed
 from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
 from hillclimbd.daemon.search.pairs import Evidence, Pair
@@ -147,25 +147,17 @@ class Commands:
         return [run.model_copy(update={"score": run.cpu_s, "flags": []}) for run in runs], queued_s
 
     async def _pair(self, together: bool, sampled: bool = False) -> tuple[list[Measurement], float]:
-        runs, queued_s = await with_retries(partial(self._on_one_lease, together, sampled))
+        """Each pair queues anew, so that a comparison takes its turns like any other work."""
+        step = partial(TimeCommand, folder=self.folder, environment=self.environment)
+        seed, evaluator = random.getrandbits(31), LocalEvaluator(self.sender)
+        steps = [partial(step, command=each, seed=seed, sampled=sampled) for each in self.commands]
+        needs, purpose = Needs(self.cpus), "comparing two commands"
+        measure = partial(evaluator.measure_steps, steps, needs, purpose, together)
+        runs, queued_s = await with_retries(measure)
         for side, run in zip("AB", runs, strict=True):
             if run.error:
                 raise failure_of(run, f"Command {side} {run.error}")
         return runs, queued_s
-
-    async def _on_one_lease(self, together: bool, sampled: bool) -> Measured:
-        """Each pair queues anew, so that a comparison takes its turns like any other work."""
-        step = partial(
-            TimeCommand,
-            folder=self.folder,
-            environment=self.environment,
-            seed=random.getrandbits(31),
-            sampled=sampled,
-        )
-        steps = [partial(step, command=command) for command in self.commands]
-        return await LocalEvaluator(self.sender).measure_steps(
-            steps, Needs(self.cpus), "comparing two commands", together
-        )
 
 
 async def compare_solutions(sender: StepSender, load: Load, sampling: Sampling) -> Comparison:

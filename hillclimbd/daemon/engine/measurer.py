@@ -127,7 +127,7 @@ class Measurer:
 
         async def measure() -> list[Ended]:
             runs, queued_s = await with_retries(
-                lambda: self.evaluator.measure(tasks, needs, purpose)
+                partial(self.evaluator.measure, tasks, needs, purpose)
             )
             first = min(runs, key=lambda run: run.started_at)
             return [

@@ -180,9 +180,8 @@ class Driver:
             await self._notify()
         # Closing drops the receipts, which may be all that is known of a paid call.
         if all_recorded and not self._resume_at:
-            await self._halting_on_error(
-                partial(self._sender.send_with_retries, Close(run_id=run.id))
-            )
+            close = partial(self._sender.send_with_retries, Close(run_id=run.id))
+            await self._halting_on_error(close)
         learns = run.context.settings.learning.enabled
         lessons = [LessonsKept(lessons=run.state.lessons.current())] if learns else []
         try:

@@ -80,16 +80,14 @@ def _candidate(candidate: Candidate) -> Data:
 def _parent(parent: Candidate, context: RunContext) -> Data:
     trial = parent.trial
     failed_tests = trial.tests if trial.tests and trial.tests.error else None
-    shown, heaviest = (
-        (failed_tests, None) if failed_tests else (trial.typical, trial.oversubscribed)
-    )
+    heaviest = None if failed_tests else trial.oversubscribed
     return _candidate(parent) | {
         "failed": bool(trial.failure),
         "failed_tests": bool(failed_tests),
         "reason": parent.reason,
         "params_error": parent.files.params_error,
         "scores": trial.scores,
-        "replicate": _replicate(shown, context, heaviest),
+        "replicate": _replicate(failed_tests or trial.typical, context, heaviest),
     }
 
 
