@@ -9,21 +9,23 @@ import anyio
 
 from hillclimb_client.protocol.durations import format_duration, format_time
 from hillclimbd.daemon.engine.run import Run
-from hillclimbd.daemon.engine.tries import accepting_tries
+from hillclimbd.daemon.engine.tries import TryHandler
 from hillclimbd.daemon.scheduler.service import Ticket
 from hillclimbd.daemon.scheduler.throttle import Throttle
-from hillclimbd.daemon.search import retries, stop_conditions
+from hillclimbd.daemon.search import stop_conditions
 from hillclimbd.daemon.search.prompts import write_prompt
-from hillclimbd.daemon.services import Services, with_retries
+from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model import steps
 from hillclimbd.model.events import Reason
-from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome
+from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome, Failure
 from hillclimbd.model.routes import AgentOperator, Route, Usage
 from hillclimbd.model.search.candidate import Candidate
 
 _MAX_FAILED_CALLS_IN_A_ROW = 5
 _FIRST_BACKOFF_S = 0.25
 _MAX_INTERRUPTIONS = 3
+# How often a candidate's calls may fail in one way before it is given up. Otherwise once.
+_ALLOWED_FAILURES: dict[Failure | None, int] = {"bad_edit": 2, "empty_reply": 2}
 
 # Rounds of refusals, with no success between, after which the run pauses.
 _MAX_STRIKES = {"outage": 5, "rate_limit": 10}
@@ -49,23 +51,18 @@ class RoutePicker:
 
 class AttemptJob:
     def __init__(
-        self,
-        services: Services,
-        run: Run,
-        search: str,
-        picker: RoutePicker,
-        candidate: Candidate | None,
+        self, sender: StepSender, run: Run, picker: RoutePicker, candidate: Candidate | None
     ) -> None:
         """Without a `candidate`, one is chosen once there is a slot, to see the latest scores."""
-        self._services = services
+        self._sender = sender
         self._run = run
-        self._search = search
+        self._search = search = sender.search
         self._tree = run.state.searches[search].tree
         self._waits = run.waits[search]
         self._picker = picker
         self._candidate = candidate
         self._route = picker.pick(self._routes_for(candidate or self._choose()))
-        self._too_dear: set[Route] = set()
+        self._too_costly: set[Route] = set()
         self._interruptions = 0
         # Calls and backing off use it up. Waiting in a queue does not.
         self._time_left_s = run.context.settings.budget.agent_timeout_s
@@ -74,7 +71,7 @@ class AttemptJob:
         """Return the candidate if it now has files to score."""
         run = self._run
         while not (self._candidate and self._candidate.written):
-            if self._candidate and (reason := retries.reason_to_give_up(self._candidate)):
+            if self._candidate and (reason := _reason_to_give_up(self._candidate)):
                 run.record(self._candidate.judgement("abandoned", reason=reason))
                 return None
             if not self._may_call():
@@ -83,16 +80,15 @@ class AttemptJob:
         return self._candidate
 
     def _may_call(self) -> bool:
-        run = self._run
-        return not (run.intake.closed or run.reason_to_end(self._search))
+        return not (self._run.intake.closed or self._run.reason_to_end(self._search))
 
     async def _call(self) -> None:
         """Make one call, or return without one if things changed while it waited."""
-        run, route = self._run, self._route
-        throttle = self._services.throttles[run.uid, route.credential]
+        run, route, services = self._run, self._route, self._sender.services
+        throttle = services.throttles[run.uid, route.credential]
         with run.intake.while_open():
             await self._back_off(throttle)
-        with self._services.scheduler.slot(run.owner(self._search), "agent", route.direct) as slot:
+        with services.scheduler.slot(self._sender.owner, "agent", route.direct) as slot:
             with self._waits.one("waiting"), run.intake.while_open():
                 await slot.granted()
             if not (self._may_call() and throttle.has_room):
@@ -108,18 +104,18 @@ class AttemptJob:
                     outcome = await self._ask(self._open(candidate), prompt, allowance, slot)
                     self._react(outcome, throttle, began_at)
                 return
-        await self._find_money(candidate)
+        await self._find_room_under_cap(candidate)
 
-    async def _find_money(self, candidate: Candidate) -> None:
+    async def _find_room_under_cap(self, candidate: Candidate) -> None:
         """Wait for calls in flight to release their reserve, or else try a cheaper route."""
         cost_cap = self._run.cost_cap
-        if cost_cap.expects_change:
+        if cost_cap.set_aside:
             awaited = Reason("max_cost_usd", "room under budget.max_cost_usd")
             with self._showing(awaited), self._run.intake.while_open():
-                await cost_cap.wait_for_change()
+                await cost_cap.call_ended.wait()
             return
-        self._too_dear.add(self._route)
-        if others := [each for each in self._routes_for(candidate) if each not in self._too_dear]:
+        self._too_costly.add(self._route)
+        if others := [each for each in self._routes_for(candidate) if each not in self._too_costly]:
             self._route = self._picker.pick(others)
         else:
             cost_cap.empty = True
@@ -155,17 +151,16 @@ class AttemptJob:
         """No token is shorter than a byte. A repair also sends back the earlier reply."""
         output = self._run.context.settings.generation.max_output_tokens
         sent = prompt.most_bytes + _FRAMING_TOKENS
-        return Usage(
-            input=sent + (output if retries.fault_to_repair(candidate) else 0), output=output
-        )
+        earlier_reply = output if _fault_to_repair(candidate) else 0
+        return Usage(input=sent + earlier_reply, output=output)
 
     async def _ask(
         self, candidate: Candidate, prompt: steps.Prompt, allowance: float, slot: Ticket
     ) -> AttemptOutcome:
-        run = self._run
+        run, services = self._run, self._sender.services
         slot.purpose = f"{candidate.id} {self._route.label}, {candidate.operator}"
         floor = await slot.granted()
-        async with accepting_tries(self._services, run, candidate) as tries:
+        async with TryHandler(self._sender, run, candidate).accepting() as tries:
             step = steps.Attempt(
                 context=run.context,
                 search=self._search,
@@ -174,15 +169,15 @@ class AttemptJob:
                 operator=candidate.operator,
                 route=self._route,
                 prompt=prompt,
-                repair=retries.fault_to_repair(candidate),
+                repair=_fault_to_repair(candidate),
                 time_limit_s=max(self._time_left_s, 1.0),
                 allowance_usd=allowance or None,
-                socket=self._services.socket,
+                socket=services.socket,
                 try_token=tries.token,
                 on=floor,
             )
             with self._waits.one("working"):
-                outcome = await self._services.runners.call(run.uid, step, timer=tries.timer)
+                outcome = await services.runners.call(run.uid, step, timer=tries.timer)
             run.record(candidate.call_ended(outcome, slot.queued_s))
         self._time_left_s -= outcome.ended_at - outcome.started_at
         return outcome
@@ -220,3 +215,15 @@ class AttemptJob:
                 run.pause_for(Reason(failure, reason))
         else:
             run.pause_for(Reason(str(failure), str(error)))
+
+
+def _reason_to_give_up(candidate: Candidate) -> str | None:
+    failures = Counter(call.failure for call in candidate.own_failures)
+    if any(count >= _ALLOWED_FAILURES.get(kind, 1) for kind, count in failures.items()):
+        return candidate.own_failures[-1].error
+    return None
+
+
+def _fault_to_repair(candidate: Candidate) -> str | None:
+    """Return what was wrong with the edit that is to go back to its model, if any."""
+    return next((c.error for c in candidate.own_failures if c.failure == "bad_edit"), None)
