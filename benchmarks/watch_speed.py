@@ -20,7 +20,7 @@ from benchmarks.journals import lengthen
 from benchmarks.report import print_head, print_row
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.app import LiveApp
-from hillclimb_client.live.async_client import AsyncClient, Watcher
+from hillclimb_client.live.async_client import Watcher
 from hillclimb_client.live.runs import RunsScreen
 
 REPEATS = 30
@@ -39,8 +39,8 @@ FILES = {
 
 
 class TimedApp(LiveApp):
-    def __init__(self, first: RunsScreen) -> None:
-        super().__init__(first)
+    def __init__(self, first: RunsScreen, new_client: Callable[[], Watcher]) -> None:
+        super().__init__(first, new_client)
         self._displayed = asyncio.Event()
 
     def post_display_hook(self) -> None:
@@ -70,8 +70,7 @@ def make_run(folder: Path, client: FullClient, size: int, parent_of: Callable[[i
 
 
 async def measure(environment: dict[str, str], size: int) -> list[float]:
-    link = AsyncClient(lambda: Watcher(environment))
-    app = TimedApp(RunsScreen(link, link.new_client().status()))
+    app = TimedApp(RunsScreen(Watcher(environment).status()), lambda: Watcher(environment))
     best = f"★ c{size - 1:03d}"
     began = time.perf_counter()
     async with app.run_test(size=(80, 24)):

@@ -18,8 +18,8 @@ from hillclimb_client.live import app, async_client
 
 
 class Viewer(app.LiveApp):
-    def __init__(self, first):
-        super().__init__(first)
+    def __init__(self, first, new_client):
+        super().__init__(first, new_client)
         self._displayed = asyncio.Event()
 
     def post_display_hook(self):
@@ -62,7 +62,7 @@ class Viewer(app.LiveApp):
 
 @asynccontextmanager
 async def viewing(new_client, first_screen, size=(80, 24)):
-    viewer = Viewer(first_screen(async_client.AsyncClient(new_client)))
+    viewer = Viewer(first_screen, new_client)
     with patch.object(app, "_FRAME_S", 0.02), patch.object(async_client, "_RETRY_PAUSE_S", 0.1):
         async with viewer.run_test(size=size, notifications=True) as pilot:
             viewer.press, viewer.click = pilot.press, pilot.click

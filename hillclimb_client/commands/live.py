@@ -16,7 +16,7 @@ def watch(client: FullClient, arguments: Namespace) -> int | None:
 
     from hillclimb_client.live import app, runs
 
-    return app.run(lambda link: runs.RunsScreen(link, opened))
+    return app.run(runs.RunsScreen(opened))
 
 
 def top(client: FullClient, arguments: Namespace) -> int | None:
@@ -26,7 +26,7 @@ def top(client: FullClient, arguments: Namespace) -> int | None:
 
     from hillclimb_client.live import app, top
 
-    return app.run(top.TopScreen)
+    return app.run(top.TopScreen())
 
 
 def _require_terminal(command: str, instead: str) -> None:

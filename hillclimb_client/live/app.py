@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from textual import work
 from textual.app import App, ComposeResult
@@ -12,7 +12,7 @@ from textual.notifications import SeverityLevel
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from hillclimb_client.live.async_client import AsyncClient
+from hillclimb_client.live.async_client import AsyncClient, Watcher
 from hillclimb_client.live.widgets import Lines, plain
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimb_client.protocol.wording import escaped
@@ -23,11 +23,14 @@ _CONFIRMATION_S, _WARNING_S = 3, 10
 
 
 class LiveScreen(Screen[None]):
-    def __init__(self, daemon: AsyncClient) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.daemon = daemon
         self.heading = Lines(id="heading")
         self._outage = Lines(id="outage")
+
+    @property
+    def daemon(self) -> AsyncClient:
+        return cast(LiveApp, self.app).daemon
 
     def body(self) -> ComposeResult:
         raise NotImplementedError
@@ -84,24 +87,24 @@ class LiveApp(App[HillclimbError]):
         Binding("ctrl+c", "quit", show=False, priority=True),
     ]
 
-    def __init__(self, first: LiveScreen) -> None:
+    def __init__(self, first: LiveScreen, new_client: Callable[[], Watcher] = Watcher) -> None:
         # The terminal's own colours suit a light background too, and NO_COLOR removes them all.
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
         self.animation_level = "none"
-        self._first = first
+        self._first, self.daemon = first, AsyncClient(new_client)
 
     def get_default_screen(self) -> LiveScreen:
         return self._first
 
     def on_mount(self) -> None:
         # For the clocks on the screen. The daemon is not asked.
-        self.set_interval(1, self._first.daemon.announce)
+        self.set_interval(1, self.daemon.announce)
 
 
-def run(first_screen: Callable[[AsyncClient], LiveScreen]) -> int | None:
+def run(first: LiveScreen) -> int | None:
     """Return the exit code."""
-    app = LiveApp(first_screen(AsyncClient()))
+    app = LiveApp(first)
     if refusal := app.run():
         raise refusal
     return app.return_code

@@ -14,7 +14,7 @@ from hillclimb_client.protocol.errors import Unavailable
 
 T = TypeVar("T")
 
-THREAD_NAME = "hillclimb-link"
+THREAD_NAME = "hillclimb-client"
 _RETRY_PAUSE_S = 0.5
 
 
@@ -57,11 +57,11 @@ class Watcher(FullClient):
 
 
 class AsyncClient:
-    def __init__(self, new_client: Callable[[], Watcher] = Watcher) -> None:
+    def __init__(self, new_client: Callable[[], Watcher]) -> None:
         self.new_client = new_client
         # Why the daemon is away or cannot serve, if so.
         self.outage: str | None = None
-        # Counts the announcements, so that a busy reader can tell what it missed.
+        # Counts the calls of `announce`, so that a reader can tell that it has missed one.
         self.revision = 0
         self._announced = asyncio.Event()
         self._lost_at = 0.0

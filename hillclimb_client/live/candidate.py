@@ -11,7 +11,6 @@ from textual.binding import Binding, BindingType
 from textual.widgets import TabbedContent, TabPane
 
 from hillclimb_client.full_client import FullClient
-from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.fold import CandidateFold, RunFold
 from hillclimb_client.live.pager import Pager
 from hillclimb_client.live.run_screen import RunScreen
@@ -31,8 +30,8 @@ class CandidateScreen(RunScreen):
         Binding("left,shift+tab", "turn(-1)", show=False, priority=True),
     ]
 
-    def __init__(self, daemon: AsyncClient, fold: RunFold, candidate: CandidateFold) -> None:
-        super().__init__(daemon, fold)
+    def __init__(self, fold: RunFold, candidate: CandidateFold) -> None:
+        super().__init__(fold)
         self._candidate = candidate
         self._pagers = [
             Pager("scores", _title_style),

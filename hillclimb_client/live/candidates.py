@@ -7,7 +7,6 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.content import Content
 
-from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.candidate import CandidateScreen
 from hillclimb_client.live.chart import Chart
 from hillclimb_client.live.fold import CandidateFold, RunFold
@@ -25,8 +24,8 @@ _REMARK_WIDTH = 300
 class CandidatesScreen(RunScreen):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("b", "best", "best")]
 
-    def __init__(self, daemon: AsyncClient, fold: RunFold, search: str) -> None:
-        super().__init__(daemon, fold)
+    def __init__(self, fold: RunFold, search: str) -> None:
+        super().__init__(fold)
         self._search_name, self._search = search, fold.searches[search]
         self._rows, self._chart, self._jobs = Rows(), Chart(), Pane("jobs")
 
@@ -34,9 +33,9 @@ class CandidatesScreen(RunScreen):
         yield self._rows
         yield Container(self._chart, self._jobs, id="progress")
 
-    def on_rows_chosen(self, chosen: Rows.Chosen) -> None:
-        candidate = self._search.candidates[chosen.key]
-        self.app.push_screen(CandidateScreen(self.daemon, self.fold, candidate))
+    def on_rows_selected(self, selected: Rows.Selected) -> None:
+        candidate = self._search.candidates[selected.key]
+        self.app.push_screen(CandidateScreen(self.fold, candidate))
 
     def action_best(self) -> None:
         self._rows.picked = None

@@ -5,7 +5,6 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.fold import RunFold
 from hillclimb_client.live.steering import SteeringScreen
 from hillclimb_client.live.widgets import STATE_STYLES, Pane, plain, stacked
@@ -21,8 +20,8 @@ _SHORTEST_PURPOSE = 14
 class RunScreen(SteeringScreen):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "app.pop_screen", "back")]
 
-    def __init__(self, daemon: AsyncClient, fold: RunFold) -> None:
-        super().__init__(daemon)
+    def __init__(self, fold: RunFold) -> None:
+        super().__init__()
         self.fold = fold
 
     @property

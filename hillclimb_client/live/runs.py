@@ -5,7 +5,6 @@ import time
 from textual.app import ComposeResult
 from textual.content import Content
 
-from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.searches import SearchesScreen
 from hillclimb_client.live.steering import SteeringScreen
 from hillclimb_client.live.widgets import STATE_STYLES, Rows, end_of, plain
@@ -16,9 +15,9 @@ from hillclimb_client.views.status_figures import advanced
 
 
 class RunsScreen(SteeringScreen):
-    def __init__(self, daemon: AsyncClient, opened: Json | None = None) -> None:
+    def __init__(self, opened: Json | None = None) -> None:
         """`opened` is the status of a run to open at once."""
-        super().__init__(daemon)
+        super().__init__()
         self._opened = opened
         # Newest first. None until the daemon has answered.
         self._runs: dict[str, Json] | None = None
@@ -37,8 +36,8 @@ class RunsScreen(SteeringScreen):
         if self._opened:
             self._open(self._opened)
 
-    def on_rows_chosen(self, chosen: Rows.Chosen) -> None:
-        if run := self._listed(chosen.key):
+    def on_rows_selected(self, selected: Rows.Selected) -> None:
+        if run := self._listed(selected.key):
             self._open(run)
 
     def draw(self) -> None:
@@ -66,7 +65,7 @@ class RunsScreen(SteeringScreen):
 
     def _open(self, run: Json) -> None:
         self._rows.picked = run_id = run["run_id"]
-        self.app.push_screen(SearchesScreen(self.daemon, run, lambda: self._listed(run_id)))
+        self.app.push_screen(SearchesScreen(run, lambda: self._listed(run_id)))
 
 
 def _fitted(runs: list[Json], width: int) -> list[str]:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.candidates import CandidatesScreen
 from hillclimb_client.live.chart import Chart
 from hillclimb_client.live.fold import RunFold
@@ -22,9 +21,9 @@ _HEADER = ("SEARCH", "STATE", "BEST", "EVALUATIONS", "JOBS", "WAITED", "COST", "
 
 
 class SearchesScreen(RunScreen):
-    def __init__(self, daemon: AsyncClient, run: Json, listed: Callable[[], Json | None]) -> None:
+    def __init__(self, run: Json, listed: Callable[[], Json | None]) -> None:
         """`listed` gives the run's entry in the list of runs."""
-        super().__init__(daemon, RunFold(run, time.monotonic()))
+        super().__init__(RunFold(run, time.monotonic()))
         self._listed = listed
         self._facts, self._rows = Lines(id="facts"), Rows()
         self._chart, self._jobs = Chart(), Pane("jobs")
@@ -37,8 +36,8 @@ class SearchesScreen(RunScreen):
     def on_mount(self) -> None:
         self.start(self._follow)
 
-    def on_rows_chosen(self, chosen: Rows.Chosen) -> None:
-        self.app.push_screen(CandidatesScreen(self.daemon, self.fold, chosen.key))
+    def on_rows_selected(self, selected: Rows.Selected) -> None:
+        self.app.push_screen(CandidatesScreen(self.fold, selected.key))
 
     def draw(self) -> None:
         run = self.run

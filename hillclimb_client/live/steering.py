@@ -26,9 +26,9 @@ class Question(ModalScreen[str]):
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss")]
 
-    def __init__(self, text: str, examples: str) -> None:
+    def __init__(self, run_id: str, text: str, examples: str) -> None:
         super().__init__()
-        self._text, self._examples = text, examples
+        self._text, self._examples = f"Run {run_id}\n{text}", examples
 
     def compose(self) -> ComposeResult:
         with Vertical() as box:
@@ -58,8 +58,7 @@ class SteeringScreen(LiveScreen):
 
     def action_resume(self) -> None:
         completed = self.run and self.run["state"] == "completed"
-        question = _MORE_TIME if completed else None
-        self._steer(FullClient.resume, question)
+        self._steer(FullClient.resume, _MORE_TIME if completed else None)
 
     def action_concurrency(self) -> None:
         self._steer(lambda client, run, jobs: client.set(run, {"concurrency": jobs}), _CONCURRENCY)
@@ -76,14 +75,12 @@ class SteeringScreen(LiveScreen):
         async def steer() -> None:
             answer = None
             if question:
-                text, examples = question
-                answer = await self.app.push_screen_wait(
-                    Question(f"Run {run_id}\n{text}", examples)
-                )
+                answer = await self.app.push_screen_wait(Question(run_id, *question))
                 if not answer:
                     return
             self.app.clear_notifications()
-            status = await in_thread(lambda: call(self.daemon.new_client(), run_id, answer))
+            new_client = self.daemon.new_client
+            status = await in_thread(lambda: call(new_client(), run_id, answer))
             self.tell(runs.stopped({"runs": [status]}))
             for warning in status.get("warnings", ()):
                 self.tell(warning, "warning")

@@ -7,7 +7,6 @@ from textual.containers import Container
 from textual.content import Content
 
 from hillclimb_client.live.app import LiveScreen
-from hillclimb_client.live.async_client import AsyncClient
 from hillclimb_client.live.cores import BUSY, FLOOR, FREE, Badge, badges, core_map
 from hillclimb_client.live.widgets import Pane, end_of, plain, stacked
 from hillclimb_client.protocol.connection import Json
@@ -23,8 +22,8 @@ _SHARE_WIDTH = 8
 class TopScreen(LiveScreen):
     AUTO_FOCUS = "#holders"
 
-    def __init__(self, daemon: AsyncClient) -> None:
-        super().__init__(daemon)
+    def __init__(self) -> None:
+        super().__init__()
         self._ledger: Json | None = None
         self._machine, self._holders, self._queues = map(Pane, ("machine", "holders", "queues"))
 

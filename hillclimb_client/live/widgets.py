@@ -87,7 +87,7 @@ class Rows(ScrollView, can_focus=True):
     """A list with a cursor. Unlike `DataTable`, it makes only the rows in view."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "choose", "open"),
+        Binding("enter", "select", "open"),
         Binding("up,k", "move(-1)", show=False),
         Binding("down,j", "move(1)", show=False),
         Binding("pageup", "turn(-1)", show=False),
@@ -97,7 +97,7 @@ class Rows(ScrollView, can_focus=True):
     ]
 
     @dataclass
-    class Chosen(Message):
+    class Selected(Message):
         key: str
 
     def __init__(self) -> None:
@@ -144,12 +144,12 @@ class Rows(ScrollView, can_focus=True):
         if at and at.y and (index := self.scroll_offset.y + at.y - 1) < len(self._keys):
             self.action_jump(index)
             if event.chain == 2:
-                self.action_choose()
+                self.action_select()
 
-    def action_choose(self) -> None:
+    def action_select(self) -> None:
         if self.current:
             self.picked = self.current
-            self.post_message(self.Chosen(self.current))
+            self.post_message(self.Selected(self.current))
 
     def action_move(self, rows: int) -> None:
         self.action_jump(max(min(self._cursor + rows, len(self._keys) - 1), 0))

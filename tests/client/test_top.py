@@ -61,7 +61,7 @@ async def test_it_follows_cores_slots_and_queues_and_outlasts_the_daemon(lab):
     with on_terminal(lab, "top") as terminal:
         terminal.shows(f"Cores: 0 of {len(CPUS)} leased")
 
-    async with viewing(lambda: Watcher(lab.environment), TopScreen) as view:
+    async with viewing(lambda: Watcher(lab.environment), TopScreen()) as view:
         await view.shows(f"Cores: 0 of {len(CPUS)} leased", rf"{CPUS[0]}!? free", "Nothing waits")
 
         settings = {"concurrency.parallel_agents": 2}
@@ -88,7 +88,7 @@ async def test_it_follows_cores_slots_and_queues_and_outlasts_the_daemon(lab):
 async def test_256_cores_fit_80_by_24_and_names_stay_text(lab):
     ledger = large_machine(lab.client.ps())
 
-    async with viewing(lambda: Recording(lab.environment, ledger), TopScreen) as view:
+    async with viewing(lambda: Recording(lab.environment, ledger), TopScreen()) as view:
         await view.shows("Cores: 136 of 256 leased", r"^CPU 8-11 +user1 +c002 verifier")
 
         rows = [line[8:] for line in view.text.split("\n")[1:5]]

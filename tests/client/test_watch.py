@@ -27,9 +27,7 @@ HOSTILE_AS_SHOWN = re.escape(r"[red]x[/b][@click=app.quit]y\x1b[2J")
 
 def watching(lab, run=None, **options):
     opened = run and lab.client.status(run)
-    return viewing(
-        lambda: Watcher(lab.environment), lambda link: RunsScreen(link, opened), **options
-    )
+    return viewing(lambda: Watcher(lab.environment), RunsScreen(opened), **options)
 
 
 async def open_tree(view):
