@@ -26,7 +26,7 @@ class CandidateFold:
     notes: str = ""
     reason: str | None = None
     # How it did against the leader.
-    fared: str = ""
+    challenge: str = ""
     # The one that gives it its score.
     trial: int = 0
     trials: int = 1
@@ -45,11 +45,11 @@ class CandidateFold:
             case "candidate":
                 self.status, self.score = event["status"], event["score"]
                 self.trial, self.reason = event["trial"], event["reason"]
-                self.fared = challenge(event.get("challenge"))
+                self.challenge = challenge(event.get("challenge"))
 
     @property
     def remark(self) -> str:
-        return self.reason or ": ".join(filter(None, (self.fared, self.notes)))
+        return self.reason or ": ".join(filter(None, (self.challenge, self.notes)))
 
     @property
     def marks(self) -> str:

@@ -12,7 +12,7 @@ from hillclimb_client.live.widgets import Pane, end_of, plain, stacked
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import count, size
-from hillclimb_client.views.machine import cluster_use, holder_cells
+from hillclimb_client.views.machine import cluster_use, holder_cells, leased
 from hillclimb_client.views.text import table
 
 _WIDEST_METER, _BESIDE_METER = 20, 42
@@ -38,7 +38,6 @@ class TopScreen(LiveScreen):
         if (ledger := self._ledger) is None:
             return
         cores, users = ledger["cores"], badges(each["user"] for each in ledger["users"])
-        leased = sum(core["holder"] is not None for core in cores)
         floor = count(ledger["agents"]["floor"], "core")
         # One column is left for the scrollbar.
         tiles = core_map(cores, users, self.size.width - 1, self.size.height // 5)
@@ -46,7 +45,7 @@ class TopScreen(LiveScreen):
         parts = [*tiles, legend], _meters(ledger, self.size.width), _shares(ledger["users"], users)
         self._machine.show(
             Content("\n\n").join(stacked(part) for part in parts if part),
-            f"Cores: {leased} of {len(cores)} leased; the agents' floor is {floor}",
+            f"Cores: {leased(cores)} of {len(cores)} leased; the agents' floor is {floor}",
         )
         _show_list(self._holders, _holders(ledger), "Holders", "Nothing is held.")
         waiters = [
@@ -78,12 +77,11 @@ def _meters(ledger: Json, width: int) -> list[Content]:
     if reserved and limit:
         rows.append(("Memory", reserved / limit, f"{size(reserved)} of {size(limit)} reserved"))
     if gpus := ledger["gpus"]:
-        leased = sum(gpu["holder"] is not None for gpu in gpus)
-        rows.append(("GPUs", leased / len(gpus), f"{leased} of {len(gpus)} leased"))
+        rows.append(("GPUs", leased(gpus) / len(gpus), f"{leased(gpus)} of {len(gpus)} leased"))
     for cluster in ledger["clusters"]:
-        leased, cores = cluster_use(cluster)
-        used = f"{leased} of {count(cores, 'core')} on {count(len(cluster['hosts']), 'host')}"
-        rows.append(("Cluster", leased / (cores or 1), f"{used}, {cluster['waiting']} waiting"))
+        held, cores = cluster_use(cluster)
+        used = f"{held} of {count(cores, 'core')} on {count(len(cluster['hosts']), 'host')}"
+        rows.append(("Cluster", held / (cores or 1), f"{used}, {cluster['waiting']} waiting"))
     bar_width = min(max(width - _BESIDE_METER, 2), _WIDEST_METER)
     cells = [(name, _bar(fraction, bar_width), used) for name, fraction, used in rows]
     return [_with_bars(plain(line)) for line in table(cells)]
@@ -117,16 +115,13 @@ def _shares(users: list[Json], signs: dict[str, Badge]) -> list[Content]:
 
 
 def _holders(ledger: Json) -> list[tuple[str, ...]]:
+    gpus = [gpu for gpu in ledger["gpus"] if gpu["holder"]]
     slots = [*ledger["agents"]["running"], *ledger["generators"]["running"]]
     remote = [host for cluster in ledger["clusters"] for host in cluster["hosts"]]
     return [
         *_leases("CPU", ledger["cores"]),
         *(row for host in remote for row in _leases(f"{host['host']} CPU", host["cores"])),
-        *(
-            (f"GPU {gpu['device']}", *_who(gpu["holder"]))
-            for gpu in ledger["gpus"]
-            if gpu["holder"]
-        ),
+        *((f"GPU {gpu['device']}", *_who(gpu["holder"])) for gpu in gpus),
         *(("slot", *_who(holder)) for holder in slots),
     ]
 

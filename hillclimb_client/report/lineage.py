@@ -73,9 +73,9 @@ def _step(run: RunData, candidate: Json, parent: Json | None, opened: bool) -> M
 
 
 def _change(run: RunData, candidate: Json, parent: Json | None) -> Markup | None:
-    fared = candidate.get("challenge")
-    if fared and fared["outcome"] in ("unclear", "unconfirmed"):
-        return tag("span.note", challenge(fared))
+    compared = candidate.get("challenge")
+    if compared and compared["outcome"] in ("unclear", "unconfirmed"):
+        return tag("span.note", challenge(compared))
     after, before = adjusted_score(candidate), adjusted_score(parent) if parent else None
     if after is None or before is None or after == before:
         return None

@@ -42,20 +42,17 @@ def details(candidate: Json) -> str:
     if candidate["params"]:
         trials = count(candidate["trials"], "trial")
         facts.append(("with", f"{values(candidate['params'])} (of {trials})"))
-    facts += [("challenge", challenge(fared))] if (fared := candidate.get("challenge")) else []
+    facts += [("challenge", said)] if (said := challenge(candidate.get("challenge"))) else []
     facts += [("holdout", score(candidate["holdout"]))] if candidate["holdout"] is not None else []
     facts += [("call", describe_call(call)) for call in calls]
     lines = table(facts)
     lines += ["", *_replicates(replicates)] if replicates else []
-    failed = next(
-        (each for each in [*replicates, candidate["tests"]] if each and each["error"]), None
-    )
-    runs = filter(None, [*replicates, candidate["tests"]])
+    runs = list(filter(None, [*replicates, candidate["tests"]]))
     sections = {
         "sandbox": "\n".join(dict.fromkeys(said for run in runs for said in run["denials"])),
         "notes": calls[-1]["notes"] if calls else "",
         "report": replicates[0]["report"] if replicates else "",
-        "end of the output": failed["output"] if failed else "",
+        "end of the output": next((run["output"] for run in runs if run["error"]), ""),
         **{file["name"]: file["text"] for file in candidate["files"]},
     }
     lines += [f"\n==> {title} <==\n{text.rstrip()}" for title, text in sections.items() if text]

@@ -33,13 +33,11 @@ def _what_happened(event: Json) -> str | None:
             said = event["error"] if event["failure"] else event["notes"].partition("\n")[0]
             return f"{task} ({describe_call(event)}) {clip(said, 120)}"
         case "replicate":
-            where = (
-                f"seed {event['seed']}, {cpus(event['cores'])}, {format_duration(event['wall_s'])}"
-            )
+            where = f"{cpus(event['cores'])}, {format_duration(event['wall_s'])}"
             result = "failed" if event["error"] else score(event["score"])
             what = "verifier" if event["split"] == "validation" else event["split"]
             what = event.get("purpose") or what
-            return f"{what} ({where}) {result} {marks(event)}"
+            return f"{what} (seed {event['seed']}, {where}) {result} {marks(event)}"
         case "tune":
             return f"trial {event['trial']} with {values(event['params'])}"
         case "tests":
@@ -48,6 +46,6 @@ def _what_happened(event: Json) -> str | None:
             return f"concurrency from {event['from']} to {event['to']}{reason}"
         case "candidate":
             scored = "" if event["score"] is None else f" {score(event['score'])}"
-            fared = f" ({challenge(event['challenge'])})" if event.get("challenge") else ""
-            return f"{event['status']}{scored}{fared}{reason}"
+            versus = f" ({challenge(event['challenge'])})" if event.get("challenge") else ""
+            return f"{event['status']}{scored}{versus}{reason}"
     return None

@@ -83,15 +83,15 @@ class _Progress:
             return
         notes, value = clip(self._notes.pop(trial, ""), 70), adjusted_score(event) or 0.0
         baseline = event["operator"] == "baseline" and not event["trial"]
-        # Several searches have a leader each, and only the best of those is news.
+        # Several searches have a leader each, and only the best of those is printed.
         alone = len(self._status["searches"]) == 1 or self._best is None
         if event.get("withdraws") is not None:
             self._print(event, f"{name} is withdrawn: it failed when it was measured again")
         elif event["leads"] and (alone or objective(self._status).beats(value, self._best or 0.0)):
             self._best = value
             label = "baseline" if baseline else "new best"
-            fared = f" ({challenge(event['challenge'])})" if event.get("challenge") else ""
-            self._print(event, f"{label} {score(value):<12} {name}{fared}  {notes}")
+            versus = f" ({challenge(event['challenge'])})" if event.get("challenge") else ""
+            self._print(event, f"{label} {score(value):<12} {name}{versus}  {notes}")
         elif baseline and event["status"] == "buggy":
             self._print(event, f"the baseline failed in {event['search']}: {event['reason']}")
 

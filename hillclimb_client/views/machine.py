@@ -11,10 +11,13 @@ from hillclimb_client.views.text import cpus, table
 
 def ledger(machine: Json) -> str:
     agents, cores = machine["agents"], machine["cores"]
-    leased = sum(core["holder"] is not None for core in cores)
+    rows = [
+        (cpus(core["cpus"]), *holder_cells(core["holder"]), "busy with outside work" * core["busy"])
+        for core in cores
+    ]
     lines = [
-        f"Cores: {leased} of {len(cores)} leased",
-        *table(list(map(_core_cells, cores)), "  "),
+        f"Cores: {leased(cores)} of {len(cores)} leased",
+        *table(rows, "  "),
         *_pool("Agents", agents, f", on a floor of {count(agents['floor'], 'core')}"),
     ]
     if (calls := machine["generators"])["used"] or calls["waiting"]:
@@ -25,7 +28,7 @@ def ledger(machine: Json) -> str:
         )
     if gpus := machine["gpus"]:
         lines += [
-            f"GPUs: {sum(gpu['holder'] is not None for gpu in gpus)} of {len(gpus)} leased",
+            f"GPUs: {leased(gpus)} of {len(gpus)} leased",
             *table([(f"GPU {gpu['device']}", *holder_cells(gpu["holder"])) for gpu in gpus], "  "),
         ]
     lines += [line for cluster in machine["clusters"] for line in _cluster(cluster)]
@@ -38,12 +41,9 @@ def ledger(machine: Json) -> str:
     return "\n".join(lines)
 
 
-def _core_cells(core: Json) -> tuple[str, ...]:
-    return (
-        cpus(core["cpus"]),
-        *holder_cells(core["holder"]),
-        "busy with outside work" * core["busy"],
-    )
+def leased(devices: list[Json]) -> int:
+    """Count the cores or GPUs that have a holder."""
+    return sum(each["holder"] is not None for each in devices)
 
 
 def _pool(name: str, pool: Json, remark: str = "") -> list[str]:
@@ -59,15 +59,15 @@ def _cluster(cluster: Json) -> list[str]:
         free = f"{len(host['cores']) - len(held)} of {count(len(host['cores']), 'core')} free"
         rows.append((host["host"], free, host["cpu_model"], "", ""))
         rows += [("", cpus(core["cpus"]), *holder_cells(core["holder"])) for core in held]
-    leased, cores = cluster_use(cluster)
-    headline = f"{leased} of {count(cores, 'core')} leased, {cluster['waiting']} waiting"
+    held_cores, cores = cluster_use(cluster)
+    headline = f"{held_cores} of {count(cores, 'core')} leased, {cluster['waiting']} waiting"
     return [f"Cluster {cluster['address']}: {headline}", *table(rows, "  ")]
 
 
 def cluster_use(cluster: Json) -> tuple[int, int]:
     """Return how many cores are leased, and how many there are."""
     cores = [core for host in cluster["hosts"] for core in host["cores"]]
-    return sum(core["holder"] is not None for core in cores), len(cores)
+    return leased(cores), len(cores)
 
 
 def usage(machine: Json) -> str:
@@ -123,9 +123,9 @@ def daemon(status: Json) -> str:
 
 def diagnosis(found: Json) -> str:
     sandbox = found["sandbox"]
-    means = f"Landlock version {sandbox['landlock']}" if sandbox["landlock"] else "no Landlock"
-    means += ", seccomp" if sandbox["seccomp"] else ", no seccomp"
-    means += ", namespaces" if sandbox["namespaces"] else ", no namespaces"
+    features = f"Landlock version {sandbox['landlock']}" if sandbox["landlock"] else "no Landlock"
+    features += ", seccomp" if sandbox["seccomp"] else ", no seccomp"
+    features += ", namespaces" if sandbox["namespaces"] else ", no namespaces"
     agents = [("mutate", "ready", "costs nothing")]
     for each in found["agents"]:
         verdict = f"paid by {each['payer']}" if each["ready"] else each["error"]
@@ -135,10 +135,10 @@ def diagnosis(found: Json) -> str:
         [
             daemon(found["daemon"]),
             *(f"warning: {warning}" for warning in found["warnings"]),
-            f"\nSandbox: {sandbox['level']} ({means})",
+            f"\nSandbox: {sandbox['level']} ({features})",
             *(f"  does not stop {gap}" for gap in sandbox["gaps"]),
             *(f"  {line}" for line in (sandbox["advice"] or "").splitlines()),
-            f"\nLimits: {_means(found['daemon']['cgroup_controllers'])}",
+            f"\nLimits: {_how_limits_are_held(found['daemon']['cgroup_controllers'])}",
             f"  memory to reserve: {size(found['memory']['limit_bytes'])}",
             f"  GPUs to lease: {', '.join(found['gpus']) or 'none'}",
             "\nAgents:",
@@ -147,7 +147,7 @@ def diagnosis(found: Json) -> str:
     )
 
 
-def _means(controllers: list[str] | None) -> str:
+def _how_limits_are_held(controllers: list[str] | None) -> str:
     if controllers is None:
         return "held by the launcher, which samples memory; there is no delegated cgroup"
     others = "" if "memory" in controllers else "; the launcher samples memory"

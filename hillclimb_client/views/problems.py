@@ -22,9 +22,8 @@ def listing(reply: Json, room: int | None) -> str:
         )
         for each in reply["problems"]
     ]
-    return "\n".join(
-        table([("PROBLEM", "FROM", "METRIC", "BETTER", "BEST KNOWN"), *rows], room=room)
-    )
+    header = "PROBLEM", "FROM", "METRIC", "BETTER", "BEST KNOWN"
+    return "\n".join(table([header, *rows], room=room))
 
 
 def preview(planned: Json) -> str:

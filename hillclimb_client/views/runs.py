@@ -102,10 +102,8 @@ def result_rows(run: Json) -> list[tuple[str, str]]:
     if not run["searches"]:
         return []
     spent, best = run["spent"], run["best"]
-    used = (
-        f"{time_used(run['elapsed_s'], run['budget_s'])},"
-        f" {count(spent['evaluations'], 'evaluation')}"
-    )
+    used = time_used(run["elapsed_s"], run["budget_s"])
+    used += f", {count(spent['evaluations'], 'evaluation')}"
     if run["max_evaluations"]:
         used += f" of {run['max_evaluations'] * len(run['searches'])}"
     if spent["tokens"] or spent["cost_usd"]:

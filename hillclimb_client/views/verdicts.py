@@ -69,22 +69,22 @@ def verdict(run: Json) -> str | None:
     return f"{label} over the baseline's {baseline:g}"
 
 
-def challenge(fared: Json | None) -> str:
+def challenge(found: Json | None) -> str:
     """Say how a trial did against the leader, if it was compared with it."""
-    if not fared:
+    if not found:
         return ""
-    leader = fared["leader"] + (f" trial {fared['leader_trial']}" if fared["leader_trial"] else "")
-    pairs = f" in {count(fared['pairs'], 'pair')}" if fared["pairs"] else ""
+    leader = found["leader"] + (f" trial {found['leader_trial']}" if found["leader_trial"] else "")
+    pairs = f" in {count(found['pairs'], 'pair')}" if found["pairs"] else ""
     return {
         "better": f"better than {leader}{pairs}",
         "worse": f"worse than {leader}{pairs}",
         "unclear": f"no measurable change from {leader}{pairs}",
         "unconfirmed": f"unconfirmed against {leader}{pairs}",
-    }[fared["outcome"]]
+    }[found["outcome"]]
 
 
 def comparison(compared: Json, names: tuple[str, str]) -> str:
-    """It ends with one sentence."""
+    """Return the median of each side, and a sentence that says how B compares with A."""
     rows = [
         (side.upper(), f"{compared[side]['median']:.4g} {compared['metric']}", name)
         for side, name in zip("ab", names, strict=True)
