@@ -8,8 +8,6 @@ from contextlib import suppress
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.errors import HillclimbError
 
-SHELLS = ("bash", "zsh", "fish")
-
 Completer = Callable[..., list[str]]
 
 

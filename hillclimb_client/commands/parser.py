@@ -95,30 +95,13 @@ class _Commands:
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     words = sys.argv[1:] if argv is None else argv
-    parser = _build_up_to(words[0]) if words else build()
+    parser = build(words[0] if words else None)
     completion.answer_the_shell(parser)
     return parser.parse_args(words)
 
 
-def build() -> argparse.ArgumentParser:
-    parser, commands = _bare()
-    groups = _add_starting, _add_inspecting, _add_control, _add_solutions, _add_exec, _add_set_up
-    for add in *groups, _add_machine:
-        add(commands)
-    return parser
-
-
-def _build_up_to(command: str) -> argparse.ArgumentParser:
-    """Describing all commands takes longer than running one of those that scripts repeat."""
-    parser, commands = _bare()
-    for add in _add_inspecting, _add_control, _add_machine:
-        add(commands)
-        if command in commands.by_name:
-            return parser
-    return build()
-
-
-def _bare() -> tuple[argparse.ArgumentParser, _Commands]:
+def build(wanted: str | None = None) -> argparse.ArgumentParser:
+    """With `wanted`, other commands may be left out: adding all takes longer than a `status`."""
     parser = argparse.ArgumentParser(
         prog="hillclimb",
         description="Search for better programs, on cores that nothing else is using.",
@@ -127,7 +110,14 @@ def _bare() -> tuple[argparse.ArgumentParser, _Commands]:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"hillclimb {RELEASE}")
-    return parser, _Commands(parser, "COMMAND")
+    commands = _Commands(parser, "COMMAND")
+    frequent = _add_inspecting, _add_control, _add_machine
+    groups = _add_starting, _add_inspecting, _add_control, _add_solutions, _add_exec, _add_set_up
+    for add in frequent if wanted else (*groups, _add_machine):
+        add(commands)
+        if wanted in commands.by_name:
+            return parser
+    return build() if wanted else parser
 
 
 def _add_starting(commands: _Commands) -> None:
@@ -260,7 +250,7 @@ def _add_set_up(commands: _Commands) -> None:
     commands.add("doctor", machine.doctor, "doctor")
     example = 'eval "$(hillclimb completion bash)"'
     shell = commands.add("completion", completion.completion, example, json=False)
-    shell.word("SHELL", "bash, zsh or fish", choices=completion.SHELLS)
+    shell.word("SHELL", "bash, zsh or fish", choices=("bash", "zsh", "fish"))
 
 
 def _add_machine(commands: _Commands) -> None:

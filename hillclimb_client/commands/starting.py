@@ -82,9 +82,8 @@ def _submit_suite(client: FullClient, suite: Json, arguments: Namespace) -> int:
 
     tell, statuses = note if as_json else say, list[Json]()
     for entry, submission in zip(entries, asked, strict=True):
-        statuses.append(
-            client.submit(*submission, name=entry["name"] or arguments.name, queue=True)
-        )
+        name = entry["name"] or arguments.name
+        statuses.append(client.submit(*submission, name=name, queue=True))
         tell(runs.started(statuses[-1], "Started", detached=not arguments.follow))
     for number in range(len(statuses) if arguments.follow else 0):
         statuses[number] = _follow(client, statuses[number:], as_json)

@@ -27,10 +27,8 @@ def warn(warnings: Iterable[str]) -> None:
 
 def report(data: Json, as_json: bool, view: Callable[[Json], str], then: str | None = None) -> None:
     """`then` is the likely next command, without `hillclimb`."""
-    if as_json:
-        say(json.dumps(data))
-    else:
-        say(view(data) + (f"\nNext: hillclimb {then}" if then else ""))
+    next_step = f"\nNext: hillclimb {then}" if then else ""
+    say(json.dumps(data) if as_json else view(data) + next_step)
 
 
 def score(value: float | None) -> str:
