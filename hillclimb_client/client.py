@@ -163,8 +163,7 @@ class Client(BaseClient):
 
     def _look_up(self, run: str, deadline: float | None = None) -> Status:
         """Resolve a run before a long call. A newly started daemon may be slow to answer."""
-        with self._connect(start=True):
-            pass
+        self._connect(start=True).close()
         if deadline is not None:
             deadline = max(deadline, time.monotonic() + _LOOK_UP_S)
         return cast(Status, result_of(self._retrying("status", lambda: {"run": run}, deadline)))

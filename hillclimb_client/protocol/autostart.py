@@ -22,8 +22,8 @@ _PASSED_PREFIXES = ("XDG_", "PYTHON", "MANAGERPID")
 def connect_or_start(home: Home, environment: Mapping[str, str]) -> Connection:
     try:
         os.makedirs(home.state, 0o700, exist_ok=True)
-        with open(os.path.join(home.state, "start.lock"), "w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with open(os.path.join(home.state, "start.lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             with suppress(NoDaemon, Dropped):
                 return Connection(home.socket)
             _start(home, environment)

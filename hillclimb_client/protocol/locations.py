@@ -1,4 +1,4 @@
-"""The paths of a daemon's socket, settings and state."""
+"""The paths of a daemon's socket, settings and state, and of a project."""
 
 import os
 from collections.abc import Iterator, Mapping

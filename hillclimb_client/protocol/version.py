@@ -1,4 +1,4 @@
-"""The release, the protocol version, and file names that the client and the daemon both know."""
+"""The release and the protocol version."""
 
 RELEASE = "0.1.0"
 

@@ -56,9 +56,8 @@ def as_typed(value: object) -> str:
 
 
 def set_flags(settings: Json) -> list[str]:
-    return [
-        word for key, value in dotted(settings) for word in ("--set", f"{key}={as_typed(value)}")
-    ]
+    pairs = (f"{key}={as_typed(value)}" for key, value in dotted(settings))
+    return [word for pair in pairs for word in ("--set", pair)]
 
 
 def clip(text: str, width: int) -> str:
