@@ -32,9 +32,8 @@ def section(run: RunData) -> Content:
         for each, parent in zip(run.lineage, parents, strict=True)
     ]
     if run.skipped:
-        skipped = (
-            f"Thinned: the next diff also holds the changes of {count(run.skipped, 'ancestor')}."
-        )
+        ancestors = count(run.skipped, "ancestor")
+        skipped = f"Thinned: the next diff also holds the changes of {ancestors}."
         steps.insert(1, tag("li.skipped", note(skipped)))
     whole = [_listing(each["name"], each["text"]) for each in best["files"]]
     return (
@@ -58,10 +57,8 @@ def _step(run: RunData, candidate: Json, parent: Json | None, opened: bool) -> M
     about += [*candidate["marks"], candidate["reason"]]
     if candidate["trials"] > 1:
         about.append(f"{score(first.score)} before {count(candidate['trials'] - 1, 'tune trial')}")
-    inherited = (parent and parent["params"]) or {}
-    changed = {
-        k: v for k, v in (candidate["params"] or {}).items() if (k, v) not in inherited.items()
-    }
+    own, inherited = candidate["params"] or {}, (parent and parent["params"]) or {}
+    changed = {name: value for name, value in own.items() if (name, value) not in inherited.items()}
     return tag(
         "li",
         head,
@@ -98,10 +95,8 @@ def _code(candidate: Json, parent: Json | None, opened: bool) -> Content:
 
 def _programs(candidate: Json) -> dict[str, str]:
     """Parameters are shown by their values, which say more than a diff of `params.json`."""
-    texts = {each["name"]: each["text"] for each in candidate["files"]}
-    return {
-        n: text for n, text in texts.items() if not (n == "params.json" and candidate["params"])
-    }
+    left_out = "params.json" if candidate["params"] else None
+    return {each["name"]: each["text"] for each in candidate["files"] if each["name"] != left_out}
 
 
 def _listing(name: str, text: str) -> Markup:

@@ -7,14 +7,7 @@ from collections.abc import Callable, Sequence
 from importlib import resources
 
 from hillclimb_client.protocol.version import RELEASE
-from hillclimb_client.report import (
-    lineage,
-    progress_chart,
-    reproducibility,
-    score_spread,
-    summary,
-    timeline,
-)
+from hillclimb_client.report import lineage, progress, reproducibility, spread, summary, timeline
 from hillclimb_client.report.markup import Content, Markup, note, tag
 from hillclimb_client.report.sources import RunData
 
@@ -40,14 +33,15 @@ def render(runs: Sequence[RunData]) -> str:
     )
     pictured = any(run.picture or run.picture_error for run in runs)
     sections = {
-        "climb": ("The climb", progress_chart.section(runs)),
+        "climb": ("The climb", progress.section(runs)),
         "picture": ("The best solution", _each(runs, _picture) if pictured else None),
         "lineage": ("Lineage", _each(runs, lineage.section)),
-        "spread": ("Spread and holdout", _each(runs, score_spread.section)),
+        "spread": ("Spread and holdout", _each(runs, spread.section)),
         "timeline": ("Where the time went", _each(runs, timeline.section)),
         "repeat": ("To repeat it", _each(runs, reproducibility.section)),
     }
-    shown = [(key, name, content) for key, (name, content) in sections.items() if content]
+    shown = [(key, name, part) for key, (name, part) in sections.items() if part]
+    now = time.strftime("%Y-%m-%d %H:%M %Z")
     body = tag(
         "body.several" if several else "body",
         tag(
@@ -56,14 +50,8 @@ def render(runs: Sequence[RunData]) -> str:
             summary.of_several(runs) if several else summary.of_one(runs[0]),
             tag("nav", (tag("a", name, href=f"#{key}") for key, name, _ in shown)),
         ),
-        tag(
-            "main",
-            (tag("section", tag("h2", name), content, id=key) for key, name, content in shown),
-        ),
-        tag(
-            "footer",
-            note(f"Written by hillclimb {RELEASE} on {time.strftime('%Y-%m-%d %H:%M %Z')}."),
-        ),
+        tag("main", (tag("section", tag("h2", name), part, id=key) for key, name, part in shown)),
+        tag("footer", note(f"Written by hillclimb {RELEASE} on {now}.")),
     )
     return f"<!doctype html>\n{tag('html', head, body, lang='en').source}\n"
 

@@ -8,7 +8,7 @@ from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.report.history import History, TrialData
-from hillclimb_client.views.status_figures import objective
+from hillclimb_client.views.status_figures import leading_search, objective
 
 _MOST_ANCESTORS = 30
 
@@ -47,8 +47,7 @@ class RunData:
     @property
     def confirmation(self) -> Json | None:
         """That of the search with the result."""
-        searches = {each["search"]: each["confirmation"] for each in self.status["searches"]}
-        return searches[self.result.search] if self.result else None
+        return leading_search(self.status)["confirmation"] if self.result else None
 
 
 def gather(client: FullClient, run_id: str, tell: Callable[[str], None]) -> RunData:

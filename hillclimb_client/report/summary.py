@@ -8,10 +8,10 @@ from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import count, dollars
 from hillclimb_client.report import reproducibility
-from hillclimb_client.report.chart import colour, swatch
 from hillclimb_client.report.history import TrialData
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import RunData
+from hillclimb_client.report.svg import colour, swatch
 from hillclimb_client.views.status_figures import baseline_score, leading_search
 from hillclimb_client.views.text import score
 from hillclimb_client.views.verdicts import verdict
@@ -71,6 +71,7 @@ def _figures(run: RunData) -> dict[str, _Figure | None]:
     status, spent, best = run.status, run.status["spent"], run.status["best"]
     statuses = Counter(trial.status for trial in run.history.judged if not trial.number)
     tune_trials = sum(trial.number > 0 for trial in run.history.judged)
+    cost, tokens = dollars(spent["cost_usd"]) if spent["cost_usd"] else "no price", spent["tokens"]
     holdout = best and best["holdout"]
     found = _Figure("-", "nothing has been scored")
     if run.result:
@@ -88,12 +89,7 @@ def _figures(run: RunData) -> dict[str, _Figure | None]:
             f"{spent['evaluations']:,}", f"{tune_trials:,} of them tuning" * bool(tune_trials)
         ),
         "Time": _Figure(format_duration(status["elapsed_s"]), _budget(status)),
-        "Cost": _Figure(
-            dollars(spent["cost_usd"]) if spent["cost_usd"] else "no price",
-            f"{spent['tokens']:,} tokens",
-        )
-        if spent["tokens"] or spent["cost_usd"]
-        else None,
+        "Cost": _Figure(cost, f"{tokens:,} tokens") if tokens or spent["cost_usd"] else None,
     }
 
 

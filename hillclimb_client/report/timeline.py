@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hillclimb_client.protocol.durations import format_duration
-from hillclimb_client.report import axes
+from hillclimb_client.report import axes, svg
 from hillclimb_client.report.axes import Axis
-from hillclimb_client.report.chart import MOST_MARKS, chart, percent, stretched, swatch
 from hillclimb_client.report.history import Span
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import RunData
@@ -43,25 +42,18 @@ def section(run: RunData) -> Content:
     total_s = max(run.status["elapsed_s"], *(span.end_s for span in spans))
     axis, rows = axes.time_axis(total_s), lanes(spans)
     pitch = min(max(_ROOM // len(rows), _LEAST_LANE_HEIGHT), _LANE_HEIGHT)
-    crowded = sum(map(len, rows.values())) > MOST_MARKS
+    crowded = sum(map(len, rows.values())) > svg.MOST_MARKS
     draw = _slices if crowded else _bars
     labels = [((number + 0.5) * pitch, name) for number, name in enumerate(rows)]
     thinned = f"Thinned: each row shows how busy it was in {_SLICES} slices of the time."
+    marks: list[Content] = []
+    for number, bars in enumerate(rows.values()):
+        top, height = (number + 0.1) * pitch, 0.8 * pitch
+        marks += tag("rect.lane", y=top, width="100%", height=height), draw(bars, axis, top, height)
+    # Counted from the end, so that the queues keep their labels.
+    labels = labels[:: -math.ceil(_LABEL_HEIGHT / pitch)]
     return (
-        chart(
-            "The run's cores and slots against time",
-            axis,
-            # Counted from the end, so that the queues keep their labels.
-            labels[:: -math.ceil(_LABEL_HEIGHT / pitch)],
-            len(rows) * pitch,
-            (
-                (
-                    tag("rect.lane", y=(n + 0.1) * pitch, width="100%", height=0.8 * pitch),
-                    draw(bars, axis, (n + 0.1) * pitch, 0.8 * pitch),
-                )
-                for n, bars in enumerate(rows.values())
-            ),
-        ),
+        svg.chart("The run's cores and slots against time", axis, labels, len(rows) * pitch, marks),
         _totals(spans, total_s),
         note(
             "Times are summed over the jobs. A share is the part of the run in which any was"
@@ -109,7 +101,7 @@ def _union(intervals: Iterable[tuple[float, float]]) -> list[tuple[float, float]
 def _bars(bars: Sequence[Bar], axis: Axis, top: float, height: float) -> Iterator[Markup]:
     for bar in bars:
         start, end = axis.place(bar.start_s), axis.place(bar.end_s)
-        x, width = percent(start), percent(end - start)
+        x, width = svg.percent(start), svg.percent(end - start)
         tip = f"{bar.subject} {bar.kind}: {format_duration(bar.end_s - bar.start_s)}".lstrip()
         yield tag(f"rect.{bar.kind}", tag("title", tip), x=x, y=top, width=width, height=height)
 
@@ -127,7 +119,7 @@ def _slices(bars: Sequence[Bar], axis: Axis, top: float, height: float) -> Itera
         outline = "".join(f"V{height * (1 - level):.2g}h1" for level in levels)
         layers.append(tag(f"path.{kind}", d=f"M0 {height:.1f}{outline}V{height:.1f}z"))
     # Each layer reaches down to the floor, so the tallest goes behind.
-    stack = stretched(_SLICES, round(height, 1), reversed(layers))
+    stack = svg.stretched(_SLICES, round(height, 1), reversed(layers))
     yield tag("g", stack, transform=f"translate(0 {top:.1f})")
 
 
@@ -140,7 +132,7 @@ def _totals(spans: Sequence[Span], total_s: float) -> Markup:
 
     rows: list[Sequence[Content]] = [
         (
-            (swatch(kind), name),
+            (svg.swatch(kind), name),
             f"{len(own):,}",
             format_duration(sum(span.end_s - span.start_s for span in own)),
             share(covered_s(own)),
@@ -150,7 +142,6 @@ def _totals(spans: Sequence[Span], total_s: float) -> Markup:
         if (own := [span for span in spans if span.kind == kind])
     ]
     rest_s = max(total_s - covered_s(spans), 0.0)
-    rows.append(
-        ((swatch("lane"), "Set-up, tuner, queues"), "", format_duration(rest_s), share(rest_s), "")
-    )
+    label = svg.swatch("lane"), "Set-up, tuner, queues"
+    rows.append((label, "", format_duration(rest_s), share(rest_s), ""))
     return table("numbers", ("Work", "Count", "Time", "Share", "Queued"), rows)

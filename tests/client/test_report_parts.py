@@ -11,7 +11,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hillclimb_client.protocol.objective import Objective
-from hillclimb_client.report import axes, lineage, progress_chart, timeline
+from hillclimb_client.report import axes, lineage, progress, timeline
 from hillclimb_client.report.history import History
 from hillclimb_client.report.markup import tag
 from hillclimb_client.report.sources import RunData
@@ -157,9 +157,7 @@ def test_a_candidate_that_was_cut_short_has_one_dot_and_is_one_evaluation():
 
 def test_reference_labels_do_not_cover_each_other_and_one_off_the_scale_says_so():
     references = {"a": 4.0, "b": 4.001, "c": 4.002, "far": 1e9}
-    figure = drawn(progress_chart.section([climbing([1.0, 2.0, 3.0], references)])).find(
-        ".//figure"
-    )
+    figure = drawn(progress.section([climbing([1.0, 2.0, 3.0], references)])).find(".//figure")
 
     labels = figure.findall(".//text[@class='reference']")
     assert [each.text for each in labels] == ["↑ far 1e+09", "c 4.002", "b 4.001", "a 4"]
@@ -171,7 +169,7 @@ def test_reference_labels_do_not_cover_each_other_and_one_off_the_scale_says_so(
 def test_ten_thousand_candidates_are_thinned_and_the_page_says_so():
     noise = random.Random(0)
     run = climbing([number**0.5 - noise.expovariate(0.1) for number in range(10_000)])
-    sections = tag("div", progress_chart.section([run]), timeline.section(run)).source
+    sections = tag("div", progress.section([run]), timeline.section(run)).source
 
     assert len(sections) < 1_000_000
     assert sections.count("Thinned:") == 2

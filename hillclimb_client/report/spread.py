@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.report import axes
+from hillclimb_client.report import axes, svg
 from hillclimb_client.report.axes import Axis
-from hillclimb_client.report.chart import chart, dot, legend, percent, rule
 from hillclimb_client.report.history import TrialData
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import RunData
@@ -39,8 +38,8 @@ def section(run: RunData) -> Content:
     heights = {trial: (number + 0.5) * _ROW_HEIGHT for number, trial in enumerate(rows)}
     return (
         failure,
-        legend([*keys, ("median", "median")]),
-        chart(
+        svg.legend([*keys, ("median", "median")]),
+        svg.chart(
             f"{run.status['metric']} of the leading trials" + " (logarithmic)" * axis.log,
             axis,
             [(y, trial.name) for trial, y in heights.items()],
@@ -74,16 +73,18 @@ def _marks(
     trial: TrialData, scores: list[tuple[str, float]], axis: Axis, y: float
 ) -> Iterator[Markup]:
     median = trial.score or 0.0
-    low, high = (percent(axis.place(end([median, *trial.replicates]))) for end in (min, max))
-    yield rule("grid", y)
+    low, high = (svg.percent(axis.place(end([median, *trial.replicates]))) for end in (min, max))
+    yield svg.rule("grid", y)
     yield tag("line.range", x1=low, x2=high, y1=y, y2=y)
     if not axis.side(median):
-        x = percent(axis.place(median))
+        x = svg.percent(axis.place(median))
         yield tag("line.median", x1=x, x2=x, y1=y - 9, y2=y + 9)
     offsets = {"replicate": 0, "fresh": 9, "holdout": -9}
     for kind, value in scores:
         shape = "beyond" if axis.side(value) else kind
-        yield dot(shape, axis.place(value), y + offsets[kind], f"{_KINDS[kind]}: {score(value)}")
+        yield svg.dot(
+            shape, axis.place(value), y + offsets[kind], f"{_KINDS[kind]}: {score(value)}"
+        )
 
 
 def _numbers(run: RunData, trial: TrialData, finalist: Json | None) -> list[Content]:

@@ -15,17 +15,13 @@ def chart(
     title: str, across: Axis, rows: Sequence[tuple[float, str]], height: float, *marks: Content
 ) -> Markup:
     """`rows` are the labels at the left, each with its distance from the top."""
-    # On a narrow screen, every other label gives way.
+    # On a narrow screen, every other label is hidden.
     dense = sum(len(text) for _, text in across.labels) > _NARROW_CHARACTERS
-    ticks = (
-        (
-            tag("line.grid", x1=percent(share), x2=percent(share), y1=0, y2=height + 4),
-            tag(
-                "text.across" + ".minor" * (dense and n % 2), text, x=percent(share), y=height + 18
-            ),
-        )
-        for n, (share, text) in enumerate(across.labels)
-    )
+    ticks = []
+    for number, (share, text) in enumerate(across.labels):
+        x, minor = percent(share), ".minor" * (dense and number % 2)
+        ticks.append(tag("line.grid", x1=x, x2=x, y1=0, y2=height + 4))
+        ticks.append(tag(f"text.across{minor}", text, x=x, y=height + 18))
     labels = (tag("text.down", text, x=-12, y=y) for y, text in rows)
     # It is invisible, and makes room for the labels.
     gutter = tag("span.gutter", max((text for _, text in rows), key=len, default=""))

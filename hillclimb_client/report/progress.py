@@ -6,18 +6,8 @@ from dataclasses import dataclass
 
 from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.protocol.wording import clip, count
-from hillclimb_client.report import axes
+from hillclimb_client.report import axes, svg
 from hillclimb_client.report.axes import Axis
-from hillclimb_client.report.chart import (
-    MOST_MARKS,
-    chart,
-    colour,
-    dot,
-    legend,
-    percent,
-    rule,
-    stretched,
-)
 from hillclimb_client.report.history import Spending, TrialData
 from hillclimb_client.report.markup import Content, Markup, note, tag
 from hillclimb_client.report.sources import RunData
@@ -90,12 +80,12 @@ def section(runs: Sequence[RunData]) -> Content:
 
 def _lines(runs: Sequence[RunData]) -> list[_Line]:
     if len(runs) > 1:
-        return [_Line(run.id, colour(n), run, run.history.judged) for n, run in enumerate(runs)]
+        return [_Line(run.id, svg.colour(n), run, run.history.judged) for n, run in enumerate(runs)]
     (run,) = runs
     searches: dict[str, list[TrialData]] = {each["search"]: [] for each in run.status["searches"]}
     for trial in run.history.judged:
         searches[trial.search].append(trial)
-    return [_Line(name, colour(n), run, own) for n, (name, own) in enumerate(searches.items())]
+    return [_Line(name, svg.colour(n), run, own) for n, (name, own) in enumerate(searches.items())]
 
 
 class _Climb:
@@ -103,7 +93,7 @@ class _Climb:
         self._lines = lines
         self._title = f"{metric} ({objective.direction} is better)"
         self._trials = [trial for line in lines for trial in line.trials]
-        self._crowded = len(self._trials) > MOST_MARKS
+        self._crowded = len(self._trials) > svg.MOST_MARKS
         self._references: Mapping[str, float] = {
             label: value
             for line in lines
@@ -135,12 +125,10 @@ class _Climb:
             f"Thinned: of {len(self._trials):,} dots, those that would cover each other are drawn"
             " once, and only new bests have tooltips."
         )
+        charts = map(self._chart, range(len(_MEASURES) - (not priced)))
         return (
-            legend(keys),
-            tag(
-                "div.charts" + ".crowded" * self._crowded,
-                map(self._chart, range(len(_MEASURES) - (not priced))),
-            ),
+            svg.legend(keys),
+            tag("div.charts" + ".crowded" * self._crowded, charts),
             note(
                 None if self._scores else "Nothing has been scored.",
                 _ADJUSTED if any(trial.challenge for trial in self._trials) else None,
@@ -156,16 +144,16 @@ class _Climb:
         across = make_axis(max(line.spent[measure] for line in self._lines))
         ticks = self._axis.labels if self._scores else []
         rows = [(self._height * (1 - share), text) for share, text in ticks]
-        grid = [rule("grid", y) for y, _ in rows]
+        grid = [svg.rule("grid", y) for y, _ in rows]
         strip = _STRIP if len(self._scores) < len(self._trials) else 0
         rows += [(self._y(None), "no score")] if strip else []
-        return chart(
+        return svg.chart(
             f"{self._title} against {name}",
             across,
             rows,
             self._height + strip,
             grid,
-            rule("edge", self._height),
+            svg.rule("edge", self._height),
             (tag(f"g.{line.colour}", self._marks(line, across, measure)) for line in self._lines),
             self._reference_lines() if self._scores else None,
         )
@@ -180,14 +168,13 @@ class _Climb:
             cell = kind, round(x * _CELLS_ACROSS), y // _CELL_HEIGHT
             if not (self._crowded and cell in taken):
                 taken.add(cell)
-                yield dot(
-                    kind, x, y, _tip(trial) if trial in records or not self._crowded else None
-                )
+                tip = _tip(trial) if trial in records or not self._crowded else None
+                yield svg.dot(kind, x, y, tip)
         if records:
             corners = [(share(trial), self._y(best)) for trial, best in records.items()]
             yield _steps(corners, across.place(line.spent[measure]))
         if (result := line.run.result) and result in line.trials:
-            yield dot("result", share(result), self._y(result.score), _tip(result))
+            yield svg.dot("result", share(result), self._y(result.score), _tip(result))
 
     def _reference_lines(self) -> Iterator[Markup]:
         """A label stands on its line, or else hangs below the label before it."""
@@ -195,11 +182,11 @@ class _Climb:
         for label, value in sorted(self._references.items(), key=lambda each: -each[1]):
             y, side = self._y(value), self._axis.side(value)
             if not side:
-                yield rule("reference", y)
+                yield svg.rule("reference", y)
             free_y = text_y + _TEXT_HEIGHT
             text_y = y - 5 if y - 5 >= free_y else max(y + 13, free_y)
             text = f"{_ARROWS[side]}{clip(label, 24)} {score(value)}"
-            yield tag("text.reference", text, x=percent(0.02), y=text_y)
+            yield tag("text.reference", text, x=svg.percent(0.02), y=text_y)
 
     def _y(self, value: float | None) -> float:
         if value is None:
@@ -219,7 +206,8 @@ def _steps(corners: Sequence[tuple[float, float]], end: float) -> Markup:
     columns = {round(share * _COLUMNS): y for share, y in corners}
     start = f"M{min(columns)} {corners[0][1]:.1f}"
     steps = "".join(f"H{x}V{y:.1f}" for x, y in columns.items())
-    return stretched(_COLUMNS, _HEIGHT, tag("path.best", d=f"{start}{steps}H{end * _COLUMNS:.0f}"))
+    path = tag("path.best", d=f"{start}{steps}H{end * _COLUMNS:.0f}")
+    return svg.stretched(_COLUMNS, _HEIGHT, path)
 
 
 def _tip(trial: TrialData) -> str:
