@@ -72,11 +72,9 @@ def enter_copy(arguments: argparse.Namespace, package: str | None = None) -> Pat
 
 
 def _mirror(entry: Path, copy: Path, room: int) -> int:
-    if (
-        entry.is_symlink()
-        or room <= 0
-        or (entry.is_file() and entry.stat().st_size > _MAX_COPIED_BYTES)
-    ):
+    """Copy up to `room` small entries and link to the rest. Return the room that is left."""
+    linked = entry.is_symlink() or room <= 0
+    if linked or (entry.is_file() and entry.stat().st_size > _MAX_COPIED_BYTES):
         copy.symlink_to(entry)
     elif entry.is_dir():
         copy.mkdir()

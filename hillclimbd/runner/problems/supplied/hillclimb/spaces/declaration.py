@@ -31,8 +31,7 @@ class ParamsError(ValueError):
 
 
 class _Fault(Exception):
-    def __init__(self, message: str, expected: str) -> None:
-        self.message, self.expected = message, expected
+    """Its arguments are what is wrong with an entry, and what was expected."""
 
 
 def check_params_space(raw: object) -> list[Violation]:
@@ -61,8 +60,8 @@ def _read(raw: object) -> tuple[Declaration, list[Violation]]:
             declared[name] = _entry(entry)
         except _Fault as fault:
             shown = one_line(repr(name)).strip("'")
-            path, message = f"{PARAMS_FILE}[{shown}]", f"{shown} {fault.message}"
-            violations.append(Violation(path, message, fault.expected))
+            message, expected = fault.args
+            violations.append(Violation(f"{PARAMS_FILE}[{shown}]", f"{shown} {message}", expected))
     return declared, violations
 
 
