@@ -18,7 +18,8 @@ def next_attempt(agent):
     climb = Climb(greedy={"drafts": 1})
     climb.play(1, report=LIKE_A_TEMPLATE, metrics={"items": 0.5})
     candidate = climb.tree.candidates[climb.start()[0]]
-    return climb.state, ProblemText(description=LIKE_A_TEMPLATE), candidate, Route(agent=agent)
+    route = Route(agent=agent, kind="direct" if agent == "openai" else "command")
+    return climb.state, ProblemText(description=LIKE_A_TEMPLATE), candidate, route
 
 
 def test_what_users_and_verifiers_write_stays_text():
