@@ -14,6 +14,7 @@ import anyio
 from hillclimbd.rpc.link import Link, Server
 from hillclimbd.rpc.socket_stream import SocketStream
 from hillclimbd.runner.sandbox import folders, kernel
+from hillclimbd.runner.sandbox.messages import receive
 from hillclimbd.runner.sandbox.spawner import Spawner
 from hillclimbd.system.logs import configure_logging
 from hillclimbd.worker.service import WorkerService
@@ -28,13 +29,11 @@ async def serve(worker: socket.socket, service: WorkerService, spawner: Spawner)
         tasks.start_soon(service.cache.discard_unused)
         tasks.start_soon(service.claims.watch)
         tasks.start_soon(_end_on_request, tasks.cancel_scope)
-        with suppress(ConnectionError):
-            while True:
-                await anyio.wait_readable(worker)
-                if not (descriptors := socket.recv_fds(worker, 1, 1)[1]):
-                    break
-                os.set_inheritable(descriptors[0], False)
-                tasks.start_soon(_answer, socket.socket(fileno=descriptors[0]), service)
+        while True:
+            await anyio.wait_readable(worker)
+            if (descriptor := receive(worker, 1)[1]) is None:
+                break
+            tasks.start_soon(_answer, socket.socket(fileno=descriptor), service)
         tasks.cancel_scope.cancel()
 
 

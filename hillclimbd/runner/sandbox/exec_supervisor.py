@@ -21,7 +21,7 @@ from hillclimb_client.protocol.exec_channel import FORWARDED_SIGNALS, START, Exe
 from hillclimb_client.protocol.wording import size
 from hillclimbd.runner.sandbox import kernel, process_tree, seccomp
 from hillclimbd.runner.sandbox.lease_variables import lease_variables
-from hillclimbd.runner.sandbox.messages import Launch
+from hillclimbd.runner.sandbox.messages import Launch, receive
 from hillclimbd.runner.sandbox.resource_usage import ResourceUsage
 from hillclimbd.system import kernel_files
 
@@ -77,7 +77,7 @@ class ExecSupervisor:
 
     def run(self, inherited: list[int]) -> None:
         """Return when no process of the command is left."""
-        if (first := _receive(self._caller, 1)) != START:
+        if (first := receive(self._caller, 1)[0]) != START:
             if first:  # A signal came before the start.
                 tell(self._caller, ended=[-first[0], False])
             return
@@ -158,7 +158,7 @@ class ExecSupervisor:
                 os.read(self._children_changed, _CHUNK_BYTES)
             for sender in self._caller, self._holder:
                 if sender.fileno() in ready:
-                    if not (numbers := _receive(sender, _CHUNK_BYTES)):
+                    if not (numbers := receive(sender, _CHUNK_BYTES)[0]):
                         return
                     for number in map(signal.Signals, numbers):
                         self._forward(number, by_caller=sender is self._caller)
@@ -197,10 +197,3 @@ class ExecSupervisor:
             with suppress(ProcessLookupError):
                 if not (group_got_it and os.getpgid(pid) == os.getpgrp()):
                     process_tree.send(pid, number)
-
-
-def _receive(sender: socket.socket, most_bytes: int) -> bytes:
-    try:
-        return sender.recv(most_bytes)
-    except ConnectionError:
-        return b""

@@ -14,6 +14,7 @@ import traceback
 from contextlib import suppress
 
 from hillclimbd.runner.sandbox import folders, kernel, namespaces, process_tree, seccomp
+from hillclimbd.runner.sandbox.messages import receive
 from hillclimbd.runner.sandbox.supervisor import ENDING_SIGNALS, Supervisor, temp_folder
 
 
@@ -32,8 +33,8 @@ class _Launcher:
             for descriptor, _ in self._poller.poll():
                 if descriptor in self._supervisors:
                     self._bury(descriptor)
-                elif descriptors := self._receive():
-                    self._fork(descriptors[0])
+                elif (control := receive(self._runner, 1)[1]) is not None:
+                    self._fork(control)
                 else:
                     self._poller.unregister(self._runner)
                     serving = False
@@ -41,15 +42,6 @@ class _Launcher:
                         process_tree.send(supervisor, signal.SIGCONT)
         with suppress(OSError):
             folders.remove(self._temp_root)
-
-    def _receive(self) -> list[int]:
-        try:
-            descriptors = socket.recv_fds(self._runner, 1, 1)[1]
-        except ConnectionError:
-            return []
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-        return descriptors
 
     def _fork(self, control: int) -> None:
         try:

@@ -1,6 +1,7 @@
 """What a runner and a supervisor tell each other, as one line of JSON each way for each program."""
 
 import os
+import socket
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypedDict
 
@@ -100,3 +101,14 @@ class Report(Figures):
 # clock behind its limits; the third says that it has printed something elsewhere than to the log.
 HOLD, RELEASE, HEARD = b"+", b"-", b"."
 SIGNS = HOLD + RELEASE + HEARD
+
+
+def receive(sender: socket.socket, most_bytes: int) -> tuple[bytes, int | None]:
+    """Return the next bytes, or none if the sender has gone, and any descriptor sent with them."""
+    try:
+        data, descriptors, _, _ = socket.recv_fds(sender, most_bytes, 1)
+    except ConnectionError:
+        return b"", None
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return data, descriptors[0] if descriptors else None

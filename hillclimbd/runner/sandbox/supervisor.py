@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 from hillclimbd.runner.sandbox import folders, kernel, namespaces, process_tree
 from hillclimbd.runner.sandbox.disk_usage import DiskUsage
 from hillclimbd.runner.sandbox.isolation import Isolation
-from hillclimbd.runner.sandbox.messages import HEARD, SIGNS, Ending, Launch, Report
+from hillclimbd.runner.sandbox.messages import HEARD, SIGNS, Ending, Launch, Report, receive
 from hillclimbd.runner.sandbox.namespaces import Namespaces
 from hillclimbd.runner.sandbox.output import CappedLog
 from hillclimbd.runner.sandbox.program import Program, prepare_to_start_programs
@@ -90,15 +90,11 @@ class Supervisor:
         """With a descriptor, the program's standard output goes there instead of the log."""
         received, stdout = bytearray(), None
         while b"\n" not in received:
-            try:
-                chunk, descriptors, _, _ = socket.recv_fds(self._control, _CHUNK_BYTES, 1)
-            except ConnectionError:
-                return None
+            chunk, descriptor = receive(self._control, _CHUNK_BYTES)
             if not chunk:
                 return None
             received += chunk
-            for stdout in descriptors:
-                os.set_inheritable(stdout, False)
+            stdout = stdout if descriptor is None else descriptor
         line, _, self._unread = bytes(received).partition(b"\n")
         # Signs may have come too late for the last program.
         return Launch(*json.loads(line.lstrip(SIGNS))), stdout
@@ -212,15 +208,9 @@ class Supervisor:
             if now - start >= usage.next_sample_s and usage.sample(now - start):
                 return "memory" if ending == "exit" else ending
             if self._control.fileno() in ready:
-                limits.tell(self._hear(), now)
+                limits.tell(receive(self._control, _CHUNK_BYTES)[0], now)
             if ending == "exit" and (ending := limits.ending(now)) != "exit":
                 poller.unregister(self._control)
                 kill_at = now + GRACE_S
                 for pid in process_tree.descendants():
                     process_tree.send(pid, signal.SIGTERM)
-
-    def _hear(self) -> bytes:
-        try:
-            return self._control.recv(_CHUNK_BYTES)
-        except ConnectionError:
-            return b""
