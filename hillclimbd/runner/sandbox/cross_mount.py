@@ -16,7 +16,7 @@ def in_real_mounts(
     """Make the call on the machine's own mounts, and return its error number."""
     with ExitStack() as opened:
 
-        def writable_folder_of(path: str) -> int:
+        def open_folder_of(path: str) -> int:
             """The step may swap a folder for a link at any time, so the descriptor is checked."""
             folder = os.path.dirname(path)
             opened.callback(os.close, found := os.open(f".{folder}", os.O_PATH, dir_fd=real_root))
@@ -25,10 +25,7 @@ def in_real_mounts(
             return found
 
         try:
-            at = {
-                "src_dir_fd": writable_folder_of(source),
-                "dst_dir_fd": writable_folder_of(target),
-            }
+            at = {"src_dir_fd": open_folder_of(source), "dst_dir_fd": open_folder_of(target)}
             call(os.path.basename(source), os.path.basename(target), **at)
         except OSError as error:
             return error.errno or errno.EXDEV
@@ -37,9 +34,8 @@ def in_real_mounts(
 
 def move_by_copying(source: str, target: str) -> int:
     """Return the error number. A file that is open cannot move, since its writes would be lost."""
-    if any(
-        link == source or link.startswith(f"{source}/") for _, link in process_tree.open_files()
-    ):
+    open_paths = (path for _, path in process_tree.open_files())
+    if any(path == source or path.startswith(f"{source}/") for path in open_paths):
         return errno.EXDEV
     draft = f"{os.path.dirname(target)}/.moving-{os.getpid()}"
     try:

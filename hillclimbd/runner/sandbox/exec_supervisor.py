@@ -15,6 +15,8 @@ import subprocess
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.exec_channel import FORWARDED_SIGNALS, START, ExecSpec
@@ -108,7 +110,7 @@ class ExecSupervisor:
         # The caller's cpuset may clip the mask.
         return os.sched_getaffinity(0) == set(cpus)
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> subprocess.Popen[Any]:
         early = signal.sigpending() & set(FORWARDED_SIGNALS)
 
         def prepare() -> None:
@@ -117,27 +119,18 @@ class ExecSupervisor:
                 signal.raise_signal(number)
             signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
-        def start(program: str, argv: list[str]) -> subprocess.Popen[bytes]:
-            folder, environment = self._launch.folder, self._launch.environment
-            return subprocess.Popen(
-                argv,
-                executable=program,
-                cwd=folder,
-                env=environment,
-                close_fds=False,
-                preexec_fn=prepare,
-            )
-
+        program, argv = self._program, self._launch.argv
+        folder, environment = self._launch.folder, self._launch.environment
+        start = partial(
+            subprocess.Popen, cwd=folder, env=environment, close_fds=False, preexec_fn=prepare
+        )
         try:
-            return start(self._program, self._launch.argv)
+            return start(argv, executable=program)
         except OSError as error:
-            if (
-                error.errno != errno.ENOEXEC
-                or b"\0" in kernel_files.read(self._program)[:_CHUNK_BYTES]
-            ):
+            if error.errno != errno.ENOEXEC or b"\0" in kernel_files.read(program)[:_CHUNK_BYTES]:
                 raise
         # Shells take a text file without `#!` for a script of theirs.
-        return start("/bin/sh", ["sh", self._program, *self._launch.argv[1:]])
+        return start(["sh", program, *argv[1:]], executable="/bin/sh")
 
     def _watch(self) -> None:
         """Return when no process is left, or when those that are left are to be killed."""
@@ -191,9 +184,8 @@ class ExecSupervisor:
         # What went to the caller's whole group, as Ctrl-C does, is pending here too: the kernel
         # signals a group's newer members first. Only a process outside the group still lacks it.
         group_got_it = by_caller and signal.sigtimedwait([number], 0)
-        for pid in (
-            [self._command.pid] if self._exit_code is None else list(process_tree.descendants())
-        ):
+        is_running = self._exit_code is None
+        for pid in [self._command.pid] if is_running else list(process_tree.descendants()):
             with suppress(ProcessLookupError):
                 if not (group_got_it and os.getpgid(pid) == os.getpgrp()):
                     process_tree.send(pid, number)

@@ -79,15 +79,9 @@ def capability_dropper() -> Callable[[], object]:
 
 def exchange(one: str, other: str) -> bool:
     """Swap two paths atomically. Return False where the file system or the C library cannot."""
+    first, second = os.fsencode(one), os.fsencode(other)
     try:
-        call(
-            "renameat2",
-            AT_FDCWD,
-            os.fsencode(one),
-            AT_FDCWD,
-            os.fsencode(other),
-            _RENAME_EXCHANGE,
-        )
+        call("renameat2", AT_FDCWD, first, AT_FDCWD, second, _RENAME_EXCHANGE)
     except (OSError, AttributeError):
         return False
     return True

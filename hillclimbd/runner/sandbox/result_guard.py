@@ -38,9 +38,7 @@ class ResultGuard:
             return False
         with suppress(OSError):
             return os.path.samefile(self._result, path)
-        return (
-            real(path) == self._result if path.endswith(os.path.basename(self._result)) else False
-        )
+        return path.endswith(os.path.basename(self._result)) and real(path) == self._result
 
 
 def _is_for_writing(descriptor_link: str) -> bool:
