@@ -309,7 +309,7 @@ class Tree:
             tally.since_change += 1
 
         if candidate.status == "passing":
-            tally.living_drafts += candidate.operator == "debug" and self._mends_draft(candidate)
+            tally.living_drafts += candidate.operator == "debug" and self._repairs_draft(candidate)
         else:
             tally.living_drafts -= candidate.operator == "draft"
             if evaluated:
@@ -322,7 +322,7 @@ class Tree:
             if evaluated:
                 self.broken.pop(parent.id, None)
 
-    def _mends_draft(self, candidate: Candidate) -> bool:
+    def _repairs_draft(self, candidate: Candidate) -> bool:
         while candidate.operator == "debug" and candidate.parent:
             candidate = self.candidates[candidate.parent]
         return candidate.operator == "draft"

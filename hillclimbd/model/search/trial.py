@@ -25,7 +25,7 @@ class Trial:
     confirmations: dict[int, ReplicateEnded] = field(default_factory=dict)
     # Those of both that have a score, in the order in which they ended.
     runs: list[ReplicateEnded] = field(default_factory=list)
-    # But for those that the tree has excused.
+    # Failures on fresh seeds, without those that the tree puts down to the verifier.
     fresh_failures: list[ReplicateEnded] = field(default_factory=list)
     varies: bool = False
     tests: TestsEnded | None = None

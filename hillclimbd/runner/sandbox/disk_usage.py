@@ -108,7 +108,7 @@ class DiskUsage:
             place, free = self._places[device], self._free[device]
             if over_quota and held.size > _HARMLESS_BYTES and not _has_quota_left(place):
                 free = _Use(0, free.files)
-            # One that has stopped growing is not to go because another fills the disk.
+            # A program that has stopped growing is not ended because another fills the disk.
             if _room_on(free, held) < 0 and (over_quota or held > before[device]):
                 whole = os.statvfs(place)
                 blamed = held.size >= min(

@@ -28,16 +28,16 @@ from hillclimb_client.protocol.exec_channel import (
 )
 from hillclimb_client.protocol.locations import find_daemon
 from hillclimbd.runner.sandbox import kernel, process_tree
-from hillclimbd.runner.sandbox.exec_supervisor import ExecSupervisor, let_go_of, tell
+from hillclimbd.runner.sandbox.exec_supervisor import ExecSupervisor, point_at_devnull, tell
 
 _LABEL_CHARACTERS = 200
 
 
 class _LeaseClient(BaseClient):
-    def lease(self, order: ExecSpec, label: str, on_wait: Callable[[Json], None]) -> Json:
+    def lease(self, spec: ExecSpec, label: str, on_wait: Callable[[Json], None]) -> Json:
         """Wait for a lease that lasts until this process exits. After a crash, queue again."""
         self._connect(start=True).close()  # With no daemon at all, fail at once.
-        params = {"cpus": order.cpus, "gpus": order.gpus, "memory": order.memory, "label": label}
+        params = {"cpus": spec.cpus, "gpus": spec.gpus, "memory": spec.memory, "label": label}
         if (visible := self._environment.get("CUDA_VISIBLE_DEVICES")) is not None:
             params["visible_gpus"] = visible
         return result_of(self._retrying("exec", lambda: params), on_wait)
@@ -54,18 +54,18 @@ def main() -> None:
     with caller.makefile("rb") as lines:
         if not (line := lines.readline()).endswith(b"\n"):
             return
-    order = ExecSpec(*json.loads(line))
+    spec = ExecSpec(*json.loads(line))
     try:
-        lease = _wait_for_lease(caller, order)
+        lease = _wait_for_lease(caller, spec)
     except HillclimbError as refusal:
         # Its own text is about runs, which go on by themselves.
         outcome = " The command was not started." * isinstance(refusal, Unavailable)
         tell(caller, refused=[refusal.code, f"{refusal}{outcome}"])
     else:
-        _hold(caller, order, lease)
+        _hold(caller, spec, lease)
 
 
-def _wait_for_lease(caller: socket.socket, order: ExecSpec) -> Json:
+def _wait_for_lease(caller: socket.socket, spec: ExecSpec) -> Json:
     def report(place: Json) -> None:
         text = f"waiting for {place['waits_for']}, at place {place['place']} in the queue."
         tell(caller, progress=text)
@@ -80,19 +80,19 @@ def _wait_for_lease(caller: socket.socket, order: ExecSpec) -> Json:
     answered, answered_end = os.pipe()
     watcher = threading.Thread(target=exit_with_caller)
     watcher.start()
-    words = shlex.join([os.path.basename(order.argv[0]), *order.argv[1:]])
+    words = shlex.join([os.path.basename(spec.argv[0]), *spec.argv[1:]])
     label = os.fsencode(words[:_LABEL_CHARACTERS]).decode(errors="replace")
     try:
-        return _LeaseClient(order.environment, order.autostart).lease(order, label, report)
+        return _LeaseClient(spec.environment, spec.autostart).lease(spec, label, report)
     finally:
         os.close(answered_end)
         watcher.join()
         os.close(answered)
 
 
-def _hold(caller: socket.socket, order: ExecSpec, lease: Json) -> None:
+def _hold(caller: socket.socket, spec: ExecSpec, lease: Json) -> None:
     # With this, no command below starts a daemon, which would keep the lease for as long as it ran.
-    order.environment["HILLCLIMB_SOCKET"] = os.path.abspath(find_daemon(order.environment)[0])
+    spec.environment["HILLCLIMB_SOCKET"] = os.path.abspath(find_daemon(spec.environment)[0])
     # Only now, or a daemon that was started for the request would have become our child.
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
     inherited = inheritable_descriptors()
@@ -101,14 +101,14 @@ def _hold(caller: socket.socket, order: ExecSpec, lease: Json) -> None:
     if (supervisor := os.fork()) == 0:
         try:
             ours.close()
-            ExecSupervisor(caller, theirs, order, lease).run(inherited)
+            ExecSupervisor(caller, theirs, spec, lease).run(inherited)
             os._exit(0)
         finally:
             traceback.print_exc()
             os._exit(1)
     theirs.close()
     os.setsid()
-    let_go_of(inherited)
+    point_at_devnull(inherited)
     forward_signals(ours)
     tell(caller, granted=True)
     os.waitpid(supervisor, 0)

@@ -38,7 +38,7 @@ def tell(caller: socket.socket, **message: object) -> None:
         caller.sendall(json.dumps(message).encode() + b"\n")
 
 
-def let_go_of(descriptors: Iterable[int]) -> None:
+def point_at_devnull(descriptors: Iterable[int]) -> None:
     """A pipe must end when the command closes it, and not when our processes exit."""
     with open(os.devnull, "r+b", buffering=0) as nothing:
         for descriptor in descriptors:
@@ -47,7 +47,7 @@ def let_go_of(descriptors: Iterable[int]) -> None:
 
 class ExecSupervisor:
     def __init__(
-        self, caller: socket.socket, holder: socket.socket, order: ExecSpec, lease: Json
+        self, caller: socket.socket, holder: socket.socket, spec: ExecSpec, lease: Json
     ) -> None:
         """`FORWARDED_SIGNALS` must be blocked. They stay so, and tell what the whole group got."""
         kernel.prctl(kernel.PR_SET_NAME, b"hc-exec-watch")
@@ -56,10 +56,10 @@ class ExecSupervisor:
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         self._caller, self._holder = caller, holder
         self._launch = Launch(
-            argv=order.argv,
-            folder=order.folder or ".",
-            environment=order.environment
-            | lease_variables(order.environment, len(lease["cores"]), lease["gpus"]),
+            argv=spec.argv,
+            folder=spec.folder or ".",
+            environment=spec.environment
+            | lease_variables(spec.environment, len(lease["cores"]), lease["gpus"]),
             cpus=lease["cores"] if lease["pin"] else None,
             cgroup=None,
             time_limit_s=math.inf,
@@ -67,7 +67,7 @@ class ExecSupervisor:
             measured=bool(lease["memory_bytes"]),
             memory_bytes=lease["memory_bytes"],
         )
-        self._program = order.program
+        self._program = spec.program
         self._exit_code: int | None = None
         self._answer_at = math.inf
         self._children_changed, wakeup = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
@@ -93,7 +93,7 @@ class ExecSupervisor:
         except OSError as error:
             tell(self._caller, cannot_start=[error.errno, error.strerror])
             return
-        let_go_of(inherited)
+        point_at_devnull(inherited)
         self._watch()
         process_tree.sweep()
         if self._exit_code is not None:
@@ -138,7 +138,7 @@ class ExecSupervisor:
         while self._reap():
             now = time.monotonic()
             if now >= self._answer_at:
-                self._outlast_the_caller()
+                self._detach_from_caller()
             if now - start >= usage.next_sample_s and usage.sample(now - start):
                 cap = size(self._launch.memory_bytes or 0)
                 cause = f"the command took more than its {cap} and was killed. Raise --memory."
@@ -167,7 +167,7 @@ class ExecSupervisor:
             return False
         return True
 
-    def _outlast_the_caller(self) -> None:
+    def _detach_from_caller(self) -> None:
         """As in a shell, the caller does not wait for what the command left in the background."""
         os.setsid()
         text = (

@@ -32,7 +32,7 @@ class _Launcher:
         while serving or self._supervisors:
             for descriptor, _ in self._poller.poll():
                 if descriptor in self._supervisors:
-                    self._bury(descriptor)
+                    self._reap(descriptor)
                 elif (control := receive(self._runner, 1)[1]) is not None:
                     self._fork(control)
                 else:
@@ -68,7 +68,7 @@ class _Launcher:
             traceback.print_exc()
             os._exit(1)
 
-    def _bury(self, exited: int) -> None:
+    def _reap(self, exited: int) -> None:
         pid, control = self._supervisors.pop(exited)
         if os.waitpid(pid, 0)[1] != 0:
             supervisors = {other for other, _ in self._supervisors.values()}
@@ -88,7 +88,7 @@ def main() -> None:
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
     kernel.wake_when_orphaned()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    # It goes when its runner and its supervisors have gone, and no sooner.
+    # The launcher exits only after its runner and all its supervisors have.
     for request in ENDING_SIGNALS:
         signal.signal(request, signal.SIG_IGN)
     # Each takes a fork to find out, and all supervisors inherit the answers.

@@ -44,14 +44,14 @@ class Launch(NamedTuple):
     own_temp: bool = True
     # It is ended before it takes the machine's memory or disk.
     limited: bool = False
-    # Its `memory_bytes` are set aside for it, so it need not give way.
+    # Its `memory_bytes` are set aside for it, so it is not ended when memory runs short.
     memory_reserved: bool = False
     disk_bytes: int | None = None
     # A file that no process may write which the program has not waited for.
     result: str | None = None
     # Files in private folders that it is not to find there.
     absent: Sequence[str] = ()
-    # Its writes and connections go by the syscall monitor.
+    # The syscall monitor sees its writes and connections.
     monitored: bool = True
 
     @property

@@ -16,7 +16,7 @@ from hillclimbd.system import kernel_files
 
 # When the machine runs out of memory, the kernel is to end a step before anything else.
 _OOM_SCORE = b"500"
-_MAX_COMPLAINT_BYTES = 1 << 16
+_MAX_ERROR_BYTES = 1 << 16
 
 _Action = Callable[[], object]
 
@@ -92,7 +92,7 @@ def _actions(launch: Launch, streams: tuple[int, int, int]) -> list[_Action]:
         # In a group of its own, a script's `kill 0` cannot reach the supervisor.
         os.setpgrp,
         *[partial(kernel_files.write, f"{launch.cgroup}/cgroup.procs", b"0")] * bool(launch.cgroup),
-        _volunteer_for_oom_kill,
+        _raise_oom_score,
         partial(kernel.prctl, kernel.PR_SET_PDEATHSIG, signal.SIGKILL),
         *(partial(os.dup2, given, number) for number, given in enumerate(streams)),
         partial(os.chdir, launch.folder),
@@ -127,10 +127,10 @@ def _fork_and_run(actions: list[_Action], link: socket.socket) -> int:
 
 
 def _await_exec(link: socket.socket) -> int | None:
-    """A successful exec closes the link without a complaint. Return any descriptor that came."""
-    said, descriptors, _, _ = socket.recv_fds(link, _MAX_COMPLAINT_BYTES, 1)
-    if complaint := link.recv(_MAX_COMPLAINT_BYTES) if descriptors else said:
-        raise OSError(complaint.decode())
+    """A successful exec closes the link without a message. Return any descriptor that came."""
+    said, descriptors, _, _ = socket.recv_fds(link, _MAX_ERROR_BYTES, 1)
+    if error := link.recv(_MAX_ERROR_BYTES) if descriptors else said:
+        raise OSError(error.decode())
     return descriptors[0] if descriptors else None
 
 
@@ -138,6 +138,6 @@ def _cause(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def _volunteer_for_oom_kill() -> None:
+def _raise_oom_score() -> None:
     with suppress(OSError):  # The score may be higher already.
         kernel_files.write("/proc/self/oom_score_adj", _OOM_SCORE)

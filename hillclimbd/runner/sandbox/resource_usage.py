@@ -19,7 +19,7 @@ _BYTES_A_SECOND, _SHORTEST_SAMPLE_S = 1 << 31, 0.02
 _LONGEST_UNMEASURED_S = 2.0
 _MEMFD_KIB = 1 << 14
 # Without a reservation, a program is ended when it grows while less than this share of what it
-# holds is left. So the largest goes first, whoever started it, and none goes for what others take.
+# holds is left. So the largest is ended first, whoever started it, and none for others' use.
 _SHARE_LEFT, _GROWTH = 1 / 8, 1 + 1 / 64
 
 

@@ -26,7 +26,7 @@ from hillclimbd.system.tasks import Signal
 OnLine = Callable[[bytes], Awaitable[None]]
 
 _MAX_LINE_BYTES = 1 << 24
-# A supervisor that has had no program for this long goes.
+# A supervisor that has had no program for this long is dismissed.
 _STANDBY_S = 2.0
 
 
@@ -51,7 +51,7 @@ class _Standby(NamedTuple):
 
     control: socket.socket
     kind: str
-    goes_at: float
+    expires_at: float
 
 
 class Spawner:
@@ -77,7 +77,7 @@ class Spawner:
         while True:
             if not self._standby:
                 await self._stood_by.wait()
-            elif (due := self._standby[0].goes_at) > anyio.current_time():
+            elif (due := self._standby[0].expires_at) > anyio.current_time():
                 await anyio.sleep_until(due)
             else:
                 self._standby.popleft().control.close()

@@ -38,7 +38,7 @@ def temp_folder(temp_root: str, supervisor: int) -> str:
     return os.path.join(temp_root, str(supervisor))
 
 
-def _heritage() -> tuple[bytes, int, int]:
+def _process_settings() -> tuple[bytes, int, int]:
     """Return what one program can change of this process, and the next would inherit."""
     priority = os.getpriority(os.PRIO_PROCESS, 0)
     return kernel_files.read("/proc/self/limits"), priority, os.sched_getscheduler(0)
@@ -53,28 +53,28 @@ class Supervisor:
         self._temp_root = temp_root
         self._temp = temp_folder(temp_root, os.getpid())
         self._all_cpus = os.sched_getaffinity(0)
-        self._heritage = _heritage()
+        self._initial_settings = _process_settings()
         self._namespaces: Namespaces | None = None
         # What the runner has sent beyond the launch.
         self._unread = b""
-        # Asked to go, it first ends the program, which would otherwise run on unwatched.
-        for request in ENDING_SIGNALS:
-            signal.signal(request, lambda *_: control.shutdown(socket.SHUT_RD))
+        # On these signals it ends the program before it exits, or that would run unwatched.
+        for number in ENDING_SIGNALS:
+            signal.signal(number, lambda *_: control.shutdown(socket.SHUT_RD))
         self._signals, signals_end = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         signal.set_wakeup_fd(signals_end, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def serve(self) -> None:
         """Return when the runner has no more use for it, or after a fault."""
-        while order := self._next_order():
+        while request := self._next_request():
             kernel.prctl(kernel.PR_SET_NAME, process_tree.SUPERVISOR_NAME)
             answer: dict[str, object]
             try:
-                if _heritage() != self._heritage:
+                if _process_settings() != self._initial_settings:
                     raise OSError("an earlier program changed its supervisor's limits")
                 folders.make_private(self._temp_root)
                 os.mkdir(self._temp)
-                answer = {"report": self._run(*order)}
+                answer = {"report": self._run(*request)}
             except OSError as error:
                 process_tree.sweep()
                 answer = {"fault": str(error)}
@@ -86,7 +86,7 @@ class Supervisor:
             if "fault" in answer:
                 return
 
-    def _next_order(self) -> tuple[Launch, int | None] | None:
+    def _next_request(self) -> tuple[Launch, int | None] | None:
         """With a descriptor, the program's standard output goes there instead of the log."""
         received, stdout = bytearray(), None
         while b"\n" not in received:
@@ -96,7 +96,7 @@ class Supervisor:
             received += chunk
             stdout = stdout if descriptor is None else descriptor
         line, _, self._unread = bytes(received).partition(b"\n")
-        # Signs may have come too late for the last program.
+        # Control bytes for the last program may have arrived after it ended.
         return Launch(*json.loads(line.lstrip(SIGNS))), stdout
 
     def _run(self, launch: Launch, stdout: int | None) -> Report:
