@@ -32,10 +32,7 @@ from hillclimbd.runner.sandbox import folders
 from hillclimbd.runner.sandbox.spawner import Spawner
 from hillclimbd.runner.steps.replicate import ReplicateStep
 from hillclimbd.runner.workspace import runtimes
-from hillclimbd.runner.workspace.file_tree import (
-    Blob,
-    check_out,
-)
+from hillclimbd.runner.workspace.file_tree import Blob, check_out
 from hillclimbd.runner.workspace.run_folder import LINKS, Workspace
 from hillclimbd.system.machine_identity import cpu_model, machine_id
 from hillclimbd.worker.claims import WorkerClaims
@@ -138,11 +135,9 @@ class WorkerService:
             environment = {**os.environ, EXTRAS: call.environment[EXTRAS]}
             await self._runtimes.build(build, environment, _ignore)
         step = Replicate(**call.essentials(), on=on).model_copy(update={"context": context})
+        environment = _with_worker_variables(call.environment)
         with anyio.move_on_after(step.longest_s + _OVERDUE_S):
-            measuring = ReplicateStep(
-                step, _with_worker_variables(call.environment), self._confinement
-            )
-            return await measuring.measure(self._spawner)
+            return await ReplicateStep(step, environment, self._confinement).measure(self._spawner)
         raise Unavailable("A step outlasted its time limit, because its supervisor hung.")
 
 

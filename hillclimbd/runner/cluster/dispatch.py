@@ -79,9 +79,8 @@ class Dispatcher:
     async def _supply(self, address: str, missing: list[SnapshotId], missed_at: float) -> bool:
         for snapshot in missing:
             if failure := await self._transfer.deliver(snapshot, address, missed_at):
-                self._session.record_failure(
-                    address, f"the problem cannot be stored there: {failure}"
-                )
+                cause = f"the problem cannot be stored there: {failure}"
+                self._session.record_failure(address, cause)
                 return False
         return True
 

@@ -13,7 +13,6 @@ from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.model.cluster import (
     ClusterState,
     DescribeCluster,
-    DescribeWorker,
     JoinCluster,
     RemoteReplicate,
     RemoteResult,
@@ -43,8 +42,8 @@ class Clusters:
         from hillclimbd.runner.cluster.session import connect, security_for
 
         environment = await run_sync(with_dotenv, step.environment, step.project)
-        describe_worker = DescribeWorker(settings=step.settings, smt=step.smt)
-        async with connect(describe_worker, security_for(environment, step.project)) as session:
+        security = security_for(environment, step.project)
+        async with connect(step.settings, step.smt, security) as session:
             return await session.cluster_state()
 
     async def join(self, step: JoinCluster, emit: Emit) -> NoReturn:
@@ -60,12 +59,9 @@ class Clusters:
         # With a key, an agent could have a worker read any file.
         self._confinement.hide(os.path.join(context.project, each) for each in key_files(security))
         plain = for_verifiers(environment, context)
-        async with connect(
-            DescribeWorker(settings=context.settings, smt=step.smt), security
-        ) as session:
-            transfer = SnapshotTransfer(
-                session, context, self._confinement.hidden(context, environment)
-            )
+        async with connect(context.settings, step.smt, security) as session:
+            hidden = self._confinement.hidden(context, environment)
+            transfer = SnapshotTransfer(session, context, hidden)
             self._dispatchers[context.run_id] = Dispatcher(session, transfer, plain)
             try:
                 known = None

@@ -15,6 +15,8 @@ from distributed import Client, Security
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.version import RELEASE
 from hillclimbd.model.cluster import ClusterState, DescribeWorker, Worker
+from hillclimbd.model.machine import Smt
+from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.cluster import dask_plugin
 from hillclimbd.system.machine_identity import machine_id
 from hillclimbd.system.tasks import Signal
@@ -38,6 +40,7 @@ class DaskSession:
         self.changed = Signal()
         self.lost = False
         self._request = describe_worker
+        self._address = describe_worker.settings.cluster.address
         self._faults: dict[str, str] = {}
         self._faults_in_a_row: Counter[str] = Counter()
         # A client that has reconnected has lost its tasks and its subscriptions.
@@ -45,7 +48,7 @@ class DaskSession:
 
     async def cluster_state(self) -> ClusterState:
         """Query the workers that are new, and forget those that are gone."""
-        with self.answering(_ANSWER_S):
+        with self._answering():
             if self.client.scheduler_comm is not self._first_stream:
                 raise ConnectionError("the connection broke")
             threads = await self.client.nthreads()
@@ -71,12 +74,12 @@ class DaskSession:
         del self._faults_in_a_row[address]
 
     @contextmanager
-    def answering(self, within_s: float) -> Iterator[None]:
+    def _answering(self) -> Iterator[None]:
         try:
-            with anyio.fail_after(within_s):
+            with anyio.fail_after(_ANSWER_S):
                 yield
         except OSError as error:
-            raise _unreachable(self._request.settings.cluster.address, error) from None
+            raise _unreachable(self._address, error) from None
 
     async def run_on(self, address: str, function: Any, *arguments: object) -> Any:
         """Return what a function returns or raises on a worker, outside Dask's queue."""
@@ -85,13 +88,13 @@ class DaskSession:
 
     async def check_scheduler(self) -> None:
         """The scheduler unpickles each task, so it needs our release too."""
-        try:
-            found = await self.client.run_on_scheduler(version, "hillclimbd")
-        except Exception as error:  # noqa: BLE001 - Dask raises here whatever was raised there.
-            found = error
+        with self._answering():
+            try:
+                found = await self.client.run_on_scheduler(version, "hillclimbd")
+            except Exception as error:  # noqa: BLE001 - Dask raises here whatever was raised there.
+                found = error
         if fault := _wrong_release(found):
-            address = self._request.settings.cluster.address
-            raise FailedPrecondition(f"The scheduler at {address} {fault}")
+            raise FailedPrecondition(f"The scheduler at {self._address} {fault}")
 
     async def _add_worker(self, address: str, threads: int) -> None:
         fault: str | None = f"did not answer in {_ANSWER_S:g} s. Restart it."
@@ -123,8 +126,8 @@ class DaskSession:
 
 
 @asynccontextmanager
-async def connect(describe_worker: DescribeWorker, security: Any) -> AsyncIterator[DaskSession]:
-    address = describe_worker.settings.cluster.address
+async def connect(settings: RunSettings, smt: Smt, security: Any) -> AsyncIterator[DaskSession]:
+    address = settings.cluster.address
     client = Client(
         address,
         security=security,
@@ -139,10 +142,9 @@ async def connect(describe_worker: DescribeWorker, security: Any) -> AsyncIterat
                 await client
         except (OSError, RuntimeError, ValueError, TypeError) as error:
             raise _unreachable(address, error) from None
-        session = DaskSession(client, describe_worker)
+        session = DaskSession(client, DescribeWorker(settings=settings, smt=smt))
         try:
-            with session.answering(_ANSWER_S):
-                await session.check_scheduler()
+            await session.check_scheduler()
             yield session
         finally:
             session.lost = True
@@ -189,7 +191,7 @@ def _wrong_release(found: object) -> str | None:
 
 
 def _unreachable(address: str | None, error: Exception) -> FailedPrecondition:
-    cause = str(error.__cause__ or error or "").rstrip(".") or "it did not answer"
+    cause = str(error.__cause__ or error).rstrip(".") or "it did not answer"
     return FailedPrecondition(
         f"Cannot reach the Dask scheduler at {address}: {cause:.300}. Check the address, that"
         " `dask scheduler` runs there, and Dask's TLS settings."

@@ -5,6 +5,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -38,9 +39,8 @@ class SnapshotTransfer:
         """A sealed view links to the public one, so ask for that first."""
         async with self._hashing:
             if view not in self._snapshots:
-                digest = await run_sync(
-                    archives.digest_of, self._chunks(view), abandon_on_cancel=True
-                )
+                chunks = self._chunks(view)
+                digest = await run_sync(archives.digest_of, chunks, abandon_on_cancel=True)
                 self._snapshots[view] = SnapshotId(digest=digest, place=view.place)
         return self._snapshots[view]
 
@@ -49,6 +49,7 @@ class SnapshotTransfer:
     ) -> Exception | None:
         """Send a snapshot, unless it was sent after `missed_at`. Return any failure."""
         view = next(view for view, each in self._snapshots.items() if each == snapshot)
+        send = partial(self._session.run_on, address, dask_plugin.receive)
         async with self._sending[key := (address, snapshot.digest)]:
             if self._sent_at.get(key, 0) > missed_at:
                 return None
@@ -57,14 +58,7 @@ class SnapshotTransfer:
                 batch = await run_sync(next, batches, None)
                 failure = TimeoutError("it did not answer")
                 with anyio.move_on_after(_BATCH_S), suppress(OSError):
-                    failure = await self._session.run_on(
-                        address,
-                        dask_plugin.receive,
-                        snapshot.digest,
-                        bool(snapshot.place),
-                        draft,
-                        batch,
-                    )
+                    failure = await send(snapshot.digest, bool(snapshot.place), draft, batch)
                 if failure:
                     return failure
                 if batch is None:
