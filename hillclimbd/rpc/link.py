@@ -85,10 +85,6 @@ class Link:
         data = {"code": error.code, **specific}
         self.post(id=call_id, error={"code": number, "message": str(error), "data": data})
 
-    def greet(self) -> None:
-        greeting = {"protocol": PROTOCOL, "release": RELEASE, "pid": os.getpid()}
-        self.post(method="hello", params=greeting)
-
     async def drain(self) -> None:
         """Wait until the other end has taken all that was posted, or is gone."""
         while (self._outbox or self._writing) and not self._broken:
@@ -132,36 +128,31 @@ class Methods:
         self.table[call.method] = call, handler
 
 
+@dataclass
 class Server:
     """Answers the calls of one link, each in a task of its own."""
 
-    def __init__(
-        self,
-        link: Link,
-        methods: Methods,
-        max_calls: int,
-        admit: Callable[[], AbstractContextManager[None]] = nullcontext,
-    ) -> None:
-        """Each call runs inside `admit`, which may refuse it."""
-        self._admit = admit
-        self._link = link
-        self._methods = methods
-        self._max_calls = max_calls
-        self._in_progress = 0
-        self._calls: dict[str | int | None, anyio.CancelScope] = {}
+    link: Link
+    methods: Methods
+    max_calls: int
+    # Each call runs inside this, which may refuse it.
+    admit: Callable[[], AbstractContextManager[None]] = nullcontext
+    _in_progress: int = 0
+    _calls: dict[str | int | None, anyio.CancelScope] = field(default_factory=dict)
 
     async def serve(self) -> None:
         """Return when the link is lost, once the calls in progress have been cancelled."""
-        self._link.greet()
+        greeting = {"protocol": PROTOCOL, "release": RELEASE, "pid": os.getpid()}
+        self.link.post(method="hello", params=greeting)
         async with anyio.create_task_group() as tasks:
             with suppress(LinkLost):
                 while True:
-                    request = self._parse(await self._link.receive())
+                    request = self._parse(await self.link.receive())
                     if request is None:
-                        await self._link.drain()
+                        await self.link.drain()
                     elif request["method"] == "cancel":
                         self._cancel(request["params"].get("id"))
-                    elif self._in_progress >= self._max_calls:
+                    elif self._in_progress >= self.max_calls:
                         await self._refuse(request)
                     else:
                         self._in_progress += 1
@@ -173,9 +164,7 @@ class Server:
         try:
             request = json.loads(line)
         except (ValueError, RecursionError):
-            self._link.post_error(
-                None, InvalidArgument("Send one JSON object a line."), PARSE_ERROR
-            )
+            self.link.post_error(None, InvalidArgument("Send one JSON object a line."), PARSE_ERROR)
             return None
         if (
             isinstance(request, dict)
@@ -185,14 +174,14 @@ class Server:
         ):
             return request
         fault = InvalidArgument("A request is an object with a method, an id and named params.")
-        self._link.post_error(None, fault, INVALID_REQUEST)
+        self.link.post_error(None, fault, INVALID_REQUEST)
         return None
 
     async def _refuse(self, request: Message) -> None:
         """Queueing the call instead would leave a later `cancel` or a disconnect unread."""
-        limit = f"A connection may have {self._max_calls} calls in progress. Wait for a reply."
-        self._link.post_error(request.get("id"), ResourceExhausted(limit), APPLICATION_ERROR)
-        await self._link.drain()
+        limit = f"A connection may have {self.max_calls} calls in progress. Wait for a reply."
+        self.link.post_error(request.get("id"), ResourceExhausted(limit), APPLICATION_ERROR)
+        await self.link.drain()
 
     def _cancel(self, call_id: object) -> None:
         if isinstance(call_id, str | int) and call_id in self._calls:
@@ -207,30 +196,30 @@ class Server:
             self._calls.pop(call_id, None)
             if "id" in request:
                 if isinstance(reply, Model):
-                    self._link.post(id=call_id, result=reply.model_dump())
+                    self.link.post(id=call_id, result=reply.model_dump())
                 else:
-                    self._link.post_error(call_id, *reply)
-                await self._link.drain()
+                    self.link.post_error(call_id, *reply)
+                await self.link.drain()
         finally:
             self._in_progress -= 1
 
     async def _dispatch(self, request: Message) -> Model | tuple[HillclimbError, int]:
         async def emit(item: object) -> None:
-            self._link.post(method="item", params={"id": request.get("id"), "item": item})
+            self.link.post(method="item", params={"id": request.get("id"), "item": item})
             await checkpoint()
-            await self._link.drain()
+            await self.link.drain()
 
         name = request["method"]
-        if name not in self._methods.table:
-            hint = did_you_mean(name, self._methods.table)
+        if name not in self.methods.table:
+            hint = did_you_mean(name, self.methods.table)
             return InvalidArgument(f"There is no method {name!r:.60}.{hint}"), METHOD_NOT_FOUND
-        call, handler = self._methods.table[name]
+        call, handler = self.methods.table[name]
         try:
             parameters = validate(call, request["params"], name)
         except InvalidArgument as error:
             return error, INVALID_PARAMS
         try:
-            with self._admit():
+            with self.admit():
                 return await handler(parameters, emit)
         except Exception as error:
             cause = first_cause(error)
