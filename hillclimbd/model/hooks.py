@@ -1,19 +1,15 @@
 """The steps that describe a run's platform, or run a user's code other than the verifier."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Environment
 from hillclimbd.model.events import SetUp
-from hillclimbd.model.steps import InRun, Placed, Step
-
-_LIMIT_S = 120.0
+from hillclimbd.model.steps import CandidateRef, InRun, Placed, Step
 
 
 class Hook(InRun, Placed):
-    @property
-    def longest_s(self) -> float:
-        return _LIMIT_S
+    longest_s: ClassVar[float] = 120.0
 
 
 class TextReply(Model):
@@ -28,11 +24,8 @@ class DescribeInterface(Hook, Step[TextReply]):
     """Return `interface.py` in words, for prompts."""
 
 
-class CheckInterface(Hook, Step[TextReply]):
+class CheckInterface(Hook, CandidateRef, Step[TextReply]):
     """Return the ways in which the output of a first replicate breaks the interface."""
-
-    search: str
-    candidate: str
 
 
 class Runtime(Model):

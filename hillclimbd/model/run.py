@@ -1,9 +1,11 @@
 """A run's definition. Its journal stores these types, so their keys are a file format."""
 
 import math
+import weakref
+from functools import lru_cache
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer, PlainValidator
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.conclusions import Lesson
@@ -12,6 +14,8 @@ from hillclimbd.model.routes import Routes
 from hillclimbd.model.settings import Needs, StoredSettings
 from hillclimbd.model.stored import as_stored
 from hillclimbd.model.visible_gpus import VisibleGpus
+
+_CONTEXTS_IN_USE = 64
 
 
 class User(Model):
@@ -52,6 +56,26 @@ class RunContext(Model):
     def time_limit_s(self) -> float:
         """The limit on one replicate: the problem's or the run's, whichever is shorter."""
         return min(self.problem.time_limit_s or math.inf, self.settings.budget.exec_timeout_s)
+
+
+# Keyed by identity, since a context holds lists and so has no hash.
+_texts: dict[int, str] = {}
+_parse = lru_cache(_CONTEXTS_IN_USE)(RunContext.model_validate_json)
+
+
+def _as_text(context: RunContext) -> str:
+    if id(context) not in _texts:
+        _texts[id(context)] = context.model_dump_json()
+        weakref.finalize(context, _texts.pop, id(context))
+    return _texts[id(context)]
+
+
+def _as_context(value: RunContext | str) -> RunContext:
+    return value if isinstance(value, RunContext) else _parse(value)
+
+
+# JSON form of the run context, cached so that it is serialized once and parsed once.
+ContextJson = Annotated[RunContext, PlainValidator(_as_context), PlainSerializer(_as_text)]
 
 
 class RunSpec(Model):

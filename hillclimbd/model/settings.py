@@ -5,13 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    PlainValidator,
-    field_validator,
-    model_validator,
-)
+from pydantic import ConfigDict, Field, PlainValidator, field_validator, model_validator
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.base import (

@@ -1,19 +1,18 @@
 """The steps that the daemon asks a runner for. Each is idempotent."""
 
-from typing import Any, Generic, Literal
+from typing import Any, ClassVar, Generic, Literal
 
 from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done, Environment, Reply
-from hillclimbd.model.context_json import ContextJson
 from hillclimbd.model.events import Operator, Split
 from hillclimbd.model.machine_status import Health
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Space, Values
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import Route, Routes
-from hillclimbd.model.run import RunContext
+from hillclimbd.model.run import ContextJson, RunContext
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.visible_gpus import visible_gpus
 
@@ -331,10 +330,7 @@ class Propose(Placed, Step[Proposal]):
     history: list[Observation]
     taken: list[Values]
     seed: int
-
-    @property
-    def starts_processes(self) -> bool:
-        return False
+    starts_processes: ClassVar[bool] = False
 
 
 class RunFiles(Model):

@@ -67,11 +67,8 @@ class Evolve(Strategy[EvolveSettings]):
         winners = dict.fromkeys(candidate for _, candidate in self._winners.values())
         # Scores of different stages of an evaluation do not compare.
         stages_skipped = island[0].trial.stages_skipped
-        pool = [
-            c
-            for c in dict.fromkeys([*island, *winners])
-            if c.trial.stages_skipped <= stages_skipped
-        ]
+        members = dict.fromkeys([*island, *winners])
+        pool = [each for each in members if each.trial.stages_skipped <= stages_skipped]
         scores = [each.trial.adjusted_score for each in island if each in pool]
         middle, deviation = median(scores), median_deviation(scores) or 1e-300
 

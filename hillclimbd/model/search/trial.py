@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from statistics import median_low
 
 from hillclimbd.model.conclusions import Challenge
 from hillclimbd.model.events import CandidateStatus, ReplicateEnded, TestsEnded
@@ -43,19 +44,14 @@ class Trial:
             return
         elif event.split == "holdout":
             self.holdout = event
-        elif event.split == "validation":
-            self.replicates[event.seed] = event
-            self._count(event)
         else:
-            self.confirmations[event.seed] = event
-            self._count(event)
-            if event.score is None and event.purpose:
+            is_fresh = event.split != "validation"
+            (self.confirmations if is_fresh else self.replicates)[event.seed] = event
+            if event.score is not None:
+                self.runs.append(event)
+                self.varies |= event.score != self.runs[0].score
+            elif is_fresh and event.purpose:
                 self.fresh_failures.append(event)
-
-    def _count(self, run: ReplicateEnded) -> None:
-        if run.score is not None:
-            self.runs.append(run)
-            self.varies |= run.score != self.runs[0].score
 
     def settle(self, score: float | None, challenge: Challenge | None) -> None:
         self.settled, self.score, self.challenge = True, score, challenge
@@ -138,7 +134,5 @@ class Trial:
 def median_run(runs: Iterable[ReplicateEnded]) -> ReplicateEnded | None:
     """Of the two in the middle the lower, and of those with one score the first."""
     scored = [each for each in runs if each.score is not None]
-    middle = (
-        sorted(each.score or 0.0 for each in scored)[(len(scored) - 1) // 2] if scored else None
-    )
+    middle = median_low(each.score or 0.0 for each in scored) if scored else None
     return next((each for each in scored if each.score == middle), None)

@@ -29,11 +29,8 @@ def recognise(folder: Path) -> Path | None:
 def load(evaluator: Path, scoring: Mapping[str, Any], chosen: Path | None = None) -> LoadedProblem:
     """`chosen` is the configuration to use in place of `config.yaml`."""
     folder = evaluator.parent.resolve()
-    if (
-        "metric" not in scoring
-        and _METRIC not in python_sources(folder)
-        and not levels_above(folder)
-    ):
+    has_metric = "metric" in scoring or _METRIC in python_sources(folder)
+    if not (has_metric or levels_above(folder)):
         raise InvalidArgument(
             f"{evaluator} gives no {_METRIC}, and metrics are never averaged. Name the one to"
             " raise with --set metric=NAME; to lower it, add --set higher_is_better=false."

@@ -18,12 +18,7 @@ _DOCUMENTS = (".md", ".txt", ".json", ".ipynb")
 _DESCRIPTIONS = ("description.md", "problem_description.md", "README.md")
 _MAX_DESCRIPTION_CHARACTERS = 20_000
 # Those tools install these themselves, so their problems seldom ask for them.
-_PREINSTALLED = {
-    "numpy": "numpy",
-    "yaml": "pyyaml",
-    "tqdm": "tqdm",
-    "cloudpickle": "cloudpickle",
-}
+_PREINSTALLED = {"numpy": "numpy", "yaml": "pyyaml", "tqdm": "tqdm", "cloudpickle": "cloudpickle"}
 _IMPORT = re.compile(r"^[ \t]*(?:from +(\w+)|import +([\w., ]+))", re.MULTILINE)
 
 
