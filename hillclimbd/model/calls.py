@@ -2,13 +2,14 @@
 
 import json
 import re
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from functools import cache
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, TypeAdapter, model_validator
 
 from hillclimbd.model.base import Model
 
-Reply = TypeVar("Reply", bound=Model)
+Reply = TypeVar("Reply")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -20,16 +21,18 @@ class Call(Model, Generic[Reply]):
 
     @classmethod
     def parse_reply(cls, result: object) -> Reply:
-        kinds: tuple[type[Reply], ...] = next(
-            arguments
-            for base in cls.__mro__
-            if (arguments := getattr(base, "__pydantic_generic_metadata__", {}).get("args"))
-        )
-        return kinds[0].model_validate(result)
+        return cast(Reply, _reply_type(cls).validate_python(result))
+
+
+@cache
+def _reply_type(call: type) -> TypeAdapter[Any]:
+    generics = (getattr(base, "__pydantic_generic_metadata__", {}) for base in call.__mro__)
+    kind = next(each["args"][0] for each in generics if each.get("args"))
+    return TypeAdapter(kind, config=None if hasattr(kind, "model_config") else Model.model_config)
 
 
 class Done(Model):
-    """The reply to a call that has nothing to report."""
+    """The reply to a client's call that has nothing to report."""
 
 
 def _environment(value: Any) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Done, Environment
+from hillclimbd.model.calls import Environment
 from hillclimbd.model.machine import Smt
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.settings import Needs, RunSettings, StoredSettings
@@ -46,7 +46,7 @@ class DescribeCluster(Step[ClusterState]):
     smt: Smt
 
 
-class JoinCluster(InRun, Step[Done]):
+class JoinCluster(InRun, Step[None]):
     """Stay connected for a run and stream each new `ClusterState`, until the connection fails."""
 
     smt: Smt
@@ -71,13 +71,11 @@ class Placement(Model):
     cores: list[int]
 
 
-class RemoteResult(Model):
-    # None if there is no room after all: others hold the cores, or the cluster is gone.
-    measurement: Measurement | None
+class RemoteReplicate(Assignment, Step[Measurement | None]):
+    """Run a replicate on one of these workers. Streams its `Placement` each time it starts.
 
-
-class RemoteReplicate(Assignment, Step[RemoteResult]):
-    """Run a replicate on one of these workers. Streams its `Placement` each time it starts."""
+    Return None if there is no room after all: others hold the cores, or the cluster is gone.
+    """
 
     workers: list[str]
     terms: LeaseTerms
@@ -96,7 +94,8 @@ class SnapshotId(Model):
     place: str
 
 
-class WorkerResult(RemoteResult):
+class WorkerResult(Model):
+    measurement: Measurement | None
     # The snapshots that must be sent to the worker first.
     missing: list[SnapshotId] = Field(default_factory=list)
     # Where the replicate's files are, until the connection closes.

@@ -12,19 +12,15 @@ class Hook(InRun, Placed):
     longest_s: ClassVar[float] = 120.0
 
 
-class TextReply(Model):
-    text: str
-
-
 class Inspect(InRun, Step[SetUp]):
     """Return the machine, the release and the runtime's packages."""
 
 
-class DescribeInterface(Hook, Step[TextReply]):
+class DescribeInterface(Hook, Step[str]):
     """Return `interface.py` in words, for prompts."""
 
 
-class CheckInterface(Hook, CandidateRef, Step[TextReply]):
+class CheckInterface(Hook, CandidateRef, Step[str]):
     """Return the ways in which the output of a first replicate breaks the interface."""
 
 
@@ -49,7 +45,7 @@ class DrawPlot(Hook, Step[Picture]):
     environment: Environment
 
 
-class Notify(Hook, Step[TextReply]):
+class Notify(Hook, Step[str]):
     """Run the `on_finish` command. Return how it failed, or nothing."""
 
     status: dict[str, Any]

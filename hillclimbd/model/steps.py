@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Generic, Literal
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call, Done, Environment, Reply
+from hillclimbd.model.calls import Call, Environment, Reply
 from hillclimbd.model.events import Operator, Split
 from hillclimbd.model.machine_status import Health
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
@@ -119,12 +119,8 @@ class Create(Step[Created]):
         )
 
 
-class Opened(Model):
-    runtime_ready: bool
-
-
-class Open(InRun, Step[Opened]):
-    """Prepare to resume a run, in a new environment or in the stored one."""
+class Open(InRun, Step[bool]):
+    """Reopen a run, in a new or the stored environment. Return whether the runtime is ready."""
 
     environment: Environment | None = None
     env_values: Environment | None = None
@@ -137,30 +133,26 @@ class CallName(Model):
     call: int
 
 
-class Receipts(Model):
-    outcomes: list[AttemptOutcome | None]
-
-
-class FetchReceipts(Step[Receipts]):
+class FetchReceipts(Step[list[AttemptOutcome | None]]):
     """Return the recorded outcomes of agent calls whose end the daemon missed."""
 
     run_id: str
     calls: list[CallName]
 
 
-class Close(Step[Done]):
+class Close(Step[None]):
     """Forget a run's environment and its receipts."""
 
     run_id: str
 
 
-class RemoveRun(InRun, Step[Done]):
+class RemoveRun(InRun, Step[None]):
     """Remove a run's folder."""
 
     keep_best: bool
 
 
-class Ping(Step[Done]):
+class Ping(Step[None]):
     """Check that the runner still answers."""
 
 
@@ -205,7 +197,7 @@ class Placed(Model):
         return True
 
 
-class BuildRuntime(InRun, Placed, Step[Done]):
+class BuildRuntime(InRun, Placed, Step[None]):
     """Streams the builder's output, a line at a time."""
 
     # For an inactive run, whose environment is not stored.
@@ -273,7 +265,7 @@ class Attempt(InRun, CallName, Placed, Step[AttemptOutcome]):
         return own_s or settings.budget.agent_stall_s or usual_s
 
 
-class HoldClock(Step[Done]):
+class HoldClock(Step[None]):
     """Stop or restart the clock behind an agent call's timeout and stall limit."""
 
     try_token: str
@@ -320,12 +312,9 @@ class Observation(Model):
     loss: float | None
 
 
-class Proposal(Model):
-    # None if every value that the tuner drew has been tried.
-    values: Values | None
+class Propose(Placed, Step[Values | None]):
+    """Return None if every value that the tuner drew has been tried."""
 
-
-class Propose(Placed, Step[Proposal]):
     space: Space
     history: list[Observation]
     taken: list[Values]
@@ -356,7 +345,7 @@ class JournalPiece(Model):
     text: str
 
 
-class Publish(InRun, Step[Done]):
+class Publish(InRun, Step[None]):
     """Bring the run folder's `journal.jsonl` copies and result folders up to date."""
 
     journals: list[JournalPiece]
@@ -368,24 +357,16 @@ class FileText(Model):
     text: str
 
 
-class CodeFiles(Model):
-    files: list[FileText]
-
-
 class LogPiece(FileText):
     # The offset to go on from.
     end: int
 
 
-class LogBatch(Model):
-    files: list[LogPiece]
-
-
-class ReadCode(CandidateRef, Step[CodeFiles]):
+class ReadCode(CandidateRef, Step[list[FileText]]):
     values: Values | None
 
 
-class ReadLogs(CandidateRef, Step[LogBatch]):
+class ReadLogs(CandidateRef, Step[list[LogPiece]]):
     """Return a batch of what a candidate's logs hold beyond `offsets`."""
 
     offsets: dict[str, int]

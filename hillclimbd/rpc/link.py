@@ -39,7 +39,7 @@ APPLICATION_ERROR = -32000
 
 Message = dict[str, Any]
 Emit = Callable[[object], Awaitable[None]]
-Handler = Callable[[Any, Emit], Awaitable[Model]]
+Handler = Callable[[Any, Emit], Awaitable[object]]
 C = TypeVar("C", bound=Call[Any])
 
 log = structlog.get_logger()
@@ -74,7 +74,8 @@ class Link:
     def post(self, **message: object) -> None:
         if self._broken:
             return
-        line = (json.dumps({"jsonrpc": "2.0", **message}, allow_nan=False) + "\n").encode()
+        text = json.dumps({"jsonrpc": "2.0", **message}, allow_nan=False, default=Model.model_dump)
+        line = f"{text}\n".encode()
         # Send now if the socket has room, so that a step does not wait for the event loop.
         if rest := line if self._outbox or self._writing else self._stream.offer(line):
             self._outbox.append(rest)
@@ -121,10 +122,10 @@ class Methods:
     def __init__(self) -> None:
         self.table: dict[str, tuple[type[Call[Any]], Handler]] = {}
 
-    def add(self, call: type[C], handler: Callable[[C], Awaitable[Model]]) -> None:
+    def add(self, call: type[C], handler: Callable[[C], Awaitable[object]]) -> None:
         self.add_stream(call, lambda request, _emit: handler(request))
 
-    def add_stream(self, call: type[C], handler: Callable[[C, Emit], Awaitable[Model]]) -> None:
+    def add_stream(self, call: type[C], handler: Callable[[C, Emit], Awaitable[object]]) -> None:
         self.table[call.method] = call, handler
 
 
@@ -189,21 +190,23 @@ class Server:
 
     async def _answer(self, request: Message, scope: anyio.CancelScope) -> None:
         call_id = request.get("id")
-        reply: Model | tuple[HillclimbError, int] = HillclimbError("Cancelled."), APPLICATION_ERROR
+        reply: object = HillclimbError("Cancelled."), APPLICATION_ERROR
         try:
             with scope:
                 reply = await self._dispatch(request)
             self._calls.pop(call_id, None)
             if "id" in request:
-                if isinstance(reply, Model):
-                    self.link.post(id=call_id, result=reply.model_dump())
-                else:
+                if isinstance(reply, tuple):
                     self.link.post_error(call_id, *reply)
+                else:
+                    self.link.post(id=call_id, result=reply)
                 await self.link.drain()
         finally:
             self._in_progress -= 1
 
-    async def _dispatch(self, request: Message) -> Model | tuple[HillclimbError, int]:
+    async def _dispatch(self, request: Message) -> object:
+        """Return the result, or else a tuple of the error and its JSON-RPC number."""
+
         async def emit(item: object) -> None:
             self.link.post(method="item", params={"id": request.get("id"), "item": item})
             await checkpoint()

@@ -8,8 +8,7 @@ from typing import Any
 from anyio.to_thread import run_sync
 
 from hillclimbd.model import cluster, comparison, hooks, project_files, steps
-from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call, Done
+from hillclimbd.model.calls import Call
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement
 from hillclimbd.rpc.link import Emit, Methods
 from hillclimbd.runner.agents.logins import Logins
@@ -58,7 +57,7 @@ class Runner:
 
     def methods(self) -> Methods:
         methods = Methods()
-        blocking: dict[type[Call[Any]], Callable[[Any], Model | None]] = {
+        blocking: dict[type[Call[Any]], Callable[[Any], object]] = {
             steps.Load: checks.load,
             steps.Revise: partial(checks.revise, self._private_state),
             steps.Create: partial(create_run.create, self._private_state, self._state),
@@ -105,15 +104,12 @@ class Runner:
         finally:
             del self._calls[step.try_token]
 
-    async def _hold_clock(self, step: steps.HoldClock) -> Done:
+    async def _hold_clock(self, step: steps.HoldClock) -> None:
         if call := self._calls.get(step.try_token):
             call.channel.send(HOLD if step.held else RELEASE)
-        return Done()
 
-    def _fetch_receipts(self, step: steps.FetchReceipts) -> steps.Receipts:
-        return steps.Receipts(
-            outcomes=[self._private_state.receipt(step.run_id, c) for c in step.calls]
-        )
+    def _fetch_receipts(self, step: steps.FetchReceipts) -> list[AttemptOutcome | None]:
+        return [self._private_state.receipt(step.run_id, call) for call in step.calls]
 
     async def _replicate(self, step: steps.Replicate) -> Measurement:
         for call in list(self._calls.values()) if step.split == "try" else ():
@@ -127,12 +123,12 @@ class Runner:
 
     async def _remote_replicate(
         self, step: cluster.RemoteReplicate, emit: Emit
-    ) -> cluster.RemoteResult:
+    ) -> Measurement | None:
         result = await self._clusters.replicate(step, emit)
         await _require_same_data(step)
         return result
 
-    async def _build_runtime(self, step: steps.BuildRuntime, emit: Emit) -> Done:
+    async def _build_runtime(self, step: steps.BuildRuntime, emit: Emit) -> None:
         if step.environment is None:
             environment = self._private_state.environment(step.context.run_id)
         else:
@@ -140,7 +136,6 @@ class Runner:
                 create_run.environment_at_rest, self._private_state, step.context, step.environment
             )
         await self._runtimes.build(step, environment, emit)
-        return Done()
 
 
 async def _require_same_data(step: steps.Assignment) -> None:
@@ -154,9 +149,9 @@ def _candidate_of(step: steps.Attempt | steps.Replicate) -> tuple[str, str, str]
     return step.context.run_id, step.search, step.candidate
 
 
-async def _pong(_step: steps.Ping) -> Done:
-    return Done()
+async def _pong(_step: steps.Ping) -> None:
+    """The reply itself shows that the runner answers."""
 
 
-async def _in_thread(function: Callable[[Any], Model | None], step: Call[Any]) -> Model:
-    return await run_sync(function, step) or Done()
+async def _in_thread(function: Callable[[Any], object], step: Call[Any]) -> object:
+    return await run_sync(function, step)

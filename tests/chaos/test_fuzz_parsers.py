@@ -199,7 +199,7 @@ def test_the_tuner_proposes_valid_values_for_any_valid_declaration(declared, see
     step = Propose(
         space=space, history=history, taken=[first], seed=seed, on=Pinned(cores=[], pin=False)
     )
-    if values := propose_values.propose(step).values:
+    if values := propose_values.propose(step):
         tuned = candidate_store.describe(candidate_store.with_values(files, values, "value"))
         assert tuned.params, tuned.params_error
         assert defaults(tuned.params) == values != first

@@ -51,7 +51,7 @@ class CandidateReader:
             candidate=candidate.id,
             values=candidate.trial.values,
         )
-        code = await self._runners.call(self._listing.uid, step)
+        files = await self._runners.call(self._listing.uid, step)
         return Shown(
             **dict(candidate.summary()),
             run_id=self._listing.run_id,
@@ -59,7 +59,7 @@ class CandidateReader:
             attempts=[each for each in self._events if isinstance(each, AttemptEnded)],
             replicates=[each for _, each in sorted(candidate.trial.replicates.items())],
             tests=candidate.trial.tests,
-            files=code.files,
+            files=files,
         )
 
     async def stream_logs(self, emit: Emit, follow: bool) -> None:
@@ -72,10 +72,10 @@ class CandidateReader:
                 context=self._context, search=search, candidate=candidate, offsets=offsets
             )
             batch = await self._runners.call(self._listing.uid, step)
-            for piece in batch.files:
+            for piece in batch:
                 offsets[piece.name] = piece.end
                 await emit({"name": piece.name, "text": piece.text})
-            if not batch.files:
+            if not batch:
                 if not (follow and may_grow):
                     return
                 await anyio.sleep(_LOG_PAUSE_S)

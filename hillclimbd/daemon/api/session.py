@@ -12,7 +12,6 @@ from hillclimbd.daemon.host.accounts import Accounts
 from hillclimbd.daemon.runs.exec_leases import Execs
 from hillclimbd.daemon.runs.recovery import Recovery
 from hillclimbd.daemon.runs.registry import Registry
-from hillclimbd.model.base import Model
 from hillclimbd.rpc.link import Emit, Handler, Methods
 
 
@@ -24,7 +23,7 @@ def methods_for(
     control: Control,
     peer: Peer,
 ) -> Methods:
-    async def answer(handler: Handler, call: object, emit: Emit) -> Model:
+    async def answer(handler: Handler, call: object, emit: Emit) -> object:
         await recovery.finished(peer.may_see if _may_concern_others(call) else peer.user.uid.__eq__)
         if isinstance(call, requests.OfProblem | requests.Compare | requests.Resume):
             environment = execs.with_callers_gpus(peer.pid, call.environment)

@@ -138,10 +138,10 @@ class ClusterConnection:
             machine = request.place.machine if request.place else None
             workers = [each.address for each in pool.workers if machine in (None, each.machine)]
             step = RemoteReplicate(**task.essentials(), workers=workers, terms=terms)
-            result = await self._services.runners.call(self._uid, step, started)
-        if result.measurement is None:
+            measurement = await self._services.runners.call(self._uid, step, started)
+        if measurement is None:
             await anyio.sleep(random.uniform(*_BUSY_PAUSE_S))
-        return result.measurement
+        return measurement
 
     def _may_run_here(self, needs: Needs) -> bool:
         if self._settings.use == "only" or self._services.scheduler.refusal(self._user, needs):

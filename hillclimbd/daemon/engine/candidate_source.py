@@ -70,4 +70,4 @@ class RunnerSource:
                 on=floor,
             )
             with waits.one("working"):
-                return (await self._services.runners.call(run.uid, step)).values
+                return await self._services.runners.call(run.uid, step)

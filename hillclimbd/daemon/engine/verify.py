@@ -70,7 +70,7 @@ async def _check_interface(
         "checking the interface",
         lambda on: CheckInterface(context=context, search=owner.search, candidate=candidate, on=on),
     )
-    if violations.text:
+    if violations:
         raise FailedPrecondition(
-            f"The solution's output does not fit {context.problem.interface}:\n{violations.text}"
+            f"The solution's output does not fit {context.problem.interface}:\n{violations}"
         )

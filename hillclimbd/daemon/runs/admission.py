@@ -153,12 +153,12 @@ class Admission:
         step = Open(context=context, environment=environment, env_values=revised.env_values)
         cleanup = self._registry.cleanup
         async with nullcontext() if keeps_environment else cleanup.guarding(run.uid, run.id):
-            opened = await self._services.runners.call(run.uid, step)
+            runtime_ready = await self._services.runners.call(run.uid, step)
             if halt := run.state.halt:  # A full disk kept its end out of the journal.
                 why, code = halt.reason, halt.reason_code
                 run.record(StateChanged(state=halt.state, reason=why, reason_code=code))
             run.change_settings(revised.settings, revised.routes, gpus, reopens=True)
-            self._registry.activate(run, opened.runtime_ready)
+            self._registry.activate(run, runtime_ready)
 
     async def change(self, entry: RunEntry, changes: Mapping[str, Any]) -> list[str]:
         """Change the concurrency or the budgets of a run in progress."""

@@ -92,8 +92,7 @@ class Driver:
     async def _prepare(self) -> None:
         services, run = self._services, self._run
         if self._runtime_ready is None:
-            opened = await self._call(Open(context=run.context))
-            self._runtime_ready = opened.runtime_ready
+            self._runtime_ready = await self._call(Open(context=run.context))
             self.record_next_state()
         await services.run_limit.wait(run.uid, run.id)
         try:
@@ -118,7 +117,7 @@ class Driver:
                 "reading the interface",
                 lambda on: DescribeInterface(context=run.context, on=on),
             )
-            setup = setup.model_copy(update={"interface": described.text})
+            setup = setup.model_copy(update={"interface": described})
         run.record(setup)
 
     async def _search(self) -> None:
@@ -172,7 +171,7 @@ class Driver:
             return
         names = [CallName(search=c.search, candidate=c.id, call=c.calls) for c in unwritten]
         receipts = await self._call(FetchReceipts(run_id=run.id, calls=names))
-        found = zip(unwritten, receipts.outcomes, strict=True)
+        found = zip(unwritten, receipts, strict=True)
         run.record(*(candidate.call_ended(outcome, 0) for candidate, outcome in found if outcome))
 
     async def _halting_on_error(self, task: Callable[[], Awaitable[object]]) -> bool:
@@ -213,7 +212,7 @@ class Driver:
         status = run_status(run, {}).model_dump() | ending
         step = Notify(context=run.context, status=status, on=Pinned(cores=[], pin=False))
         try:
-            failure = (await self._services.runners.call(run.uid, step)).text
+            failure = await self._services.runners.call(run.uid, step)
         except HillclimbError as fault:
             failure = f"could not be run: {fault}"
         if failure:

@@ -13,13 +13,8 @@ from anyio.to_thread import run_sync
 from distributed.client import FutureCancelledError
 
 from hillclimb_client.protocol.errors import Unavailable
-from hillclimbd.model.cluster import (
-    RemoteReplicate,
-    RemoteResult,
-    RunOnWorker,
-    SnapshotId,
-    WorkerResult,
-)
+from hillclimbd.model.cluster import RemoteReplicate, RunOnWorker, SnapshotId, WorkerResult
+from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.steps import Assignment
 from hillclimbd.rpc.link import Emit
 from hillclimbd.runner.cluster import archives, dask_plugin
@@ -54,7 +49,7 @@ class Dispatcher:
         self._places: dict[str, list[dask_plugin.Json | None]] = {}
         session.client.subscribe_topic(self._topic, self._hear)
 
-    async def run(self, step: RemoteReplicate, emit: Emit) -> RemoteResult:
+    async def run(self, step: RemoteReplicate, emit: Emit) -> Measurement | None:
         request = await self._request(step)
         wanted = [RESULT_FILE, VERIFIER_LOG, SOLUTION_LOG, *step.context.problem.output_artifacts]
         session, untried, supplied = self._session, dict.fromkeys(step.workers), None
@@ -69,12 +64,12 @@ class Dispatcher:
             elif (result := WorkerResult.model_validate(reply["result"])).measurement:
                 session.record_success(address)
                 await run_sync(_save_outputs, step, reply["files"], reply["left"])
-                return RemoteResult(measurement=result.measurement)
+                return result.measurement
             elif result.missing and await self._supply(address, result.missing, asked_at):
                 supplied = address
                 continue
             untried.pop(address, None)
-        return RemoteResult(measurement=None)
+        return None
 
     async def _supply(self, address: str, missing: list[SnapshotId], missed_at: float) -> bool:
         for snapshot in missing:

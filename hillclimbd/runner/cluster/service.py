@@ -10,13 +10,8 @@ import anyio
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
-from hillclimbd.model.cluster import (
-    ClusterState,
-    DescribeCluster,
-    JoinCluster,
-    RemoteReplicate,
-    RemoteResult,
-)
+from hillclimbd.model.cluster import ClusterState, DescribeCluster, JoinCluster, RemoteReplicate
+from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import Problem
 from hillclimbd.rpc.link import Emit
 from hillclimbd.runner.confinement.rules import Confinement
@@ -73,10 +68,9 @@ class Clusters:
             finally:
                 del self._dispatchers[context.run_id]
 
-    async def replicate(self, step: RemoteReplicate, emit: Emit) -> RemoteResult:
-        if not (dispatcher := self._dispatchers.get(step.context.run_id)):
-            return RemoteResult(measurement=None)
-        return await dispatcher.run(step, emit)
+    async def replicate(self, step: RemoteReplicate, emit: Emit) -> Measurement | None:
+        dispatcher = self._dispatchers.get(step.context.run_id)
+        return await dispatcher.run(step, emit) if dispatcher else None
 
 
 def require_portable(problem: Problem, source: str, data: str | None) -> None:

@@ -71,7 +71,7 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
     return created
 
 
-def reopen(private_state: PrivateState, step: steps.Open) -> steps.Opened:
+def reopen(private_state: PrivateState, step: steps.Open) -> bool:
     context = step.context
     Workspace.at(context.folder).require()
     if step.environment is None:
@@ -96,7 +96,7 @@ def reopen(private_state: PrivateState, step: steps.Open) -> steps.Opened:
             private_state.keep_env_values(context.run_id, step.env_values)
             environment = with_extras(environment, context, step.env_values)
         private_state.keep_environment(context.run_id, environment, durable=True)
-    return steps.Opened(runtime_ready=runtimes.is_ready(context.python))
+    return runtimes.is_ready(context.python)
 
 
 def close(private_state: PrivateState, step: steps.Close) -> None:

@@ -40,10 +40,10 @@ class Hooks:
         self._confinement = confinement
         self._private_state = private_state
 
-    async def describe(self, step: hooks.DescribeInterface) -> hooks.TextReply:
+    async def describe(self, step: hooks.DescribeInterface) -> str:
         return await self._ask_interface(step, "describe")
 
-    async def check(self, step: hooks.CheckInterface) -> hooks.TextReply:
+    async def check(self, step: hooks.CheckInterface) -> str:
         workspace = Workspace.at(step.context.folder)
         output = workspace.replicate(step.search, step.candidate, 0, "validation", 0)
         return await self._ask_interface(step, "check", output)
@@ -69,7 +69,7 @@ class Hooks:
             )
         return hooks.Picture(png=base64.b64encode(png).decode())
 
-    async def notify(self, step: hooks.Notify) -> hooks.TextReply:
+    async def notify(self, step: hooks.Notify) -> str:
         """The command is the user's own, so it has their keys and no sandbox."""
         context, status = step.context, step.status
         environment, best = self._private_state.environment(context.run_id), status["best"] or {}
@@ -86,11 +86,9 @@ class Hooks:
                 stdin=str(folder / "status.json"),
                 secrets=secrets_in(environment, context.routes),
             )
-            return hooks.TextReply(text=_failure(await self._spawner.run(launch), launch) or "")
+            return _failure(await self._spawner.run(launch), launch) or ""
 
-    async def _ask_interface(
-        self, step: hooks.Hook, command: str, *outputs: Path
-    ) -> hooks.TextReply:
+    async def _ask_interface(self, step: hooks.Hook, command: str, *outputs: Path) -> str:
         context, lines = step.context, list[bytes]()
         script = f"{Workspace.at(context.folder).problem}/{context.problem.interface}"
 
@@ -110,7 +108,7 @@ class Hooks:
                 f" {context.source}."
             )
         said = redact(b"\n".join(lines), launch.secrets)
-        return hooks.TextReply(text=said.decode(errors="replace")[:_MAX_TEXT_CHARACTERS])
+        return said.decode(errors="replace")[:_MAX_TEXT_CHARACTERS]
 
     def _confined(
         self,

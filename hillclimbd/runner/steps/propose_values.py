@@ -4,8 +4,8 @@ import math
 import os
 from typing import TYPE_CHECKING
 
-from hillclimbd.model.params import Param, Value
-from hillclimbd.model.steps import Proposal, Propose
+from hillclimbd.model.params import Param, Value, Values
+from hillclimbd.model.steps import Propose
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -15,7 +15,7 @@ _TRIES_FOR_A_NEW_ONE = 16
 _RANDOM_TRIALS = 6
 
 
-def propose(step: Propose) -> Proposal:
+def propose(step: Propose) -> Values | None:
     """Runs on the step's cores. An affinity mask applies to this thread alone."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, step.on.mask or before)
@@ -25,7 +25,7 @@ def propose(step: Propose) -> Proposal:
         os.sched_setaffinity(0, before)
 
 
-def _propose(step: Propose) -> Proposal:
+def _propose(step: Propose) -> Values | None:
     import optuna
     from optuna.trial import TrialState, create_trial
 
@@ -49,9 +49,9 @@ def _propose(step: Propose) -> Proposal:
         drawn = study.ask(distributions).params
         values = {name: _on_grid(step.space[name], value) for name, value in drawn.items()}
         if values not in step.taken:
-            return Proposal(values=values)
+            return values
         study.sampler = optuna.samplers.RandomSampler(seed=step.seed + attempt)
-    return Proposal(values=None)
+    return None
 
 
 def _distribution(param: Param) -> "BaseDistribution":

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hillclimbd.model.documents import decode, truncate
-from hillclimbd.model.steps import CodeFiles, FileText, LogBatch, LogPiece, ReadCode, ReadLogs
+from hillclimbd.model.steps import FileText, LogPiece, ReadCode, ReadLogs
 from hillclimbd.runner.sandbox import untrusted_files
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
 from hillclimbd.runner.workspace.run_folder import (
@@ -22,19 +22,19 @@ _MAX_BATCH_BYTES = 1 << 20
 _MAX_SHOWN_BYTES = 1 << 24
 
 
-def read_code(step: ReadCode) -> CodeFiles:
+def read_code(step: ReadCode) -> list[FileText]:
     try:
         tree = CandidateStore(step.context).load(step.search, step.candidate)
     except untrusted_files.Unusable:
-        return CodeFiles(files=[])
+        return []
     tree = with_values(tree, step.values, "value") if step.values else tree
     shown = {path: truncate(decode(blob.read()), _MAX_BATCH_BYTES) for path, blob in tree.items()}
     if sum(map(len, shown.values())) > _MAX_SHOWN_BYTES:
         shown = {path: text[: _MAX_SHOWN_BYTES // len(shown)] for path, text in shown.items()}
-    return CodeFiles(files=[FileText(name=path, text=text) for path, text in shown.items()])
+    return [FileText(name=path, text=text) for path, text in shown.items()]
 
 
-def read_logs(step: ReadLogs) -> LogBatch:
+def read_logs(step: ReadLogs) -> list[LogPiece]:
     folder = Workspace.at(step.context.folder).candidate(step.search, step.candidate)
     pieces, room = [], _MAX_BATCH_BYTES
     for path in _logs(folder):
@@ -49,7 +49,7 @@ def read_logs(step: ReadLogs) -> LogBatch:
             if used:
                 pieces.append(LogPiece(name=name, text=text, end=start + used))
                 room -= used
-    return LogBatch(files=pieces)
+    return pieces
 
 
 def _logs(candidate: Path) -> list[Path]:

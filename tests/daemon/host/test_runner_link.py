@@ -66,9 +66,9 @@ async def test_a_reply_without_an_end_is_cut_off_at_the_limit():
 @pytest.mark.parametrize("amount", [-1, 7, 10**15, math.inf, math.nan])
 async def test_spending_that_would_spoil_the_totals_is_refused(key, amount):
     receipt = {"agent": "openai", "started_at": 0, "ended_at": 1, key: amount}
-    reply = json.dumps({"id": 1, "result": {"outcomes": [receipt]}}).encode() + b"\n"
+    reply = json.dumps({"id": 1, "result": [receipt]}).encode() + b"\n"
     outcome = await outcome_of(steps.FetchReceipts(run_id="run", calls=[]), reply)
     if amount == 7:
-        assert getattr(outcome.outcomes[0], key) == 7
+        assert getattr(outcome[0], key) == 7
     else:
-        assert (outcome.code, "fetch_receipts" in str(outcome)) == ("INTERNAL", True)
+        assert (outcome.code, "FetchReceipts" in str(outcome)) == ("INTERNAL", True)

@@ -161,7 +161,7 @@ def test_a_step_may_be_tiny_beside_its_range(entry):
         candidate_store.describe({"params.json": Blob.of(raw)}).params,
         Pinned(cores=[], pin=False),
     )
-    value = propose(Propose(space=space, history=[], taken=[], seed=0, on=unpinned)).values["a"]
+    value = propose(Propose(space=space, history=[], taken=[], seed=0, on=unpinned))["a"]
     assert 1 < value <= entry["high"]
     assert entry["type"] == "float" or value % 7 == 1
 
@@ -178,7 +178,7 @@ def test_proposals_keep_to_the_grid_and_end_when_all_are_taken():
         history = [Observation(values=each, ended=each["kind"], loss=None) for each in taken]
         if values := propose(
             Propose(space=space, history=history, taken=taken, seed=seed, on=floor)
-        ).values:
+        ):
             taken.append(values)
     assert sorted(each["n"] for each in taken) == [1, 1, 2, 5, 5, 9, 9]
     assert os.sched_getaffinity(0) == mask
