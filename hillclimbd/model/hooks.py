@@ -1,38 +1,27 @@
 """The steps that describe a run's platform, or run a user's code other than the verifier."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Environment
 from hillclimbd.model.events import SetUp
-from hillclimbd.model.steps import InRun, Placed, Step
-
-_LIMIT_S = 120.0
+from hillclimbd.model.steps import CandidateRef, InRun, Placed, Step
 
 
 class Hook(InRun, Placed):
-    @property
-    def longest_s(self) -> float:
-        return _LIMIT_S
-
-
-class TextReply(Model):
-    text: str
+    longest_s: ClassVar[float] = 120.0
 
 
 class Inspect(InRun, Step[SetUp]):
     """Return the machine, the release and the runtime's packages."""
 
 
-class DescribeInterface(Hook, Step[TextReply]):
+class DescribeInterface(Hook, Step[str]):
     """Return `interface.py` in words, for prompts."""
 
 
-class CheckInterface(Hook, Step[TextReply]):
+class CheckInterface(Hook, CandidateRef, Step[str]):
     """Return the ways in which the output of a first replicate breaks the interface."""
-
-    search: str
-    candidate: str
 
 
 class Runtime(Model):
@@ -56,7 +45,7 @@ class DrawPlot(Hook, Step[Picture]):
     environment: Environment
 
 
-class Notify(Hook, Step[TextReply]):
+class Notify(Hook, Step[str]):
     """Run the `on_finish` command. Return how it failed, or nothing."""
 
     status: dict[str, Any]

@@ -131,10 +131,10 @@ class ClusterConnection:
             machine = request.place.machine if request.place else None
             workers = [each.address for each in pool.workers if machine in (None, each.machine)]
             step = RemoteReplicate(**task.essentials(), workers=workers, terms=terms)
-            result = await self._sender.send(step, started)
-        if result.measurement is None:
+            measurement = await self._sender.send(step, started)
+        if measurement is None:
             await anyio.sleep(random.uniform(*_BUSY_PAUSE_S))
-        return result.measurement
+        return measurement
 
     def _fits_here(self, needs: Needs) -> bool:
         return not self._services.scheduler.allocator.why_impossible(self._user, needs)

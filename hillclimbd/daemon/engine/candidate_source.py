@@ -66,4 +66,4 @@ class RunnerSource:
                 on=floor,
             )
             with waits.one("working"):
-                return (await sender.send(step)).values
+                return await sender.send(step)

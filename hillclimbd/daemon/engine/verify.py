@@ -64,7 +64,7 @@ async def _measure(measurer: Measurer, subject: Subject, count: int, holdout: bo
 async def _check_interface(sender: StepSender, context: RunContext, candidate: str) -> None:
     step = partial(CheckInterface, context=context, search=sender.search, candidate=candidate)
     violations = await sender.run_chore("checking the interface", lambda on: step(on=on))
-    if violations.text:
+    if violations:
         raise FailedPrecondition(
-            f"The solution's output does not fit {context.problem.interface}:\n{violations.text}"
+            f"The solution's output does not fit {context.problem.interface}:\n{violations}"
         )

@@ -10,14 +10,8 @@ import anyio
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
-from hillclimbd.model.cluster import (
-    ClusterState,
-    DescribeCluster,
-    DescribeWorker,
-    JoinCluster,
-    RemoteReplicate,
-    RemoteResult,
-)
+from hillclimbd.model.cluster import ClusterState, DescribeCluster, JoinCluster, RemoteReplicate
+from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import Problem
 from hillclimbd.rpc.link import Emit
 from hillclimbd.runner.confinement.rules import Confinement
@@ -43,8 +37,8 @@ class Clusters:
         from hillclimbd.runner.cluster.session import connect, security_for
 
         environment = await run_sync(with_dotenv, step.environment, step.project)
-        describe_worker = DescribeWorker(settings=step.settings, smt=step.smt)
-        async with connect(describe_worker, security_for(environment, step.project)) as session:
+        security = security_for(environment, step.project)
+        async with connect(step.settings, step.smt, security) as session:
             return await session.cluster_state()
 
     async def join(self, step: JoinCluster, emit: Emit) -> NoReturn:
@@ -60,12 +54,9 @@ class Clusters:
         # With a key, an agent could have a worker read any file.
         self._confinement.hide(os.path.join(context.project, each) for each in key_files(security))
         plain = for_verifiers(environment, context)
-        async with connect(
-            DescribeWorker(settings=context.settings, smt=step.smt), security
-        ) as session:
-            transfer = SnapshotTransfer(
-                session, context, self._confinement.hidden(context, environment)
-            )
+        async with connect(context.settings, step.smt, security) as session:
+            hidden = self._confinement.hidden(context, environment)
+            transfer = SnapshotTransfer(session, context, hidden)
             self._dispatchers[context.run_id] = Dispatcher(session, transfer, plain)
             try:
                 known = None
@@ -77,10 +68,9 @@ class Clusters:
             finally:
                 del self._dispatchers[context.run_id]
 
-    async def replicate(self, step: RemoteReplicate, emit: Emit) -> RemoteResult:
-        if not (dispatcher := self._dispatchers.get(step.context.run_id)):
-            return RemoteResult(measurement=None)
-        return await dispatcher.run(step, emit)
+    async def replicate(self, step: RemoteReplicate, emit: Emit) -> Measurement | None:
+        dispatcher = self._dispatchers.get(step.context.run_id)
+        return await dispatcher.run(step, emit) if dispatcher else None
 
 
 def require_portable(problem: Problem, source: str, data: str | None) -> None:

@@ -15,13 +15,15 @@ import subprocess
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.exec_channel import FORWARDED_SIGNALS, START, ExecSpec
 from hillclimb_client.protocol.wording import size
 from hillclimbd.runner.sandbox import kernel, process_tree, seccomp
 from hillclimbd.runner.sandbox.lease_variables import lease_variables
-from hillclimbd.runner.sandbox.messages import Launch
+from hillclimbd.runner.sandbox.messages import Launch, receive
 from hillclimbd.runner.sandbox.resource_usage import ResourceUsage
 from hillclimbd.system import kernel_files
 
@@ -36,7 +38,7 @@ def tell(caller: socket.socket, **message: object) -> None:
         caller.sendall(json.dumps(message).encode() + b"\n")
 
 
-def let_go_of(descriptors: Iterable[int]) -> None:
+def point_at_devnull(descriptors: Iterable[int]) -> None:
     """A pipe must end when the command closes it, and not when our processes exit."""
     with open(os.devnull, "r+b", buffering=0) as nothing:
         for descriptor in descriptors:
@@ -45,7 +47,7 @@ def let_go_of(descriptors: Iterable[int]) -> None:
 
 class ExecSupervisor:
     def __init__(
-        self, caller: socket.socket, holder: socket.socket, order: ExecSpec, lease: Json
+        self, caller: socket.socket, holder: socket.socket, spec: ExecSpec, lease: Json
     ) -> None:
         """`FORWARDED_SIGNALS` must be blocked. They stay so, and tell what the whole group got."""
         kernel.prctl(kernel.PR_SET_NAME, b"hc-exec-watch")
@@ -54,10 +56,10 @@ class ExecSupervisor:
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         self._caller, self._holder = caller, holder
         self._launch = Launch(
-            argv=order.argv,
-            folder=order.folder or ".",
-            environment=order.environment
-            | lease_variables(order.environment, len(lease["cores"]), lease["gpus"]),
+            argv=spec.argv,
+            folder=spec.folder or ".",
+            environment=spec.environment
+            | lease_variables(spec.environment, len(lease["cores"]), lease["gpus"]),
             cpus=lease["cores"] if lease["pin"] else None,
             cgroup=None,
             time_limit_s=math.inf,
@@ -65,7 +67,7 @@ class ExecSupervisor:
             measured=bool(lease["memory_bytes"]),
             memory_bytes=lease["memory_bytes"],
         )
-        self._program = order.program
+        self._program = spec.program
         self._exit_code: int | None = None
         self._answer_at = math.inf
         self._children_changed, wakeup = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
@@ -77,7 +79,7 @@ class ExecSupervisor:
 
     def run(self, inherited: list[int]) -> None:
         """Return when no process of the command is left."""
-        if (first := _receive(self._caller, 1)) != START:
+        if (first := receive(self._caller, 1)[0]) != START:
             if first:  # A signal came before the start.
                 tell(self._caller, ended=[-first[0], False])
             return
@@ -91,7 +93,7 @@ class ExecSupervisor:
         except OSError as error:
             tell(self._caller, cannot_start=[error.errno, error.strerror])
             return
-        let_go_of(inherited)
+        point_at_devnull(inherited)
         self._watch()
         process_tree.sweep()
         if self._exit_code is not None:
@@ -108,7 +110,7 @@ class ExecSupervisor:
         # The caller's cpuset may clip the mask.
         return os.sched_getaffinity(0) == set(cpus)
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> subprocess.Popen[Any]:
         early = signal.sigpending() & set(FORWARDED_SIGNALS)
 
         def prepare() -> None:
@@ -117,27 +119,18 @@ class ExecSupervisor:
                 signal.raise_signal(number)
             signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
-        def start(program: str, argv: list[str]) -> subprocess.Popen[bytes]:
-            folder, environment = self._launch.folder, self._launch.environment
-            return subprocess.Popen(
-                argv,
-                executable=program,
-                cwd=folder,
-                env=environment,
-                close_fds=False,
-                preexec_fn=prepare,
-            )
-
+        program, argv = self._program, self._launch.argv
+        folder, environment = self._launch.folder, self._launch.environment
+        start = partial(
+            subprocess.Popen, cwd=folder, env=environment, close_fds=False, preexec_fn=prepare
+        )
         try:
-            return start(self._program, self._launch.argv)
+            return start(argv, executable=program)
         except OSError as error:
-            if (
-                error.errno != errno.ENOEXEC
-                or b"\0" in kernel_files.read(self._program)[:_CHUNK_BYTES]
-            ):
+            if error.errno != errno.ENOEXEC or b"\0" in kernel_files.read(program)[:_CHUNK_BYTES]:
                 raise
         # Shells take a text file without `#!` for a script of theirs.
-        return start("/bin/sh", ["sh", self._program, *self._launch.argv[1:]])
+        return start(["sh", program, *argv[1:]], executable="/bin/sh")
 
     def _watch(self) -> None:
         """Return when no process is left, or when those that are left are to be killed."""
@@ -145,7 +138,7 @@ class ExecSupervisor:
         while self._reap():
             now = time.monotonic()
             if now >= self._answer_at:
-                self._outlast_the_caller()
+                self._detach_from_caller()
             if now - start >= usage.next_sample_s and usage.sample(now - start):
                 cap = size(self._launch.memory_bytes or 0)
                 cause = f"the command took more than its {cap} and was killed. Raise --memory."
@@ -158,7 +151,7 @@ class ExecSupervisor:
                 os.read(self._children_changed, _CHUNK_BYTES)
             for sender in self._caller, self._holder:
                 if sender.fileno() in ready:
-                    if not (numbers := _receive(sender, _CHUNK_BYTES)):
+                    if not (numbers := receive(sender, _CHUNK_BYTES)[0]):
                         return
                     for number in map(signal.Signals, numbers):
                         self._forward(number, by_caller=sender is self._caller)
@@ -174,7 +167,7 @@ class ExecSupervisor:
             return False
         return True
 
-    def _outlast_the_caller(self) -> None:
+    def _detach_from_caller(self) -> None:
         """As in a shell, the caller does not wait for what the command left in the background."""
         os.setsid()
         text = (
@@ -191,16 +184,8 @@ class ExecSupervisor:
         # What went to the caller's whole group, as Ctrl-C does, is pending here too: the kernel
         # signals a group's newer members first. Only a process outside the group still lacks it.
         group_got_it = by_caller and signal.sigtimedwait([number], 0)
-        for pid in (
-            [self._command.pid] if self._exit_code is None else list(process_tree.descendants())
-        ):
+        is_running = self._exit_code is None
+        for pid in [self._command.pid] if is_running else list(process_tree.descendants()):
             with suppress(ProcessLookupError):
                 if not (group_got_it and os.getpgid(pid) == os.getpgrp()):
                     process_tree.send(pid, number)
-
-
-def _receive(sender: socket.socket, most_bytes: int) -> bytes:
-    try:
-        return sender.recv(most_bytes)
-    except ConnectionError:
-        return b""

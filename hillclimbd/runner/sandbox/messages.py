@@ -1,6 +1,7 @@
 """What a runner and a supervisor tell each other, as one line of JSON each way for each program."""
 
 import os
+import socket
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypedDict
 
@@ -43,14 +44,14 @@ class Launch(NamedTuple):
     own_temp: bool = True
     # It is ended before it takes the machine's memory or disk.
     limited: bool = False
-    # Its `memory_bytes` are set aside for it, so it need not give way.
+    # Its `memory_bytes` are set aside for it, so it is not ended when memory runs short.
     memory_reserved: bool = False
     disk_bytes: int | None = None
     # A file that no process may write which the program has not waited for.
     result: str | None = None
     # Files in private folders that it is not to find there.
     absent: Sequence[str] = ()
-    # Its writes and connections go by the syscall monitor.
+    # The syscall monitor sees its writes and connections.
     monitored: bool = True
 
     @property
@@ -100,3 +101,14 @@ class Report(Figures):
 # clock behind its limits; the third says that it has printed something elsewhere than to the log.
 HOLD, RELEASE, HEARD = b"+", b"-", b"."
 SIGNS = HOLD + RELEASE + HEARD
+
+
+def receive(sender: socket.socket, most_bytes: int) -> tuple[bytes, int | None]:
+    """Return the next bytes, or none if the sender has gone, and any descriptor sent with them."""
+    try:
+        data, descriptors, _, _ = socket.recv_fds(sender, most_bytes, 1)
+    except ConnectionError:
+        return b"", None
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return data, descriptors[0] if descriptors else None
