@@ -12,9 +12,7 @@ from hillclimbd.model.base import Model
 from hillclimbd.model.calls import Call, Done
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement
 from hillclimbd.rpc.link import Emit, Methods
-from hillclimbd.runner.agents.logins import Logins
 from hillclimbd.runner.cluster.service import Clusters
-from hillclimbd.runner.confinement.rules import Confinement
 from hillclimbd.runner.sandbox.messages import HOLD, RELEASE
 from hillclimbd.runner.sandbox.spawner import Spawner
 from hillclimbd.runner.steps import (
@@ -28,36 +26,26 @@ from hillclimbd.runner.steps import (
     replicate,
     time_command,
 )
-from hillclimbd.runner.steps.hooks import Hooks
+from hillclimbd.runner.steps.hooks import check_interface, describe_interface, draw_plot, notify
+from hillclimbd.runner.steps.resources import StepResources
 from hillclimbd.runner.submission import checks, project, suites
 from hillclimbd.runner.workspace import linked_files, runtimes
-from hillclimbd.runner.workspace.agent_cli import install_tools
-from hillclimbd.runner.workspace.private_state import PrivateState
 
 
 class Runner:
     """Work on files goes to threads, so that a slow disk delays no other step."""
 
     def __init__(self, spawner: Spawner, state: Path, private: Path) -> None:
-        self._spawner = spawner
         self._state = state
-        self._private_state = PrivateState(private)
-        self._confinement = Confinement(state, spawner.temp_root)
-        self._resources = attempt.AgentResources(
-            spawner,
-            self._confinement,
-            self._private_state,
-            Logins(private / "logins"),
-            install_tools(private / "tools"),
-        )
+        self._resources = resources = StepResources(spawner, state, private)
+        self._private_state = resources.private_state
         # The agent calls in progress, by try token.
         self._calls: dict[str, attempt.AttemptStep] = {}
         self._runtimes = runtimes.Runtimes(spawner)
-        self._clusters = Clusters(self._private_state, self._confinement)
-        self._hooks = Hooks(spawner, self._confinement, self._private_state)
+        self._clusters = Clusters(resources.private_state, resources.confinement)
 
     def methods(self) -> Methods:
-        methods = Methods()
+        methods, resources = Methods(), self._resources
         blocking: dict[type[Call[Any]], Callable[[Any], Model | None]] = {
             steps.Load: checks.load,
             steps.Revise: partial(checks.revise, self._private_state),
@@ -85,11 +73,11 @@ class Runner:
         methods.add(steps.Attempt, self._attempt)
         methods.add(steps.HoldClock, self._hold_clock)
         methods.add(steps.Replicate, self._replicate)
-        methods.add(comparison.TimeCommand, partial(time_command.time_command, self._spawner))
-        methods.add(hooks.DescribeInterface, self._hooks.describe)
-        methods.add(hooks.CheckInterface, self._hooks.check)
-        methods.add(hooks.DrawPlot, self._hooks.draw)
-        methods.add(hooks.Notify, self._hooks.notify)
+        methods.add(comparison.TimeCommand, partial(time_command.time_command, resources.spawner))
+        methods.add(hooks.DescribeInterface, partial(describe_interface, resources))
+        methods.add(hooks.CheckInterface, partial(check_interface, resources))
+        methods.add(hooks.DrawPlot, partial(draw_plot, resources))
+        methods.add(hooks.Notify, partial(notify, resources))
         methods.add_stream(steps.BuildRuntime, self._build_runtime)
         methods.add(cluster.DescribeCluster, self._clusters.describe)
         methods.add_stream(cluster.JoinCluster, self._clusters.join)
@@ -111,17 +99,16 @@ class Runner:
         return Done()
 
     def _fetch_receipts(self, step: steps.FetchReceipts) -> steps.Receipts:
-        return steps.Receipts(
-            outcomes=[self._private_state.receipt(step.run_id, c) for c in step.calls]
-        )
+        outcomes = [self._private_state.receipt(step.run_id, call) for call in step.calls]
+        return steps.Receipts(outcomes=outcomes)
 
     async def _replicate(self, step: steps.Replicate) -> Measurement:
         for call in list(self._calls.values()) if step.split == "try" else ():
             if _candidate_of(call.step) == _candidate_of(step):
                 await run_sync(call.check_try)
         environment = self._private_state.environment(step.context.run_id)
-        measuring = replicate.ReplicateStep(step, environment, self._confinement)
-        measured = await measuring.measure(self._spawner)
+        measuring = replicate.ReplicateStep(step, environment, self._resources.confinement)
+        measured = await measuring.measure(self._resources.spawner)
         await _require_same_data(step)
         return measured
 

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -20,13 +19,12 @@ from hillclimbd.model.steps import Attempt
 from hillclimbd.runner.agents import AGENTS, markers
 from hillclimbd.runner.agents.base import LAST_REPLY
 from hillclimbd.runner.agents.failures import CallFailed
-from hillclimbd.runner.agents.logins import Logins
 from hillclimbd.runner.confinement import denials
 from hillclimbd.runner.confinement.machine_faults import (
     require_blame_for_disk,
     require_sound_machine,
 )
-from hillclimbd.runner.confinement.rules import Confinement, limits_of
+from hillclimbd.runner.confinement.rules import limits_of
 from hillclimbd.runner.environment.variables import (
     for_agents,
     for_steps,
@@ -37,8 +35,9 @@ from hillclimbd.runner.environment.variables import (
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import HEARD, Launch, Report
 from hillclimbd.runner.sandbox.output import CappedLog, redact
-from hillclimbd.runner.sandbox.spawner import OnLine, Spawner, SupervisorChannel, describe_failure
+from hillclimbd.runner.sandbox.spawner import OnLine, SupervisorChannel, describe_failure
 from hillclimbd.runner.steps.prompt_files import prepare_prompt
+from hillclimbd.runner.steps.resources import StepResources
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe
 from hillclimbd.runner.workspace.file_tree import (
     MAX_FILE_BYTES,
@@ -46,7 +45,6 @@ from hillclimbd.runner.workspace.file_tree import (
     check_out,
     read_tree,
 )
-from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import AGENT_LOG, AGENT_STDERR, LINKS, Workspace
 from hillclimbd.system.tasks import first_cause
 
@@ -56,22 +54,10 @@ _MAX_QUOTED_CHARACTERS = 400
 _CUT_OFF: tuple[Failure, ...] = ("timeout", "stall", "allowance")
 
 
-@dataclass(frozen=True)
-class AgentResources:
-    """What all of a runner's agent calls share."""
-
-    spawner: Spawner
-    confinement: Confinement
-    private_state: PrivateState
-    logins: Logins
-    # The folder that puts `hillclimb` on an agent's PATH.
-    tools: Path
-
-
 class AttemptStep:
     """Implements `AgentCall` for one call."""
 
-    def __init__(self, step: Attempt, resources: AgentResources) -> None:
+    def __init__(self, step: Attempt, resources: StepResources) -> None:
         self.step = step
         self.logins = resources.logins
         self.channel = SupervisorChannel()

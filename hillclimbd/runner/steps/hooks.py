@@ -12,7 +12,7 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model import hooks
-from hillclimbd.runner.confinement.rules import Confinement, limits_of
+from hillclimbd.runner.confinement.rules import limits_of
 from hillclimbd.runner.environment.variables import (
     for_steps,
     for_verifiers,
@@ -22,9 +22,9 @@ from hillclimbd.runner.environment.variables import (
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import Launch, Report
 from hillclimbd.runner.sandbox.output import redact
-from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
+from hillclimbd.runner.sandbox.spawner import describe_failure
 from hillclimbd.runner.steps.create_run import environment_at_rest
-from hillclimbd.runner.workspace.private_state import PrivateState
+from hillclimbd.runner.steps.resources import StepResources
 from hillclimbd.runner.workspace.run_folder import Workspace
 
 _MAX_TEXT_CHARACTERS = 20_000
@@ -32,111 +32,102 @@ _MAX_PICTURE_BYTES = 1 << 23
 _VIOLATED = 1
 
 
-class Hooks:
-    def __init__(
-        self, spawner: Spawner, confinement: Confinement, private_state: PrivateState
-    ) -> None:
-        self._spawner = spawner
-        self._confinement = confinement
-        self._private_state = private_state
+async def describe_interface(
+    resources: StepResources, step: hooks.DescribeInterface
+) -> hooks.TextReply:
+    return await _ask_interface(resources, step, "describe")
 
-    async def describe(self, step: hooks.DescribeInterface) -> hooks.TextReply:
-        return await self._ask_interface(step, "describe")
 
-    async def check(self, step: hooks.CheckInterface) -> hooks.TextReply:
-        workspace = Workspace.at(step.context.folder)
-        output = workspace.replicate(step.search, step.candidate, 0, "validation", 0)
-        return await self._ask_interface(step, "check", output)
+async def check_interface(resources: StepResources, step: hooks.CheckInterface) -> hooks.TextReply:
+    workspace = Workspace.at(step.context.folder)
+    output = workspace.replicate(step.search, step.candidate, 0, "validation", 0)
+    return await _ask_interface(resources, step, "check", output)
 
-    async def draw(self, step: hooks.DrawPlot) -> hooks.Picture:
-        context, workspace = step.context, Workspace.at(step.context.folder)
-        await run_sync(workspace.require)
-        environment = await run_sync(
-            environment_at_rest, self._private_state, context, step.environment
+
+async def draw_plot(resources: StepResources, step: hooks.DrawPlot) -> hooks.Picture:
+    context, workspace = step.context, Workspace.at(step.context.folder)
+    await run_sync(workspace.require)
+    environment = await run_sync(
+        environment_at_rest, resources.private_state, context, step.environment
+    )
+    script, best = f"{workspace.problem}/{context.problem.plot}", workspace.best(step.search)
+    async with _scratch_folder(resources) as folder:
+        argv = ["hillclimb._adapters.plot", script, str(best), "plot.png"]
+        launch = _confined(resources, step, argv, folder, environment, best)
+        launch.environment.update(MPLBACKEND="agg", MPLCONFIGDIR=str(folder))
+        if failure := _failure(await resources.spawner.run(launch), launch):
+            raise FailedPrecondition(f"{context.problem.plot} {failure}")
+        png = await run_sync(untrusted_files.read_regular, folder / "plot.png", _MAX_PICTURE_BYTES)
+    return hooks.Picture(png=base64.b64encode(png).decode())
+
+
+async def notify(resources: StepResources, step: hooks.Notify) -> hooks.TextReply:
+    """The command is the user's own, so it has their keys and no sandbox."""
+    context, status = step.context, step.status
+    environment, best = resources.private_state.environment(context.run_id), status["best"] or {}
+    facts = {key: status[key] for key in ("run_id", "state", "reason")}
+    facts |= {"score": best.get("score", ""), "best": best.get("path", "")}
+    own = {f"HILLCLIMB_{k.upper()}": str(v).replace("\0", "") for k, v in facts.items()}
+    async with _scratch_folder(resources) as folder:
+        await anyio.Path(stdin := f"{folder}/status.json").write_text(json.dumps(status) + "\n")
+        argv = ["/bin/sh", "-c", context.settings.on_finish or ""]
+        launch = _launch(step, argv, folder, without_extras_entry(environment) | own)
+        hidden = secrets_in(environment, context.routes)
+        launch = launch._replace(folder=context.project, stdin=stdin, secrets=hidden)
+        return hooks.TextReply(text=_failure(await resources.spawner.run(launch), launch) or "")
+
+
+async def _ask_interface(
+    resources: StepResources, step: hooks.Hook, command: str, *outputs: Path
+) -> hooks.TextReply:
+    context, lines = step.context, list[bytes]()
+    script = f"{Workspace.at(context.folder).problem}/{context.problem.interface}"
+
+    async def on_line(line: bytes) -> None:
+        if len(lines) < _MAX_TEXT_CHARACTERS:
+            lines.append(line[:_MAX_TEXT_CHARACTERS])
+
+    async with _scratch_folder(resources) as folder:
+        argv = ["hillclimb.spaces", command, script, *map(str, outputs)]
+        environment = resources.private_state.environment(context.run_id)
+        launch = _confined(resources, step, argv, folder, environment, *outputs)
+        report = await resources.spawner.run(launch, on_line)
+    failure = _failure(report, launch)
+    if failure and not (lines and report["exit_code"] == _VIOLATED):
+        raise FailedPrecondition(
+            f"{context.problem.interface} {failure.replace(f'{script}: ', '')}. Fix it in"
+            f" {context.source}."
         )
-        script, best = (
-            f"{workspace.problem}/{context.problem.plot}",
-            workspace.search(step.search) / "best",
-        )
-        async with self._folder() as folder:
-            argv = ["hillclimb._adapters.plot", script, str(best), "plot.png"]
-            launch = self._confined(step, argv, folder, environment, [best])
-            launch.environment.update(MPLBACKEND="agg", MPLCONFIGDIR=str(folder))
-            if failure := _failure(await self._spawner.run(launch), launch):
-                raise FailedPrecondition(f"{context.problem.plot} {failure}")
-            png = await run_sync(
-                untrusted_files.read_regular, folder / "plot.png", _MAX_PICTURE_BYTES
-            )
-        return hooks.Picture(png=base64.b64encode(png).decode())
+    said = redact(b"\n".join(lines), launch.secrets)
+    return hooks.TextReply(text=said.decode(errors="replace")[:_MAX_TEXT_CHARACTERS])
 
-    async def notify(self, step: hooks.Notify) -> hooks.TextReply:
-        """The command is the user's own, so it has their keys and no sandbox."""
-        context, status = step.context, step.status
-        environment, best = self._private_state.environment(context.run_id), status["best"] or {}
-        facts = {key: status[key] for key in ("run_id", "state", "reason")}
-        facts |= {"score": best.get("score", ""), "best": best.get("path", "")}
-        variables = {f"HILLCLIMB_{k.upper()}": str(v).replace("\0", "") for k, v in facts.items()}
-        async with self._folder() as folder:
-            await anyio.Path(folder, "status.json").write_text(json.dumps(status) + "\n")
-            argv = ["/bin/sh", "-c", context.settings.on_finish or ""]
-            launch = _launch(
-                step, argv, folder, without_extras_entry(environment) | variables
-            )._replace(
-                folder=context.project,
-                stdin=str(folder / "status.json"),
-                secrets=secrets_in(environment, context.routes),
-            )
-            return hooks.TextReply(text=_failure(await self._spawner.run(launch), launch) or "")
 
-    async def _ask_interface(
-        self, step: hooks.Hook, command: str, *outputs: Path
-    ) -> hooks.TextReply:
-        context, lines = step.context, list[bytes]()
-        script = f"{Workspace.at(context.folder).problem}/{context.problem.interface}"
+def _confined(
+    resources: StepResources,
+    step: hooks.Hook,
+    module_and_arguments: list[str],
+    folder: Path,
+    environment: dict[str, str],
+    *readable: Path,
+) -> Launch:
+    context = step.context
+    plain = for_steps(for_verifiers(environment, context), context, step.on)
+    if rules := resources.confinement.rules(context, environment, folder, offline=True):
+        rules["readable"] += map(str, readable)
+    argv = [context.python, "-m", *module_and_arguments]
+    hidden, limits = secrets_in(plain, context.routes), limits_of(context, step.on)
+    return _launch(step, argv, folder, plain)._replace(rules=rules, secrets=hidden, **limits)
 
-        async def hear(line: bytes) -> None:
-            if len(lines) < _MAX_TEXT_CHARACTERS:
-                lines.append(line[:_MAX_TEXT_CHARACTERS])
 
-        async with self._folder() as folder:
-            argv = ["hillclimb.spaces", command, script, *map(str, outputs)]
-            environment = self._private_state.environment(context.run_id)
-            launch = self._confined(step, argv, folder, environment, list(outputs))
-            report = await self._spawner.run(launch, hear)
-        failure = _failure(report, launch)
-        if failure and not (lines and report["exit_code"] == _VIOLATED):
-            raise FailedPrecondition(
-                f"{context.problem.interface} {failure.replace(f'{script}: ', '')}. Fix it in"
-                f" {context.source}."
-            )
-        said = redact(b"\n".join(lines), launch.secrets)
-        return hooks.TextReply(text=said.decode(errors="replace")[:_MAX_TEXT_CHARACTERS])
-
-    def _confined(
-        self,
-        step: hooks.Hook,
-        module_and_arguments: list[str],
-        folder: Path,
-        environment: dict[str, str],
-        readable: list[Path],
-    ) -> Launch:
-        context = step.context
-        plain = for_steps(for_verifiers(environment, context), context, step.on)
-        if rules := self._confinement.rules(context, environment, folder, offline=True):
-            rules["readable"] += map(str, readable)
-        argv = [context.python, "-m", *module_and_arguments]
-        hidden, limits = secrets_in(plain, context.routes), limits_of(context, step.on)
-        return _launch(step, argv, folder, plain)._replace(rules=rules, secrets=hidden, **limits)
-
-    @asynccontextmanager
-    async def _folder(self) -> AsyncIterator[Path]:
-        folder = self._private_state.scratch(f"hook-{secrets.token_hex(6)}")
-        await anyio.Path(folder).mkdir(parents=True)
-        try:
-            yield folder
-        finally:
-            with anyio.CancelScope(shield=True):
-                await run_sync(folders.remove, folder)
+@asynccontextmanager
+async def _scratch_folder(resources: StepResources) -> AsyncIterator[Path]:
+    folder = resources.private_state.scratch(f"hook-{secrets.token_hex(6)}")
+    await anyio.Path(folder).mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        with anyio.CancelScope(shield=True):
+            await run_sync(folders.remove, folder)
 
 
 def _launch(step: hooks.Hook, argv: list[str], folder: Path, environment: dict[str, str]) -> Launch:
