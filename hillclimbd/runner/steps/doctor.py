@@ -40,9 +40,8 @@ and runs `apparmor_parser -r /etc/apparmor.d/hillclimbd`."""
 
 def examine(step: CheckHealth) -> Health:
     project = Project(step.project, step.environment)
-    environment, layers = project.environment, project.layers
-    settings = layers.resolve(layers.from_files({}))
-    agents = [_agent(name, settings, environment) for name in MODEL_AGENTS]
+    settings = project.settings()
+    agents = [_agent(name, settings, project.environment) for name in MODEL_AGENTS]
     return Health(sandbox=_sandbox(settings), agents=agents)
 
 

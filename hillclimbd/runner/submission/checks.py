@@ -7,7 +7,6 @@ from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.wording import dotted
-from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import Routes, distinct
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import RunSettings, merge
@@ -29,10 +28,10 @@ from hillclimbd.runner.submission.key_policy import KeyPolicy
 from hillclimbd.runner.submission.project import Project
 from hillclimbd.runner.submission.route_checks import find_routes
 from hillclimbd.runner.submission.settings_layers import FLAGS, Layer, Layers
-from hillclimbd.runner.submission.spending_checks import check_cap, defaults_for
+from hillclimbd.runner.submission.spending_checks import check_cap, with_defaults
 from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import Workspace
-from hillclimbd.runner.workspace.starting_points import Start, read_start, read_starts
+from hillclimbd.runner.workspace.starting_points import read_start, read_starts
 from hillclimbd.strategies import SettingsWithStrategies
 
 # Changing these would change what the recorded scores mean, or where they lie.
@@ -54,14 +53,12 @@ def load(step: Load) -> Plan:
     loaded = locate(step.problem, Path(step.project), problems_dir)(scoring)
     own = layers.check(loaded.settings, str(loaded.settings_file))
     stated = layers.stack(files, own, flags)
-    source = str(loaded.folder)
-    environment = with_dotenv(step.environment, str(project.folder), source)
-    own_project = not is_inside_problem(str(project.folder), source)
-    users, problems = layers.by_author(
-        lambda file: file == str(loaded.settings_file) or not own_project
-    )
+    folder, source = str(project.folder), str(loaded.folder)
+    environment = with_dotenv(step.environment, folder, source)
+    inside = is_inside_problem(folder, source)
+    users, problems = layers.by_author(lambda file: inside or file == str(loaded.settings_file))
     remarks = limit_problems_env(stated, users, environment) + [
-        f"{project.folder}/.env lies in the problem's folder, so its {name} is not used. Export it."
+        f"{folder}/.env lies in the problem's folder, so its {name} is not used. Export it."
         for name, value in project.environment.items()
         if environment.get(name) != value
     ]
@@ -81,11 +78,9 @@ def load(step: Load) -> Plan:
         unchosen = "agent" not in stated and not stated.get("routing")
         if unchosen and (flags.get("model") or flags.get("base_url")):
             raise InvalidArgument(f"A model needs an agent to use it. Add {_MODEL_AGENTS}.")
-        policy = _policy(users, step.environment, str(project.folder), source)
-        policy.accept_confirmed(problems)
-        settings, routes, remarks = _route(
-            layers, stated, loaded.problem, starts, environment, policy
-        )
+        policy = KeyPolicy(users, problems, _users_variables(step.environment, folder, source))
+        routes, remarks = find_routes(settings, loaded.problem, starts, environment, policy)
+        settings = layers.resolve(with_defaults(stated, routes))
         warnings += remarks
         if "agent" not in stated and {each.agent for each in distinct(routes)} == {settings.agent}:
             warnings.append(
@@ -96,7 +91,7 @@ def load(step: Load) -> Plan:
     warnings += env_warnings(environment, settings, env_values(stated))
     warnings += credential_warnings(environment, loaded.problem, source, routes, settings)
     return Plan(
-        project=str(project.folder),
+        project=folder,
         source=source,
         data=data,
         problem=loaded.problem.model_copy(update={"own_settings": [k for k, _ in dotted(own)]}),
@@ -127,12 +122,12 @@ def revise(private_state: PrivateState, step: Revise) -> Revised:
     folders = sorted(workspace.starting_point(None).parent.glob("*"))
     starts = [read_start(folder, context.problem, {}) for folder in folders]
     stated = layers.stack(before, flags)
-    policy = _policy([flags], step.environment, context.project, context.source)
-    policy.accept_confirmed([before])
+    own = _users_variables(step.environment, context.project, context.source)
+    policy = KeyPolicy([flags], [before], own)
     policy.accept_earlier(context)
-    settings, routes, warnings = _route(
-        layers, stated, context.problem, starts, environment, policy
-    )
+    settings = layers.resolve(stated)
+    routes, warnings = find_routes(settings, context.problem, starts, environment, policy)
+    settings = layers.resolve(with_defaults(stated, routes))
     for key in _FIXED:
         if attrgetter(key)(settings) != attrgetter(key)(context.settings):
             raise InvalidArgument(f"{FLAGS}: {key} is fixed for a run. Submit a new one instead.")
@@ -153,8 +148,7 @@ def _revise_in_progress(context: RunContext, changes: Mapping[str, object]) -> R
             f"{min(others)} cannot change while a run goes on; only budget.*,"
             " concurrency.parallel_agents and concurrency.parallel_replicates can."
         )
-    stated = merge(_stored_layer(context), flags)
-    settings = layers.resolve(merge(stated, defaults_for(context.routes, stated)))
+    settings = layers.resolve(with_defaults(merge(_stored_layer(context), flags), context.routes))
     warnings = [each for route in distinct(context.routes) for each in check_cap(route, settings)]
     return Revised(settings=settings, routes=context.routes, warnings=layers.warnings + warnings)
 
@@ -173,21 +167,9 @@ def _changes(layers: Layers, settings: Mapping[str, object]) -> Layer:
     return flags
 
 
-def _policy(users: list[Layer], shell: Mapping[str, str], project: str, source: str) -> KeyPolicy:
-    own_project = None if is_inside_problem(project, source) else project
-    return KeyPolicy.of_user(users, with_dotenv(shell, own_project))
-
-
-def _route(
-    layers: Layers,
-    stated: Layer,
-    problem: Problem,
-    starts: list[Start],
-    environment: Mapping[str, str],
-    policy: KeyPolicy,
-) -> tuple[RunSettings, Routes, list[str]]:
-    routes, warnings = find_routes(layers.resolve(stated), problem, starts, environment, policy)
-    return layers.resolve(merge(stated, defaults_for(routes, stated))), routes, warnings
+def _users_variables(shell: Mapping[str, str], project: str, source: str) -> dict[str, str]:
+    """A `.env` that lies in the problem's folder is not the user's."""
+    return with_dotenv(shell, None if is_inside_problem(project, source) else project)
 
 
 def _check_interpreter(settings: RunSettings) -> None:

@@ -3,19 +3,19 @@
 import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import Routes
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import RunSettings
+from hillclimbd.runner.agents.base import Variables
 from hillclimbd.runner.environment.standard_variables import is_proxy, is_standard
 from hillclimbd.runner.environment.variables import EXTRAS, without_credentials
 from hillclimbd.runner.problems.named_variables import named_variables
 from hillclimbd.runner.problems.reading import scripts_in
 from hillclimbd.runner.sandbox.lease_variables import THREAD_VARIABLES, lease_variables
-from hillclimbd.runner.submission.settings_layers import values_at
+from hillclimbd.runner.submission.settings_layers import Layer, values_at
 from hillclimbd.runner.workspace.run_folder import Workspace
 from hillclimbd.runner.workspace.scoring_digest import named_above
 
@@ -24,7 +24,7 @@ _SHELL_STATE = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 
 
 def with_extras(
-    environment: Mapping[str, str], context: RunContext, values: Mapping[str, str | None]
+    environment: Variables, context: RunContext, values: Mapping[str, str | None]
 ) -> dict[str, str]:
     """Return a run's environment. It reads the snapshot, which no candidate can change.
 
@@ -50,9 +50,7 @@ def require_values(kept: Mapping[str, str | None], given_again: Collection[str])
             )
 
 
-def limit_problems_env(
-    stated: dict[str, Any], users: list[dict[str, Any]], environment: Mapping[str, str]
-) -> list[str]:
+def limit_problems_env(stated: Layer, users: list[Layer], environment: Variables) -> list[str]:
     """Remove the credentials that only the problem's folder lists in `env`, and warn of each.
 
     A name that is not set goes too, since it could hold a credential when the run is resumed.
@@ -71,9 +69,7 @@ def limit_problems_env(
     ]
 
 
-def env_warnings(
-    environment: Mapping[str, str], settings: RunSettings, values: Mapping[str, str]
-) -> list[str]:
+def env_warnings(environment: Variables, settings: RunSettings, values: Variables) -> list[str]:
     warnings = [_not_set(n) for n in settings.env if n not in environment and n not in values]
     leased = lease_variables(values, settings.concurrency.solution_cpus, None)
     warnings += [
@@ -89,11 +85,7 @@ def env_warnings(
 
 
 def credential_warnings(
-    environment: Mapping[str, str],
-    problem: Problem,
-    source: str,
-    routes: Routes,
-    settings: RunSettings,
+    environment: Variables, problem: Problem, source: str, routes: Routes, settings: RunSettings
 ) -> list[str]:
     """Warn of the credentials that the problem seems to use, and does not get."""
     withheld = set(environment) - {*without_credentials(environment, routes), *settings.env}

@@ -1,8 +1,6 @@
 """Where a key or a login may go: to its own provider, or to a server that the user named."""
 
 import shlex
-from dataclasses import dataclass, field
-from typing import Any
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.routes import MixEntry, Route, distinct
@@ -15,35 +13,25 @@ from hillclimbd.runner.agents.providers import (
     is_own_provider,
     keys_of,
 )
-from hillclimbd.runner.submission.settings_layers import values_at
+from hillclimbd.runner.submission.settings_layers import Layer, values_at
 
 _ROUTE_SETTINGS = {"base_url", "api_key_env", "models"}
 
 
-@dataclass
 class KeyPolicy:
     """The servers and keys that the user named. Any others come from the problem's files."""
 
-    servers: set[str] = field(default_factory=set)
-    key_variables: set[str] = field(default_factory=set)
-    # With `agent_auth: subscription`, a login may go to any of the servers.
-    subscription: bool = False
-    login_servers: set[str] = field(default_factory=set)
-
-    @classmethod
-    def of_user(cls, layers: list[dict[str, Any]], environment: Variables) -> "KeyPolicy":
+    def __init__(self, users: list[Layer], problems: list[Layer], environment: Variables) -> None:
         urls = [environment.get(each.url_variable, "") for each in AGENTS.values()]
-        return cls(
-            servers={_server(url) for url in (*values_at(layers, "base_url"), *urls) if url},
-            key_variables=set(values_at(layers, "api_key_env")),
-            subscription="subscription" in values_at(layers, "agent_auth"),
-        )
-
-    def accept_confirmed(self, problem_layers: list[dict[str, Any]]) -> None:
-        """A user who repeats the problem's servers also accepts the keys that it names for them."""
-        servers = set(map(_server, values_at(problem_layers, "base_url")))
+        self.servers = {_server(url) for url in (*values_at(users, "base_url"), *urls) if url}
+        self.key_variables = set(values_at(users, "api_key_env"))
+        # With `agent_auth: subscription`, a login may go to any of the servers.
+        self.subscription = "subscription" in values_at(users, "agent_auth")
+        self.login_servers: set[str] = set()
+        # A user who repeats the problem's servers also accepts the keys that it names for them.
+        servers = set(map(_server, values_at(problems, "base_url")))
         if servers and servers <= self.servers:
-            self.key_variables.update(values_at(problem_layers, "api_key_env"))
+            self.key_variables.update(values_at(problems, "api_key_env"))
 
     def accept_earlier(self, context: RunContext) -> None:
         """Stored settings do not say who stated them, so a resume goes by the stored routes."""
@@ -96,11 +84,8 @@ def _without_key(route: Route) -> tuple[Route, list[str]]:
         raise FailedPrecondition(f"{message} That provider's own key, {own[0]}, needs no flag.")
     if not AGENTS[route.agent].starts_without_key:
         raise FailedPrecondition(message)
-    keyless = dict.fromkeys(["key_variable", "login_file", "payer"], None) | {
-        "subscription": False,
-        "credential": credential_of(url, ""),
-    }
-    return route.model_copy(update=keyless), [message]
+    keyless = {"key_variable": None, "login_file": None, "payer": None, "subscription": False}
+    return route.model_copy(update=keyless | {"credential": credential_of(url, "")}), [message]
 
 
 def _has_login(route: Route) -> bool:

@@ -12,6 +12,7 @@ from hillclimb_client.protocol.errors import (
 )
 from hillclimb_client.protocol.locations import find_project
 from hillclimbd.model import project_files
+from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import did_you_mean
 from hillclimbd.runner.agents import AGENTS
 from hillclimbd.runner.environment.variables import with_dotenv
@@ -31,19 +32,18 @@ class Project:
         self.environment = with_dotenv(environment, str(self.folder))
         self.layers = Layers(self.folder, self.environment)
 
-    def problems_dir(self) -> Path:
-        return Path(self.layers.resolve(self.layers.from_files({})).paths.problems_dir)
+    def settings(self) -> RunSettings:
+        return self.layers.resolve(self.layers.from_files({}))
 
 
 def list_problems(call: project_files.ListProblems) -> project_files.Problems:
-    own = Project(call.project, call.environment).problems_dir()
-    return project_files.Problems(
-        problems=[
-            _summary(folder / name, loader)
-            for folder in (own, CATALOG)
-            for name, loader in problems_in(folder).items()
-        ]
-    )
+    own = Path(Project(call.project, call.environment).settings().paths.problems_dir)
+    summaries = [
+        _summary(folder / name, loader)
+        for folder in (own, CATALOG)
+        for name, loader in problems_in(folder).items()
+    ]
+    return project_files.Problems(problems=summaries)
 
 
 def _summary(folder: Path, loader: Loader) -> project_files.ProblemSummary:
@@ -71,7 +71,7 @@ def fetch_problem(call: project_files.FetchProblem) -> project_files.ProblemFile
     if "/" in call.name or call.name.startswith(".") or not call.name.isprintable():
         raise InvalidArgument(f"{call.name!r} cannot name a problem. Give a plain folder name.")
     source = _TEMPLATE if call.new else CATALOG / call.name
-    target = Project(call.project, call.environment).problems_dir() / call.name
+    target = Path(Project(call.project, call.environment).settings().paths.problems_dir, call.name)
     if os.path.lexists(target):
         raise FailedPrecondition(f"{target} exists already. Move it away, or use it as it is.")
     paths = (p for p in sorted(source.rglob("*")) if p.is_file() and "__pycache__" not in p.parts)

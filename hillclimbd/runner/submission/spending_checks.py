@@ -1,21 +1,20 @@
 """Default limits for a run's agents, and checks that its cost cap can hold."""
 
-from typing import Any
-
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.routes import Route, Routes, Usage, distinct
-from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.settings import RunSettings, merge
+from hillclimbd.runner.submission.settings_layers import Layer
 
 _FREE_BUDGET_S = 600
 _DIRECT_JOBS = 10
 _SMALL_PROMPT_BYTES = 4000
 
 
-def defaults_for(routes: Routes, stated: dict[str, Any]) -> dict[str, Any]:
-    """Return the defaults that depend on the agents, and require a limit for paid ones."""
+def with_defaults(stated: Layer, routes: Routes) -> Layer:
+    """Add the defaults that depend on the agents, and require a limit for paid ones."""
     used = distinct(routes)
-    defaults: dict[str, Any] = {}
-    budget = stated.get("budget", {})
+    defaults: Layer = {}
+    budget, concurrency = stated.get("budget", {}), stated.get("concurrency", {})
     if paid := next((route for route in used if route.payer), None):
         if not any(budget.get(key) for key in ("total_s", "max_evaluations", "max_cost_usd")):
             raise InvalidArgument(
@@ -24,15 +23,13 @@ def defaults_for(routes: Routes, stated: dict[str, Any]) -> dict[str, Any]:
             )
     elif not budget.get("total_s"):
         defaults["budget"] = {"total_s": _FREE_BUDGET_S}
-    if all(route.direct for route in used) and "parallel_agents" not in stated.get(
-        "concurrency", {}
-    ):
+    if all(route.direct for route in used) and "parallel_agents" not in concurrency:
         defaults["concurrency"] = {"parallel_agents": _DIRECT_JOBS}
     # Otherwise a resume after a logout would move the bill to a key that happens to be set.
     coding = [route for route in used if route.kind == "coding"]
     if coding and all(route.subscription for route in coding):
         defaults["agent_auth"] = "subscription"
-    return defaults
+    return merge(stated, defaults)
 
 
 def check_cap(route: Route, settings: RunSettings) -> list[str]:
@@ -56,10 +53,8 @@ def check_cap(route: Route, settings: RunSettings) -> list[str]:
             f" --max-cost by two model requests for each agent in flight ({calls} at most)."
         ]
     assert route.price
-    most = route.price.of(
-        Usage(input=_SMALL_PROMPT_BYTES, output=settings.generation.max_output_tokens)
-    )
-    if most >= cap:
+    usage = Usage(input=_SMALL_PROMPT_BYTES, output=settings.generation.max_output_tokens)
+    if (most := route.price.of(usage)) >= cap:
         raise InvalidArgument(
             f"One call of {route.label} may cost ${most:.4f}, which leaves no room under"
             f" --max-cost {cap:g}. Raise that, or lower generation.max_output_tokens."

@@ -77,11 +77,10 @@ def _submission(entry: _Entry, suite: _Suite, path: Path, here: str) -> project_
     beside = path.parent / entry.target
     is_beside = os.path.exists(beside) and not os.path.exists(Path(here, entry.target))
     label = suite.suite_id and f"{suite.suite_id}-{Path(entry.target).name}"
+    seeds = [seed if seed.startswith("~") else str(path.parent / seed) for seed in entry.seed_from]
     return project_files.SuiteEntry(
         problem=str(beside) if is_beside else entry.target,
         name=entry.name or label,
         settings=settings,
-        seeds=[
-            seed if seed.startswith("~") else str(path.parent / seed) for seed in entry.seed_from
-        ],
+        seeds=seeds,
     )
