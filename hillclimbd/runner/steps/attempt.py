@@ -19,19 +19,9 @@ from hillclimbd.model.steps import Attempt
 from hillclimbd.runner.agents import AGENTS, markers
 from hillclimbd.runner.agents.base import LAST_REPLY
 from hillclimbd.runner.agents.failures import CallFailed
-from hillclimbd.runner.confinement import denials
-from hillclimbd.runner.confinement.machine_faults import (
-    require_blame_for_disk,
-    require_sound_machine,
-)
+from hillclimbd.runner.confinement import denials, machine_faults
 from hillclimbd.runner.confinement.rules import limits_of
-from hillclimbd.runner.environment.variables import (
-    for_agents,
-    for_steps,
-    keys_among,
-    secrets_in,
-    without_credentials,
-)
+from hillclimbd.runner.environment import variables
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import HEARD, Launch, Report
 from hillclimbd.runner.sandbox.output import CappedLog, redact
@@ -39,12 +29,7 @@ from hillclimbd.runner.sandbox.spawner import OnLine, SupervisorChannel, describ
 from hillclimbd.runner.steps.prompt_files import prepare_prompt
 from hillclimbd.runner.steps.resources import StepResources
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe
-from hillclimbd.runner.workspace.file_tree import (
-    MAX_FILE_BYTES,
-    FileTree,
-    check_out,
-    read_tree,
-)
+from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, FileTree, check_out, read_tree
 from hillclimbd.runner.workspace.run_folder import AGENT_LOG, AGENT_STDERR, LINKS, Workspace
 from hillclimbd.system.tasks import first_cause
 
@@ -62,7 +47,6 @@ class AttemptStep:
         self.logins = resources.logins
         self.channel = SupervisorChannel()
         self.notice: str | None = None
-        self.earlier_reply: str | None = None
         self._resources = resources
         self._last_run: tuple[Launch, Report] | None = None
         self._files = step.context.problem.files
@@ -71,7 +55,7 @@ class AttemptStep:
         self.private = resources.private_state.call_folder(step.context.run_id, step)
 
         submitted = resources.private_state.environment(step.context.run_id)
-        self._secrets = secrets_in(submitted, step.context.routes)
+        self._secrets = variables.secrets_in(submitted, step.context.routes)
         own = {
             "PATH": f"{resources.tools}:{submitted.get('PATH', os.defpath)}",
             "HILLCLIMB_SEARCH": step.search,
@@ -80,10 +64,9 @@ class AttemptStep:
             "HILLCLIMB_SOCKET": step.socket,
             "HILLCLIMB_ATTEMPT": step.try_token,
         }
-        self.environment = for_steps(submitted, step.context, step.on) | own
-        self.plain_environment = (
-            for_steps(for_agents(submitted, step.context), step.context, step.on) | own
-        )
+        self.environment = variables.for_steps(submitted, step.context, step.on) | own
+        plain = variables.for_agents(submitted, step.context)
+        self.plain_environment = variables.for_steps(plain, step.context, step.on) | own
         self._outcome = AttemptOutcome(
             agent=step.route.agent, model=step.route.model, started_at=0, ended_at=0
         )
@@ -117,7 +100,7 @@ class AttemptStep:
 
     def settings_in(self, prefixes: tuple[str, ...]) -> dict[str, str]:
         found = {n: v for n, v in self.environment.items() if n.startswith(prefixes)}
-        return without_credentials(found, self.step.context.routes)
+        return variables.without_credentials(found, self.step.context.routes)
 
     def charge(self, usage: Usage, cost_usd: float | None = None, estimated: bool = False) -> None:
         price = self.step.route.price
@@ -181,21 +164,19 @@ class AttemptStep:
             secrets=self._secrets,
         )
 
-        async def hear(line: bytes) -> None:
+        async def relay(line: bytes) -> None:
             assert on_line
             self.channel.send(HEARD)
             await on_line(line)
 
         try:
-            report = await resources.spawner.run(launch, hear if on_line else None, self.channel)
+            report = await resources.spawner.run(launch, relay if on_line else None, self.channel)
         except ExceptionGroup as failures:
             raise first_cause(failures) from None
         self._last_run = launch, report
         if predicate := describe_failure(report, launch):
             said = " ".join(report["tail"].split())[-_MAX_QUOTED_CHARACTERS:]
-            failure: Failure = next(
-                (kind for kind in _CUT_OFF if kind == report["ending"]), "crash"
-            )
+            failure: Failure = next((k for k in _CUT_OFF if k == report["ending"]), "crash")
             raise CallFailed(failure, f"the agent {predicate}" + (f": {said}" if said else ""))
 
     def _span(self) -> dict[str, float]:
@@ -206,10 +187,8 @@ class AttemptStep:
     def _prepare(self) -> None:
         step, workspace = self.step, self._workspace
         self.sources, self._given, render_prompt = prepare_prompt(step)
-        if step.repair:
-            with suppress(untrusted_files.Unusable):
-                reply = untrusted_files.read_regular(self.folder / LAST_REPLY, MAX_FILE_BYTES)
-                self.earlier_reply = decode(reply)
+        reply = self._read(LAST_REPLY) if step.repair else None
+        self.earlier_reply = None if reply is None else decode(reply)
 
         resumed = step.route.uses_model and self._has_earlier_work()
         self.prompt = render_prompt(interrupted=resumed and not step.route.direct)
@@ -235,9 +214,7 @@ class AttemptStep:
 
     def _open_transcript(self) -> CappedLog:
         path, cap = self.folder / AGENT_LOG, self.step.context.settings.max_log_size
-        earlier = b""
-        with suppress(untrusted_files.Unusable):
-            earlier = untrusted_files.read_regular(path, cap)
+        earlier = self._read(AGENT_LOG, cap) or b""
         folders.remove(path)
         transcript = CappedLog(str(path), cap, self._secrets)
         transcript.write(earlier)
@@ -258,46 +235,44 @@ class AttemptStep:
 
     def _secrets_in_file(self, path: str) -> list[str]:
         is_code = path in self._files or self._files.is_companion(path)
-        return keys_among(self._secrets) if is_code else self._secrets
+        return variables.keys_among(self._secrets) if is_code else self._secrets
 
     def _collect(self, failed: CallFailed | None) -> AttemptOutcome:
-        report = self._last_run[1] if self._last_run else None
-        if report and report["ending"] == "disk":
-            self._free_disk()
-        if (denied := self._denials()) and not self._transcript:
+        step, report, denied = self.step, None, []
+        if self._last_run:
+            launch, report = self._last_run
+            if report["ending"] == "disk":
+                self._free_disk()
+            denied = denials.explain(launch, report, step.context, report["tail"])
+        if denied and not self._transcript:
             with suppress(OSError):  # So far, a command's supervisor wrote its log.
                 self._transcript = self._open_transcript()
         self.say("".join(f"[{each}]\n" for each in filter(None, [*denied, failed])))
         if self._outcome.tokens:
             self.say(f"[{spending(dict(self._outcome))}]\n")
         self._clean_up()
-        found: dict[str, object] = {"notes": self._notes(), "notice": self.notice}
+        notes = decode(self._read("notes.md") or b"").strip()[:_MAX_NOTES_CHARACTERS]
+        found: dict[str, object] = {"notes": notes, "notice": self.notice}
         ran_out = report and report["ending"] in ("memory", "disk")
         is_cut_off = ran_out or (failed and failed.failure in _CUT_OFF)
-        if not failed or (is_cut_off and self.step.route.kind == "coding"):
+        if not failed or (is_cut_off and step.route.kind == "coding"):
             try:
                 tree = self._read_solution()
             except CallFailed as unusable:
                 failed = failed or unusable
             else:
                 if not failed or tree != self._given:
-                    CandidateStore(self.step.context).save(
-                        self.step.search, self.step.candidate, tree
-                    )
+                    CandidateStore(step.context).save(step.search, step.candidate, tree)
                     found |= dict(describe(tree))
         # On a full disk, an agent may also exit with 0 and leave nothing.
         suspect = failed.failure in ("crash", "bad_reply") if failed else not found["code_bytes"]
         if suspect and not found.get("digest") and report and report["ending"] == "disk":
-            require_blame_for_disk(report, self.step.context)
+            machine_faults.require_blame_for_disk(report, step.context)
         if suspect:
-            require_sound_machine(self.step.context)
+            machine_faults.require_sound_machine(step.context)
         if failed:
-            error = self.redact(". ".join([str(failed), *denied[:1]]))
-            found |= {
-                "failure": failed.failure,
-                "error": error,
-                "retry_after_s": failed.retry_after_s,
-            }
+            found["error"] = self.redact(". ".join([str(failed), *denied[:1]]))
+            found |= {"failure": failed.failure, "retry_after_s": failed.retry_after_s}
         outcome = self._outcome.model_copy(update=found)
         self._keep_receipt(outcome)
         return outcome
@@ -309,11 +284,6 @@ class AttemptStep:
             kept.update(read_tree(self.folder, self._files))
         cap = max(MAX_FILE_BYTES, 2 * self.step.context.settings.max_log_size)
         folders.keep_only(self.folder, kept, cap)
-
-    def _denials(self) -> list[str]:
-        if not self._last_run:
-            return []
-        return denials.explain(*self._last_run, self.step.context, self._last_run[1]["tail"])
 
     def _read_solution(self) -> FileTree:
         try:
@@ -332,11 +302,10 @@ class AttemptStep:
                     where = "" if path == self._files.main else f", in {path}"
                     raise markers.MarkerError(f"{fault}{where}") from None
 
-    def _notes(self) -> str:
+    def _read(self, name: str, cap: int = MAX_FILE_BYTES) -> bytes | None:
         with suppress(untrusted_files.Unusable):
-            raw = untrusted_files.read_regular(self.folder / "notes.md", MAX_FILE_BYTES)
-            return decode(raw).strip()[:_MAX_NOTES_CHARACTERS]
-        return ""
+            return untrusted_files.read_regular(self.folder / name, cap)
+        return None
 
     def _keep_receipt(self, outcome: AttemptOutcome) -> None:
         with suppress(OSError):

@@ -14,19 +14,9 @@ from hillclimb_client.protocol.solution_files import PARAMS
 from hillclimbd.model.outcomes import Cause, Flag, Measurement
 from hillclimbd.model.params import defaults
 from hillclimbd.model.steps import Pinned, Replicate
-from hillclimbd.runner.confinement import denials
-from hillclimbd.runner.confinement.machine_faults import (
-    require_blame_for_disk,
-    require_sound_machine,
-)
+from hillclimbd.runner.confinement import denials, machine_faults
 from hillclimbd.runner.confinement.rules import Confinement, limits_of
-from hillclimbd.runner.environment.variables import (
-    for_pair,
-    for_steps,
-    for_verifiers,
-    keys_among,
-    secrets_in,
-)
+from hillclimbd.runner.environment import variables
 from hillclimbd.runner.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, parse_result
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import Ending, Launch, Report
@@ -75,15 +65,15 @@ class ReplicateStep:
         self._step = step
         self._context = step.context
         self._environment = environment
-        self._variables = for_verifiers(environment, step.context)
+        self._variables = variables.for_verifiers(environment, step.context)
         # A verifier has only the secrets that `env` gives it.
-        self._secrets = secrets_in(self._variables, step.context.routes)
+        self._secrets = variables.secrets_in(self._variables, step.context.routes)
         self._confinement = confinement
         self._workspace = Workspace.at(step.context.folder)
         self._folder = self._workspace.replicate(
             step.search, step.candidate, step.trial, step.split, step.seed
         )
-        self._holdout = step.split == "holdout"
+        self._flags = ["--holdout"] if step.split == "holdout" else []
         self._view, *self._scorers_view = views_of(step)
 
     async def measure(self, spawner: Spawner) -> Measurement:
@@ -113,10 +103,9 @@ class ReplicateStep:
         self._workspace.require()
         self._tree = self._load_tree()
         self._workspace.lay_out(self._folder, view)
-        for name, source in (
-            problem.baseline_files.items() if self._step.candidate == "c000" else ()
-        ):
-            shutil.copyfile(self._workspace.problem / source, self._folder / name)
+        if self._step.candidate == "c000":
+            for name, source in problem.baseline_files.items():
+                shutil.copyfile(self._workspace.problem / source, self._folder / name)
         check_out(self._tree, self._folder)
         if self._step.split == "tests":
             assert problem.unit_tests
@@ -124,8 +113,7 @@ class ReplicateStep:
         if problem.run:
             return self._launch(problem.run, view, SOLUTION_LOG, first=True)
         assert problem.verifier
-        command = [*problem.verifier, *["--holdout"] * self._holdout]
-        return self._launch(command, view, VERIFIER_LOG, first=True)
+        return self._launch([*problem.verifier, *self._flags], view, VERIFIER_LOG, first=True)
 
     def _load_tree(self) -> FileTree:
         step = self._step
@@ -141,7 +129,7 @@ class ReplicateStep:
         if described.params_error:
             raise FailedPrecondition(f"Fix or remove {described.params_error}.")
         tree = with_values(tree, defaults(described.params) if described.params else None, "value")
-        keys = keys_among(secrets_in(self._environment, self._context.routes))
+        keys = variables.keys_among(variables.secrets_in(self._environment, self._context.routes))
         return {path: Blob.of(redact(blob.read(), keys)) for path, blob in tree.items()}
 
     def _prepare_scorer(self) -> Launch:
@@ -153,12 +141,11 @@ class ReplicateStep:
         for name in RESULT_FILE, VERIFIER_LOG, *LINKS:
             folders.remove(self._folder / name)
         self._workspace.link(self._folder, view)
-        command = [*problem.score, *["--holdout"] * self._holdout]
-        return self._launch(command, view, VERIFIER_LOG, first=False)
+        return self._launch([*problem.score, *self._flags], view, VERIFIER_LOG, first=False)
 
     def _launch(self, command: list[str], view: View, log: str, first: bool) -> Launch:
         step, context, folder = self._step, self._context, self._folder
-        snapshot = self._workspace.problem_in(view)
+        snapshot, tests = self._workspace.problem_in(view), context.problem.unit_tests
         snapshot = snapshot.resolve() if context.problem.levels_above else snapshot
         places = {
             "python": context.python,
@@ -166,31 +153,27 @@ class ReplicateStep:
             "problem": str(snapshot),
             "solution": f"{folder}/{context.problem.solution[0]}",
             "result": f"{folder}/{RESULT_FILE}",
-            "tests": str(snapshot / context.problem.unit_tests.root)
-            if context.problem.unit_tests
-            else "",
+            "tests": str(snapshot / tests.root) if tests else "",
         }
-        variables = {
+        own = {
             "HILLCLIMB_SOLUTION": places["solution"],
             "HILLCLIMB_RESULT": places["result"],
             "HILLCLIMB_SPLIT": step.split if step.split in ("holdout", "tests") else "validation",
         }
         if step.split == "tests":
-            variables["HILLCLIMB_TESTS"] = places["tests"]
+            own["HILLCLIMB_TESTS"] = places["tests"]
         if step.seeded:
-            variables["HILLCLIMB_REPLICATE_SEED"] = variables["HILLCLIMB_TRIAL_SEED"] = str(
-                step.seed
-            )
+            own["HILLCLIMB_REPLICATE_SEED"] = own["HILLCLIMB_TRIAL_SEED"] = str(step.seed)
         if step.split == "confirm":
-            variables |= for_pair(self._environment, step.seed)
+            own |= variables.for_pair(self._environment, step.seed)
         if PARAMS in self._tree:
-            variables["HILLCLIMB_PARAMS"] = str(folder / PARAMS)
+            own["HILLCLIMB_PARAMS"] = str(folder / PARAMS)
         offline = not context.problem.allow_network
         is_scoring = log == VERIFIER_LOG and step.split != "tests"
         return Launch(
             argv=[_PLACEHOLDER.sub(lambda m: places.get(m[1], m[0]), word) for word in command],
             folder=str(folder),
-            environment=for_steps(self._variables, context, step.on) | variables,
+            environment=variables.for_steps(self._variables, context, step.on) | own,
             cpus=step.on.mask,
             watched=step.on.watched,
             **limits_of(context, step.on),
@@ -209,7 +192,7 @@ class ReplicateStep:
         if last["ending"] == "disk":
             cap = max(MAX_FILE_BYTES, 2 * self._context.settings.max_log_size)
             folders.keep_only(self._folder, {SOLUTION_LOG, VERIFIER_LOG, *self._tree}, cap)
-            require_blame_for_disk(last, self._context)
+            machine_faults.require_blame_for_disk(last, self._context)
         findings: dict[str, object] = {}
         try:
             if failure:
@@ -217,7 +200,7 @@ class ReplicateStep:
             if self._step.split != "tests":
                 findings = vars(parse_result(_read_result(self._folder, self._secrets)))
         except NoScore as no_score:
-            require_sound_machine(self._context)
+            machine_faults.require_sound_machine(self._context)
             findings = {"cause": no_score.cause, "error": str(no_score), "report": no_score.report}
         if self._secrets:
             untrusted_files.scrub(self._folder, lambda _name: self._secrets)
@@ -254,16 +237,13 @@ def measurement_of(reports: list[Report], on: Pinned) -> Measurement:
         outside_cpu_s=first["outside_cpu_s"],
         peak_memory_bytes=first["peak_memory_bytes"],
     )
-    flags: list[Flag] = ["oversubscribed"] if _is_oversubscribed(measured) else []
+    judged = measured.wall_s >= _SHORTEST_JUDGED_S
+    oversubscribed = judged and measured.load > _OVERSUBSCRIBED_RATIO * measured.cpus
+    flags: list[Flag] = ["oversubscribed"] if oversubscribed else []
     # A scorer may do the timing itself, so its run counts too.
     if any(_is_disturbed(report, on) for report in reports):
         flags.append("disturbed")
     return measured.model_copy(update={"flags": flags})
-
-
-def _is_oversubscribed(measured: Measurement) -> bool:
-    judged = measured.wall_s >= _SHORTEST_JUDGED_S
-    return judged and measured.load > _OVERSUBSCRIBED_RATIO * measured.cpus
 
 
 def _is_disturbed(report: Report, on: Pinned) -> bool:
