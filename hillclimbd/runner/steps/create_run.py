@@ -13,10 +13,7 @@ from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.submission.extra_variables import require_values, with_extras
 from hillclimbd.runner.workspace import runtimes
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, close_stores, describe
-from hillclimbd.runner.workspace.file_tree import (
-    check_out,
-    read_tree,
-)
+from hillclimbd.runner.workspace.file_tree import check_out, read_tree
 from hillclimbd.runner.workspace.linked_files import require_unchanged
 from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import Workspace
@@ -25,10 +22,8 @@ from hillclimbd.runner.workspace.snapshot import snapshot_warnings, take_snapsho
 
 
 def create(private_state: PrivateState, state: Path, step: steps.Create) -> steps.Created:
-    plan, paths = step.plan, step.plan.settings.paths
-    folder = (
-        private_state.scratch(step.run_id) if step.scratch else Path(paths.runs_dir, step.run_id)
-    )
+    plan, paths, run_id = step.plan, step.plan.settings.paths, step.run_id
+    folder = private_state.scratch(run_id) if step.scratch else Path(paths.runs_dir, run_id)
     workspace = Workspace(folder)
     environment = with_dotenv(step.environment, plan.project, plan.source)
     try:
@@ -59,9 +54,9 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
             warnings=snapshot_warnings(plan, linked),
         )
         environment = with_extras(environment, step.context(created), plan.env_values)
-        private_state.keep_environment(step.run_id, environment, durable=not step.scratch)
+        private_state.keep_environment(run_id, environment, durable=not step.scratch)
         if not step.scratch:
-            private_state.keep_env_values(step.run_id, plan.env_values)
+            private_state.keep_env_values(run_id, plan.env_values)
     except OSError as error:
         folders.remove(folder)
         raise InvalidArgument(
@@ -72,14 +67,12 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
 
 
 def reopen(private_state: PrivateState, step: steps.Open) -> steps.Opened:
-    context = step.context
+    context, run_id = step.context, step.context.run_id
     Workspace.at(context.folder).require()
     if step.environment is None:
         # An environment that release 0.1.0 stored has no extras yet.
-        if EXTRAS not in (kept := private_state.environment(context.run_id)):
-            private_state.keep_environment(
-                context.run_id, with_extras(kept, context, {}), durable=True
-            )
+        if EXTRAS not in (kept := private_state.environment(run_id)):
+            private_state.keep_environment(run_id, with_extras(kept, context, {}), durable=True)
     else:
         require_unchanged(context.folder, thorough=True)
         environment = with_dotenv(step.environment, context.project, context.source)
@@ -90,12 +83,12 @@ def reopen(private_state: PrivateState, step: steps.Open) -> steps.Opened:
                     " them to resume it."
                 )
         if step.env_values is None:
-            require_values(kept_values := private_state.env_values(context.run_id), ())
+            require_values(kept_values := private_state.env_values(run_id), ())
             environment = with_extras(environment, context, kept_values)
         else:
-            private_state.keep_env_values(context.run_id, step.env_values)
+            private_state.keep_env_values(run_id, step.env_values)
             environment = with_extras(environment, context, step.env_values)
-        private_state.keep_environment(context.run_id, environment, durable=True)
+        private_state.keep_environment(run_id, environment, durable=True)
     return steps.Opened(runtime_ready=runtimes.is_ready(context.python))
 
 

@@ -13,12 +13,7 @@ from anyio.to_thread import run_sync
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model import hooks
 from hillclimbd.runner.confinement.rules import limits_of
-from hillclimbd.runner.environment.variables import (
-    for_steps,
-    for_verifiers,
-    secrets_in,
-    without_extras_entry,
-)
+from hillclimbd.runner.environment import variables
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import Launch, Report
 from hillclimbd.runner.sandbox.output import redact
@@ -71,8 +66,8 @@ async def notify(resources: StepResources, step: hooks.Notify) -> hooks.TextRepl
     async with _scratch_folder(resources) as folder:
         await anyio.Path(stdin := f"{folder}/status.json").write_text(json.dumps(status) + "\n")
         argv = ["/bin/sh", "-c", context.settings.on_finish or ""]
-        launch = _launch(step, argv, folder, without_extras_entry(environment) | own)
-        hidden = secrets_in(environment, context.routes)
+        launch = _launch(step, argv, folder, variables.without_extras_entry(environment) | own)
+        hidden = variables.secrets_in(environment, context.routes)
         launch = launch._replace(folder=context.project, stdin=stdin, secrets=hidden)
         return hooks.TextReply(text=_failure(await resources.spawner.run(launch), launch) or "")
 
@@ -111,11 +106,11 @@ def _confined(
     *readable: Path,
 ) -> Launch:
     context = step.context
-    plain = for_steps(for_verifiers(environment, context), context, step.on)
+    plain = variables.for_steps(variables.for_verifiers(environment, context), context, step.on)
     if rules := resources.confinement.rules(context, environment, folder, offline=True):
         rules["readable"] += map(str, readable)
     argv = [context.python, "-m", *module_and_arguments]
-    hidden, limits = secrets_in(plain, context.routes), limits_of(context, step.on)
+    hidden, limits = variables.secrets_in(plain, context.routes), limits_of(context, step.on)
     return _launch(step, argv, folder, plain)._replace(rules=rules, secrets=hidden, **limits)
 
 

@@ -8,9 +8,7 @@ from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import Publish, ResultFolder, RunFiles
 from hillclimbd.runner.sandbox import folders, kernel, untrusted_files
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
-from hillclimbd.runner.workspace.file_tree import (
-    check_out,
-)
+from hillclimbd.runner.workspace.file_tree import check_out
 from hillclimbd.runner.workspace.run_folder import Workspace
 
 _MAX_ARTIFACT_BYTES = 1 << 32
@@ -28,7 +26,7 @@ def publish(step: Publish) -> None:
     for result in step.results:
         search = workspace.search(result.search)
         if result.holds:
-            _replace(workspace, result, result.holds, step.context)
+            _replace(step.context, result, result.holds)
         elif os.path.lexists(search / result.name):
             _set_aside(search, result.name)
             folders.remove(search / ".old")
@@ -40,9 +38,8 @@ def _set_aside(search: Path, name: str) -> None:
         (search / name).rename(search / ".old")
 
 
-def _replace(
-    workspace: Workspace, result: ResultFolder, run: RunFiles, context: RunContext
-) -> None:
+def _replace(context: RunContext, result: ResultFolder, run: RunFiles) -> None:
+    workspace = Workspace.at(context.folder)
     search = workspace.search(result.search)
     draft, current = search / ".best", search / result.name
     folders.remove(draft)

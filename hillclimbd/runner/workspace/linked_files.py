@@ -44,9 +44,8 @@ class _Manifest(Model):
 def state_of(path: str, excluded: Collection[str]) -> PathState:
     files = _files(path, excluded)
     small = sum(status.st_size for _, _, status in files) <= _MAX_HASHED_BYTES
-    return PathState(
-        path=path, listing=_listing(files), contents=_contents(files) if small else None
-    )
+    contents = _contents(files) if small else None
+    return PathState(path=path, listing=_listing(files), contents=contents)
 
 
 def watch(workspace: Workspace, paths: list[str], excluded: list[str]) -> list[PathState]:

@@ -79,14 +79,11 @@ class PrivateState:
         reserve.keep(name, text)
 
     def receipt(self, run_id: str, call: CallName) -> AttemptOutcome | None:
-        name = _receipt(call)
-        try:
-            text = (
-                self._reserve(run_id).texts.get(name) or (self._runs / run_id / name).read_bytes()
-            )
+        path = self._runs / run_id / _receipt(call)
+        with suppress(FileNotFoundError, ValueError):
+            text = self._reserve(run_id).texts.get(path.name) or path.read_bytes()
             return AttemptOutcome.model_validate_json(text)
-        except (FileNotFoundError, ValueError):
-            return None
+        return None
 
     def close(self, run_id: str) -> None:
         self._environments.pop(run_id, None)

@@ -44,9 +44,8 @@ def interpreter_for(
     """Return where the interpreter of this problem's runtime is, or will be."""
     wanted = _wanted(problem, workspace)
     identity = "\n".join([os.path.realpath(sys.executable), sys.version, *wanted])
-    cache = environment.get("HILLCLIMB_CACHE_DIR") or xdg_folder(
-        "XDG_CACHE_HOME", ".cache", environment
-    )
+    usual = xdg_folder("XDG_CACHE_HOME", ".cache", environment)
+    cache = environment.get("HILLCLIMB_CACHE_DIR") or usual
     name = hashlib.sha256(identity.encode()).hexdigest()[:16]
     return os.path.normpath(os.path.join(project, cache, "runtimes", name, "bin", "python"))
 

@@ -27,12 +27,10 @@ def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> set[
     problem = plan.problem
     linked: set[Path] = set()
     copies: dict[Path, Path] = {}
-    excluded = excluded | {
-        Path(p).resolve() for p in problem.secret + plan.settings.sandbox.deny_read
-    }
+    secret = {Path(each).resolve() for each in problem.secret + plan.settings.sandbox.deny_read}
     for view in {View.of(problem, *flags) for flags in itertools.product((False, True), repeat=2)}:
         withheld = set(map(Path, view.withheld(problem)))
-        linked.update(_take_view(plan, workspace, view, excluded | withheld, copies))
+        linked.update(_take_view(plan, workspace, view, excluded | secret | withheld, copies))
     for seed, start in read_starts(problem, Path(plan.source), plan.seeds, plan.settings).items():
         (folder := workspace.starting_point(seed)).mkdir(parents=True)
         check_out(start.tree, folder)
@@ -60,9 +58,8 @@ def _take_view(
     if problem.levels_above:
         copy = _link_surroundings(source, workspace.around(view), problem.levels_above)
         snapshot.symlink_to(copy.relative_to(snapshot.parent))
-    linked = _copy_folder(
-        source, copy, excluded, {name.partition("/")[0] for name in frozen}, copies
-    )
+    needed = {name.partition("/")[0] for name in frozen}
+    linked = _copy_folder(source, copy, excluded, needed, copies)
     data = Path(plan.data or source)
     if data.is_relative_to(source):
         workspace.data_in(view).symlink_to(Path(snapshot.name) / data.relative_to(source))

@@ -32,12 +32,9 @@ def read_starts(
 ) -> dict[int | None, Start]:
     """Return the baseline under None, and each seed under its number."""
     # A glob must not hand agents the files that score them, hidden files or earlier results.
-    own = [*problem.command_files, problem.interface, problem.plot, "summit"]
-    own += [
-        problem.unit_tests.root if problem.unit_tests else None,
-        settings.paths.runs_dir,
-        "runs",
-    ]
+    tests = problem.unit_tests.root if problem.unit_tests else None
+    own = [*problem.command_files, problem.interface, problem.plot, tests]
+    own += ["summit", "runs", settings.paths.runs_dir]
     own += [*problem.private, *problem.holdout_inputs, *problem.secret, *settings.sandbox.deny_read]
     excluded = [(source / each).resolve() for each in own if each]
     starts: dict[int | None, Start] = {}

@@ -44,7 +44,6 @@ def _work_trees(repository: Path) -> Iterator[Path]:
 
 def _paths_in(file: Path, prefix: str, base: Path) -> Iterator[Path]:
     """Yield the paths that follow a pattern at the start of a line."""
-    for path in re.findall(
-        rf"^{prefix}([^#\0\n][^\0\n]*)", os.fsdecode(kernel_files.read(str(file))), re.M
-    ):
+    text = os.fsdecode(kernel_files.read(str(file)))
+    for path in re.findall(rf"^{prefix}([^#\0\n][^\0\n]*)", text, re.M):
         yield Path(os.path.realpath(base / path))
