@@ -127,13 +127,12 @@ class ClaudeCode(CodingAgent):
             # That pair is how a gateway is set up, and a gateway is not to get the login.
             stated = stated.model_copy(update={"api_key_env": stated.api_key_env or _KEYS[1]})
         by_token = environment.get(CLAUDE_LOGIN_VARIABLE) and stated.agent_auth != "api-key"
+        paid: dict[str, object] = {"reports_cost": True}
         if by_token and not stated.api_key_env and self.may_log_in(stated, url):
             as_key = {"api_key_env": CLAUDE_LOGIN_VARIABLE, "agent_auth": None}
-            route = self.paid_route(stated.model_copy(update=as_key), environment, None, _KEYS, url)
-            paid = {"payer": f"{payer}, through {CLAUDE_LOGIN_VARIABLE}", "subscription": True}
-            return route.model_copy(update=paid | {"reports_cost": True})
-        route = self.paid_route(stated, environment, login, _KEYS, url)
-        return route.model_copy(update={"reports_cost": True})
+            stated, login = stated.model_copy(update=as_key), None
+            paid |= {"payer": f"{payer}, through {CLAUDE_LOGIN_VARIABLE}", "subscription": True}
+        return self.paid_route(stated, environment, login, _KEYS, url).model_copy(update=paid)
 
 
 def _nearest_price(model: str) -> Price | None:

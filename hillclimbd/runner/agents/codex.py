@@ -64,7 +64,7 @@ class _CodexSession(Session):
             *(("--model", route.model) if route.model else ()),
             "-",
         ]
-        # It tells of a usage window's end only in prose, in local time.
+        # It reports a usage window's end only in prose, in local time.
         return arguments, {"CODEX_HOME": str(private), "TZ": "UTC"}
 
     def take(self, event: Event) -> None:
@@ -95,10 +95,7 @@ class _CodexSession(Session):
     def finish(self) -> None:
         """Its events give the tokens only after a success. Its session log has them all along."""
         for log in self.job.private.glob("sessions/*/*/*/*.jsonl"):
-            with (
-                suppress(OSError, ValueError, LookupError, TypeError),
-                open_regular(log) as file,
-            ):
+            with suppress(OSError, ValueError, LookupError, TypeError), open_regular(log) as file:
                 if (size := file.seek(0, os.SEEK_END)) == self._log_bytes:
                     return
                 self._log_bytes = size

@@ -1,14 +1,18 @@
 """The base class of direct models: one streamed request, whose reply becomes the candidate."""
 
 import email.utils
+import functools
 import importlib
 import math
 import re
+import ssl
 import time
+import urllib.request
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import urlsplit
 
 import anyio
 from anyio.to_thread import run_sync
@@ -21,7 +25,6 @@ from hillclimbd.model.routes import MixEntry, Route, Usage
 from hillclimbd.runner.agents import markers
 from hillclimbd.runner.agents.base import LAST_REPLY, MODEL_SETTINGS, Agent, AgentCall, Variables
 from hillclimbd.runner.agents.failures import CallFailed, classify, provider_fault
-from hillclimbd.runner.agents.network import http_client
 from hillclimbd.runner.agents.prices import list_price
 from hillclimbd.runner.agents.providers import credential_of, find_key, keys_of, url_from
 from hillclimbd.runner.agents.replies import read_reply
@@ -69,12 +72,10 @@ class ApiError(Exception):
 
     @property
     def retry_after_s(self) -> float | None:
-        stated = self.headers.get("retry-after", "")
-        reset = self.details.get("resets_at") or self.headers.get(
-            "anthropic-ratelimit-unified-reset"
-        )
+        headers, stated = self.headers, self.headers.get("retry-after", "")
+        reset = self.details.get("resets_at") or headers.get("anthropic-ratelimit-unified-reset")
         readings: tuple[Callable[[], float], ...] = (
-            lambda: float(self.headers["retry-after-ms"]) / 1000,
+            lambda: float(headers["retry-after-ms"]) / 1000,
             lambda: float(stated),
             lambda: email.utils.parsedate_to_datetime(stated).timestamp() - time.time(),
             lambda: float(reset or "") - time.time(),
@@ -242,7 +243,7 @@ class DirectModel(Agent):
         import httpx2
 
         try:
-            http = await run_sync(http_client, stream.route, stream.job.environment)
+            http = await run_sync(_http_client, stream.route, stream.job.environment)
         except (OSError, ValueError, ImportError) as error:
             raise ApiError(400, f"your proxy or SSL_CERT_FILE is unusable: {error}", {}) from None
         try:
@@ -283,3 +284,27 @@ def _conversation(job: AgentCall) -> list[dict[str, str]]:
             {"role": "user", "content": render("repair", fault=job.step.repair)},
         ]
     return messages
+
+
+def _http_client(route: Route, environment: Variables) -> "httpx2.AsyncClient":
+    """The proxy and the certificates are the submitter's, which the SDK cannot see by itself.
+
+    Each call gets a new connection, because some servers close theirs without saying so.
+    """
+    import httpx2
+
+    url = urlsplit(route.base_url or "")
+    proxies = {
+        name.lower().removesuffix("_proxy"): value
+        for name, value in sorted(environment.items())
+        if name.lower().endswith("_proxy")
+    }
+    bypassed = urllib.request.proxy_bypass_environment(url.netloc, proxies)  # type: ignore[attr-defined]
+    proxy = None if bypassed else proxies.get(url.scheme) or proxies.get("all")
+    trusted = _trust(environment.get("SSL_CERT_FILE"), environment.get("SSL_CERT_DIR"))
+    return httpx2.AsyncClient(proxy=proxy or None, verify=trusted, trust_env=False, timeout=None)
+
+
+@functools.cache
+def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=file or None, capath=folder or None)

@@ -47,11 +47,8 @@ class _PiSession(Session):
             *("--no-prompt-templates", "--no-context-files"),
             *(("--model", model) if model else ()),
         ]
-        return arguments, {
-            "PI_CODING_AGENT_DIR": str(private),
-            "PI_OFFLINE": "1",
-            "PI_TELEMETRY": "0",
-        }
+        variables = {"PI_CODING_AGENT_DIR": str(private), "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
+        return arguments, variables
 
     def take(self, event: Event) -> None:
         match event:
@@ -96,14 +93,12 @@ class Pi(CodingAgent):
     dropped_env = ("PI_CODING_AGENT_", "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:
-        if stated.base_url:
+        if url := stated.base_url:
             if not stated.model:
                 raise InvalidArgument("With --base-url, the pi agent needs --model NAME.")
             keys = [_KEYS["openai"]]
-            route = self.paid_route(
-                stated, environment, None, keys, stated.base_url, needs_key=False
-            )
-            price = stated.price or list_price(stated.model, stated.base_url)
+            route = self.paid_route(stated, environment, None, keys, url, needs_key=False)
+            price = stated.price or list_price(stated.model, url)
             return route.model_copy(update={"price": price})
 
         folder = self.user_folder(environment, _FOLDER)
@@ -114,18 +109,16 @@ class Pi(CodingAgent):
         provider = (stated.model or "").rpartition("/")[0].partition("/")[0]
         stored = read_json(file := folder / "auth.json")
         has_login = provider in stored if provider else bool(stored)
-        login = (
-            Login(file, f"your pi login to {provider or ', '.join(stored)}") if has_login else None
-        )
+        payer = f"your pi login to {provider or ', '.join(stored)}"
+        login = Login(file, payer) if has_login else None
 
         keys = list(_KEYS.values())
         custom = (read_json(folder / "models.json").get("providers") or {}).get(provider) or {}
         if provider:
             named = custom.get("apiKey") if custom.get("apiKey") in environment else None
             keys = [named or _KEYS.get(provider, f"{provider.upper().replace('-', '_')}_API_KEY")]
-        route = self.paid_route(
-            stated, environment, login, keys, None, needs_key="apiKey" not in custom
-        )
+        needs_key = "apiKey" not in custom
+        route = self.paid_route(stated, environment, login, keys, None, needs_key)
         # It knows the prices of its own providers' models, and of others only if it is told them.
         priced = all("cost" in model for model in custom.get("models") or ())
         return route.model_copy(update={"reports_cost": priced})
