@@ -6,7 +6,7 @@ narrows that list further, and finds what to redact.
 
 import os
 import re
-from functools import cache
+from functools import lru_cache
 
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRETS?|PASSW(OR)?D|PASSPHRASE|(API|SECRET|ACCESS|PRIVATE)_?KEY)"
@@ -33,33 +33,33 @@ _EMBEDDED = re.compile(
     r"|(?:passw(?:or)?d|token|secret|api[_-]?key|[?&](?:key|sig))=([^\s&;]+)",
     re.IGNORECASE,
 )
+# Every step asks about each variable again, and the patterns are slow on long values.
+_CACHED_VARIABLES = 4096
 
 
 def is_credential(name: str, value: str) -> bool:
-    return bool(_is_secret(name, value) or _LOGIN_NAME.search(name) or _EMBEDDED.search(value))
+    return bool(_is_secret(name, value) or _LOGIN_NAME.search(name) or _embedded_secrets(value))
 
 
 def secret_parts(name: str, value: str) -> list[str]:
     """Return what to redact of a variable. The path of a key's file is no secret."""
-    parts = ["".join(groups) for groups in _EMBEDDED.findall(value)]
+    parts = list(_embedded_secrets(value))
     if _is_secret(name, value) and not (os.path.isabs(value) and os.path.exists(value)):
         parts.append(value.strip())
     return parts
 
 
+@lru_cache(_CACHED_VARIABLES)
+def _embedded_secrets(value: str) -> tuple[str, ...]:
+    return tuple(map("".join, _EMBEDDED.findall(value)))
+
+
+@lru_cache(_CACHED_VARIABLES)
 def _is_secret(name: str, value: str) -> bool:
-    if _has_secret_name(name):
+    if _SECRET_NAME.search(name):
         return not _TRIVIAL_VALUE.fullmatch(value)
     if _KNOWN_FORMAT.match(value):
         return True
-    return _looks_random(value) and not name.startswith(_ENCODED_STATE)
-
-
-def _looks_random(value: str) -> bool:
     runs = _LONG_RUN.findall(value) if _ONE_WORD.fullmatch(value) else []
-    return any(not (run.isalpha() or run.isdigit()) for run in runs)
-
-
-@cache
-def _has_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    looks_random = any(not (run.isalpha() or run.isdigit()) for run in runs)
+    return looks_random and not name.startswith(_ENCODED_STATE)

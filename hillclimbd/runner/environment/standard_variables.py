@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import translate
+from functools import lru_cache
 
 from hillclimbd.runner.sandbox.lease_variables import THREAD_VARIABLES
 
@@ -50,6 +51,7 @@ _LOCATION = re.compile(r"(PATH|HOME|ROOT|DIRS?|_PREFIX|_CACHE|_DATA)$")
 _PROXY = re.compile(r"(https?|ftp|all|no)_proxy", re.IGNORECASE)
 
 
+@lru_cache(4096)
 def is_standard(name: str, value: str) -> bool:
     return bool(_LISTED.match(name) or (value.startswith(("/", ":/")) and _LOCATION.search(name)))
 
