@@ -124,7 +124,7 @@ class ClaudeCode(CodingAgent):
         login = Login(file, payer) if "claudeAiOauth" in read_json(file) else None
         url = stated.base_url or url_from(environment, self.url_variable)
         if url and environment.get(_KEYS[1]) and stated.agent_auth in (None, "auto"):
-            # That pair is how a gateway is set up, and a gateway is not to get the login.
+            # A URL with ANTHROPIC_AUTH_TOKEN means a gateway, which must not get the login.
             stated = stated.model_copy(update={"api_key_env": stated.api_key_env or _KEYS[1]})
         by_token = environment.get(CLAUDE_LOGIN_VARIABLE) and stated.agent_auth != "api-key"
         paid: dict[str, object] = {"reports_cost": True}

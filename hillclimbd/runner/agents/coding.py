@@ -68,7 +68,7 @@ class Session(ABC):
         self.failure = self.fault(classify(status or status_in(said), said), said, wait_s)
 
     def explain(self, failed: BaseException) -> BaseException:
-        """An exit code says less than the agent's events, or than what it printed before any."""
+        """Replace a bare crash with the cause that the agent's events or its output gave."""
         if not isinstance(failed, CallFailed) or failed.failure != "crash":
             return failed
         if self.failure is None and classify(None, str(failed)) == "bad_login":
@@ -130,7 +130,7 @@ class CodingAgent(Agent):
         base_url: str | None,
         needs_key: bool = True,
     ) -> Route:
-        """Use the login if there is one and it may go to the server, and else a key."""
+        """Pay with the login if there is one that may be sent to the server, else with a key."""
         program = self.locate(environment)
         if program is None:
             raise FailedPrecondition(

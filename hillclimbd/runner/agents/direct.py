@@ -301,10 +301,10 @@ def _http_client(route: Route, environment: Variables) -> "httpx2.AsyncClient":
     }
     bypassed = urllib.request.proxy_bypass_environment(url.netloc, proxies)  # type: ignore[attr-defined]
     proxy = None if bypassed else proxies.get(url.scheme) or proxies.get("all")
-    trusted = _trust(environment.get("SSL_CERT_FILE"), environment.get("SSL_CERT_DIR"))
-    return httpx2.AsyncClient(proxy=proxy or None, verify=trusted, trust_env=False, timeout=None)
+    tls = _tls_context(environment.get("SSL_CERT_FILE"), environment.get("SSL_CERT_DIR"))
+    return httpx2.AsyncClient(proxy=proxy or None, verify=tls, trust_env=False, timeout=None)
 
 
 @functools.cache
-def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
+def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
     return ssl.create_default_context(cafile=file or None, capath=folder or None)

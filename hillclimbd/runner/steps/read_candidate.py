@@ -8,14 +8,8 @@ from pathlib import Path
 from hillclimbd.model.documents import decode, truncate
 from hillclimbd.model.steps import CodeFiles, FileText, LogBatch, LogPiece, ReadCode, ReadLogs
 from hillclimbd.runner.sandbox import untrusted_files
+from hillclimbd.runner.workspace import run_folder
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
-from hillclimbd.runner.workspace.run_folder import (
-    AGENT_LOG,
-    AGENT_STDERR,
-    SOLUTION_LOG,
-    VERIFIER_LOG,
-    Workspace,
-)
 
 _MAX_BATCH_BYTES = 1 << 20
 # Escaped as JSON, this much still fits in one reply.
@@ -35,7 +29,7 @@ def read_code(step: ReadCode) -> CodeFiles:
 
 
 def read_logs(step: ReadLogs) -> LogBatch:
-    folder = Workspace.at(step.context.folder).candidate(step.search, step.candidate)
+    folder = run_folder.Workspace.at(step.context.folder).candidate(step.search, step.candidate)
     pieces, room = [], _MAX_BATCH_BYTES
     for path in _logs(folder):
         name = str(path.relative_to(folder))
@@ -57,12 +51,9 @@ def _logs(candidate: Path) -> list[Path]:
     real = candidate.resolve()
     replicates = [
         path
-        for name in (SOLUTION_LOG, VERIFIER_LOG)
+        for name in (run_folder.SOLUTION_LOG, run_folder.VERIFIER_LOG)
         for path in candidate.glob(f"trials/t*/*/r*/{name}")
         if path.resolve() == real / path.relative_to(candidate)
     ]
-    return [
-        candidate / AGENT_LOG,
-        candidate / AGENT_STDERR,
-        *sorted(replicates, key=lambda path: (len(str(path)), path)),
-    ]
+    replicates.sort(key=lambda path: (len(str(path)), path))
+    return [candidate / run_folder.AGENT_LOG, candidate / run_folder.AGENT_STDERR, *replicates]

@@ -78,7 +78,7 @@ class ReplicateStep:
 
     async def measure(self, spawner: Spawner) -> Measurement:
         measured = await self._measure(spawner, monitored=True)
-        # A signal can interrupt a call that waits for the syscall monitor, which no shell would do.
+        # A signal can interrupt a call that waits for the syscall monitor, so retry without it.
         if measured.error and _INTERRUPTED in measured.output + measured.report + measured.error:
             return await self._measure(spawner, monitored=False)
         return measured
@@ -212,7 +212,7 @@ class ReplicateStep:
         said = (denials.explain(*each, self._context, printed) for each in runs)
         explained = list(dict.fromkeys(itertools.chain(*said)))
         if self._context.problem.private_output:
-            # A path can carry what a candidate has seen. The baseline is the user's own.
+            # A candidate could leak hidden data through a denied path. The baseline is trusted.
             is_own = self._step.candidate == "c000"
             return {"output": "", "denials": explained if is_own else []}
         return {"denials": explained}

@@ -154,7 +154,7 @@ def _entries(folder: Path, excluded: set[Path], above: set[Path]) -> list[Path]:
 
 
 def _is_excluded(path: Path, excluded: set[Path], above: set[Path]) -> bool:
-    """An excluded folder that holds the problem itself excludes nothing of it."""
+    """Excluding a folder that contains the problem does not exclude the problem's files."""
     holders = filter(path.is_relative_to, excluded)
     return path in above or any(not any(f.is_relative_to(each) for f in above) for each in holders)
 
