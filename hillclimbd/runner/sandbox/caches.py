@@ -61,11 +61,9 @@ def work_folders(environment: Mapping[str, str]) -> list[str]:
 def redirect(environment: Mapping[str, str], areas: PathAccess, temp: str) -> dict[str, str]:
     """Return variables that move the caches which a step cannot write into its temp folder."""
     places = _places(_WRITTEN, environment)
-    moved = {
-        name: f"{temp}/{_WRITTEN[name]}"
-        for name, place in places.items()
-        if areas.of(real(place) if os.access(place, os.F_OK) else _beside(place)) == "readable"
-    }
+    present = {name: _existing_part(place) for name, place in places.items()}
+    read_only = {path for path in set(present.values()) if areas.of(real(path)) == "readable"}
+    moved = {name: f"{temp}/{_WRITTEN[name]}" for name in places if present[name] in read_only}
     if cache := moved.get("XDG_CACHE_HOME"):
         os.mkdir(cache)
         # Downloads stay within reach, and so do the caches that the step may write.
@@ -88,8 +86,7 @@ def _places(table: Mapping[str, str], environment: Mapping[str, str]) -> dict[st
     }
 
 
-def _beside(missing: str) -> str:
-    """Return the real path of the closest folder that exists."""
-    while missing and not os.access(missing, os.F_OK):
-        missing = missing.rpartition("/")[0]
-    return real(missing or "/")
+def _existing_part(path: str) -> str:
+    while path and not os.access(path, os.F_OK):
+        path = path.rpartition("/")[0]
+    return path or "/"

@@ -7,6 +7,7 @@ import stat
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import PurePosixPath
 
 from hillclimbd.runner.sandbox import kernel, path_access
@@ -99,8 +100,7 @@ def _split_at_mounts(private: set[str], rules: Rules) -> tuple[set[str], set[str
 
     Return all the private folders, and those of them that have mounts below.
     """
-    points = set(_mount_points())
-    above = {str(parent) for point in points for parent in PurePosixPath(point).parents}
+    points, above = _mount_points()
     folders, pending = set(private), sorted(private & above, key=len)
     left_alone = points | (path_access.existing(rules["protected"]) if pending else set())
     while pending:
@@ -200,9 +200,14 @@ def _make_mount_point(path: str, source: int) -> None:
         os.mknod(path)
 
 
-def _mount_points() -> list[str]:
+@cache  # The runner replaces a supervisor after any change to the mounts.
+def _mount_points() -> tuple[set[str], set[str]]:
+    """Return them, and the folders above them."""
     fields = (line.split()[4] for line in kernel_files.read("/proc/self/mountinfo").splitlines())
-    return [os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), f)) for f in fields]
+    points = {
+        os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), f)) for f in fields
+    }
+    return points, {str(parent) for point in points for parent in PurePosixPath(point).parents}
 
 
 def _clone(path: str, at: int = kernel.AT_FDCWD) -> int:

@@ -127,6 +127,7 @@ def test_no_method_gives_one_user_anothers_work(machine):
     answered = {"list": {}, "stop": {"all": True}, "ps": {}, "metrics": {}, "daemon.status": {}}
     answered["doctor"] = own | {"project": str(alice.project)}
     answered["suite"] = own | {"file": str(problem / "problem.yaml")}
+    answered["choices"] = {}
     refused["problem.list"] = [answered["doctor"]]
     refused["problem.files"] = [own | {"name": str(problem)}]
     calls = *vars(requests).values(), *vars(project_files).values()

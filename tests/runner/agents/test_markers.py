@@ -53,7 +53,7 @@ def test_a_direct_model(lab, model, folder):
     model.script = lambda r: Say(f"Up.\n```ocaml\n{OUTSIDE if r.number == 1 else INSIDE}```")
     settings = {"agent": "openai", "model": "m", "base_url": f"{model.url}/v1"}
     assert lab.search(None, 1, settings, problem=folder)["best"]["score"] == 20
-    assert [each["failure"] for each in lab.events("attempt")] == ["bad_reply", None]
+    assert [each["failure"] for each in lab.events("attempt")] == ["bad_edit", None]
 
 
 def test_a_try_is_refused_too_and_is_not_counted(lab, folder):
