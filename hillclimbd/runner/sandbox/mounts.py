@@ -182,6 +182,8 @@ def _links_on_the_way(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
         if not os.access(path, os.F_OK) or path_access.real(path) == path:
             continue
         reached, ahead, followed = "/", path.split("/"), 0
+        if path_access.real(folder := os.path.dirname(path)) == folder:
+            reached, ahead = folder, ahead[-1:]
         while ahead and followed < _MAX_LINKS:
             step = os.path.normpath(os.path.join(reached, ahead.pop(0)))
             if os.path.islink(step):

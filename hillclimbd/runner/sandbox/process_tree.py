@@ -57,9 +57,10 @@ def open_files() -> Iterator[tuple[str, str]]:
 
 def ancestry(thread: int) -> Iterator[int]:
     """Yield a thread's process, and those above it that are below this one."""
-    while thread != os.getpid() and (status := counters(f"/proc/{thread}/status")):
-        yield status[b"Tgid"]
-        thread = status[b"PPid"]
+    pid = read(f"/proc/{thread}/status").partition(b"\nTgid:")[2].partition(b"\n")[0]
+    while pid and int(pid) != os.getpid():
+        yield int(pid)
+        pid = b"".join(_stat(f"/proc/{int(pid)}")[_PARENT : _PARENT + 1])
 
 
 def sample() -> tuple[int, int]:
