@@ -106,7 +106,7 @@ def search(
     simulation = EditSequence(machine, edits, seed, run_s, **problem)
     state = simulation.finish()
     ended, truth = state.searches["s1"], simulation.values[state.selected.candidate.id]
-    return Result(ended.verdict, ended.ending.ratio, truth, simulation.verifier_runs)
+    return Result(ended.verdict, ended.end_event.ratio, truth, simulation.verifier_runs)
 
 
 def false_gains(machine: Machine, seeds: int, run_s: float = QUICK_S, attempts: int = 30) -> float:

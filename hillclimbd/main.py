@@ -12,9 +12,9 @@ from pathlib import Path
 
 import anyio
 
+from hillclimb_client.protocol.argparse_actions import SingleValue
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimb_client.protocol.locations import Home
-from hillclimb_client.protocol.single_value import SingleValue
 from hillclimb_client.protocol.version import RELEASE
 from hillclimbd.system import fast_startup
 from hillclimbd.system.tasks import first_cause

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hillclimb_client.commands import completion
+from hillclimb_client.protocol.argparse_actions import SingleValue
 from hillclimb_client.protocol.durations import parse_duration
-from hillclimb_client.protocol.single_value import SingleValue
 from hillclimb_client.protocol.version import RELEASE
 from hillclimb_client.views.runs import FIRST_RUN
 

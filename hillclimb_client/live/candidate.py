@@ -11,9 +11,9 @@ from textual.binding import Binding, BindingType
 from textual.widgets import TabbedContent, TabPane
 
 from hillclimb_client.full_client import FullClient
-from hillclimb_client.live.fold import CandidateFold, RunFold
 from hillclimb_client.live.pager import Pager
 from hillclimb_client.live.run_screen import RunScreen
+from hillclimb_client.live.run_state import CandidateFold, RunFold
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.views.candidates import details
 

@@ -9,8 +9,8 @@ from textual.content import Content
 
 from hillclimb_client.live.candidate import CandidateScreen
 from hillclimb_client.live.chart import Chart
-from hillclimb_client.live.fold import CandidateFold, RunFold
 from hillclimb_client.live.run_screen import RunScreen, show_jobs
+from hillclimb_client.live.run_state import CandidateFold, RunFold
 from hillclimb_client.live.widgets import STATE_STYLES, Pane, Rows, plain
 from hillclimb_client.protocol.wording import clip
 from hillclimb_client.views.text import score

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from textual.content import Content
 from textual.widget import Widget
 
-from hillclimb_client.live.fold import Climb
+from hillclimb_client.live.run_state import Climb
 from hillclimb_client.live.widgets import plain, stacked
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration

@@ -5,7 +5,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from hillclimb_client.live.fold import RunFold
+from hillclimb_client.live.run_state import RunFold
 from hillclimb_client.live.steering import SteeringScreen
 from hillclimb_client.live.widgets import STATE_STYLES, Pane, plain, stacked
 from hillclimb_client.protocol.connection import Json

@@ -8,8 +8,8 @@ from textual.containers import Container
 
 from hillclimb_client.live.candidates import CandidatesScreen
 from hillclimb_client.live.chart import Chart
-from hillclimb_client.live.fold import RunFold
 from hillclimb_client.live.run_screen import RunScreen, show_jobs
+from hillclimb_client.live.run_state import RunFold
 from hillclimb_client.live.widgets import Lines, Pane, Rows, plain
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration

@@ -193,7 +193,7 @@ class Daemon:
             log.warning(warning)
 
     async def _kill_runners_after_stop(self, runners: Runners) -> None:
-        with self._api.open.while_open():
+        with self._api.open.until_closed():
             await anyio.sleep_forever()
         await runners.kill_when_overdue()
 

@@ -16,8 +16,8 @@ from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.scheduler.run_limit import RunLimit
 from hillclimbd.daemon.scheduler.service import Scheduler
 from hillclimbd.daemon.scheduler.throttle import Throttle
-from hillclimbd.model.calls import Call, Reply
 from hillclimbd.model.machine import MachineSettings
+from hillclimbd.model.rpc_calls import Call, Reply
 from hillclimbd.model.run import User
 from hillclimbd.model.status import Tried
 from hillclimbd.model.steps import Pinned

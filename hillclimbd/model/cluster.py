@@ -3,9 +3,9 @@
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Environment
 from hillclimbd.model.machine import Smt
 from hillclimbd.model.outcomes import Measurement
+from hillclimbd.model.rpc_calls import Environment
 from hillclimbd.model.settings import Needs, RunSettings, StoredSettings
 from hillclimbd.model.steps import Assignment, InRun, Pinned, Step
 

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Environment
 from hillclimbd.model.outcomes import Measurement
+from hillclimbd.model.rpc_calls import Environment
 from hillclimbd.model.steps import Placed, Step
 
 MAX_PAIRS = 10_000

@@ -3,8 +3,8 @@
 from typing import Any, ClassVar
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Environment
 from hillclimbd.model.events import SetUp
+from hillclimbd.model.rpc_calls import Environment
 from hillclimbd.model.steps import CandidateRef, InRun, Placed, Step
 
 
@@ -24,12 +24,9 @@ class CheckInterface(Hook, CandidateRef, Step[str]):
     """Return the ways in which the output of a first replicate breaks the interface."""
 
 
-class Runtime(Model):
-    python: str
-    ready: bool
+class FindRuntime(InRun, Step[tuple[str, bool]]):
+    """Return the runtime's interpreter, and whether it is built."""
 
-
-class FindRuntime(InRun, Step[Runtime]):
     environment: Environment
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call, InProject
+from hillclimbd.model.rpc_calls import Call, InProject
 
 
 class ProblemSummary(Model):

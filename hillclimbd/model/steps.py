@@ -5,13 +5,13 @@ from typing import Any, ClassVar, Generic, Literal
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call, Environment, Reply
 from hillclimbd.model.events import Operator, Split
 from hillclimbd.model.machine_status import Health
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Space, Values
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import Route, Routes
+from hillclimbd.model.rpc_calls import Call, Environment, Reply
 from hillclimbd.model.run import ContextJson, RunContext
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.visible_gpus import visible_gpus

@@ -26,7 +26,7 @@ from hillclimb_client.protocol.errors import (
 )
 from hillclimb_client.protocol.version import PROTOCOL, RELEASE
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call, Reply
+from hillclimbd.model.rpc_calls import Call, Reply
 from hillclimbd.model.validation import did_you_mean, validate
 from hillclimbd.rpc.socket_stream import SocketStream
 from hillclimbd.system.tasks import Signal, first_cause

@@ -7,9 +7,9 @@ from typing import Any
 
 from anyio.to_thread import run_sync
 
-from hillclimbd.model import cluster, comparison, hooks, project_files, steps
-from hillclimbd.model.calls import Call
+from hillclimbd.model import cluster, comparison, hooks, project_steps, steps
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement
+from hillclimbd.model.rpc_calls import Call
 from hillclimbd.rpc.link import Emit, Methods
 from hillclimbd.runner.cluster.service import Clusters
 from hillclimbd.runner.sandbox.messages import HOLD, RELEASE
@@ -26,7 +26,7 @@ from hillclimbd.runner.steps import (
     time_command,
 )
 from hillclimbd.runner.steps.hooks import check_interface, describe_interface, draw_plot, notify
-from hillclimbd.runner.steps.resources import StepResources
+from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.submission import checks, project, suites
 from hillclimbd.runner.workspace import linked_files, runtimes
 
@@ -61,10 +61,10 @@ class Runner:
             steps.ReadLogs: read_candidate.read_logs,
             hooks.Inspect: describe_platform.inspect,
             hooks.FindRuntime: create_run.find_runtime,
-            project_files.ListProblems: project.list_problems,
-            project_files.ListChoices: project.list_choices,
-            project_files.FetchProblem: project.fetch_problem,
-            project_files.ReadSuite: suites.read_suite,
+            project_steps.ListProblems: project.list_problems,
+            project_steps.ListChoices: project.list_choices,
+            project_steps.FetchProblem: project.fetch_problem,
+            project_steps.ReadSuite: suites.read_suite,
         }
         for step, function in blocking.items():
             methods.add(step, partial(_in_thread, function))

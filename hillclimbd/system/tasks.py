@@ -36,7 +36,7 @@ class Signal:
 
 
 class Gate:
-    """Closing it cancels the blocks that run `while_open`, now and later."""
+    """Closing it cancels the blocks that run `until_closed`, now and later."""
 
     def __init__(self) -> None:
         self.closed = False
@@ -51,7 +51,7 @@ class Gate:
             scope.cancel()
 
     @contextmanager
-    def while_open(self) -> Iterator[None]:
+    def until_closed(self) -> Iterator[None]:
         with anyio.CancelScope() as scope:
             if self.closed:
                 scope.cancel()

@@ -12,7 +12,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import Unavailable
-from hillclimbd.daemon.host.topology import read_topology, with_gpus
+from hillclimbd.daemon.host.topology_reader import read_topology, with_gpus
 from hillclimbd.model.cluster import (
     DescribeWorker,
     Placement,

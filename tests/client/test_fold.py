@@ -9,8 +9,8 @@ from textual.app import App
 
 from hillclimb_client.live.candidate import diff, transcript
 from hillclimb_client.live.chart import plot
-from hillclimb_client.live.fold import RunFold
 from hillclimb_client.live.pager import Pager
+from hillclimb_client.live.run_state import RunFold
 from hillclimb_client.live.tree import TreeLayout
 from hillclimb_client.live.widgets import Rows, plain
 from hillclimbd.model.events import EVENT

@@ -13,7 +13,7 @@ import hillclimb_client
 from hillclimb_client import Best, Client, HillclimbError, Started, Status, Verification
 from hillclimb_client.protocol import replies
 from hillclimbd.daemon.api import requests
-from hillclimbd.model import project_files
+from hillclimbd.model import project_steps
 
 pytestmark = shared_daemon
 
@@ -83,6 +83,6 @@ def test_the_pages_name_every_call_with_its_parameters():
             ]
 
     rows = dict(re.findall(r"(?m)^\| `([\w.]+)` \|(.*?)\|", (DOCS / "protocol.md").read_text()))
-    for call in *vars(requests).values(), *vars(project_files).values():
+    for call in *vars(requests).values(), *vars(project_steps).values():
         if inspect.isclass(call) and (method := vars(call).get("method")):
             assert set(re.findall(r"`(\w+)`", rows[method])) == set(call.model_fields), method

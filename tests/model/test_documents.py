@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import decode, parse_mapping, parse_yaml, truncate
-from hillclimbd.runner.problems.file_fixes import normalise_source
+from hillclimbd.runner.problems.normalise_files import normalise_source
 
 CLEAN = "metric: qualité\nevaluation:\n  noise_k: 0.0001\n  racing: true\n"
 

@@ -12,9 +12,9 @@ from hillclimbd.daemon.api.streaming import follow
 from hillclimbd.daemon.runs.exec_leases import Execs
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.model.base import Model
-from hillclimbd.model.calls import Call
 from hillclimbd.model.machine_status import DaemonStatus, MachineStatus
-from hillclimbd.model.project_files import FetchProblem, ListChoices, ListProblems, ReadSuite
+from hillclimbd.model.project_steps import FetchProblem, ListChoices, ListProblems, ReadSuite
+from hillclimbd.model.rpc_calls import Call
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import CheckHealth
 from hillclimbd.model.validation import validate

@@ -5,7 +5,6 @@ from typing import Any
 from pydantic import Field, field_validator, model_validator
 
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration, Size
-from hillclimbd.model.calls import Call, Done, Environment, InProject, Typed
 from hillclimbd.model.comparison import MAX_PAIRS, Comparison
 from hillclimbd.model.events import AttemptEnded, Platform, ReplicateEnded, TestsEnded
 from hillclimbd.model.hooks import Picture
@@ -17,6 +16,7 @@ from hillclimbd.model.machine_status import (
     Metric,
 )
 from hillclimbd.model.problem import Problem
+from hillclimbd.model.rpc_calls import Call, Done, Environment, InProject, Typed
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import CandidateSummary, RunStatus, Tried, Verification
 from hillclimbd.model.steps import FileText

@@ -24,9 +24,9 @@ from hillclimbd.daemon.runs.status import payers
 from hillclimbd.daemon.runs.summit import choose_run
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.daemon.store.journal import Line, damage
-from hillclimbd.model.calls import Done
 from hillclimbd.model.comparison import Comparison
 from hillclimbd.model.hooks import Picture
+from hillclimbd.model.rpc_calls import Done
 from hillclimbd.model.status import RunStatus, Tried, Verification
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc.link import Emit

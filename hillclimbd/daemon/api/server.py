@@ -46,7 +46,7 @@ class Api:
         """Return once `open` is closed and every client has been told."""
         listener.setblocking(False)
         async with anyio.create_task_group() as clients:
-            with self.open.while_open():
+            with self.open.until_closed():
                 while True:
                     await anyio.wait_readable(listener)
                     try:
@@ -81,7 +81,7 @@ class Api:
             self.activity.fire()
 
     async def _answer_calls(self, link: Link, caller: Credentials) -> None:
-        with self.open.while_open():
+        with self.open.until_closed():
             methods = self.methods_for(await self.access.admit(caller))
             admit_call = partial(self._counted, self._calls, caller.uid, "calls in progress")
             await Server(link, methods, _MAX_CALLS_PER_CLIENT, admit_call).serve()

@@ -1,4 +1,4 @@
-"""One attempt: agent calls, with retries and back-off, until a candidate is written."""
+"""Calls an agent until a candidate is written. A failure is retried, given up or pauses the run."""
 
 import time
 from collections import Counter
@@ -80,16 +80,16 @@ class AttemptJob:
         return self._candidate
 
     def _may_call(self) -> bool:
-        return not (self._run.intake.closed or self._run.reason_to_end(self._search))
+        return not (self._run.new_jobs_gate.closed or self._run.reason_to_end(self._search))
 
     async def _call(self) -> None:
         """Make one call, or return without one if things changed while it waited."""
         run, route, services = self._run, self._route, self._sender.services
         throttle = services.throttles[run.uid, route.credential]
-        with run.intake.while_open():
+        with run.new_jobs_gate.until_closed():
             await self._back_off(throttle)
         with services.scheduler.slot(self._sender.owner, "agent", route.direct) as slot:
-            with self._waits.one("waiting"), run.intake.while_open():
+            with self._waits.one("waiting"), run.new_jobs_gate.until_closed():
                 await slot.granted()
             if not (self._may_call() and throttle.has_room):
                 return
@@ -111,7 +111,7 @@ class AttemptJob:
         cost_cap = self._run.cost_cap
         if cost_cap.set_aside:
             awaited = Reason("max_cost_usd", "room under budget.max_cost_usd")
-            with self._showing(awaited), self._run.intake.while_open():
+            with self._showing(awaited), self._run.new_jobs_gate.until_closed():
                 await cost_cap.call_ended.wait()
             return
         self._too_costly.add(self._route)

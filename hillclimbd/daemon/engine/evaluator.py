@@ -14,8 +14,8 @@ from hillclimbd.daemon.engine.clocks import RunClock, WaitClock
 from hillclimbd.daemon.engine.pairing import in_random_order
 from hillclimbd.daemon.scheduler.service import Ticket
 from hillclimbd.daemon.services import StepSender
-from hillclimbd.model.calls import Call
 from hillclimbd.model.outcomes import Measurement
+from hillclimbd.model.rpc_calls import Call
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Assignment, Replicate
 

@@ -35,14 +35,14 @@ class JobPool:
         self._queued.append(partial(job, *arguments))
 
     async def wait_for_room(self) -> bool:
-        """Return True when a new job may start, and False when none may and all have ended."""
+        """Start queued jobs. Return True when another may be added, False when all have ended."""
         run = self._run
         while True:
             while self._running < min(self._controller.job_limit, self._max_jobs()):
                 if self._queued:
                     self._running += 1
                     self._tasks.start_soon(self._run_job, self._queued.popleft())
-                elif run.intake.closed or run.reason_to_end(self._search, self._running):
+                elif run.new_jobs_gate.closed or run.reason_to_end(self._search, self._running):
                     break
                 else:
                     return True

@@ -1,4 +1,4 @@
-"""The search loop. It reaches agents through a `CandidateSource`, and cores by an `Evaluator`."""
+"""The search loop. A `CandidateSource` writes candidates, and an `Evaluator` measures them."""
 
 from collections.abc import Callable
 
@@ -28,11 +28,11 @@ async def run_search(
             await scorer.score(candidate, trial)
 
     while not (run.state.halt or run.has_ended):
-        if search.ending:  # While others go on, a larger budget may reopen this one.
+        if search.end_event:  # While others go on, a larger budget may reopen this one.
             await run.wakeups[name].wait()
             continue
 
-        with run.work.while_open():
+        with run.running_jobs_gate.until_closed():
             await score_starting_points(run, name, source, scorer)
             async with open_job_pool(run, name, max_jobs) as jobs:
                 for unfinished in search.tree.unsettled.values():
@@ -40,11 +40,11 @@ async def run_search(
                 for trial, candidate in search.tree.tuning.items():
                     jobs.add(scorer.score, candidate, trial)
                 while await jobs.wait_for_room():
-                    if to_tune := tuner.claim():
+                    if to_tune := tuner.reserve():
                         jobs.add(tune, to_tune)
                     else:
                         jobs.add(attempt)
 
-        with run.alive.while_open():
+        with run.verdict_gate.until_closed():
             if not run.state.halt and run.reason_to_end(name):
                 run.end_search(name, await scorer.reach_verdict())

@@ -33,7 +33,7 @@ class Subject(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurer:
-    """`record` is called with each run as it ends, and with both runs of a pair at once."""
+    """Measures trials. `record` gets each run as it ends, and both runs of a pair at once."""
 
     evaluator: Evaluator
     context: RunContext

@@ -62,11 +62,10 @@ class Run:
         # Shown in place of the journaled reason, such as a line of the runtime's build.
         self.progress: str | None = None
         self.changed = Signal()
-        # Closing `intake` starts no new job, and closing `work` ends those that have started. Time
-        # closes both. Only a halt closes `alive`, which also ends the measuring for the verdict.
-        self.intake = Gate()
-        self.work = Gate()
-        self.alive = Gate()
+        # The time budget closes the first two gates. Only a halt closes the third.
+        self.new_jobs_gate = Gate()
+        self.running_jobs_gate = Gate()
+        self.verdict_gate = Gate()
         # Each wakes a search to look at its jobs again.
         self.wakeups = {name: Signal() for name in self.state.searches}
         self.settings_changed = Signal()
@@ -89,7 +88,7 @@ class Run:
 
     @property
     def has_ended(self) -> bool:
-        return all(search.ending for search in self.state.searches.values())
+        return all(search.end_event for search in self.state.searches.values())
 
     def reason_to_end(self, search: str, promised: int = 0) -> Reason | None:
         tree = self.state.searches[search].tree
@@ -102,7 +101,7 @@ class Run:
     def check_time(self) -> float:
         """Open or close the gates as the budget says, and return the time until that changes."""
         budget, waits = self.context.settings.budget, [math.inf]
-        for gate, grace in (self.intake, 0), (self.work, budget.grace):
+        for gate, grace in (self.new_jobs_gate, 0), (self.running_jobs_gate, budget.grace):
             if (left_s := budget.time_limit_s + grace - self.clock.elapsed_s) <= 0:
                 gate.close()
                 continue
@@ -204,11 +203,11 @@ class Run:
             with suppress(HillclimbError):
                 self.record(halt)
             self.state.halt = halt
-        self.intake.close()
-        self.alive.close()
+        self.new_jobs_gate.close()
+        self.verdict_gate.close()
         self.wake_searches()
         if not graceful:
-            self.work.close()
+            self.running_jobs_gate.close()
 
     def pause_for(self, fault: BaseException | Reason) -> None:
         code, text = fault if isinstance(fault, Reason) else Reason.of(fault)

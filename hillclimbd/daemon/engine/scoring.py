@@ -1,4 +1,4 @@
-"""Makes the measurements that a trial or a verdict still lacks, and records the judgement."""
+"""Measures what a trial or a verdict still lacks, and records the judgement. Skips copies."""
 
 from dataclasses import replace
 

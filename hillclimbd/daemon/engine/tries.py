@@ -49,7 +49,7 @@ class TryHandler:
         candidate.tries += 1
         self._busy = True
         try:
-            with self._open.while_open():
+            with self._open.until_closed():
                 async with self._agent_clock_held():
                     replicate = await self._replicate()
                     self._run.record(replicate)

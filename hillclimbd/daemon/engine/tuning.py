@@ -22,7 +22,7 @@ class Tuner:
         # One proposal at a time, so that each knows of the one before.
         self._turn = anyio.Lock()
 
-    def claim(self) -> Candidate | None:
+    def reserve(self) -> Candidate | None:
         """Return a candidate if the next job is to tune it. `open_trial` must follow."""
         candidate = candidate_to_tune(
             self._tree, self._run.context, self._proposing, self._exhausted
@@ -33,7 +33,7 @@ class Tuner:
 
     async def open_trial(self, candidate: Candidate) -> Trial | None:
         try:
-            with self._run.intake.while_open():
+            with self._run.new_jobs_gate.until_closed():
                 async with self._turn:
                     if (values := await self._source.propose_values(candidate)) is None:
                         self._exhausted.add(candidate)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.daemon.host.accounts import group_id, is_known
-from hillclimbd.daemon.host.topology import read_topology, with_gpus
+from hillclimbd.daemon.host.topology_reader import read_topology, with_gpus
 from hillclimbd.daemon.scheduler.ledger import Ledger
 from hillclimbd.daemon.scheduler.memory_and_gpus import MemoryAndGpus
 from hillclimbd.daemon.scheduler.topology import Topology

@@ -18,8 +18,8 @@ from hillclimb_client.protocol.errors import HillclimbError, Unavailable
 from hillclimbd.daemon.host.accounts import Accounts
 from hillclimbd.daemon.host.cgroups import Cgroups
 from hillclimbd.daemon.host.runner_process import RunnerProcess
-from hillclimbd.model.calls import Call, Reply
 from hillclimbd.model.machine import Limits
+from hillclimbd.model.rpc_calls import Call, Reply
 from hillclimbd.model.steps import Ping, Placed
 from hillclimbd.rpc.link import Caller, Link, LinkLost
 from hillclimbd.rpc.socket_stream import SocketStream
@@ -52,7 +52,7 @@ class _UserRunner:
 
 @dataclass
 class Runners:
-    """Cancelling `tasks` ends the runners and all that they started."""
+    """All users' runner processes. Cancelling `tasks` ends them, and all that they started."""
 
     tasks: TaskGroup
     state: Path

@@ -262,7 +262,9 @@ def _changeable(entry: RunEntry) -> Run | None:
 
 def _require_budget(run: Run, settings: RunSettings) -> None:
     searches, cap = run.state.searches.values(), settings.budget.max_cost_usd
-    capped = any(each.ending and each.ending.reason_code == "max_cost_usd" for each in searches)
+    capped = any(
+        each.end_event and each.end_event.reason_code == "max_cost_usd" for each in searches
+    )
     unchanged = cap == run.context.settings.budget.max_cost_usd
     if capped and unchanged and run.state.state == "completed":
         raise FailedPrecondition(
@@ -272,7 +274,7 @@ def _require_budget(run: Run, settings: RunSettings) -> None:
     budget, elapsed_s = settings.budget, run.clock.elapsed_s
     spent = [budget_spent(run.state, each.tree, budget, elapsed_s, 0) for each in searches]
     # A run that was halted at the very end of its budget has only its bookkeeping left.
-    if (first := spent[0]) and all(spent) and all(each.ending for each in searches):
+    if (first := spent[0]) and all(spent) and all(each.end_event for each in searches):
         raise FailedPrecondition(
             f"Run {run.id} has {first.text}. Give it more with --budget DURATION or"
             " --set budget.KEY=VALUE.",

@@ -81,7 +81,7 @@ class Driver:
         if run.has_ended:
             return
         if not run.state.halt:
-            with run.intake.while_open():
+            with run.new_jobs_gate.until_closed():
                 await self._prepare()
         if not run.state.halt:
             await self._record_receipts()
@@ -125,7 +125,7 @@ class Driver:
             background.start_soon(run.enforce_time_budget)
             background.start_soon(self._halting_on_error, self._publisher.run_forever)
             if cluster:
-                with run.work.while_open():
+                with run.running_jobs_gate.until_closed():
                     await cluster.reached()
             async with anyio.create_task_group() as searches:
                 for name in run.state.searches:
@@ -211,7 +211,7 @@ class Driver:
         if state.halt:
             return state.halt.state, Reason(state.halt.reason_code or "unknown", state.halt.reason)
         trees = [search.tree for search in state.searches.values()]
-        ends = (each.ending for each in state.searches.values() if each.ending)
+        ends = (each.end_event for each in state.searches.values() if each.end_event)
         codes = {each.reason: each.reason_code for each in ends}
         endings = "; ".join(sorted(codes))
         if any(next(tree.ranked(), None) for tree in trees):

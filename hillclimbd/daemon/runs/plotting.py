@@ -14,9 +14,9 @@ async def plot(
     packages = [*context.problem.packages, "matplotlib"]
     problem = context.problem.model_copy(update={"packages": packages})
     context = context.model_copy(update={"problem": problem})
-    runtime = await sender.send(FindRuntime(context=context, environment=environment))
-    context = context.model_copy(update={"python": runtime.python})
-    if not runtime.ready:
+    python, is_built = await sender.send(FindRuntime(context=context, environment=environment))
+    context = context.model_copy(update={"python": python})
+    if not is_built:
         await build_for_client(sender, context, emit, environment)
     return await sender.run_chore(
         "drawing",

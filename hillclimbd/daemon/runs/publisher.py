@@ -16,7 +16,7 @@ _PAUSE_S = 0.2
 
 
 class Publisher:
-    """Starts from the first event each time, which also repairs whatever a crash left half done."""
+    """Updates a run's folder. It starts at the first event, which repairs what a crash left."""
 
     def __init__(self, sender: StepSender, run: Run) -> None:
         self._sender = sender

@@ -124,7 +124,7 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
     fixed = run.context.settings.concurrency.parallel_agents != "auto"
     advice = search.controller.advise(AUTO_MOST) if fixed else None
     baseline = tree.candidates.get("c000")
-    ending = search.ending
+    ending = search.end_event
     ended = ending and (run.state.state in ACTIVE_STATES or tree.best)
     return SearchStatus(
         search=name,

@@ -20,7 +20,7 @@ _CHORES_FOR_EACH_USER = 4
 
 
 class Allocator:
-    """Call `dispatch` after `add`, `remove` or `configure`, to get the requests that may start."""
+    """Grants slots and leases. After any change, `dispatch` returns the requests that may start."""
 
     def __init__(
         self,

@@ -46,7 +46,7 @@ class _Message(Model):
 
 
 class Claims:
-    """Call `refresh`, then `take` for each grant, then `keep` and `reserve`."""
+    """This process's claims. Call `refresh`, `take` for each grant, then `keep` and `reserve`."""
 
     def __init__(self, topology: Topology, settings: ClaimSettings, worker: bool = False) -> None:
         self.neighbours = Neighbours()

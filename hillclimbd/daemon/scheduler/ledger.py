@@ -1,4 +1,4 @@
-"""Which cores are free, and which of them a lease should get."""
+"""The ledger of cores: which are free, and which of them a lease should get."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set

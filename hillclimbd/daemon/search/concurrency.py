@@ -29,8 +29,8 @@ class _Result(NamedTuple):
     wall_s: float
 
 
-class Controller:
-    """Looks only at the jobs since the last change, so that it sees the effect before the next."""
+class ConcurrencyController:
+    """Advises a search's job limit, from the jobs that ended since the limit last changed."""
 
     def __init__(self, job_limit: int) -> None:
         self.job_limit = job_limit

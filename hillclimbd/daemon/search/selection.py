@@ -1,4 +1,4 @@
-"""Selects the best trial of a search, a run or several runs. Only this reads holdout scores."""
+"""Selects the best trial of a search, a run or several runs. Only this chooses by holdouts."""
 
 import itertools
 from bisect import bisect_left, bisect_right

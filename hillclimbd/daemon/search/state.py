@@ -4,7 +4,7 @@ import random
 
 from hillclimb_client.protocol.objective import finite
 from hillclimbd.daemon.search import selection
-from hillclimbd.daemon.search.concurrency import Controller
+from hillclimbd.daemon.search.concurrency import ConcurrencyController
 from hillclimbd.daemon.search.lessons import Lessons
 from hillclimbd.daemon.search.pairs import have_one_sign
 from hillclimbd.daemon.search.selection import ResultRank, Selected
@@ -26,17 +26,19 @@ class SearchState:
         self.name = name
         self.tree = Tree(context.problem)
         self.strategy = strategy_for(self.tree, context)
-        self.controller = Controller(context.settings.concurrency.usual_jobs)
+        self.controller = ConcurrencyController(context.settings.concurrency.usual_jobs)
         self.waited_s = 0.0
-        self.ending: events.SearchEnded | None = None
+        self.end_event: events.SearchEnded | None = None
 
     @property
     def verdict(self) -> Verdict | None:
         """One that ended in format 1 had no pairs."""
-        return self.ending.verdict or "unconfirmed" if self.ending and self.tree.best else None
+        return (
+            self.end_event.verdict or "unconfirmed" if self.end_event and self.tree.best else None
+        )
 
     def selected(self, context: RunContext) -> Selected | None:
-        confirmation = self.ending.confirmation if self.ending else None
+        confirmation = self.end_event.confirmation if self.end_event else None
         if not (confirmation and confirmation.winner):
             return selection.provisional(self.tree, context)
         winner = confirmation.winner, confirmation.trial
@@ -48,7 +50,7 @@ class SearchState:
         return Selected(candidate, trial, fresh.score or 0.0, run)
 
     def result_rank(self, result: Selected) -> ResultRank:
-        tree, ending, baseline = self.tree, self.ending, self.tree.baseline.trial.score
+        tree, ending, baseline = self.tree, self.end_event, self.tree.baseline.trial.score
         relative_gain = None
         # A ratio to a score that is about 0 is all noise.
         if baseline and have_one_sign([baseline, *tree.baseline.trial.recent_scores]):
@@ -163,7 +165,7 @@ class RunState:
     def _apply_to_search(self, search: SearchState, event: events.SearchEvent) -> None:
         search.waited_s = event.waited_s
         if isinstance(event, events.SearchEnded):
-            search.ending = event
+            search.end_event = event
             search.tree.end_verdict()
             if event.verdict == "no_gain" and search.tree.is_noisy:
                 self.lessons.retract_gains(search.name)
@@ -211,6 +213,6 @@ class RunState:
         self.failed_calls_in_a_row = 0
         for search in self.searches.values():
             if event.reopens:
-                search.ending = None
+                search.end_event = None
                 search.tree.tally.copies_in_a_row = search.tree.tally.since_best = 0
                 search.strategy = strategy_for(search.tree, self.context)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import decode
-from hillclimbd.runner.agents import markers, mutator
+from hillclimbd.runner.agents import markers, mutate_program
 from hillclimbd.runner.agents.base import Agent, AgentCall
 
 
@@ -21,7 +21,7 @@ class MutateAgent(Agent):
         name = step.context.problem.solution[0]
         source = job.sources.get(name, "")
         blocks = [f"{block.start}:{block.stop}" for block in markers.blocks_of_parent(source, name)]
-        command = [sys.executable, "-I", "-S", mutator.__file__, name, seed, *blocks]
+        command = [sys.executable, "-I", "-S", mutate_program.__file__, name, seed, *blocks]
         await job.run(command, job.plain_environment)
 
     def check_starts(self, name: str, programs: Mapping[Path, bytes]) -> None:
@@ -32,8 +32,10 @@ class MutateAgent(Agent):
             )
         for path, raw in programs.items():
             try:
-                mutator.EditableSource(raw, markers.blocks(decode(raw), name), name.endswith(".py"))
-            except mutator.NothingToEdit as error:
+                mutate_program.EditableSource(
+                    raw, markers.blocks(decode(raw), name), name.endswith(".py")
+                )
+            except mutate_program.NothingToEdit as error:
                 raise InvalidArgument(
                     f"The mutate agent cannot edit {path}: {error}. Mend it, or choose another"
                     " agent with --agent."

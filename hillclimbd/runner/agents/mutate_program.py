@@ -1,4 +1,4 @@
-"""The program behind the `mutate` agent: `mutator.py FILE SEED [FROM:TO ...]`.
+"""The program behind the `mutate` agent: `mutate_program.py FILE SEED [FROM:TO ...]`.
 
 It changes numbers and operators in place, within the given ranges of lines if there are any, so the
 rest of the file stays as it was written. It runs alone, with nothing but the standard library.

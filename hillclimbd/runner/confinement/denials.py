@@ -60,7 +60,9 @@ def _explain(denial: Denial, context: RunContext, hidden: list[str]) -> tuple[st
         case "socket", name if name.startswith("@"):
             return f"The sandbox denied connecting to {_shown(name)}.", _allow("sandbox", "off")
         case "socket", path if os.access(path, os.W_OK):
-            return f"The sandbox denied connecting to {_shown(path)}.", _allow_write(path)
+            return f"The sandbox denied connecting to {_shown(path)}.", _allow(
+                "sandbox.write", path
+            )
         case "discarded", path:
             remedy = f"To keep it, make it first and add {_flag('sandbox.write', path)}."
             return f"The sandbox threw away what was written to {_shown(path)}.", remedy
@@ -81,7 +83,7 @@ def _explain_write(path: str, context: RunContext, hidden: list[str]) -> tuple[s
         return None
     if any(each.startswith(f"{place}/") for each in hidden):  # That would open those too.
         return what, f"To allow it, make it first and add {_flag('sandbox.write', path)}."
-    return what, _allow_write(place)
+    return what, _allow("sandbox.write", place)
 
 
 def _explain_read(path: str, context: RunContext) -> tuple[str, str]:
@@ -106,10 +108,6 @@ def _paths_in(printed: str, error: re.Pattern[str]) -> list[str]:
 def _has_listener(port: int) -> bool:
     listening = (each for each in psutil.net_connections() if each.status in ("LISTEN", "NONE"))
     return any(each.laddr and each.laddr.port == port for each in listening)
-
-
-def _allow_write(path: str) -> str:
-    return _allow("sandbox.write", path)
 
 
 def _allow(setting: str, value: str) -> str:

@@ -26,7 +26,7 @@ def require_sound_machine(context: RunContext) -> None:
                 os.posix_fallocate(probe.fileno(), 0, _PROBE_BYTES)
         except OSError as error:
             raise FailedPrecondition(
-                f"Cannot write in {folder}: {error.strerror}. Mend that first."
+                f"Cannot write in {folder}: {error.strerror}. Fix that first."
             ) from None
 
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypedDict
 
 from hillclimb_client.protocol.locations import xdg_folder
 from hillclimbd.model.problem import Problem
@@ -13,7 +12,7 @@ from hillclimbd.model.steps import Pinned
 from hillclimbd.runner.agents import AGENTS
 from hillclimbd.runner.environment.variables import DASK_KEYS, SUPPLIED
 from hillclimbd.runner.sandbox import folders, landlock, seccomp
-from hillclimbd.runner.sandbox.messages import Rules
+from hillclimbd.runner.sandbox.messages import Launch, Rules
 from hillclimbd.runner.workspace.run_folder import PUBLIC, View, Workspace
 from hillclimbd.runner.workspace.version_control import copies_of
 
@@ -89,20 +88,11 @@ class Confinement:
         )
 
 
-class _Limits(TypedDict):
-    limited: bool
-    memory_bytes: int | None
-    memory_reserved: bool
-    disk_bytes: int | None
-
-
-def limits_of(context: RunContext, on: Pinned) -> _Limits:
-    """Return the fields of a `Launch` that keep it from taking the machine's memory or disk."""
-    return _Limits(
-        limited=True,
-        memory_bytes=on.memory_cap,
-        memory_reserved=bool(on.memory_bytes),
-        disk_bytes=context.settings.concurrency.solution_disk,
+def limited(launch: Launch, context: RunContext, on: Pinned) -> Launch:
+    """Keep a program from taking the machine's memory or disk."""
+    memory, disk = on.memory_cap, context.settings.concurrency.solution_disk
+    return launch._replace(
+        limited=True, memory_bytes=memory, memory_reserved=bool(on.memory_bytes), disk_bytes=disk
     )
 
 

@@ -27,16 +27,10 @@ _WRITTEN = {
     "npm_config_cache": ".npm",
 }
 # These hold downloads, which an empty folder cannot stand in for.
-_DOWNLOADS = {
-    "CARGO_HOME": ".cargo",
-    "GOMODCACHE": "go",
-    "GOPATH": "go",
-    "GRADLE_USER_HOME": ".gradle",
-    "HF_HOME": ".cache/huggingface",
-    "JULIA_DEPOT_PATH": ".julia",
-    "MAVEN_USER_HOME": ".m2",
-    "TORCH_HOME": ".cache/torch",
-}
+_DOWNLOADS = (
+    *("CARGO_HOME", "GOMODCACHE", "GOPATH", "GRADLE_USER_HOME"),
+    *("HF_HOME", "JULIA_DEPOT_PATH", "MAVEN_USER_HOME", "TORCH_HOME"),
+)
 
 
 def home_of(environment: Mapping[str, str]) -> str:
@@ -45,8 +39,11 @@ def home_of(environment: Mapping[str, str]) -> str:
 
 def private_folders(environment: Mapping[str, str]) -> set[str]:
     """The home is one, because any tool may want a new dot folder in it."""
-    caches = _places(_WRITTEN | _DOWNLOADS, environment).values()
-    named = existing([*TEMP_FOLDERS, home_of(environment), *caches])
+    home = home_of(environment)
+    downloads = filter(os.path.isabs, (environment.get(name, "") for name in _DOWNLOADS))
+    named = existing(
+        [*TEMP_FOLDERS, home, f"{home}/go", *downloads, *_places(environment).values()]
+    )
     return {folder for folder in named - {"/"} if os.path.isdir(folder)}
 
 
@@ -60,7 +57,7 @@ def work_folders(environment: Mapping[str, str]) -> list[str]:
 
 def redirect(environment: Mapping[str, str], areas: PathAccess, temp: str) -> dict[str, str]:
     """Return variables that move the caches which a step cannot write into its temp folder."""
-    places = _places(_WRITTEN, environment)
+    places = _places(environment)
     present = {name: _existing_part(place) for name, place in places.items()}
     read_only = {path for path in set(present.values()) if areas.of(real(path)) == "readable"}
     moved = {name: f"{temp}/{_WRITTEN[name]}" for name in places if present[name] in read_only}
@@ -77,12 +74,12 @@ def redirect(environment: Mapping[str, str], areas: PathAccess, temp: str) -> di
     return moved
 
 
-def _places(table: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
+def _places(environment: Mapping[str, str]) -> dict[str, str]:
     home = home_of(environment)
-    stated = {name: environment.get(name, "") for name in table}
+    stated = {name: environment.get(name, "") for name in _WRITTEN}
     return {
         name: stated[name] if stated[name].startswith("/") else f"{home}/{default}"
-        for name, default in table.items()
+        for name, default in _WRITTEN.items()
     }
 
 

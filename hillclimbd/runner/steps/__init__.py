@@ -1,1 +1,1 @@
-"""One file for each step that the daemon can ask a runner for."""
+"""Most step handlers, by subject. `runner/service.py` maps every step to its handler."""

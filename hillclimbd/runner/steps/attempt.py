@@ -20,14 +20,14 @@ from hillclimbd.runner.agents import AGENTS, markers
 from hillclimbd.runner.agents.base import LAST_REPLY
 from hillclimbd.runner.agents.failures import CallFailed
 from hillclimbd.runner.confinement import denials, machine_faults
-from hillclimbd.runner.confinement.rules import limits_of
+from hillclimbd.runner.confinement.rules import limited
 from hillclimbd.runner.environment import variables
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import HEARD, Launch, Report
 from hillclimbd.runner.sandbox.output import CappedLog, redact
 from hillclimbd.runner.sandbox.spawner import OnLine, SupervisorChannel, describe_failure
 from hillclimbd.runner.steps.prompt_files import prepare_prompt
-from hillclimbd.runner.steps.resources import StepResources
+from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe
 from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, FileTree, check_out, read_tree
 from hillclimbd.runner.workspace.run_folder import AGENT_LOG, AGENT_STDERR, LINKS, Workspace
@@ -156,13 +156,13 @@ class AttemptStep:
             cpus=step.on.mask,
             cgroup=step.on.cgroup,
             rules=rules,
-            **limits_of(step.context, step.on),
             time_limit_s=step.time_limit_s,
             stall_limit_s=step.stall_limit_s,
             log=str(self.folder / (AGENT_STDERR if on_line else AGENT_LOG)),
             log_cap=step.context.settings.max_log_size,
             secrets=self._secrets,
         )
+        launch = limited(launch, step.context, step.on)
 
         async def relay(line: bytes) -> None:
             assert on_line

@@ -111,7 +111,7 @@ def environment_at_rest(
     return with_extras(environment, context, private_state.env_values(context.run_id))
 
 
-def find_runtime(step: hooks.FindRuntime) -> hooks.Runtime:
+def find_runtime(step: hooks.FindRuntime) -> tuple[str, bool]:
     context, workspace = step.context, Workspace.at(step.context.folder)
     workspace.require()
     python = context.settings.paths.runtime_python or runtimes.interpreter_for(
@@ -120,7 +120,7 @@ def find_runtime(step: hooks.FindRuntime) -> hooks.Runtime:
         context.project,
         with_dotenv(step.environment, context.project, context.source),
     )
-    return hooks.Runtime(python=python, ready=runtimes.is_ready(python))
+    return python, runtimes.is_ready(python)
 
 
 def copy_starting_point(step: steps.CopyStartingPoint) -> Written:

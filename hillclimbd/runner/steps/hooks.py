@@ -12,14 +12,14 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model import hooks
-from hillclimbd.runner.confinement.rules import limits_of
+from hillclimbd.runner.confinement.rules import limited
 from hillclimbd.runner.environment import variables
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import Launch, Report
 from hillclimbd.runner.sandbox.output import redact
 from hillclimbd.runner.sandbox.spawner import describe_failure
 from hillclimbd.runner.steps.create_run import environment_at_rest
-from hillclimbd.runner.steps.resources import StepResources
+from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.workspace.run_folder import Workspace
 
 _MAX_TEXT_CHARACTERS = 20_000
@@ -108,8 +108,8 @@ def _confined(
     if rules := resources.confinement.rules(context, environment, folder, offline=True):
         rules["readable"] += map(str, readable)
     argv = [context.python, "-m", *module_and_arguments]
-    hidden, limits = variables.secrets_in(plain, context.routes), limits_of(context, step.on)
-    return _launch(step, argv, folder, plain)._replace(rules=rules, secrets=hidden, **limits)
+    launch = limited(_launch(step, argv, folder, plain), context, step.on)
+    return launch._replace(rules=rules, secrets=variables.secrets_in(plain, context.routes))
 
 
 @asynccontextmanager

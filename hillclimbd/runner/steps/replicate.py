@@ -15,7 +15,7 @@ from hillclimbd.model.outcomes import Cause, Flag, Measurement
 from hillclimbd.model.params import defaults
 from hillclimbd.model.steps import Pinned, Replicate
 from hillclimbd.runner.confinement import denials, machine_faults
-from hillclimbd.runner.confinement.rules import Confinement, limits_of
+from hillclimbd.runner.confinement.rules import Confinement, limited
 from hillclimbd.runner.environment import variables
 from hillclimbd.runner.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, parse_result
 from hillclimbd.runner.sandbox import folders, untrusted_files
@@ -170,13 +170,12 @@ class ReplicateStep:
             own["HILLCLIMB_PARAMS"] = str(folder / PARAMS)
         offline = not context.problem.allow_network
         is_scoring = log == VERIFIER_LOG and step.split != "tests"
-        return Launch(
+        launch = Launch(
             argv=[_PLACEHOLDER.sub(lambda m: places.get(m[1], m[0]), word) for word in command],
             folder=str(folder),
             environment=variables.for_steps(self._variables, context, step.on) | own,
             cpus=step.on.mask,
             watched=step.on.watched,
-            **limits_of(context, step.on),
             result=places["result"] if is_scoring else None,
             cgroup=step.on.cgroup,
             rules=self._confinement.rules(context, self._environment, folder, offline, view),
@@ -186,6 +185,7 @@ class ReplicateStep:
             secrets=self._secrets,
             measured=True,
         )
+        return limited(launch, context, step.on)
 
     def _collect(self, runs: list[tuple[Launch, Report]], failure: str | None) -> Measurement:
         measured, last = measurement_of([report for _, report in runs], self._step.on), runs[-1][1]

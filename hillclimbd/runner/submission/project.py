@@ -11,7 +11,7 @@ from hillclimb_client.protocol.errors import (
     NotFound,
 )
 from hillclimb_client.protocol.locations import find_project
-from hillclimbd.model import project_files
+from hillclimbd.model import project_steps
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import did_you_mean
 from hillclimbd.runner.agents import AGENTS
@@ -36,18 +36,18 @@ class Project:
         return self.layers.resolve(self.layers.from_files({}))
 
 
-def list_problems(call: project_files.ListProblems) -> project_files.Problems:
+def list_problems(call: project_steps.ListProblems) -> project_steps.Problems:
     own = Path(Project(call.project, call.environment).settings().paths.problems_dir)
     summaries = [
         _summary(folder / name, loader)
         for folder in (own, CATALOG)
         for name, loader in problems_in(folder).items()
     ]
-    return project_files.Problems(problems=summaries)
+    return project_steps.Problems(problems=summaries)
 
 
-def _summary(folder: Path, loader: Loader) -> project_files.ProblemSummary:
-    found = project_files.ProblemSummary(
+def _summary(folder: Path, loader: Loader) -> project_steps.ProblemSummary:
+    found = project_steps.ProblemSummary(
         name=folder.name, path=str(folder), bundled=folder.parent == CATALOG
     )
     try:
@@ -63,7 +63,7 @@ def _summary(folder: Path, loader: Loader) -> project_files.ProblemSummary:
     return found.model_copy(update=facts)
 
 
-def fetch_problem(call: project_files.FetchProblem) -> project_files.ProblemFiles:
+def fetch_problem(call: project_steps.FetchProblem) -> project_steps.ProblemFiles:
     bundled = list(problems_in(CATALOG))
     if not call.new and call.name not in bundled:
         hint = did_you_mean(call.name, bundled) or f" It has: {', '.join(bundled)}."
@@ -76,8 +76,8 @@ def fetch_problem(call: project_files.FetchProblem) -> project_files.ProblemFile
         raise FailedPrecondition(f"{target} exists already. Move it away, or use it as it is.")
     paths = (p for p in sorted(source.rglob("*")) if p.is_file() and "__pycache__" not in p.parts)
     files = {str(path.relative_to(source)): path.read_text(encoding="utf-8") for path in paths}
-    return project_files.ProblemFiles(folder=str(target), files=files)
+    return project_steps.ProblemFiles(folder=str(target), files=files)
 
 
-def list_choices(_call: project_files.ListChoices) -> project_files.Choices:
-    return project_files.Choices(agent=list(AGENTS), strategy=list(STRATEGIES))
+def list_choices(_call: project_steps.ListChoices) -> project_steps.Choices:
+    return project_steps.Choices(agent=list(AGENTS), strategy=list(STRATEGIES))

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field, model_validator
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.wording import dotted, parse_setting
-from hillclimbd.model import project_files
+from hillclimbd.model import project_steps
 from hillclimbd.model.base import Model, Names, Word
 from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.runner.problems.reading import read_mapping
@@ -43,23 +43,23 @@ class _Suite(Model):
     problems: list[_Entry] = Field(min_length=1, max_length=_MAX_ENTRIES)
 
 
-def read_suite(call: project_files.ReadSuite) -> project_files.Suite:
+def read_suite(call: project_steps.ReadSuite) -> project_steps.Suite:
     path = Path(call.project, call.file)
     document = read_mapping(path) if os.path.isfile(path) else {}
     if "metric" in document or not {"problems", "target"} & set(document):
-        return project_files.Suite(entries=[], warnings=[])
+        return project_steps.Suite(entries=[], warnings=[])
     if "problems" not in document:
         label = {"suite_id": document.pop("suite_id", None)}
         document = label | {"problems": [document]}
     suite = validate(_Suite, document, str(path), _Entry.model_fields)
     ignored = any(entry.n_replicates is not None for entry in suite.problems)
-    return project_files.Suite(
+    return project_steps.Suite(
         entries=[_submission(entry, suite, path, call.project) for entry in suite.problems],
         warnings=[f"{path}: n_replicates has no effect: the problem decides that."] * ignored,
     )
 
 
-def _submission(entry: _Entry, suite: _Suite, path: Path, here: str) -> project_files.SuiteEntry:
+def _submission(entry: _Entry, suite: _Suite, path: Path, here: str) -> project_steps.SuiteEntry:
     stated = {
         "agent": entry.agent,
         "model": entry.model,
@@ -78,7 +78,7 @@ def _submission(entry: _Entry, suite: _Suite, path: Path, here: str) -> project_
     is_beside = os.path.exists(beside) and not os.path.exists(Path(here, entry.target))
     label = suite.suite_id and f"{suite.suite_id}-{Path(entry.target).name}"
     seeds = [seed if seed.startswith("~") else str(path.parent / seed) for seed in entry.seed_from]
-    return project_files.SuiteEntry(
+    return project_steps.SuiteEntry(
         problem=str(beside) if is_beside else entry.target,
         name=entry.name or label,
         settings=settings,

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hillclimbd.model.steps import Plan
-from hillclimbd.runner.problems import file_fixes
+from hillclimbd.runner.problems import normalise_files
 from hillclimbd.runner.workspace.file_tree import check_out
 from hillclimbd.runner.workspace.run_folder import View, Workspace
 from hillclimbd.runner.workspace.starting_points import read_starts
@@ -66,9 +66,9 @@ def _take_view(
     elif data not in excluded:
         linked += _copy_folder(data, workspace.data_in(view), excluded, set(), copies)
     for program in filter(Path.is_file, (snapshot / name for name in programs)):
-        file_fixes.make_runnable(program)
+        normalise_files.make_runnable(program)
     if problem.requirements:
-        file_fixes.normalise_text(snapshot / problem.requirements)
+        normalise_files.normalise_text(snapshot / problem.requirements)
     return linked
 
 
@@ -118,7 +118,7 @@ def _copy_file(source: Path, target: Path, first_copy: Path) -> None:
             return
     shutil.copyfile(source, target)
     target.chmod(source.stat().st_mode & 0o777 | 0o600)
-    file_fixes.normalise_script(target)
+    normalise_files.normalise_script(target)
 
 
 def _listing(top: Path, excluded: set[Path], above: set[Path], limited: bool) -> list[Path] | None:

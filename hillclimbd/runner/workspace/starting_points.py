@@ -10,7 +10,7 @@ from hillclimb_client.protocol.solution_files import PARAMS, SolutionFiles
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.problems.baseline_files import program_for
-from hillclimbd.runner.problems.file_fixes import normalise_source
+from hillclimbd.runner.problems.normalise_files import normalise_source
 from hillclimbd.runner.sandbox.untrusted_files import Unusable
 from hillclimbd.runner.workspace.candidate_store import describe
 from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, Blob, FileTree, build_tree

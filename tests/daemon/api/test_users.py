@@ -23,7 +23,7 @@ from harness import (
 from workstation import GROUPS, workstation
 
 from hillclimbd.daemon.api import requests
-from hillclimbd.model import project_files
+from hillclimbd.model import project_steps
 from hillclimbd.model.events import Noticed
 
 
@@ -130,7 +130,7 @@ def test_no_method_gives_one_user_anothers_work(machine):
     answered["choices"] = {}
     refused["problem.list"] = [answered["doctor"]]
     refused["problem.files"] = [own | {"name": str(problem)}]
-    calls = *vars(requests).values(), *vars(project_files).values()
+    calls = *vars(requests).values(), *vars(project_steps).values()
     every_method = {call.method for call in calls if hasattr(call, "method")}
     # `exec` names nothing of anyone's. test_exec.py has what others see of it.
     assert {*refused, *answered, "exec"} == every_method

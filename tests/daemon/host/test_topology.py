@@ -3,7 +3,7 @@ from machines import machine
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.daemon.host.config import read_machine
-from hillclimbd.daemon.host.topology import read_topology
+from hillclimbd.daemon.host.topology_reader import read_topology
 from hillclimbd.daemon.scheduler.allocator import Allocator
 from hillclimbd.daemon.scheduler.ledger import Ledger
 from hillclimbd.model.machine import Cores, MachineSettings

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from hillclimbd.model.documents import decode
-from hillclimbd.runner.agents import markers, mutator
+from hillclimbd.runner.agents import markers, mutate_program
 
 START, END = "EVOLVE-BLOCK-START", "EVOLVE-BLOCK-END"
 COMMENTS = [
@@ -123,7 +123,7 @@ def test_a_stray_marker_in_an_unmarked_file_binds_no_child():
 
 def test_mutate_leaves_an_operator_on_a_markers_line_alone():
     source = f"x = (a +  # {START}\n  b - c\n)  # {END}\n"
-    editable = mutator.EditableSource(source.encode(), markers.blocks(source))
+    editable = mutate_program.EditableSource(source.encode(), markers.blocks(source))
     for seed in range(20):
         markers.check_frame(source, editable.mutate(random.Random(seed))[0].decode())
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hillclimbd.runner.agents.mutator import EditableSource, NothingToEdit
+from hillclimbd.runner.agents.mutate_program import EditableSource, NothingToEdit
 
 AWKWARD = '''\
 """A docstring with 1 + 2."""
