@@ -55,7 +55,7 @@ class Services:
 
 
 async def with_retries(action: Callable[[], Awaitable[T]]) -> T:
-    """Try again after a fault of ours, unless it is one that waiting cannot mend."""
+    """Try again after a fault of ours, unless it is one that waiting cannot fix."""
     for delay_s in _RETRY_DELAYS_S:
         try:
             return await action()

@@ -88,7 +88,7 @@ class Service(ABC):
                 f"{error.filename}: {error.strerror}. Run this as root, or add --user."
             ) from None
         except OSError as error:
-            raise FailedPrecondition(f"{error.filename}: {error.strerror}. Mend that.") from None
+            raise FailedPrecondition(f"{error.filename}: {error.strerror}. Fix that.") from None
 
 
 class SystemService(Service):

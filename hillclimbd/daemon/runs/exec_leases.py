@@ -133,7 +133,7 @@ class Execs:
             write_state(self._path, ExecLeaseFile(leases=leases), sync=False)
         except OSError as error:
             raise Unavailable(
-                f"Cannot record the lease in {self._path}: {error.strerror}. Mend that first."
+                f"Cannot record the lease in {self._path}: {error.strerror}. Fix that first."
             ) from None
 
 

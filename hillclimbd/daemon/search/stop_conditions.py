@@ -58,7 +58,7 @@ def broken_problem(state: RunState) -> Reason | None:
         if failure and failure.cause == "no_score" and failure.split == "validation":
             return Reason(
                 "baseline_unscored",
-                f"The baseline has no score: {failure.error}. Mend the verifier in"
+                f"The baseline has no score: {failure.error}. Fix the verifier in"
                 f" {state.context.source} and submit again.",
             )
     return None

@@ -37,6 +37,6 @@ class MutateAgent(Agent):
                 )
             except mutate_program.NothingToEdit as error:
                 raise InvalidArgument(
-                    f"The mutate agent cannot edit {path}: {error}. Mend it, or choose another"
+                    f"The mutate agent cannot edit {path}: {error}. Fix it, or choose another"
                     " agent with --agent."
                 ) from None
