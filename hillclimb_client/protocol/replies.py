@@ -107,7 +107,7 @@ class SideScores(TypedDict):
 class Comparison(TypedDict):
     # How B compares with A.
     verdict: Literal["better", "worse", "unclear"]
-    # B over A.
+    # B over A. None where A's scores include 0 or change their sign.
     ratio: Ratio | None
     pairs: int
     method: Literal["back_to_back", "together", "exact"]
@@ -122,6 +122,7 @@ class Verification(TypedDict):
     metric: str
     score: float
     scores: list[float]
+    # The typical deviation of the scores, and their standard deviation.
     noise: float
     standard_deviation: float
     holdout: float | None

@@ -1,8 +1,7 @@
-"""What `compare` asks of a runner, and what it reports. None of it is stored."""
+"""What `compare` asks of a runner, and its limits. None of it is stored."""
 
 from typing import Literal
 
-from hillclimbd.model.base import Model
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.rpc_calls import Environment
 from hillclimbd.model.steps import Placed, Step
@@ -21,30 +20,3 @@ class TimeCommand(Placed, Step[Measurement]):
     seed: int
     # Whether to sample its processes' CPU use, which slows them a little.
     sampled: bool
-
-
-class Ratio(Model):
-    """B over A, with a 95% interval that takes at least two pairs."""
-
-    mean: float
-    low: float | None
-    high: float | None
-
-
-class Side(Model):
-    median: float
-    scores: list[float]
-
-
-class Comparison(Model):
-    # How B compares with A.
-    verdict: Literal["better", "worse", "unclear"]
-    # None where A's scores include 0 or change their sign.
-    ratio: Ratio | None
-    pairs: int
-    method: Method
-    a: Side
-    b: Side
-    metric: str
-    higher_is_better: bool
-    warnings: list[str]

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Verdict
-from hillclimbd.model.events import CandidateStatus, Operator, ReplicateEnded, State
+from hillclimbd.model.events import CandidateStatus, Operator, State
 from hillclimbd.model.outcomes import Flag
 from hillclimbd.model.params import Values
 
@@ -129,19 +129,6 @@ class RunStatus(Model):
     best: BestStatus | None = None
     spent: Spent = Spent()
     searches: list[SearchStatus] = Field(default_factory=list)
-
-
-class Verification(Model):
-    metric: str
-    score: float
-    scores: list[float]
-    # The typical deviation of the scores, and their standard deviation.
-    noise: float
-    standard_deviation: float
-    holdout: float | None
-    tests_passed: bool | None
-    replicates: list[ReplicateEnded]
-    warnings: list[str]
 
 
 class Tried(Model):

@@ -4,8 +4,9 @@ from typing import Any
 
 from pydantic import Field, field_validator, model_validator
 
+from hillclimb_client.protocol.replies import Comparison, Verification
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration, Size
-from hillclimbd.model.comparison import MAX_PAIRS, Comparison
+from hillclimbd.model.comparison import MAX_PAIRS
 from hillclimbd.model.events import AttemptEnded, Platform, ReplicateEnded, TestsEnded
 from hillclimbd.model.hooks import Picture
 from hillclimbd.model.machine_status import (
@@ -18,7 +19,7 @@ from hillclimbd.model.machine_status import (
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.rpc_calls import Call, Done, Environment, InProject, Typed
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.model.status import CandidateSummary, RunStatus, Tried, Verification
+from hillclimbd.model.status import CandidateSummary, RunStatus, Tried
 from hillclimbd.model.steps import FileText
 
 _LEAST_MEMORY_BYTES = 16 << 20

@@ -8,6 +8,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition, PermissionDenied
+from hillclimb_client.protocol.replies import Comparison, Verification
 from hillclimbd.daemon.api import requests
 from hillclimbd.daemon.api.access import Peer
 from hillclimbd.daemon.api.candidates import CandidateReader
@@ -24,10 +25,9 @@ from hillclimbd.daemon.runs.status import payers
 from hillclimbd.daemon.runs.summit import choose_run
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.daemon.store.journal import Line, damage
-from hillclimbd.model.comparison import Comparison
 from hillclimbd.model.hooks import Picture
 from hillclimbd.model.rpc_calls import Done
-from hillclimbd.model.status import RunStatus, Tried, Verification
+from hillclimbd.model.status import RunStatus, Tried
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc.link import Emit
 

@@ -12,13 +12,14 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.objective import Objective, finite
+from hillclimb_client.protocol.replies import Comparison, Ratio, SideScores
 from hillclimb_client.protocol.wording import count
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator
 from hillclimbd.daemon.engine.pairing import until_undisturbed
 from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
 from hillclimbd.daemon.search.pairs import Evidence, Pair
 from hillclimbd.daemon.services import StepSender, with_retries
-from hillclimbd.model.comparison import MAX_PAIRS, Comparison, Method, Ratio, Side, TimeCommand
+from hillclimbd.model.comparison import MAX_PAIRS, Method, TimeCommand
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.search.statistics import median
@@ -104,7 +105,7 @@ class Commands:
         pairs, warnings = list[Pair](), list[str]()
         if together:
             found = await self._try_together(sampling, pairs)
-            if isinstance(found, Comparison):
+            if not isinstance(found, str):
                 return found
             warnings.append(f"{found}, so they were timed back to back, by the wall clock.")
         await sampling.collect(self._back_to_back, _TIME, pairs)
@@ -126,8 +127,8 @@ class Commands:
         pairs: list[Pair] = []
         await sampling.collect(self._together, _TIME, pairs)
         found = await _report(pairs, _TIME, "CPU seconds", "together", [])
-        wall, cpu = Evidence(plain, _TIME).estimate().ratio, found.ratio
-        if wall and cpu and (wall.high < (cpu.low or 0) or wall.low > (cpu.high or math.inf)):
+        wall, cpu = Evidence(plain, _TIME).estimate().ratio, found["ratio"]
+        if wall and cpu and (wall.high < (cpu["low"] or 0) or wall.low > (cpu["high"] or math.inf)):
             return "Their wall times contradict their CPU times"
         return found
 
@@ -195,7 +196,7 @@ async def _report(
     outcome, _, interval = (
         evidence.exactly() if method == "exact" else await run_sync(evidence.estimate)
     )
-    ratio = Ratio(**dict(interval)) if interval else None
+    ratio = Ratio(mean=interval.mean, low=interval.low, high=interval.high) if interval else None
     if len(pairs) == 1 and a[0]:
         ratio = Ratio(mean=finite(b[0] / a[0]), low=None, high=None)
     return Comparison(
@@ -203,8 +204,8 @@ async def _report(
         ratio=ratio,
         pairs=len(pairs),
         method=method,
-        a=Side(median=median(a), scores=a),
-        b=Side(median=median(b), scores=b),
+        a=SideScores(median=median(a), scores=a),
+        b=SideScores(median=median(b), scores=b),
         metric=metric,
         higher_is_better=objective.higher_is_better,
         warnings=warnings,

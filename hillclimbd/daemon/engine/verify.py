@@ -3,13 +3,13 @@
 from functools import partial
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
+from hillclimb_client.protocol.replies import Verification
 from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.hooks import CheckInterface
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.statistics import median, standard_deviation, typical_deviation
-from hillclimbd.model.status import Verification
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc.link import Emit
 
@@ -47,7 +47,7 @@ async def verify(
         standard_deviation=standard_deviation(trial.scores),
         holdout=trial.holdout_score,
         tests_passed=True if trial.tests else None,
-        replicates=[each for _, each in sorted(trial.replicates.items())],
+        replicates=[each.model_dump() for _, each in sorted(trial.replicates.items())],
         warnings=[*scratch.warnings, *denials],
     )
 
