@@ -23,13 +23,7 @@ from hillclimbd.runner.sandbox.messages import Ending, Launch, Report
 from hillclimbd.runner.sandbox.output import redact
 from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe, with_values
-from hillclimbd.runner.workspace.file_tree import (
-    MAX_FILE_BYTES,
-    Blob,
-    FileTree,
-    check_out,
-    read_tree,
-)
+from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, FileTree, check_out, read_tree
 from hillclimbd.runner.workspace.run_folder import (
     LINKS,
     SOLUTION_LOG,
@@ -130,7 +124,7 @@ class ReplicateStep:
             raise FailedPrecondition(f"Fix or remove {described.params_error}.")
         tree = with_values(tree, defaults(described.params) if described.params else None, "value")
         keys = variables.keys_among(variables.secrets_in(self._environment, self._context.routes))
-        return {path: Blob.of(redact(blob.read(), keys)) for path, blob in tree.items()}
+        return {path: redact(content, keys) for path, content in tree.items()}
 
     def _prepare_scorer(self) -> Launch:
         """Remove what the solution, which has ended, could have left to mislead the scorer."""

@@ -1,8 +1,6 @@
 """A candidate as a tree of files, and copying one from and to a folder."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from hillclimb_client.protocol.solution_files import MAX_PATH_BYTES, SolutionFiles
@@ -13,24 +11,8 @@ MAX_FILE_BYTES = 1 << 23
 _MAX_OPTIONAL_FILES = 1000
 _MAX_OPTIONAL_BYTES = 1 << 26
 
-
-@dataclass(frozen=True)
-class Blob:
-    """A file's content. Blobs compare by their SHA-256, and trees by their blobs."""
-
-    digest: str
-    _content: bytes = field(compare=False, repr=False)
-
-    @classmethod
-    def of(cls, content: bytes) -> "Blob":
-        return cls(hashlib.sha256(content).hexdigest(), content)
-
-    def read(self) -> bytes:
-        return self._content
-
-
-# By relative path, like Git's index: a folder is implied by the files below it.
-FileTree = dict[str, Blob]
+# Contents by relative path, like Git's index: a folder is implied by the files below it.
+FileTree = dict[str, bytes]
 
 
 def read_tree(folder: Path, files: SolutionFiles) -> FileTree:
@@ -52,12 +34,12 @@ def _contents(folder: Path, files: SolutionFiles) -> Iterator[tuple[str, bytes]]
 
 def build_tree(contents: Iterable[tuple[str, bytes]], files: SolutionFiles) -> FileTree:
     """Check a solution's limits. Its required files come first, and then the others by path."""
-    blobs: FileTree = {}
+    tree: FileTree = {}
     sizes: dict[str, int] = {}
     for path, content in contents:
         if len(path.encode()) > MAX_PATH_BYTES:
             raise Unusable(f"{path} is a path of over {MAX_PATH_BYTES} bytes")
-        blobs[path] = Blob.of(content)
+        tree[path] = content
         if path not in files.required:
             sizes[path] = len(content)
         if len(sizes) > _MAX_OPTIONAL_FILES or sum(sizes.values()) > _MAX_OPTIONAL_BYTES:
@@ -65,14 +47,14 @@ def build_tree(contents: Iterable[tuple[str, bytes]], files: SolutionFiles) -> F
                 f"the files that `solution` matches are over the limit of {_MAX_OPTIONAL_FILES}"
                 f" files or {_MAX_OPTIONAL_BYTES >> 20} MiB"
             )
-    if missing := [path for path in files.required if path not in blobs]:
+    if missing := [path for path in files.required if path not in tree]:
         raise Unusable(f"{missing[0]} is missing")
-    return {path: blobs[path] for path in (*files.required, *sorted(blobs))}
+    return {path: tree[path] for path in (*files.required, *sorted(tree))}
 
 
 def check_out(tree: FileTree, folder: Path) -> None:
     """Write copies, never hard links: through a shared inode, one step could change another."""
-    for path, blob in tree.items():
+    for path, content in tree.items():
         if "/" in path:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(blob.read())
+        (folder / path).write_bytes(content)
