@@ -1,7 +1,7 @@
 """The state of one candidate, built from its events."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from hillclimbd.model import params
 from hillclimbd.model.events import (
@@ -121,35 +121,23 @@ class Candidate:
         values = sorted((trial.values or {}).items())
         return f"{self.files.digest} {params.shape(self.files.params or {})} {values}"
 
+    @property
+    def _place_in_tree(self) -> dict[str, Any]:
+        """The fields that its events and its summary share."""
+        names = {"search": self.search, "candidate": self.id}
+        return {**names, "operator": self.operator, "parent": self.parent}
+
     def call_ended(self, outcome: AttemptOutcome, queued_s: float) -> AttemptEnded:
-        return AttemptEnded(
-            **vars(outcome),
-            search=self.search,
-            candidate=self.id,
-            operator=self.operator,
-            parent=self.parent,
-            queued_s=queued_s,
-        )
+        return AttemptEnded(**vars(outcome), **self._place_in_tree, queued_s=queued_s)
 
     def judgement(
         self, status: CandidateStatus, score: float | None = None, reason: str | None = None
     ) -> CandidateJudged:
-        return CandidateJudged(
-            search=self.search,
-            candidate=self.id,
-            operator=self.operator,
-            parent=self.parent,
-            status=status,
-            score=score,
-            reason=reason,
-        )
+        return CandidateJudged(**self._place_in_tree, status=status, score=score, reason=reason)
 
     def summary(self) -> CandidateSummary:
         return CandidateSummary(
-            search=self.search,
-            candidate=self.id,
-            operator=self.operator,
-            parent=self.parent,
+            **self._place_in_tree,
             status=self.status,
             score=self.score,
             reason=self.reason,
