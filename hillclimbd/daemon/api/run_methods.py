@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -15,9 +16,9 @@ from hillclimbd.daemon.api.candidates import CandidateReader
 from hillclimbd.daemon.api.run_names import find_run
 from hillclimbd.daemon.api.streaming import follow
 from hillclimbd.daemon.engine.compare import Commands, Sampling, compare_solutions
+from hillclimbd.daemon.engine.runtime_build import build_for_client
 from hillclimbd.daemon.engine.verify import verify
 from hillclimbd.daemon.runs.admission import Admission
-from hillclimbd.daemon.runs.plotting import plot
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.removal import remove
 from hillclimbd.daemon.runs.run_entry import RunEntry
@@ -25,7 +26,7 @@ from hillclimbd.daemon.runs.status import payers
 from hillclimbd.daemon.runs.summit import choose_run
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.daemon.store.journal import Line, damage
-from hillclimbd.model.hooks import Picture
+from hillclimbd.model.hooks import DrawPlot, FindRuntime, Picture
 from hillclimbd.model.rpc_calls import Done
 from hillclimbd.model.status import RunStatus, Tried
 from hillclimbd.model.steps import Load
@@ -196,7 +197,16 @@ class RunMethods:
             return Picture(png=None)
         environment = await self._environment_for(entry, call.environment)
         sender = StepSender.for_command(self._services, entry.owner, "plot")
-        return await plot(sender, context, best.search, environment, emit)
+        # It gets a runtime of its own, so that no solution comes to depend on Matplotlib.
+        packages = [*context.problem.packages, "matplotlib"]
+        problem = context.problem.model_copy(update={"packages": packages})
+        context = context.model_copy(update={"problem": problem})
+        python, is_built = await sender.send(FindRuntime(context=context, environment=environment))
+        context = context.model_copy(update={"python": python})
+        if not is_built:
+            await build_for_client(sender, context, emit, environment)
+        step = partial(DrawPlot, context=context, search=best.search, environment=environment)
+        return await sender.run_chore("drawing", lambda on: step(on=on))
 
     async def logs(self, call: requests.StreamLogs, emit: Emit) -> Done:
         reader = CandidateReader(self._registry, self._find(call), call.candidate)
