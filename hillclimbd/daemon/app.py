@@ -39,7 +39,7 @@ from hillclimbd.daemon.scheduler.service import Scheduler
 from hillclimbd.daemon.scheduler.usage_totals import UsageTotals
 from hillclimbd.daemon.services import Services
 from hillclimbd.daemon.store.journal_folder import JournalFolder
-from hillclimbd.daemon.store.state_files import UsageFile, read_state, write_usage
+from hillclimbd.daemon.store.state_files import UsageFile, read_state, write_state
 from hillclimbd.model.machine import Limits
 from hillclimbd.model.machine_status import DaemonStatus
 from hillclimbd.system.tasks import Signal
@@ -220,7 +220,11 @@ class Daemon:
             try:
                 await anyio.sleep(_USAGE_PAUSE_S)
             finally:
-                write_usage(path, UsageFile(since=scheduler.totals.since, users=scheduler.usage()))
+                usage = UsageFile(since=scheduler.totals.since, users=scheduler.usage())
+                try:
+                    write_state(path, usage, sync=True)
+                except OSError as error:
+                    log.warning("cannot keep the users' totals", error=str(error))
 
     async def _exit_when_idle(self) -> None:
         while True:

@@ -55,10 +55,3 @@ def write_state(path: Path, state: Model, sync: bool) -> None:
         if sync:
             os.fsync(file.fileno())
     draft.replace(path)
-
-
-def write_usage(path: Path, usage: UsageFile) -> None:
-    try:
-        write_state(path, usage, sync=True)
-    except OSError as error:
-        log.warning("cannot keep the users' totals", error=str(error))
