@@ -16,14 +16,8 @@ def choose_run(
         if _scoring(status) != wanted:
             unlike.append(status.run_id)
         elif (best := status.best) and (best.candidate != "c000" or _has_code(registry, entry)):
-            ranks[status.run_id] = ResultRank(
-                score=best.score,
-                stages_skipped=best.stages_skipped,
-                holdout=best.holdout,
-                verdict=status.verdict,
-                noisy=best.noisy,
-                relative_gain=best.relative_gain,
-            )
+            figures = best.model_dump(include=set(ResultRank._fields))
+            ranks[status.run_id] = ResultRank(**figures, verdict=status.verdict)
     return best_result(ranks, context), unlike
 
 
