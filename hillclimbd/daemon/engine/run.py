@@ -16,18 +16,8 @@ from hillclimbd.daemon.search import stop_conditions
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.daemon.search.verdict import Conclusion
 from hillclimbd.daemon.store.journal import Journal
-from hillclimbd.model.events import (
-    AttemptEnded,
-    ConcurrencyChanged,
-    Event,
-    HaltAsked,
-    Noticed,
-    OfSearch,
-    Reason,
-    RestState,
-    SearchEnded,
-    SettingsChanged,
-)
+from hillclimbd.model import events
+from hillclimbd.model.events import Event, Reason, RestState
 from hillclimbd.model.routes import Routes
 from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.settings import RunSettings
@@ -126,7 +116,7 @@ class Run:
             )
             self.record(
                 *(verdict.model_copy(update={"cut_short": True}) for verdict in cut_short),
-                SearchEnded(search=search, **reason.fields, **conclusion._asdict()),
+                events.SearchEnded(search=search, **reason.fields, **conclusion._asdict()),
             )
             self.wake_searches()
 
@@ -135,7 +125,7 @@ class Run:
     ) -> None:
         before = self.context.settings.concurrency.parallel_agents
         self.record(
-            SettingsChanged(
+            events.SettingsChanged(
                 settings=settings, routes=routes, visible_gpus=visible_gpus, reopens=reopens
             )
         )
@@ -152,23 +142,23 @@ class Run:
     def change_job_limit(self, search: str, to: int, reason: Reason, automatic: bool) -> None:
         before = self.state.searches[search].controller.job_limit
         change = {"search": search, "from": before, "to": to, "automatic": automatic}
-        self.record(ConcurrencyChanged.model_validate(change | reason.fields))
+        self.record(events.ConcurrencyChanged.model_validate(change | reason.fields))
 
     def wake_searches(self) -> None:
         for wakeup in self.wakeups.values():
             wakeup.fire()
 
-    def record(self, *events: Event) -> None:
+    def record(self, *new: Event) -> None:
         """Commit, then apply, with no await between: nothing sees what a crash could undo."""
         timed = [
             event.model_copy(update={"waited_s": self.waits[event.search].elapsed_s})
-            if isinstance(event, OfSearch)
+            if isinstance(event, events.OfSearch)
             else event
-            for event in events
+            for event in new
         ]
         for event in self.journal.append(timed, self.state.seq, self.clock.elapsed_s):
             self.state.apply(event)
-            if isinstance(event, AttemptEnded) and self.totals:
+            if isinstance(event, events.AttemptEnded) and self.totals:
                 self.totals.add(self.spec.owner.name, tokens=event.tokens, cost_usd=event.cost_usd)
         self.announce()
 
@@ -176,7 +166,7 @@ class Run:
         """Tell the user something, once."""
         if text not in self.state.notices:
             with suppress(HillclimbError):
-                self.record(Noticed(text=text))
+                self.record(events.Noticed(text=text))
 
     def announce(self, progress: str | None = None) -> None:
         self.progress = progress
@@ -198,7 +188,7 @@ class Run:
     ) -> None:
         """Bring the run to rest. A graceful halt lets the jobs in flight finish."""
         if self.state.halt is None or state == "stopped":
-            halt = HaltAsked(state=state, **reason.fields, resume_at=resume_at)
+            halt = events.HaltAsked(state=state, **reason.fields, resume_at=resume_at)
             # The fault that halts the run may be the journal's own.
             with suppress(HillclimbError):
                 self.record(halt)

@@ -18,15 +18,8 @@ from hillclimbd.daemon.engine.runtime_build import BUILDING, build_runtime
 from hillclimbd.daemon.runs.publisher import Publisher
 from hillclimbd.daemon.runs.status import run_status
 from hillclimbd.daemon.services import Services, StepSender
-from hillclimbd.model.events import (
-    ACTIVE_STATES,
-    Event,
-    LessonsKept,
-    Reason,
-    RestState,
-    State,
-    StateChanged,
-)
+from hillclimbd.model import events
+from hillclimbd.model.events import Event, Reason, State
 from hillclimbd.model.hooks import DescribeInterface, Inspect, Notify
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.steps import CallName, Close, FetchReceipts, Open, Pinned
@@ -182,7 +175,7 @@ class Driver:
             close = partial(self._sender.send_with_retries, Close(run_id=run.id))
             await self._halting_on_error(close)
         learns = run.context.settings.learning.enabled
-        lessons = [LessonsKept(lessons=run.state.lessons.current())] if learns else []
+        lessons = [events.LessonsKept(lessons=run.state.lessons.current())] if learns else []
         try:
             self._enter(*self._outcome(), after=lessons)
         except HillclimbError as fault:
@@ -206,7 +199,7 @@ class Driver:
     def _resume_at(self) -> float | None:
         return self._run.state.halt.resume_at if self._run.state.halt else None
 
-    def _outcome(self) -> tuple[RestState, Reason]:
+    def _outcome(self) -> tuple[events.RestState, Reason]:
         state = self._run.state
         if state.halt:
             return state.halt.state, Reason(state.halt.reason_code or "unknown", state.halt.reason)
@@ -230,12 +223,12 @@ class Driver:
     ) -> None:
         """Record a new state, in one transaction with the events that it comes `after`."""
         run = self._run
-        if run.state.halt and state in ACTIVE_STATES:  # A new state would erase the halt.
+        if run.state.halt and state in events.ACTIVE_STATES:  # A new state would erase the halt.
             return
         run.clock.set_active(state == "running")
         code, text = reason or (None, None)
         if (state, text) != (run.state.state, run.state.reason):
-            changed = StateChanged(
+            changed = events.StateChanged(
                 state=state, reason=text, reason_code=code, resume_at=self._resume_at
             )
             run.record(*after, changed)

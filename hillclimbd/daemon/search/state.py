@@ -10,7 +10,6 @@ from hillclimbd.daemon.search.pairs import have_one_sign
 from hillclimbd.daemon.search.selection import ResultRank, Selected
 from hillclimbd.model import events
 from hillclimbd.model.conclusions import Verdict
-from hillclimbd.model.events import CandidateOpened, Event, HaltAsked, State
 from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.search.tree import Tree
@@ -84,12 +83,12 @@ class RunState:
         self.context = spec.context
         self.searches = {name: SearchState(name, spec.context) for name in spec.searches}
         self.lessons = Lessons(spec.lessons)
-        self.state: State = "queued"
+        self.state: events.State = "queued"
         self.reason: str | None = None
         self.reason_code: str | None = None
         self.resume_at: float | None = None
         self.state_since = spec.created_at
-        self.halt: HaltAsked | None = None
+        self.halt: events.HaltAsked | None = None
         self.setup: events.SetUp | None = None
         self.seq = 0
         self.elapsed_s = 0.0
@@ -99,7 +98,7 @@ class RunState:
         self.failed_calls_in_a_row = 0
         self.notices: dict[str, None] = {}
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: events.Event) -> None:
         # Many events are kept, and pydantic's note of the fields that were given is half of each.
         event.model_fields_set.clear()
         self.seq, self.elapsed_s = event.seq, event.elapsed_s
@@ -125,7 +124,7 @@ class RunState:
         search, _, candidate = name.partition("/")
         return self.searches[search].tree.candidates[candidate]
 
-    def next_attempt(self, search: SearchState, progress: float) -> CandidateOpened:
+    def next_attempt(self, search: SearchState, progress: float) -> events.CandidateOpened:
         """Return the event that would open the search's next candidate. The same until it is."""
         tree, settings = search.tree, self.context.settings
         rng = random.Random(f"{settings.seed}/{search.name}/{tree.next_id}")
@@ -135,7 +134,7 @@ class RunState:
         stalled = choice.pivot or 0 < stall <= tree.tally.since_best
         if stalled and settings.learning.enabled and (rival := self._best_elsewhere(search)):
             shown.append(rival)
-        return CandidateOpened(
+        return events.CandidateOpened(
             search=search.name,
             candidate=tree.next_id,
             operator=choice.operator,

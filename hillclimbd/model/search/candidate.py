@@ -3,19 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from hillclimbd.model import params
-from hillclimbd.model.events import (
-    AttemptEnded,
-    CandidateEvent,
-    CandidateJudged,
-    CandidateOpened,
-    CandidateStatus,
-    Operator,
-    ReplicateEnded,
-    TestsEnded,
-    TrialJudged,
-    TrialOpened,
-)
+from hillclimbd.model import events, params
 from hillclimbd.model.outcomes import AttemptOutcome, Written
 from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.status import CandidateSummary
@@ -23,17 +11,17 @@ from hillclimbd.model.status import CandidateSummary
 
 @dataclass(eq=False)
 class Candidate:
-    origin: CandidateOpened
+    origin: events.CandidateOpened
     # Its digest is None until its files are there.
     files: Written = field(init=False)
     notes: str = ""
     calls: int = 0
-    own_failures: list[AttemptEnded] = field(default_factory=list)
+    own_failures: list[events.AttemptEnded] = field(default_factory=list)
     tries: int = 0
     # The first has the parameters as written. The others are tune jobs.
     trials: list[Trial] = field(default_factory=lambda: [Trial(0)])
     best_trial: int = 0
-    status: Literal["pending", CandidateStatus] = "pending"
+    status: Literal["pending", events.CandidateStatus] = "pending"
     score: float | None = None
     reason: str | None = None
     settled: bool = False
@@ -48,23 +36,23 @@ class Candidate:
     def __post_init__(self) -> None:
         self._take_files(self.origin)
 
-    def apply(self, event: CandidateEvent) -> None:
+    def apply(self, event: events.CandidateEvent) -> None:
         match event:
-            case AttemptEnded():
+            case events.AttemptEnded():
                 self._take_files(event)
                 self.notes = event.notes
                 self.calls += 1
                 if event.is_own_failure:
                     self.own_failures.append(event)
-            case ReplicateEnded(split="try"):
+            case events.ReplicateEnded(split="try"):
                 self.tries = max(self.tries, event.trial)
-            case ReplicateEnded() | TestsEnded():
+            case events.ReplicateEnded() | events.TestsEnded():
                 self.trials[event.trial].apply(event)
-            case TrialOpened():
+            case events.TrialOpened():
                 self.trials.append(Trial(event.trial, event.params))
-            case TrialJudged():
+            case events.TrialJudged():
                 self.trials[event.trial].settle(event.score, event.challenge)
-            case CandidateJudged():
+            case events.CandidateJudged():
                 self.status, self.score, self.reason = event.status, event.score, event.reason
                 self.best_trial, self.settled = event.trial, not event.cut_short
                 if self.settled:
@@ -92,7 +80,7 @@ class Candidate:
         return int(self.id.removeprefix("c"))
 
     @property
-    def operator(self) -> Operator:
+    def operator(self) -> events.Operator:
         return self.origin.operator
 
     @property
@@ -122,22 +110,22 @@ class Candidate:
         return f"{self.files.digest} {params.shape(self.files.params or {})} {values}"
 
     @property
-    def _place_in_tree(self) -> dict[str, Any]:
+    def _lineage(self) -> dict[str, Any]:
         """The fields that its events and its summary share."""
         names = {"search": self.search, "candidate": self.id}
         return {**names, "operator": self.operator, "parent": self.parent}
 
-    def call_ended(self, outcome: AttemptOutcome, queued_s: float) -> AttemptEnded:
-        return AttemptEnded(**vars(outcome), **self._place_in_tree, queued_s=queued_s)
+    def call_ended(self, outcome: AttemptOutcome, queued_s: float) -> events.AttemptEnded:
+        return events.AttemptEnded(**vars(outcome), **self._lineage, queued_s=queued_s)
 
     def judgement(
-        self, status: CandidateStatus, score: float | None = None, reason: str | None = None
-    ) -> CandidateJudged:
-        return CandidateJudged(**self._place_in_tree, status=status, score=score, reason=reason)
+        self, status: events.CandidateStatus, score: float | None = None, reason: str | None = None
+    ) -> events.CandidateJudged:
+        return events.CandidateJudged(**self._lineage, status=status, score=score, reason=reason)
 
     def summary(self) -> CandidateSummary:
         return CandidateSummary(
-            **self._place_in_tree,
+            **self._lineage,
             status=self.status,
             score=self.score,
             reason=self.reason,

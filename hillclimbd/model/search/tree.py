@@ -7,17 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hillclimb_client.protocol.objective import Rank
-from hillclimbd.model import params
-from hillclimbd.model.events import (
-    AttemptEnded,
-    CandidateEvent,
-    CandidateJudged,
-    CandidateOpened,
-    ReplicateEnded,
-    TestsEnded,
-    TrialJudged,
-    TrialOpened,
-)
+from hillclimbd.model import events, params
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.search.noise import Noise
@@ -70,7 +60,7 @@ class Tree:
         # The candidate whose trial is the leader.
         self.best: Candidate | None = None
         # The best single run of a trial that passed.
-        self.record: ReplicateEnded | None = None
+        self.record: events.ReplicateEnded | None = None
         # Broken candidates that no repair has been scored for, oldest first.
         self.broken: dict[str, Candidate] = {}
         self.held_out: dict[Trial, Candidate] = {}
@@ -167,34 +157,36 @@ class Tree:
     def tuning_history(self, candidate: Candidate) -> list[Trial]:
         return [*self._tuned[params.shape(candidate.files.params or {})], candidate.trials[0]]
 
-    def apply(self, event: CandidateEvent) -> Candidate:
-        if isinstance(event, CandidateOpened):
+    def apply(self, event: events.CandidateEvent) -> Candidate:
+        if isinstance(event, events.CandidateOpened):
             self._open(Candidate(event))
         candidate = self.candidates[event.candidate]
-        if isinstance(event, CandidateJudged):
+        if isinstance(event, events.CandidateJudged):
             self._judged(candidate, event)
             return candidate
         candidate.apply(event)
         match event:
-            case AttemptEnded():
+            case events.AttemptEnded():
                 self._charge(event)
-            case TrialOpened():
+            case events.TrialOpened():
                 self.tally.tune_jobs += 1
                 self.tuning[trial := candidate.trials[event.trial]] = candidate
                 self._tuned[params.shape(candidate.files.params or {})].append(trial)
-            case TrialJudged():
+            case events.TrialJudged():
                 self.tally.evaluations += 1
                 del self.tuning[candidate.trials[event.trial]]
                 self._rank_trial(Contender(candidate, candidate.trials[event.trial]))
-            case TestsEnded():
+            case events.TestsEnded():
                 self.tally.scoring_s += event.lease_s
-            case ReplicateEnded() if event.split != "try":
+            case events.ReplicateEnded() if event.split != "try":
                 self._measured(Contender(candidate, candidate.trials[event.trial]), event)
-        if candidate.written and isinstance(event, CandidateOpened | AttemptEnded | TrialOpened):
+        if candidate.written and isinstance(
+            event, events.CandidateOpened | events.AttemptEnded | events.TrialOpened
+        ):
             self._originals.setdefault(candidate.identity(candidate.trials[-1]), candidate)
         return candidate
 
-    def _measured(self, contender: Contender, run: ReplicateEnded) -> None:
+    def _measured(self, contender: Contender, run: events.ReplicateEnded) -> None:
         tally, trial = self.tally, contender.trial
         self.cpu_models[run.cpu_model] = None
         self._next_seed = max(self._next_seed, run.seed + 1)
@@ -221,7 +213,7 @@ class Tree:
             if trial.score is not None:
                 self._keep_record([run])
 
-    def _excuse_failure(self, trial: Trial, run: ReplicateEnded) -> None:
+    def _excuse_failure(self, trial: Trial, run: events.ReplicateEnded) -> None:
         """Take back a failure on a fresh seed that may be the verifier's own."""
         # The two runs of a pair are recorded one after the other.
         rival, self._last_failed = self._last_failed, (trial, run.seed)
@@ -235,13 +227,13 @@ class Tree:
         for each in excused:
             each.fresh_failures = [f for f in each.fresh_failures if f.seed != run.seed]
 
-    def _keep_record(self, runs: list[ReplicateEnded]) -> None:
+    def _keep_record(self, runs: list[events.ReplicateEnded]) -> None:
         self.record = min(
             filter(None, [self.record, *runs]),
             key=lambda each: self.objective.rank(each.score or 0.0, each.stages_skipped),
         )
 
-    def _charge(self, call: AttemptEnded) -> None:
+    def _charge(self, call: events.AttemptEnded) -> None:
         self.tally.tokens += call.tokens
         self.tally.cost_usd += call.cost_usd
         if call.digest:
@@ -266,7 +258,7 @@ class Tree:
             parent.repairs += 1
             candidate.repairs = parent.repairs
 
-    def _judged(self, candidate: Candidate, verdict: CandidateJudged) -> None:
+    def _judged(self, candidate: Candidate, verdict: events.CandidateJudged) -> None:
         self._unrank(candidate)
         loses_lead = candidate is self.best and verdict.withdraws == candidate.best_trial
         if verdict.withdraws is not None:
