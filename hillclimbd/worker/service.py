@@ -13,13 +13,8 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import Unavailable
 from hillclimbd.daemon.host.topology_reader import read_topology, with_gpus
-from hillclimbd.model.cluster import (
-    DescribeWorker,
-    Placement,
-    RunOnWorker,
-    WorkerResources,
-    WorkerResult,
-)
+from hillclimbd.model import cluster
+from hillclimbd.model.cluster import Placement, RunOnWorker, WorkerResult
 from hillclimbd.model.machine import Cores
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import RunContext
@@ -61,13 +56,13 @@ class WorkerService:
     def methods(self, kept: ExitStack) -> Methods:
         """A replicate's folder is removed when `kept` is closed."""
         methods = Methods()
-        methods.add(DescribeWorker, self._describe_worker)
+        methods.add(cluster.DescribeWorker, self._describe_worker)
         methods.add_stream(RunOnWorker, partial(self._run_replicate, kept))
         return methods
 
-    async def _describe_worker(self, call: DescribeWorker) -> WorkerResources:
+    async def _describe_worker(self, call: cluster.DescribeWorker) -> cluster.WorkerResources:
         cores, python = self._topology.cores(Cores(smt=call.smt)), call.settings.remote_python
-        return WorkerResources(
+        return cluster.WorkerResources(
             host=socket.gethostname(),
             machine=machine_id(),
             cpu_model=cpu_model(),

@@ -7,7 +7,7 @@ from anyio.to_thread import run_sync
 from hillclimb_client.protocol.wording import clip, escaped
 from hillclimbd.daemon.api import metrics, requests
 from hillclimbd.daemon.api.access import Peer
-from hillclimbd.daemon.api.machine_view import machine_status
+from hillclimbd.daemon.api.machine_view import describe_machine
 from hillclimbd.daemon.api.streaming import follow
 from hillclimbd.daemon.runs.exec_leases import Execs
 from hillclimbd.daemon.runs.registry import Registry
@@ -93,4 +93,4 @@ class MachineMethods:
         return self._control.describe()
 
     def _machine_status(self) -> MachineStatus:
-        return machine_status(self._services, self._peer)
+        return describe_machine(self._services, self._peer)

@@ -8,27 +8,15 @@ from hillclimbd.daemon.cluster.queue import ClusterQueue
 from hillclimbd.daemon.cluster.worker_pool import by_machine, merged
 from hillclimbd.daemon.scheduler.service import Scheduler, Ticket
 from hillclimbd.daemon.services import Services
-from hillclimbd.model.machine_status import (
-    AgentsStatus,
-    ClusterStatus,
-    CoreStatus,
-    GpuStatus,
-    Holder,
-    MachineStatus,
-    MemoryStatus,
-    PoolStatus,
-    RemoteCore,
-    RemoteHost,
-    UserStatus,
-    Waiter,
-)
+from hillclimbd.model import machine_status
+from hillclimbd.model.machine_status import Holder, MemoryStatus, RemoteCore, Waiter
 
 _FLOOR = Holder(user=None, run_id=None, search=None, purpose="the agents' floor")
 # All that other users learn of a piece of work. Even a run's id would name its problem.
 _KINDS = {"agent": "agent", "chore": "chore", "generator": "model call", "lease": "verifier"}
 
 
-def machine_status(services: Services, peer: Peer) -> MachineStatus:
+def describe_machine(services: Services, peer: Peer) -> machine_status.MachineStatus:
     scheduler = services.scheduler
     allocator, pools = scheduler.allocator, scheduler.allocator.memory_and_gpus
 
@@ -39,11 +27,11 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
         kind = "exec" if ticket.request.for_exec else _KINDS[ticket.request.kind]
         return Holder(user=user, run_id=None, search=None, purpose=kind)
 
-    def pool(kind: str, limit: int) -> PoolStatus:
+    def pool(kind: str, limit: int) -> machine_status.PoolStatus:
         tickets = scheduler.tickets.values()
         running = [t for t in tickets if t.request.kind == kind and t.request.granted_at]
         queue = allocator.queues[kind]
-        return PoolStatus(
+        return machine_status.PoolStatus(
             used=queue.held, limit=limit, waiting=queue.waiting, running=list(map(holder, running))
         )
 
@@ -54,12 +42,12 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
         of_thread |= {t: held_by for core in (*lease.cores, *lease.idled) for t in core.threads}
         of_gpu |= dict.fromkeys(lease.gpus, held_by)
     agents = pool("agent", allocator.max_agents or 0)
-    return MachineStatus(
+    return machine_status.MachineStatus(
         pid=os.getpid(),
-        agents=AgentsStatus(**dict(agents), floor=allocator.ledger.floor_size),
+        agents=machine_status.AgentsStatus(**dict(agents), floor=allocator.ledger.floor_size),
         generators=pool("generator", allocator.settings.concurrency.machine_max_generators),
         cores=[
-            CoreStatus(
+            machine_status.CoreStatus(
                 cpus=list(core.threads),
                 node=core.node,
                 speed_class=core.speed_class,
@@ -69,7 +57,7 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
             for _, core in sorted(allocator.ledger.cores.items())
         ],
         memory=MemoryStatus(reserved_bytes=pools.reserved_bytes, limit_bytes=pools.memory_bytes),
-        gpus=[GpuStatus(device=gpu, holder=of_gpu.get(gpu)) for gpu in pools.gpus],
+        gpus=[machine_status.GpuStatus(device=gpu, holder=of_gpu.get(gpu)) for gpu in pools.gpus],
         clusters=[
             _cluster_status(user, address, queue)
             for (user, address), queue in services.clusters.items()
@@ -84,7 +72,7 @@ def machine_status(services: Services, peer: Peer) -> MachineStatus:
     )
 
 
-def _cluster_status(user: str, address: str, queue: ClusterQueue) -> ClusterStatus:
+def _cluster_status(user: str, address: str, queue: ClusterQueue) -> machine_status.ClusterStatus:
     holders: dict[tuple[str, int], Holder] = {}
     for request in queue.requests:
         _, run_id, search = request.owner
@@ -93,7 +81,7 @@ def _cluster_status(user: str, address: str, queue: ClusterQueue) -> ClusterStat
             holders |= {(place.machine, cpu): holder for cpu in place.cores}
     workers = (worker for member in queue.members for worker in member.pool.workers)
     hosts = [
-        RemoteHost(
+        machine_status.RemoteHost(
             host=host.host,
             cpu_model=host.cpu_model,
             cores=[
@@ -104,17 +92,17 @@ def _cluster_status(user: str, address: str, queue: ClusterQueue) -> ClusterStat
         for host in sorted(map(merged, by_machine(workers)), key=lambda each: each.host)
     ]
     waiting = sum(request.place is None for request in queue.requests)
-    return ClusterStatus(address=address, user=user, hosts=hosts, waiting=waiting)
+    return machine_status.ClusterStatus(address=address, user=user, hosts=hosts, waiting=waiting)
 
 
-def user_statuses(scheduler: Scheduler) -> list[UserStatus]:
+def user_statuses(scheduler: Scheduler) -> list[machine_status.UserStatus]:
     allocator, totals = scheduler.allocator, scheduler.usage()
     waiting = Counter(each.owner.user for each in scheduler.tickets if each.granted_at is None)
     cores: Counter[str] = Counter()
     for lease in allocator.leases:
         cores[lease.owner.user] += len(lease.cores) + len(lease.idled)
     return [
-        UserStatus(
+        machine_status.UserStatus(
             user=user,
             weight=allocator.policy(user).weight,
             cores=cores[user],

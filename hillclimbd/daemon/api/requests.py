@@ -5,17 +5,11 @@ from typing import Any
 from pydantic import Field, field_validator, model_validator
 
 from hillclimb_client.protocol.replies import Comparison, Verification
+from hillclimbd.model import machine_status
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration, Size
 from hillclimbd.model.comparison import MAX_PAIRS
 from hillclimbd.model.events import AttemptEnded, Platform, ReplicateEnded, TestsEnded
 from hillclimbd.model.hooks import Picture
-from hillclimbd.model.machine_status import (
-    DaemonStatus,
-    Health,
-    MachineStatus,
-    MemoryStatus,
-    Metric,
-)
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.rpc_calls import Call, Done, Environment, InProject, Typed
 from hillclimbd.model.settings import RunSettings
@@ -267,9 +261,9 @@ class Try(Call[Tried]):
     token: str
 
 
-class Diagnosis(Health):
-    daemon: DaemonStatus
-    memory: MemoryStatus
+class Diagnosis(machine_status.Health):
+    daemon: machine_status.DaemonStatus
+    memory: machine_status.MemoryStatus
     gpus: list[str]
     warnings: list[str]
 
@@ -278,7 +272,7 @@ class Doctor(InProject, Call[Diagnosis]):
     method = "doctor"
 
 
-class Ps(Call[MachineStatus]):
+class Ps(Call[machine_status.MachineStatus]):
     """With `follow`, streams the machine's status whenever it changes."""
 
     method = "ps"
@@ -286,18 +280,18 @@ class Ps(Call[MachineStatus]):
 
 
 class Metrics(Model):
-    metrics: list[Metric]
+    metrics: list[machine_status.Metric]
 
 
 class GetMetrics(Call[Metrics]):
     method = "metrics"
 
 
-class Describe(Call[DaemonStatus]):
+class Describe(Call[machine_status.DaemonStatus]):
     method = "daemon.status"
 
 
-class Reloaded(DaemonStatus):
+class Reloaded(machine_status.DaemonStatus):
     warnings: list[str]
 
 
@@ -305,7 +299,7 @@ class Reload(Call[Reloaded]):
     method = "daemon.reload"
 
 
-class Shutdown(Call[DaemonStatus]):
+class Shutdown(Call[machine_status.DaemonStatus]):
     """The same in every protocol version, so that any client can stop any daemon."""
 
     method = "daemon.stop"

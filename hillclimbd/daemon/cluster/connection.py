@@ -16,13 +16,8 @@ from hillclimbd.daemon.cluster.worker_pool import WorkerPool
 from hillclimbd.daemon.scheduler.fair_queue import Owner
 from hillclimbd.daemon.scheduler.service import Ticket
 from hillclimbd.daemon.services import StepSender
-from hillclimbd.model.cluster import (
-    ClusterState,
-    JoinCluster,
-    LeaseTerms,
-    Placement,
-    RemoteReplicate,
-)
+from hillclimbd.model import cluster
+from hillclimbd.model.cluster import ClusterState, JoinCluster
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import Needs
@@ -110,7 +105,7 @@ class ClusterConnection:
             return None
 
         def started(place: Any) -> None:
-            request.place, request.since = Placement.model_validate(place), time.time()
+            request.place, request.since = cluster.Placement.model_validate(place), time.time()
             self._queue.announce(request.owner)
 
         with ExitStack() as held:
@@ -119,7 +114,7 @@ class ClusterConnection:
                 lease = held.enter_context(scheduler.lease(request.owner, needs, request.purpose))
                 daemon_lease = await lease.granted()
             policy = self._services.settings.cores
-            terms = LeaseTerms(
+            terms = cluster.LeaseTerms(
                 needs=needs,
                 smt=policy.smt,
                 pin=policy.pinning,
@@ -130,7 +125,7 @@ class ClusterConnection:
             # The second run of a pair goes to the host of the first.
             machine = request.place.machine if request.place else None
             workers = [each.address for each in pool.workers if machine in (None, each.machine)]
-            step = RemoteReplicate(**task.essentials(), workers=workers, terms=terms)
+            step = cluster.RemoteReplicate(**task.essentials(), workers=workers, terms=terms)
             measurement = await self._sender.send(step, started)
         if measurement is None:
             await anyio.sleep(random.uniform(*_BUSY_PAUSE_S))
