@@ -4,71 +4,63 @@ from typing import Literal
 
 from pydantic import Field
 
-from hillclimbd.model.base import (
-    Count,
-    CpuList,
-    Model,
-    Names,
-    PositiveCount,
-    PositiveDuration,
-    Size,
-    Word,
-)
+from hillclimbd.model import base
+from hillclimbd.model.base import Model
 
 Smt = Literal["isolate", "share"]
 
 
 class MachineConcurrency(Model):
-    machine_max_agents: Count | None = None
-    machine_max_generators: Count = 30
+    machine_max_agents: base.Count | None = None
+    machine_max_generators: base.Count = 30
 
 
 class Cores(Model):
-    allowed: CpuList | None = None
-    agent_floor: PositiveCount | None = None
+    allowed: base.CpuList | None = None
+    agent_floor: base.PositiveCount | None = None
     smt: Smt = "isolate"
     pinning: bool = True
     mix_classes: bool = False
 
 
 class Limits(Model):
-    max_active_runs: PositiveCount = 30
-    max_queued_runs: Count = 100
-    max_searches: PositiveCount = 64
-    max_concurrency: PositiveCount = 30
-    max_connections: PositiveCount = 256
-    max_step_tasks: PositiveCount = 4096
-    runner_timeout_s: PositiveDuration = 30.0
+    max_active_runs: base.PositiveCount = 30
+    max_queued_runs: base.Count = 100
+    max_searches: base.PositiveCount = 64
+    max_concurrency: base.PositiveCount = 30
+    max_connections: base.PositiveCount = 256
+    max_step_tasks: base.PositiveCount = 4096
+    runner_timeout_s: base.PositiveDuration = 30.0
 
 
 class Memory(Model):
-    limit: Size | None = None
+    limit: base.Size | None = None
 
 
 class Gpus(Model):
-    devices: Names | None = None
+    devices: base.Names | None = None
 
 
 class ClaimSettings(Model):
     enabled: bool = True
-    group: Word = "default"
+    group: base.Word = "default"
 
 
 class Access(Model):
-    group: Word | None = None
-    admins: Names = Field(default_factory=list)
+    group: base.Word | None = None
+    admins: base.Names = Field(default_factory=list)
 
 
 class Retention(Model):
-    max_age_s: PositiveDuration | None = None
-    max_runs: PositiveCount | None = None
+    max_age_s: base.PositiveDuration | None = None
+    max_runs: base.PositiveCount | None = None
 
 
 class UserPolicy(Model):
     weight: float = Field(default=1.0, gt=0)
-    max_cores: PositiveCount | None = None
-    max_agents: PositiveCount | None = None
-    max_generators: PositiveCount | None = None
+    max_cores: base.PositiveCount | None = None
+    max_agents: base.PositiveCount | None = None
+    max_generators: base.PositiveCount | None = None
 
 
 class MachineSettings(Model):
@@ -80,4 +72,4 @@ class MachineSettings(Model):
     limits: Limits = Limits()
     retention: Retention = Retention()
     access: Access = Access()
-    users: dict[Word, UserPolicy] = Field(default_factory=dict)
+    users: dict[base.Word, UserPolicy] = Field(default_factory=dict)

@@ -8,15 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import ConfigDict, Field, PlainValidator, field_validator, model_validator
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.model.base import (
-    Count,
-    Duration,
-    Model,
-    Names,
-    PositiveCount,
-    PositiveDuration,
-    Size,
-)
+from hillclimbd.model import base
+from hillclimbd.model.base import Model
 from hillclimbd.model.routes import AgentOperator, Mix, MixEntry, Routing, flatten
 from hillclimbd.model.stored import as_stored
 from hillclimbd.model.visible_gpus import VisibleGpus
@@ -49,13 +42,13 @@ class Needs(NamedTuple):
 
 
 class Concurrency(Model):
-    parallel_searches: PositiveCount = 1
+    parallel_searches: base.PositiveCount = 1
     parallel_agents: Annotated[int | Literal["auto"], PlainValidator(_parallel_agents)] = 1
-    parallel_replicates: Count = 0
-    solution_cpus: PositiveCount = 1
-    solution_memory: Size | None = None
-    solution_disk: Size | None = None
-    solution_gpus: Count = 0
+    parallel_replicates: base.Count = 0
+    solution_cpus: base.PositiveCount = 1
+    solution_memory: base.Size | None = None
+    solution_disk: base.Size | None = None
+    solution_gpus: base.Count = 0
 
     def needs(self, alone: bool, visible_gpus: VisibleGpus) -> Needs:
         memory = self.solution_memory or 0
@@ -79,21 +72,21 @@ class Concurrency(Model):
 
 class Budget(Model):
     # Submit makes this ten minutes for agents that cost nothing.
-    total_s: PositiveDuration | None = None
-    grace_s: Duration | None = None
-    max_evaluations: Count | None = None
+    total_s: base.PositiveDuration | None = None
+    grace_s: base.Duration | None = None
+    max_evaluations: base.Count | None = None
     max_cost_usd: float | None = Field(default=None, ge=0)
-    max_tokens: Count | None = None
+    max_tokens: base.Count | None = None
     target: float | None = None
-    patience: Count | None = None
-    max_tries: Count = 5
-    agent_timeout_s: PositiveDuration = 1800.0
-    agent_stall_s: PositiveDuration | None = None
-    exec_timeout_s: PositiveDuration = 1800.0
+    patience: base.Count | None = None
+    max_tries: base.Count = 5
+    agent_timeout_s: base.PositiveDuration = 1800.0
+    agent_stall_s: base.PositiveDuration | None = None
+    exec_timeout_s: base.PositiveDuration = 1800.0
     # The share of a search's verifier time that repeats and challenges may take.
     remeasure_share: float = Field(default=0.5, ge=0, lt=1)
-    remeasure_floor_s: Duration = 60.0
-    verdict_s: Duration | None = None
+    remeasure_floor_s: base.Duration = 60.0
+    verdict_s: base.Duration | None = None
 
     @property
     def time_limit_s(self) -> float:
@@ -106,9 +99,9 @@ class Budget(Model):
 
 
 class Generation(Model):
-    max_output_tokens: PositiveCount = 16_000
+    max_output_tokens: base.PositiveCount = 16_000
     temperature: float | None = Field(default=None, ge=0, le=2)
-    stall_s: PositiveDuration | None = None
+    stall_s: base.PositiveDuration | None = None
 
 
 class Switchable(Model):
@@ -124,14 +117,14 @@ class Switchable(Model):
 
 class Holdout(Switchable):
     selection: Literal["rank-blend", "holdout", "val"] = "rank-blend"
-    top_k: Count = 5
+    top_k: base.Count = 5
     timing: Literal["inline", "after"] = "inline"
 
 
 class Sandbox(Switchable):
-    read: Names = Field(default_factory=list)
-    write: Names = Field(default_factory=list)
-    deny_read: Names = Field(default_factory=list)
+    read: base.Names = Field(default_factory=list)
+    write: base.Names = Field(default_factory=list)
+    deny_read: base.Names = Field(default_factory=list)
 
 
 class Paths(Model):
@@ -146,7 +139,7 @@ class Cluster(Model):
     # The interpreter's path on the workers.
     python: str | None = Field(default=None, pattern="^/")
     one_cpu_model: bool = False
-    patience_s: PositiveDuration = 60.0
+    patience_s: base.PositiveDuration = 60.0
 
     @field_validator("address")
     @classmethod
@@ -159,9 +152,9 @@ class Cluster(Model):
 
 
 class Tuning(Model):
-    budget: Count | None = None
-    parallel: PositiveCount | None = None
-    burst: PositiveCount | None = None
+    budget: base.Count | None = None
+    parallel: base.PositiveCount | None = None
+    burst: base.PositiveCount | None = None
 
 
 class RunSettings(Mix):
@@ -173,9 +166,9 @@ class RunSettings(Mix):
     routing: Routing = Routing()
     generation: Generation = Generation()
     strategy: str = "greedy"
-    debug_depth: Count | None = None
-    seed: Count = 0
-    max_log_size: Size = 2**20
+    debug_depth: base.Count | None = None
+    seed: base.Count = 0
+    max_log_size: base.Size = 2**20
     on_finish: str | None = None
     # Only the names. A value may be a secret, so the runner keeps those.
     env: list[str] = Field(default_factory=list)
