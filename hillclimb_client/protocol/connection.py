@@ -8,13 +8,8 @@ from collections.abc import Generator, Mapping
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from hillclimb_client.protocol.errors import (
-    FailedPrecondition,
-    InvalidArgument,
-    PermissionDenied,
-    Unavailable,
-    error_from,
-)
+from hillclimb_client.protocol import errors
+from hillclimb_client.protocol.errors import Unavailable
 from hillclimb_client.protocol.locations import SYSTEM_SOCKET, socket_address
 from hillclimb_client.protocol.version import PROTOCOL, RELEASE
 
@@ -61,7 +56,7 @@ class Connection(AbstractContextManager["Connection"]):
     def require_same_protocol(self) -> None:
         theirs = self.greeting
         if theirs.get("protocol") != PROTOCOL:
-            raise FailedPrecondition(
+            raise errors.FailedPrecondition(
                 f"The daemon is release {theirs.get('release')} (protocol {theirs.get('protocol')})"
                 f" and this client is {RELEASE} (protocol {PROTOCOL}). Install the same release for"
                 " both, then run `hillclimb daemon stop`: runs go on with the next daemon."
@@ -75,7 +70,7 @@ class Connection(AbstractContextManager["Connection"]):
         try:
             line = json.dumps(request, default=os.fspath, allow_nan=False).encode() + b"\n"
         except (TypeError, ValueError) as error:
-            raise InvalidArgument(
+            raise errors.InvalidArgument(
                 f"Give only finite numbers, text, paths, lists and dicts: {error}."
             ) from None
         with suppress(ConnectionError):  # The reason, or the end of the stream, is there to read.
@@ -93,7 +88,7 @@ class Connection(AbstractContextManager["Connection"]):
             with socket_address(self._path) as address:
                 self._socket.connect(address)
         except PermissionError:
-            raise PermissionDenied(
+            raise errors.PermissionDenied(
                 f"You may not connect to {self._path}. Ask its owner for access, or use a daemon"
                 " of your own. Agents and verifiers may not use one at all."
             ) from None
@@ -125,7 +120,7 @@ class Connection(AbstractContextManager["Connection"]):
         message: Json = json.loads(line)
         if error := message.get("error"):
             data = error["data"]
-            raise error_from(data["code"], error["message"], data.get("reason_code"))
+            raise errors.error_from(data["code"], error["message"], data.get("reason_code"))
         if message.get("method") == "goodbye":
             raise Unavailable("The daemon was stopped. Runs go on after `hillclimb daemon start`.")
         return message

@@ -17,13 +17,8 @@ import structlog
 from anyio.lowlevel import checkpoint
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from hillclimb_client.protocol.errors import (
-    HillclimbError,
-    InvalidArgument,
-    PermissionDenied,
-    ResourceExhausted,
-    error_from,
-)
+from hillclimb_client.protocol import errors
+from hillclimb_client.protocol.errors import HillclimbError, InvalidArgument, error_from
 from hillclimb_client.protocol.version import PROTOCOL, RELEASE
 from hillclimbd.model.base import Model
 from hillclimbd.model.rpc_calls import Call, Reply
@@ -97,7 +92,7 @@ class Link:
             return await self._lines.receive_until(b"\n", self._max_message_bytes)
         except anyio.DelimiterNotFound:
             limit = f"A message may take {self._max_message_bytes} bytes at most. Send less."
-            self.post_error(None, ResourceExhausted(limit), INVALID_REQUEST)
+            self.post_error(None, errors.ResourceExhausted(limit), INVALID_REQUEST)
             await self.drain()
             raise LinkLost from None
         except (anyio.IncompleteRead, anyio.BrokenResourceError):
@@ -181,7 +176,7 @@ class Server:
     async def _refuse(self, request: Message) -> None:
         """Queueing the call instead would leave a later `cancel` or a disconnect unread."""
         limit = f"A connection may have {self.max_calls} calls in progress. Wait for a reply."
-        self.link.post_error(request.get("id"), ResourceExhausted(limit), APPLICATION_ERROR)
+        self.link.post_error(request.get("id"), errors.ResourceExhausted(limit), APPLICATION_ERROR)
         await self.link.drain()
 
     def _cancel(self, call_id: object) -> None:
@@ -231,7 +226,11 @@ class Server:
             if isinstance(cause, OSError):  # A fault of the machine, not a bug.
                 where = f"{cause.filename}: " if cause.filename else ""
                 message = f"{where}{cause.strerror or cause}. Fix that first."
-                kind = PermissionDenied if isinstance(cause, PermissionError) else HillclimbError
+                kind = (
+                    errors.PermissionDenied
+                    if isinstance(cause, PermissionError)
+                    else HillclimbError
+                )
                 return kind(message), APPLICATION_ERROR
             log.exception("call failed", method=name)
             message = f"{name} failed with {cause!r:.300}. The daemon's log has the details."

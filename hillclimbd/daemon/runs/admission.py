@@ -9,13 +9,7 @@ from typing import Any
 
 import anyio
 
-from hillclimb_client.protocol.errors import (
-    FailedPrecondition,
-    HillclimbError,
-    InvalidArgument,
-    NotFound,
-    ResourceExhausted,
-)
+from hillclimb_client.protocol import errors
 from hillclimbd.daemon.cluster.check import check_cluster
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.runs.registry import Registry
@@ -99,7 +93,7 @@ class Admission:
                 self._registry.activate(Run(spec, journal, RunState(spec)), runtime_ready)
                 undo.pop_all()
         except Exception:
-            with suppress(HillclimbError):
+            with suppress(errors.HillclimbError):
                 removal = RemoveRun(context=spec.context, keep_best=False)
                 await self._services.runners.call(spec.owner.uid, removal)
             raise
@@ -116,9 +110,9 @@ class Admission:
         """For anyone but its owner, the run keeps its agents, models, servers and GPUs."""
         await self._registry.until_not_busy(entry.run_id)
         if entry.run_id not in self._registry.entries:
-            raise NotFound(f"Run {entry.run_id} has just been removed.")
+            raise errors.NotFound(f"Run {entry.run_id} has just been removed.")
         if entry.live:
-            raise FailedPrecondition(
+            raise errors.FailedPrecondition(
                 f"Run {entry.run_id} is already active. `hillclimb set` changes its settings."
             )
         runners, user = self._services.runners, entry.owner
@@ -127,7 +121,7 @@ class Admission:
             undo.callback(journal.close)
             run = await Run.replayed(journal)
             if reason := broken_problem(run.state):
-                raise FailedPrecondition(reason.text, reason_code=reason.code)
+                raise errors.FailedPrecondition(reason.text, reason_code=reason.code)
             if more_time_s is not None:
                 changes = {**changes, "budget.total_s": run.clock.elapsed_s + more_time_s}
             offered = environment if by_owner else None
@@ -173,7 +167,7 @@ class Admission:
                 reopens = revised.settings.budget != context.settings.budget
                 run.change_settings(revised.settings, revised.routes, gpus, reopens)
                 return warnings
-        raise FailedPrecondition(
+        raise errors.FailedPrecondition(
             f"Run {entry.run_id} is not in progress. Use `hillclimb resume --set KEY=VALUE`."
         )
 
@@ -217,12 +211,12 @@ class Admission:
         if not settings.cluster.address:
             self._services.scheduler.require_possible(user.name, needs)
         if asked.parallel_searches > limits.max_searches:
-            raise ResourceExhausted(
+            raise errors.ResourceExhausted(
                 f"concurrency.parallel_searches is {asked.parallel_searches}, above the daemon's"
                 f" limits.max_searches of {limits.max_searches}. Lower it."
             )
         if asked.usual_jobs > (most := limits.max_concurrency):
-            raise InvalidArgument(
+            raise errors.InvalidArgument(
                 f"concurrency.parallel_agents is {asked.usual_jobs}, above the daemon's"
                 f" limits.max_concurrency of {most}. Lower it; with a quota of your own, raise that"
                 " in hillclimbd.yaml."
@@ -267,7 +261,7 @@ def _require_budget(run: Run, settings: RunSettings) -> None:
     )
     unchanged = cap == run.context.settings.budget.max_cost_usd
     if capped and unchanged and run.state.state == "completed":
-        raise FailedPrecondition(
+        raise errors.FailedPrecondition(
             f"Run {run.id} has {run.state.reason}. Raise it with --set budget.max_cost_usd=USD.",
             reason_code="max_cost_usd",
         )
@@ -275,7 +269,7 @@ def _require_budget(run: Run, settings: RunSettings) -> None:
     spent = [budget_spent(run.state, each.tree, budget, elapsed_s, 0) for each in searches]
     # A run that was halted at the very end of its budget has only its bookkeeping left.
     if (first := spent[0]) and all(spent) and all(each.end_event for each in searches):
-        raise FailedPrecondition(
+        raise errors.FailedPrecondition(
             f"Run {run.id} has {first.text}. Give it more with --budget DURATION or"
             " --set budget.KEY=VALUE.",
             reason_code=first.code,
