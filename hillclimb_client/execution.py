@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
+from hillclimb_client.protocol import exec_channel
 from hillclimb_client.protocol.errors import HillclimbError, InvalidArgument, error_from
 from hillclimb_client.protocol.exec_channel import (
     FORWARDED_SIGNALS,
-    START,
     ExecSpec,
     inheritable_descriptors,
 )
@@ -79,7 +79,7 @@ def execute(
                     if on_granted:
                         on_granted(channel)
                     with suppress(ConnectionError):
-                        channel.sendall(START)
+                        channel.sendall(exec_channel.START)
                 case {"refused": [code, message]}:
                     raise error_from(code, message)
                 case {"cannot_start": [number, cause]}:

@@ -2,15 +2,9 @@
 
 from typing import NamedTuple
 
-from hillclimbd.daemon.search import selection
+from hillclimbd.daemon.search import remeasuring, selection
 from hillclimbd.daemon.search.pairs import RISK, Evidence, Pair, pairs_needed
-from hillclimbd.daemon.search.remeasuring import (
-    MAX_PAIRS,
-    MoreRuns,
-    PairedRuns,
-    runs_for,
-    withdrawal,
-)
+from hillclimbd.daemon.search.remeasuring import MoreRuns, runs_for
 from hillclimbd.model.conclusions import Confirmation, Interval, Remeasured, Verdict
 from hillclimbd.model.events import CandidateJudged
 from hillclimbd.model.run import RunContext
@@ -37,7 +31,7 @@ def next_step(
     if not (chosen := selection.provisional(tree, context)):
         return Conclusion(None)
     result, baseline = Contender(chosen.candidate, chosen.trial), tree.baseline
-    if withdrawn := withdrawal(tree, result):
+    if withdrawn := remeasuring.withdrawal(tree, result):
         return [withdrawn]
     if result == baseline:
         fresh = tree.is_noisy and baseline.candidate.written
@@ -82,12 +76,12 @@ def _by_pairs(
     contenders = [baseline, result] if baseline.trial.score is not None else [result]
     # These pairs also choose among a run's searches, so each search gets a share of the risk.
     risk = RISK / context.settings.concurrency.parallel_searches
-    paired = PairedRuns.of(tree, baseline, result, "verdict")
+    paired = remeasuring.PairedRuns.of(tree, baseline, result, "verdict")
     evidence = Evidence(paired.pairs, tree.objective, risk)
     made, runs = len(runs_for(tree, result, "verdict")), MoreRuns.of("verdict", *contenders)
     if (owed := (tree.problem.confirm_replicates or 0) - made) > 0:
         return runs._replace(times=min(owed, at_once))
-    most = MAX_PAIRS if baseline in contenders else pairs_needed()
+    most = remeasuring.MAX_PAIRS if baseline in contenders else pairs_needed()
     thorough = evidence.count >= 2 * pairs_needed(risk)
     finished = made >= most or (thorough and evidence.likely_gain <= 0) or evidence.is_settled
     more = runs.within(left_s, min(at_once, most - made))

@@ -4,12 +4,7 @@ import bisect
 import math
 
 from hillclimbd.model.problem import Problem
-from hillclimbd.model.search.statistics import (
-    mean,
-    standard_deviation,
-    t_quantile,
-    typical_deviation,
-)
+from hillclimbd.model.search import statistics
 
 # Racing drops a trial that is this many standard deviations behind, once that is known well enough.
 _HOPELESS_DEVIATIONS = 4
@@ -27,7 +22,7 @@ class Noise:
 
     def add(self, scores: list[float]) -> None:
         """Count a trial once: when all its replicates, and at least two runs, have been scored."""
-        bisect.insort(self._spreads, spread := typical_deviation(scores))
+        bisect.insort(self._spreads, spread := statistics.typical_deviation(scores))
         self._total += spread
 
     @property
@@ -36,7 +31,7 @@ class Noise:
         if not self._spreads:
             return 0.0
         middle = (len(self._spreads) - 1) / 2
-        usual = mean(self._spreads[int(middle) : int(middle + 0.5) + 1])
+        usual = statistics.mean(self._spreads[int(middle) : int(middle + 0.5) + 1])
         return usual or self._total / len(self._spreads)
 
     @property
@@ -61,5 +56,5 @@ def reach_of_noise(scores: list[float]) -> float:
     """Return how far from these scores' middle another run of the same program may well fall."""
     if len(scores) < 2:
         return 0.0
-    deviation = standard_deviation(scores) * math.sqrt(1 + 1 / len(scores))
-    return t_quantile(_USUAL_RUNS, len(scores) - 1) * deviation
+    deviation = statistics.standard_deviation(scores) * math.sqrt(1 + 1 / len(scores))
+    return statistics.t_quantile(_USUAL_RUNS, len(scores) - 1) * deviation

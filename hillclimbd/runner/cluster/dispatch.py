@@ -21,15 +21,9 @@ from hillclimbd.runner.cluster import archives, dask_plugin
 from hillclimbd.runner.cluster.session import DaskSession, cause_in
 from hillclimbd.runner.cluster.snapshot_transfer import SnapshotTransfer
 from hillclimbd.runner.problems.result import RESULT_FILE
+from hillclimbd.runner.workspace import run_folder
 from hillclimbd.runner.workspace.candidate_store import CandidateStore
-from hillclimbd.runner.workspace.run_folder import (
-    LINKS,
-    PUBLIC,
-    SOLUTION_LOG,
-    VERIFIER_LOG,
-    Workspace,
-    views_of,
-)
+from hillclimbd.runner.workspace.run_folder import SOLUTION_LOG, VERIFIER_LOG, Workspace
 
 # How long to wait for confirmation that a cancelled replicate's processes are gone.
 _ENDING_S = 5.0
@@ -80,7 +74,7 @@ class Dispatcher:
         return True
 
     async def _request(self, step: RemoteReplicate) -> str:
-        views = dict.fromkeys([PUBLIC, *views_of(step)])
+        views = dict.fromkeys([run_folder.PUBLIC, *run_folder.views_of(step)])
         call = RunOnWorker(
             **step.essentials(),
             terms=step.terms,
@@ -154,13 +148,13 @@ async def _outcome(future: Any) -> dask_plugin.Json | None:
 def _save_outputs(step: Assignment, outputs: list[archives.Chunk], left: list[str]) -> None:
     workspace = Workspace.at(step.context.folder)
     folder = workspace.replicate(step.search, step.candidate, step.trial, step.split, step.seed)
-    workspace.lay_out(folder, views_of(step)[-1])
+    workspace.lay_out(folder, run_folder.views_of(step)[-1])
     if left:
         limit = f"{archives.MAX_RETURNED_BYTES >> 20} MiB or {archives.MAX_RETURNED_FILES} files"
         remark = f"\n[hillclimb: {', '.join(left):.500} did not come back, past {limit}]\n"
         outputs.append(archives.Chunk(VERIFIER_LOG, 0o644, remark.encode(errors="replace")))
     for name, mode, content in outputs:
         path = Path(name)
-        if not (path.is_absolute() or ".." in path.parts or path.parts[0] in LINKS):
+        if not (path.is_absolute() or ".." in path.parts or path.parts[0] in run_folder.LINKS):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             archives.unpack(folder, [archives.Chunk(name, stat.S_IFREG | mode & 0o777, content)])

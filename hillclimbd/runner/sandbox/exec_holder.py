@@ -17,15 +17,11 @@ import threading
 import traceback
 from collections.abc import Callable
 
+from hillclimb_client.protocol import exec_channel
 from hillclimb_client.protocol.base_client import BaseClient, result_of
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import HillclimbError, Unavailable
-from hillclimb_client.protocol.exec_channel import (
-    FORWARDED_SIGNALS,
-    ExecSpec,
-    forward_signals,
-    inheritable_descriptors,
-)
+from hillclimb_client.protocol.exec_channel import ExecSpec
 from hillclimb_client.protocol.locations import find_daemon
 from hillclimbd.runner.sandbox import kernel, process_tree
 from hillclimbd.runner.sandbox.exec_supervisor import ExecSupervisor, point_at_devnull, tell
@@ -95,9 +91,9 @@ def _hold(caller: socket.socket, spec: ExecSpec, lease: Json) -> None:
     spec.environment["HILLCLIMB_SOCKET"] = os.path.abspath(find_daemon(spec.environment)[0])
     # Only now, or a daemon that was started for the request would have become our child.
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
-    inherited = inheritable_descriptors()
+    inherited = exec_channel.inheritable_descriptors()
     ours, theirs = socket.socketpair()
-    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_BLOCK, exec_channel.FORWARDED_SIGNALS)
     if (supervisor := os.fork()) == 0:
         try:
             ours.close()
@@ -109,7 +105,7 @@ def _hold(caller: socket.socket, spec: ExecSpec, lease: Json) -> None:
     theirs.close()
     os.setsid()
     point_at_devnull(inherited)
-    forward_signals(ours)
+    exec_channel.forward_signals(ours)
     tell(caller, granted=True)
     os.waitpid(supervisor, 0)
     process_tree.sweep()

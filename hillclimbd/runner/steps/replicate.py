@@ -22,16 +22,10 @@ from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.sandbox.messages import Ending, Launch, Report
 from hillclimbd.runner.sandbox.output import redact
 from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
+from hillclimbd.runner.workspace import run_folder
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe, with_values
 from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, FileTree, check_out, read_tree
-from hillclimbd.runner.workspace.run_folder import (
-    LINKS,
-    SOLUTION_LOG,
-    VERIFIER_LOG,
-    View,
-    Workspace,
-    views_of,
-)
+from hillclimbd.runner.workspace.run_folder import SOLUTION_LOG, VERIFIER_LOG, View, Workspace
 from hillclimbd.system.machine_identity import cpu_model
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -68,7 +62,7 @@ class ReplicateStep:
             step.search, step.candidate, step.trial, step.split, step.seed
         )
         self._flags = ["--holdout"] if step.split == "holdout" else []
-        self._view, *self._scorers_view = views_of(step)
+        self._view, *self._scorers_view = run_folder.views_of(step)
 
     async def measure(self, spawner: Spawner) -> Measurement:
         measured = await self._measure(spawner, monitored=True)
@@ -132,7 +126,7 @@ class ReplicateStep:
         assert problem.score
         [view] = self._scorers_view
         folders.remove_links(self._folder)
-        for name in RESULT_FILE, VERIFIER_LOG, *LINKS:
+        for name in RESULT_FILE, VERIFIER_LOG, *run_folder.LINKS:
             folders.remove(self._folder / name)
         self._workspace.link(self._folder, view)
         return self._launch([*problem.score, *self._flags], view, VERIFIER_LOG, first=False)

@@ -17,13 +17,9 @@ from hillclimbd.runner.cluster.service import require_portable
 from hillclimbd.runner.confinement.rules import sandbox_warnings
 from hillclimbd.runner.environment.variables import is_inside_problem, with_dotenv
 from hillclimbd.runner.problems.locate import locate
+from hillclimbd.runner.submission import extra_variables
 from hillclimbd.runner.submission.env_setting import env_values
-from hillclimbd.runner.submission.extra_variables import (
-    credential_warnings,
-    env_warnings,
-    limit_problems_env,
-    require_values,
-)
+from hillclimbd.runner.submission.extra_variables import credential_warnings, require_values
 from hillclimbd.runner.submission.key_policy import KeyPolicy
 from hillclimbd.runner.submission.project import Project
 from hillclimbd.runner.submission.route_checks import find_routes
@@ -57,7 +53,7 @@ def load(step: Load) -> Plan:
     environment = with_dotenv(step.environment, folder, source)
     inside = is_inside_problem(folder, source)
     users, problems = layers.by_author(lambda file: inside or file == str(loaded.settings_file))
-    remarks = limit_problems_env(stated, users, environment) + [
+    remarks = extra_variables.limit_problems_env(stated, users, environment) + [
         f"{folder}/.env lies in the problem's folder, so its {name} is not used. Export it."
         for name, value in project.environment.items()
         if environment.get(name) != value
@@ -88,7 +84,7 @@ def load(step: Load) -> Plan:
                 f" To use a model, add {_MODEL_AGENTS} (`hillclimb doctor` shows which are ready),"
                 " or --agent-command CMD."
             )
-    warnings += env_warnings(environment, settings, env_values(stated))
+    warnings += extra_variables.env_warnings(environment, settings, env_values(stated))
     warnings += credential_warnings(environment, loaded.problem, source, routes, settings)
     return Plan(
         project=folder,
@@ -134,7 +130,7 @@ def revise(private_state: PrivateState, step: Revise) -> Revised:
     if settings.cluster.address and not context.settings.cluster.address:
         require_portable(context.problem, context.source, None)
     warnings += layers.warnings + sandbox_warnings(settings.sandbox, context.problem)
-    warnings += env_warnings(environment, settings, values := env_values(stated))
+    warnings += extra_variables.env_warnings(environment, settings, values := env_values(stated))
     return Revised(settings=settings, routes=routes, env_values=values, warnings=warnings)
 
 

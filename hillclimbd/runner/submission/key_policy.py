@@ -5,14 +5,9 @@ import shlex
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.routes import MixEntry, Route, distinct
 from hillclimbd.model.run import RunContext
-from hillclimbd.runner.agents import AGENTS
+from hillclimbd.runner.agents import AGENTS, providers
 from hillclimbd.runner.agents.base import Variables
-from hillclimbd.runner.agents.providers import (
-    CLAUDE_LOGIN_VARIABLE,
-    credential_of,
-    is_own_provider,
-    keys_of,
-)
+from hillclimbd.runner.agents.providers import credential_of, keys_of
 from hillclimbd.runner.submission.settings_layers import Layer, values_at
 
 _ROUTE_SETTINGS = {"base_url", "api_key_env", "models"}
@@ -48,7 +43,7 @@ class KeyPolicy:
         if not route.uses_model:
             return route, []
         url, key, default_url = route.base_url, route.key_variable, AGENTS[route.agent].default_url
-        at_home = is_own_provider(default_url, url)
+        at_home = providers.is_own_provider(default_url, url)
         # An `api_key_env` that the user meant for a gateway is not for the agent's provider.
         named_server = _server(url) in self.servers or (
             at_home and not (entry.base_url and self.servers)
@@ -89,7 +84,7 @@ def _without_key(route: Route) -> tuple[Route, list[str]]:
 
 
 def _has_login(route: Route) -> bool:
-    return route.subscription or route.key_variable == CLAUDE_LOGIN_VARIABLE
+    return route.subscription or route.key_variable == providers.CLAUDE_LOGIN_VARIABLE
 
 
 def _server(url: str | None) -> str:

@@ -7,14 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.runner.problems.formats import openevolve_config
+from hillclimbd.runner.problems.formats import openevolve_config, other_tools
 from hillclimbd.runner.problems.formats.base import Format, LoadedProblem
-from hillclimbd.runner.problems.formats.other_tools import (
-    first_program,
-    load_with_adapter,
-    programs_named,
-    python_sources,
-)
 from hillclimbd.runner.problems.reading import levels_above
 
 _STEM = "initial_program"
@@ -23,13 +17,13 @@ _METRIC = "combined_score"
 
 def recognise(folder: Path) -> Path | None:
     evaluator = folder / "evaluator.py"
-    return evaluator if evaluator.is_file() and programs_named(_STEM, folder) else None
+    return evaluator if evaluator.is_file() and other_tools.programs_named(_STEM, folder) else None
 
 
 def load(evaluator: Path, scoring: Mapping[str, Any], chosen: Path | None = None) -> LoadedProblem:
     """`chosen` is the configuration to use in place of `config.yaml`."""
     folder = evaluator.parent.resolve()
-    has_metric = "metric" in scoring or _METRIC in python_sources(folder)
+    has_metric = "metric" in scoring or _METRIC in other_tools.python_sources(folder)
     if not (has_metric or levels_above(folder)):
         raise InvalidArgument(
             f"{evaluator} gives no {_METRIC}, and metrics are never averaged. Name the one to"
@@ -44,8 +38,8 @@ def load(evaluator: Path, scoring: Mapping[str, Any], chosen: Path | None = None
     gates = stated.cascade_thresholds if stated.cascade_evaluation else None
     options = {"gates": gates, "keywords": stated.evaluator_args}
     flags = [f"--{name}={json.dumps(value, default=str)}" for name, value in options.items()]
-    loaded = load_with_adapter(
-        first_program(_STEM, folder),
+    loaded = other_tools.load_with_adapter(
+        other_tools.first_program(_STEM, folder),
         folder / evaluator.name,
         adapter=["openevolve", *flags],
         defaults={"metric": _METRIC, "time_limit_s": stated.timeout},

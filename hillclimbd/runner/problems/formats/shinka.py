@@ -5,12 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hillclimbd.runner.problems.formats import other_tools
 from hillclimbd.runner.problems.formats.base import Format, LoadedProblem
-from hillclimbd.runner.problems.formats.other_tools import (
-    first_program,
-    load_with_adapter,
-    programs_named,
-)
 from hillclimbd.runner.problems.reading import read_mapping
 
 _STEM = "initial"
@@ -18,14 +14,14 @@ _STEM = "initial"
 
 def recognise(folder: Path) -> Path | None:
     evaluator = folder / "evaluate.py"
-    return evaluator if evaluator.is_file() and programs_named(_STEM, folder) else None
+    return evaluator if evaluator.is_file() and other_tools.programs_named(_STEM, folder) else None
 
 
 def load(evaluator: Path, scoring: Mapping[str, Any]) -> LoadedProblem:
     folder = evaluator.parent.resolve()
     config, message = _task_message(folder)
-    loaded = load_with_adapter(
-        first_program(_STEM, folder),
+    loaded = other_tools.load_with_adapter(
+        other_tools.first_program(_STEM, folder),
         folder / evaluator.name,
         adapter=["shinka"],
         defaults={"metric": "combined_score"},
