@@ -10,7 +10,6 @@ from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.views import candidates, runs
 from hillclimb_client.views.events import describe
-from hillclimb_client.views.runs import FIRST_RUN
 from hillclimb_client.views.text import note, report, say, terminal_width
 
 
@@ -18,7 +17,7 @@ def list_runs(client: FullClient, arguments: Namespace) -> None:
     """List your runs."""
     found = client.runs(all_users=arguments.all)
     view = partial(runs.listing, owners=arguments.all, room=terminal_width())
-    report({"runs": found}, arguments.json, view, "status RUN" if found else FIRST_RUN)
+    report({"runs": found}, arguments.json, view, "status RUN" if found else runs.FIRST_RUN)
 
 
 def status(client: FullClient, arguments: Namespace) -> None:

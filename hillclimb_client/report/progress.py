@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.protocol.wording import clip, count
 from hillclimb_client.report import axes, svg
-from hillclimb_client.report.axes import Axis
 from hillclimb_client.report.history import Spending, TrialData
 from hillclimb_client.report.markup import Content, Markup, note, tag
 from hillclimb_client.report.sources import RunData
@@ -26,7 +25,7 @@ _ADJUSTED = "Scores are noisy: dots are first scores, and the line follows the l
 _ARROWS = {-1: "↓ ", 0: "", 1: "↑ "}
 
 # In the order of `Spending`'s fields.
-_MEASURES: Sequence[tuple[str, Callable[[float], Axis]]] = (
+_MEASURES: Sequence[tuple[str, Callable[[float], axes.Axis]]] = (
     ("time", axes.time_axis),
     ("evaluations", axes.count_axis),
     ("dollars", axes.dollar_axis),
@@ -158,7 +157,7 @@ class _Climb:
             self._reference_lines() if self._scores else None,
         )
 
-    def _marks(self, line: _Line, across: Axis, measure: int) -> Iterator[Markup]:
+    def _marks(self, line: _Line, across: axes.Axis, measure: int) -> Iterator[Markup]:
         def share(trial: TrialData) -> float:
             return across.place(trial.spent[measure])
 

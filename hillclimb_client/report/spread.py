@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.report import axes, svg
-from hillclimb_client.report.axes import Axis
 from hillclimb_client.report.history import TrialData
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import RunData
@@ -70,7 +69,7 @@ def _scores(trial: TrialData, finalist: Json | None) -> list[tuple[str, float]]:
 
 
 def _marks(
-    trial: TrialData, scores: list[tuple[str, float]], axis: Axis, y: float
+    trial: TrialData, scores: list[tuple[str, float]], axis: axes.Axis, y: float
 ) -> Iterator[Markup]:
     median = trial.score or 0.0
     low, high = (svg.percent(axis.place(end([median, *trial.replicates]))) for end in (min, max))

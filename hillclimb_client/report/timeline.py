@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.report import axes, svg
-from hillclimb_client.report.axes import Axis
 from hillclimb_client.report.history import Span
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import RunData
@@ -98,7 +97,7 @@ def _union(intervals: Iterable[tuple[float, float]]) -> list[tuple[float, float]
     return merged
 
 
-def _bars(bars: Sequence[Bar], axis: Axis, top: float, height: float) -> Iterator[Markup]:
+def _bars(bars: Sequence[Bar], axis: axes.Axis, top: float, height: float) -> Iterator[Markup]:
     for bar in bars:
         start, end = axis.place(bar.start_s), axis.place(bar.end_s)
         x, width = svg.percent(start), svg.percent(end - start)
@@ -106,7 +105,7 @@ def _bars(bars: Sequence[Bar], axis: Axis, top: float, height: float) -> Iterato
         yield tag(f"rect.{bar.kind}", tag("title", tip), x=x, y=top, width=width, height=height)
 
 
-def _slices(bars: Sequence[Bar], axis: Axis, top: float, height: float) -> Iterator[Markup]:
+def _slices(bars: Sequence[Bar], axis: axes.Axis, top: float, height: float) -> Iterator[Markup]:
     """Stack, in each slice of time, the part of it that each kind of work took."""
     busy: dict[str, list[float]] = defaultdict(lambda: [0.0] * _SLICES)
     for bar in bars:

@@ -8,7 +8,6 @@ from hillclimbd.daemon.engine.evaluator import Evaluator
 from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search import challenge, selection, stop_conditions, verdict
-from hillclimbd.daemon.search.challenge import Allowance
 from hillclimbd.daemon.search.remeasuring import MoreRuns
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.search.tree import Contender
@@ -64,7 +63,7 @@ class Scorer:
 
     async def _challenge(self, contender: Contender, out_of_time: bool = False) -> None:
         def next_step() -> MoreRuns | challenge.Judgement:
-            allowance = Allowance() if out_of_time else self._allowance()
+            allowance = challenge.Allowance() if out_of_time else self._allowance()
             return challenge.next_step(self._tree, contender, allowance)
 
         while not contender.trial.settled:
@@ -95,11 +94,11 @@ class Scorer:
                 subject = Subject(candidate.id, trial)
                 tasks.start_soon(self._measurer.holdout, subject, self._run.record)
 
-    def _allowance(self) -> Allowance:
+    def _allowance(self) -> challenge.Allowance:
         run = self._run
         progress = stop_conditions.progress(run.state, self._tree, run.clock.elapsed_s)
         at_once = self._measurer.pairs_at_once
-        return Allowance.of(self._tree, run.context.settings.budget, progress, at_once)
+        return challenge.Allowance.of(self._tree, run.context.settings.budget, progress, at_once)
 
     def _is_hopeless(self, contender: Contender) -> bool:
         """Whether racing drops its remaining replicates."""

@@ -7,7 +7,6 @@ from hillclimbd.daemon.search import selection
 from hillclimbd.daemon.search.concurrency import ConcurrencyController
 from hillclimbd.daemon.search.lessons import Lessons
 from hillclimbd.daemon.search.pairs import have_one_sign
-from hillclimbd.daemon.search.selection import ResultRank, Selected
 from hillclimbd.model import events
 from hillclimbd.model.conclusions import Verdict
 from hillclimbd.model.run import RunContext, RunSpec
@@ -36,7 +35,7 @@ class SearchState:
             self.end_event.verdict or "unconfirmed" if self.end_event and self.tree.best else None
         )
 
-    def selected(self, context: RunContext) -> Selected | None:
+    def selected(self, context: RunContext) -> selection.Selected | None:
         confirmation = self.end_event.confirmation if self.end_event else None
         if not (confirmation and confirmation.winner):
             return selection.provisional(self.tree, context)
@@ -46,9 +45,9 @@ class SearchState:
         trial = candidate.trials[fresh.trial]
         own = (each for each in trial.runs if each.seed == fresh.seed)
         run = next(own, trial.typical) if trial.runs else None
-        return Selected(candidate, trial, fresh.score or 0.0, run)
+        return selection.Selected(candidate, trial, fresh.score or 0.0, run)
 
-    def result_rank(self, result: Selected) -> ResultRank:
+    def result_rank(self, result: selection.Selected) -> selection.ResultRank:
         tree, ending, baseline = self.tree, self.end_event, self.tree.baseline.trial.score
         relative_gain = None
         # A ratio to a score that is about 0 is all noise.
@@ -56,7 +55,7 @@ class SearchState:
             unconfirmed = finite(result.trial.adjusted_score / baseline)
             ratio = ending.ratio.mean if ending and ending.ratio else unconfirmed
             relative_gain = tree.objective.relative_gain(ratio, baseline)
-        return ResultRank(
+        return selection.ResultRank(
             score=result.score,
             stages_skipped=result.trial.stages_skipped,
             holdout=result.trial.holdout_score,
@@ -65,7 +64,7 @@ class SearchState:
             relative_gain=relative_gain,
         )
 
-    def record_beyond(self, result: Selected | None) -> events.ReplicateEnded | None:
+    def record_beyond(self, result: selection.Selected | None) -> events.ReplicateEnded | None:
         """Return the best single run, if that is better than the run which goes with the result."""
         record, own = self.tree.record, result.run if result else None
         if record and own and not self.tree.objective.beats(record.score or 0.0, own.score or 0.0):
@@ -145,7 +144,7 @@ class RunState:
         )
 
     @property
-    def selected(self) -> Selected | None:
+    def selected(self) -> selection.Selected | None:
         results = {each: each.selected(self.context) for each in self.searches.values()}
         ranks = {search: search.result_rank(result) for search, result in results.items() if result}
         best = selection.best_result(ranks, self.context)

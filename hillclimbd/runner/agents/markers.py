@@ -3,7 +3,6 @@
 import itertools
 
 from hillclimbd.runner.agents import marker_lines
-from hillclimbd.runner.agents.marker_lines import Marker
 
 _USUAL_NAME = "solution.py"
 
@@ -47,7 +46,7 @@ def check_frame(before: str, after: str, name: str = _USUAL_NAME) -> None:
             raise MarkerError(f"it changes a line outside the EVOLVE-BLOCK markers: {change}")
 
 
-def _likeliest(run: list[Marker]) -> Marker:
+def _likeliest(run: list[marker_lines.Marker]) -> marker_lines.Marker:
     """Of several STARTs or ENDs in a row, one is the marker. In doubt, it is the innermost."""
     certain = [marker for marker in run if marker.certain]
     if len(certain) > 1:
@@ -55,14 +54,14 @@ def _likeliest(run: list[Marker]) -> Marker:
     return certain[0] if certain else run[-1 if run[0].kind == "START" else 0]
 
 
-def _refuse_if_certain(unpaired: Marker) -> None:
+def _refuse_if_certain(unpaired: marker_lines.Marker) -> None:
     if unpaired.certain:
         raise MarkerError(
             f"the EVOLVE-BLOCK-{unpaired.kind} on line {unpaired.line} has no partner"
         )
 
 
-def _is_example(start: Marker, end: Marker, lines: list[str]) -> bool:
+def _is_example(start: marker_lines.Marker, end: marker_lines.Marker, lines: list[str]) -> bool:
     """Whether both lie in one docstring or one comment, with no code between them."""
     if start.certain and end.certain:
         return False

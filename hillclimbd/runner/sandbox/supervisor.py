@@ -18,7 +18,6 @@ from hillclimbd.runner.sandbox import folders, kernel, namespaces, process_tree
 from hillclimbd.runner.sandbox.disk_usage import DiskUsage
 from hillclimbd.runner.sandbox.isolation import Isolation
 from hillclimbd.runner.sandbox.messages import HEARD, SIGNS, Ending, Launch, Report, receive
-from hillclimbd.runner.sandbox.namespaces import Namespaces
 from hillclimbd.runner.sandbox.output import CappedLog
 from hillclimbd.runner.sandbox.program import Program, prepare_to_start_programs
 from hillclimbd.runner.sandbox.resource_usage import ResourceUsage
@@ -54,7 +53,7 @@ class Supervisor:
         self._temp = temp_folder(temp_root, os.getpid())
         self._all_cpus = os.sched_getaffinity(0)
         self._initial_settings = _process_settings()
-        self._namespaces: Namespaces | None = None
+        self._namespaces: namespaces.Namespaces | None = None
         # What the runner has sent beyond the launch.
         self._unread = b""
         # On these signals it ends the program before it exits, or that would run unwatched.
@@ -158,7 +157,7 @@ class Supervisor:
             return None
         try:
             if not (self._namespaces or namespaces.obstacle()):
-                self._namespaces = Namespaces(launch.rules["offline"])
+                self._namespaces = namespaces.Namespaces(launch.rules["offline"])
             return Isolation(launch, self._temp, self._namespaces, held)
         except OSError as error:
             raise OSError(f"cannot set up the sandbox: {error}") from None
