@@ -8,8 +8,7 @@ from functools import partial
 
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimb_client.views import candidates, runs
-from hillclimb_client.views.events import describe
+from hillclimb_client.views import candidates, events, runs
 from hillclimb_client.views.text import note, report, say, terminal_width
 
 
@@ -40,7 +39,7 @@ def logs(client: FullClient, arguments: Namespace) -> None:
     run, candidate = _run_and_candidate(arguments)
     if candidate is None:
         for event in client.events(run, follow=arguments.follow):
-            if line := json.dumps(event) if arguments.json else describe(event):
+            if line := json.dumps(event) if arguments.json else events.describe(event):
                 say(line)
         return
     current = None

@@ -4,8 +4,7 @@ from argparse import Namespace
 
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import NoDaemon
-from hillclimb_client.views import machine
-from hillclimb_client.views.runs import FIRST_RUN
+from hillclimb_client.views import machine, runs
 from hillclimb_client.views.text import report, warn
 
 
@@ -23,7 +22,7 @@ def metrics(client: FullClient, arguments: Namespace) -> None:
 def doctor(client: FullClient, arguments: Namespace) -> None:
     """Show the daemon, the sandbox's level, and for each agent whether it is ready and who pays."""
     health = client.doctor()
-    then = FIRST_RUN
+    then = runs.FIRST_RUN
     if ready := next((each for each in health["agents"] if each["ready"]), None):
         model = "" if ready["program"] else " --model NAME"  # Only a program has a default model.
         then = f"run PROBLEM --agent {ready['agent']}{model} --max-cost 2"

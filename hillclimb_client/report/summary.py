@@ -7,11 +7,10 @@ from typing import NamedTuple
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import count, dollars
-from hillclimb_client.report import reproducibility
+from hillclimb_client.report import reproducibility, svg
 from hillclimb_client.report.history import TrialData
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.sources import RunData
-from hillclimb_client.report.svg import colour, swatch
 from hillclimb_client.views.status_figures import baseline_score, leading_search
 from hillclimb_client.views.text import score
 from hillclimb_client.views.verdicts import verdict
@@ -60,7 +59,7 @@ def of_several(runs: Sequence[RunData]) -> Content:
 
 
 def label(run: RunData, number: int) -> Content:
-    return swatch(f"line.{colour(number)}"), run.id
+    return svg.swatch(f"line.{svg.colour(number)}"), run.id
 
 
 def _state(run: RunData) -> Markup:

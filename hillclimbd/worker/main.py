@@ -13,8 +13,7 @@ import anyio
 
 from hillclimbd.rpc.link import Link, Server
 from hillclimbd.rpc.socket_stream import SocketStream
-from hillclimbd.runner.sandbox import folders, kernel
-from hillclimbd.runner.sandbox.messages import receive
+from hillclimbd.runner.sandbox import folders, kernel, messages
 from hillclimbd.runner.sandbox.spawner import Spawner
 from hillclimbd.system.logs import configure_logging
 from hillclimbd.worker.service import WorkerService
@@ -31,7 +30,7 @@ async def serve(worker: socket.socket, service: WorkerService, spawner: Spawner)
         tasks.start_soon(_end_on_request, tasks.cancel_scope)
         while True:
             await anyio.wait_readable(worker)
-            if (descriptor := receive(worker, 1)[1]) is None:
+            if (descriptor := messages.receive(worker, 1)[1]) is None:
                 break
             tasks.start_soon(_answer, socket.socket(fileno=descriptor), service)
         tasks.cancel_scope.cancel()

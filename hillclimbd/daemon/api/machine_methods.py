@@ -5,10 +5,8 @@ from typing import Protocol, cast
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.wording import clip, escaped
-from hillclimbd.daemon.api import metrics, requests
+from hillclimbd.daemon.api import machine_view, metrics, requests, streaming
 from hillclimbd.daemon.api.access import Peer
-from hillclimbd.daemon.api.machine_view import describe_machine
-from hillclimbd.daemon.api.streaming import follow
 from hillclimbd.daemon.runs.exec_leases import Execs
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.model.base import Model
@@ -72,7 +70,7 @@ class MachineMethods:
 
     async def ps(self, call: requests.Ps, emit: Emit) -> MachineStatus:
         if call.follow:
-            await follow(self._machine_status, self._services.scheduler.changed, emit)
+            await streaming.follow(self._machine_status, self._services.scheduler.changed, emit)
         return self._machine_status()
 
     async def metrics(self, call: requests.GetMetrics) -> requests.Metrics:
@@ -93,4 +91,4 @@ class MachineMethods:
         return self._control.describe()
 
     def _machine_status(self) -> MachineStatus:
-        return describe_machine(self._services, self._peer)
+        return machine_view.describe_machine(self._services, self._peer)

@@ -10,20 +10,17 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition, PermissionDenied
 from hillclimb_client.protocol.replies import Comparison, Verification
-from hillclimbd.daemon.api import requests
+from hillclimbd.daemon.api import requests, streaming
 from hillclimbd.daemon.api.access import Peer
 from hillclimbd.daemon.api.candidates import CandidateReader
 from hillclimbd.daemon.api.run_names import find_run
-from hillclimbd.daemon.api.streaming import follow
 from hillclimbd.daemon.engine.compare import Commands, Sampling, compare_solutions
 from hillclimbd.daemon.engine.runtime_build import build_for_client
 from hillclimbd.daemon.engine.verify import verify
+from hillclimbd.daemon.runs import removal, status, summit
 from hillclimbd.daemon.runs.admission import Admission
 from hillclimbd.daemon.runs.registry import Registry
-from hillclimbd.daemon.runs.removal import remove
 from hillclimbd.daemon.runs.run_entry import RunEntry
-from hillclimbd.daemon.runs.status import payers
-from hillclimbd.daemon.runs.summit import choose_run
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.daemon.store.journal import Line, damage
 from hillclimbd.model.hooks import DrawPlot, FindRuntime, Picture
@@ -69,7 +66,7 @@ class RunMethods:
             source=plan.source,
             settings=plan.settings,
             sources=plan.sources,
-            payers=payers(plan.routes),
+            payers=status.payers(plan.routes),
             forecast=forecast.arithmetic(),
             warnings=warnings,
         )
@@ -116,7 +113,7 @@ class RunMethods:
 
     async def summit(self, call: requests.Summit) -> requests.Chosen:
         like, *entries = (find_run(self._registry, self._peer, r) for r in (call.like, *call.runs))
-        run_id, left_out = choose_run(self._registry, entries, like)
+        run_id, left_out = summit.choose_run(self._registry, entries, like)
         return requests.Chosen(run_id=run_id, left_out=left_out)
 
     async def stop(self, call: requests.Stop) -> requests.Runs:
@@ -136,7 +133,7 @@ class RunMethods:
         bests = [each.best for each in self._registry.status(entry).searches if each.best]
         folders = (each.path for best in bests for each in (best, best.record) if each)
         kept = list(dict.fromkeys(folders))
-        await remove(self._registry, entry, keep_best=not call.best)
+        await removal.remove(self._registry, entry, keep_best=not call.best)
         return requests.Removed(run_id=entry.run_id, kept=[] if call.best else kept)
 
     async def wait(self, call: requests.Wait) -> RunStatus:
@@ -156,7 +153,7 @@ class RunMethods:
             return requests.Runs(runs=registry.statuses(registry.of_user(uid)))
 
         if call.follow:
-            await follow(runs, registry.changed[uid], emit)
+            await streaming.follow(runs, registry.changed[uid], emit)
         return runs()
 
     async def events(self, call: requests.Events, emit: Emit) -> RunStatus:

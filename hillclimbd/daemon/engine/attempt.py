@@ -12,8 +12,7 @@ from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.tries import TryHandler
 from hillclimbd.daemon.scheduler.service import Ticket
 from hillclimbd.daemon.scheduler.throttle import Throttle
-from hillclimbd.daemon.search import stop_conditions
-from hillclimbd.daemon.search.prompts import write_prompt
+from hillclimbd.daemon.search import prompts, stop_conditions
 from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model import steps
 from hillclimbd.model.events import Reason
@@ -97,7 +96,7 @@ class AttemptJob:
             if route not in self._routes_for(candidate):
                 self._route = self._picker.pick(self._routes_for(candidate))
                 return
-            prompt = write_prompt(run.state, run.spec.brief, candidate, route)
+            prompt = prompts.write_prompt(run.state, run.spec.brief, candidate, route)
             allowance = run.cost_cap.allowance(route, self._worst_usage(candidate, prompt))
             if allowance is not None:
                 with run.cost_cap.setting_aside(allowance), throttle.call() as began_at:

@@ -14,9 +14,8 @@ from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.objective import Objective, finite
 from hillclimb_client.protocol.replies import Comparison, Ratio, SideScores
 from hillclimb_client.protocol.wording import count
+from hillclimbd.daemon.engine import pairing, scratch_run
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator
-from hillclimbd.daemon.engine.pairing import until_undisturbed
-from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
 from hillclimbd.daemon.search.pairs import Evidence, Pair
 from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model.comparison import MAX_PAIRS, Method, TimeCommand
@@ -140,7 +139,7 @@ class Commands:
             waits.append(queued_s)
             return runs
 
-        return await until_undisturbed(measure, lambda _: None), sum(waits)
+        return await pairing.until_undisturbed(measure, lambda _: None), sum(waits)
 
     async def _together(self) -> tuple[Sequence[Measurement], float]:
         """Other processes slow both sides alike and add to no CPU time, so they void no pair."""
@@ -157,18 +156,18 @@ class Commands:
         runs, queued_s = await with_retries(measure)
         for side, run in zip("AB", runs, strict=True):
             if run.error:
-                raise failure_of(run, f"Command {side} {run.error}")
+                raise scratch_run.failure_of(run, f"Command {side} {run.error}")
         return runs, queued_s
 
 
 async def compare_solutions(sender: StepSender, load: Load, sampling: Sampling) -> Comparison:
     """The two solutions are the seeds of `load`."""
     plan = await sender.send(load)
-    async with open_scratch_run(sender, load, plan, sampling.emit) as scratch:
+    async with scratch_run.open_scratch_run(sender, load, plan, sampling.emit) as scratch:
         measurer, problem, seeds = scratch.measurer, plan.problem, itertools.count()
         for side, subject in zip("AB", scratch.subjects, strict=True):
             if problem.unit_tests and (tests := await measurer.tests(subject)).error:
-                raise failure_of(tests, f"Solution {side} has no score: {tests.error}")
+                raise scratch_run.failure_of(tests, f"Solution {side} has no score: {tests.error}")
 
         async def measure() -> tuple[Sequence[Measurement], float]:
             made: list[ReplicateEnded] = []
@@ -177,7 +176,7 @@ async def compare_solutions(sender: StepSender, load: Load, sampling: Sampling) 
             )
             for side, run in zip("AB", made[-2:], strict=True):
                 if run.error:
-                    raise failure_of(run, f"Solution {side} has no score: {run.error}")
+                    raise scratch_run.failure_of(run, f"Solution {side} has no score: {run.error}")
             return made[-2:], sum(run.queued_s for run in made)
 
         pairs: list[Pair] = []

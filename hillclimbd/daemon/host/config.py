@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.daemon.host.accounts import group_id, is_known
-from hillclimbd.daemon.host.topology_reader import read_topology, with_gpus
+from hillclimbd.daemon.host import accounts, topology_reader
 from hillclimbd.daemon.scheduler.ledger import Ledger
 from hillclimbd.daemon.scheduler.memory_and_gpus import MemoryAndGpus
 from hillclimbd.daemon.scheduler.topology import Topology
@@ -22,13 +21,13 @@ def read_machine(path: Path, required: bool) -> tuple[Topology, MachineSettings]
         raw = b""
     stated = without_blanks(MachineSettings, parse_mapping(raw, str(path)))
     settings = validate(MachineSettings, stated, str(path))
-    topology = with_gpus(read_topology(), settings.gpus.devices)
+    topology = topology_reader.with_gpus(topology_reader.read_topology(), settings.gpus.devices)
     try:
         Ledger(topology, settings.cores)
         MemoryAndGpus(topology, settings)
     except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error}") from None
-    if (group := settings.access.group) and group_id(group) is None:
+    if (group := settings.access.group) and accounts.group_id(group) is None:
         raise InvalidArgument(f"{path}: access.group names {group}, which is no group. Create it.")
     return topology, settings
 
@@ -40,7 +39,7 @@ def settings_warnings(settings: MachineSettings, shared: bool) -> list[str]:
         f"hillclimbd.yaml: {key} names {user}, which is no user's name here."
         for key, users in named.items()
         for user in users
-        if not is_known(user)
+        if not accounts.is_known(user)
     ]
     if not shared and settings.access != Access():
         warnings.append(

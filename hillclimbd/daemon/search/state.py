@@ -3,10 +3,9 @@
 import random
 
 from hillclimb_client.protocol.objective import finite
-from hillclimbd.daemon.search import selection
+from hillclimbd.daemon.search import pairs, selection
 from hillclimbd.daemon.search.concurrency import ConcurrencyController
 from hillclimbd.daemon.search.lessons import Lessons
-from hillclimbd.daemon.search.pairs import have_one_sign
 from hillclimbd.model import events
 from hillclimbd.model.conclusions import Verdict
 from hillclimbd.model.run import RunContext, RunSpec
@@ -51,7 +50,7 @@ class SearchState:
         tree, ending, baseline = self.tree, self.end_event, self.tree.baseline.trial.score
         relative_gain = None
         # A ratio to a score that is about 0 is all noise.
-        if baseline and have_one_sign([baseline, *tree.baseline.trial.recent_scores]):
+        if baseline and pairs.have_one_sign([baseline, *tree.baseline.trial.recent_scores]):
             unconfirmed = finite(result.trial.adjusted_score / baseline)
             ratio = ending.ratio.mean if ending and ending.ratio else unconfirmed
             relative_gain = tree.objective.relative_gain(ratio, baseline)

@@ -4,12 +4,11 @@ import re
 import time
 
 from hillclimbd.model.routes import MixEntry, Price, Route, Usage
+from hillclimbd.runner.agents import logins, prices
 from hillclimbd.runner.agents.anthropic import AnthropicModel, updated_usage
 from hillclimbd.runner.agents.base import Variables
 from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session
 from hillclimbd.runner.agents.failures import CallFailed
-from hillclimbd.runner.agents.logins import read_json
-from hillclimbd.runner.agents.prices import list_price
 from hillclimbd.runner.agents.providers import CLAUDE_LOGIN_VARIABLE, keys_of, url_from
 
 _TOOLS = "Bash,Read,Write,Edit"
@@ -121,7 +120,7 @@ class ClaudeCode(CodingAgent):
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         file = self.user_folder(environment, ".claude") / ".credentials.json"
         payer = "your Claude subscription"
-        login = Login(file, payer) if "claudeAiOauth" in read_json(file) else None
+        login = Login(file, payer) if "claudeAiOauth" in logins.read_json(file) else None
         url = stated.base_url or url_from(environment, self.url_variable)
         if url and environment.get(_KEYS[1]) and stated.agent_auth in (None, "auto"):
             # A URL with ANTHROPIC_AUTH_TOKEN means a gateway, which must not get the login.
@@ -138,7 +137,7 @@ class ClaudeCode(CodingAgent):
 def _nearest_price(model: str) -> Price | None:
     """Claude Code knows new models before the price list does; an estimate can use an older one."""
     if not (match := re.fullmatch(r"(claude-[a-z]+)-(\d{1,2})(?:-(\d{1,2}))?(?:-\d{8})?", model)):
-        return list_price(model, None)
+        return prices.list_price(model, None)
     family, major, minor = match[1], match[2], int(match[3] or 0)
     names = [*(f"{family}-{major}-{older}" for older in range(minor, 0, -1)), f"{family}-{major}"]
-    return next(filter(None, (list_price(name, None) for name in names)), None)
+    return next(filter(None, (prices.list_price(name, None) for name in names)), None)

@@ -12,12 +12,11 @@ from pathlib import Path
 import anyio
 
 from hillclimbd.model.routes import MixEntry, Route, Usage
+from hillclimbd.runner.agents import logins, providers
 from hillclimbd.runner.agents.base import Variables
 from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session
-from hillclimbd.runner.agents.logins import read_json
 from hillclimbd.runner.agents.openai import OpenAIModel
 from hillclimbd.runner.agents.prices import list_price
-from hillclimbd.runner.agents.providers import url_from
 from hillclimbd.runner.sandbox.untrusted_files import open_regular
 
 _KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
@@ -120,13 +119,13 @@ class Codex(CodingAgent):
 
     def route(self, stated: MixEntry, environment: Variables) -> Route:
         folder = self.user_folder(environment, ".codex")
-        stored, login = read_json(file := folder / "auth.json"), None
+        stored, login = logins.read_json(file := folder / "auth.json"), None
         if stored.get("tokens"):
             login = Login(file, "your ChatGPT subscription")
         elif stored.get("OPENAI_API_KEY"):
             login = Login(file, f"the key in {file}", subscription=False)
         stated = stated.model_copy(update={"model": stated.model or _usual_model(folder)})
-        url = stated.base_url or url_from(environment, self.url_variable)
+        url = stated.base_url or providers.url_from(environment, self.url_variable)
         route = self.paid_route(stated, environment, login, _KEYS, url, needs_key=url is None)
         return route.model_copy(update={"price": stated.price or list_price(stated.model, url)})
 

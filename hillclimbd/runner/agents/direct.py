@@ -22,12 +22,10 @@ from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimbd.model.outcomes import Failure
 from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.routes import MixEntry, Route, Usage
-from hillclimbd.runner.agents import markers
+from hillclimbd.runner.agents import markers, prices, replies
 from hillclimbd.runner.agents.base import LAST_REPLY, MODEL_SETTINGS, Agent, AgentCall, Variables
 from hillclimbd.runner.agents.failures import CallFailed, classify, provider_fault
-from hillclimbd.runner.agents.prices import list_price
 from hillclimbd.runner.agents.providers import credential_of, find_key, keys_of, url_from
-from hillclimbd.runner.agents.replies import read_reply
 
 if TYPE_CHECKING:
     import httpx2
@@ -173,7 +171,7 @@ class DirectModel(Agent):
             key_variable=key,
             credential=credential_of(url, environment[key] if key else ""),
             payer=f"the key in {key}" if key else None,
-            price=stated.price or list_price(stated.model, url),
+            price=stated.price or prices.list_price(stated.model, url),
         )
 
     async def write(self, job: AgentCall) -> None:
@@ -190,7 +188,7 @@ class DirectModel(Agent):
         if stream.truncated:
             raise CallFailed("bad_reply", "the reply was cut off at generation.max_output_tokens")
         names = [*job.step.context.problem.solution, "params.json"]
-        program = await run_sync(read_reply, reply, job.sources, names)
+        program = await run_sync(replies.read_reply, reply, job.sources, names)
         for name, content in (program.files | dict.fromkeys(program.deleted, "")).items():
             try:
                 markers.check_frame(job.sources.get(name, ""), content, name)

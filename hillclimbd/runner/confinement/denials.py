@@ -9,9 +9,8 @@ from pathlib import Path
 import psutil
 
 from hillclimbd.model.run import RunContext
-from hillclimbd.runner.sandbox import path_access
+from hillclimbd.runner.sandbox import output, path_access
 from hillclimbd.runner.sandbox.messages import Denial, Launch, Report
-from hillclimbd.runner.sandbox.output import redact
 from hillclimbd.runner.workspace.run_folder import View
 
 _MOST_EXPLAINED = 5
@@ -46,7 +45,7 @@ def explain(launch: Launch, report: Report, context: RunContext, printed: str) -
     # One for each remedy, because a build may try a thousand files in one folder.
     by_remedy = {each[1]: " ".join(each) for each in reversed(said) if each}
     first = list(reversed(by_remedy.values()))[:_MOST_EXPLAINED]
-    return [redact(each.encode(), launch.secrets).decode() for each in first]
+    return [output.redact(each.encode(), launch.secrets).decode() for each in first]
 
 
 def _explain(denial: Denial, context: RunContext, hidden: list[str]) -> tuple[str, str] | None:

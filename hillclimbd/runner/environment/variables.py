@@ -16,8 +16,7 @@ from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import Pinned
 from hillclimbd.runner.environment.credentials import is_credential, secret_parts
 from hillclimbd.runner.environment.standard_variables import is_proxy, is_standard
-from hillclimbd.runner.problems import supplied
-from hillclimbd.runner.problems.reading import read_text
+from hillclimbd.runner.problems import reading, supplied
 from hillclimbd.runner.sandbox.lease_variables import lease_variables
 
 SUPPLIED = os.path.dirname(supplied.__file__)
@@ -78,7 +77,7 @@ def with_dotenv(
 def _read_dotenv(folder: str) -> dict[str, str]:
     if not os.path.isfile(path := Path(folder, ".env")):
         return {}
-    written = dotenv.dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
+    written = dotenv.dotenv_values(stream=io.StringIO(reading.read_text(path)), interpolate=False)
     return {
         name: value
         for name, value in written.items()

@@ -8,8 +8,7 @@ from typing import Any
 
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Cause
-from hillclimbd.runner.problems.supplied.hillclimb._adapters.common import number, numbers
-from hillclimbd.runner.problems.supplied.hillclimb._adapters.failures import message_in
+from hillclimbd.runner.problems.supplied.hillclimb._adapters import common, failures
 
 RESULT_FILE = "eval_result.json"
 MAX_RESULT_BYTES = 1 << 22
@@ -54,7 +53,7 @@ def _result(document: object) -> Result:
     text = stated if isinstance(stated, str) else json.dumps(stated, ensure_ascii=False)
     report = _shorten(text, _MAX_REPORT_CHARACTERS) if stated else ""
     # Verifiers put a zero beside their error, and that may be better than any real score.
-    if error := message_in(document.get("error")):
+    if error := failures.message_in(document.get("error")):
         cause: Cause = "rejected" if "score" in document else "no_score"
         raise NoScore(_shorten(error, _MAX_ERROR_CHARACTERS), cause, report)
     if "score" not in document:
@@ -86,7 +85,7 @@ def _parse(text: str) -> object:
 
 
 def _score(written: object) -> float:
-    if (value := number(written)) is None:
+    if (value := common.number(written)) is None:
         raise NoScore(f'the result\'s "score" is {_shorten(json.dumps(written), 80)}, not a number')
     if not math.isfinite(value):
         raise NoScore(f'the result\'s "score" is {value}, not a finite number', "not_finite")
@@ -94,7 +93,7 @@ def _score(written: object) -> float:
 
 
 def _numbers(mapping: dict[str, Any], most: int) -> dict[str, float]:
-    finite = (each for each in numbers(mapping).items() if math.isfinite(each[1]))
+    finite = (each for each in common.numbers(mapping).items() if math.isfinite(each[1]))
     return {_shorten(name, _MAX_NAME_CHARACTERS): n for name, n in itertools.islice(finite, most)}
 
 

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from hillclimbd.runner.sandbox.kernel import bare_syscall, syscall
+from hillclimbd.runner.sandbox import kernel, path_access
 from hillclimbd.runner.sandbox.messages import Rules
-from hillclimbd.runner.sandbox.path_access import existing
 
 # These numbers are the same on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -34,14 +33,14 @@ NAME_SERVICES = (
 )
 
 _RULE = struct.Struct("=Qi")
-_add_rule = bare_syscall(int, int, bytes, int)
+_add_rule = kernel.bare_syscall(int, int, bytes, int)
 
 
 @cache
 def abi() -> int:
     """Return the kernel's Landlock version, or 0 if it has none."""
     try:
-        return syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)
+        return kernel.syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)
     except OSError:
         return 0
 
@@ -55,7 +54,7 @@ def compile_rules(rules: Rules, private: list[str], may_write_proc: bool) -> int
     handled |= _RESOLVE_UNIX if version >= 9 else 0
     scopes = _SCOPE_SIGNALS | _SCOPE_ABSTRACT_SOCKETS if version >= 6 else 0
     attributes = struct.pack("QQQ", handled, 0, scopes)
-    ruleset = syscall(_CREATE_RULESET, attributes, len(attributes), 0)
+    ruleset = kernel.syscall(_CREATE_RULESET, attributes, len(attributes), 0)
 
     # A link among these needs no rule: the place that it points to decides.
     _allow(ruleset, _all_but(rules["hidden"]), _READ, os.O_NOFOLLOW)
@@ -80,12 +79,12 @@ def devices() -> set[str]:
 
 def restrict(ruleset: int) -> None:
     """Confine this process for good."""
-    syscall(_RESTRICT_SELF, ruleset, 0)
+    kernel.syscall(_RESTRICT_SELF, ruleset, 0)
 
 
 def _all_but(hidden: list[str]) -> Iterator[str]:
     """Landlock only allows, so a path is hidden by allowing its siblings at every level."""
-    targets = existing(hidden)
+    targets = path_access.existing(hidden)
     # The folders above a target, each with those of them that are in it.
     above: dict[str, set[str]] = {}
     for path in targets:

@@ -13,8 +13,7 @@ import sys
 import traceback
 from contextlib import suppress
 
-from hillclimbd.runner.sandbox import folders, kernel, namespaces, process_tree, seccomp
-from hillclimbd.runner.sandbox.messages import receive
+from hillclimbd.runner.sandbox import folders, kernel, messages, namespaces, process_tree, seccomp
 from hillclimbd.runner.sandbox.supervisor import ENDING_SIGNALS, Supervisor, temp_folder
 
 
@@ -33,7 +32,7 @@ class _Launcher:
             for descriptor, _ in self._poller.poll():
                 if descriptor in self._supervisors:
                     self._reap(descriptor)
-                elif (control := receive(self._runner, 1)[1]) is not None:
+                elif (control := messages.receive(self._runner, 1)[1]) is not None:
                     self._fork(control)
                 else:
                     self._poller.unregister(self._runner)

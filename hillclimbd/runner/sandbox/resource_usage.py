@@ -5,8 +5,7 @@ import os
 import time
 from contextlib import suppress
 
-from hillclimbd.runner.sandbox import process_tree
-from hillclimbd.runner.sandbox.disk_usage import tmpfs_bytes
+from hillclimbd.runner.sandbox import disk_usage, process_tree
 from hillclimbd.runner.sandbox.messages import Figures, Launch, Shortage
 from hillclimbd.runner.sandbox.program import Program
 from hillclimbd.system import kernel_files, memory
@@ -59,7 +58,7 @@ class ResourceUsage:
         machine_kib = kernel_files.counters("/proc/meminfo")[b"Shmem"]
         self._least_shared_kib = min(self._least_shared_kib, machine_kib)
         may_have_memfds = machine_kib > self._least_shared_kib + _MEMFD_KIB
-        in_tmpfs = tmpfs_bytes(self._tmpfs) + (_memfd_bytes() if may_have_memfds else 0)
+        in_tmpfs = disk_usage.tmpfs_bytes(self._tmpfs) + (_memfd_bytes() if may_have_memfds else 0)
         held_bytes += in_tmpfs
         if has_grown := held_bytes > self._grown_to * _GROWTH:
             self._grown_to = held_bytes

@@ -11,14 +11,10 @@ from hillclimbd.model.run import RunContext
 from hillclimbd.runner.environment.variables import EXTRAS, with_dotenv
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.submission.extra_variables import require_values, with_extras
-from hillclimbd.runner.workspace import runtimes
+from hillclimbd.runner.workspace import file_tree, linked_files, runtimes, scoring_digest, snapshot
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, close_stores, describe
-from hillclimbd.runner.workspace.file_tree import check_out, read_tree
-from hillclimbd.runner.workspace.linked_files import require_unchanged
 from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import Workspace
-from hillclimbd.runner.workspace.scoring_digest import take_digest
-from hillclimbd.runner.workspace.snapshot import snapshot_warnings, take_snapshot
 
 
 def create(private_state: PrivateState, state: Path, step: steps.Create) -> steps.Created:
@@ -39,9 +35,9 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
         ) from None
     try:
         excluded = {state.resolve(), Path(paths.runs_dir).resolve()}
-        linked, digest = take_snapshot(plan, workspace, excluded), ""
+        linked, digest = snapshot.take_snapshot(plan, workspace, excluded), ""
         if not step.scratch:
-            digest = take_digest(plan, workspace, linked, excluded)
+            digest = scoring_digest.take_digest(plan, workspace, linked, excluded)
             untrusted_files.sync_tree(folder)  # The journal is about to promise that it exists.
         python = paths.runtime_python or runtimes.interpreter_for(
             plan.problem, workspace, plan.project, environment
@@ -51,7 +47,7 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
             python=python,
             scoring_digest=digest,
             runtime_ready=runtimes.is_ready(python),
-            warnings=snapshot_warnings(plan, linked),
+            warnings=snapshot.snapshot_warnings(plan, linked),
         )
         environment = with_extras(environment, step.context(created), plan.env_values)
         private_state.keep_environment(run_id, environment, durable=not step.scratch)
@@ -74,7 +70,7 @@ def reopen(private_state: PrivateState, step: steps.Open) -> bool:
         if EXTRAS not in (kept := private_state.environment(run_id)):
             private_state.keep_environment(run_id, with_extras(kept, context, {}), durable=True)
     else:
-        require_unchanged(context.folder, thorough=True)
+        linked_files.require_unchanged(context.folder, thorough=True)
         environment = with_dotenv(step.environment, context.project, context.source)
         for route in distinct(context.routes):
             if route.key_variable and not environment.get(route.key_variable):
@@ -127,7 +123,7 @@ def copy_starting_point(step: steps.CopyStartingPoint) -> Written:
     workspace = Workspace.at(step.context.folder)
     folder = workspace.candidate(step.search, step.candidate)
     workspace.lay_out(folder)
-    tree = read_tree(workspace.starting_point(step.seed), step.context.problem.files)
-    check_out(tree, folder)
+    tree = file_tree.read_tree(workspace.starting_point(step.seed), step.context.problem.files)
+    file_tree.check_out(tree, folder)
     CandidateStore(step.context).save(step.search, step.candidate, tree)
     return describe(tree)

@@ -14,10 +14,9 @@ from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model import hooks
 from hillclimbd.runner.confinement.rules import limited
 from hillclimbd.runner.environment import variables
-from hillclimbd.runner.sandbox import folders, untrusted_files
+from hillclimbd.runner.sandbox import folders, spawner, untrusted_files
 from hillclimbd.runner.sandbox.messages import Launch, Report
 from hillclimbd.runner.sandbox.output import redact
-from hillclimbd.runner.sandbox.spawner import describe_failure
 from hillclimbd.runner.steps.create_run import environment_at_rest
 from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.workspace.run_folder import Workspace
@@ -136,6 +135,6 @@ def _launch(step: hooks.Hook, argv: list[str], folder: Path, environment: dict[s
 
 
 def _failure(report: Report, launch: Launch) -> str | None:
-    predicate = describe_failure(report, launch)
+    predicate = spawner.describe_failure(report, launch)
     last_line = report["tail"].strip().rpartition("\n")[2][:400]
     return predicate and predicate + (f": {last_line}" if last_line else "")

@@ -18,9 +18,8 @@ from hillclimbd.runner.confinement import denials, machine_faults
 from hillclimbd.runner.confinement.rules import Confinement, limited
 from hillclimbd.runner.environment import variables
 from hillclimbd.runner.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, parse_result
-from hillclimbd.runner.sandbox import folders, untrusted_files
+from hillclimbd.runner.sandbox import folders, output, untrusted_files
 from hillclimbd.runner.sandbox.messages import Ending, Launch, Report
-from hillclimbd.runner.sandbox.output import redact
 from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
 from hillclimbd.runner.workspace import run_folder
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe, with_values
@@ -118,7 +117,7 @@ class ReplicateStep:
             raise FailedPrecondition(f"Fix or remove {described.params_error}.")
         tree = with_values(tree, defaults(described.params) if described.params else None, "value")
         keys = variables.keys_among(variables.secrets_in(self._environment, self._context.routes))
-        return {path: redact(content, keys) for path, content in tree.items()}
+        return {path: output.redact(content, keys) for path, content in tree.items()}
 
     def _prepare_scorer(self) -> Launch:
         """Remove what the solution, which has ended, could have left to mislead the scorer."""
@@ -246,6 +245,6 @@ def _read_result(folder: Path, secrets: list[str]) -> bytes:
     try:
         raw = untrusted_files.read_regular(folder / RESULT_FILE, MAX_RESULT_BYTES)
         # A password of digits alone may be part of the score by chance.
-        return redact(raw, [secret for secret in secrets if not secret.isdigit()])
+        return output.redact(raw, [secret for secret in secrets if not secret.isdigit()])
     except untrusted_files.Unusable as fault:
         raise NoScore(f'no "score" was written to $HILLCLIMB_RESULT: {fault}') from None

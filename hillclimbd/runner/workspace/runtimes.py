@@ -21,9 +21,8 @@ from hillclimbd.model.problem import Problem
 from hillclimbd.model.steps import BuildRuntime
 from hillclimbd.rpc.link import Emit
 from hillclimbd.runner.environment.variables import for_installers, secrets_in
-from hillclimbd.runner.sandbox import folders
+from hillclimbd.runner.sandbox import folders, output
 from hillclimbd.runner.sandbox.messages import Launch
-from hillclimbd.runner.sandbox.output import redact
 from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
 from hillclimbd.runner.workspace.run_folder import Workspace
 
@@ -128,7 +127,7 @@ class Runtimes:
         last_lines: deque[str] = deque(maxlen=8)
 
         async def show(line: bytes) -> None:
-            text = redact(line, hidden).decode(errors="replace").strip()[:300]
+            text = output.redact(line, hidden).decode(errors="replace").strip()[:300]
             if text and not text.startswith("Using Python"):
                 last_lines.append(text)
                 await emit(text)

@@ -9,17 +9,16 @@ from pathlib import Path
 
 from hillclimbd.model.steps import Plan
 from hillclimbd.runner.problems import normalise_files
-from hillclimbd.runner.workspace.file_tree import check_out
+from hillclimbd.runner.workspace import file_tree, version_control
 from hillclimbd.runner.workspace.run_folder import View, Workspace
 from hillclimbd.runner.workspace.starting_points import read_starts
-from hillclimbd.runner.workspace.version_control import HISTORY_FOLDERS
 
 # An entry of the problem's folder that is larger than either is linked to instead of copied.
 _MAX_COPIED_BYTES = 1 << 28
 _MAX_COPIED_FILES = 10_000
 
 _IN_PROBLEM = "{problem}/"
-_LEFT_OUT = frozenset({".env", ".venv", "__pycache__", *HISTORY_FOLDERS})
+_LEFT_OUT = frozenset({".env", ".venv", "__pycache__", *version_control.HISTORY_FOLDERS})
 
 
 def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> set[Path]:
@@ -33,7 +32,7 @@ def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> set[
         linked.update(_take_view(plan, workspace, view, excluded | secret | withheld, copies))
     for seed, start in read_starts(problem, Path(plan.source), plan.seeds, plan.settings).items():
         (folder := workspace.starting_point(seed)).mkdir(parents=True)
-        check_out(start.tree, folder)
+        file_tree.check_out(start.tree, folder)
     return linked
 
 

@@ -9,8 +9,7 @@ from hillclimb_client.protocol.errors import InvalidArgument, NotFound
 from hillclimb_client.protocol.solution_files import PARAMS, SolutionFiles
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.runner.problems.baseline_files import program_for
-from hillclimbd.runner.problems.normalise_files import normalise_source
+from hillclimbd.runner.problems import baseline_files, normalise_files
 from hillclimbd.runner.sandbox.untrusted_files import Unusable
 from hillclimbd.runner.workspace.candidate_store import describe
 from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, FileTree, build_tree
@@ -42,7 +41,7 @@ def read_starts(
         starts[None] = read_start(source / problem.baseline_file, problem, {}, excluded)
     elif problem.baseline_files:
         tree = dict.fromkeys(problem.files.required, b"")
-        tree[problem.solution[0]] = program_for(problem.baseline_files, source)
+        tree[problem.solution[0]] = baseline_files.program_for(problem.baseline_files, source)
         starts[None] = Start(source, source / next(iter(problem.baseline_files.values())), tree)
     baseline = starts[None].tree if starts else {}
     for number, seed in enumerate(seeds):
@@ -94,4 +93,4 @@ def _read(path: Path, name: str) -> bytes:
         raise InvalidArgument(
             f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Shorten it."
         )
-    return normalise_source(name, path.read_bytes())
+    return normalise_files.normalise_source(name, path.read_bytes())
