@@ -26,7 +26,8 @@ from hillclimbd.runner.environment.variables import EXTRAS
 from hillclimbd.runner.sandbox import folders
 from hillclimbd.runner.sandbox.spawner import Spawner
 from hillclimbd.runner.steps.replicate import ReplicateStep
-from hillclimbd.runner.workspace import file_tree, runtimes
+from hillclimbd.runner.workspace import runtimes
+from hillclimbd.runner.workspace.file_tree import Blob, check_out
 from hillclimbd.runner.workspace.run_folder import LINKS, Workspace
 from hillclimbd.system.machine_identity import cpu_model, machine_id
 from hillclimbd.worker.claims import WorkerClaims
@@ -98,7 +99,7 @@ class WorkerService:
         """Make as much of the run's folder as this replicate needs, and return its context here."""
         context, workspace = call.context, Workspace(folder)
         (candidate := workspace.candidate(call.search, call.candidate)).mkdir(parents=True)
-        file_tree.check_out({p: base64.b64decode(text) for p, text in call.code.items()}, candidate)
+        check_out({p: Blob.of(base64.b64decode(text)) for p, text in call.code.items()}, candidate)
         public, *sealed = call.snapshots
         for name in LINKS:
             (folder / name).symlink_to(self.cache.path(public) / name)

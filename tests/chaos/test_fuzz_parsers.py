@@ -19,6 +19,7 @@ from hillclimbd.runner.agents.failures import CallFailed
 from hillclimbd.runner.problems.result import NoScore, parse_result
 from hillclimbd.runner.steps import propose_values
 from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.file_tree import Blob
 
 finite = st.floats(allow_nan=False, allow_infinity=False)
 
@@ -176,7 +177,7 @@ any_declaration = st.dictionaries(st.just("a") | any_text, spoilt | json_values,
 @fuzz
 @given(mutated(saved(declarations | any_declaration)))
 def test_any_params_file_is_named_as_invalid_or_reads_back_from_a_trials_copy(raw):
-    files = {"params.json": raw}
+    files = {"params.json": Blob.of(raw)}
     written = candidate_store.describe(files)
     assert Written.model_validate_json(written.model_dump_json()) == written
     if written.params is None:
@@ -191,7 +192,7 @@ def test_any_params_file_is_named_as_invalid_or_reads_back_from_a_trials_copy(ra
 @fuzz
 @given(declarations, st.integers(0, 99))
 def test_the_tuner_proposes_valid_values_for_any_valid_declaration(declared, seed):
-    files = {"params.json": json.dumps(declared).encode()}
+    files = {"params.json": Blob.of(json.dumps(declared).encode())}
     assume(space := candidate_store.describe(files).params)
     first = defaults(space)
     history = [Observation(values=first, ended=True, loss=loss) for loss in range(seed % 8)]

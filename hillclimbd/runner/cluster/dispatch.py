@@ -133,7 +133,7 @@ class Dispatcher:
 def _encoded_files(step: Assignment) -> dict[str, str]:
     Workspace.at(step.context.folder).require()
     tree = CandidateStore(step.context).load(step.search, step.candidate)
-    return {path: base64.b64encode(content).decode() for path, content in tree.items()}
+    return {path: base64.b64encode(blob.read()).decode() for path, blob in tree.items()}
 
 
 async def _outcome(future: Any) -> dask_plugin.Json | None:

@@ -295,9 +295,9 @@ class AttemptStep:
     def _check_markers(self, tree: FileTree) -> None:
         """A deleted file counts as empty, so one with markers cannot be deleted or moved."""
         for path, before in self.sources.items():
-            if path in self._files and (content := tree.get(path)) != self._given[path]:
+            if path in self._files and (blob := tree.get(path)) != self._given[path]:
                 try:
-                    markers.check_frame(before, decode(content) if content else "", path)
+                    markers.check_frame(before, decode(blob.read()) if blob else "", path)
                 except markers.MarkerError as fault:
                     where = "" if path == self._files.main else f", in {path}"
                     raise markers.MarkerError(f"{fault}{where}") from None

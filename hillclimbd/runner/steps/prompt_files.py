@@ -43,14 +43,14 @@ def prepare_prompt(step: Attempt) -> tuple[dict[str, str], FileTree, Callable[..
         direct=step.route.direct,
         closing=prompt.closing,
     )
-    return {path: decode(content) for path, content in parent.items()}, parent | members, renderer
+    return {path: decode(blob.read()) for path, blob in parent.items()}, parent | members, renderer
 
 
 def _listing(tree: FileTree, most_bytes: int) -> list[dict[str, object]]:
     listed: list[dict[str, object]] = []
     room = _PROGRAM_FACTOR * most_bytes
-    for path, content in tree.items():
-        whole = decode(content).rstrip()
+    for path, blob in tree.items():
+        whole = decode(blob.read()).rstrip()
         text = truncate(whole, min(most_bytes, room)).rstrip()
         room -= len(text.encode())
         listed.append({"name": path, "text": text, "truncated": text != whole})

@@ -22,7 +22,7 @@ def read_code(step: ReadCode) -> list[FileText]:
     except untrusted_files.Unusable:
         return []
     tree = with_values(tree, step.values, "value") if step.values else tree
-    shown = {path: truncate(decode(content), _MAX_BATCH_BYTES) for path, content in tree.items()}
+    shown = {path: truncate(decode(blob.read()), _MAX_BATCH_BYTES) for path, blob in tree.items()}
     if sum(map(len, shown.values())) > _MAX_SHOWN_BYTES:
         shown = {path: text[: _MAX_SHOWN_BYTES // len(shown)] for path, text in shown.items()}
     return [FileText(name=path, text=text) for path, text in shown.items()]

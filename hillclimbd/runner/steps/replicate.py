@@ -21,9 +21,9 @@ from hillclimbd.runner.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoS
 from hillclimbd.runner.sandbox import folders, output, untrusted_files
 from hillclimbd.runner.sandbox.messages import Ending, Launch, Report
 from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
-from hillclimbd.runner.workspace import run_folder
+from hillclimbd.runner.workspace import file_tree, run_folder
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe, with_values
-from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, FileTree, check_out, read_tree
+from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, Blob, FileTree
 from hillclimbd.runner.workspace.run_folder import SOLUTION_LOG, VERIFIER_LOG, View, Workspace
 from hillclimbd.system.machine_identity import cpu_model
 
@@ -93,7 +93,7 @@ class ReplicateStep:
         if self._step.candidate == "c000":
             for name, source in problem.baseline_files.items():
                 shutil.copyfile(self._workspace.problem / source, self._folder / name)
-        check_out(self._tree, self._folder)
+        file_tree.check_out(self._tree, self._folder)
         if self._step.split == "tests":
             assert problem.unit_tests
             return self._launch(problem.unit_tests.command, view, VERIFIER_LOG, first=True)
@@ -109,7 +109,7 @@ class ReplicateStep:
             return with_values(tree, step.values, "value")
         folder = self._workspace.candidate(step.search, step.candidate)
         try:
-            tree = read_tree(folder, self._context.problem.files)
+            tree = file_tree.read_tree(folder, self._context.problem.files)
         except untrusted_files.Unusable as fault:
             raise FailedPrecondition(f"There is nothing to score: {fault}.") from None
         described = describe(tree)
@@ -117,7 +117,7 @@ class ReplicateStep:
             raise FailedPrecondition(f"Fix or remove {described.params_error}.")
         tree = with_values(tree, defaults(described.params) if described.params else None, "value")
         keys = variables.keys_among(variables.secrets_in(self._environment, self._context.routes))
-        return {path: output.redact(content, keys) for path, content in tree.items()}
+        return {path: Blob.of(output.redact(blob.read(), keys)) for path, blob in tree.items()}
 
     def _prepare_scorer(self) -> Launch:
         """Remove what the solution, which has ended, could have left to mislead the scorer."""

@@ -34,7 +34,7 @@ def find_routes(
 
     for start in starts:
         _require_paired_markers(start, problem.files)
-    programs = {start.origin: start.tree[problem.solution[0]] for start in starts}
+    programs = {start.origin: start.tree[problem.solution[0]].read() for start in starts}
     if len(drafting := {route.agent for route in routes["draft"]}) == 1:
         AGENTS[drafting.pop()].check_starts(problem.solution[0], programs)
     _refuse_keys("on_finish", settings.on_finish, environment)
@@ -50,7 +50,7 @@ def find_routes(
 def _require_paired_markers(start: Start, files: SolutionFiles) -> None:
     for name in filter(files.__contains__, start.tree):
         try:
-            markers.blocks(decode(start.tree[name]), name)
+            markers.blocks(decode(start.tree[name].read()), name)
         except markers.MarkerError as error:
             path = start.origin if name == files.main else start.folder / name
             raise InvalidArgument(f"{path}: {error}. Markers go in pairs, not nested.") from None

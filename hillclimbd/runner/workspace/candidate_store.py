@@ -22,7 +22,7 @@ from hillclimbd.model.params import Values
 from hillclimbd.model.run import RunContext
 from hillclimbd.runner.problems.supplied.hillclimb.spaces import ParamsError, params_file
 from hillclimbd.runner.sandbox.untrusted_files import sync
-from hillclimbd.runner.workspace.file_tree import FileTree, read_tree
+from hillclimbd.runner.workspace.file_tree import Blob, FileTree, read_tree
 from hillclimbd.runner.workspace.run_folder import Workspace
 
 _OPEN_STORES = 128
@@ -33,7 +33,7 @@ CREATE TABLE IF NOT EXISTS blobs (digest TEXT PRIMARY KEY, content BLOB NOT NULL
 CREATE TABLE IF NOT EXISTS trees (candidate TEXT PRIMARY KEY, digests TEXT NOT NULL);
 """
 _LOAD = """
-SELECT entry.key, content FROM trees, json_each(digests) AS entry
+SELECT entry.key, digest, content FROM trees, json_each(digests) AS entry
 JOIN blobs ON digest = entry.value WHERE candidate = ? ORDER BY entry.id
 """
 
@@ -51,9 +51,8 @@ class CandidateStore:
 
     def save(self, search: str, candidate: str, tree: FileTree) -> None:
         """Make the tree in a candidate's folder durable, before the journal records it."""
-        digests = {path: hashlib.sha256(content).hexdigest() for path, content in tree.items()}
-        blobs = [(digests[path], content) for path, content in tree.items()]
-        row = f"{search}/{candidate}", json.dumps(digests)
+        blobs = [(blob.digest, blob.read()) for blob in tree.values()]
+        row = f"{search}/{candidate}", json.dumps({p: blob.digest for p, blob in tree.items()})
         try:
             with self._transaction(create=True) as database:
                 database.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs)
@@ -67,7 +66,8 @@ class CandidateStore:
 
     def _stored(self, search: str, candidate: str) -> FileTree:
         with suppress(OSError), self._transaction() as database:
-            return dict(database.execute(_LOAD, [f"{search}/{candidate}"]).fetchall())
+            rows = database.execute(_LOAD, [f"{search}/{candidate}"]).fetchall()
+            return {path: Blob(digest, content) for path, digest, content in rows}
         return {}
 
     @contextmanager
@@ -116,8 +116,8 @@ def close_stores() -> None:
 def describe(tree: FileTree) -> Written:
     """Journals hold this digest and detect copies by it, so its formula cannot change."""
     hashed, size, params, params_error = hashlib.sha256(), 0, None, None
-    for path, content in tree.items():
-        size += len(content)
+    for path, blob in tree.items():
+        size += len(content := blob.read())
         if path != PARAMS:
             hashed.update(b"%b\0%d\0%b" % (path.encode(), len(content), content))
     try:
@@ -134,13 +134,13 @@ def with_values(
     """Set each parameter's `value`, for a trial, or its `default`, for a child."""
     if values is None:
         # A trial does not get an invalid params.json, and so uses the defaults in the code.
-        return {path: raw for path, raw in tree.items() if path != PARAMS or key == "default"}
+        return {path: blob for path, blob in tree.items() if path != PARAMS or key == "default"}
     entries = (
         f'  "{name}": {json.dumps(entry | {key: values[name]})}'
         for name, entry in _declared(tree).items()
     )
-    return tree | {PARAMS: ("{\n" + ",\n".join(entries) + "\n}\n").encode()}
+    return tree | {PARAMS: Blob.of(("{\n" + ",\n".join(entries) + "\n}\n").encode())}
 
 
 def _declared(tree: FileTree) -> dict[str, dict[str, object]]:
-    return params_file.parse(decode(tree[PARAMS]).encode())
+    return params_file.parse(decode(tree[PARAMS].read()).encode())

@@ -1,6 +1,8 @@
 """A candidate as a tree of files, and copying one from and to a folder."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hillclimb_client.protocol.solution_files import MAX_PATH_BYTES, SolutionFiles
@@ -11,8 +13,24 @@ MAX_FILE_BYTES = 1 << 23
 _MAX_OPTIONAL_FILES = 1000
 _MAX_OPTIONAL_BYTES = 1 << 26
 
-# Contents by relative path, like Git's index: a folder is implied by the files below it.
-FileTree = dict[str, bytes]
+
+@dataclass(frozen=True)
+class Blob:
+    """A file's content. Blobs compare by their SHA-256, and trees by their blobs."""
+
+    digest: str
+    _content: bytes = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, content: bytes) -> "Blob":
+        return cls(hashlib.sha256(content).hexdigest(), content)
+
+    def read(self) -> bytes:
+        return self._content
+
+
+# By relative path, like Git's index: a folder is implied by the files below it.
+FileTree = dict[str, Blob]
 
 
 def read_tree(folder: Path, files: SolutionFiles) -> FileTree:
@@ -34,12 +52,12 @@ def _contents(folder: Path, files: SolutionFiles) -> Iterator[tuple[str, bytes]]
 
 def build_tree(contents: Iterable[tuple[str, bytes]], files: SolutionFiles) -> FileTree:
     """Check a solution's limits. Its required files come first, and then the others by path."""
-    tree: FileTree = {}
+    blobs: FileTree = {}
     sizes: dict[str, int] = {}
     for path, content in contents:
         if len(path.encode()) > MAX_PATH_BYTES:
             raise Unusable(f"{path} is a path of over {MAX_PATH_BYTES} bytes")
-        tree[path] = content
+        blobs[path] = Blob.of(content)
         if path not in files.required:
             sizes[path] = len(content)
         if len(sizes) > _MAX_OPTIONAL_FILES or sum(sizes.values()) > _MAX_OPTIONAL_BYTES:
@@ -47,14 +65,14 @@ def build_tree(contents: Iterable[tuple[str, bytes]], files: SolutionFiles) -> F
                 f"the files that `solution` matches are over the limit of {_MAX_OPTIONAL_FILES}"
                 f" files or {_MAX_OPTIONAL_BYTES >> 20} MiB"
             )
-    if missing := [path for path in files.required if path not in tree]:
+    if missing := [path for path in files.required if path not in blobs]:
         raise Unusable(f"{missing[0]} is missing")
-    return {path: tree[path] for path in (*files.required, *sorted(tree))}
+    return {path: blobs[path] for path in (*files.required, *sorted(blobs))}
 
 
 def check_out(tree: FileTree, folder: Path) -> None:
     """Write copies, never hard links: through a shared inode, one step could change another."""
-    for path, content in tree.items():
+    for path, blob in tree.items():
         if "/" in path:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(content)
+        (folder / path).write_bytes(blob.read())

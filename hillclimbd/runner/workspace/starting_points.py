@@ -12,7 +12,7 @@ from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.problems import baseline_files, normalise_files
 from hillclimbd.runner.sandbox.untrusted_files import Unusable
 from hillclimbd.runner.workspace.candidate_store import describe
-from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, FileTree, build_tree
+from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, Blob, FileTree, build_tree
 
 
 class Start(NamedTuple):
@@ -40,8 +40,10 @@ def read_starts(
     if problem.baseline_file:
         starts[None] = read_start(source / problem.baseline_file, problem, {}, excluded)
     elif problem.baseline_files:
-        tree = dict.fromkeys(problem.files.required, b"")
-        tree[problem.solution[0]] = baseline_files.program_for(problem.baseline_files, source)
+        tree = dict.fromkeys(problem.files.required, Blob.of(b""))
+        tree[problem.solution[0]] = Blob.of(
+            baseline_files.program_for(problem.baseline_files, source)
+        )
         starts[None] = Start(source, source / next(iter(problem.baseline_files.values())), tree)
     baseline = starts[None].tree if starts else {}
     for number, seed in enumerate(seeds):
@@ -67,11 +69,11 @@ def read_start(
         """Of two with one name, the later counts."""
         if not is_whole:
             selected = problem.files
-            yield from ((name, raw) for name, raw in baseline.items() if name in selected)
+            yield from ((name, blob.read()) for name, blob in baseline.items() if name in selected)
         yield main, _read(origin, main)
         for name in files.required[1:]:
             inherited = name in baseline and not (folder / name).exists()
-            yield name, baseline[name] if inherited else _read(folder / name, name)
+            yield name, baseline[name].read() if inherited else _read(folder / name, name)
         for name, _ in files.find(str(real)):
             if name in files.required or (file := folder / name) == origin:
                 continue

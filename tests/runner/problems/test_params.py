@@ -8,6 +8,7 @@ from hillclimbd.runner.problems.supplied.hillclimb import spaces
 from hillclimbd.runner.problems.supplied.hillclimb.spaces.params_file import parse
 from hillclimbd.runner.steps.propose_values import propose
 from hillclimbd.runner.workspace import candidate_store
+from hillclimbd.runner.workspace.file_tree import Blob
 
 RATE = {"type": "float", "low": 0.01, "high": 1, "default": 1}
 CLEAN = {
@@ -146,7 +147,7 @@ def test_a_description_has_a_line_for_each_parameter():
     ],
 )
 def test_an_invalid_declaration_is_named_and_not_used(declared):
-    written = candidate_store.describe({"params.json": json.dumps(declared).encode()})
+    written = candidate_store.describe({"params.json": Blob.of(json.dumps(declared).encode())})
     assert (written.params, written.params_error[:12]) == (None, "params.json:")
 
 
@@ -157,7 +158,7 @@ def test_an_invalid_declaration_is_named_and_not_used(declared):
 def test_a_step_may_be_tiny_beside_its_range(entry):
     raw = json.dumps({"a": entry | {"low": 1, "default": 1}}).encode()
     space, unpinned = (
-        candidate_store.describe({"params.json": raw}).params,
+        candidate_store.describe({"params.json": Blob.of(raw)}).params,
         Pinned(cores=[], pin=False),
     )
     value = propose(Propose(space=space, history=[], taken=[], seed=0, on=unpinned))["a"]
@@ -170,7 +171,7 @@ def test_proposals_keep_to_the_grid_and_end_when_all_are_taken():
         "n": {"type": "int", "low": 1, "high": 10, "step": 4, "log": True, "default": 2},
         "kind": {"type": "categorical", "choices": [True, False], "default": True},
     }
-    space = candidate_store.describe({"params.json": json.dumps(declared).encode()}).params
+    space = candidate_store.describe({"params.json": Blob.of(json.dumps(declared).encode())}).params
     floor = Pinned(cores=[min(mask := os.sched_getaffinity(0))], pin=True)
     taken = [{"n": 2, "kind": True}]
     for seed in range(20):
@@ -186,7 +187,7 @@ def test_proposals_keep_to_the_grid_and_end_when_all_are_taken():
 def test_a_float_bound_that_no_float_can_hold_is_one_of_the_values():
     odd = 2**53 + 3
     declared = {"x": {"type": "float", "low": 0, "high": odd, "default": odd}}
-    files = {"params.json": json.dumps(declared).encode()}
+    files = {"params.json": Blob.of(json.dumps(declared).encode())}
     high = candidate_store.describe(files).params["x"].high
     assert (
         candidate_store.describe(candidate_store.with_values(files, {"x": high}, "default"))
