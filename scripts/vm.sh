@@ -48,7 +48,7 @@ run)
   timeout "${VM_TIMEOUT:-600}" qemu-system-x86_64 -accel tcg -m 2048 -smp 8,cores=4,threads=2 \
     -cpu Nehalem -nic none -display none -monitor none -serial stdio \
     -kernel "$dir/vmlinuz" -initrd "$dir/initrd.img" \
-    -append 'root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.show_status=0' \
+    -append 'root=/dev/vda rw console=ttyS0 quiet panic=-1 no_timer_check mitigations=off systemd.show_status=0' \
     -drive "file=$dir/root.img,format=raw,if=virtio,snapshot=on" \
     -virtfs "local,path=$share,mount_tag=share,security_model=none" </dev/null || true
   exit "$(cat "$share/rc" 2>/dev/null || echo 125)"

@@ -2,7 +2,9 @@
 
 import math
 
+import anyio
 import pytest
+from harness import PATIENCE_S
 from hypothesis import given
 from hypothesis import strategies as st
 from textual.app import App
@@ -210,8 +212,10 @@ async def test_of_ten_thousand_rows_only_those_in_view_are_made():
         rows.show("HEADER", [str(number) for number in range(10_000)], row)
         rows.focus()
         await pilot.press("end")
+        with anyio.fail_after(PATIENCE_S):
+            while "9999" not in made:  # The next frame draws it.
+                await pilot.pause()
 
-    assert "9999" in made
     assert len(made) <= 2 * 24
 
 

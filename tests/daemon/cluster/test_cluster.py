@@ -199,7 +199,7 @@ async def test_top_shows_remote_cores(lab, north):
     lab.problem(gate.hold())
     lab.submit(settings=lab.on(north))
     gate.reached()
-    async with viewing(lambda: Watcher(lab.environment), TopScreen, (120, 30)) as view:
+    async with viewing(lambda: Watcher(lab.environment), TopScreen(), (120, 30)) as view:
         await view.shows(
             r"^Cluster +■+·+ +1 of 2 cores on 1 host, 0 waiting",
             r"^north CPU \d+ +\S+ +c000 verifier, seed 0",

@@ -89,7 +89,7 @@ def test_circle_packing(lab):
 def test_count_inversions(lab):
     stated = yaml.safe_load((CATALOG / "count-inversions" / PROBLEM_FILE).read_text())
     assert {"evaluation", "concurrency"}.isdisjoint(stated)
-    brief = "--set", "budget.remeasure_floor_s=5", "--set", "budget.verdict_s=5"
+    brief = "--set", "budget.remeasure_floor_s=20", "--set", "budget.verdict_s=20"
     status, _ = search(lab, "count-inversions", *brief)
     assert status["best"]["noisy"]
     assert [each["cause"] for each in lab.replicates()[:2]] == [None, None]
