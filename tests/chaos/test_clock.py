@@ -42,7 +42,9 @@ def set_clock(lab):
 
 def test_jumps_in_mid_step_change_no_budget_no_limit_and_no_duration(lab, model, set_clock):
     point, offsets_s = lab.checkpoint(), [DAY_S, -DAY_S, 3 * DAY_S]
-    lab.problem(f"{point.hold()}; {ECHO_VERIFIER}", time_limit_s="1h")
+    lab.problem(
+        f"{point.hold()}; {ECHO_VERIFIER}", time_limit_s="1h", evaluation={"confirm_replicates": 0}
+    )
 
     def script(request):
         set_clock(offsets_s[request.number - 1])
