@@ -83,7 +83,12 @@ def install_format_1(lab, *edits):
     (folder / "problem/verifier.sh").chmod(0o700)
     (folder / "data").symlink_to("problem")
     (journals := lab.state / "journals" / str(os.getuid())).mkdir(parents=True)
-    moves = replacing(("/srv", lab.root), ("/usr/bin/python3", sys.executable), *edits)
+    moves = replacing(
+        ('"uid":0,', f'"uid":{os.getuid()},'),
+        ("/srv", lab.root),
+        ("/usr/bin/python3", sys.executable),
+        *edits,
+    )
     restore(1, journals / f"{run}.db", then=moves)
     return run
 
