@@ -10,7 +10,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 import structlog
@@ -124,6 +124,11 @@ class Methods:
         self.table[call.method] = call, handler
 
 
+class _Failure(NamedTuple):
+    error: HillclimbError
+    number: int = APPLICATION_ERROR
+
+
 @dataclass
 class Server:
     """Answers the calls of one link, each in a task of its own."""
@@ -185,13 +190,13 @@ class Server:
 
     async def _answer(self, request: Message, scope: anyio.CancelScope) -> None:
         call_id = request.get("id")
-        reply: object = HillclimbError("Cancelled."), APPLICATION_ERROR
+        reply: object = _Failure(HillclimbError("Cancelled."))
         try:
             with scope:
                 reply = await self._dispatch(request)
             self._calls.pop(call_id, None)
             if "id" in request:
-                if isinstance(reply, tuple):
+                if isinstance(reply, _Failure):
                     self.link.post_error(call_id, *reply)
                 else:
                     self.link.post(id=call_id, result=reply)
@@ -200,7 +205,7 @@ class Server:
             self._in_progress -= 1
 
     async def _dispatch(self, request: Message) -> object:
-        """Return the result, or else a tuple of the error and its JSON-RPC number."""
+        """Return the result, or a `_Failure`."""
 
         async def emit(item: object) -> None:
             self.link.post(method="item", params={"id": request.get("id"), "item": item})
@@ -210,19 +215,20 @@ class Server:
         name = request["method"]
         if name not in self.methods.table:
             hint = did_you_mean(name, self.methods.table)
-            return InvalidArgument(f"There is no method {name!r:.60}.{hint}"), METHOD_NOT_FOUND
+            unknown = InvalidArgument(f"There is no method {name!r:.60}.{hint}")
+            return _Failure(unknown, METHOD_NOT_FOUND)
         call, handler = self.methods.table[name]
         try:
             parameters = validate(call, request["params"], name)
         except InvalidArgument as error:
-            return error, INVALID_PARAMS
+            return _Failure(error, INVALID_PARAMS)
         try:
             with self.admit():
                 return await handler(parameters, emit)
         except Exception as error:
             cause = first_cause(error)
             if isinstance(cause, HillclimbError):
-                return cause, APPLICATION_ERROR
+                return _Failure(cause)
             if isinstance(cause, OSError):  # A fault of the machine, not a bug.
                 where = f"{cause.filename}: " if cause.filename else ""
                 message = f"{where}{cause.strerror or cause}. Fix that first."
@@ -231,10 +237,10 @@ class Server:
                     if isinstance(cause, PermissionError)
                     else HillclimbError
                 )
-                return kind(message), APPLICATION_ERROR
+                return _Failure(kind(message))
             log.exception("call failed", method=name)
             message = f"{name} failed with {cause!r:.300}. The daemon's log has the details."
-            return HillclimbError(message, reason_code="bug"), APPLICATION_ERROR
+            return _Failure(HillclimbError(message, reason_code="bug"))
 
 
 @dataclass
