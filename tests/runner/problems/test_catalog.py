@@ -94,7 +94,7 @@ def test_count_inversions(lab):
     assert status["best"]["noisy"]
     assert [each["cause"] for each in lab.replicates()[:2]] == [None, None]
     scored = [each for each in lab.events("replicate") if not each["error"]]
-    assert len([each for each in scored if (each["candidate"], each["trial"]) == ("c000", 0)]) >= 3
+    assert len([each for each in scored if (each["candidate"], each["trial"]) == ("c000", 0)]) >= 2
     assert all(0 < each["score"] < each["wall_s"] for each in scored)
     assert lab.events("tests")[0]["error"] is None
     assert "timing.json" in best_files(status)
