@@ -34,14 +34,15 @@ def server_url():
             server.terminate()
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(3900)
 @pytest.mark.parametrize("agent", ["openai", "anthropic"])
 def test_a_search(lab, server_url, agent):
     folder = lab.problem(VERIFIER, baseline="def is_even(n):\n    return True\n", time_limit_s=5)
     (folder / "description.md").write_text("Write a function `is_even(n)` that says if n is even.")
     settings = {"agent": agent, "model": "smollm2", "base_url": server_url}
     settings |= {"concurrency.parallel_agents": 1, "generation.max_output_tokens": 300}
-    run = lab.submit(None, 4, settings)
+    # Most replies are unusable, so on a busy machine four programs outlast the default budget.
+    run = lab.submit(None, 4, settings | {"budget.total_s": "1h"})
     # Five unusable replies in a row pause a run, and this model may well give them.
     while (status := lab.client.wait(run))["reason_code"] == "failed_calls":
         lab.client.resume(run)
