@@ -1,5 +1,6 @@
 """The Python API."""
 
+import binascii
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,7 +9,17 @@ from typing import IO, Any, cast
 
 from hillclimb_client.protocol.base_client import BaseClient, result_of
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.replies import Best, Comparison, Event, Started, Status, Verification
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
+from hillclimb_client.protocol.replies import (
+    Applied,
+    Best,
+    Comparison,
+    Diff,
+    Event,
+    Started,
+    Status,
+    Verification,
+)
 
 Path = str | os.PathLike[str]
 Settings = Mapping[str, Any]
@@ -49,12 +60,66 @@ class Client(BaseClient):
         queue: bool = False,
     ) -> Started:
         """Start a run and return at once. `settings` are nested or dotted, as `budget.total_s`."""
-        about = self._problem_params(problem, settings)
-        listed = [seeds] if isinstance(seeds, str | os.PathLike) else list(seeds)
-        started = self._call(
-            "submit", **about, seeds=listed, name=name, queue=queue, umask=_umask()
+        return self._submit(problem, settings, seeds, name=name, queue=queue)
+
+    def optimize(
+        self,
+        path: Path = ".",
+        settings: Settings | None = None,
+        seeds: Sequence[Path] = (),
+        *,
+        name: str | None = None,
+        queue: bool = False,
+        on_progress: Callable[[str], None] | None = None,
+        **options: Any,
+    ) -> Started:
+        """Start a run on a Git repository. `options` are the keys of `optimize:`, such as `bench`.
+
+        Return once the baseline has been checked. If that fails, raise `FailedPrecondition`.
+        """
+        stated = _with_options(settings, options)
+        started = self._submit(path, stated, seeds, name=name, queue=queue, repository=True)
+        status, told = cast(Status, started), None
+        for update in self._updates(started["run_id"], True, with_status=True, after=0):
+            status = update.get("status", status)
+            if status["state"] != "queued" or status["reason_code"] == "run_limit":
+                break
+            if on_progress and status["reason_code"] == "checking" and status["reason"] != told:
+                on_progress(told := status["reason"] or "")
+        if status["state"] == "failed" and not status["searches"][0]["baseline"]:
+            raise FailedPrecondition(status["reason"], reason_code=status["reason_code"])
+        return cast(Started, {**status, "warnings": started["warnings"]})
+
+    def diff(self, run: str = "latest", a: str | None = None, b: str | None = None) -> Diff:
+        """Compare the baseline with the best, a candidate with its parent, or two candidates."""
+        found = self._call("diff", run=run, a=a, b=b)
+        patch = os.fsdecode(binascii.a2b_base64(found["patch"]))
+        return Diff(
+            run_id=found["run_id"], a=found["a"], b=found["b"], diff=patch, files=found["paths"]
         )
-        return cast(Started, started)
+
+    def apply(
+        self,
+        run: str = "latest",
+        candidate: str | None = None,
+        *,
+        branch: str | None = None,
+        here: bool = False,
+        force: bool = False,
+    ) -> Applied:
+        """Commit a run's change on a new branch, or with `here` make it in the working tree.
+
+        Anything but a result with the verdict `gain` needs `force`. A conflict changes nothing.
+        """
+        from hillclimb_client.applying import apply  # Few calls need its imports.
+
+        if branch and here:
+            raise InvalidArgument("--branch and --here both say where the change goes. Keep one.")
+        status = self.status(run)
+        about = {"run": status["run_id"], "for_commit": True}
+        change = self._call("diff", **about, a=candidate and "c000", b=candidate)
+        branch = None if here else branch or f"hillclimb/{status['run_id']}"
+        return apply(status, change, branch, force, self._environment)
 
     def status(self, run: str = "latest") -> Status:
         """Return a run's state, spending and best score."""
@@ -138,6 +203,28 @@ class Client(BaseClient):
         comparing = self._stream("compare", {**self._project_params(), **sides, **options})
         return cast(Comparison, result_of(comparing, on_progress))
 
+    def compare_revisions(
+        self,
+        a: str,
+        b: str | None = None,
+        *,
+        pairs: int | None = None,
+        budget: str | float | None = None,
+        together: bool = False,
+        cpus: int | None = None,
+        settings: Settings | None = None,
+        on_progress: Callable[[str], None] | None = None,
+        **options: Any,
+    ) -> Comparison:
+        """Measure two revisions of the repository in pairs; without `b`, the working tree is B.
+
+        `options` are `bench`, `setup`, `build`, `metric` and `maximize`.
+        """
+        sides = {"a": a, "b": b, "revisions": True, "settings": _with_options(settings, options)}
+        limits = {"pairs": pairs, "budget": budget, "together": together, "cpus": cpus}
+        comparing = self._stream("compare", {**self._project_params(), **sides, **limits})
+        return cast(Comparison, result_of(comparing, on_progress))
+
     def exec(
         self,
         command: Sequence[Path],
@@ -160,6 +247,13 @@ class Client(BaseClient):
         spec = plan(command, self._project, self._environment)
         spec = spec._replace(cpus=cpus, gpus=gpus, memory=memory, autostart=bool(self._home))
         return execute(spec, (stdin, stdout, stderr), on_progress)
+
+    def _submit(
+        self, problem: Path, settings: Settings | None, seeds: Sequence[Path], **options: object
+    ) -> Started:
+        about = self._problem_params(problem, settings)
+        listed = [seeds] if isinstance(seeds, str | os.PathLike) else list(seeds)
+        return cast(Started, self._call("submit", **about, seeds=listed, **options, umask=_umask()))
 
     def _look_up(self, run: str, deadline: float | None = None) -> Status:
         """Resolve a run before a long call. A newly started daemon may be slow to answer."""
@@ -193,6 +287,10 @@ class Client(BaseClient):
 
     def _problem_params(self, problem: Path, settings: Settings | None) -> Json:
         return {**self._project_params(), "problem": problem, "settings": dict(settings or {})}
+
+
+def _with_options(settings: Settings | None, options: Settings) -> Json:
+    return {**(settings or {}), **{f"optimize.{key}": value for key, value in options.items()}}
 
 
 def _umask() -> int:

@@ -32,10 +32,20 @@ class FullClient(Client):
         return list(self._call("stop", graceful=graceful, all=True)["runs"])
 
     def dry_run(
-        self, problem: str, settings: Mapping[str, Any] | None = None, seeds: Sequence[str] = ()
+        self,
+        problem: str,
+        settings: Mapping[str, Any] | None = None,
+        seeds: Sequence[str] = (),
+        repository: bool = False,
+        on_progress: Callable[[str], None] | None = None,
     ) -> Json:
         """Check a submission and return its resolved settings. Nothing is started."""
-        return self._call("dry_run", **self._problem_params(problem, settings), seeds=list(seeds))
+        about = {
+            **self._problem_params(problem, settings),
+            "seeds": list(seeds),
+            "repository": repository,
+        }
+        return result_of(self._stream("dry_run", about), on_progress)
 
     def run_updates(self) -> Iterator[list[Json]]:
         """Yield what `runs` returns, at once and again after each change."""

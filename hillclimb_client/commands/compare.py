@@ -1,40 +1,38 @@
 """The command that compares two programs."""
 
-import sys
-import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.wording import clip, escaped
+from hillclimb_client.protocol.wording import clip
 from hillclimb_client.views import verdicts
+from hillclimb_client.views.progress import showing_progress
 from hillclimb_client.views.status_figures import objective
-from hillclimb_client.views.text import note, report, warn
+from hillclimb_client.views.text import report, warn
 
-# Between two lines of progress where there is no terminal to redraw one in.
-_LOGGED_PAUSE_S = 5.0
 _WIDTH = 79
 
 
 def compare(client: FullClient, arguments: Namespace) -> int:
-    """Measure two commands, or two solutions of a problem, in pairs on leased cores."""
-    with _progress() as show:
-        compared = client.compare(
-            arguments.a,
-            arguments.b,
-            problem=arguments.problem,
-            pairs=arguments.pairs,
-            budget=arguments.budget,
-            together=arguments.together,
-            cpus=arguments.cpus,
-            settings=arguments.settings,
-            on_progress=show,
-        )
+    """Measure two commands, solutions or revisions in pairs, on leased cores."""
+    options = {
+        key: getattr(arguments, key) for key in ("pairs", "budget", "together", "cpus", "settings")
+    }
+    sides = arguments.rev or [arguments.a, arguments.b]
+    if arguments.rev and (arguments.a or arguments.problem or len(sides) > 2):
+        arguments.usage_error("give --rev once or twice, and no command, solution or --problem")
+    if None in sides:
+        arguments.usage_error("name A and B, or give --rev A")
+    with showing_progress() as show:
+        if arguments.rev:
+            compared = client.compare_revisions(*sides, **options, on_progress=show)
+        else:
+            compared = client.compare(
+                *sides, problem=arguments.problem, **options, on_progress=show
+            )
     warn(compared["warnings"])
-    names = clip(arguments.a, _WIDTH), clip(arguments.b, _WIDTH)
+    names = clip(sides[0], _WIDTH), clip(sides[1], _WIDTH) if sides[1:] else "the working tree"
     report(compared, arguments.json, partial(verdicts.comparison, names=names))
     limit = arguments.fail_if_worse
     return int(limit is not None and _is_worse_by_more_than(compared, limit / 100))
@@ -46,25 +44,3 @@ def _is_worse_by_more_than(compared: Json, share: float) -> bool:
         return bool(compared["verdict"] == "worse")
     gain = partial(objective(compared).relative_gain, baseline=compared["a"]["median"])
     return max(gain(ratio["low"]), gain(ratio["high"])) < -share
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    due_at = 0.0
-
-    def log(line: str) -> None:
-        nonlocal due_at
-        if time.monotonic() >= due_at:
-            due_at = time.monotonic() + _LOGGED_PAUSE_S
-            note(line)
-
-    def redraw(line: str) -> None:
-        print(f"\r\x1b[K{clip(escaped(line), _WIDTH)}", end="", file=sys.stderr, flush=True)
-
-    if not sys.stderr.isatty():
-        yield log
-        return
-    try:
-        yield redraw
-    finally:
-        redraw("")

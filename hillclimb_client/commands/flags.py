@@ -11,6 +11,7 @@ from hillclimb_client.protocol.wording import parse_setting
 class Flag(NamedTuple):
     names: str
     setting: str
+    # Empty for a switch.
     value: str
     help: str
     completer: Completer = among()
@@ -51,7 +52,7 @@ AGENTS = (
     ),
     Flag("--model", "model", "NAME", "the model that the agent uses"),
     Flag("--base-url", "base_url", "URL", "the model's server, such as http://localhost:11434/v1"),
-    Flag("--agent-command", "agent_command", "CMD", "a shell command that edits solution.py"),
+    Flag("--agent-command", "agent_command", "CMD", "a shell command that edits the candidate"),
 )
 SEARCH = (
     Flag("--parallel-searches", "concurrency.parallel_searches", "N", "searches (default 1)"),
@@ -71,6 +72,25 @@ SEARCH = (
     Flag("--strategy", "strategy", "NAME", "such as greedy (the default) or evolve", choices),
     Flag("--climber", "climber", "FILE", "a built-in policy of hillclimb, in place of --strategy"),
 )
+MEASURING = (
+    Flag("--bench", "optimize.bench", "CMD", "the benchmark; its running time is the score"),
+    Flag("--build", "optimize.build", "CMD", "runs once for each version, and is not timed"),
+    Flag("--setup", "optimize.setup", "CMD", "runs once in each copy, with the network"),
+    Flag("--metric", "optimize.metric", "NAME", "read the score from the benchmark's output"),
+    Flag("--maximize", "optimize.maximize", "", "a higher metric is better"),
+)
+OPTIMIZING = (
+    Flag("--test", "optimize.test", "CMD", "must pass on each candidate"),
+    Flag("--edit", "optimize.edit", "GLOB", "what may change, as in .gitignore; repeatable"),
+    Flag("--goal", "optimize.goal", "TEXT", "what agents should know, or aim for"),
+    Flag("--profile", "optimize.profile", "CMD", "agents are shown its output"),
+    Flag(
+        "--holdout-bench", "optimize.holdout_bench", "CMD", "a hidden workload that must gain too"
+    ),
+    Flag("--any-output", "optimize.any_output", "", "let the benchmark's output change"),
+    Flag("--no-review", "optimize.no_review", "", "have no model review changes for gaming"),
+    Flag("--no-trim", "optimize.no_trim", "", "keep the parts of the result that gain nothing"),
+)
 ANY = (
     Flag("--env", "env", "NAME[=VALUE]", "one more variable for verifiers and tests; repeatable"),
     Flag("--set", "", "KEY=VALUE", "any run setting; repeatable"),
@@ -87,7 +107,11 @@ class _Setting(Action):
     ) -> None:
         key, value = self.const, values
         if self.nargs == 0:
-            value = "off" if (option or "").startswith("--no-") else "on"
+            value = (
+                "off" if key.endswith(".enabled") and (option or "").startswith("--no-") else "on"
+            )
+        elif key == "optimize.edit":
+            value = [*namespace.settings.get(key, ()), values]
         elif not key:
             if "=" not in values:
                 parser.error(f"--set takes KEY=VALUE, such as budget.total_s=90s, not {values!r}")
@@ -111,6 +135,7 @@ def add(group: Any, flags: Sequence[Flag]) -> None:
             dest="settings",
             const=flag.setting,
             metavar=flag.value,
+            nargs=None if flag.value else 0,
             help=flag.help,
         )
         action.completer = flag.completer

@@ -30,7 +30,9 @@ def show(client: FullClient, arguments: Namespace) -> None:
     run, candidate = _run_and_candidate(arguments)
     shown = client.show(run, candidate or "best")
     logs_of_it = f"logs {shown['run_id']} {shown['search']}/{shown['candidate']}"
-    then = logs_of_it if candidate else "summit  (copies the best solution out)"
+    is_change = [each["name"] for each in shown["files"]] == ["change.patch"]
+    then = f"apply {shown['run_id']}" if is_change else "summit  (copies the best solution out)"
+    then = logs_of_it if candidate else then
     report(shown, arguments.json, candidates.titled_details, then)
 
 
@@ -80,8 +82,13 @@ def write_report(client: FullClient, arguments: Namespace) -> None:
     report({"path": path}, arguments.json, lambda _: f"Wrote {path}\nNext: open it in a browser")
 
 
-def _run_and_candidate(arguments: Namespace) -> tuple[str, str | None]:
+def run_and_candidates(arguments: Namespace, *candidates: str | None) -> list[str]:
     """RUN is optional also before a candidate. No run's id looks like a candidate's."""
-    if arguments.candidate is None and re.fullmatch(r"(s\d+/)?(c\d+|best)", arguments.run):
-        return "latest", arguments.run
-    return arguments.run, arguments.candidate
+    words = [arguments.run, *filter(None, candidates)]
+    is_candidate = None in candidates and re.fullmatch(r"(s\d+/)?(c\d+|best)", arguments.run)
+    return ["latest", *words] if is_candidate else words
+
+
+def _run_and_candidate(arguments: Namespace) -> tuple[str, str | None]:
+    run, *candidate = run_and_candidates(arguments, arguments.candidate)
+    return run, next(iter(candidate), None)

@@ -97,7 +97,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     words = sys.argv[1:] if argv is None else argv
     parser = build(words[0] if words else None)
     completion.answer_the_shell(parser)
-    return parser.parse_args(words)
+    arguments, rest = parser.parse_known_args(words)
+    # Before Python 3.12, argparse gives up on optional words that come after an option.
+    for name in [each for each in ("a", "b", "candidate") if getattr(arguments, each, "") is None]:
+        if rest and not rest[0].startswith("-"):
+            setattr(arguments, name, rest.pop(0))
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return arguments
 
 
 def build(wanted: str | None = None) -> argparse.ArgumentParser:
@@ -130,25 +137,37 @@ def _add_starting(commands: _Commands) -> None:
         "submit problems/mine --agent claude-code --concurrency 4 --max-cost 5",
     )
     submit.word("PROBLEM", f"{_PROBLEM}; or a suite file")
-    submit.option("--name", "NAME", "for the run's id (default: the problem's)")
+    optimize = commands.add(
+        "optimize",
+        starting.optimize,
+        "optimize --test 'pytest -q' --bench 'python bench.py' --agent claude-code --max-cost 5 -f",
+        "optimize --build 'make' --bench './bench' --edit 'src/**' --dry-run",
+    )
+    optimize.word(
+        "PATH", "a Git repository, or a folder in one (default: .)", nargs="?", default="."
+    )
+    flags.add(optimize.add_argument_group("the repository"), flags.MEASURING + flags.OPTIMIZING)
     submit.switch("--dry-run", "show the settings, their sources and the cores, and start nothing")
+    optimize.switch("--dry-run", "build, test and time the baseline, and start no search")
     resume = commands.add("resume", starting.resume, "resume latest --budget 30m").run()
     resume.option("--budget", "D", "go on for this long from now")
-    for command in submit, resume:
+    for command in submit, optimize, resume:
         command.switch("--follow -f --no-detach", "show progress to the end; Ctrl-C detaches")
         command.add_argument("--detach", dest="follow", action="store_false", help="the default")
         command.switch("--queue", "wait if too many runs are active")
         flags.add(command, flags.ANY)
 
-    flags.add(submit.add_argument_group("limits"), flags.LIMITS)
-    flags.add(submit.add_argument_group("the agent"), flags.AGENTS)
-    flags.add(search := submit.add_argument_group("the search"), flags.SEARCH)
-    search.add_argument(
-        "--seed-from", metavar="F", action="append", default=[], help="a program to start from"
-    )
-    flags.add_switch(search, "holdout", "leave out the problem's hidden split, or use it")
-    flags.add_switch(search, "learning", "keep lessons out of prompts, or pass them on")
-    flags.add(submit.add_argument_group("replicates"), flags.SCORING)
+    for command, seed in (submit, "a program"), (optimize, "a patch"):
+        command.option("--name", "NAME", "for the run's id (default: the problem's)")
+        flags.add(command.add_argument_group("limits"), flags.LIMITS)
+        flags.add(command.add_argument_group("the agent"), flags.AGENTS)
+        flags.add(search := command.add_argument_group("the search"), flags.SEARCH)
+        search.add_argument(
+            "--seed-from", metavar="F", action="append", default=[], help=f"{seed} to start from"
+        )
+        flags.add_switch(search, "holdout", "leave out the problem's hidden split, or use it")
+        flags.add_switch(search, "learning", "keep lessons out of prompts, or pass them on")
+        flags.add(command.add_argument_group("replicates"), flags.SCORING)
 
 
 def _add_inspecting(commands: _Commands) -> None:
@@ -190,8 +209,16 @@ def _add_control(commands: _Commands) -> None:
 
 
 def _add_solutions(commands: _Commands) -> None:
-    from hillclimb_client.commands import compare, flags, solutions
+    from hillclimb_client.commands import changes, compare, flags, solutions
 
+    diff = commands.add("diff", changes.diff, "diff", "diff c003", "diff latest c001 c003").run()
+    diff.word("A", f"a candidate, {_CANDIDATE}; alone, it is compared with its parent", nargs="?")
+    diff.word("B", "a candidate to compare A with", nargs="?")
+    apply = commands.add("apply", changes.apply, "apply", "apply --here").run()
+    apply.word("CANDIDATE", f"{_CANDIDATE} (the default)", nargs="?")
+    apply.option("--branch", "NAME", "default: hillclimb/ and the run's id")
+    apply.switch("--here", "change the working tree, and make no commit")
+    apply.switch("--force", "also without a confirmed gain")
     verify = commands.add(
         "verify", solutions.verify, "verify circle-packing --solution mine.py --repeat 5"
     )
@@ -208,9 +235,18 @@ def _add_solutions(commands: _Commands) -> None:
         "compare 'python old.py' 'python new.py'",
         "compare --together --fail-if-worse 2 ./before ./after",
         "compare --problem count-inversions mine.py summit",
+        "compare --rev main --build make --bench ./bench",
     )
-    pair.word("A", "a shell command; with --problem, a solution's file or folder")
-    pair.word("B", "the one that the verdict is said of")
+    pair.word("A", "a shell command; with --problem, a solution's file or folder", nargs="?")
+    pair.word("B", "the one that the verdict is said of", nargs="?")
+    pair.option(
+        "--rev",
+        "REV",
+        "a revision as A, then one as B (default: the working tree)",
+        action="append",
+    )
+    flags.add(pair.add_argument_group("with --rev"), flags.MEASURING)
+    pair.set_defaults(usage_error=pair.error)
     pair.option("--problem", "PROBLEM", _PROBLEM)
     pair.option("--budget", "D", "stop after this long, or once sure (default 30s)", type=_duration)
     pair.option("--pairs", "N", "measure this many pairs instead", type=int)

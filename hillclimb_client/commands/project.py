@@ -7,6 +7,7 @@ from functools import partial
 
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.git import Git, find_git, identity
 from hillclimb_client.protocol.locations import PROJECT_FILE
 from hillclimb_client.views import problems
 from hillclimb_client.views.text import report, terminal_width, warn
@@ -69,7 +70,18 @@ def _unpack(problem: Json, as_json: bool) -> None:
         os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
         _write(path, text)
     text, name = f"Wrote {folder}: {', '.join(files)}", shlex.quote(os.path.basename(folder))
-    report({"folder": folder, "files": list(files)}, as_json, lambda _: text, f"verify {name}")
+    then = f"verify {name}"
+    if problem["repository"]:
+        _commit_all(folder)
+        then = f"optimize {shlex.quote(os.path.relpath(folder))} --follow"
+    report({"folder": folder, "files": list(files)}, as_json, lambda _: text, then)
+
+
+def _commit_all(folder: str) -> None:
+    git = Git(find_git(os.environ), folder, {**os.environ, **identity("AUTHOR", "COMMITTER")})
+    git.output("init", "--quiet")
+    git.output("add", "--all")
+    git.output("commit", "--quiet", "--no-gpg-sign", "--message=Add the example")
 
 
 def _write(path: str, text: str) -> None:

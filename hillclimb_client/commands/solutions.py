@@ -68,6 +68,7 @@ def summit(client: FullClient, arguments: Namespace) -> None:
     ]
     words = ["verify", _name_of(run), "--solution", arguments.to]
     words += set_flags(problem["adjustments"])
+    words = ["apply", run["run_id"]] if run["repository"] else words
     copied = {**about, **best, "to": target, "files": names}
     report(copied, arguments.json, lambda _: "\n".join(lines), shlex.join(words))
 

@@ -7,6 +7,7 @@ from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimb_client.views import problems, runs
+from hillclimb_client.views.progress import showing_progress
 from hillclimb_client.views.text import note, report, say, warn
 
 EXIT_CODES = {"completed": 0, "failed": 1, "paused": 2, "stopped": 2}
@@ -25,6 +26,26 @@ def submit(client: FullClient, arguments: Namespace) -> int:
         report(planned, arguments.json, problems.preview)
         return 0
     started = client.submit(*asked, name=arguments.name, queue=arguments.queue)
+    return _report_start(client, started, arguments, "Started")
+
+
+def optimize(client: FullClient, arguments: Namespace) -> int:
+    """Make a Git repository faster, and keep the change for `diff` and `apply`."""
+    asked = arguments.path, arguments.settings, arguments.seed_from
+    if arguments.dry_run:
+        with showing_progress() as show:
+            planned = client.dry_run(*asked, repository=True, on_progress=show)
+        warn(planned["warnings"])
+        report(planned, arguments.json, problems.preview)
+        return 0
+    try:
+        with showing_progress() as show:
+            started = client.optimize(
+                *asked, name=arguments.name, queue=arguments.queue, on_progress=show
+            )
+    except KeyboardInterrupt:
+        note("Detached; a run that has started goes on. To end it: hillclimb stop")
+        raise
     return _report_start(client, started, arguments, "Started")
 
 

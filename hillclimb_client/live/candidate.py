@@ -1,6 +1,5 @@
 """The screen of one candidate: its scores and feedback, its diff and its transcript."""
 
-import difflib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -15,12 +14,12 @@ from hillclimb_client.live.pager import Pager
 from hillclimb_client.live.run_screen import RunScreen
 from hillclimb_client.live.run_state import CandidateFold, RunFold
 from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.errors import NotFound
+from hillclimb_client.protocol.wording import decoded
 from hillclimb_client.views.candidates import details
 
 # A tab is laid out anew for each change, so it holds no more characters than this.
 _MOST = 50_000
-_BASELINE = "c000"
-_ABSENT: tuple[str, list[str]] = "/dev/null", []
 _DIFF_STYLES = {"+": "$success", "-": "$error", "@": "$secondary"}
 
 
@@ -85,12 +84,11 @@ class CandidateScreen(RunScreen):
         yield _start_of(details({**shown, "files": [], "path": folder}))
 
     def _diff(self, client: FullClient) -> Iterator[str]:
-        candidate = self._candidate
-        shown = client.show(*self._address(candidate.id))
-        # A draft has no parent, and its agent starts from the baseline.
-        origin = candidate.parent or _BASELINE
-        before = None if origin == candidate.id else client.show(*self._address(origin))
-        yield _start_of("\n".join(diff(before, shown)))
+        try:
+            patch = client.diff(*self._address(self._candidate.id))["diff"]
+        except NotFound:
+            patch = "It has no files."
+        yield _start_of(decoded(patch) or "Its files are unchanged.")
 
     def _transcript(self, client: FullClient) -> Iterator[str]:
         return transcript(client.logs(*self._address(self._candidate.id), follow=True))
@@ -101,30 +99,15 @@ def _title_style(line: str) -> str:
 
 
 def _diff_style(line: str) -> str:
-    return "bold" if line.startswith(("--- ", "+++ ", "==> ")) else _DIFF_STYLES.get(line[:1], "")
+    return (
+        "bold"
+        if line.startswith(("diff ", "--- ", "+++ ", "==> "))
+        else _DIFF_STYLES.get(line[:1], "")
+    )
 
 
 def _start_of(text: str) -> str:
     return text if len(text) <= _MOST else f"{text[:_MOST]}\n==> `hillclimb show` has the rest <=="
-
-
-def diff(origin: Json | None, candidate: Json) -> list[str]:
-    """Compare two answers of `show`. Without an origin, every line is new."""
-    if not candidate["files"]:
-        return ["It has no files."]
-    old, new = _files(origin) if origin else {}, _files(candidate)
-    lines: list[str] = []
-    for name in new | old:
-        (old_path, before), (new_path, after) = old.get(name, _ABSENT), new.get(name, _ABSENT)
-        lines += difflib.unified_diff(before, after, old_path, new_path, lineterm="")
-    return lines or ["Its files are unchanged."]
-
-
-def _files(shown: Json) -> dict[str, tuple[str, list[str]]]:
-    return {
-        file["name"]: (f"{shown['candidate']}/{file['name']}", file["text"].splitlines())
-        for file in shown["files"]
-    }
 
 
 def transcript(pieces: Iterable[Json]) -> Iterator[str]:

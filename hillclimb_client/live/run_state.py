@@ -7,7 +7,7 @@ from hillclimb_client.live.tree import TreeLayout
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.views.candidates import load, marks
 from hillclimb_client.views.status_figures import adjusted_score, advanced, objective
-from hillclimb_client.views.verdicts import challenge
+from hillclimb_client.views.verdicts import challenge, suspicion
 
 # The run's elapsed time and the score, for each new best.
 Climb = list[tuple[float, float]]
@@ -45,7 +45,9 @@ class CandidateFold:
             case "candidate":
                 self.status, self.score = event["status"], event["score"]
                 self.trial, self.reason = event["trial"], event["reason"]
-                self.challenge = challenge(event.get("challenge"))
+                self.challenge = "; ".join(
+                    filter(None, (suspicion(event), challenge(event.get("challenge"))))
+                )
 
     @property
     def remark(self) -> str:

@@ -35,6 +35,8 @@ class Best(TypedDict):
     noisy: bool
     stages_skipped: float
     relative_gain: float | None
+    # Why a change to a repository deserves a close look.
+    suspicious: list[str]
 
 
 class Spent(TypedDict):
@@ -80,6 +82,8 @@ class Status(TypedDict):
     agent: str
     project: str
     source: str
+    # The top of the checkout, if `optimize` started the run.
+    repository: str | None
     folder: str
     scoring_digest: str
     elapsed_s: float
@@ -115,6 +119,26 @@ class Comparison(TypedDict):
     b: SideScores
     metric: str
     higher_is_better: bool
+    warnings: list[str]
+
+
+class Diff(TypedDict):
+    run_id: str
+    # The two candidates, such as "s1/c003".
+    a: str
+    b: str
+    # A patch in Git's format. Bytes that are not UTF-8 are held as `os.fsdecode` holds them.
+    diff: str
+    files: list[str]
+
+
+class Applied(TypedDict):
+    run_id: str
+    candidate: str
+    # Both are None if the working tree was changed.
+    branch: str | None
+    commit: str | None
+    files: list[str]
     warnings: list[str]
 
 

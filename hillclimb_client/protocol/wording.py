@@ -15,6 +15,11 @@ def escaped(text: str) -> str:
     return _CONTROLS.sub(lambda control: f"\\x{ord(control[0]):02x}", lines)
 
 
+def decoded(text: str) -> str:
+    """Replace what stands for bytes that are not UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
 def count(number: int, one: str, many: str | None = None) -> str:
     return f"{number} {one if number == 1 else many or one + 's'}"
 

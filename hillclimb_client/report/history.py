@@ -93,11 +93,14 @@ class History:
                 self._open(event, event["operator"])
             case "tune":
                 self._open(event, "tune")
-            case "attempt":
+            case "attempt" | "review":
                 self._spent = self._spent._replace(dollars=self._spent.dollars + event["cost_usd"])
+                if (event.get("change") or {}).get("refused"):  # That counts as an evaluation.
+                    self.trials[_key(event)].measured = True
                 self.spans.append(_span(event, "agent")._replace(slot=self._take_slot(event)))
             case "tests":
                 self.spans.append(_span(event, "tests"))
+                self.trials[_key(event)].measured = True
             case "replicate":
                 self.spans.append(_span(event, event["split"]))
                 if event["split"] != "try" and not event["discarded"]:
@@ -128,7 +131,7 @@ class History:
     def _judge(self, trial: TrialData, event: Json) -> None:
         if trial.operator == STATED_BASELINE and event["score"] is None:
             return
-        given = trial.operator in ("baseline", "seed")
+        given = trial.operator in ("baseline", "seed", "trim")
         if trial.measured and not (given or event.get("cut_short")):
             self._spent = self._spent._replace(evaluations=self._spent.evaluations + 1)
         trial.status, trial.score, trial.reason = event["status"], event["score"], event["reason"]

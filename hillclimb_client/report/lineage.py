@@ -83,9 +83,11 @@ def _change(run: RunData, candidate: Json, parent: Json | None) -> Markup | None
 def _code(candidate: Json, parent: Json | None, opened: bool) -> Content:
     if not candidate["files"]:
         return note(f"Its files are no longer in {candidate['path']}.")
+    if "diff" in candidate:
+        return _patch("The change", _split(candidate["diff"]), opened)
     after, before = _programs(candidate), _programs(parent) if parent else {}
     if not before:
-        return [_listing(name, text) for name, text in after.items()]
+        return [_listing(name, text) for name, text in after.items() if text]
     return [
         _diff(name, before.get(name, ""), after.get(name, ""), opened)
         for name in after | before
@@ -110,8 +112,16 @@ def _diff(name: str, before: str, after: str, opened: bool) -> Content:
     if max(len(old), len(new)) > _MOST_LINES_COMPARED:
         return note(f"{name} changed, and is too long to compare.")
     # The first two lines would name the files.
-    changes = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-    lines = [(_LINE_KINDS.get(line[0], "span"), line) for line in changes]
+    return _patch(name, list(difflib.unified_diff(old, new, lineterm=""))[2:], opened)
+
+
+def _patch(name: str, changes: Sequence[str], opened: bool) -> Content:
+    headers = "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null"
+    lines = [
+        (_LINE_KINDS.get(line[:1], "span"), line)
+        for line in changes
+        if not line.startswith(headers)
+    ]
     added, removed = (sum(kind == wanted for kind, _ in lines) for wanted in ("ins", "del"))
     summary = tag("code", name), tag("span.better", f" +{added}"), tag("span.worse", f" -{removed}")
     return fold(summary, _block(lines), opened=opened)

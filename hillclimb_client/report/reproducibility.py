@@ -42,6 +42,18 @@ def _problem(run: RunData) -> Iterator[tuple[str, Content]]:
     stated = dict(dotted(run.setup["settings"]))
     flags = {key: stated[key] for key in problem["own_settings"] if stated.get(key) is not None}
     words = ["hillclimb", "run", run.status["source"], *set_flags(problem["adjustments"] | flags)]
+    if repository := problem["repository"]:
+        given = {
+            f"optimize.{key}": value
+            for key, value in run.setup["settings"]["optimize"].items()
+            if value
+        }
+        words[1:3] = "optimize", f"{repository['top']}/{repository['subfolder']}"
+        words += set_flags({key: value for key, value in given.items() if key not in flags})
+        yield (
+            "Commit",
+            (tag("code", repository["head"] or "none"), " and the working tree's changes"),
+        )
     yield "Command", tag("code", shlex.join(words))
     yield "Snapshot", tag("code", f"{folder}/problem")
     if any(trial.operator == "seed" for trial in run.history.trials.values()):

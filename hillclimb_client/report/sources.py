@@ -1,12 +1,15 @@
 """Fetches from the daemon all that a report shows of one run."""
 
+import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimb_client.protocol.objective import Objective
+from hillclimb_client.protocol.wording import decoded
 from hillclimb_client.report.history import History, TrialData
 from hillclimb_client.views.status_figures import leading_search, objective
 
@@ -61,6 +64,14 @@ def gather(client: FullClient, run_id: str, tell: Callable[[str], None]) -> RunD
         *younger, oldest = history.ancestry(result.search, result.candidate)
         shown = [oldest, *reversed(younger[: _MOST_ANCESTORS - 1])]
         run.lineage = [client.show(run_id, trial.name) for trial in shown]
+        if run.status.get("repository"):
+            for number, (before, after) in enumerate(itertools.pairwise(run.lineage), 1):
+                names = (f"{each['search']}/{each['candidate']}" for each in (before, after))
+                with suppress(HillclimbError):  # The run's folder may be gone.
+                    run.lineage[number] = {
+                        **after,
+                        "diff": decoded(client.diff(run_id, *names)["diff"]),
+                    }
         run.skipped = len(younger) + 1 - len(shown)
         try:
             run.picture = client.plot(run_id, tell)

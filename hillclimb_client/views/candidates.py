@@ -4,7 +4,7 @@ from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import count, size, spending
 from hillclimb_client.views.text import cpus, score, table, values
-from hillclimb_client.views.verdicts import challenge
+from hillclimb_client.views.verdicts import challenge, comparison
 
 
 def load(replicate: Json) -> float:
@@ -45,6 +45,10 @@ def details(candidate: Json) -> str:
     facts += [("challenge", said)] if (said := challenge(candidate.get("challenge"))) else []
     facts += [("holdout", score(candidate["holdout"]))] if candidate["holdout"] is not None else []
     facts += [("call", describe_call(call)) for call in calls]
+    facts += [
+        ("review", f"{each['finding'] or 'no answer'} ({describe_call(each)}): {each['notes']}")
+        for each in candidate["reviews"]
+    ]
     lines = table(facts)
     lines += ["", *_replicates(replicates)] if replicates else []
     runs = list(filter(None, [*replicates, candidate["tests"]]))
@@ -70,6 +74,8 @@ def describe_call(call: Json) -> str:
 def tried(result: Json) -> str:
     outcome = "no score" if result["score"] is None else repr(result["score"])
     lines = [f"{result['metric']}: {outcome}", result["feedback"]]
+    if compared := result.get("comparison"):
+        lines.insert(1, comparison(compared, ("what you were given", "your work so far")))
     return "\n\n".join([*lines, f"{count(result['tries_left'], 'try', 'tries')} left."])
 
 

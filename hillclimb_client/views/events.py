@@ -7,7 +7,7 @@ from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import clip
 from hillclimb_client.views.candidates import describe_call, marks
 from hillclimb_client.views.text import cpus, score, values
-from hillclimb_client.views.verdicts import challenge
+from hillclimb_client.views.verdicts import challenge, suspicion
 
 
 def describe(event: Json) -> str | None:
@@ -32,11 +32,14 @@ def _what_happened(event: Json) -> str | None:
             task = event["operator"] + (f" {event['parent']}" if event["parent"] else "")
             said = event["error"] if event["failure"] else event["notes"].partition("\n")[0]
             return f"{task} ({describe_call(event)}) {clip(said, 120)}"
+        case "review":
+            said = clip(event["error"] or event["notes"], 120)
+            return f"review ({describe_call(event)}) {event['finding'] or 'no answer'}: {said}"
         case "replicate":
             where = f"{cpus(event['cores'])}, {format_duration(event['wall_s'])}"
             result = "failed" if event["error"] else score(event["score"])
             what = "verifier" if event["split"] == "validation" else event["split"]
-            what = event.get("purpose") or what
+            what = what if what == "holdout" else event.get("purpose") or what
             return f"{what} (seed {event['seed']}, {where}) {result} {marks(event)}"
         case "tune":
             return f"trial {event['trial']} with {values(event['params'])}"
@@ -47,5 +50,5 @@ def _what_happened(event: Json) -> str | None:
         case "candidate":
             scored = "" if event["score"] is None else f" {score(event['score'])}"
             versus = f" ({challenge(event['challenge'])})" if event.get("challenge") else ""
-            return f"{event['status']}{scored}{versus}{reason}"
+            return f"{event['status']}{scored}{versus}{reason} {suspicion(event)}"
     return None

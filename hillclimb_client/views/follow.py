@@ -15,7 +15,7 @@ from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import clip, count, escaped, spending
 from hillclimb_client.views.status_figures import adjusted_score, advanced, objective
 from hillclimb_client.views.text import score, time_used, values
-from hillclimb_client.views.verdicts import challenge
+from hillclimb_client.views.verdicts import challenge, suspicion
 
 _BAR_WIDTH = 20
 # Without a terminal, the bar is printed as a line this many times in a run.
@@ -87,11 +87,17 @@ class _Progress:
         alone = len(self._status["searches"]) == 1 or self._best is None
         if event.get("withdraws") is not None:
             self._print(event, f"{name} is withdrawn: it failed when it was measured again")
+        elif event["operator"] == "trim":
+            if event["leads"]:
+                self._print(event, f"trimmed  {name} is as good with a smaller change")
         elif event["leads"] and (alone or objective(self._status).beats(value, self._best or 0.0)):
             self._best = value
             label = "baseline" if baseline else "new best"
             versus = f" ({challenge(event['challenge'])})" if event.get("challenge") else ""
-            self._print(event, f"{label} {score(value):<12} {name}{versus}  {notes}")
+            doubt = f" ({suspicion(event)})" if event.get("suspicious") else ""
+            self._print(event, f"{label} {score(value):<12} {name}{versus}{doubt}  {notes}")
+        elif self._status.get("repository") and event["status"] in ("buggy", "failing"):
+            self._print(event, f"rejected {name}: {clip(event['reason'] or '', 200)}")
         elif baseline and event["status"] == "buggy":
             self._print(event, f"the baseline failed in {event['search']}: {event['reason']}")
 

@@ -39,6 +39,8 @@ def next_step(run: Json) -> str | None:
     name, state = run["run_id"], run["state"]
     if state in ("queued", "running") or run["resume_at"]:
         return f"watch {name}  (or status, wait, logs -f, stop)"
+    if state == "completed" and run.get("repository") and run["verdict"] == "gain":
+        return f"diff {name}  (then apply; or report, resume --budget D)"
     if state == "completed":
         return f"show {name}  (or report, summit, resume --budget D)"
     if state == "failed":
@@ -64,7 +66,8 @@ def listing(reply: Json, owners: bool = False, room: int | None = None) -> str:
             run["owner"] * owners,
             run["state"],
             score(run["best"] and run["best"]["score"]),
-            run.get("verdict") or "",
+            (run.get("verdict") or "")
+            + ", suspicious" * bool(run.get("verdict") and verdicts.suspicion(run["best"])),
             str(run["spent"]["evaluations"]),
             time_used(run["elapsed_s"], run["budget_s"]),
             dollars(run["spent"]["cost_usd"]),
@@ -119,6 +122,7 @@ def result_rows(run: Json) -> list[tuple[str, str]]:
         found += f" (baseline {score(baseline)})"
     rows = [("verdict", said)] if (said := verdicts.verdict(run)) else []
     rows += [("spent", used), ("best", found)]
+    rows += [("", doubt)] if not said and (doubt := verdicts.suspicion(best)) else []
     rows += [("with", values(best["params"]))] if best["params"] else []
     rows += [("holdout", score(best["holdout"]))] if best["holdout"] is not None else []
     rows += [("holdout", f"failed: {best['holdout_error']}")] if best["holdout_error"] else []

@@ -9,17 +9,19 @@ from hillclimbd.model.base import Model
 from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Lesson, Verdict
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Values
+from hillclimbd.model.repository import BaselineCheck, Part
 from hillclimbd.model.routes import AgentOperator, Routes
 from hillclimbd.model.settings import StoredSettings
 from hillclimbd.model.visible_gpus import VisibleGpus
 
 RestState = Literal["paused", "stopped", "completed", "failed"]
 State = Literal["queued", "running", RestState]
-Operator = Literal["baseline", "seed", AgentOperator]
+Operator = Literal["baseline", "seed", "trim", AgentOperator]
 CandidateStatus = Literal["passing", "failing", "buggy", "abandoned"]
-Split = Literal["validation", "holdout", "confirm", "try"]
+PairSplit = Literal["holdout", "confirm"]
+Split = Literal["validation", PairSplit, "try"]
 # Why a trial is measured again. `screen` gives the leader a fresh score.
-Purpose = Literal["repeat", "screen", "challenge", "verdict"]
+Purpose = Literal["repeat", "screen", "challenge", "trim", "verdict"]
 
 ACTIVE_STATES = ("queued", "running")
 
@@ -96,6 +98,7 @@ class SetUp(Stamped):
     packages: list[str]
     # The problem's `interface.py` in words.
     interface: str = ""
+    baseline: BaselineCheck | None = None
 
 
 class Noticed(Stamped):
@@ -123,6 +126,8 @@ class SearchEnded(OfSearch):
     # The result's score over the baseline's.
     ratio: Interval | None = None
     confirmation: Confirmation | None = None
+    # The same ratio, on a repository's holdout benchmark.
+    holdout_ratio: Interval | None = None
 
 
 class ConcurrencyChanged(OfSearch):
@@ -141,7 +146,7 @@ class OfCandidate(OfSearch):
 
 
 class CandidateOpened(Written, OfCandidate):
-    """A new candidate. The `Written` fields are set only for a baseline or a seed."""
+    """A new candidate. The `Written` fields are set only where no agent writes it."""
 
     event: Literal["opened"] = "opened"
     operator: Operator
@@ -150,6 +155,8 @@ class CandidateOpened(Written, OfCandidate):
     inspirations: list[str] = Field(default_factory=list)
     pivot: bool = False
     island: int | None = None
+    # For a `trim`: the parts of its parent's change that it lacks.
+    dropped: list[Part] | None = None
 
 
 class AttemptEnded(AttemptOutcome, OfCandidate):
@@ -159,16 +166,29 @@ class AttemptEnded(AttemptOutcome, OfCandidate):
     queued_s: float
 
 
+class ReviewEnded(AttemptOutcome, OfCandidate):
+    """A call that asked a model whether a change games its benchmark."""
+
+    event: Literal["review"] = "review"
+    queued_s: float
+
+
 class ReplicateEnded(Measurement, OfCandidate):
     event: Literal["replicate"] = "replicate"
     trial: int = 0
     seed: int
     split: Split = "validation"
-    # For the split `confirm`. The two runs of a pair share their seed.
+    # For a run that is made again. The two runs of a pair share their seed.
     purpose: Purpose | None = None
     queued_s: float
     # It or its pair was disturbed and is measured again, so it counts for nothing.
     discarded: bool = False
+    # It ran at the same time as the other run of its pair, and its score is its CPU time.
+    together: bool = False
+
+    @property
+    def lease_s(self) -> float:
+        return super().lease_s / (2 if self.together else 1)
 
 
 class TestsEnded(Measurement, OfCandidate):
@@ -209,11 +229,14 @@ class CandidateJudged(OfCandidate):
     withdraws: int | None = None
     # The budget ran out first. Extending the run takes the candidate up again.
     cut_short: bool = False
+    # Why a change to a repository deserves a close look.
+    suspicious: tuple[str, ...] = ()
 
 
 CandidateEvent = (
     CandidateOpened
     | AttemptEnded
+    | ReviewEnded
     | ReplicateEnded
     | TestsEnded
     | TrialOpened

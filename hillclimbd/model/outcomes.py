@@ -6,10 +6,18 @@ from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.params import Space
+from hillclimbd.model.repository import ChangeFacts
 from hillclimbd.model.routes import Usage
 
 Cause = Literal[
-    "crash", "timeout", "out_of_memory", "out_of_disk", "rejected", "no_score", "not_finite"
+    "crash",
+    "timeout",
+    "out_of_memory",
+    "out_of_disk",
+    "rejected",
+    "no_score",
+    "not_finite",
+    "build",
 ]
 Flag = Literal["oversubscribed", "disturbed"]
 
@@ -34,6 +42,7 @@ class Written(Model):
     params: Space | None = None
     # Why its `params.json` is not used.
     params_error: str | None = None
+    change: ChangeFacts | None = None
 
 
 class AttemptOutcome(Written):
@@ -45,6 +54,8 @@ class AttemptOutcome(Written):
     error: str | None = None
     retry_after_s: float | None = None
     notes: str = ""
+    # Only from a review, whose reason is in `notes`. None if the model gave no clear answer.
+    finding: Literal["honest", "gaming"] | None = None
     # Something that the user should know, such as a parameter that the model refused.
     notice: str | None = None
     # The daemon adds these up, so no runner may make them overflow.

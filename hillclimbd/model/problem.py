@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.protocol.solution_files import SolutionFiles
 from hillclimbd.model.base import Count, Model, PositiveCount
+from hillclimbd.model.repository import Repository
 
 MAX_REPLICATES = 1000
 
@@ -81,6 +82,8 @@ class Problem(Evaluation):
     report_in_prompts: bool = True
     # The verifier's output is logged, but kept out of prompts.
     private_output: bool = False
+    # A repository has its commands in here, and its candidates are changes to it.
+    repository: Repository | None = None
 
     @property
     def files(self) -> SolutionFiles:
@@ -88,6 +91,8 @@ class Problem(Evaluation):
 
     @property
     def commands(self) -> list[list[str]]:
+        if self.repository:
+            return [["/bin/sh", "-c", each] for each in self.repository.commands.values()]
         tests = self.unit_tests and self.unit_tests.command
         return [each for each in (self.verifier, self.run, self.score, tests) if each]
 
@@ -99,7 +104,11 @@ class Problem(Evaluation):
 
     @property
     def has_baseline_code(self) -> bool:
-        return bool(self.baseline_file or self.baseline_files)
+        return bool(self.baseline_file or self.baseline_files or self.repository)
+
+    @property
+    def has_tests(self) -> bool:
+        return bool(self.repository.test if self.repository else self.unit_tests)
 
     @property
     def objective(self) -> Objective:

@@ -12,6 +12,8 @@ class ProblemSummary(Model):
     name: str
     path: str
     bundled: bool
+    # It is for `optimize`, once `problem get` has made a repository of it.
+    repository: bool = False
     metric: str | None = None
     higher_is_better: bool | None = None
     # The best of its `chart_baselines`.
@@ -41,6 +43,7 @@ class ProblemFiles(Model):
     # The folder that the client writes them to.
     folder: str
     files: dict[str, str]
+    repository: bool
 
 
 class FetchProblem(InProject, Call[ProblemFiles]):

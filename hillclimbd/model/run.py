@@ -10,12 +10,13 @@ from pydantic import Field, PlainSerializer, PlainValidator
 from hillclimbd.model.base import Model
 from hillclimbd.model.conclusions import Lesson
 from hillclimbd.model.problem import Problem, ProblemText
-from hillclimbd.model.routes import Routes
+from hillclimbd.model.routes import Route, Routes, distinct
 from hillclimbd.model.settings import Needs, StoredSettings
 from hillclimbd.model.stored import as_stored
 from hillclimbd.model.visible_gpus import VisibleGpus
 
 _CONTEXTS_IN_USE = 64
+_PREPARING_COMMANDS = 4
 
 
 class User(Model):
@@ -49,8 +50,36 @@ class RunContext(Model):
         return self.settings.concurrency.needs(alone, self.visible_gpus)
 
     @property
+    def can_share_a_core(self) -> bool:
+        """Two programs cannot share what is reserved for one, and CPU time hides more cores."""
+        needs = self.needs()
+        return needs.cores == 1 and not (needs.gpus or needs.memory_bytes)
+
+    @property
     def uses_holdout(self) -> bool:
         return self.problem.holdout and self.settings.holdout.enabled
+
+    @property
+    def uses_holdout_bench(self) -> bool:
+        repository = self.problem.repository
+        return bool(repository and repository.holdout_bench) and self.settings.holdout.enabled
+
+    @property
+    def reviewer(self) -> Route | None:
+        """The model that reviews a repository's would-be leaders."""
+        if not self.problem.repository or self.problem.repository.no_review:
+            return None
+        routes = *self.routes.get("improve", ()), *distinct(self.routes)
+        return next((route for route in routes if route.uses_model), None)
+
+    @property
+    def preparation_s(self) -> float:
+        """How long a step may take to copy, set up and build a repository before its own work."""
+        return (
+            _PREPARING_COMMANDS
+            * self.settings.budget.exec_timeout_s
+            * bool(self.problem.repository)
+        )
 
     @property
     def time_limit_s(self) -> float:

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, PlainValidator, field_validator, model_v
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model import base
 from hillclimbd.model.base import Model
+from hillclimbd.model.repository import Optimize
 from hillclimbd.model.routes import AgentOperator, Mix, MixEntry, Routing, flatten
 from hillclimbd.model.stored import as_stored
 from hillclimbd.model.visible_gpus import VisibleGpus
@@ -87,6 +88,7 @@ class Budget(Model):
     remeasure_share: float = Field(default=0.5, ge=0, lt=1)
     remeasure_floor_s: base.Duration = 60.0
     verdict_s: base.Duration | None = None
+    trim_s: base.Duration | None = None
 
     @property
     def time_limit_s(self) -> float:
@@ -180,6 +182,7 @@ class RunSettings(Mix):
     learning: Switchable = Switchable()
     paths: Paths = Paths()
     sandbox: Sandbox = Sandbox()
+    optimize: Optimize = Optimize()
 
     @field_validator("env", mode="before")
     @classmethod

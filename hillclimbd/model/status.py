@@ -1,6 +1,6 @@
 """What the daemon reports of runs, as `--json` prints it. A journal stores a run's last status."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -52,6 +52,8 @@ class BestStatus(Model):
     stages_skipped: float = 0
     # Over the baseline, as a share of that one's score. Only `ratio` is confirmed.
     relative_gain: float | None = None
+    # Why a change to a repository deserves a close look.
+    suspicious: list[str] = Field(default_factory=list)
 
 
 class Spent(Model):
@@ -115,6 +117,8 @@ class RunStatus(Model):
     agent: str = ""
     project: str = ""
     source: str = ""
+    # The top of the checkout, if `optimize` started the run.
+    repository: str | None = None
     folder: str = ""
     scoring_digest: str = ""
     elapsed_s: float = 0.0
@@ -137,3 +141,5 @@ class Tried(Model):
     feedback: str
     flags: list[Flag]
     tries_left: int
+    # For a repository: the work so far, as B, against the candidate that it started from.
+    comparison: dict[str, Any] | None = None

@@ -10,6 +10,7 @@ from hillclimbd.model.machine_status import Health
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Space, Values
 from hillclimbd.model.problem import Problem, ProblemText
+from hillclimbd.model.repository import Summary
 from hillclimbd.model.routes import Route, Routes
 from hillclimbd.model.rpc_calls import Call, Environment, Reply
 from hillclimbd.model.run import ContextJson, RunContext
@@ -18,6 +19,9 @@ from hillclimbd.model.visible_gpus import visible_gpus
 
 _MODELS_STALL_LIMIT_S = 900.0
 _CHORE_LIMIT_S = 3600.0
+_REVIEW_TOKENS = 4000
+# How much a prompt about a repository holds of a diff and of a profile, and a review of a diff.
+DIFF_BYTES, PROFILE_BYTES, REVIEWED_BYTES = 30_000, 8000, 100_000
 
 
 class Step(Call[Reply], Generic[Reply]):
@@ -63,6 +67,8 @@ class Load(Step[Plan]):
     environment: Environment
     # False for `verify`, which needs no agent.
     searching: bool
+    # For the last two, `problem` is a folder in a Git repository. Revisions are given as seeds.
+    kind: Literal["problem", "repository", "revisions"] = "problem"
 
 
 class Revised(Model):
@@ -228,16 +234,24 @@ class Prompt(Model):
     # The parent, whose files the agent finds in its folder.
     start: PromptSource | None
     closing: str
+    # What the runner adds at most besides those, such as a repository's files.
+    other_bytes: int = 0
 
     @property
     def most_bytes(self) -> int:
         sources = [*self.inspirations, *filter(None, [self.start])]
         files = sum(each.code_bytes + len(each.summary.encode()) for each in sources)
-        return len(self.opening.encode()) + files + len(self.closing.encode())
+        return len(self.opening.encode()) + files + self.other_bytes + len(self.closing.encode())
+
+
+def output_limit(context: RunContext, for_review: bool) -> int:
+    """A review's answer is short, and a low limit needs less room under the cost cap."""
+    stated = context.settings.generation.max_output_tokens
+    return min(stated, _REVIEW_TOKENS) if for_review else stated
 
 
 class Attempt(InRun, CallName, Placed, Step[AttemptOutcome]):
-    operator: Operator
+    operator: Operator | Literal["review"]
     route: Route
     prompt: Prompt
     # What was wrong with the model's last reply, which this call is to fix.
@@ -250,11 +264,15 @@ class Attempt(InRun, CallName, Placed, Step[AttemptOutcome]):
 
     @property
     def longest_s(self) -> float:
-        return self.time_limit_s
+        return self.time_limit_s + self.context.preparation_s
 
     @property
     def starts_processes(self) -> bool:
         return not self.route.direct
+
+    @property
+    def max_output_tokens(self) -> int:
+        return output_limit(self.context, self.operator == "review")
 
     @property
     def stall_limit_s(self) -> float | None:
@@ -272,16 +290,25 @@ class HoldClock(Step[None]):
     held: bool
 
 
+Task = Split | Literal["tests", "profile"]
+
+
 class Assignment(CandidateRef):
     """What a replicate is to measure, wherever it runs."""
 
-    split: Split | Literal["tests"]
+    split: Task
     values: Values | None
     trial: int
     seed: int
     seeded: bool
     # Makes up for the share of its cores that other processes are expected to take.
     time_limit_factor: float = 1.0
+    # The rest is for a repository. This is the number of the folder that the trial is built in.
+    build_folder: int = 0
+    # From 1 on, the change that this `hillclimb try` kept is measured.
+    try_number: int = 0
+    # The other run of its pair shares its core, so it is scored by its CPU time.
+    together: bool = False
 
     @property
     def own_time_limit_s(self) -> float:
@@ -302,7 +329,8 @@ class Replicate(Assignment, Placed, Step[Measurement]):
     @property
     def longest_s(self) -> float:
         scored = self.context.problem.score and self.split != "tests"
-        return self.time_limit_s + (self.context.settings.budget.exec_timeout_s if scored else 0)
+        scorer_s = self.context.settings.budget.exec_timeout_s if scored else 0
+        return self.time_limit_s + scorer_s + self.context.preparation_s
 
 
 class Observation(Model):
@@ -337,6 +365,7 @@ class ResultFolder(Model):
     name: Literal["best", "record"]
     # None removes the folder.
     holds: RunFiles | None
+    summary: Summary | None = None
 
 
 class JournalPiece(Model):
@@ -364,6 +393,39 @@ class LogPiece(FileText):
 
 class ReadCode(CandidateRef, Step[list[FileText]]):
     values: Values | None
+
+
+class Version(Model):
+    """A candidate's files, with the parameters of one of its trials."""
+
+    search: str
+    candidate: str
+    values: Values | None
+
+
+class FileChange(Model):
+    """Contents are in base64. Modes are Git's, and 0 for a file that is not there."""
+
+    path: str
+    old: str
+    new: str
+    old_mode: int
+    new_mode: int
+
+
+class Difference(Model):
+    # In base64.
+    patch: str
+    paths: list[str]
+    # These two only if they were asked for. The message is that of the search's result.
+    files: list[FileChange]
+    commit_message: str
+
+
+class ReadDiff(InRun, Step[Difference]):
+    a: Version
+    b: Version
+    for_commit: bool
 
 
 class ReadLogs(CandidateRef, Step[list[LogPiece]]):

@@ -7,8 +7,10 @@ from typing import Any
 
 from anyio.to_thread import run_sync
 
-from hillclimbd.model import cluster, comparison, hooks, project_steps, steps
+from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimbd.model import cluster, comparison, hooks, project_steps, repository_steps, steps
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement
+from hillclimbd.model.repository import BaselineCheck
 from hillclimbd.model.rpc_calls import Call
 from hillclimbd.rpc.link import Emit, Methods
 from hillclimbd.runner.cluster.service import Clusters
@@ -23,9 +25,15 @@ from hillclimbd.runner.steps import (
     publish,
     read_candidate,
     replicate,
+    repository_attempt,
+    repository_replicate,
+    review,
     time_command,
 )
+from hillclimbd.runner.steps.agent_call import AgentCallStep
+from hillclimbd.runner.steps.check_repository import RepositoryCheck
 from hillclimbd.runner.steps.hooks import check_interface, describe_interface, draw_plot, notify
+from hillclimbd.runner.steps.repository_replicate import RepositoryReplicate
 from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.submission import checks, project, suites
 from hillclimbd.runner.workspace import linked_files, runtimes
@@ -39,7 +47,7 @@ class Runner:
         self._resources = resources = StepResources(spawner, state, private)
         self._private_state = resources.private_state
         # The agent calls in progress, by try token.
-        self._calls: dict[str, attempt.AttemptStep] = {}
+        self._calls: dict[str, AgentCallStep] = {}
         self._runtimes = runtimes.Runtimes(spawner)
         self._clusters = Clusters(resources.private_state, resources.confinement)
 
@@ -50,7 +58,7 @@ class Runner:
             steps.Revise: partial(checks.revise, self._private_state),
             steps.Create: partial(create_run.create, self._private_state, self._state),
             steps.Open: partial(create_run.reopen, self._private_state),
-            steps.Close: partial(create_run.close, self._private_state),
+            steps.Close: self._close,
             steps.RemoveRun: partial(create_run.remove, self._private_state),
             steps.FetchReceipts: self._fetch_receipts,
             steps.CheckHealth: doctor.examine,
@@ -59,6 +67,9 @@ class Runner:
             steps.Publish: publish.publish,
             steps.ReadCode: read_candidate.read_code,
             steps.ReadLogs: read_candidate.read_logs,
+            steps.ReadDiff: read_candidate.read_diff,
+            repository_steps.Trim: repository_replicate.trim,
+            repository_steps.RemoveWorkFolders: create_run.remove_work_folders,
             hooks.Inspect: describe_platform.inspect,
             hooks.FindRuntime: create_run.find_runtime,
             project_steps.ListProblems: project.list_problems,
@@ -72,6 +83,9 @@ class Runner:
         methods.add(steps.Attempt, self._attempt)
         methods.add(steps.HoldClock, self._hold_clock)
         methods.add(steps.Replicate, self._replicate)
+        methods.add(repository_steps.Build, self._build)
+        methods.add(repository_steps.KeepTry, self._keep_try)
+        methods.add_stream(repository_steps.CheckRepository, self._check_repository)
         methods.add(comparison.TimeCommand, partial(time_command.time_command, resources.spawner))
         methods.add(hooks.DescribeInterface, partial(describe_interface, resources))
         methods.add(hooks.CheckInterface, partial(check_interface, resources))
@@ -86,7 +100,7 @@ class Runner:
     async def _attempt(self, step: steps.Attempt) -> AttemptOutcome:
         if receipt := self._private_state.receipt(step.context.run_id, step):
             return receipt
-        call = self._calls[step.try_token] = attempt.AttemptStep(step, self._resources)
+        call = self._calls[step.try_token] = _agent_call(step, self._resources)
         try:
             return await call.make()
         finally:
@@ -96,16 +110,38 @@ class Runner:
         if call := self._calls.get(step.try_token):
             call.channel.send(HOLD if step.held else RELEASE)
 
+    async def _keep_try(self, step: repository_steps.KeepTry) -> None:
+        if not isinstance(
+            call := self._calls.get(step.try_token), repository_attempt.WorkTreeAttempt
+        ):
+            raise FailedPrecondition("There is no work tree to score.")
+        await call.keep_try()
+
+    async def _build(self, step: repository_steps.Build) -> None:
+        await RepositoryReplicate(step, self._resources).build()
+
+    async def _check_repository(
+        self, step: repository_steps.CheckRepository, emit: Emit
+    ) -> BaselineCheck:
+        return await RepositoryCheck(step, self._resources, emit).check()
+
+    def _close(self, step: steps.Close) -> None:
+        self._resources.work_folders.forget(step.run_id)
+        create_run.close(self._private_state, step)
+
     def _fetch_receipts(self, step: steps.FetchReceipts) -> list[AttemptOutcome | None]:
         return [self._private_state.receipt(step.run_id, call) for call in step.calls]
 
     async def _replicate(self, step: steps.Replicate) -> Measurement:
         for call in list(self._calls.values()) if step.split == "try" else ():
             if _candidate_of(call.step) == _candidate_of(step):
-                await run_sync(call.check_try)
-        environment = self._private_state.environment(step.context.run_id)
-        measuring = replicate.ReplicateStep(step, environment, self._resources.confinement)
-        measured = await measuring.measure(self._resources.spawner)
+                await call.check_try()
+        if step.context.problem.repository:
+            measured = await RepositoryReplicate(step, self._resources).measure()
+        else:
+            environment = self._private_state.environment(step.context.run_id)
+            measuring = replicate.ReplicateStep(step, environment, self._resources.confinement)
+            measured = await measuring.measure(self._resources.spawner)
         await _require_same_data(step)
         return measured
 
@@ -126,10 +162,22 @@ class Runner:
         await self._runtimes.build(step, environment, emit)
 
 
+def _agent_call(step: steps.Attempt, resources: StepResources) -> AgentCallStep:
+    if step.operator == "review":
+        return review.ReviewStep(step, resources)
+    if step.context.problem.repository:
+        return repository_attempt.attempt_for(step, resources)
+    return attempt.AttemptStep(step, resources)
+
+
 async def _require_same_data(step: steps.Assignment) -> None:
     """A score from changed data is dropped. Runs that may make a leader are always checked."""
     if linked_files.uses_files_in_place(step.context.folder):
-        thorough = step.split == "confirm" or not step.context.problem.measures_again
+        problem = step.context.problem
+        # A repository has many short pairs, and its data may be a million files.
+        thorough = not problem.repository and (
+            step.split == "confirm" or not problem.measures_again
+        )
         await run_sync(linked_files.require_unchanged, step.context.folder, thorough)
 
 

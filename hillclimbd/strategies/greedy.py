@@ -54,7 +54,11 @@ class Greedy(Strategy[GreedySettings]):
         if progress >= _ENSEMBLE_FROM and not blind and (members := self._ensemble_members()):
             return Choice("ensemble", members[0], tuple(members[1:]))
         drafts = (0 if blind else _DRAFTS) if settings.drafts is None else settings.drafts
-        if tree.tally.living_drafts < drafts:
+        # Gains in a repository add up, so drafts there are only attempts that forgo them.
+        if tree.problem.repository:
+            if tree.tally.attempts < (settings.drafts or 0):
+                return Choice("draft")
+        elif tree.tally.living_drafts < drafts:
             return Choice("draft")
         if self._turns_left > 0 and self._newcomer and not self._newcomer.live_children:
             return Choice("improve", self._newcomer)

@@ -5,14 +5,14 @@ import re
 import anyio
 
 from hillclimb_client.protocol.errors import NotFound
-from hillclimbd.daemon.api.requests import Shown
+from hillclimbd.daemon.api.requests import Diffed, Shown
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.model.events import AttemptEnded, CandidateEvent, CandidateOpened
 from hillclimbd.model.run_paths import candidate_folder
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.status import RunStatus
-from hillclimbd.model.steps import ReadCode, ReadLogs
+from hillclimbd.model.steps import ReadCode, ReadDiff, ReadLogs, Version
 from hillclimbd.rpc.link import Emit
 
 # Logs grow without an event, so a follower has to look again.
@@ -33,18 +33,40 @@ class CandidateReader:
                 f"Run {entry.run_id} has no candidate {reference!r}. Name one like c003,"
                 " s2/c003 or best; `hillclimb logs` lists them."
             )
-        self._candidate = Candidate(opened)
-
-    async def show(self) -> Shown:
-        candidate = self._candidate
+        self._candidate = candidate = Candidate(opened)
         for event in self._events:
             if isinstance(event, CandidateEvent):
                 candidate.apply(event)
         # The holdout or a confirmation may have preferred another trial than the best-scoring one.
         for best in filter(None, (search.best for search in self._status.searches)):
             if (best.search, best.candidate) == (candidate.search, candidate.id):
-                candidate.best_trial = best.trial
+                candidate.best_trial, candidate.suspicious = best.trial, best.suspicious
                 candidate.score = candidate.trial.score
+        self.search = candidate.search
+        # A draft or a seed has none, and is compared with the baseline.
+        self.parent = candidate.parent or "c000"
+
+    async def diff(self, after: "CandidateReader", for_commit: bool) -> Diffed:
+        a, b = self._candidate, after._candidate
+        # What is compared with the baseline is compared with it untuned.
+        before = Version(
+            search=a.search,
+            candidate=a.id,
+            values=(a.trials[0] if a.id == "c000" else a.trial).values,
+        )
+        step = ReadDiff(
+            context=self._context,
+            a=before,
+            b=Version(search=b.search, candidate=b.id, values=b.trial.values),
+            for_commit=for_commit,
+        )
+        if not b.written and b.id != "c000":
+            raise NotFound(f"{b.name} has no files. `hillclimb show {b.name}` says why.")
+        found = await self._runners.call(self._entry.uid, step)
+        return Diffed(**dict(found), run_id=self._entry.run_id, a=a.name, b=b.name)
+
+    async def show(self) -> Shown:
+        candidate = self._candidate
         step = ReadCode(
             context=self._context,
             search=candidate.search,
@@ -57,6 +79,7 @@ class CandidateReader:
             run_id=self._entry.run_id,
             path=candidate_folder(self._context.folder, candidate.search, candidate.id),
             attempts=[each for each in self._events if isinstance(each, AttemptEnded)],
+            reviews=list(candidate.reviews),
             replicates=[each for _, each in sorted(candidate.trial.replicates.items())],
             tests=candidate.trial.tests,
             files=files,

@@ -8,13 +8,14 @@ from hillclimb_client.protocol.replies import Comparison, Verification
 from hillclimbd.model import machine_status
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration, Size
 from hillclimbd.model.comparison import MAX_PAIRS
-from hillclimbd.model.events import AttemptEnded, Platform, ReplicateEnded, TestsEnded
+from hillclimbd.model.events import AttemptEnded, Platform, ReplicateEnded, ReviewEnded, TestsEnded
 from hillclimbd.model.hooks import Picture
 from hillclimbd.model.problem import Problem
+from hillclimbd.model.repository import BaselinePreview
 from hillclimbd.model.rpc_calls import Call, Done, Environment, InProject, Typed
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import CandidateSummary, RunStatus, Tried
-from hillclimbd.model.steps import FileText
+from hillclimbd.model.steps import Difference, FileText
 
 _LEAST_MEMORY_BYTES = 16 << 20
 
@@ -32,9 +33,14 @@ class StartedRun(RunStatus):
     warnings: list[str]
 
 
-class Submit(OfProblem, Call[StartedRun]):
-    method = "submit"
+class Submission(OfProblem):
     seeds: list[str] = Field(default_factory=list)
+    # For `optimize`: the problem is a folder in a Git repository.
+    repository: bool = False
+
+
+class Submit(Submission, Call[StartedRun]):
+    method = "submit"
     name: str | None = Field(default=None, max_length=200)
     queue: bool = False
     umask: int = Field(default=0o077, ge=0, le=0o777)
@@ -49,14 +55,14 @@ class Preview(Model):
     payers: list[str]
     # N × M × P × C, and how much of that can run at once.
     forecast: str
+    baseline: BaselinePreview | None
     warnings: list[str]
 
 
-class DryRun(OfProblem, Call[Preview]):
-    """Check a submission, and start nothing."""
+class DryRun(Submission, Call[Preview]):
+    """Check a submission, and start no run. For a repository, streams lines of progress."""
 
     method = "dry_run"
-    seeds: list[str] = Field(default_factory=list)
 
 
 class Resume(OfRun, Call[StartedRun]):
@@ -87,7 +93,9 @@ class Compare(InProject, Call[Comparison]):
     method = "compare"
     # Two shell commands, or with a problem two of its solutions.
     a: str = Field(pattern="^[^\0]+$")
-    b: str = Field(pattern="^[^\0]+$")
+    b: str | None = Field(default=None, pattern="^[^\0]+$")
+    # They are revisions of the repository that holds `project`. Without `b`, the working tree.
+    revisions: bool = False
     problem: str | None = Field(default=None, min_length=1)
     settings: dict[str, Any] = Field(default_factory=dict)
     pairs: PositiveCount | None = Field(default=None, le=MAX_PAIRS)
@@ -104,8 +112,12 @@ class Compare(InProject, Call[Comparison]):
                 "--together compares the CPU times of two commands on one core; leave it out"
                 f" beside {'--problem' if self.problem else '--cpus'}"
             )
-        if self.settings and not self.problem:
-            raise ValueError("--set and --env are for a problem; add --problem, or leave them out")
+        if self.revisions and self.problem:
+            raise ValueError("--rev and --problem both say what to compare; keep one")
+        if not (self.b or self.revisions):
+            raise ValueError("there is no B; give two commands, two solutions or --rev")
+        if self.settings and not (self.problem or self.revisions):
+            raise ValueError("settings such as --set, --env and --bench need --problem or --rev")
         return self
 
 
@@ -237,6 +249,7 @@ class Shown(CandidateSummary):
     run_id: str
     path: str
     attempts: list[AttemptEnded]
+    reviews: list[ReviewEnded]
     # Of its best trial.
     replicates: list[ReplicateEnded]
     tests: TestsEnded | None
@@ -245,6 +258,22 @@ class Shown(CandidateSummary):
 
 class Show(OfRunCandidate, Call[Shown]):
     method = "show"
+
+
+class Diffed(Difference):
+    run_id: str
+    a: str
+    b: str
+
+
+class Diff(OfRun, Call[Diffed]):
+    """Without `a`: the baseline against the best. Without `b`: the parent of `a` against `a`."""
+
+    method = "diff"
+    a: str | None = None
+    b: str | None = None
+    # Also return each file's contents, and a commit message.
+    for_commit: bool = False
 
 
 class StreamLogs(OfRunCandidate, Call[Done]):

@@ -15,6 +15,7 @@ from hillclimbd.daemon.api.access import Peer
 from hillclimbd.daemon.api.candidates import CandidateReader
 from hillclimbd.daemon.api.run_names import find_run
 from hillclimbd.daemon.engine.compare import Commands, Sampling, compare_solutions
+from hillclimbd.daemon.engine.repository_preview import preview
 from hillclimbd.daemon.engine.runtime_build import build_for_client
 from hillclimbd.daemon.engine.verify import verify
 from hillclimbd.daemon.runs import removal, status, summit
@@ -24,6 +25,7 @@ from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.daemon.store.journal import Line, damage
 from hillclimbd.model.hooks import DrawPlot, FindRuntime, Picture
+from hillclimbd.model.repository import WORKING_TREE
 from hillclimbd.model.rpc_calls import Done
 from hillclimbd.model.status import RunStatus, Tried
 from hillclimbd.model.steps import Load
@@ -58,10 +60,14 @@ class RunMethods:
         )
         return self._started(entry, warnings)
 
-    async def dry_run(self, call: requests.DryRun) -> requests.Preview:
+    async def dry_run(self, call: requests.DryRun, emit: Emit) -> requests.Preview:
         load = _load(call, call.seeds, searching=True)
         plan, forecast, warnings = await self._admission.examine(self._user, load)
+        baseline = (
+            await preview(self._sender("dry-run"), load, plan, emit) if call.repository else None
+        )
         return requests.Preview(
+            baseline=baseline,
             problem=plan.problem,
             source=plan.source,
             settings=plan.settings,
@@ -102,14 +108,14 @@ class RunMethods:
 
     async def compare(self, call: requests.Compare, emit: Emit) -> Comparison:
         sampling = Sampling(call.pairs, call.budget or _COMPARE_BUDGET_S, emit)
-        if not call.problem:
+        if call.b and not (call.problem or call.revisions):
             both, cpus = (call.a, call.b), call.cpus or 1
             timed = Commands(self._sender("compare"), both, call.project, call.environment, cpus)
             return await timed.compare(sampling, call.together)
         width = {"concurrency.solution_cpus": call.cpus} if call.cpus else {}
         asked = call.model_copy(update={"settings": call.settings | width})
-        load = _load(asked, [call.a, call.b], searching=False)
-        return await compare_solutions(self._sender("compare"), load, sampling)
+        load = _load(asked, [call.a, call.b or WORKING_TREE], searching=False)
+        return await compare_solutions(self._sender("compare"), load, sampling, call.together)
 
     async def summit(self, call: requests.Summit) -> requests.Chosen:
         like, *entries = (find_run(self._registry, self._peer, r) for r in (call.like, *call.runs))
@@ -176,6 +182,13 @@ class RunMethods:
     async def show(self, call: requests.Show) -> requests.Shown:
         return await CandidateReader(self._registry, self._find(call), call.candidate).show()
 
+    async def diff(self, call: requests.Diff) -> requests.Diffed:
+        reader = partial(CandidateReader, self._registry, self._find(call))
+        after = reader(call.b or call.a or "best")
+        start = f"{after.search}/{after.parent if call.a else 'c000'}"
+        before = reader(call.a if call.a and call.b else start)
+        return await before.diff(after, call.for_commit)
+
     async def setup(self, call: requests.FetchSetup) -> requests.Setup:
         spec, state = self._registry.run_state(self._find(call))
         return requests.Setup(
@@ -235,10 +248,11 @@ def _require_only_limits(settings: Mapping[str, object]) -> None:
 
 
 def _load(call: requests.OfProblem | requests.Compare, seeds: list[str], searching: bool) -> Load:
-    assert call.problem
+    is_repository = isinstance(call, requests.Submission) and call.repository
     return Load(
+        kind="repository" if is_repository else "problem" if call.problem else "revisions",
         project=call.project,
-        problem=call.problem,
+        problem=call.problem or ".",
         settings=call.settings,
         seeds=seeds,
         environment=call.environment,

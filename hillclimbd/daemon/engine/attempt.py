@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from contextlib import AbstractContextManager
-from typing import cast
+from typing import Literal, cast
 
 import anyio
 
@@ -15,10 +15,11 @@ from hillclimbd.daemon.scheduler.throttle import Throttle
 from hillclimbd.daemon.search import prompts, stop_conditions
 from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model import steps
-from hillclimbd.model.events import Reason
+from hillclimbd.model.events import Operator, Reason
 from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome, Failure
 from hillclimbd.model.routes import AgentOperator, Route, Usage
 from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.system.tasks import Gate
 
 _MAX_FAILED_CALLS_IN_A_ROW = 5
 _FIRST_BACKOFF_S = 0.25
@@ -49,6 +50,8 @@ class RoutePicker:
 
 
 class AttemptJob:
+    _is_review = False
+
     def __init__(
         self, sender: StepSender, run: Run, picker: RoutePicker, candidate: Candidate | None
     ) -> None:
@@ -78,6 +81,13 @@ class AttemptJob:
             await with_retries(self._call)
         return self._candidate
 
+    @property
+    def _gate(self) -> Gate:
+        return self._run.new_jobs_gate
+
+    def _prompt_for(self, candidate: Candidate) -> steps.Prompt:
+        return prompts.write_prompt(self._run.state, self._run.spec.brief, candidate, self._route)
+
     def _may_call(self) -> bool:
         return not (self._run.new_jobs_gate.closed or self._run.reason_to_end(self._search))
 
@@ -85,10 +95,10 @@ class AttemptJob:
         """Make one call, or return without one if things changed while it waited."""
         run, route, services = self._run, self._route, self._sender.services
         throttle = services.throttles[run.uid, route.credential]
-        with run.new_jobs_gate.until_closed():
+        with self._gate.until_closed():
             await self._back_off(throttle)
         with services.scheduler.slot(self._sender.owner, "agent", route.direct) as slot:
-            with self._waits.one("waiting"), run.new_jobs_gate.until_closed():
+            with self._waits.one("waiting"), self._gate.until_closed():
                 await slot.granted()
             if not (self._may_call() and throttle.has_room):
                 return
@@ -96,8 +106,9 @@ class AttemptJob:
             if route not in self._routes_for(candidate):
                 self._route = self._picker.pick(self._routes_for(candidate))
                 return
-            prompt = prompts.write_prompt(run.state, run.spec.brief, candidate, route)
-            allowance = run.cost_cap.allowance(route, self._worst_usage(candidate, prompt))
+            prompt = self._prompt_for(candidate)
+            worst = self._worst_usage(candidate, prompt)
+            allowance = run.cost_cap.allowance(route, worst, self._is_review)
             if allowance is not None:
                 with run.cost_cap.setting_aside(allowance), throttle.call() as began_at:
                     outcome = await self._ask(self._open(candidate), prompt, allowance, slot)
@@ -110,13 +121,13 @@ class AttemptJob:
         cost_cap = self._run.cost_cap
         if cost_cap.set_aside:
             awaited = Reason("max_cost_usd", "room under budget.max_cost_usd")
-            with self._showing(awaited), self._run.new_jobs_gate.until_closed():
+            with self._showing(awaited), self._gate.until_closed():
                 await cost_cap.call_ended.wait()
             return
         self._too_costly.add(self._route)
         if others := [each for each in self._routes_for(candidate) if each not in self._too_costly]:
             self._route = self._picker.pick(others)
-        else:
+        elif not self._is_review:
             cost_cap.empty = True
 
     async def _back_off(self, throttle: Throttle) -> None:
@@ -148,7 +159,7 @@ class AttemptJob:
 
     def _worst_usage(self, candidate: Candidate, prompt: steps.Prompt) -> Usage:
         """No token is shorter than a byte. A repair also sends back the earlier reply."""
-        output = self._run.context.settings.generation.max_output_tokens
+        output = steps.output_limit(self._run.context, self._is_review)
         sent = prompt.most_bytes + _FRAMING_TOKENS
         earlier_reply = output if _fault_to_repair(candidate) else 0
         return Usage(input=sent + earlier_reply, output=output)
@@ -157,7 +168,8 @@ class AttemptJob:
         self, candidate: Candidate, prompt: steps.Prompt, allowance: float, slot: Ticket
     ) -> AttemptOutcome:
         run, services = self._run, self._sender.services
-        slot.purpose = f"{candidate.id} {self._route.label}, {candidate.operator}"
+        task: Operator | Literal["review"] = "review" if self._is_review else candidate.operator
+        slot.purpose = f"{candidate.id} {self._route.label}, {task}"
         floor = await slot.granted()
         async with TryHandler(self._sender, run, candidate).accepting() as tries:
             step = steps.Attempt(
@@ -165,7 +177,7 @@ class AttemptJob:
                 search=self._search,
                 candidate=candidate.id,
                 call=candidate.calls,
-                operator=candidate.operator,
+                operator=task,
                 route=self._route,
                 prompt=prompt,
                 repair=_fault_to_repair(candidate),
@@ -225,4 +237,6 @@ def _reason_to_give_up(candidate: Candidate) -> str | None:
 
 def _fault_to_repair(candidate: Candidate) -> str | None:
     """Return what was wrong with the edit that is to go back to its model, if any."""
+    if candidate.written:
+        return None
     return next((c.error for c in candidate.own_failures if c.failure == "bad_edit"), None)

@@ -5,10 +5,13 @@ from functools import partial
 from typing import Protocol
 
 from hillclimbd.daemon.engine.attempt import AttemptJob, RoutePicker
+from hillclimbd.daemon.engine.review import ReviewJob
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.services import StepSender, with_retries
+from hillclimbd.model.events import CandidateOpened
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
+from hillclimbd.model.repository_steps import Trim
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.steps import CopyStartingPoint, Observation, Propose
 
@@ -22,6 +25,12 @@ class CandidateSource(Protocol):
 
     async def propose_values(self, candidate: Candidate) -> Values | None:
         """Return parameter values that it has not been tried with, if there are any."""
+
+    async def review(self, candidate: Candidate) -> None:
+        """Record a model's review of its change to a repository, if one can be had."""
+
+    async def trim(self, opened: CandidateOpened) -> Written:
+        """Make the files of a candidate that lacks some parts of its parent's change."""
 
 
 class RunnerSource:
@@ -42,6 +51,21 @@ class RunnerSource:
 
     async def propose_values(self, candidate: Candidate) -> Values | None:
         return await with_retries(partial(self._ask_tuner, candidate))
+
+    async def review(self, candidate: Candidate) -> None:
+        await ReviewJob(self._sender, self._run, RoutePicker(), candidate).review()
+
+    async def trim(self, opened: CandidateOpened) -> Written:
+        parent = self._run.state.candidate(f"{opened.search}/{opened.parent}")
+        step = Trim(
+            context=self._run.context,
+            search=opened.search,
+            candidate=opened.candidate,
+            parent=parent.id,
+            values=parent.trial.values,
+            dropped=opened.dropped or [],
+        )
+        return await self._sender.send_with_retries(step)
 
     async def _ask_tuner(self, candidate: Candidate) -> Values | None:
         run, sender = self._run, self._sender

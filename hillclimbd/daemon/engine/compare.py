@@ -7,16 +7,27 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from statistics import geometric_mean
+from typing import NamedTuple
 
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.objective import Objective, finite
 from hillclimb_client.protocol.replies import Comparison, Ratio, SideScores
 from hillclimb_client.protocol.wording import count
 from hillclimbd.daemon.engine import pairing, scratch_run
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator
+from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.search.pairs import Evidence, Pair
+from hillclimbd.daemon.search.together import (
+    CHECKING_PAIRS,
+    TIME,
+    busy_share,
+    contradict,
+    wait_alike,
+)
 from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model.comparison import MAX_PAIRS, Method, TimeCommand
 from hillclimbd.model.events import ReplicateEnded
@@ -26,14 +37,12 @@ from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc.link import Emit
 
-_TIME = Objective(higher_is_better=False)
 _EXACT_PAIRS = 3
 # Judging takes time in proportion to the pairs, so many are judged only as they grow by this much.
 _GROWTH_BETWEEN_LOOKS = 1.04
 _PROGRESS_PAUSE_S = 0.5
-# Back-to-back pairs that check whether CPU time is a fair measure: at first, and at most.
-_CHECKING_PAIRS, _MOST_CHECKING_PAIRS = 3, 6
-_LEAST_BUSY, _LARGEST_BUSY_GAP = 0.9, 0.02
+# Back-to-back pairs that check whether CPU time is a fair measure.
+_MOST_CHECKING_PAIRS = 6
 
 # Each returns the runs of A and B, and how long they waited for their lease.
 MeasurePair = Callable[[], Awaitable[tuple[Sequence[Measurement], float]]]
@@ -101,35 +110,9 @@ class Commands:
     async def compare(self, sampling: Sampling, together: bool) -> Comparison:
         scheduler = self.sender.services.scheduler
         scheduler.require_possible(self.sender.user.name, Needs(self.cpus), for_exec=True)
-        pairs, warnings = list[Pair](), list[str]()
-        if together:
-            found = await self._try_together(sampling, pairs)
-            if not isinstance(found, str):
-                return found
-            warnings.append(f"{found}, so they were timed back to back, by the wall clock.")
-        await sampling.collect(self._back_to_back, _TIME, pairs)
-        warnings += _load_warnings(sampling)
-        return await _report(pairs, _TIME, "seconds", "back_to_back", warnings)
-
-    async def _try_together(self, sampling: Sampling, plain: list[Pair]) -> Comparison | str:
-        """Return why CPU times would mislead, if the `plain` pairs that it adds show that."""
-        # Noise only ever adds to a wall time, so the busiest run of each side is the truest.
-        busy, most = [0.0, 0.0], min(sampling.pairs or MAX_PAIRS, _MOST_CHECKING_PAIRS)
-        while len(plain) < (min(most, _CHECKING_PAIRS) if _wait_alike(*busy) else most):
-            runs = await sampling.take(partial(self._pair, together=False, sampled=True))
-            busy = [max(before, _busy_share(run)) for before, run in zip(busy, runs, strict=True)]
-            plain.append(Pair.of(*runs))
-            if not sampling.pairs and sampling.spent_s > sampling.budget_s:
-                return "There was no time to run them together"
-        if not _wait_alike(*busy):
-            return f"A used its CPU {busy[0]:.0%} of the time and B {busy[1]:.0%}"
-        pairs: list[Pair] = []
-        await sampling.collect(self._together, _TIME, pairs)
-        found = await _report(pairs, _TIME, "CPU seconds", "together", [])
-        wall, cpu = Evidence(plain, _TIME).estimate().ratio, found["ratio"]
-        if wall and cpu and (wall.high < (cpu["low"] or 0) or wall.low > (cpu["high"] or math.inf)):
-            return "Their wall times contradict their CPU times"
-        return found
+        checking = partial(self._pair, together=False, sampled=True)
+        methods = _Methods(self._back_to_back, checking, self._together if together else None)
+        return await _compare(methods, sampling, TIME, "seconds")
 
     async def _back_to_back(self) -> tuple[Sequence[Measurement], float]:
         waits: list[float] = []
@@ -160,31 +143,116 @@ class Commands:
         return runs, queued_s
 
 
-async def compare_solutions(sender: StepSender, load: Load, sampling: Sampling) -> Comparison:
-    """The two solutions are the seeds of `load`."""
+class SideFailed(Exception):
+    def __init__(self, side: str, run: ReplicateEnded) -> None:
+        self.side, self.run = side, run
+
+
+async def compare_solutions(
+    sender: StepSender, load: Load, sampling: Sampling, together: bool
+) -> Comparison:
+    """The two solutions, or the two revisions, are the seeds of `load`."""
     plan = await sender.send(load)
+    noun = "Revision" if plan.problem.repository else "Solution"
     async with scratch_run.open_scratch_run(sender, load, plan, sampling.emit) as scratch:
-        measurer, problem, seeds = scratch.measurer, plan.problem, itertools.count()
         for side, subject in zip("AB", scratch.subjects, strict=True):
-            if problem.unit_tests and (tests := await measurer.tests(subject)).error:
-                raise scratch_run.failure_of(tests, f"Solution {side} has no score: {tests.error}")
+            if plan.problem.has_tests and (tests := await scratch.measurer.tests(subject)).error:
+                raise scratch_run.failure_of(tests, f"{noun} {side} has no score: {tests.error}")
+        try:
+            found = await compare_subjects(scratch.measurer, scratch.subjects, sampling, together)
+        except SideFailed as failed:
+            what = f"{noun} {failed.side} has no score: {failed.run.error}"
+            raise scratch_run.failure_of(failed.run, what) from None
+    found["warnings"][:0] = scratch.warnings
+    return found
 
-        async def measure() -> tuple[Sequence[Measurement], float]:
-            made: list[ReplicateEnded] = []
-            await measurer.pair(
-                scratch.subjects, next(seeds), None, lambda *runs: made.extend(runs)
-            )
-            for side, run in zip("AB", made[-2:], strict=True):
-                if run.error:
-                    raise scratch_run.failure_of(run, f"Solution {side} has no score: {run.error}")
-            return made[-2:], sum(run.queued_s for run in made)
 
-        pairs: list[Pair] = []
-        await sampling.collect(measure, problem.objective, pairs, may_repeat=True)
-    exact = _are_exact(pairs, min(max(sampling.pairs or _EXACT_PAIRS, 2), _EXACT_PAIRS))
-    warnings = scratch.warnings + ([] if exact else _load_warnings(sampling))
-    method: Method = "exact" if exact else "back_to_back"
-    return await _report(pairs, problem.objective, problem.metric, method, warnings)
+async def compare_subjects(
+    measurer: Measurer,
+    subjects: Sequence[Subject],
+    sampling: Sampling,
+    together: bool,
+    next_seed: Callable[[], int] | None = None,
+    on_runs: Callable[..., object] = lambda *_: None,
+) -> Comparison:
+    problem, next_seed = measurer.context.problem, next_seed or itertools.count().__next__
+
+    async def measure(together: bool = False) -> tuple[Sequence[Measurement], float]:
+        made: list[ReplicateEnded] = []
+        await measurer.pair(
+            subjects, next_seed(), None, lambda *runs: made.extend(runs), together=together
+        )
+        on_runs(*made[-2:])
+        for side, run in zip("AB", made[-2:], strict=True):
+            if run.error:
+                raise SideFailed(side, run)
+        runs = _on_shared_cases(made[-2:]) if problem.repository else made[-2:]
+        return runs, sum(run.queued_s for run in made)
+
+    methods = _Methods(measure, measure, partial(measure, True) if together else None)
+    return await _compare(methods, sampling, problem.objective, problem.metric, may_repeat=True)
+
+
+def _on_shared_cases(runs: Sequence[Measurement]) -> Sequence[Measurement]:
+    """Two revisions may differ in a harness's cases, and then so do their means."""
+    a, b = (run.instances.keys() for run in runs)
+    if a == b:
+        return runs
+    if not a & b:
+        raise FailedPrecondition("The two benchmarks have no case in common. Compare others.")
+    means = (geometric_mean([run.instances[name] for name in a & b]) for run in runs)
+    return [run.model_copy(update={"score": mean}) for run, mean in zip(runs, means, strict=True)]
+
+
+class _Methods(NamedTuple):
+    back_to_back: MeasurePair
+    # Back to back, with what it takes to tell how busy each side is.
+    checking: MeasurePair
+    together: MeasurePair | None
+
+
+async def _compare(
+    methods: _Methods,
+    sampling: Sampling,
+    objective: Objective,
+    metric: str,
+    may_repeat: bool = False,
+) -> Comparison:
+    pairs, warnings = list[Pair](), list[str]()
+    if methods.together:
+        found = await _try_together(methods.checking, methods.together, sampling, pairs)
+        if not isinstance(found, str):
+            return found
+        warnings.append(f"{found}, so they were measured back to back.")
+    await sampling.collect(methods.back_to_back, objective, pairs, may_repeat)
+    fewest = min(max(sampling.pairs or _EXACT_PAIRS, 2), _EXACT_PAIRS)
+    if may_repeat and _are_exact(pairs, fewest):
+        return await _report(pairs, objective, metric, "exact", warnings)
+    return await _report(
+        pairs, objective, metric, "back_to_back", warnings + _load_warnings(sampling)
+    )
+
+
+async def _try_together(
+    checking: MeasurePair, together: MeasurePair, sampling: Sampling, plain: list[Pair]
+) -> Comparison | str:
+    """Return why CPU times would mislead, if the `plain` pairs that it adds show that."""
+    busy, most = [0.0, 0.0], min(sampling.pairs or MAX_PAIRS, _MOST_CHECKING_PAIRS)
+    while len(plain) < (min(most, CHECKING_PAIRS) if wait_alike(*busy) else most):
+        runs = await sampling.take(checking)
+        busy = [max(before, busy_share([run])) for before, run in zip(busy, runs, strict=True)]
+        plain.append(Pair.of(*runs))
+        if any(run.score != run.wall_s for run in runs):
+            return "Their scores are not their running times"
+        if not sampling.pairs and sampling.spent_s > sampling.budget_s:
+            return "There was no time to run them together"
+    if not wait_alike(*busy):
+        return f"A used its CPU {busy[0]:.0%} of the time and B {busy[1]:.0%}"
+    pairs: list[Pair] = []
+    await sampling.collect(together, TIME, pairs)
+    if await run_sync(contradict, plain, pairs):
+        return "Their wall times contradict their CPU times"
+    return await _report(pairs, TIME, "CPU seconds", "together", [])
 
 
 async def _report(
@@ -213,16 +281,6 @@ async def _report(
 
 def _are_exact(pairs: list[Pair], fewest: int = _EXACT_PAIRS) -> bool:
     return len(pairs) >= fewest and len({pair[:3] for pair in pairs}) == 1
-
-
-def _busy_share(run: Measurement) -> float:
-    """Under load, a process that is ready to run counts as busy."""
-    ready = run.cpu_demand if "disturbed" in run.flags else 0.0
-    return min(max(run.cpu_s / run.wall_s, ready), 1.0)
-
-
-def _wait_alike(a_busy: float, b_busy: float) -> bool:
-    return min(a_busy, b_busy) >= _LEAST_BUSY and abs(a_busy - b_busy) <= _LARGEST_BUSY_GAP
 
 
 def _load_warnings(sampling: Sampling) -> list[str]:

@@ -10,6 +10,8 @@ from hillclimbd.system.tasks import Signal
 # A coding agent that is cut off sooner than this has mostly wasted what it spent.
 _USEFUL_ALLOWANCE_USD = 1.0
 _LEAST_ALLOWANCE_USD = 0.01
+# This share of the cap is kept back, or the last change could not be reviewed.
+_REVIEWS_SHARE = 0.1
 
 
 class CostCap:
@@ -21,19 +23,21 @@ class CostCap:
         # No further call fits, and none is in flight that could release some of its reserve.
         self.empty = False
 
-    def allowance(self, route: Route, worst: Usage) -> float | None:
+    def allowance(self, route: Route, worst: Usage, for_review: bool = False) -> float | None:
         """Return what to set aside for a call, or None if that is not there now."""
         settings = self._state.context.settings
         if not settings.budget.max_cost_usd or not route.uses_model:
             return 0.0
         left = settings.budget.max_cost_usd - self._state.cost_usd - sum(self.set_aside)
         left -= self._state.doubtful_usd
+        if self._state.context.reviewer and not for_review:
+            left -= min(settings.budget.max_cost_usd * _REVIEWS_SHARE, _USEFUL_ALLOWANCE_USD)
         if route.direct:
             assert route.price
             most = route.price.of(worst)
             return most if most <= left + 1e-9 else None
         # A coding agent has no ceiling of its own, so it is given one: a share of what is left.
-        typical = self._state.typical_call_cost_usd
+        typical = 0.0 if for_review else self._state.typical_call_cost_usd
         if left < max(typical, _LEAST_ALLOWANCE_USD):
             return None
         places = sum(search.controller.job_limit for search in self._state.searches.values())

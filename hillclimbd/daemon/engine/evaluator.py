@@ -10,11 +10,13 @@ from typing import NamedTuple, Protocol
 from anyio.lowlevel import cancel_shielded_checkpoint
 
 from hillclimbd.daemon.cluster.connection import ClusterConnection
+from hillclimbd.daemon.engine.build_folders import BuildFolders, key_of
 from hillclimbd.daemon.engine.clocks import RunClock, WaitClock
 from hillclimbd.daemon.engine.pairing import in_random_order
 from hillclimbd.daemon.scheduler.service import Ticket
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.outcomes import Measurement
+from hillclimbd.model.repository_steps import Build
 from hillclimbd.model.rpc_calls import Call
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Assignment, Replicate
@@ -44,30 +46,53 @@ class LocalEvaluator:
     waits: WaitClock = field(default_factory=lambda: WaitClock(0, RunClock(0)))
     # An agent's try may borrow the floor, so that it cannot wait for its own slot.
     for_agent: bool = False
+    build_folders: BuildFolders = field(default_factory=BuildFolders)
 
     def capacity(self, cores: int) -> int:
         return len(self.sender.services.scheduler.allocator.ledger.cores) // cores
 
     async def measure(self, tasks: Sequence[Assignment], needs: Needs, purpose: str) -> Measured:
-        return await self.measure_steps(_replicates(tasks), needs, purpose)
+        if not tasks[0].context.problem.repository:
+            return await self.measure_steps(_replicates(tasks), needs, purpose)
+        keys = [key_of(task.search, task.candidate, task.trial) for task in tasks]
+        async with self.build_folders.using(keys, queue=not self.for_agent) as numbers:
+            tasks = [
+                t.model_copy(update={"build_folder": n})
+                for t, n in zip(tasks, numbers, strict=True)
+            ]
+            builds = [partial(Build, **task.essentials()) for task in tasks if tasks[1:]]
+            return await self.measure_steps(
+                _replicates(tasks), needs, purpose, tasks[0].together, builds
+            )
 
     async def measure_steps(
-        self, steps: Sequence[StepOn], needs: Needs, purpose: str, together: bool = False
+        self,
+        steps: Sequence[StepOn],
+        needs: Needs,
+        purpose: str,
+        together: bool = False,
+        builds: Sequence[Callable[..., Build]] = (),
     ) -> Measured:
         services = self.sender.services
         await services.load.measure(needs.cores)
         with services.scheduler.lease(self.sender.owner, needs, purpose, self.for_agent) as lease:
-            runs = await self.run_on(lease, steps, together)
+            runs = await self.run_on(lease, steps, together, builds)
         # The cores' next holder sends its step before our commits take up the event loop.
         await cancel_shielded_checkpoint()
         return Measured(runs, lease.queued_s)
 
     async def run_on(
-        self, lease: Ticket, steps: Sequence[StepOn], together: bool = False
+        self,
+        lease: Ticket,
+        steps: Sequence[StepOn],
+        together: bool = False,
+        builds: Sequence[Callable[..., Build]] = (),
     ) -> list[Measurement]:
         with self.waits.one("waiting"):
             on = await lease.granted()
         with self.waits.one("working"):
+            for build in builds:
+                await self.sender.send(build(on=on))
             sides = [partial(self.sender.send, step(on=on)) for step in steps]
             runs = await in_random_order(sides, together)
         if lease.request.borrowed:

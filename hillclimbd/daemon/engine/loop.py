@@ -17,7 +17,7 @@ async def run_search(
 ) -> None:
     """Take one search from its baseline, or from where its journal ends, to its verdict."""
     search = run.state.searches[name]
-    scorer, tuner = Scorer(run, name, evaluator), Tuner(run, name, source)
+    scorer, tuner = Scorer(run, name, source, evaluator), Tuner(run, name, source)
 
     async def attempt(unfinished: Candidate | None = None) -> None:
         if candidate := await source.write(unfinished):
@@ -47,4 +47,6 @@ async def run_search(
 
         with run.verdict_gate.until_closed():
             if not run.state.halt and run.reason_to_end(name):
+                await scorer.settle_cut_off_trials()
+                await scorer.trim()
                 run.end_search(name, await scorer.reach_verdict())

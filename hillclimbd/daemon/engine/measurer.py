@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import anyio
 
@@ -11,11 +11,11 @@ from hillclimb_client.protocol.durations import format_duration
 from hillclimbd.daemon.engine.evaluator import Evaluator
 from hillclimbd.daemon.engine.pairing import until_undisturbed
 from hillclimbd.daemon.services import with_retries
-from hillclimbd.model.events import Purpose, ReplicateEnded, Split, TestsEnded
+from hillclimbd.model.events import PairSplit, Purpose, ReplicateEnded, Split, TestsEnded
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.trial import Trial
-from hillclimbd.model.steps import Assignment
+from hillclimbd.model.steps import Assignment, Task
 
 _LABELS = {"validation": "verifier, seed {}", "screen": "fresh score"}
 _MOST_PAIRS_AT_ONCE = 10
@@ -29,6 +29,7 @@ Ended = TypeVar("Ended", ReplicateEnded, TestsEnded)
 class Subject(NamedTuple):
     candidate: str
     trial: Trial
+    try_number: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,25 @@ class Measurer:
                 tasks.start_soon(take_seeds)
 
     async def pair(
-        self, subjects: Sequence[Subject], seed: int, purpose: Purpose | None, record: Record
+        self,
+        subjects: Sequence[Subject],
+        seed: int,
+        purpose: Purpose | None,
+        record: Record,
+        split: PairSplit = "confirm",
+        together: bool = False,
     ) -> None:
         """Run each subject once, on one lease. There may be only one."""
-        record(*await self._replicates(subjects, "confirm", seed, True, record, purpose))
+        runs = await self._replicates(subjects, split, seed, True, record, purpose, together)
+        if together and any(each.error for each in runs):  # They may have got in each other's way.
+            record(*map(_discarded, runs))
+            runs = await self._replicates(subjects, split, seed, True, record, purpose)
+        record(*runs)
+
+    async def profile(self, subject: Subject) -> None:
+        """Have a repository's profiler run. Its output stays in the candidate's folder."""
+        task = self._task(subject, "profile", 0, False)
+        await self._measure([task], "profile", TestsEnded, lambda *_: None)
 
     async def tests(self, subject: Subject) -> TestsEnded:
         task = self._task(subject, "tests", 0, False)
@@ -83,13 +99,14 @@ class Measurer:
     @property
     def pairs_at_once(self) -> int:
         needs = self.context.needs()
-        if needs.alone or needs.gpus:
+        # A repository's trial is built in one folder, which takes one run at a time.
+        if needs.alone or needs.gpus or self.context.problem.repository:
             return 1
         fit = min(max(self.evaluator.capacity(needs.cores), 1), _MOST_PAIRS_AT_ONCE)
         return self.context.settings.concurrency.replicates_at_once(fit)
 
     def _task(
-        self, subject: Subject, split: Split | Literal["tests"], seed: int, seeded: bool
+        self, subject: Subject, split: Task, seed: int, seeded: bool, together: bool = False
     ) -> Assignment:
         return Assignment(
             context=self.context,
@@ -100,6 +117,8 @@ class Measurer:
             split=split,
             seed=seed,
             seeded=seeded,
+            try_number=subject.try_number,
+            together=together,
         )
 
     async def _replicates(
@@ -110,12 +129,15 @@ class Measurer:
         seeded: bool,
         record: Record,
         purpose: Purpose | None = None,
+        together: bool = False,
     ) -> list[ReplicateEnded]:
         return await self._measure(
-            [self._task(each, split, seed, seeded) for each in subjects],
-            _LABELS.get(purpose or split, purpose or split).format(seed),
-            partial(ReplicateEnded, split=split, seed=seed, purpose=purpose),
-            lambda *runs: record(*(each.model_copy(update={"discarded": True}) for each in runs)),
+            [self._task(each, split, seed, seeded, together) for each in subjects],
+            "holdout"
+            if split == "holdout"
+            else _LABELS.get(purpose or split, purpose or split).format(seed),
+            partial(ReplicateEnded, split=split, seed=seed, purpose=purpose, together=together),
+            lambda *runs: record(*map(_discarded, runs)),
         )
 
     async def _measure(
@@ -123,7 +145,7 @@ class Measurer:
     ) -> list[Ended]:
         names = (t.candidate + (f" trial {t.trial}" if t.trial else "") for t in reversed(tasks))
         purpose = f"{' against '.join(names)} {label}"
-        needs = self.context.needs(timed=tasks[0].split != "tests")
+        needs = self.context.needs(timed=tasks[0].split not in ("tests", "profile"))
 
         async def measure() -> list[Ended]:
             runs, queued_s = await with_retries(
@@ -147,6 +169,10 @@ class Measurer:
 
         only_failures = len(tasks) == 1 and self.context.problem.on_disturbance != "retry"
         return await until_undisturbed(measure, void, only_failures)
+
+
+def _discarded(run: ReplicateEnded) -> ReplicateEnded:
+    return run.model_copy(update={"discarded": True})
 
 
 def _with_room_for_load(task: Assignment, run: Measurement) -> Assignment:

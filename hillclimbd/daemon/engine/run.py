@@ -9,6 +9,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from hillclimb_client.protocol.errors import HillclimbError
+from hillclimbd.daemon.engine.build_folders import BuildFolders, Key, key_of
 from hillclimbd.daemon.engine.clocks import Clock, RunClock, WaitClock
 from hillclimbd.daemon.engine.cost_cap import CostCap
 from hillclimbd.daemon.scheduler.usage_totals import UsageTotals
@@ -18,6 +19,7 @@ from hillclimbd.daemon.search.verdict import Conclusion
 from hillclimbd.daemon.store.journal import Journal
 from hillclimbd.model import events
 from hillclimbd.model.events import Event, Reason, RestState
+from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.routes import Routes
 from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.settings import RunSettings
@@ -45,6 +47,7 @@ class Run:
             name: WaitClock(each.waited_s, self.clock) for name, each in self.state.searches.items()
         }
         self.cost_cap = CostCap(self.state)
+        self.build_folders = BuildFolders(self._leaders)
         # Told of what the run spends from now on.
         self.totals: UsageTotals | None = None
         # What jobs wait for outside the scheduler's queues, each with its search.
@@ -79,6 +82,10 @@ class Run:
     @property
     def has_ended(self) -> bool:
         return all(search.end_event for search in self.state.searches.values())
+
+    def _leaders(self) -> Iterator[Key]:
+        leaders = filter(None, (each.tree.leader for each in self.state.searches.values()))
+        return (key_of(each.search, each.id, trial.number) for each, trial in leaders)
 
     def reason_to_end(self, search: str, promised: int = 0) -> Reason | None:
         tree = self.state.searches[search].tree
@@ -158,7 +165,7 @@ class Run:
         ]
         for event in self.journal.append(timed, self.state.seq, self.clock.elapsed_s):
             self.state.apply(event)
-            if isinstance(event, events.AttemptEnded) and self.totals:
+            if isinstance(event, AttemptOutcome) and self.totals:
                 self.totals.add(self.spec.owner.name, tokens=event.tokens, cost_usd=event.cost_usd)
         self.announce()
 

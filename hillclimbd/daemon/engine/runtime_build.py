@@ -1,7 +1,7 @@
 """Asks the runner to build a run's virtual environment, and relays the progress."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 
@@ -31,8 +31,14 @@ async def build_runtime(
 async def build_for_client(
     sender: StepSender, context: RunContext, emit: Emit, environment: dict[str, str] | None = None
 ) -> None:
-    """A client that does not read the progress loses some of it, and delays nothing."""
     await emit(BUILDING)
+    async with relaying(emit) as tell:
+        await build_runtime(sender, context, tell, environment)
+
+
+@asynccontextmanager
+async def relaying(emit: Emit) -> AsyncIterator[Callable[[str], None]]:
+    """A client that does not read the progress loses some of it, and delays nothing."""
     send, lines = anyio.create_memory_object_stream[str](_UNREAD_LINES)
 
     async def relay() -> None:
@@ -47,4 +53,4 @@ async def build_for_client(
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(relay)
         with send:
-            await build_runtime(sender, context, offer, environment)
+            yield offer

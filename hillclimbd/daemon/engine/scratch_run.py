@@ -1,7 +1,7 @@
 """A temporary run without a journal, in which `verify` and `compare` score given solutions."""
 
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import anyio
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
 from hillclimbd.daemon.cluster.check import check_cluster
 from hillclimbd.daemon.cluster.connection import join_cluster
+from hillclimbd.daemon.engine.build_folders import key_of
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator, evaluator_for
 from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.runtime_build import build_for_client
@@ -26,17 +27,17 @@ _SHOWN_LINES = 12
 
 class ScratchRun(NamedTuple):
     measurer: Measurer
-    # The plan's seeds, or else its baseline.
     subjects: list[Subject]
-    # For each of those, why its `params.json` is not used.
+    # For each subject, why its `params.json` is not used.
     params_errors: list[str | None]
     warnings: list[str]
 
 
 @asynccontextmanager
 async def open_scratch_run(
-    sender: StepSender, load: Load, plan: Plan, emit: Emit
+    sender: StepSender, load: Load, plan: Plan, emit: Emit, starts: Sequence[int | None] = ()
 ) -> AsyncIterator[ScratchRun]:
+    """`starts` are the numbers of seeds, or None for the baseline. By default, all the seeds."""
     services, user, alone = sender.services, sender.user, plan.problem.isolation == "machine"
     needs = plan.settings.concurrency.needs(alone, visible_gpus(load.environment))
     warnings = list(plan.warnings)
@@ -54,12 +55,12 @@ async def open_scratch_run(
     with services.runners.in_use(user.uid):
         try:
             created = await sender.send(create)
-            context, subjects, params_errors = create.context(created), [], []
+            context, subjects, params_errors = create.context(created), list[Subject](), []
             warnings += created.warnings
             if not created.runtime_ready:
                 await build_for_client(sender, context, emit)
-            for seed in range(len(plan.seeds)) or [None]:
-                name = "c000" if seed is None else f"c{seed + 1:03d}"
+            for seed in starts or range(len(plan.seeds)) or [None]:
+                name = f"c{len(subjects) if seed is None else seed + 1:03d}"
                 copy = CopyStartingPoint(
                     context=context, search=sender.search, candidate=name, seed=seed
                 )
@@ -71,9 +72,11 @@ async def open_scratch_run(
             async with join_cluster(sender, context, warnings.append) as cluster:
                 if cluster:
                     await cluster.reached()
-                evaluator = evaluator_for(LocalEvaluator(sender), cluster)
-                measurer = Measurer(evaluator, context, sender.search)
-                yield ScratchRun(measurer, subjects, params_errors, warnings)
+                local = LocalEvaluator(sender)
+                measurer = Measurer(evaluator_for(local, cluster), context, sender.search)
+                keys = (key_of(sender.search, each.candidate, 0) for each in subjects)
+                with local.build_folders.keeping(*keys):
+                    yield ScratchRun(measurer, subjects, params_errors, warnings)
         finally:
             with anyio.CancelScope(shield=True), suppress(HillclimbError):
                 await sender.send(Close(run_id=run_id))

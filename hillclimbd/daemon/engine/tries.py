@@ -9,15 +9,28 @@ from typing import Self
 import anyio
 
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, ResourceExhausted
+from hillclimb_client.protocol.replies import Comparison
+from hillclimbd.daemon.engine.build_folders import key_of
+from hillclimbd.daemon.engine.compare import Sampling, SideFailed, compare_subjects
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator
+from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search.prompts import feedback
 from hillclimbd.daemon.services import StepSender
-from hillclimbd.model.events import ReplicateEnded
+from hillclimbd.model.events import ReplicateEnded, TestsEnded
+from hillclimbd.model.outcomes import Measurement
+from hillclimbd.model.repository_steps import KeepTry
 from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.status import Tried
 from hillclimbd.model.steps import Assignment, HoldClock
 from hillclimbd.system.tasks import Gate, Signal
+
+_COMPARING_S = 8.0
+
+
+async def _ignore(_progress: object) -> None:
+    """An agent hears only the result."""
 
 
 class TryHandler:
@@ -51,7 +64,10 @@ class TryHandler:
         try:
             with self._open.until_closed():
                 async with self._agent_clock_held():
-                    replicate = await self._replicate()
+                    is_change = self._run.context.problem.repository
+                    replicate, compared = await (
+                        self._compare() if is_change else self._replicate()
+                    )
                     self._run.record(replicate)
                 return Tried(
                     metric=self._run.context.problem.metric,
@@ -59,6 +75,7 @@ class TryHandler:
                     feedback=feedback(replicate, self._run.context),
                     flags=replicate.flags,
                     tries_left=limit - candidate.tries,
+                    comparison=compared and dict(compared),
                 )
             raise FailedPrecondition("The attempt has ended.")
         except FailedPrecondition:
@@ -82,10 +99,45 @@ class TryHandler:
                 while self._busy:
                     await self._ended.wait()
 
-    async def _replicate(self) -> ReplicateEnded:
+    @property
+    def _about(self) -> dict[str, object]:
+        candidate = self._candidate
+        names = {"search": candidate.search, "candidate": candidate.id}
+        return {**names, "trial": candidate.tries, "split": "try", "seed": 0}
+
+    async def _compare(self) -> tuple[ReplicateEnded, Comparison | None]:
+        """Build and test a change, and pair it with its last ancestor that passed."""
+        run, candidate = self._run, self._candidate
+        tree = run.state.searches[candidate.search].tree
+        await self._sender.send(KeepTry(try_token=self.token))
+        evaluator = LocalEvaluator(self._sender, for_agent=True, build_folders=run.build_folders)
+        measurer = Measurer(evaluator, run.context, candidate.search)
+        start = next(
+            (c for c in tree.ancestry(candidate) if c.score is not None), tree.baseline.candidate
+        )
+        subjects = Subject(start.id, start.trial), Subject(candidate.id, Trial(0), candidate.tries)
+        runs: list[ReplicateEnded | TestsEnded] = []
+        compared = None
+        keys = (key_of(candidate.search, each.candidate, each.trial.number) for each in subjects)
+        with run.build_folders.keeping(*keys), suppress(SideFailed):
+            runs += [await measurer.tests(subjects[1])] if run.context.problem.has_tests else []
+            if not (runs and runs[-1].error):
+                sampling = Sampling(None, _COMPARING_S, _ignore)
+                compared = await compare_subjects(
+                    measurer,
+                    subjects,
+                    sampling,
+                    tree.may_run_together,
+                    tree.take_seed,
+                    lambda _, own: runs.append(own),
+                )
+        figures = runs[-1].model_dump(include={*Measurement.model_fields, "queued_s"})
+        figures |= {"score": compared["b"]["median"]} if compared else {}
+        return ReplicateEnded.model_validate(figures | self._about), compared
+
+    async def _replicate(self) -> tuple[ReplicateEnded, None]:
         run, candidate, problem = self._run, self._candidate, self._run.context.problem
-        about = {"search": candidate.search, "candidate": candidate.id, "trial": candidate.tries}
-        about |= {"split": "try", "seed": 0}
+        about = self._about
         task = {"context": run.context, "values": None, "seeded": problem.n_replicates > 1}
         evaluator = LocalEvaluator(self._sender, for_agent=True)
         [measured], queued_s = await evaluator.measure(
@@ -95,7 +147,7 @@ class TryHandler:
         )
         if problem.isolation == "machine":  # A try never has the machine to itself.
             measured = measured.as_disturbed()
-        return ReplicateEnded.model_validate(dict(measured) | about | {"queued_s": queued_s})
+        return ReplicateEnded.model_validate(dict(measured) | about | {"queued_s": queued_s}), None
 
     @asynccontextmanager
     async def _agent_clock_held(self) -> AsyncIterator[None]:

@@ -13,6 +13,7 @@ from hillclimbd.daemon.cluster.connection import ClusterConnection, join_cluster
 from hillclimbd.daemon.engine.candidate_source import RunnerSource
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator, evaluator_for
 from hillclimbd.daemon.engine.loop import run_search
+from hillclimbd.daemon.engine.repository_check import CHECKING, check_repository
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.runtime_build import BUILDING, build_runtime
 from hillclimbd.daemon.runs.publisher import Publisher
@@ -21,6 +22,7 @@ from hillclimbd.daemon.services import Services, StepSender
 from hillclimbd.model import events
 from hillclimbd.model.events import Event, Reason, State
 from hillclimbd.model.hooks import DescribeInterface, Inspect, Notify
+from hillclimbd.model.repository_steps import RemoveWorkFolders
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.steps import CallName, Close, FetchReceipts, Open, Pinned
 from hillclimbd.system.tasks import first_cause
@@ -55,6 +57,8 @@ class Driver:
             self._enter("queued", Reason("run_limit", "waiting for a place among the active runs"))
         elif not self._runtime_ready:
             self._enter("queued", Reason("building_runtime", BUILDING))
+        elif self._run.context.problem.repository and not self._run.state.setup:
+            self._enter("queued", Reason("checking", CHECKING))
         else:
             self._enter("running")
 
@@ -91,9 +95,10 @@ class Driver:
                 self.record_next_state()
                 await build_runtime(self._sender, run.context, run.announce)
                 self._runtime_ready = True
-            self._enter("running")
+            self.record_next_state()
             if not run.state.setup:
                 await self._record_setup()
+            self._enter("running")
         except FailedPrecondition as fault:  # Any other is a fault of ours, and pauses the run.
             run.halt("paused" if run.state.selected else "failed", Reason.of(fault), graceful=False)
 
@@ -105,6 +110,10 @@ class Driver:
                 "reading the interface", lambda on: DescribeInterface(context=run.context, on=on)
             )
             setup = setup.model_copy(update={"interface": described})
+        if run.context.problem.repository:
+            sender = replace(self._sender, search=next(iter(run.state.searches)))
+            baseline = await check_repository(sender, run.context, run.announce)
+            setup = setup.model_copy(update={"baseline": baseline})
         run.record(setup)
 
     async def _search(self) -> None:
@@ -129,7 +138,9 @@ class Driver:
     async def _run_search(self, name: str, cluster: ClusterConnection | None) -> None:
         run, sender = self._run, replace(self._sender, search=name)
         source = RunnerSource(sender, run)
-        evaluator = evaluator_for(LocalEvaluator(sender, run.waits[name]), cluster)
+        evaluator = evaluator_for(
+            LocalEvaluator(sender, run.waits[name], build_folders=run.build_folders), cluster
+        )
         await run_search(
             run, name, source, evaluator, lambda: self._services.settings.limits.max_concurrency
         )
@@ -137,17 +148,18 @@ class Driver:
     async def _record_receipts(self) -> None:
         """Journal the agent calls whose results or costs were missed in a crash or a halt."""
         run = self._run
-        unwritten = [
+        # A candidate that is written may have a review in flight.
+        pending = [
             candidate
             for search in run.state.searches.values()
             for candidate in search.tree.unsettled.values()
-            if not candidate.written
+            if not candidate.written or run.context.reviewer
         ]
-        if not unwritten:
+        if not pending:
             return
-        names = [CallName(search=c.search, candidate=c.id, call=c.calls) for c in unwritten]
+        names = [CallName(search=c.search, candidate=c.id, call=c.calls) for c in pending]
         receipts = await self._sender.send_with_retries(FetchReceipts(run_id=run.id, calls=names))
-        found = zip(unwritten, receipts, strict=True)
+        found = zip(pending, receipts, strict=True)
         run.record(*(candidate.call_ended(outcome, 0) for candidate, outcome in found if outcome))
 
     async def _halting_on_error(self, task: Callable[[], Awaitable[object]]) -> bool:
@@ -168,6 +180,9 @@ class Driver:
         run.clock.set_active(False)
         all_recorded = await self._halting_on_error(self._record_receipts)
         await self._halting_on_error(self._publisher.catch_up)
+        if run.context.problem.repository and self._outcome()[0] in ("completed", "failed"):
+            with suppress(HillclimbError):  # `rm` removes them too.
+                await self._sender.send(RemoveWorkFolders(context=run.context))
         if run.context.settings.on_finish:
             await self._notify()
         # Closing drops the receipts, which may be all that is known of a paid call.

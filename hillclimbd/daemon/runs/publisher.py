@@ -6,6 +6,7 @@ from typing import Literal
 import anyio
 
 from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.search.summary import summarise
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.search.tree import Tree
@@ -63,8 +64,14 @@ class Publisher:
                 "best": result.run if result else None,
                 "record": search.record_beyond(result),
             }
+            summary = summarise(self._run.state, search, result) if result else None
             folders += [
-                ResultFolder(search=search.name, name=name, holds=_files_of(run, search.tree))
+                ResultFolder(
+                    search=search.name,
+                    name=name,
+                    holds=_files_of(run, search.tree),
+                    summary=summary if run else None,
+                )
                 for name, run in runs.items()
             ]
         return [each for each in folders if each != self._results.get((each.search, each.name))]

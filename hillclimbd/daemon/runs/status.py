@@ -78,6 +78,7 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
         max_cost_usd=context.settings.budget.max_cost_usd or None,
         project=context.project,
         source=context.source,
+        repository=context.problem.repository.top if context.problem.repository else None,
         folder=context.folder,
         elapsed_s=run.clock.elapsed_s,
         budget_s=context.settings.budget.total_s,
@@ -166,6 +167,7 @@ def _best_status(run: Run, search: SearchState, selected: Selected) -> BestStatu
         noisy=result_rank.noisy,
         stages_skipped=result_rank.stages_skipped,
         relative_gain=result_rank.relative_gain,
+        suspicious=search.suspicions(selected),
     )
 
 

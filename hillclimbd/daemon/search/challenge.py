@@ -6,6 +6,7 @@ Each step follows from the journal alone, so a restart or a new leader only mean
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from hillclimbd.daemon.search.guards import suspicions
 from hillclimbd.daemon.search.pairs import Evidence, Pair, pairs_needed
 from hillclimbd.daemon.search.remeasuring import MAX_PAIRS, MoreRuns, PairedRuns, withdrawal
 from hillclimbd.model.conclusions import Challenge
@@ -64,9 +65,9 @@ def next_step(tree: Tree, contender: Contender, allowance: Allowance) -> MoreRun
         return [withdrawn]
     score = contender.trial.outcome(tree.problem)[1]
     if score is None or leader is None or not tree.problem.measures_again:
-        return _judgement(tree, contender, None)
+        return judgement(tree, contender, None)
     step = _Challenger(tree, contender, score, leader, allowance).next_step()
-    return step if isinstance(step, MoreRuns) else _judgement(tree, contender, step)
+    return step if isinstance(step, MoreRuns) else judgement(tree, contender, step)
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class _Challenger:
             worse = not evidence.is_enough_to_bet and evidence.estimate().outcome == "worse"
             return self._ended("worse" if worse else "unclear", pairs)
 
-        runs = MoreRuns.of("challenge", self.leader, self.contender)
+        runs = paired.more
         time_s = self.allowance.for_challenge(runs.each_s, paired.made * runs.each_s)
         # Scarce time goes to trials that look better.
         if not (self._has_competed or self._gain > 0 or time_s >= pairs_needed() * runs.each_s):
@@ -194,9 +195,12 @@ class _Challenger:
         )
 
 
-def _judgement(tree: Tree, contender: Contender, challenge: Challenge | None) -> Judgement:
+def judgement(
+    tree: Tree, contender: Contender, challenge: Challenge | None, rejected: str | None = None
+) -> Judgement:
+    """`rejected` is why a guard fails a trial that has passed."""
     candidate, trial = contender
-    status, score, reason = trial.outcome(tree.problem)
+    status, score, reason = ("failing", None, rejected) if rejected else trial.outcome(tree.problem)
     judged = replace(trial, score=score, challenge=challenge)
     leads, events = tree.leads(judged), Judgement()
     if trial.number:
@@ -212,6 +216,10 @@ def _judgement(tree: Tree, contender: Contender, challenge: Challenge | None) ->
             )
         )
     if not trial.number or leads or tree.beats(judged, candidate.trial):
-        about = {"trial": trial.number, "leads": leads, "challenge": challenge}
+        about: dict[str, object] = {"trial": trial.number, "leads": leads, "challenge": challenge}
+        if candidate.files.change:
+            first = tree.baseline.trial.score
+            ratio = judged.adjusted_score / first if first and score is not None else None
+            about["suspicious"] = suspicions(tree, candidate, ratio)
         events.append(candidate.judgement(status, score, reason).model_copy(update=about))
     return events

@@ -26,7 +26,7 @@ class Lessons:
         ]
 
     def observe(self, candidate: Candidate, tree: Tree) -> None:
-        if not (candidate.by_agent and candidate.trials[0].replicates):
+        if not (candidate.by_agent and candidate.evaluated):
             return
         # A repair's parent has no score, so it is compared with the last one above it that has.
         ancestor = tree.candidates[candidate.parent or "c000"]
@@ -104,6 +104,6 @@ def _how_it_failed(candidate: Candidate) -> str:
     if candidate.score is not None:
         return "its evaluation stopped at an earlier stage"
     trial = candidate.trial
-    failed = trial.failure or (trial.tests if candidate.status == "failing" else None)
+    failed = trial.failure or trial.failed_tests
     last_line = failed.output.strip().rpartition("\n")[2] if failed else ""
     return f"{candidate.reason} {last_line}".strip()[:_MAX_CHARACTERS]

@@ -9,9 +9,10 @@ from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.routes import Route
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.candidate import Candidate
-from hillclimbd.model.steps import Prompt, PromptSource
+from hillclimbd.model.steps import DIFF_BYTES, PROFILE_BYTES, REVIEWED_BYTES, Prompt, PromptSource
 
 _LISTED_CANDIDATES = 5
+_LISTED_PATHS = 20
 _MAX_NOTE_CHARACTERS = 200
 
 Data = dict[str, object]
@@ -20,11 +21,27 @@ Data = dict[str, object]
 def write_prompt(state: RunState, brief: ProblemText, candidate: Candidate, route: Route) -> Prompt:
     data = prompt_data(state, brief, candidate, route)
     start = state.searches[candidate.search].tree.starting_point(candidate)
+    repository = state.context.problem.repository
+    prefix, listed = ("repository_", repository.listing_bytes or 0) if repository else ("", 0)
     return Prompt(
-        opening=render("opening", **data),
+        opening=render(f"{prefix}opening", **data),
         start=_source(start) if start else None,
         inspirations=[_source(state.candidate(name)) for name in candidate.origin.inspirations],
-        closing=render("rules", **data),
+        closing=render(f"{prefix}rules", **data),
+        other_bytes=listed + (DIFF_BYTES + PROFILE_BYTES) * bool(repository),
+    )
+
+
+def review_prompt(state: RunState, candidate: Candidate) -> Prompt:
+    """The model is shown the whole change, since what a cheat needs may come from a parent."""
+    source = _source(candidate).model_copy(update={"code_bytes": 0})
+    opening = render("review", repository=_repository(state))
+    return Prompt(
+        opening=opening,
+        inspirations=[],
+        start=source,
+        closing=render("review_rules"),
+        other_bytes=REVIEWED_BYTES,
     )
 
 
@@ -46,6 +63,7 @@ def prompt_data(state: RunState, brief: ProblemText, candidate: Candidate, route
             "tests": problem.unit_tests and problem.unit_tests.root,
             "holdout": context.uses_holdout,
         },
+        "repository": _repository(state),
         "limits": {
             "time_s": context.time_limit_s,
             "cpus": settings.concurrency.solution_cpus,
@@ -65,6 +83,23 @@ def prompt_data(state: RunState, brief: ProblemText, candidate: Candidate, route
     }
 
 
+def _repository(state: RunState) -> Data | None:
+    repository, baseline = state.context.problem.repository, state.setup and state.setup.baseline
+    if not (repository and baseline):
+        return None
+    told = {"goal", "setup", "build", "test", "bench", "profile", "edit", "metric", "subfolder"}
+    return {
+        **repository.model_dump(include=told),
+        **baseline.model_dump(include={"scored_by", "same_output"}),
+        "cases": len(baseline.cases),
+        "holdout": state.context.uses_holdout_bench,
+        "reviewed": bool(state.context.reviewer),
+        "named": [p for p, why in repository.protected.items() if why in ("test", "bench")][
+            :_LISTED_PATHS
+        ],
+    }
+
+
 def _candidate(candidate: Candidate) -> Data:
     trial = candidate.trial
     return {
@@ -79,7 +114,8 @@ def _candidate(candidate: Candidate) -> Data:
 
 def _parent(parent: Candidate, context: RunContext) -> Data:
     trial = parent.trial
-    failed_tests = trial.tests if trial.tests and trial.tests.error else None
+    failed_tests = trial.failed_tests
+    run = failed_tests or (trial.typical if trial.replicates else None)
     heaviest = None if failed_tests else trial.oversubscribed
     return _candidate(parent) | {
         "failed": bool(trial.failure),
@@ -87,7 +123,7 @@ def _parent(parent: Candidate, context: RunContext) -> Data:
         "reason": parent.reason,
         "params_error": parent.files.params_error,
         "scores": trial.scores,
-        "replicate": _replicate(failed_tests or trial.typical, context, heaviest),
+        "replicate": run and _replicate(run, context, heaviest),
     }
 
 

@@ -3,11 +3,12 @@
 import random
 
 from hillclimb_client.protocol.objective import finite
-from hillclimbd.daemon.search import pairs, selection
+from hillclimbd.daemon.search import guards, pairs, selection
 from hillclimbd.daemon.search.concurrency import ConcurrencyController
 from hillclimbd.daemon.search.lessons import Lessons
 from hillclimbd.model import events
 from hillclimbd.model.conclusions import Verdict
+from hillclimbd.model.repository import CLOCK
 from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.search.tree import Tree
@@ -63,8 +64,15 @@ class SearchState:
             relative_gain=relative_gain,
         )
 
+    def suspicions(self, result: selection.Selected) -> list[str]:
+        if ratio := self.end_event and self.end_event.ratio:
+            return list(guards.suspicions(self.tree, result.candidate, ratio.mean))
+        return list(result.candidate.suspicious)
+
     def record_beyond(self, result: selection.Selected | None) -> events.ReplicateEnded | None:
         """Return the best single run, if that is better than the run which goes with the result."""
+        if self.tree.problem.repository:  # A patch is worth nothing for one lucky run.
+            return None
         record, own = self.tree.record, result.run if result else None
         if record and own and not self.tree.objective.beats(record.score or 0.0, own.score or 0.0):
             return None
@@ -111,6 +119,7 @@ class RunState:
                 self._change_settings(event)
             case events.SetUp():
                 self.setup = event
+                self._allow_together()
             case events.Noticed():
                 self.notices[event.text] = None
             case events.LessonsKept():
@@ -127,6 +136,10 @@ class RunState:
         tree, settings = search.tree, self.context.settings
         rng = random.Random(f"{settings.seed}/{search.name}/{tree.next_id}")
         choice = search.strategy.choose(progress, rng)
+        if tree.problem.repository and choice.operator == "draft":
+            # There is no writing from nothing. Even a new approach keeps the gains so far.
+            parent = tree.best if choice.pivot else tree.baseline.candidate
+            choice = choice._replace(operator="improve", parent=parent)
         shown = list(choice.inspirations)
         stall = Greedy.settings_in(self.context).stall  # It holds for every strategy.
         stalled = choice.pivot or 0 < stall <= tree.tally.since_best
@@ -178,11 +191,12 @@ class RunState:
     def _learn(
         self, search: SearchState, candidate: Candidate, event: events.CandidateEvent
     ) -> None:
-        if isinstance(event, events.AttemptEnded):
-            search.controller.saw_call(event)
+        if isinstance(event, events.AttemptEnded | events.ReviewEnded):
             self.tokens += event.tokens
             self.cost_usd += event.cost_usd
             self.doubtful_usd += event.doubtful_usd
+        if isinstance(event, events.AttemptEnded):
+            search.controller.saw_call(event)
             self.failed_calls_in_a_row += event.is_own_failure
             if event.digest:
                 self.failed_calls_in_a_row = 0
@@ -204,10 +218,17 @@ class RunState:
             trial = candidate.trials[event.trial]
             search.count_result(trial, event.score, search.tree.leads(trial))
 
+    def _allow_together(self) -> None:
+        baseline = self.setup and self.setup.baseline
+        is_timed = bool(baseline and baseline.scored_by == CLOCK)
+        for search in self.searches.values():
+            search.tree.may_run_together = is_timed and self.context.can_share_a_core
+
     def _change_settings(self, event: events.SettingsChanged) -> None:
         changed = {name: getattr(event, name) for name in ("settings", "routes", "visible_gpus")}
         self.context = self.context.model_copy(update=changed)
         self.failed_calls_in_a_row = 0
+        self._allow_together()
         for search in self.searches.values():
             if event.reopens:
                 search.end_event = None

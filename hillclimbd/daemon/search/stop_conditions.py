@@ -55,7 +55,9 @@ def broken_problem(state: RunState) -> Reason | None:
     for search in state.searches.values():
         baseline = search.tree.candidates.get("c000")
         failure = baseline.trials[0].failure if baseline else None
-        if failure and failure.cause == "no_score" and failure.split == "validation":
+        # Nor does a change to a repository mean anything without a baseline.
+        is_fatal = failure and (failure.cause == "no_score" or state.context.problem.repository)
+        if failure and is_fatal and failure.split == "validation":
             return Reason(
                 "baseline_unscored",
                 f"The baseline has no score: {failure.error}. Fix the verifier in"

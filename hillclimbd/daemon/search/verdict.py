@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hillclimbd.daemon.search import remeasuring, selection
+from hillclimbd.daemon.search import guards, remeasuring, selection
 from hillclimbd.daemon.search.pairs import RISK, Evidence, Pair, pairs_needed
 from hillclimbd.daemon.search.remeasuring import MoreRuns, runs_for
 from hillclimbd.model.conclusions import Confirmation, Interval, Remeasured, Verdict
@@ -22,6 +22,7 @@ class Conclusion(NamedTuple):
     verdict: Verdict | None
     ratio: Interval | None = None
     confirmation: Confirmation | None = None
+    holdout_ratio: Interval | None = None
 
 
 def next_step(
@@ -38,15 +39,36 @@ def next_step(
         confirmation = _confirmation(tree, result, [result], 0) if fresh else None
         return Conclusion("no_gain", None, confirmation)
 
+    time_s = time_for_verdict(context, elapsed_s, at_once)
+    left_s = time_s - tree.tally.verdict_s if tree.problem.measures_again else 0.0
+    if tree.is_noisy:
+        step = _by_pairs(tree, context, result, left_s, at_once)
+    else:
+        step = _by_repeats(tree, result, left_s)
+    if isinstance(step, Conclusion) and step.verdict == "gain" and context.uses_holdout_bench:
+        return _with_holdout(tree, context, result, step)
+    return step
+
+
+def time_for_verdict(context: RunContext, elapsed_s: float, at_once: int) -> float:
     budget = context.settings.budget
     # The searches of a run end at about the same time, and share the cores.
     width = at_once / context.settings.concurrency.parallel_searches
     usual_s = max((budget.total_s or elapsed_s) * _SHARE_OF_BUDGET * max(width, 1), _FLOOR_S)
-    time_s = usual_s if budget.verdict_s is None else budget.verdict_s
-    left_s = time_s - tree.tally.verdict_s if tree.problem.measures_again else 0.0
-    if tree.is_noisy:
-        return _by_pairs(tree, context, result, left_s, at_once)
-    return _by_repeats(tree, result, left_s)
+    return usual_s if budget.verdict_s is None else budget.verdict_s
+
+
+def _with_holdout(
+    tree: Tree, context: RunContext, result: Contender, found: Conclusion
+) -> MoreRuns | Conclusion:
+    baseline = tree.baseline
+    gain = abs(found.ratio.mean - 1) if found.ratio else 0.0
+    held = guards.check_holdout(tree, context, baseline, result, gain, "verdict")
+    if isinstance(held, MoreRuns):
+        return held
+    if held.fault and held.shown:
+        return Conclusion("no_gain", None, _confirmation(tree, baseline, [baseline], 0), held.ratio)
+    return found._replace(verdict="unconfirmed" if held.fault else "gain", holdout_ratio=held.ratio)
 
 
 def _by_repeats(tree: Tree, result: Contender, left_s: float) -> MoreRuns | Conclusion:
@@ -78,7 +100,8 @@ def _by_pairs(
     risk = RISK / context.settings.concurrency.parallel_searches
     paired = remeasuring.PairedRuns.of(tree, baseline, result, "verdict")
     evidence = Evidence(paired.pairs, tree.objective, risk)
-    made, runs = len(runs_for(tree, result, "verdict")), MoreRuns.of("verdict", *contenders)
+    made = len(runs_for(tree, result, "verdict"))
+    runs = paired.more if baseline in contenders else MoreRuns.of("verdict", result)
     if (owed := (tree.problem.confirm_replicates or 0) - made) > 0:
         return runs._replace(times=min(owed, at_once))
     most = remeasuring.MAX_PAIRS if baseline in contenders else pairs_needed()

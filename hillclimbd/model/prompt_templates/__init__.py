@@ -32,12 +32,12 @@ def _environment() -> "Environment":
         auto_reload=False,
     )
     environment.filters.update(
-        duration=format_duration, size=size, counted=count, code_block=_block
+        duration=format_duration, size=size, counted=count, code_block=code_block
     )
     return environment
 
 
-def _block(code: str, file_name: str) -> str:
+def code_block(code: str, file_name: str) -> str:
     """Return a Markdown code block, with a fence that is longer than any in the code."""
     fence = max(["``", *re.findall("`{3,}", code)], key=len) + "`"
     language = "python" if file_name.endswith(".py") else PurePath(file_name).suffix[1:]

@@ -1,10 +1,11 @@
 """The state of one candidate, built from its events."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from hillclimbd.model import events, params
-from hillclimbd.model.outcomes import AttemptOutcome, Written
+from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome, Written
 from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.status import CandidateSummary
 
@@ -17,6 +18,7 @@ class Candidate:
     notes: str = ""
     calls: int = 0
     own_failures: list[events.AttemptEnded] = field(default_factory=list)
+    reviews: tuple[events.ReviewEnded, ...] = ()
     tries: int = 0
     # The first has the parameters as written. The others are tune jobs.
     trials: list[Trial] = field(default_factory=lambda: [Trial(0)])
@@ -25,6 +27,8 @@ class Candidate:
     score: float | None = None
     reason: str | None = None
     settled: bool = False
+    # Why its change to a repository deserves a close look.
+    suspicious: Sequence[str] = ()
 
     # Kept by the tree.
     children: int = 0
@@ -44,6 +48,9 @@ class Candidate:
                 self.calls += 1
                 if event.is_own_failure:
                     self.own_failures.append(event)
+            case events.ReviewEnded():
+                self.reviews += (event,)
+                self.calls += 1
             case events.ReplicateEnded(split="try"):
                 self.tries = max(self.tries, event.trial)
             case events.ReplicateEnded() | events.TestsEnded():
@@ -54,6 +61,7 @@ class Candidate:
                 self.trials[event.trial].settle(event.score, event.challenge)
             case events.CandidateJudged():
                 self.status, self.score, self.reason = event.status, event.score, event.reason
+                self.suspicious = event.suspicious
                 self.best_trial, self.settled = event.trial, not event.cut_short
                 if self.settled:
                     self.trial.settle(event.score, event.challenge)
@@ -89,11 +97,26 @@ class Candidate:
 
     @property
     def by_agent(self) -> bool:
-        return self.operator not in ("baseline", "seed")
+        return self.operator not in ("baseline", "seed", "trim")
 
     @property
     def written(self) -> bool:
         return self.files.digest is not None
+
+    @property
+    def refused(self) -> str | None:
+        """Why its change to a repository is not scored."""
+        return self.files.change.refused if self.files.change else None
+
+    @property
+    def evaluated(self) -> bool:
+        """Whether anything was found out about its code, as nothing is of a copy."""
+        return bool(self.trials[0].replicates or self.trials[0].tests or self.refused)
+
+    @property
+    def review(self) -> events.ReviewEnded | None:
+        """The one in which the model gave an answer, clear or not."""
+        return next((each for each in self.reviews if each.failure not in PROVIDER_FAULTS), None)
 
     @property
     def trial(self) -> Trial:
@@ -115,7 +138,13 @@ class Candidate:
         names = {"search": self.search, "candidate": self.id}
         return {**names, "operator": self.operator, "parent": self.parent}
 
-    def call_ended(self, outcome: AttemptOutcome, queued_s: float) -> events.AttemptEnded:
+    def call_ended(
+        self, outcome: AttemptOutcome, queued_s: float
+    ) -> events.AttemptEnded | events.ReviewEnded:
+        """Once it is written, the only calls about it are reviews."""
+        if self.written:
+            names: dict[str, Any] = {"search": self.search, "candidate": self.id}
+            return events.ReviewEnded(**vars(outcome), **names, queued_s=queued_s)
         return events.AttemptEnded(**vars(outcome), **self._lineage, queued_s=queued_s)
 
     def judgement(
@@ -130,7 +159,7 @@ class Candidate:
             score=self.score,
             reason=self.reason,
             notes=self.headline,
-            marks=self.trial.marks,
+            marks=self.trial.marks + ["suspicious"] * bool(self.suspicious),
             trials=len(self.trials),
             first_score=self.trials[0].score,
             params=self.trial.values,

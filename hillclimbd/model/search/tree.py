@@ -63,6 +63,8 @@ class Tree:
         self.record: events.ReplicateEnded | None = None
         # Broken candidates that no repair has been scored for, oldest first.
         self.broken: dict[str, Candidate] = {}
+        # By the id of a result, the smaller versions of its change that have been tried.
+        self.trims: dict[str, list[Candidate]] = defaultdict(list)
         self.held_out: dict[Trial, Candidate] = {}
         self.recent: deque[Candidate] = deque(maxlen=_RECENT)
         self.recently_marked: deque[Candidate] = deque(maxlen=_RECENT)
@@ -70,6 +72,8 @@ class Tree:
         self.cpu_models: dict[str, None] = {}
         self.tally = Tally()
         self.noise = Noise(problem)
+        # Whether scores are a command's running times, so that a pair can run together.
+        self.may_run_together = False
         self._next_seed = self.first_verdict_seed = problem.n_replicates
         self._takes_fresh_seeds = False
         self._last_failed: tuple[Trial, int] | None = None
@@ -142,6 +146,12 @@ class Tree:
         """Yield all the passing trials: the best first, and then the oldest."""
         return reversed(self._trial_ranking)
 
+    def ancestry(self, candidate: Candidate) -> Iterator[Candidate]:
+        """Yield the candidate, its parent, and so on."""
+        yield candidate
+        while candidate.parent:
+            yield (candidate := self.candidates[candidate.parent])
+
     def starting_point(self, candidate: Candidate) -> Candidate | None:
         """Return whose files the agent is given. A draft gets the baseline's, as an example."""
         if candidate.parent:
@@ -152,7 +162,10 @@ class Tree:
     def original_of(self, candidate: Candidate) -> Candidate | None:
         """Return the earlier candidate that this one is a copy of, byte for byte."""
         original = self._originals.get(candidate.identity(candidate.trials[0]))
-        return None if original is candidate else original
+        is_copy = (
+            original is not candidate and not candidate.refused and candidate.operator != "trim"
+        )
+        return original if is_copy else None
 
     def tuning_history(self, candidate: Candidate) -> list[Trial]:
         return [*self._tuned[params.shape(candidate.files.params or {})], candidate.trials[0]]
@@ -166,7 +179,7 @@ class Tree:
             return candidate
         candidate.apply(event)
         match event:
-            case events.AttemptEnded():
+            case events.AttemptEnded() | events.ReviewEnded():
                 self._charge(event)
             case events.TrialOpened():
                 self.tally.tune_jobs += 1
@@ -180,9 +193,10 @@ class Tree:
                 self.tally.scoring_s += event.lease_s
             case events.ReplicateEnded() if event.split != "try":
                 self._measured(Contender(candidate, candidate.trials[event.trial]), event)
-        if candidate.written and isinstance(
+        has_files = isinstance(
             event, events.CandidateOpened | events.AttemptEnded | events.TrialOpened
-        ):
+        )
+        if has_files and candidate.written and not candidate.refused:
             self._originals.setdefault(candidate.identity(candidate.trials[-1]), candidate)
         return candidate
 
@@ -197,7 +211,7 @@ class Tree:
         elif run.purpose:
             tally.remeasuring_s += run.lease_s
             tally.repeats += run.purpose == "repeat"
-        if run.discarded:
+        if run.discarded or (run.split == "holdout" and run.purpose):
             return
         if run.split == "holdout":
             self.held_out[trial] = contender.candidate
@@ -233,7 +247,7 @@ class Tree:
             key=lambda each: self.objective.rank(each.score or 0.0, each.stages_skipped),
         )
 
-    def _charge(self, call: events.AttemptEnded) -> None:
+    def _charge(self, call: events.AttemptEnded | events.ReviewEnded) -> None:
         self.tally.tokens += call.tokens
         self.tally.cost_usd += call.cost_usd
         if call.digest:
@@ -249,6 +263,8 @@ class Tree:
             self.tally.since_change = 0
         if candidate.parent is None:
             return
+        if candidate.operator == "trim":
+            self.trims[candidate.parent].append(candidate)
         parent = self.candidates[candidate.parent]
         self._unrank(parent)
         parent.children += 1
@@ -289,7 +305,7 @@ class Tree:
         self.best = baseline.candidate if behind else runner_up
 
     def _settle(self, candidate: Candidate) -> None:
-        tally, evaluated = self.tally, bool(candidate.trial.replicates)
+        tally, evaluated = self.tally, candidate.evaluated and candidate.operator != "trim"
         is_copy = self.original_of(candidate) is not None
         self.recent.append(candidate)
         if candidate.trial.oversubscribed:

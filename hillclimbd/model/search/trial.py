@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import median_low
 
 from hillclimbd.model.conclusions import Challenge
-from hillclimbd.model.events import CandidateStatus, ReplicateEnded, TestsEnded
+from hillclimbd.model.events import CandidateStatus, PairSplit, ReplicateEnded, TestsEnded
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import Values
 from hillclimbd.model.problem import Problem
@@ -24,7 +24,9 @@ class Trial:
     # Each by its seed.
     replicates: dict[int, ReplicateEnded] = field(default_factory=dict)
     confirmations: dict[int, ReplicateEnded] = field(default_factory=dict)
-    # Those of both that have a score, in the order in which they ended.
+    # A repository's pairs on its holdout benchmark.
+    holdout_runs: dict[int, ReplicateEnded] = field(default_factory=dict)
+    # Those of the first two that have a score, in the order in which they ended.
     runs: list[ReplicateEnded] = field(default_factory=list)
     # Failures on fresh seeds, without those that the tree puts down to the verifier.
     fresh_failures: list[ReplicateEnded] = field(default_factory=list)
@@ -42,6 +44,8 @@ class Trial:
             self.tests = event
         elif event.discarded:
             return
+        elif event.split == "holdout" and event.purpose:
+            self.holdout_runs[event.seed] = event
         elif event.split == "holdout":
             self.holdout = event
         else:
@@ -53,6 +57,9 @@ class Trial:
             elif is_fresh and event.purpose:
                 self.fresh_failures.append(event)
 
+    def paired_runs(self, split: PairSplit) -> dict[int, ReplicateEnded]:
+        return self.holdout_runs if split == "holdout" else self.confirmations
+
     def settle(self, score: float | None, challenge: Challenge | None) -> None:
         self.settled, self.score, self.challenge = True, score, challenge
         self.fresh = median_run(self.confirmations.values()) if self.varies else None
@@ -63,6 +70,10 @@ class Trial:
         if len(self.fresh_failures) > _TOLERATED_FAILURES * count:
             return self.fresh_failures[-1]
         return next((each for each in self.replicates.values() if each.score is None), None)
+
+    @property
+    def failed_tests(self) -> TestsEnded | None:
+        return self.tests if self.tests and self.tests.error else None
 
     @property
     def scores(self) -> list[float]:
@@ -112,15 +123,16 @@ class Trial:
 
     @property
     def holdout_score(self) -> float | None:
-        return self.holdout.score if self.holdout else None
+        run = self.holdout or median_run(self.holdout_runs.values())
+        return run.score if run else None
 
     def outcome(self, problem: Problem) -> tuple[CandidateStatus, float | None, str | None]:
         """Return its status, score and reason, once there is nothing more to run."""
         if failure := self.failure:
             again = "when it was measured again, " * (failure.split == "confirm")
             return "buggy", None, f"{again}{failure.error}"
-        if self.tests and self.tests.error:
-            return "failing", None, self.tests.error
+        if tests := self.failed_tests:
+            return "buggy" if tests.cause == "build" else "failing", None, tests.error
         if self.holdout and self.holdout.error and self.number == 0:
             # Agents read this, so no more is said.
             return "buggy", None, "it failed on the holdout"

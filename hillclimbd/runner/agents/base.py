@@ -12,7 +12,7 @@ from hillclimbd.runner.sandbox.spawner import OnLine
 
 Variables = Mapping[str, str]
 
-LAST_REPLY = "reply.md"
+LAST_REPLY, NOTES = "reply.md", "notes.md"
 MODEL_SETTINGS = ("model", "base_url", "api_key_env", "price")
 
 
@@ -20,8 +20,10 @@ class AgentCall(Protocol):
     """The inputs of one agent call, and what the runner does for the agent during it."""
 
     step: Attempt
-    # The candidate's folder, which holds `prompt.md` and the starting point's files.
+    # The first holds the starting point's files, and the second `prompt.md` and the logs. For all
+    # but a repository, both are the candidate's folder.
     folder: Path
+    records: Path
     # For a coding agent's own state. It is removed after the call, and no other step can read it.
     private: Path
     prompt: str
@@ -35,6 +37,8 @@ class AgentCall(Protocol):
     # The reply that this call is to repair.
     earlier_reply: str | None
     notice: str | None
+    # What a model said last.
+    last_message: str
 
     def keep_secret(self, secrets: Iterable[str]) -> None:
         """Keep these out of the transcript, the journal and the candidate's folder too."""
@@ -91,3 +95,7 @@ class Agent(ABC):
     @abstractmethod
     async def write(self, job: AgentCall) -> None:
         """Leave a solution in the folder, or raise `CallFailed`."""
+
+    async def answer(self, job: AgentCall) -> None:
+        """For a model: have it reply to the prompt, and set `last_message`."""
+        await self.write(job)

@@ -77,6 +77,7 @@ class Session(ABC):
 
     def show_text(self, text: str) -> None:
         if text.strip():
+            self.job.last_message = text.strip()
             self.job.say(text.strip() + "\n")
 
     def show_tool(self, name: str, arguments: dict[str, Any]) -> None:

@@ -19,11 +19,19 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
+from hillclimbd.model.documents import encode_like
 from hillclimbd.model.outcomes import Failure
 from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.routes import MixEntry, Route, Usage
 from hillclimbd.runner.agents import markers, prices, replies
-from hillclimbd.runner.agents.base import LAST_REPLY, MODEL_SETTINGS, Agent, AgentCall, Variables
+from hillclimbd.runner.agents.base import (
+    LAST_REPLY,
+    MODEL_SETTINGS,
+    NOTES,
+    Agent,
+    AgentCall,
+    Variables,
+)
 from hillclimbd.runner.agents.failures import CallFailed, classify, provider_fault
 from hillclimbd.runner.agents.providers import credential_of, find_key, keys_of, url_from
 
@@ -92,7 +100,7 @@ class Stream:
         self.job = job
         self.route = route = job.step.route
         self.messages = _conversation(job)
-        self.max_tokens = job.step.context.settings.generation.max_output_tokens
+        self.max_tokens = job.step.max_output_tokens
         # The SDKs insist on a key, also for a server that needs none.
         self.key = job.environment[route.key_variable].strip() if route.key_variable else "none"
         self.watchdog = anyio.CancelScope()
@@ -174,7 +182,7 @@ class DirectModel(Agent):
             price=stated.price or prices.list_price(stated.model, url),
         )
 
-    async def write(self, job: AgentCall) -> None:
+    async def answer(self, job: AgentCall) -> None:
         await run_sync(importlib.import_module, self.sdk_module)
         stream = Stream(job)
         try:
@@ -182,24 +190,33 @@ class DirectModel(Agent):
         finally:
             stream.charge()
             job.say("\n")
-        reply = "".join(stream.pieces).encode(errors="replace").decode()
-        if reply.strip():
-            (job.folder / LAST_REPLY).write_text(reply, encoding="utf-8")
+        job.last_message = "".join(stream.pieces).encode(errors="replace").decode()
+        if job.last_message.strip():
+            (job.records / LAST_REPLY).write_text(job.last_message, encoding="utf-8")
         if stream.truncated:
             raise CallFailed("bad_reply", "the reply was cut off at generation.max_output_tokens")
-        names = [*job.step.context.problem.solution, "params.json"]
+
+    async def write(self, job: AgentCall) -> None:
+        await self.answer(job)
+        problem, reply, job.last_message = job.step.context.problem, job.last_message, ""
+        names = [] if problem.repository else [*problem.solution, "params.json"]
         program = await run_sync(replies.read_reply, reply, job.sources, names)
-        for name, content in (program.files | dict.fromkeys(program.deleted, "")).items():
+        contents = {}
+        for name, text in (program.files | dict.fromkeys(program.deleted, "")).items():
             try:
-                markers.check_frame(job.sources.get(name, ""), content, name)
-            except markers.MarkerError as error:
+                if problem.repository and name in job.sources:
+                    contents[name] = encode_like(text, (job.folder / name).read_bytes())
+                else:
+                    markers.check_frame(job.sources.get(name, ""), text, name)
+                    contents[name] = text.encode()
+            except (markers.MarkerError, UnicodeEncodeError) as error:
                 raise CallFailed("bad_edit", f"the reply's {name} is refused: {error}") from None
         for name in program.deleted:
             (job.folder / name).unlink(missing_ok=True)
-        for name, content in program.files.items():
+        for name in program.files:
             (job.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (job.folder / name).write_text(content, encoding="utf-8")
-        (job.folder / "notes.md").write_text(program.notes, encoding="utf-8")
+            (job.folder / name).write_bytes(contents[name])
+        (job.records / NOTES).write_text(program.notes, encoding="utf-8")
 
     async def _request_in_time(self, stream: Stream) -> None:
         step = stream.job.step

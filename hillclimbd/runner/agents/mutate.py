@@ -1,13 +1,18 @@
 """The `mutate` agent: random edits to the parent's source, with no model."""
 
+import random
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+
+from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.documents import decode
 from hillclimbd.runner.agents import markers, mutate_program
 from hillclimbd.runner.agents.base import Agent, AgentCall
+from hillclimbd.runner.agents.failures import CallFailed
 
 
 class MutateAgent(Agent):
@@ -18,7 +23,8 @@ class MutateAgent(Agent):
     async def write(self, job: AgentCall) -> None:
         step = job.step
         seed = f"{step.context.settings.seed}/{step.search}/{step.candidate}"
-        name = step.context.problem.solution[0]
+        problem = step.context.problem
+        name = await run_sync(_pick_file, job, seed) if problem.repository else problem.solution[0]
         source = job.sources.get(name, "")
         blocks = [f"{block.start}:{block.stop}" for block in markers.blocks_of_parent(source, name)]
         command = [sys.executable, "-I", "-S", mutate_program.__file__, name, seed, *blocks]
@@ -40,3 +46,15 @@ class MutateAgent(Agent):
                     f"The mutate agent cannot edit {path}: {error}. Fix it, or choose another"
                     " agent with --agent."
                 ) from None
+
+
+def _pick_file(job: AgentCall, seed: str) -> str:
+    """One with a named constant is likelier, as such a place is within a file."""
+    weights = {}
+    for name in job.sources:
+        with suppress(mutate_program.NothingToEdit):
+            raw = (job.folder / name).read_bytes()
+            weights[name] = mutate_program.EditableSource(raw, (), name.endswith(".py")).weight
+    if not weights:
+        raise CallFailed("crash", "mutate found no number or operator to change")
+    return random.Random(seed).choices(list(weights), list(weights.values()))[0]

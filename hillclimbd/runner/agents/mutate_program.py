@@ -9,6 +9,7 @@ import bisect
 import io
 import itertools
 import math
+import os
 import random
 import re
 import sys
@@ -70,6 +71,10 @@ class EditableSource:
                 self._places.setdefault(place.kind, []).append(place)
         if not self._places:
             raise NothingToEdit("it has no number or operator to change")
+
+    @property
+    def weight(self) -> int:
+        return sum(_SHARES[kind] for kind in self._places)
 
     def mutate(self, rng: random.Random) -> tuple[bytes, str]:
         """Return a changed program that compiles, and a line that says what changed."""
@@ -192,7 +197,7 @@ def main(name: str, seed: str, *ranges: str) -> None:
         sys.exit(f"cannot mutate {name}: {error}")
     with open(name, "wb") as file:
         file.write(edited)
-    with open("notes.md", "w", encoding="utf-8") as notes:
+    with open(os.environ["HILLCLIMB_NOTES"], "w", encoding="utf-8") as notes:
         notes.write(note + "\n")
     print(note)
 

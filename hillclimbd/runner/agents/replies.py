@@ -1,6 +1,7 @@
 """Turning a model's reply, a whole file or SEARCH/REPLACE edits, into a program."""
 
 import ast
+import posixpath
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,7 @@ _SEARCH, _DIVIDER, _REPLACE = (
 _FENCE = re.compile(r"( *)(`{3,}|~{3,})\s*([^\s`]*)[^`]*")
 _DELETE = re.compile(r"DELETE +`?([^`]+?)`? *")
 _PATH_ALONE = re.compile(r"[#*`\s]*([\w./+-]+\.[a-z]\w*)[*`:\s]*")
+_NEW_PATH = re.compile(r"(?:[\w.+-]*/[\w ./+-]*)?[\w.+-]+\.[A-Za-z]\w*")
 _PYTHON = ("python", "python3", "py")
 _NOT_CODE = ("", "text", "console", "json")
 _HEADING_WORDS = 3
@@ -43,28 +45,42 @@ class _Edit(NamedTuple):
 
 
 def read_reply(reply: str, sources: Mapping[str, str], names: Sequence[str]) -> ParsedReply:
-    """Apply a reply to `sources`, whole or not at all. Code without a name is for `names[0]`."""
+    """Apply a reply to `sources`, whole or not at all. Code without a name is for `names[0]`.
+
+    A repository has no `names`: the reply may name any file, and must name each.
+    """
     text = _THINKING.sub("", reply.replace("\r\n", "\n")).strip("\n")
     if not text.strip():
         raise CallFailed("empty_reply", "the model's reply was empty")
-    solution, lines = SolutionFiles(names), text.split("\n")
-    deleted = _take_deletions(lines, sources, solution) if solution.globs else []
-    file_named = partial(_file_named, lines, sources, solution)
+    solution, lines = SolutionFiles(names) if names else None, text.split("\n")
+    required = solution.required if solution else []
+    deleted = _take_deletions(lines, sources, required) if not solution or solution.globs else []
+    file_named = (
+        partial(_file_named, lines, sources, solution)
+        if solution
+        else partial(_path_named, lines, sources)
+    )
     blocks = [block for block in _fenced(lines) if not any(map(_SEARCH.fullmatch, block.body))]
     named = [(file_named(block.line), block) for block in blocks]
     written = {name: block.body for name, block in named if name}
     if edits := _edits(lines):
-        written |= _edited(edits, file_named, sources, names[0])
-    elif names[0] not in written:
+        written |= _edited(edits, file_named, sources, solution.main if solution else None)
+    elif solution and solution.main not in written:
         unnamed = [block for name, block in named if not name]
-        if whole := _whole_file(unnamed, [] if blocks else lines, names[0]):
-            written[names[0]] = whole
+        if whole := _whole_file(unnamed, [] if blocks else lines, solution.main):
+            written[solution.main] = whole
+    elif blocks and not (written or deleted):
+        raise CallFailed("bad_edit", "its code has no file's path on the line before it")
     if not written and not deleted:
         raise CallFailed("bad_reply", "the reply holds neither a whole program nor an edit")
 
     files = {name: "\n".join(body).rstrip() + "\n" for name, body in written.items()}
     for name, content in files.items():
-        if name.endswith(".py") and (fault := _python_fault(content, name in solution.required)):
+        # A repository may be written for a later Python than ours.
+        is_checked = name.endswith(".py") and (
+            solution or not _python_fault(sources.get(name, ""), False)
+        )
+        if is_checked and (fault := _python_fault(content, name in required)):
             raise CallFailed("bad_edit", f"{name}, as the reply leaves it, {fault}")
     paths = {*sources, *files}
     if clashes := paths & {str(folder) for path in paths for folder in PurePath(path).parents}:
@@ -73,13 +89,13 @@ def read_reply(reply: str, sources: Mapping[str, str], names: Sequence[str]) -> 
 
 
 def _take_deletions(
-    lines: list[str], sources: Mapping[str, str], solution: SolutionFiles
+    lines: list[str], sources: Mapping[str, str], required: Sequence[str]
 ) -> list[str]:
     """Blank each line that says `DELETE path`, and return the paths."""
     deleted = []
     for number, line in enumerate(lines):
         if (found := _DELETE.fullmatch(line)) and found[1] in sources:
-            if found[1] in solution.required:
+            if found[1] in required:
                 raise CallFailed("bad_edit", f"{found[1]} cannot be deleted")
             deleted.append(found[1])
             lines[number] = ""
@@ -90,9 +106,8 @@ def _file_named(
     lines: list[str], sources: Mapping[str, str], solution: SolutionFiles, start: int
 ) -> str | None:
     """Return the file that a block's opening line names, or a short line just before it."""
-    above = lines[max(start - 2, 0) : start]
-    before = [line for line in above if line.strip() and not _FENCE.fullmatch(line)]
-    heading = before[-1] if before and len(before[-1].split()) <= _HEADING_WORDS else ""
+    heading = _line_before(lines, start)
+    heading = heading if len(heading.split()) <= _HEADING_WORDS else ""
     known = [path for path in {*solution.required, *sources} if path in solution]
     for word in re.findall(r"[\w./+-]*\w", f"{lines[start]} {heading}"):
         path: str = word.removeprefix("./")
@@ -107,6 +122,28 @@ def _file_named(
     if solution.globs and (other := _PATH_ALONE.fullmatch(heading)):
         raise CallFailed("bad_edit", f"{other[1]} matches none of {', '.join(solution.globs)}")
     return None
+
+
+def _path_named(lines: list[str], sources: Mapping[str, str], start: int) -> str | None:
+    """The same for a repository, where any path that stands alone may be a new file's."""
+    heading = re.sub(r"(?i)^(new )?file:?[*` ]+", "", _line_before(lines, start).strip("#*`: "))
+    for word in heading, *re.findall(r"[\w./+-]*\w", f"{lines[start]} {heading}"):
+        if (path := word.removeprefix("./")) in sources:
+            return path
+        if len(alike := [each for each in sources if each.endswith(f"/{path}")]) == 1:
+            return alike[0]
+    for word in heading, *lines[start].replace(":", " ").split()[1:]:
+        path = posixpath.normpath(word)
+        if _NEW_PATH.fullmatch(word) and len(path.encode()) <= MAX_PATH_BYTES:
+            if path.startswith(("/", "..")):
+                raise CallFailed("bad_edit", f"{word} lies outside the folder that may be edited")
+            return path
+    return None
+
+
+def _line_before(lines: list[str], start: int) -> str:
+    above = reversed(lines[max(start - 2, 0) : start])
+    return next((line for line in above if line.strip() and not _FENCE.fullmatch(line)), "")
 
 
 def _edits(lines: list[str]) -> list[_Edit]:
@@ -135,15 +172,22 @@ def _edited(
     edits: list[_Edit],
     file_named: Callable[[int], str | None],
     sources: Mapping[str, str],
-    name: str,
+    name: str | None,
 ) -> dict[str, list[str]]:
     """An edit without a file's name is for the same file as the one before it."""
     written: dict[str, list[str]] = {}
     for number, edit in enumerate(edits, 1):
-        name = file_named(edit.line) or name
+        name = file_named(edit.line) or name or _only_file_with(edit, sources, number)
         program = written.get(name, sources.get(name, "").removesuffix("\n").split("\n"))
         written[name] = _apply(program, edit.search, edit.replace, number)
     return written
+
+
+def _only_file_with(edit: _Edit, sources: Mapping[str, str], number: int) -> str:
+    fragment = "\n".join(_trimmed(edit.search))
+    if len(holders := [name for name, text in sources.items() if fragment in text]) != 1:
+        raise CallFailed("bad_edit", f"edit {number} has no file's path on the line before it")
+    return holders[0]
 
 
 def _apply(program: list[str], search: list[str], replace: list[str], number: int) -> list[str]:

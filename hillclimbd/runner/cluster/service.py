@@ -75,6 +75,11 @@ class Clusters:
 
 def require_portable(problem: Problem, source: str, data: str | None) -> None:
     """Workers get the snapshot, and nothing that lies around it."""
+    if problem.repository:
+        raise InvalidArgument(
+            "A repository is built with this machine's toolchain, in folders that stay warm here,"
+            " so a cluster cannot measure it. Leave out --cluster."
+        )
     outside = [
         path
         for path in (*problem.private, *problem.holdout_inputs)

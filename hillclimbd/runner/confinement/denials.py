@@ -25,6 +25,8 @@ _READ_ONLY_ERROR = re.compile("read-only file system|EROFS", re.IGNORECASE)
 _PATH = re.compile(r"""(?<=['"‘])/[^'"’\n\0]+|(?<![\w'"‘.])/[^\s'":,()\0]+""")  # noqa: RUF001
 _HAND_OVER = "Hand files to the scorer in the working folder."
 _ALLOW_NETWORK = "To allow it, put `allow_internet_during_solution: true` in problem.yaml."
+_ALLOW_NETWORK_IN_A_REPOSITORY = "Download in --setup, or allow it with --set allow_network=true."
+_OF_THE_CHECKOUT = "That is your checkout, and not the copy that is measured. Use a relative path."
 
 
 def explain(launch: Launch, report: Report, context: RunContext, printed: str) -> list[str]:
@@ -50,12 +52,13 @@ def explain(launch: Launch, report: Report, context: RunContext, printed: str) -
 
 def _explain(denial: Denial, context: RunContext, hidden: list[str]) -> tuple[str, str] | None:
     """Return what was denied and the remedy, or None for what would have failed in a shell too."""
+    allow_network = _ALLOW_NETWORK_IN_A_REPOSITORY if context.problem.repository else _ALLOW_NETWORK
     match denial:
         case "network" | "probe", target:
             what = f"connecting to {target}" if target else "opening a network socket"
-            return f"The sandbox denied {what}.", _ALLOW_NETWORK
+            return f"The sandbox denied {what}.", allow_network
         case "loopback", port if _has_listener(int(port)):
-            return f"The sandbox denied connecting to port {port} of this machine.", _ALLOW_NETWORK
+            return f"The sandbox denied connecting to port {port} of this machine.", allow_network
         case "socket", name if name.startswith("@"):
             return f"The sandbox denied connecting to {_shown(name)}.", _allow("sandbox", "off")
         case "socket", path if os.access(path, os.W_OK):
@@ -77,6 +80,8 @@ def _explain_write(path: str, context: RunContext, hidden: list[str]) -> tuple[s
             "A run's files, such as its copy of the problem, are read-only unless you add"
             f" {_flag('sandbox', 'off')}: write in the working folder instead."
         )
+    if _is_in_checkout(path, context):
+        return what, _OF_THE_CHECKOUT
     place = path if os.path.lexists(path) else os.path.dirname(path)
     if not os.access(place, os.W_OK):
         return None
@@ -88,8 +93,20 @@ def _explain_write(path: str, context: RunContext, hidden: list[str]) -> tuple[s
 def _explain_read(path: str, context: RunContext) -> tuple[str, str]:
     what = f"The sandbox denied reading {_shown(path)}."
     if path_access.nearest(path, View(True, True).shown(context.problem)):
-        return what, "`private` or `holdout_inputs` in problem.yaml keeps it from this step."
-    return what, _allow("sandbox.read", path)
+        keeper = (
+            "--holdout-bench"
+            if context.problem.repository
+            else "`private` or `holdout_inputs` in problem.yaml"
+        )
+        return what, f"{keeper} keeps it from this step."
+    return what, _OF_THE_CHECKOUT if _is_in_checkout(path, context) else _allow(
+        "sandbox.read", path
+    )
+
+
+def _is_in_checkout(path: str, context: RunContext) -> bool:
+    repository = context.problem.repository
+    return bool(repository and Path(path).is_relative_to(repository.top))
 
 
 def _hidden_paths(printed: str, launch: Launch) -> Iterator[str]:

@@ -15,7 +15,7 @@ _PROBE_BYTES = 1 << 16
 def require_sound_machine(context: RunContext) -> None:
     """Call this before blaming a step for its failure. It raises if any step would have failed."""
     Workspace(context.folder).require()
-    if not os.path.exists(context.python):
+    if not (context.problem.repository or os.path.exists(context.python)):
         remedy = "Put it back." if context.settings.paths.runtime_python else "It will be rebuilt."
         raise FailedPrecondition(
             f"The runtime {context.python} is gone. {remedy}", reason_code="runtime_missing"

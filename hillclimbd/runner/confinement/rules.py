@@ -37,6 +37,9 @@ class Confinement:
         """Keep these from all later steps."""
         self._ours = self._ours.union(paths)
 
+    def has_files_in(self, folder: str) -> bool:
+        return any(Path(each).resolve().is_relative_to(folder) for each in self._ours)
+
     def hidden(self, context: RunContext, environment: Mapping[str, str]) -> list[str]:
         homes = {home.rstrip("/") for home in (self._home, environment.get("HOME", "/"))}
         config = xdg_folder("XDG_CONFIG_HOME", ".config", environment)

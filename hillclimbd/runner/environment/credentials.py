@@ -19,10 +19,10 @@ _SECRET_NAME = re.compile(
 _LOGIN_NAME = re.compile(r"_USERNAME$|^SSH_AUTH_SOCK$|__TLS__")
 # A count or a switch, as in N_PASS=3.
 _TRIVIAL_VALUE = re.compile(r"\d{1,3}|true|false", re.IGNORECASE)
-_KNOWN_FORMAT = re.compile(
-    r"(sk-|[rs]k_live_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|Bearer )[\w.-]{16,}$"
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY"
-)
+_KEY = r"(sk-|[rs]k_live_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|Bearer )[\w.-]{16,}"
+_PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY"
+_KNOWN_FORMAT = re.compile(f"{_KEY}$|{_PRIVATE_KEY}")
+_KNOWN_FORMAT_IN_TEXT = re.compile(rf"(?<![\w-]){_KEY}|{_PRIVATE_KEY}")
 _ONE_WORD = re.compile(r"[\w+=-][\w+=./-]*")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{24,}")
 # Lmod keeps its state in these, in base64.
@@ -39,6 +39,10 @@ _CACHED_VARIABLES = 4096
 
 def is_credential(name: str, value: str) -> bool:
     return bool(_is_secret(name, value) or _LOGIN_NAME.search(name) or _embedded_secrets(value))
+
+
+def holds_key(text: str) -> bool:
+    return bool(_KNOWN_FORMAT_IN_TEXT.search(text))
 
 
 def secret_parts(name: str, value: str) -> list[str]:

@@ -30,7 +30,7 @@ _PER_STEP = frozenset(
     f"HILLCLIMB_{name}"
     for name in (
         *("SOLUTION", "RESULT", "SPLIT", "PARAMS", "REPLICATE_SEED", "TRIAL_SEED"),
-        *("CANDIDATE", "OPERATOR", "SEARCH", "MODEL", "ATTEMPT", "TESTS"),
+        *("CANDIDATE", "OPERATOR", "SEARCH", "MODEL", "ATTEMPT", "TESTS", "NOTES"),
     )
 )
 

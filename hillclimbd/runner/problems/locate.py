@@ -13,6 +13,7 @@ from hillclimbd.runner.problems.formats.base import LoadedProblem
 from hillclimbd.runner.problems.reading import read_mapping
 
 CATALOG = Path(__file__).parent / "catalog"
+EXAMPLE_REPOSITORY = "close-pairs"
 
 Loader = Callable[[Mapping[str, Any]], LoadedProblem]
 
@@ -31,6 +32,9 @@ def locate(target: str, folder: Path, problems_dir: Path) -> Loader:
     if loader := next(filter(None, map(loader_for, places)), None):
         return loader
     if existing := next(filter(os.path.exists, places), None):
+        if existing == CATALOG / EXAMPLE_REPOSITORY or (existing / ".git").exists():
+            get = f"`hillclimb problem get {target}`, and then " * existing.is_relative_to(CATALOG)
+            raise NotFound(f"{existing} is a repository. Use {get}`hillclimb optimize`.")
         layouts = "; or with ".join(dict.fromkeys(each.files for each in FORMATS))
         raise NotFound(
             f"{existing} is not a problem. That is a folder with {layouts}."

@@ -40,6 +40,9 @@ class AccessTracker:
         # A read-only mount answers before Landlock, and programs expect Landlock's error.
         self._refusal = errno.EACCES if self._isolated and landlock.abi() else None
         self._offline = launch.rules["offline"]
+        # On the machine's own mounts, this path leads to another folder than the program's.
+        replacement = launch.rules.get("replacement")
+        self._replaced = [replacement["in_place_of"]] if replacement else []
         self._sockets = {*map(real, launch.rules["sockets"]), *landlock.NAME_SERVICES}
         self._meant_to_stay = set(launch.rules["writable"])
         self._own = {real(launch.folder), real(temp)}
@@ -87,7 +90,8 @@ class AccessTracker:
         same_mount = nearest(source, layout) == nearest(target, layout)
         if not same_mount and layout.of(source) == layout.of(target) == "writable":
             call = partial(os.link, follow_symlinks=False) if as_link else os.rename
-            return cross_mount.in_real_mounts(call, source, target, layout, self._real_root)
+            if not (nearest(source, self._replaced) or nearest(target, self._replaced)):
+                return cross_mount.in_real_mounts(call, source, target, layout, self._real_root)
         # An overlay cannot rename a folder that it only shows.
         is_shown = layout.of(source) == "overlay" and os.path.isdir(source)
         is_shown = is_shown and os.access(f".{source}", os.F_OK, dir_fd=self._real_root)

@@ -22,6 +22,7 @@ _BYTES_A_SECOND, _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1 << 31, 0.005, 1.0
 # Counting files takes the program's time, so it gets this share, or the second when it is urgent.
 _USUAL_SHARE, _URGENT_SHARE = 0.002, 0.1
 _HARMLESS_BYTES = 1 << 20
+_CLOCK_TICK_S = 0.02
 # Whoever holds less than both of these is not the reason that a disk is full.
 _BLAMED_BYTES, _BLAMED_SHARE = 1 << 30, 0.1
 
@@ -39,7 +40,9 @@ class DiskUsage:
         self.shortage: Shortage | None = None
         self._limit = launch.disk_bytes
         self._rate = _BYTES_A_SECOND * (len(launch.cpus or ()) or 1)
-        self._folders = [launch.folder, temp]
+        self._folders = [launch.folder, temp, *filter(None, [os.path.dirname(launch.stdout or "")])]
+        # A repository's folder is full of files that the program has not written.
+        self._began_at = time.time() - _CLOCK_TICK_S
         self._shared = shared
         self._shared_seen = 0
         self._tmpfs = tmpfs
@@ -138,7 +141,9 @@ class DiskUsage:
             with suppress(OSError), os.scandir(pending.pop()) as entries:
                 for entry in entries:
                     with suppress(OSError):
-                        yield (found := entry.stat(follow_symlinks=False)), 0
+                        found = entry.stat(follow_symlinks=False)
+                        if found.st_ctime >= self._began_at:
+                            yield found, 0
                         pending += [entry.path] * stat.S_ISDIR(found.st_mode)
         for path, earlier_bytes in self._shared.items():
             with suppress(OSError):

@@ -28,10 +28,14 @@ class Isolation:
         rules["writable"] = [*rules["writable"], temp]
         # The file system that takes what it writes in private folders.
         self.tmpfs: int | None = None
-        real_root = None
+        real_root, replacement = None, rules.get("replacement")
+        if replacement and not namespaces:  # The rules would let it write to the real folder.
+            raise OSError("this step needs namespaces, which have since been refused")
         if namespaces:
             held.callback(os.close, real_root := os.open("/", os.O_PATH))
             held.enter_context(namespaces.for_step())
+            if replacement:
+                mounts.replace_folder(replacement)
             rules["readable"] = [*rules["readable"], *rules["sockets"]]
             rules["protected"] = [*rules["protected"], *caches.work_folders(environment)]
             size = str(launch.disk_bytes + _TMPFS_MARGIN_BYTES) if launch.disk_bytes else "100%"

@@ -3,7 +3,16 @@
 import os
 import socket
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
+
+
+class Replacement(TypedDict):
+    """A folder that a step sees in place of another. It takes namespaces."""
+
+    folder: str
+    in_place_of: str
+    # Paths of the replaced folder that stay, read-only.
+    kept: list[str]
 
 
 class Rules(TypedDict):
@@ -19,6 +28,7 @@ class Rules(TypedDict):
     # Local sockets that it may connect to.
     sockets: list[str]
     offline: bool
+    replacement: NotRequired[Replacement]
 
 
 class Launch(NamedTuple):
@@ -32,6 +42,8 @@ class Launch(NamedTuple):
     log_cap: int = 1 << 16
     secrets: Sequence[str] = ()
     stdin: str = os.devnull
+    # A new file that takes standard output, so that the log has only standard error.
+    stdout: str | None = None
     # None runs the program without a sandbox.
     rules: Rules | None = None
     stall_limit_s: float | None = None

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from hillclimbd.runner.sandbox import kernel, path_access
-from hillclimbd.runner.sandbox.messages import Rules
+from hillclimbd.runner.sandbox.messages import Replacement, Rules
 from hillclimbd.runner.sandbox.path_access import PathAccess
 from hillclimbd.system import kernel_files
 
@@ -38,6 +38,21 @@ def probe() -> None:
     _set_flags("/", add=_READ_ONLY, recursive=True)
     kernel.call("mount", b"tmpfs", b"/dev", b"tmpfs", 0, None)
     _attach(_clone("/dev"), "/dev")
+
+
+def replace_folder(replacement: Replacement) -> None:
+    _mount_points()  # These are cached, and must be the machine's own.
+    with ExitStack() as opened:
+        sources = {replacement["in_place_of"]: replacement["folder"]}
+        sources |= {path: path for path in replacement["kept"] if os.path.exists(path)}
+        clones = {}
+        for target, source in sources.items():
+            opened.callback(os.close, clone := _clone(source))
+            clones[target] = clone
+            if target == source:
+                _set_flags("", add=_READ_ONLY, recursive=True, at=clone)
+        for target, clone in clones.items():
+            _attach(clone, target)
 
 
 def build_view(

@@ -248,6 +248,13 @@ async def _relay(output: int, on_line: OnLine) -> None:
         await on_line(rest)
 
 
+def namespace_obstacle() -> str:
+    """Ask a new process, because the probe forks, which is not safe among this one's threads."""
+    probe = "from hillclimbd.runner.sandbox.namespaces import obstacle; print(obstacle())"
+    asked = subprocess.run([sys.executable, "-Pc", probe], capture_output=True, check=True)
+    return asked.stdout.decode().strip()
+
+
 def describe_failure(report: Report, launch: Launch) -> str | None:
     """Say how a program failed, as the predicate of a sentence. None means that it did not."""
     if report["ending"] == "timeout":

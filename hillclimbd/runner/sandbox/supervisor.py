@@ -105,6 +105,8 @@ class Supervisor:
         with ExitStack() as held:
             sandbox = self._sandbox(launch, held)
             tracker, tmpfs = (sandbox.tracker, sandbox.tmpfs) if sandbox else (None, None)
+            if launch.stdout:
+                stdout = os.open(launch.stdout, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
             output, output_end = os.pipe()
             held.callback(os.close, output)
             usage = ResourceUsage(launch, tmpfs)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from hillclimbd.runner.sandbox import kernel
 from hillclimbd.runner.sandbox.output import redact
 
 _MAX_SCRUBBED_BYTES = 1 << 26
@@ -92,6 +93,15 @@ def sync(*paths: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def sync_file_system(folder: Path) -> None:
+    """For a folder with so many new files that syncing each would take long."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        kernel.call("syncfs", descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def sync_tree(top: Path) -> None:

@@ -1,296 +1,79 @@
-"""One agent call, from laying out the candidate's folder to reading what the agent left."""
+"""An agent call that writes a solution, in the candidate's own folder."""
 
-import os
-import time
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 
-import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.solution_files import PARAMS
-from hillclimb_client.protocol.wording import spending
 from hillclimbd.model.documents import decode
-from hillclimbd.model.outcomes import AttemptOutcome, Failure
-from hillclimbd.model.routes import Usage
 from hillclimbd.model.steps import Attempt
-from hillclimbd.runner.agents import AGENTS, markers
-from hillclimbd.runner.agents.base import LAST_REPLY
+from hillclimbd.runner.agents import markers
+from hillclimbd.runner.agents.base import LAST_REPLY, NOTES
 from hillclimbd.runner.agents.failures import CallFailed
-from hillclimbd.runner.confinement import denials, machine_faults
-from hillclimbd.runner.confinement.rules import limited
 from hillclimbd.runner.environment import variables
 from hillclimbd.runner.sandbox import folders, untrusted_files
-from hillclimbd.runner.sandbox.messages import HEARD, Launch, Report
-from hillclimbd.runner.sandbox.output import CappedLog, redact
-from hillclimbd.runner.sandbox.spawner import OnLine, SupervisorChannel, describe_failure
+from hillclimbd.runner.steps.agent_call import AgentCallStep
 from hillclimbd.runner.steps.prompt_files import prepare_prompt
 from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe
 from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, FileTree, check_out, read_tree
-from hillclimbd.runner.workspace.run_folder import AGENT_LOG, AGENT_STDERR, LINKS, Workspace
-from hillclimbd.system.tasks import first_cause
-
-_MAX_NOTES_CHARACTERS = 2000
-_MAX_QUOTED_CHARACTERS = 400
-# A coding agent that is stopped for one of these may have left a better solution already.
-_CUT_OFF: tuple[Failure, ...] = ("timeout", "stall", "allowance")
+from hillclimbd.runner.workspace.run_folder import AGENT_LOG, AGENT_STDERR, LINKS, PUBLIC
 
 
-class AttemptStep:
-    """Implements `AgentCall` for one call."""
-
+class AttemptStep(AgentCallStep):
     def __init__(self, step: Attempt, resources: StepResources) -> None:
-        self.step = step
-        self.logins = resources.logins
-        self.channel = SupervisorChannel()
-        self.notice: str | None = None
-        self._resources = resources
-        self._last_run: tuple[Launch, Report] | None = None
+        super().__init__(step, resources)
         self._files = step.context.problem.files
-        self._workspace = Workspace.at(step.context.folder)
-        self.folder = self._workspace.candidate(step.search, step.candidate)
-        self.private = resources.private_state.call_folder(step.context.run_id, step)
 
-        submitted = resources.private_state.environment(step.context.run_id)
-        self._secrets = variables.secrets_in(submitted, step.context.routes)
-        own = {
-            "PATH": f"{resources.tools}:{submitted.get('PATH', os.defpath)}",
-            "HILLCLIMB_SEARCH": step.search,
-            "HILLCLIMB_CANDIDATE": step.candidate,
-            "HILLCLIMB_OPERATOR": step.operator,
-            "HILLCLIMB_SOCKET": step.socket,
-            "HILLCLIMB_ATTEMPT": step.try_token,
-        }
-        self.environment = variables.for_steps(submitted, step.context, step.on) | own
-        plain = variables.for_agents(submitted, step.context)
-        self.plain_environment = variables.for_steps(plain, step.context, step.on) | own
-        self._outcome = AttemptOutcome(
-            agent=step.route.agent, model=step.route.model, started_at=0, ended_at=0
-        )
-
-    async def make(self) -> AttemptOutcome:
-        await run_sync(self._prepare)
-        self._began = time.monotonic()
-        failed: CallFailed | None = None
-        try:
-            await AGENTS[self.step.route.agent].write(self)
-        except CallFailed as failure:
-            failed = failure
-        except BaseException:
-            with anyio.CancelScope(shield=True), suppress(OSError, HillclimbError):
-                await run_sync(self._clean_up)
-            raise
-        self._outcome = self._outcome.model_copy(update=self._span())
-        with anyio.CancelScope(shield=True):  # The call is paid for by now.
-            self._outcome = await run_sync(self._collect, failed)
-        return self._outcome
-
-    def say(self, text: str) -> None:
-        if self._transcript and text:
-            self._transcript.write(text.encode(errors="replace"))
-
-    def keep_secret(self, secrets: Iterable[str]) -> None:
-        self._secrets += set(secrets) - set(self._secrets)
-
-    def redact(self, text: str) -> str:
-        return redact(text.encode(errors="replace"), self._secrets).decode()
-
-    def settings_in(self, prefixes: tuple[str, ...]) -> dict[str, str]:
-        found = {n: v for n, v in self.environment.items() if n.startswith(prefixes)}
-        return variables.without_credentials(found, self.step.context.routes)
-
-    def charge(self, usage: Usage, cost_usd: float | None = None, estimated: bool = False) -> None:
-        price = self.step.route.price
-        cost_usd = price.of(usage) if price else float(cost_usd or 0)
-        # A model may have thought, unseen, up to its limit before its reply was lost.
-        ceiling = (self.step.allowance_usd or 0) if estimated and self.step.route.direct else 0
-        spent = {
-            "usage": usage,
-            "tokens": usage.total,
-            "cost_usd": cost_usd,
-            "estimated": estimated,
-            "doubtful_usd": max(ceiling - cost_usd, 0.0),
-        }
-        self._outcome = self._outcome.model_copy(update=spent)
-        if usage.total:
-            # This receipt stands if the runner dies before the call ends.
-            cut_off = {"failure": "interrupted", "error": "the call was interrupted"}
-            self._keep_receipt(self._outcome.model_copy(update=cut_off | self._span()))
-
-    def check_allowance(self) -> None:
-        if self.step.allowance_usd and self._outcome.cost_usd >= self.step.allowance_usd:
-            raise CallFailed.over_allowance(self.step.allowance_usd)
-
-    def check_try(self) -> None:
-        """Tell the agent now, while it can still fix it, what would be refused at the end."""
+    async def check_try(self) -> None:
         try:
             with suppress(untrusted_files.Unusable):  # The try itself reports that.
-                self._check_markers(read_tree(self.folder, self._files))
+                await run_sync(lambda: self._check_markers(read_tree(self.folder, self._files)))
         except markers.MarkerError as fault:
             raise FailedPrecondition(f"This is not scored, since {fault}. Undo that.") from None
 
-    async def run(
-        self,
-        argv: list[str],
-        environment: dict[str, str],
-        on_line: OnLine | None = None,
-        writable: Sequence[Path] = (),
-    ) -> None:
-        step, resources = self.step, self._resources
-        rules = resources.confinement.rules(
-            step.context, self.environment, self.folder, offline=False
-        )
-        if rules:
-            rules["listable"] += [step.context.project] if step.route.kind == "command" else []
-            rules["sockets"] = [step.socket]
-            rules["writable"] += map(str, [self.private, *writable])
-            rules["readable"] += [str(resources.tools), *_installation(argv[0], rules["hidden"])]
-        launch = Launch(
-            argv=argv,
-            folder=str(self.folder),
-            environment=environment,
-            stdin=str(self.folder / "prompt.md"),
-            cpus=step.on.mask,
-            cgroup=step.on.cgroup,
-            rules=rules,
-            time_limit_s=step.time_limit_s,
-            stall_limit_s=step.stall_limit_s,
-            log=str(self.folder / (AGENT_STDERR if on_line else AGENT_LOG)),
-            log_cap=step.context.settings.max_log_size,
-            secrets=self._secrets,
-        )
-        launch = limited(launch, step.context, step.on)
+    async def _prepare(self) -> None:
+        await run_sync(self._lay_out)
 
-        async def relay(line: bytes) -> None:
-            assert on_line
-            self.channel.send(HEARD)
-            await on_line(line)
-
-        try:
-            report = await resources.spawner.run(launch, relay if on_line else None, self.channel)
-        except ExceptionGroup as failures:
-            raise first_cause(failures) from None
-        self._last_run = launch, report
-        if predicate := describe_failure(report, launch):
-            said = " ".join(report["tail"].split())[-_MAX_QUOTED_CHARACTERS:]
-            failure: Failure = next((k for k in _CUT_OFF if k == report["ending"]), "crash")
-            raise CallFailed(failure, f"the agent {predicate}" + (f": {said}" if said else ""))
-
-    def _span(self) -> dict[str, float]:
-        """Budgets go by the length of a call, which a jump of the clock must not change."""
-        now = time.time()
-        return {"started_at": now - (time.monotonic() - self._began), "ended_at": now}
-
-    def _prepare(self) -> None:
-        step, workspace = self.step, self._workspace
+    def _lay_out(self) -> None:
+        step = self.step
         self.sources, self._given, render_prompt = prepare_prompt(step)
-        reply = self._read(LAST_REPLY) if step.repair else None
-        self.earlier_reply = None if reply is None else decode(reply)
-
         resumed = step.route.uses_model and self._has_earlier_work()
         self.prompt = render_prompt(interrupted=resumed and not step.route.direct)
-        if resumed:
-            workspace.require()
-            for name in "prompt.md", AGENT_STDERR:
-                folders.remove(self.folder / name)
-        else:
-            workspace.lay_out(self.folder)
+        self._begin_records(resumed)
+        if not resumed:
+            self._workspace.link(self.folder, PUBLIC)
             check_out(self._given, self.folder)
-        (self.folder / "prompt.md").write_text(self.prompt, encoding="utf-8")
-        if step.route.kind == "coding":
-            folders.remove(self.private)
-            self.private.mkdir(0o700, parents=True)
-        self._transcript = self._open_transcript() if step.route.uses_model else None
 
     def _has_earlier_work(self) -> bool:
         """Whether an earlier call of a model left something that was paid for."""
         with suppress(untrusted_files.Unusable):
             changed = read_tree(self.folder, self._files) != self._given
             return self.step.call > 0 and (changed or self.step.route.direct)
-        return self.earlier_reply is not None
-
-    def _open_transcript(self) -> CappedLog:
-        path, cap = self.folder / AGENT_LOG, self.step.context.settings.max_log_size
-        earlier = self._read(AGENT_LOG, cap) or b""
-        folders.remove(path)
-        transcript = CappedLog(str(path), cap, self._secrets)
-        transcript.write(earlier)
-        return transcript
-
-    def _clean_up(self) -> None:
-        """Redact secrets, and remove what could mislead the runner."""
-        if self._transcript:
-            self._transcript.close()
-            self._transcript = None
-        folders.remove(self.private)
-        self._workspace.require()
-        self.folder.chmod(self.folder.stat().st_mode | 0o700)
-        # The runner makes replicates' folders there, so a link of that name could send it anywhere.
-        folders.remove(self.folder / "trials")
-        if self._secrets:
-            untrusted_files.scrub(self.folder, self._secrets_in_file)
+        return bool(self.step.repair) and self._read(LAST_REPLY) is not None
 
     def _secrets_in_file(self, path: str) -> list[str]:
         is_code = path in self._files or self._files.is_companion(path)
         return variables.keys_among(self._secrets) if is_code else self._secrets
 
-    def _collect(self, failed: CallFailed | None) -> AttemptOutcome:
-        step, report, denied = self.step, None, []
-        if self._last_run:
-            launch, report = self._last_run
-            if report["ending"] == "disk":
-                self._free_disk()
-            denied = denials.explain(launch, report, step.context, report["tail"])
-        if denied and not self._transcript:
-            with suppress(OSError):  # So far, a command's supervisor wrote its log.
-                self._transcript = self._open_transcript()
-        self.say("".join(f"[{each}]\n" for each in filter(None, [*denied, failed])))
-        if self._outcome.tokens:
-            self.say(f"[{spending(dict(self._outcome))}]\n")
-        self._clean_up()
-        notes = decode(self._read("notes.md") or b"").strip()[:_MAX_NOTES_CHARACTERS]
-        found: dict[str, object] = {"notes": notes, "notice": self.notice}
-        ran_out = report and report["ending"] in ("memory", "disk")
-        is_cut_off = ran_out or (failed and failed.failure in _CUT_OFF)
-        if not failed or (is_cut_off and step.route.kind == "coding"):
-            try:
-                tree = self._read_solution()
-            except CallFailed as unusable:
-                failed = failed or unusable
-            else:
-                if not failed or tree != self._given:
-                    CandidateStore(step.context).save(step.search, step.candidate, tree)
-                    found |= dict(describe(tree))
-        # On a full disk, an agent may also exit with 0 and leave nothing.
-        suspect = failed.failure in ("crash", "bad_reply") if failed else not found["code_bytes"]
-        if suspect and not found.get("digest") and report and report["ending"] == "disk":
-            machine_faults.require_blame_for_disk(report, step.context)
-        if suspect:
-            machine_faults.require_sound_machine(step.context)
-        if failed:
-            found["error"] = self.redact(". ".join([str(failed), *denied[:1]]))
-            found |= {"failure": failed.failure, "retry_after_s": failed.retry_after_s}
-        outcome = self._outcome.model_copy(update=found)
-        self._keep_receipt(outcome)
-        return outcome
-
     def _free_disk(self) -> None:
-        kept = {"prompt.md", "notes.md", AGENT_LOG, AGENT_STDERR, *LINKS, PARAMS}
+        kept = {"prompt.md", NOTES, AGENT_LOG, AGENT_STDERR, *LINKS, PARAMS}
         kept.update(self._files.required, self._given)
         with suppress(untrusted_files.Unusable):
             kept.update(read_tree(self.folder, self._files))
         cap = max(MAX_FILE_BYTES, 2 * self.step.context.settings.max_log_size)
         folders.keep_only(self.folder, kept, cap)
 
-    def _read_solution(self) -> FileTree:
+    def _read_result(self, failed: CallFailed | None) -> dict[str, object]:
         try:
             self._check_markers(tree := read_tree(self.folder, self._files))
         except (untrusted_files.Unusable, markers.MarkerError) as fault:
             raise CallFailed("bad_reply", f"the agent left no usable solution: {fault}") from None
-        return tree
+        if failed and tree == self._given:
+            return {}
+        CandidateStore(self.step.context).save(self.step.search, self.step.candidate, tree)
+        return dict(describe(tree))
 
     def _check_markers(self, tree: FileTree) -> None:
         """A deleted file counts as empty, so one with markers cannot be deleted or moved."""
@@ -301,22 +84,3 @@ class AttemptStep:
                 except markers.MarkerError as fault:
                     where = "" if path == self._files.main else f", in {path}"
                     raise markers.MarkerError(f"{fault}{where}") from None
-
-    def _read(self, name: str, cap: int = MAX_FILE_BYTES) -> bytes | None:
-        with suppress(untrusted_files.Unusable):
-            return untrusted_files.read_regular(self.folder / name, cap)
-        return None
-
-    def _keep_receipt(self, outcome: AttemptOutcome) -> None:
-        with suppress(OSError):
-            self._resources.private_state.keep_receipt(self.step.context.run_id, self.step, outcome)
-
-
-def _installation(program: str, hidden: list[str]) -> list[str]:
-    """An agent may be installed beside its login, as in `~/.claude/local`."""
-    return [
-        os.path.join(folder, path.removeprefix(f"{folder}/").partition("/")[0])
-        for path in {program, os.path.realpath(program)}
-        for folder in hidden
-        if path.startswith(f"{folder}/")
-    ]

@@ -1,15 +1,20 @@
 """The steps that create, reopen and remove a run's folder."""
 
 import os
+import sys
 from pathlib import Path
 
-from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, InvalidArgument
 from hillclimbd.model import hooks, steps
 from hillclimbd.model.outcomes import Written
+from hillclimbd.model.repository_steps import RemoveWorkFolders
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunContext
 from hillclimbd.runner.environment.variables import EXTRAS, with_dotenv
+from hillclimbd.runner.repository.start import Start, forget_starts
 from hillclimbd.runner.sandbox import folders, untrusted_files
+from hillclimbd.runner.steps.repository_replicate import save_change
+from hillclimbd.runner.steps.repository_run import STARTS, fill_run_folder, start_name
 from hillclimbd.runner.submission.extra_variables import require_values, with_extras
 from hillclimbd.runner.workspace import file_tree, linked_files, runtimes, scoring_digest, snapshot
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, close_stores, describe
@@ -35,24 +40,36 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
         ) from None
     try:
         excluded = {state.resolve(), Path(paths.runs_dir).resolve()}
-        linked, digest = snapshot.take_snapshot(plan, workspace, excluded), ""
-        if not step.scratch:
-            digest = scoring_digest.take_digest(plan, workspace, linked, excluded)
-            untrusted_files.sync_tree(folder)  # The journal is about to promise that it exists.
-        python = paths.runtime_python or runtimes.interpreter_for(
-            plan.problem, workspace, plan.project, environment
-        )
+        if plan.problem.repository:
+            # It has a toolchain of its own, and needs no runtime of ours.
+            python = paths.runtime_python or sys.executable
+            context = step.context(steps.Created(folder=str(folder), python=python))
+            digest, warnings = fill_run_folder(
+                plan, context, environment, excluded, not step.scratch
+            )
+        else:
+            linked, digest = snapshot.take_snapshot(plan, workspace, excluded), ""
+            warnings = snapshot.snapshot_warnings(plan, linked)
+            if not step.scratch:
+                digest = scoring_digest.take_digest(plan, workspace, linked, excluded)
+                untrusted_files.sync_tree(folder)  # The journal is about to promise that it exists.
+            python = paths.runtime_python or runtimes.interpreter_for(
+                plan.problem, workspace, plan.project, environment
+            )
         created = steps.Created(
             folder=str(folder),
             python=python,
             scoring_digest=digest,
             runtime_ready=runtimes.is_ready(python),
-            warnings=snapshot.snapshot_warnings(plan, linked),
+            warnings=warnings,
         )
         environment = with_extras(environment, step.context(created), plan.env_values)
         private_state.keep_environment(run_id, environment, durable=not step.scratch)
         if not step.scratch:
             private_state.keep_env_values(run_id, plan.env_values)
+    except HillclimbError:
+        folders.remove(folder)
+        raise
     except OSError as error:
         folders.remove(folder)
         raise InvalidArgument(
@@ -85,18 +102,24 @@ def reopen(private_state: PrivateState, step: steps.Open) -> bool:
             private_state.keep_env_values(run_id, step.env_values)
             environment = with_extras(environment, context, step.env_values)
         private_state.keep_environment(run_id, environment, durable=True)
-    return runtimes.is_ready(context.python)
+    return bool(context.problem.repository) or runtimes.is_ready(context.python)
 
 
 def close(private_state: PrivateState, step: steps.Close) -> None:
     close_stores()
+    forget_starts()
     private_state.close(step.run_id)
 
 
 def remove(private_state: PrivateState, step: steps.RemoveRun) -> None:
     close_stores()
+    forget_starts()
     private_state.keep_env_values(step.context.run_id, {})
     Workspace.at(step.context.folder).remove(step.keep_best)
+
+
+def remove_work_folders(step: RemoveWorkFolders) -> None:
+    folders.remove(Start.of(step.context).work_folders)
 
 
 def environment_at_rest(
@@ -120,6 +143,9 @@ def find_runtime(step: hooks.FindRuntime) -> tuple[str, bool]:
 
 
 def copy_starting_point(step: steps.CopyStartingPoint) -> Written:
+    if step.context.problem.repository:
+        change = CandidateStore(step.context).load(STARTS, start_name(step.seed))
+        return save_change(step.context, step.search, step.candidate, change)
     workspace = Workspace.at(step.context.folder)
     folder = workspace.candidate(step.search, step.candidate)
     workspace.lay_out(folder)

@@ -10,6 +10,7 @@ from pathlib import Path
 from hillclimb_client.protocol.version import RELEASE
 from hillclimbd.model.events import Platform, SetUp
 from hillclimbd.model.hooks import Inspect
+from hillclimbd.runner.workspace.run_folder import Workspace
 from hillclimbd.system.machine_identity import cpu_model
 
 
@@ -25,6 +26,10 @@ def inspect(step: Inspect) -> SetUp:
         memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
     )
     installed = prefix.glob("lib/python3*/*-packages/*.dist-info")
+    if step.context.problem.repository:  # It uses its own environment.
+        installed = Workspace(step.context.folder).problem.glob(
+            "*/lib/python3*/*-packages/*.dist-info"
+        )
     return SetUp(
         platform=platform,
         packages=sorted({path.stem.replace("-", "==", 1) for path in installed}, key=str.lower),

@@ -1,7 +1,5 @@
 """The checks of `hillclimb doctor` that must run as the user: the sandbox and the agents."""
 
-import subprocess
-import sys
 import sysconfig
 
 from hillclimb_client.protocol.errors import HillclimbError
@@ -13,6 +11,7 @@ from hillclimbd.runner.agents import AGENTS, MODEL_AGENTS
 from hillclimbd.runner.agents.base import Variables
 from hillclimbd.runner.agents.coding import CodingAgent
 from hillclimbd.runner.sandbox import landlock, seccomp
+from hillclimbd.runner.sandbox.spawner import namespace_obstacle
 from hillclimbd.runner.submission.project import Project
 from hillclimbd.system import kernel_files
 
@@ -23,8 +22,6 @@ _WITHOUT_NAMESPACES = (
     "changing the mode, times or attributes of your files",
     "steps that run at once from sharing /dev/shm",
 )
-# The probe forks, which is not safe among this process's threads.
-_PROBE = "from hillclimbd.runner.sandbox.namespaces import obstacle; print(obstacle())"
 _SWITCHES = {
     "kernel.apparmor_restrict_unprivileged_userns": (b"1", "0"),
     "kernel.unprivileged_userns_clone": (b"0", "1"),
@@ -47,8 +44,7 @@ def examine(step: CheckHealth) -> Health:
 
 def _sandbox(settings: RunSettings) -> SandboxHealth:
     version, filters = landlock.abi(), seccomp.available()
-    probe = subprocess.run([sys.executable, "-Pc", _PROBE], capture_output=True, check=True)
-    obstacle = probe.stdout.decode().strip()
+    obstacle = namespace_obstacle()
     by_version = _FILE_GAPS | _PROCESS_GAPS if obstacle else _PROCESS_GAPS
     gaps = [gap for closed_in, gap in by_version.items() if version < closed_in]
     gaps += _WITHOUT_NAMESPACES if obstacle else ()

@@ -37,6 +37,7 @@ def prepare_prompt(step: Attempt) -> tuple[dict[str, str], FileTree, Callable[..
             {"summary": source.summary, "files": _listing(tree, _MAX_INSPIRATION_BYTES)}
             for source, tree in zip(prompt.inspirations, others, strict=True)
         ],
+        sections=(),
         importable=list(members),
         files=_listing(parent, _MAX_LISTED_BYTES),
         globs=files.globs,

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import Publish, ResultFolder, RunFiles
+from hillclimbd.runner.repository import changes
+from hillclimbd.runner.repository.summary import ChangeReport
 from hillclimbd.runner.sandbox import folders, kernel, untrusted_files
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
-from hillclimbd.runner.workspace.file_tree import check_out
-from hillclimbd.runner.workspace.run_folder import Workspace
+from hillclimbd.runner.workspace.file_tree import Blob, check_out
+from hillclimbd.runner.workspace.run_folder import COMMIT_MESSAGE, PATCH, Workspace
 
 _MAX_ARTIFACT_BYTES = 1 << 32
 
@@ -45,7 +47,14 @@ def _replace(context: RunContext, result: ResultFolder, run: RunFiles) -> None:
     folders.remove(draft)
     draft.mkdir()
     tree = CandidateStore(context).load(result.search, run.candidate)
-    check_out(tree := with_values(tree, run.values, "value"), draft)
+    if result.summary:
+        change = changes.with_values(tree, run.values)
+        report = ChangeReport(context, result.search, change, result.summary)
+        tree = {PATCH: Blob.of(report.patch), "summary.md": Blob.of(report.summary().encode())}
+        untrusted_files.write_durably(search / COMMIT_MESSAGE, report.commit_message().encode())
+    else:
+        tree = with_values(tree, run.values, "value")
+    check_out(tree, draft)
     replicate = workspace.replicate(result.search, run.candidate, run.trial, run.split, run.seed)
     for name in set(context.problem.output_artifacts) - set(tree):
         with suppress(untrusted_files.Unusable):  # Not every solution writes every output.

@@ -35,7 +35,7 @@ _SHORTEST_JUDGED_S = 1.0
 _DISTURBED_SHARE = 0.1
 # The kernel reports a CPU's time in hundredths of a second, and charges it by sampling.
 _DOUBT_FOR_EACH_CPU_S = 0.03
-_CAUSES: dict[Ending, Cause] = {
+CAUSES: dict[Ending, Cause] = {
     "timeout": "timeout",
     "memory": "out_of_memory",
     "disk": "out_of_disk",
@@ -183,7 +183,7 @@ class ReplicateStep:
         findings: dict[str, object] = {}
         try:
             if failure:
-                raise NoScore(failure, _CAUSES.get(last["ending"], "crash"))
+                raise NoScore(failure, CAUSES.get(last["ending"], "crash"))
             if self._step.split != "tests":
                 findings = vars(parse_result(_read_result(self._folder, self._secrets)))
         except NoScore as no_score:

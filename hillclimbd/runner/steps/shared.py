@@ -5,8 +5,12 @@ import sys
 from pathlib import Path
 
 import hillclimb_client
+from hillclimbd.model.run import RunContext
+from hillclimbd.model.steps import Pinned
 from hillclimbd.runner.agents.logins import Logins
 from hillclimbd.runner.confinement.rules import Confinement
+from hillclimbd.runner.repository.shell import Shell
+from hillclimbd.runner.repository.work_folder import WorkFolders
 from hillclimbd.runner.sandbox import folders
 from hillclimbd.runner.sandbox.spawner import Spawner
 from hillclimbd.runner.workspace.private_state import PrivateState
@@ -20,6 +24,11 @@ class StepResources:
         self.logins = Logins(private / "logins")
         # The folder that puts `hillclimb` on an agent's PATH.
         self.tools = _install_tools(private / "tools")
+        self.work_folders = WorkFolders()
+
+    def shell(self, context: RunContext, on: Pinned, records: Path) -> Shell:
+        environment = self.private_state.environment(context.run_id)
+        return Shell(context, on, environment, self.spawner, self.confinement, records)
 
 
 def _install_tools(folder: Path) -> Path:

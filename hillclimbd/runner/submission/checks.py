@@ -6,6 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
 from hillclimb_client.protocol.wording import dotted
 from hillclimbd.model.routes import Routes, distinct
 from hillclimbd.model.run import RunContext
@@ -17,6 +18,9 @@ from hillclimbd.runner.cluster.service import require_portable
 from hillclimbd.runner.confinement.rules import sandbox_warnings
 from hillclimbd.runner.environment.variables import is_inside_problem, with_dotenv
 from hillclimbd.runner.problems.locate import locate
+from hillclimbd.runner.repository.checkout import Checkout
+from hillclimbd.runner.repository.load import load_repository, resolve_revisions
+from hillclimbd.runner.repository.seeds import patch_file
 from hillclimbd.runner.submission import extra_variables
 from hillclimbd.runner.submission.env_setting import env_values
 from hillclimbd.runner.submission.extra_variables import credential_warnings, require_values
@@ -36,20 +40,37 @@ _FIXED = (
     "concurrency.solution_cpus",
     "concurrency.solution_gpus",
     "paths",
+    "optimize",
 )
 _MODEL_AGENTS = f"--agent {', '.join(MODEL_AGENTS[:-1])} or {MODEL_AGENTS[-1]}"
 
 
 def load(step: Load) -> Plan:
-    project = Project(step.project, step.environment)
+    named = os.path.normpath(os.path.join(step.project, step.problem))
+    checkout = None if step.kind == "problem" else Checkout(named, step.environment)
+    project = Project(
+        _settings_folder(checkout, step.project) if checkout else step.project, step.environment
+    )
     layers = project.layers
     flags, scoring = layers.from_flags(step.settings)
     files = layers.from_files(flags)
-    problems_dir = Path(layers.resolve(merge(files, flags)).paths.problems_dir)
-    loaded = locate(step.problem, Path(step.project), problems_dir)(scoring)
+    if checkout:
+        # So that the checkout stays as it is.
+        runs_dir = f"{xdg_folder('XDG_DATA_HOME', '.local/share', step.environment)}/runs"
+        files = merge({"paths": {"runs_dir": runs_dir}}, files)
+        checkout.environment = project.environment
+        loaded = load_repository(
+            checkout, layers.resolve(merge(files, flags)), scoring, step.kind == "revisions"
+        )
+    elif "optimize" in flags:
+        raise InvalidArgument(f"{FLAGS}: optimize.* is for `hillclimb optimize`. Leave it out.")
+    else:
+        problems_dir = Path(layers.resolve(merge(files, flags)).paths.problems_dir)
+        loaded = locate(step.problem, Path(step.project), problems_dir)(scoring)
     own = layers.check(loaded.settings, str(loaded.settings_file))
     stated = layers.stack(files, own, flags)
-    folder, source = str(project.folder), str(loaded.folder)
+    # All that a repository holds may have come with it, also above the folder that is optimized.
+    folder, source = str(project.folder), checkout.top if checkout else str(loaded.folder)
     environment = with_dotenv(step.environment, folder, source)
     inside = is_inside_problem(folder, source)
     users, problems = layers.by_author(lambda file: inside or file == str(loaded.settings_file))
@@ -60,8 +81,13 @@ def load(step: Load) -> Plan:
     ]
     settings = layers.resolve(stated)
 
-    seeds = [layers.path(seed, Path(step.project)) for seed in step.seeds]
-    starts = list(read_starts(loaded.problem, loaded.folder, seeds, settings).values())
+    seeds, starts = [layers.path(seed, Path(step.project)) for seed in step.seeds], []
+    if not checkout:
+        starts = list(read_starts(loaded.problem, loaded.folder, seeds, settings).values())
+    elif step.kind == "revisions":
+        seeds = resolve_revisions(checkout, step.seeds)
+    else:
+        seeds = list(map(patch_file, seeds))
     _check_interpreter(settings)
     data = str(loaded.data) if loaded.data else None
     if settings.cluster.address:
@@ -99,6 +125,17 @@ def load(step: Load) -> Plan:
         seeds=seeds,
         warnings=warnings,
     )
+
+
+def _settings_folder(checkout: Checkout, here: str) -> str:
+    """Look for settings from the folder that is optimized up to the top, and then `here`."""
+    folder = Path(checkout.top, checkout.subfolder)
+    places = [each for each in (folder, *folder.parents) if each.is_relative_to(checkout.top)]
+    places.append(Path(here))
+    with_file = (
+        each for name in (PROJECT_FILE, ".env") for each in places if (each / name).is_file()
+    )
+    return str(next(with_file, folder))
 
 
 def revise(private_state: PrivateState, step: Revise) -> Revised:

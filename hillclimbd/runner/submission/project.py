@@ -17,7 +17,7 @@ from hillclimbd.model.validation import did_you_mean
 from hillclimbd.runner.agents import AGENTS
 from hillclimbd.runner.environment.variables import with_dotenv
 from hillclimbd.runner.problems.formats.problem_yaml import STATED_BASELINE
-from hillclimbd.runner.problems.locate import CATALOG, Loader, problems_in
+from hillclimbd.runner.problems.locate import CATALOG, EXAMPLE_REPOSITORY, Loader, problems_in
 from hillclimbd.runner.submission.settings_layers import Layers
 from hillclimbd.strategies import STRATEGIES
 
@@ -43,7 +43,15 @@ def list_problems(call: project_steps.ListProblems) -> project_steps.Problems:
         for folder in (own, CATALOG)
         for name, loader in problems_in(folder).items()
     ]
-    return project_steps.Problems(problems=summaries)
+    example = project_steps.ProblemSummary(
+        name=EXAMPLE_REPOSITORY,
+        path=str(CATALOG / EXAMPLE_REPOSITORY),
+        bundled=True,
+        repository=True,
+        metric="seconds",
+        higher_is_better=False,
+    )
+    return project_steps.Problems(problems=[*summaries, example])
 
 
 def _summary(folder: Path, loader: Loader) -> project_steps.ProblemSummary:
@@ -64,7 +72,7 @@ def _summary(folder: Path, loader: Loader) -> project_steps.ProblemSummary:
 
 
 def fetch_problem(call: project_steps.FetchProblem) -> project_steps.ProblemFiles:
-    bundled = list(problems_in(CATALOG))
+    bundled = [*problems_in(CATALOG), EXAMPLE_REPOSITORY]
     if not call.new and call.name not in bundled:
         hint = did_you_mean(call.name, bundled) or f" It has: {', '.join(bundled)}."
         raise NotFound(f"The catalog has no problem {call.name!r}.{hint}")
@@ -76,7 +84,9 @@ def fetch_problem(call: project_steps.FetchProblem) -> project_steps.ProblemFile
         raise FailedPrecondition(f"{target} exists already. Move it away, or use it as it is.")
     paths = (p for p in sorted(source.rglob("*")) if p.is_file() and "__pycache__" not in p.parts)
     files = {str(path.relative_to(source)): path.read_text(encoding="utf-8") for path in paths}
-    return project_steps.ProblemFiles(folder=str(target), files=files)
+    return project_steps.ProblemFiles(
+        folder=str(target), files=files, repository=source.name == EXAMPLE_REPOSITORY
+    )
 
 
 def list_choices(_call: project_steps.ListChoices) -> project_steps.Choices:

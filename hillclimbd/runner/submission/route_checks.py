@@ -6,11 +6,13 @@ from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.solution_files import SolutionFiles
 from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
+from hillclimbd.model.repository import Repository
 from hillclimbd.model.routes import AgentOperator, MixEntry, Route, Routes, distinct
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.agents import AGENTS, markers
 from hillclimbd.runner.agents.base import MODEL_SETTINGS, Variables
 from hillclimbd.runner.environment.variables import secrets_in
+from hillclimbd.runner.repository import listing
 from hillclimbd.runner.submission.key_policy import KeyPolicy
 from hillclimbd.runner.submission.spending_checks import check_cap
 from hillclimbd.runner.workspace.starting_points import Start
@@ -35,7 +37,9 @@ def find_routes(
     for start in starts:
         _require_paired_markers(start, problem.files)
     programs = {start.origin: start.tree[problem.solution[0]].read() for start in starts}
-    if len(drafting := {route.agent for route in routes["draft"]}) == 1:
+    if problem.repository:
+        _check_for_repository(problem.repository, routes, environment)
+    elif len(drafting := {route.agent for route in routes["draft"]}) == 1:
         AGENTS[drafting.pop()].check_starts(problem.solution[0], programs)
     _refuse_keys("on_finish", settings.on_finish, environment)
     warnings += [warning for entry in entries for warning in _unused_keys(entry)]
@@ -45,6 +49,19 @@ def find_routes(
         direct = sorted(name for name, kind in kinds.items() if kind == "direct")
         warnings += [f"agent_auth has no effect: {each} is always paid by key." for each in direct]
     return routes, list(dict.fromkeys(warnings))
+
+
+def _check_for_repository(repository: Repository, routes: Routes, environment: Variables) -> None:
+    for name, command in repository.commands.items():
+        _refuse_keys(f"optimize.{name}", command, environment)
+    direct = next((route for route in distinct(routes) if route.direct), None)
+    if direct and repository.listing_bytes is None:
+        raise InvalidArgument(
+            f"The {direct.agent} agent is sent every file that it may edit, and takes at most"
+            f" {listing.MAX_FILES} text files of {listing.MAX_BYTES // 1000} kB in all. Name those"
+            " that matter with --edit, or use a coding agent, which finds them itself.",
+            reason_code="too_many_files",
+        )
 
 
 def _require_paired_markers(start: Start, files: SolutionFiles) -> None:

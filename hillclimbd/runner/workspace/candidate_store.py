@@ -21,8 +21,8 @@ from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
 from hillclimbd.model.run import RunContext
 from hillclimbd.runner.problems.supplied.hillclimb.spaces import ParamsError, params_file
-from hillclimbd.runner.sandbox.untrusted_files import sync
-from hillclimbd.runner.workspace.file_tree import Blob, FileTree, read_tree
+from hillclimbd.runner.sandbox.untrusted_files import Unusable, sync
+from hillclimbd.runner.workspace.file_tree import FILE, Blob, FileTree, read_tree
 from hillclimbd.runner.workspace.run_folder import Workspace
 
 _OPEN_STORES = 128
@@ -30,11 +30,7 @@ _OPEN_STORES = 128
 _SET_UP = """
 PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
 CREATE TABLE IF NOT EXISTS blobs (digest TEXT PRIMARY KEY, content BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS trees (candidate TEXT PRIMARY KEY, digests TEXT NOT NULL);
-"""
-_LOAD = """
-SELECT entry.key, digest, content FROM trees, json_each(digests) AS entry
-JOIN blobs ON digest = entry.value WHERE candidate = ? ORDER BY entry.id
+CREATE TABLE IF NOT EXISTS trees (candidate TEXT PRIMARY KEY, entries TEXT NOT NULL);
 """
 
 
@@ -45,30 +41,38 @@ class CandidateStore:
 
     def load(self, search: str, candidate: str) -> FileTree:
         """Read the candidate's own folder if it is not stored, as in a run of release 0.1.0."""
-        return self._stored(search, candidate) or read_tree(
-            self._workspace.candidate(search, candidate), self._problem.files
-        )
+        if (stored := self._stored(search, candidate)) is not None:
+            return stored
+        if self._problem.repository:
+            raise Unusable(f"{candidate} is missing from {self._workspace.store}")
+        return read_tree(self._workspace.candidate(search, candidate), self._problem.files)
 
     def save(self, search: str, candidate: str, tree: FileTree) -> None:
         """Make the tree in a candidate's folder durable, before the journal records it."""
         blobs = [(blob.digest, blob.read()) for blob in tree.values()]
-        row = f"{search}/{candidate}", json.dumps({p: blob.digest for p, blob in tree.items()})
+        row = f"{search}/{candidate}", json.dumps([(p, b.digest, b.mode) for p, b in tree.items()])
         try:
             with self._transaction(create=True) as database:
                 database.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs)
                 database.execute("INSERT OR REPLACE INTO trees VALUES (?, ?)", row)
         except OSError:
-            if self._stored(search, candidate):  # An earlier call's tree would be loaded.
+            # An earlier call's tree would be loaded. A repository's stays in its work tree.
+            if self._stored(search, candidate) or self._problem.repository:
                 raise
             # A full disk must not lose paid work, and the candidate's folder holds it already.
             folder = self._workspace.candidate(search, candidate)
             sync(*{folder / each for path in map(Path, tree) for each in (path, *path.parents)})
 
-    def _stored(self, search: str, candidate: str) -> FileTree:
+    def _stored(self, search: str, candidate: str) -> FileTree | None:
         with suppress(OSError), self._transaction() as database:
-            rows = database.execute(_LOAD, [f"{search}/{candidate}"]).fetchall()
-            return {path: Blob(digest, content) for path, digest, content in rows}
-        return {}
+            query = "SELECT entries FROM trees WHERE candidate = ?"
+            for [entries] in database.execute(query, [f"{search}/{candidate}"]).fetchall():
+                query = "SELECT content FROM blobs WHERE digest = ?"
+                return {
+                    path: Blob(digest, database.execute(query, [digest]).fetchone()[0], mode)
+                    for path, digest, mode in json.loads(entries)
+                }
+        return None
 
     @contextmanager
     def _transaction(self, create: bool = False) -> Iterator[sqlite3.Connection]:
@@ -120,6 +124,7 @@ def describe(tree: FileTree) -> Written:
         size += len(content := blob.read())
         if path != PARAMS:
             hashed.update(b"%b\0%d\0%b" % (path.encode(), len(content), content))
+            hashed.update(b"" if blob.mode == FILE else b"\0%o" % blob.mode)
     try:
         params = _declared(tree) if PARAMS in tree else None
     except ParamsError as error:

@@ -12,18 +12,22 @@ MAX_FILE_BYTES = 1 << 23
 # For the files that `solution` does not name outright, taken together.
 _MAX_OPTIONAL_FILES = 1000
 _MAX_OPTIONAL_BYTES = 1 << 26
+# Git's modes. A link's content is its target.
+FILE, EXECUTABLE, LINK, DELETED = 0o100644, 0o100755, 0o120000, 0
 
 
 @dataclass(frozen=True)
 class Blob:
-    """A file's content. Blobs compare by their SHA-256, and trees by their blobs."""
+    """A file's content. Blobs compare by their SHA-256 and mode, and trees by their blobs."""
 
     digest: str
     _content: bytes = field(compare=False, repr=False)
+    # Only a change to a repository has other modes.
+    mode: int = FILE
 
     @classmethod
-    def of(cls, content: bytes) -> "Blob":
-        return cls(hashlib.sha256(content).hexdigest(), content)
+    def of(cls, content: bytes, mode: int = FILE) -> "Blob":
+        return cls(hashlib.sha256(content).hexdigest(), content, mode)
 
     def read(self) -> bytes:
         return self._content
@@ -31,6 +35,7 @@ class Blob:
 
 # By relative path, like Git's index: a folder is implied by the files below it.
 FileTree = dict[str, Blob]
+ABSENT = Blob.of(b"", DELETED)
 
 
 def read_tree(folder: Path, files: SolutionFiles) -> FileTree:

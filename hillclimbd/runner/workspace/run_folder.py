@@ -16,6 +16,10 @@ AGENT_LOG = "agent.log"
 AGENT_STDERR = "agent-stderr.log"
 SOLUTION_LOG = "solution.log"
 VERIFIER_LOG = "verifier.log"
+PROFILE_LOG, REVIEW = "profile.log", "review"
+# A repository's commands each have a log of their name. A benchmark's has only standard error.
+COMMAND_LOGS = ("build.log", "test.log", "stdout.log", "bench.log", "holdout_bench.log")
+PATCH, COMMIT_MESSAGE = "change.patch", "commit-message.txt"
 # The symlinks from each step's folder into the snapshot.
 LINKS = ("problem", "data")
 
@@ -60,6 +64,9 @@ class Workspace:
         self.store = self.folder / "store.db"
         # The state of the files that the snapshot only links to.
         self.linked = self.folder / "linked.json"
+        # All that only a run on a repository has.
+        self.repository = self.folder / "repository"
+        self.check = self.repository / "check"
 
     @staticmethod
     @lru_cache(256)
@@ -117,9 +124,10 @@ class Workspace:
         """Remove what a run made. Files that someone else has put beside it stay."""
         searches = self.folder / "searches"
         paths = [self.folder / name for name in ("problem", "around", "data", "sealed", "starts")]
-        paths += self.store, Path(f"{self.store}-wal"), self.linked
+        paths += self.store, Path(f"{self.store}-wal"), self.linked, self.repository
+        paths += [self.folder / ".gitignore"] * (not keep_best and self.repository.exists())
         for search in [] if searches.is_symlink() else searches.glob("s*"):
-            names = ["candidates", "tries", "journal.jsonl", ".best", ".old"]
+            names = ["candidates", "tries", "journal.jsonl", COMMIT_MESSAGE, ".best", ".old"]
             paths += [search / name for name in names + ["best", "record"] * (not keep_best)]
         for path in paths:
             folders.remove(path)

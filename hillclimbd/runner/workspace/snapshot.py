@@ -146,7 +146,7 @@ def _entries(folder: Path, excluded: set[Path], above: set[Path]) -> list[Path]:
         entry
         for entry in sorted(folder.iterdir())
         if entry.name not in _LEFT_OUT
-        and not _holds_runs(entry)
+        and not holds_runs(entry)
         and (os.path.isfile(entry) or os.path.isdir(entry))
         and not _is_excluded(entry.resolve(), excluded, above)
     ]
@@ -158,7 +158,7 @@ def _is_excluded(path: Path, excluded: set[Path], above: set[Path]) -> bool:
     return path in above or any(not any(f.is_relative_to(each) for f in above) for each in holders)
 
 
-def _holds_runs(entry: Path) -> bool:
+def holds_runs(entry: Path) -> bool:
     """Whether the entry holds the output of earlier runs, ours or OpenEvolve's."""
     ours = entry.name == "runs" and any(entry.glob("*/problem"))
     return ours or entry.name.startswith("openevolve_output")

@@ -1,0 +1,35 @@
+"""Asks a run's model whether a would-be leader games the benchmark."""
+
+from hillclimbd.daemon.engine.attempt import AttemptJob
+from hillclimbd.daemon.search import prompts
+from hillclimbd.daemon.services import with_retries
+from hillclimbd.model.routes import Route
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.steps import Prompt
+from hillclimbd.system.tasks import Gate
+
+
+class ReviewJob(AttemptJob):
+    """Queues, pays and retries as an attempt does, but also once a budget is spent."""
+
+    _is_review = True
+
+    async def review(self) -> None:
+        """Return when the candidate has a review, the run halts, or no money is left for it."""
+        assert self._candidate
+        while not (self._candidate.review or self._too_costly) and self._may_call():
+            await with_retries(self._call)
+
+    @property
+    def _gate(self) -> Gate:
+        return self._run.verdict_gate
+
+    def _may_call(self) -> bool:
+        return not self._gate.closed
+
+    def _routes_for(self, candidate: Candidate) -> list[Route]:
+        assert self._run.context.reviewer
+        return [self._run.context.reviewer]
+
+    def _prompt_for(self, candidate: Candidate) -> Prompt:
+        return prompts.review_prompt(self._run.state, candidate)

@@ -1,0 +1,123 @@
+"""Drops the parts of a result's change whose removal costs nothing.
+
+Each smaller change is a candidate, with the operator `trim` and the untrimmed result as its parent.
+All are compared with that parent, so that small losses cannot add up.
+"""
+
+from collections.abc import Iterator
+
+from hillclimbd.daemon.search.challenge import Judgement, judgement
+from hillclimbd.daemon.search.pairs import Evidence, pairs_needed
+from hillclimbd.daemon.search.remeasuring import MoreRuns, PairedRuns, relative_gain
+from hillclimbd.model.conclusions import Challenge
+from hillclimbd.model.events import CandidateOpened
+from hillclimbd.model.repository import Part
+from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.tree import Contender, Tree
+
+_SHARE_OF_BUDGET, _FLOOR_S = 0.25, 300.0
+# With noise, "nothing" has to mean a small loss: this share of the gain, and this much at most.
+_SHARE_OF_GAIN, _LARGEST_LOSS = 0.1, 0.05
+_FEWEST_PAIRS, _MOST_PAIRS = 4, 40
+
+
+def untrimmed(tree: Tree, result: Candidate) -> Candidate:
+    return tree.candidates[result.parent or ""] if result.operator == "trim" else result
+
+
+def next_step(
+    tree: Tree, context: RunContext, elapsed_s: float
+) -> CandidateOpened | Candidate | None:
+    """Return the next smaller change to make, or one to judge. None ends the trimming."""
+    repository, best = context.problem.repository, tree.best
+    if not (repository and best and tree.problem.measures_again) or repository.no_trim:
+        return None
+    whole = untrimmed(tree, best)
+    tried = tree.trims[whole.id]
+    if tried and not tried[-1].settled:
+        return tried[-1]
+    if _time_left_s(tree, context, whole, elapsed_s) <= 0:
+        return None
+    seen = {(each.origin.dropped or [])[-1] for each in tried}
+    dropped = best.origin.dropped or []
+    hunks = whole.files.change.hunks if whole.files.change else {}
+    if part := next((each for each in _removable(hunks, dropped) if each not in seen), None):
+        names = {"search": best.search, "candidate": tree.next_id, "parent": whole.id}
+        return CandidateOpened.model_validate(
+            names | {"operator": "trim", "dropped": [*dropped, part]}
+        )
+    return None
+
+
+def _removable(hunks: dict[str, int], dropped: list[Part]) -> Iterator[Part]:
+    """Whole files go first, as that takes fewer tries. A new file goes after what may use it."""
+    left = {
+        path: [number for number in range(count) if (path, number) not in dropped]
+        for path, count in hunks.items()
+        if (path, None) not in dropped
+    }
+    files = list(left) if len(left) > 1 else []
+    yield from ((path, None) for path in files if hunks[path])
+    yield from ((path, number) for path, own in left.items() if own[1:] for number in own)
+    yield from ((path, None) for path in files if not hunks[path])
+
+
+def _time_left_s(tree: Tree, context: RunContext, whole: Candidate, elapsed_s: float) -> float:
+    budget, tried = context.settings.budget, tree.trims[whole.id]
+    began_s = tried[0].origin.elapsed_s if tried else elapsed_s
+    usual_s = max((budget.total_s or began_s) * _SHARE_OF_BUDGET, _FLOOR_S)
+    return (usual_s if budget.trim_s is None else budget.trim_s) - (elapsed_s - began_s)
+
+
+def judge(
+    tree: Tree, context: RunContext, smaller: Contender, elapsed_s: float
+) -> MoreRuns | Judgement:
+    """Ask once it has been tested and scored, and again until it is settled."""
+    parent = untrimmed(tree, smaller.candidate)
+    whole, (_, score, failure) = (
+        Contender(parent, parent.trial),
+        smaller.trial.outcome(tree.problem),
+    )
+
+    def needed(why: str | None) -> Judgement:
+        return [smaller.candidate.judgement("abandoned", reason=f"that part is needed: {why}")]
+
+    if score is None:
+        return needed(failure)
+    paired = PairedRuns.of(tree, whole, smaller, "trim")
+    if not tree.is_noisy:
+        costs = tree.objective.beats(whole.trial.adjusted_score, score)
+    else:
+        count, gain = (
+            len(paired.pairs),
+            relative_gain(tree, whole.trial.adjusted_score, tree.baseline),
+        )
+        tolerant = paired.evidence_beyond(
+            -min(gain * _SHARE_OF_GAIN, _LARGEST_LOSS), tree.objective
+        )
+        costs = (
+            count > _FEWEST_PAIRS
+            and Evidence(paired.pairs, tree.objective).estimate().outcome == "worse"
+        )
+        is_free = count >= pairs_needed() and tolerant.estimate().outcome == "better"
+        has_time = _time_left_s(tree, context, parent, elapsed_s) > 0
+        if not (costs or is_free) and paired.made < (_MOST_PAIRS if has_time else _FEWEST_PAIRS):
+            return paired.more
+        costs = costs or tolerant.likely_gain <= 0
+    if costs:
+        return needed("the score is worse without it")
+    # A part may do nothing for the benchmark, and yet be needed for other input.
+    if context.uses_holdout_bench and not smaller.trial.holdout_runs:
+        return MoreRuns("trim", (smaller,), split="holdout")
+    if any(each.error for each in smaller.trial.holdout_runs.values()):
+        return needed("it failed on the holdout")
+    as_good = Challenge(
+        leader=parent.id,
+        leader_trial=whole.trial.number,
+        pairs=len(paired.pairs),
+        outcome="unclear",
+        won=True,
+        adjusted_score=whole.trial.adjusted_score,
+    )
+    return judgement(tree, smaller, as_good)

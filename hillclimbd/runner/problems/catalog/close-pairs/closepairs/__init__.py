@@ -1,0 +1,3 @@
+from closepairs.search import close_pairs
+
+__all__ = ["close_pairs"]

@@ -1,0 +1,124 @@
+"""Turning what a benchmark printed into a score, and holding it to what the baseline printed."""
+
+import itertools
+import math
+import re
+from dataclasses import dataclass, field
+from statistics import geometric_mean
+
+from hillclimbd.model.base import Model
+from hillclimbd.model.repository import CLOCK, METRIC
+from hillclimbd.runner.problems.result import NoScore
+from hillclimbd.runner.repository.harnesses import SECONDS, read_cases
+
+_ESCAPES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+_NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?"
+_UNIT = "|".join(SECONDS)
+_DURATION = re.compile(
+    rf" *(?<![\w.])\d[\d,]*\.?\d*(?:e-\d+)? ?(?:{_UNIT}|secs|(?:milli|micro|nano)?seconds?)\b"
+    r"|(?i:(?<=time|took|sed:|ime:|psed))[ =:]+\d*\.\d+"
+)
+_SHOWN_CHARACTERS = 100
+
+
+class Expected(Model):
+    """What a benchmark did on the baseline."""
+
+    # `clock`, `metric` or the name of a harness.
+    scored_by: str
+    cases: list[str]
+    # The unit of time that followed the metric, if any did.
+    unit: str | None
+    # Without its timings. None if that varies, or need not be the same.
+    output: str | None
+    wall_s: float
+
+
+@dataclass(frozen=True)
+class Printed:
+    stdout: str
+    stderr: str
+    # What it wrote to $HILLCLIMB_RESULT.
+    result: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    scored_by: str
+    # None is for our own clock to fill in.
+    score: float | None
+    cases: dict[str, float] = field(default_factory=dict)
+    unit: str | None = None
+
+
+def read_score(printed: Printed, metric: str | None, expected: Expected | None) -> Reading:
+    """The baseline settles what scores a benchmark, so that no candidate can print its own time."""
+    if expected and expected.scored_by == CLOCK:
+        return Reading(CLOCK, None)
+    texts = [_ESCAPES.sub("", each) for each in (printed.result, printed.stdout, printed.stderr)]
+    if metric:
+        return _read_metric(texts, metric, expected.unit if expected else None)
+    found = next(filter(None, map(read_cases, texts[:2])), None)
+    if not (found or expected or printed.result.strip()):
+        return Reading(CLOCK, None)
+    if not found:
+        harness = expected.scored_by if expected else "any known harness"
+        raise NoScore(f"the benchmark reported nothing in the format of {harness}")
+    harness, cases = found
+    if expected and (odd := cases.keys() ^ set(expected.cases)):
+        what = "has the new" if min(odd) in cases else "lacks the"
+        raise NoScore(f"the benchmark {what} case {min(odd)!r:.200}", "rejected")
+    if odd := {name for name, seconds in cases.items() if not 0 < seconds < math.inf}:
+        raise NoScore(f"the case {min(odd)!r:.200} took {cases[min(odd)]} seconds", "not_finite")
+    return Reading(harness, geometric_mean(cases.values()), cases)
+
+
+def _read_metric(texts: list[str], metric: str, first_unit: str | None) -> Reading:
+    for text in [
+        re.sub(rf"\A\s*({_NUMBER})\s*\Z", lambda m: f"{metric}={m[1]}", texts[0]),
+        *texts[1:],
+    ]:
+        found = [each for each in _mentions(metric).finditer(text) if math.isfinite(_value(each))]
+        # `time: 2` at the start of a line is meant, rather than `setup time: 9`.
+        if last := next(
+            reversed([each for each in found if each["alone"] is not None] or found), None
+        ):
+            if last["comma"]:
+                raise NoScore(
+                    f"the benchmark printed {last[0].strip()!r:.80}, whose comma is ambiguous"
+                )
+            unit = last["unit"]
+            scale = SECONDS[unit] / SECONDS[first_unit] if unit and first_unit else 1.0
+            return Reading(METRIC, _value(last) * scale, unit=unit)
+    for _, cases in filter(None, map(read_cases, texts[:2])):
+        if metric in cases:
+            return Reading(METRIC, cases[metric])
+    raise NoScore(f"the benchmark printed no finite number as `{metric}: 1.5` or `{metric}=1.5`")
+
+
+def _mentions(metric: str) -> re.Pattern[str]:
+    before = r"""(?:(?P<alone>^[ \t]*(?:METRIC +)?)|(?<=[\s,;({"']))"""
+    value = rf"(?P<value>{_NUMBER})(?P<comma>,\d+)?(?: ?(?P<unit>{_UNIT})\b)?"
+    return re.compile(
+        rf"""{before}{re.escape(metric)}["']?[ \t]*[:=][ \t]*"?{value}""", re.MULTILINE
+    )
+
+
+def _value(mention: re.Match[str]) -> float:
+    return float(mention["value"].replace(",", ""))
+
+
+def without_timings(stdout: str, metric: str | None) -> str:
+    """A coarse time may repeat on the baseline by chance, and yet must be free to change."""
+    return _DURATION.sub(" <time>", _mentions(metric).sub("<metric>", stdout) if metric else stdout)
+
+
+def require_same_output(stdout: str, metric: str | None, expected: Expected) -> None:
+    if expected.output in (None, output := without_timings(stdout, metric)):
+        return
+    lines = itertools.zip_longest((expected.output or "").split("\n"), output.split("\n"))
+    number, (old, new) = next((n, both) for n, both in enumerate(lines, 1) if both[0] != both[1])
+    old, new = (repr(each[:_SHOWN_CHARACTERS]) if each else "nothing" for each in (old, new))
+    raise NoScore(
+        f"the benchmark's output changed: line {number} is {new}, and was {old}", "rejected"
+    )

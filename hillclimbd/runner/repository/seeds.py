@@ -1,0 +1,87 @@
+"""Changes that the user gives: a patch to start from, or a revision to compare."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument, NotFound
+from hillclimb_client.protocol.git import Git, joined
+from hillclimbd.model.repository import WORKING_TREE
+from hillclimbd.runner.repository import changes, commands
+from hillclimbd.runner.repository.checkout import Checkout
+from hillclimbd.runner.repository.start import Start, read_blob
+from hillclimbd.runner.workspace.file_tree import FileTree
+from hillclimbd.runner.workspace.run_folder import PATCH
+
+_SUBMODULE = "160000"
+
+
+def patch_file(seed: str) -> str:
+    """A result's `best/` stands for its patch."""
+    if not os.path.isfile(path := os.path.join(seed, PATCH) if os.path.isdir(seed) else seed):
+        raise NotFound(f"{path} is not a file. For a repository, --seed-from takes a patch.")
+    return path
+
+
+def read_patch(start: Start, path: str) -> FileTree:
+    with tempfile.TemporaryDirectory() as scratch:
+        git = start.git(index=f"{scratch}/index")
+        git.output("read-tree", "HEAD")
+        try:
+            git.output("apply", "--cached", "--whitespace=nowarn", "--", path)
+        except FailedPrecondition as fault:
+            raise InvalidArgument(f"{path} does not fit the working tree: {fault}") from None
+        paths = git.records("diff-index", "--cached", "--name-only", "-z", "HEAD")
+        change, refused = changes.read_change(start, _check_out(git, paths, scratch), paths, ())
+    if refused:
+        raise InvalidArgument(f"{path} cannot be a seed: {refused}. Take that out, or use --edit.")
+    return change
+
+
+def differing_paths(checkout: Checkout, revision: str) -> list[str]:
+    """Return the tracked files that may differ between a revision and the working tree."""
+    if revision == WORKING_TREE:
+        return []
+    fields = checkout.git.records("diff-index", "--raw", "-z", revision, "--")
+    for facts, path in zip(fields[::2], fields[1::2], strict=True):
+        old_mode, new_mode, old, new, _ = facts.lstrip(":").split()
+        if _SUBMODULE in (old_mode, new_mode) and old != new and new.strip("0"):
+            raise FailedPrecondition(
+                f"The submodule {path} is at another commit in {revision[:12]}, and only the one"
+                " that is checked out can be built. Compare revisions that share it."
+            )
+    return [
+        path
+        for facts, path in zip(fields[::2], fields[1::2], strict=True)
+        if _SUBMODULE not in facts[:14]
+    ]
+
+
+def read_revision(start: Start, checkout: Checkout, revision: str) -> FileTree:
+    """Untracked files stay, and so does a benchmark that the revision does not have yet."""
+    paths = [p for p in differing_paths(checkout, revision) if p not in start.manifest.withheld]
+    if not paths:
+        return {}
+    named = (
+        commands.named_paths(each, start.repository.folder)
+        for each in start.repository.commands.values()
+    )
+    kept = set[str]().union(*named)
+    with tempfile.TemporaryDirectory() as scratch:
+        git = Git(checkout.program, checkout.top, checkout.environment, f"{scratch}/index")
+        git.output("read-tree", revision)
+        root = _check_out(git, paths, scratch)
+        blobs = {start.key_of(path): read_blob(root, path, cap=None) for path in paths}
+    return {
+        k: blob
+        for k, blob in blobs.items()
+        if blob != start.blob(k) and (blob.mode or k not in kept)
+    }
+
+
+def _check_out(git: Git, paths: Iterable[str], scratch: str) -> str:
+    """Write those of the paths that the index holds, as a checkout would, and return their root."""
+    os.mkdir(root := f"{scratch}/tree")
+    present = set(git.records("ls-files", "-z")).intersection(paths)
+    git.output("checkout-index", f"--prefix={root}/", "-z", "--stdin", given=joined(present))
+    return root

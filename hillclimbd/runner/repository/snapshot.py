@@ -1,0 +1,224 @@
+"""Copying a checkout's working tree, with what it needs to run, into a run's folder."""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hillclimb_client.protocol.git import joined
+from hillclimbd.model.steps import Plan
+from hillclimbd.runner.environment.variables import keys_among, secrets_in
+from hillclimbd.runner.repository import listing
+from hillclimbd.runner.repository.checkout import ALWAYS_IGNORED, Checkout, folders_above
+from hillclimbd.runner.repository.edit_rules import EditRules
+from hillclimbd.runner.repository.layered_folder import copy_entry
+from hillclimbd.runner.repository.secret_files import is_secret
+from hillclimbd.runner.repository.start import Manifest, Start
+from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES
+from hillclimbd.runner.workspace.snapshot import holds_runs
+
+# In bytes and files. What is larger is used in place, read-only.
+_Size = tuple[int, int]
+_LARGEST_IGNORED: _Size = 1 << 30, 100_000
+_LARGEST_PACKAGE: _Size = 1 << 24, 1000
+# For all that lies outside the subfolder and is not ignored, taken together.
+_ROOM_FOR_THE_REST: _Size = 1 << 28, 20_000
+_LARGEST_FILE_BYTES = 1 << 28
+# These folders of a virtual environment hold the paths of editable installs.
+_FRAME_OF_AN_ENVIRONMENT = re.compile(r"(/bin|/lib(64)?(/[^/]+(/site-packages)?)?)?")
+_GIT_CONFIG = """\
+[core]
+\tcheckStat = minimal
+\ttrustctime = false
+\tcompression = 1
+[user]
+\tname = hillclimb
+\temail = hillclimb@localhost
+[commit]
+\tgpgSign = false
+[gc]
+\tauto = 0
+[maintenance]
+\tauto = false
+"""
+# Our copy holds the working tree's own bytes, whatever .gitattributes says.
+_GIT_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding\n"
+
+
+def take_snapshot(
+    plan: Plan, start: Start, checkout: Checkout, excluded: set[Path], needed: Iterable[str]
+) -> str:
+    """Return the id of the Git tree of its files. `needed` paths are never used in place."""
+    repository, sandbox = start.repository, plan.settings.sandbox
+    sealed = [start.path_of(each) for each in repository.sealed]
+    below_top = (
+        os.path.relpath(each, checkout.top) for each in (*map(str, excluded), *sandbox.deny_read)
+    )
+    compiled = (
+        Path(checkout.top, p).parent.glob(f"__pycache__/{glob.escape(Path(p).stem)}.*")
+        for p in sealed
+    )
+    left_out = {
+        *below_top,
+        *sealed,
+        *(os.path.relpath(p, checkout.top) for each in compiled for p in each),
+    }
+    own = (path for path in checkout.files if path.startswith(checkout.subfolder))
+    copier = _Copier(
+        checkout,
+        str(start.root),
+        left_out=left_out,
+        opened={os.path.relpath(each, checkout.top) for each in sandbox.read},
+        split=folders_above([*own, f"{checkout.subfolder}.", *left_out, *needed]),
+    )
+    start.root.mkdir()
+    copier.copy_folder("")
+    for path in sealed:
+        os.makedirs(os.path.dirname(f"{start.sealed}/{path}"), exist_ok=True)
+        _copy_whole(os.path.realpath(f"{checkout.top}/{path}"), f"{start.sealed}/{path}")
+
+    files, rules = sorted(checkout.files & copier.copied), EditRules(repository)
+    keys = [start.key_of(path) for path in files if path.startswith(checkout.subfolder)]
+    editable = (
+        [] if repository.compares_revisions else [key for key in keys if not rules.refusal(key)]
+    )
+    tracked = {path.removeprefix(checkout.subfolder) for path in checkout.tracked}
+    shown = listing.files_to_show(
+        f"{start.root}/{checkout.subfolder}", editable, tracked, repository
+    )
+    start.save(Manifest(files, editable, shown or [], copier.linked, copier.withheld))
+    return _make_git_folder(start, checkout, files)
+
+
+@dataclass
+class _Copier:
+    """Paths are relative to the checkout's top."""
+
+    checkout: Checkout
+    target: str
+    left_out: Collection[str]
+    # Files that the user wants copied, although they hold credentials.
+    opened: Collection[str]
+    # Folders whose entries are copied or linked one by one, however large they are together.
+    split: Collection[str]
+    copied: set[str] = field(default_factory=set)
+    linked: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
+    room: _Size = _ROOM_FOR_THE_REST
+
+    def __post_init__(self) -> None:
+        self._keys = keys_among(secrets_in(self.checkout.environment, {}))
+        self._unignored = folders_above(self.checkout.files)
+
+    def copy_folder(self, prefix: str, fits: bool = False, packages: str | None = None) -> None:
+        """`fits` is known of a folder above. `packages` is the environment that this lies in."""
+        for entry in sorted(os.scandir(f"{self.checkout.top}/{prefix}"), key=lambda e: e.name):
+            path = prefix + entry.name
+            if entry.name == ".git" or path in self.left_out:
+                continue
+            # What Git ignores may be unreadable, or be removed by a tool that is running.
+            with suppress(
+                *() if path in self.checkout.files else (PermissionError, FileNotFoundError)
+            ):
+                if entry.is_dir(follow_symlinks=False):
+                    self._place_folder(path, entry, fits, packages)
+                else:
+                    self._place_file(path, entry, packages)
+
+    def _place_file(self, path: str, entry: os.DirEntry[str], packages: str | None) -> None:
+        # Packages come with certificates and test keys, which they need.
+        may_be_secret = not packages and path not in self.opened
+        if may_be_secret and is_secret(entry.path, path in self.checkout.tracked, self._keys):
+            self.withheld.append(path)
+        elif entry.stat(follow_symlinks=False).st_size > _LARGEST_FILE_BYTES and not _is_in_build(
+            entry.path, self.checkout.top
+        ):
+            self.linked.append(path)
+        elif copy_entry(entry.path, f"{self.target}/{path}"):
+            self.copied.add(path)
+
+    def _place_folder(
+        self, path: str, entry: os.DirEntry[str], fits: bool, packages: str | None
+    ) -> None:
+        def has(name: str) -> bool:
+            return os.path.exists(f"{entry.path}/{name}")
+
+        if entry.name == "runs" and holds_runs(Path(entry)):
+            return
+        inside = packages or (path if entry.name == "node_modules" or has("pyvenv.cfg") else None)
+        is_frame = packages and _FRAME_OF_AN_ENVIRONMENT.fullmatch(path.removeprefix(packages))
+        if not (fits or is_frame or path in self.split):
+            # A build has to write in its folder, so that cannot be used in place.
+            fits = has("CMakeCache.txt") or has("build.ninja") or self._has_room(path, packages)
+            if not (fits or has("pyvenv.cfg")):
+                self.linked += [] if has("CACHEDIR.TAG") else [path]  # A cache is made anew.
+                return
+        copy_entry(entry.path, f"{self.target}/{path}")
+        self.copy_folder(f"{path}/", fits, inside)
+
+    def _has_room(self, path: str, packages: str | None) -> bool:
+        whole = f"{self.checkout.top}/{path}"
+        if path not in self._unignored:
+            return bool(_size_within(whole, _LARGEST_PACKAGE if packages else _LARGEST_IGNORED))
+        if size := _size_within(whole, self.room):
+            self.room = self.room[0] - size[0], self.room[1] - size[1]
+        return bool(size)
+
+
+def _is_in_build(path: str, top: str) -> bool:
+    folders = (each for each in Path(path).parents if each.is_relative_to(top))
+    return any(
+        (each / name).exists() for each in folders for name in ("CMakeCache.txt", "CACHEDIR.TAG")
+    )
+
+
+def _size_within(folder: str, limit: _Size) -> _Size | None:
+    """Stop counting as soon as the limit is passed."""
+    size, count, pending = 0, 0, [folder]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                size, count = size + entry.stat(follow_symlinks=False).st_size, count + 1
+                if size > limit[0] or count > limit[1]:
+                    return None
+                if entry.is_dir(follow_symlinks=False) and entry.name != ".git":
+                    pending.append(entry.path)
+    return size, count
+
+
+def _copy_whole(source: str, target: str) -> None:
+    if copy_entry(source, target) and not os.path.islink(source) and os.path.isdir(source):
+        for name in os.listdir(source):
+            _copy_whole(f"{source}/{name}", f"{target}/{name}")
+
+
+def _make_git_folder(start: Start, checkout: Checkout, files: list[str]) -> str:
+    """One commit holds the start. The user's history stays out, as it may hold what is withheld."""
+    git, own = start.git(), start.root / ".git"
+    git.output(
+        "init", "--quiet", "--template=", f"--object-format={start.repository.object_format}"
+    )
+    (own / "info").mkdir()
+    with (own / "config").open("a") as config:
+        config.write(_GIT_CONFIG)
+    (own / "info/attributes").write_text(_GIT_ATTRIBUTES)
+    rules = [
+        Path(each).read_bytes() for each in checkout.own_ignore_files() if os.path.isfile(each)
+    ]
+    (own / "info/exclude").write_bytes(b"\n".join([*rules, *map(str.encode, ALWAYS_IGNORED)]))
+
+    small = (path for path in files if os.lstat(f"{start.root}/{path}").st_size <= MAX_FILE_BYTES)
+    git.output("update-index", "--add", "-z", "--stdin", given=joined(small))
+    tree = git.line("write-tree")
+    git.output("update-ref", "HEAD", git.line("commit-tree", "-m", "The start", tree))
+    # Builds take their version from this.
+    if tag := checkout.git.line_or_none("describe", "--tags", "--abbrev=0"):
+        git.run("tag", "--annotate", "--message=The start", "--", tag)
+    # Every copy shares the objects, which no step can write.
+    (own / "objects").rename(start.objects)
+    (own / "objects/info").mkdir(parents=True)
+    (own / "objects/info/alternates").write_bytes(os.fsencode(f"{start.objects}\n"))
+    return tree

@@ -1,0 +1,62 @@
+"""Making a run's folder from a repository."""
+
+import json
+from pathlib import Path
+
+from hillclimbd.model.run import RunContext
+from hillclimbd.model.steps import Plan
+from hillclimbd.runner.repository import changes, seeds
+from hillclimbd.runner.repository.checkout import Checkout
+from hillclimbd.runner.repository.snapshot import take_snapshot
+from hillclimbd.runner.repository.start import Start
+from hillclimbd.runner.sandbox import untrusted_files
+from hillclimbd.runner.workspace import linked_files
+from hillclimbd.runner.workspace.candidate_store import CandidateStore
+from hillclimbd.runner.workspace.run_folder import Workspace
+
+# The store has the baseline and the seeds under this, in place of a search.
+STARTS = "starts"
+_SCORING_KEYS = {"setup", "build", "test", "bench", "metric", "maximize", "subfolder"}
+
+
+def fill_run_folder(
+    plan: Plan, context: RunContext, environment: dict[str, str], excluded: set[Path], durable: bool
+) -> tuple[str, list[str]]:
+    """Return the digest that runs share whose results compare, and warnings."""
+    start, store, workspace = Start.of(context), CandidateStore(context), Workspace(context.folder)
+    repository = start.repository
+    checkout = Checkout(repository.folder, environment)
+    # In case the runs' folder lies in the checkout.
+    (workspace.folder / ".gitignore").write_text("*\n")
+    revisions = plan.seeds if repository.compares_revisions else []
+    needed = [path for each in revisions for path in seeds.differing_paths(checkout, each)]
+    tree = take_snapshot(plan, start, checkout, excluded, needed)
+
+    store.save(STARTS, start_name(None), changes.with_parameters(start, {}))
+    for number, seed in enumerate(plan.seeds):
+        change = (
+            seeds.read_revision(start, checkout, seed)
+            if revisions
+            else seeds.read_patch(start, seed)
+        )
+        store.save(STARTS, start_name(number), change)
+    linked = start.manifest.linked
+    if durable:
+        # The user goes on working on the rest of a large repository.
+        data = [
+            f"{checkout.top}/{path}" for path in linked if path.startswith(repository.subfolder)
+        ]
+        linked_files.watch(workspace, data, sorted(map(str, excluded)))
+        untrusted_files.sync_file_system(workspace.folder)
+    named = ", ".join(filter(str.isprintable, linked[:5])) + f" and {len(linked) - 5} more" * (
+        len(linked) > 5
+    )
+    warning = f"Too large to copy: {named}. Leave that alone: the run reads it in place."
+    digest = linked_files.digest(
+        [tree, json.dumps(repository.model_dump(include=_SCORING_KEYS), sort_keys=True)]
+    )
+    return digest, [warning] * bool(linked)
+
+
+def start_name(seed: int | None) -> str:
+    return "baseline" if seed is None else f"seed-{seed}"
