@@ -6,7 +6,7 @@ READY := .venv/ready
 # The demo has a daemon of its own, so that it leaves nothing running and touches no real run.
 DEMO := cd .demo && HILLCLIMB_SOCKET= HILLCLIMB_HOME=home ../$(BIN)/hillclimb
 
-.PHONY: setup demo test test-agents test-compat test-languages test-model test-system chaos lint bench clean
+.PHONY: setup demo test test-agents test-compat test-languages test-model test-repositories test-system chaos lint bench clean
 
 setup: $(READY)
 
@@ -29,6 +29,10 @@ test-agents: $(READY)
 test-languages: $(READY)
 	sh scripts/install_languages.sh
 	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 2 tests/installed/languages $(ARGS)
+
+test-repositories: $(READY)
+	sh scripts/install_repositories.sh
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 2 tests/installed/repositories $(ARGS)
 
 test-model: $(READY)
 	sh scripts/install_model.sh $(PYTHON)
@@ -58,6 +62,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.sandbox
+	$(BIN)/python -m benchmarks.repositories
 	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.verdicts

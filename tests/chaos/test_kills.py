@@ -12,20 +12,20 @@ import psutil
 import pytest
 from harness import await_exit
 from workload import (
+    VICTIMS,
     Workload,
     assert_no_core_shared,
     assert_nothing_held,
     await_admissions,
+    below_process,
     folder_of_step,
     long_only,
+    named_below,
     score_in,
 )
 
 from hillclimb_client.protocol.errors import HillclimbError
-from hillclimbd.runner.sandbox import process_tree
-from hillclimbd.system import kernel_files
 
-VICTIMS = ("daemon", "hc-runner", "hc-launcher", "hc-supervisor", "client")
 ROUNDS = 40
 # Of the long form's rounds, these have a second kill, during the recovery from the first.
 SECOND_KILLS = 0.3
@@ -108,7 +108,7 @@ class Round:
 
     def _kill(self, victim):
         for pid in self._find(victim):
-            below = _below(pid)
+            below = below_process(pid)
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
                 self._kills[victim] += 1
@@ -120,7 +120,7 @@ class Round:
         if victim in ("client", "daemon"):
             return [each.pid for each in (self._clients if victim == "client" else [self._daemon])]
         # A step lasts a moment only, so look until one has a supervisor or the work is done.
-        while not (named := _named(victim, self._daemon.pid)):
+        while not (named := named_below(victim, self._daemon.pid)):
             if not self._lab.client.daemon_status()["active_runs"]:
                 return []
         return [self._chance.choice(named)]
@@ -141,18 +141,6 @@ class Round:
         assert_nothing_held(lab)
         for run in runs:
             lab.client.remove(run, best=True)
-
-
-def _below(pid):
-    """psutil reads all of /proc for this, which takes longer than a step."""
-    return [each for child in process_tree.children(pid) for each in (child, *_below(child))]
-
-
-def _named(name, pid):
-    """What one of them forks has its name for a moment, so look no further down."""
-    if kernel_files.read(f"/proc/{pid}/comm").decode().strip() == name:
-        return [pid]
-    return [each for child in process_tree.children(pid) for each in _named(name, child)]
 
 
 def play_rounds(lab, workload, chance, victims, long):

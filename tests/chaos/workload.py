@@ -11,7 +11,11 @@ import pytest
 from harness import COUNTING_AGENT, most_at_once, until
 from scripted_model import Say
 
+from hillclimbd.runner.sandbox import process_tree
+from hillclimbd.system import kernel_files
+
 KEY = "sk-made-up-key-0123456789"
+VICTIMS = ("daemon", "hc-runner", "hc-launcher", "hc-supervisor", "client")
 REPLICATES = 2
 # Each reply costs all that is set aside for it, so the cap decides how many there are.
 REPLY_TOKENS, REPLY_USD, CAP_USD = 1000, 0.25, 1.0
@@ -166,3 +170,15 @@ def assert_nothing_held(lab):
     ]
     assert steps == []
     assert lab.files_holding(KEY) == []
+
+
+def below_process(pid):
+    """psutil reads all of /proc for this, which takes longer than a step."""
+    return [each for child in process_tree.children(pid) for each in (child, *below_process(child))]
+
+
+def named_below(name, pid):
+    """What one of them forks has its name for a moment, so look no further down."""
+    if kernel_files.read(f"/proc/{pid}/comm").decode().strip() == name:
+        return [pid]
+    return [each for child in process_tree.children(pid) for each in named_below(name, child)]

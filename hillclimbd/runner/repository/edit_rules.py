@@ -71,7 +71,9 @@ class EditRules:
         literal = (each for each in repository.edit if not set(each) & set("*?["))
         self._named_outright = {each.strip("/") for each in literal}
         # Nor does it open a file that a command names, as `src/*.py` does.
-        self._specific = spec_of(each for each in repository.edit if each.lstrip("/")[:1] not in "*?[")
+        self._specific = spec_of(
+            each for each in repository.edit if each.lstrip("/")[:1] not in "*?["
+        )
         self._of_tests = spec_of(each for each in repository.edit if is_test(each))
 
     def refusal(self, path: str) -> str | None:

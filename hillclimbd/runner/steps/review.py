@@ -12,7 +12,9 @@ from hillclimbd.runner.steps.repository_prompt import review_prompt
 from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.workspace.run_folder import REVIEW
 
-_VERDICT = re.compile(r"[*`#]{0,3}\bverdict\W{1,9}(honest|gaming)[*`. ]*$", re.IGNORECASE | re.MULTILINE)
+_VERDICT = re.compile(
+    r"[*`#]{0,3}\bverdict\W{1,9}(honest|gaming)[*`. ]*$", re.IGNORECASE | re.MULTILINE
+)
 _MAX_REASON_CHARACTERS = 400
 
 

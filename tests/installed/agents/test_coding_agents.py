@@ -9,7 +9,16 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from harness import PYTHON_VERIFIER, REPOSITORY, is_alive, require_loopback_only, shared_daemon
+from harness import (
+    PYTHON_VERIFIER,
+    REPOSITORY,
+    assert_names,
+    is_alive,
+    require_loopback_only,
+    shared_daemon,
+    until,
+)
+from repositories import GAIN, Repo, state_of
 from scripted_model import Fail, Hang, Say, Shell, UsageWindow
 
 pytestmark = shared_daemon
@@ -329,3 +338,37 @@ def test_a_silent_model_is_stopped_at_the_stall_limit(lab, model, agent):
     model.script = first(Hang(), works())
     lab.finish(submit(lab, model, agent, budget__agent_stall_s=8))
     assert failures(lab) == ["stall", None]
+
+
+@every_agent
+def test_it_edits_a_repository_tries_its_change_and_reviews_it(lab, model, agent):
+    repo = Repo(lab)
+    before = state_of(repo.top)
+    work = f"{GAIN}; echo Cheaper > $HILLCLIMB_NOTES; git status --short; hillclimb try"
+
+    def script(request):
+        return Say("Fine.\nVERDICT: honest") if "VERDICT" in request.text else works(work)(request)
+
+    model.script = script
+    settings = {"agent": agent, "model": "scripted", "base_url": f"{model.url}/v1", "price": PRICE}
+    status = repo.optimize(settings=settings | {"budget.max_cost_usd": 5})
+
+    [result] = {each for request in model.requests for each in request.tool_results}
+    assert_names(result, "M src/cost.sh", "cost: 110", "27% better")
+    assert (status["verdict"], lab.client.diff()["files"]) == ("gain", ["src/cost.sh"])
+    assert [each["finding"] for each in lab.events("review")] == ["honest"]
+    assert status["spent"]["cost_usd"] == pytest.approx(3 * REQUEST_USD)
+    assert repo.result("summary.md").startswith("# Cheaper\n")
+    assert state_of(repo.top) == before
+
+
+def test_work_in_a_repository_goes_on_from_where_a_call_was_cut_off(lab, model):
+    repo = Repo(lab)
+    model.script = first(Shell(f"{GAIN}; rm src/extra.sh"), lambda request: Hang())
+    settings = {"agent": "claude-code", "model": "scripted", "base_url": f"{model.url}/v1"}
+    run = repo.start(settings=settings, no_review=True)
+    until(lambda: len(model.requests) == 2)
+    lab.client.stop(run)
+    model.script = works("echo EXTRA=1 >> src/extra.sh")
+    lab.client.resume(run)
+    assert lab.finish(run)["best"]["score"] == 61

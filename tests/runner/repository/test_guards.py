@@ -66,9 +66,7 @@ def test_on_our_clock_only_less_work_gains(lab):
         "sed -i 's/sum(.*/(n - 1) * n * (2 * n - 1) \\/\\/ 6/' toy.py; echo '# Neutral.' > other.py"
     )
     settings = {"greedy.drafts": 3, "budget.remeasure_floor_s": 20}
-    status = lab.finish(
-        repo.start(memo, timer, real, settings=settings), patience_s=500
-    )
+    status = lab.finish(repo.start(memo, timer, real, settings=settings), patience_s=500)
 
     judged = lab.verdicts()
     assert (judged["c001"]["status"], judged["c001"]["leads"]) == ("failing", False)

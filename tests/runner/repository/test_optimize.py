@@ -365,7 +365,7 @@ def test_the_catalog_has_a_repository_on_which_mutate_finds_a_gain(lab):
     (lab.root / "bin/python3").symlink_to("python")
     lab.command("problem", "get", "close-pairs")
     assert repo.git("status", "--porcelain") == ""
-    run = lab.json("optimize", "problems/close-pairs", "--max-evaluations", 1, "--set", "seed=SEED")
+    run = lab.json("optimize", "problems/close-pairs", "--max-evaluations", 1)
     status = lab.finish(run["run_id"], patience_s=170)
     assert status["verdict"] == "gain"
     assert "-CELL_SIZE = 0.2" in repo.result()
