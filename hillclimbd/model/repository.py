@@ -33,6 +33,8 @@ class Optimize(Model):
     any_output: bool = False
     no_review: bool = False
     no_trim: bool = False
+    # Any edit shifts a program's memory, and that alone moves its time by a percent or so.
+    min_gain: float = Field(default=0.02, ge=0, lt=1)
 
     @model_validator(mode="before")
     @classmethod

@@ -44,6 +44,8 @@ async def preview(sender: StepSender, load: Load, plan: Plan, emit: Emit) -> Bas
     pair_noise = standard_deviation([y - x for x, y in zip(a, b, strict=True)]) / scale
     pairs = min(int(time_for_verdict(context, 0, 1) / (2 * run_s)), MAX_PAIRS)
     confirmable = compared["method"] == "exact" or pairs >= _FEWEST_TO_CONFIRM
+    smallest = _STANDARD_ERRORS * pair_noise / math.sqrt(pairs or 1)
+    smallest = max(smallest, context.settings.optimize.min_gain) if pair_noise else 0.0
     first_s = run_s + sum(check.seconds.get(each, 0) for each in ("rebuild", "test"))
     return BaselinePreview(
         **dict(check),
@@ -51,9 +53,7 @@ async def preview(sender: StepSender, load: Load, plan: Plan, emit: Emit) -> Bas
         run_noise=standard_deviation(a + b) / scale,
         pair_noise=pair_noise,
         verdict_pairs=pairs,
-        smallest_gain=_STANDARD_ERRORS * pair_noise / math.sqrt(pairs or 1)
-        if confirmable
-        else None,
+        smallest_gain=smallest if confirmable else None,
         candidate_s=first_s,
         challenge_s=run_s * (1 if compared["method"] == "exact" else 2 * pairs_needed()),
     )

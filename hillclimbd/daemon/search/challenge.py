@@ -21,6 +21,8 @@ from hillclimbd.model.settings import Budget
 _WINNING_WEALTH, _MOST_RAISES = 30, 9
 # With fewer pairs, not even a trial that is far behind is shown to be worse.
 _FEWEST_PAIRS = 4
+# A gain that is sure, but seems too small to count, is measured this often.
+_PAIRS_TO_CALL_SLIGHT = 20
 # When time runs out, these make a trial the unconfirmed leader. Dropping a real gain costs more
 # than building on a neutral change, and the verdict tests the result anyway.
 _LIKELY_WEALTH, _LIKELY_DEVIATIONS = 1.5, 0.5
@@ -113,7 +115,10 @@ class _Challenger:
         evidence = Evidence(pairs, tree.objective)
         raises = min(tree.tally.unclear_since_best, _MOST_RAISES)
         if evidence.wealth >= _WINNING_WEALTH * (1 + raises):
-            return self._ended("better", pairs, won=self._clears_band(pairs))
+            if not self._is_slight(pairs):
+                return self._ended("better", pairs, won=self._clears_band(pairs))
+            if len(pairs) >= _PAIRS_TO_CALL_SLIGHT:
+                return self._ended("unclear", pairs)
         if len(pairs) >= MAX_PAIRS or (len(pairs) >= _FEWEST_PAIRS and evidence.is_hopeless):
             # One that is clearly worse ends soon. Later, having lost says more of luck.
             worse = not evidence.is_enough_to_bet and evidence.estimate().outcome == "worse"
@@ -178,7 +183,12 @@ class _Challenger:
         return Evidence(pairs or [first], self.tree.objective)
 
     def _clears_band(self, pairs: list[Pair]) -> bool:
-        return self._went_further or self._evidence(pairs).likely_gain > self.tree.noise.band
+        clears = self._evidence(pairs).likely_gain > self.tree.noise.band
+        return self._went_further or (clears and not self._is_slight(pairs))
+
+    def _is_slight(self, pairs: list[Pair]) -> bool:
+        least = self.tree.min_gain and self.tree.min_gain * abs(median(self._leaders_scores))
+        return bool(least) and self._evidence(pairs).likely_gain < least
 
     def _ended(self, outcome: _Outcome, pairs: list[Pair], won: bool = False) -> Challenge:
         leaders = self.leader.trial.adjusted_score

@@ -7,7 +7,7 @@ All are compared with that parent, so that small losses cannot add up.
 from collections.abc import Iterator
 
 from hillclimbd.daemon.search.challenge import Judgement, judgement
-from hillclimbd.daemon.search.pairs import Evidence, pairs_needed
+from hillclimbd.daemon.search.pairs import pairs_needed
 from hillclimbd.daemon.search.remeasuring import MoreRuns, PairedRuns, relative_gain
 from hillclimbd.model.conclusions import Challenge
 from hillclimbd.model.events import CandidateOpened
@@ -19,6 +19,8 @@ from hillclimbd.model.search.tree import Contender, Tree
 _SHARE_OF_BUDGET, _FLOOR_S = 0.25, 300.0
 # With noise, "nothing" has to mean a small loss: this share of the gain, and this much at most.
 _SHARE_OF_GAIN, _LARGEST_LOSS = 0.1, 0.05
+# A loss below `min_gain` never counts, unless it is this share of the gain.
+_LARGEST_SHARE_OF_GAIN = 1 / 3
 _FEWEST_PAIRS, _MOST_PAIRS = 4, 40
 
 
@@ -88,23 +90,10 @@ def judge(
     paired = PairedRuns.of(tree, whole, smaller, "trim")
     if not tree.is_noisy:
         costs = tree.objective.beats(whole.trial.adjusted_score, score)
+    elif (found := _costs(tree, whole, paired, _time_left_s(tree, context, parent, elapsed_s) > 0)) is None:
+        return paired.more
     else:
-        count, gain = (
-            len(paired.pairs),
-            relative_gain(tree, whole.trial.adjusted_score, tree.baseline),
-        )
-        tolerant = paired.evidence_beyond(
-            -min(gain * _SHARE_OF_GAIN, _LARGEST_LOSS), tree.objective
-        )
-        costs = (
-            count > _FEWEST_PAIRS
-            and Evidence(paired.pairs, tree.objective).estimate().outcome == "worse"
-        )
-        is_free = count >= pairs_needed() and tolerant.estimate().outcome == "better"
-        has_time = _time_left_s(tree, context, parent, elapsed_s) > 0
-        if not (costs or is_free) and paired.made < (_MOST_PAIRS if has_time else _FEWEST_PAIRS):
-            return paired.more
-        costs = costs or tolerant.likely_gain <= 0
+        costs = found
     if costs:
         return needed("the score is worse without it")
     # A part may do nothing for the benchmark, and yet be needed for other input.
@@ -121,3 +110,18 @@ def judge(
         adjusted_score=whole.trial.adjusted_score,
     )
     return judgement(tree, smaller, as_good)
+
+
+def _costs(tree: Tree, whole: Contender, paired: PairedRuns, has_time: bool) -> bool | None:
+    """Return whether the smaller change scores worse, or None if that takes more pairs."""
+    gain = relative_gain(tree, whole.trial.adjusted_score, tree.baseline)
+    slight = min(tree.min_gain, gain * _LARGEST_SHARE_OF_GAIN)
+    tolerated = max(min(gain * _SHARE_OF_GAIN, _LARGEST_LOSS), slight)
+    strict, lenient = (paired.evidence_beyond(-each, tree.objective) for each in (slight, tolerated))
+    if strict.count > _FEWEST_PAIRS and strict.estimate().outcome == "worse":
+        return True
+    if lenient.count >= pairs_needed() and lenient.estimate().outcome == "better":
+        return False
+    if paired.made < (_MOST_PAIRS if has_time else _FEWEST_PAIRS):
+        return None
+    return lenient.likely_gain <= 0

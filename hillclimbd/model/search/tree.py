@@ -104,6 +104,11 @@ class Tree:
         """Whether one score against another cannot tell which program is better."""
         return self.noise.is_present and self.problem.result == "program"
 
+    @property
+    def min_gain(self) -> float:
+        """A change to a repository that gains less than this share of the score has not gained."""
+        return self.problem.repository.min_gain if self.problem.repository and self.is_noisy else 0
+
     def take_seed(self) -> int:
         """Return a seed that no run of this search has had."""
         self._next_seed += 1

@@ -22,7 +22,7 @@ _TOOLS_FILES = {
 }
 # Commands that compile before they run, and the form of each that only compiles.
 _COMPILING = {
-    r"(go (?:test|run))\b(.*)": r"\1 -exec=true\2",
+    r"(go (?:test|run))\b(.*)": r"\1 -exec=/bin/true\2",
     r"(cargo (?:test|bench))\b(.*?)(?: -- .*)?": r"\1 --no-run\2",
     r"cargo run\b(.*?)(?: -- .*)?": r"cargo build\1",
 }

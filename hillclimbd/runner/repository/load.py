@@ -95,11 +95,12 @@ def _with_edit_rules(
     hidden = _holdout_inputs(named, folder, files, settings) if repository.holdout_bench else []
 
     by_default, protected = dict[str, str](), dict[str, str]()
+    known = set(files)
     for name in sorted(named, key="bench".__ne__):
         for path in sorted(named[name]):
-            if not (path.startswith("..") or os.path.isdir(whole := f"{folder}/{path}")):
+            if path in known or not os.path.lexists(f"{folder}/{path}"):
                 own = by_default if name in ("setup", "build") else protected
-                own.setdefault(path, name if os.path.lexists(whole) else "module")
+                own.setdefault(path, name if path in known else "module")
     inside = (path for path in checkout.submodules if path.startswith(checkout.subfolder))
     protected |= {path.removeprefix(checkout.subfolder): "submodule" for path in inside}
     sealed = [os.path.relpath(p, folder) for p in hidden if p.startswith(f"{checkout.top}/")]

@@ -9,7 +9,7 @@ from harness import REPOSITORY, require_loopback_only
 
 INSTALLED = REPOSITORY / ".tools/repositories"
 VENV = f"python -m venv .venv && .venv/bin/pip install -q --no-index -f {INSTALLED}/wheels"
-_TOOLS = "cc c++ as ld ar ranlib make cmake ctest go cargo rustc hyperfine git-lfs uname"
+_TOOLS = "cc gcc c++ as ld ar ranlib make cmake ctest go cargo rustc hyperfine git-lfs uname"
 
 
 def add_toolchains(lab):

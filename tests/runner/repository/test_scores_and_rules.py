@@ -140,7 +140,7 @@ def test_the_files_that_a_command_names(tmp_path):
 @pytest.mark.parametrize(
     ("bench", "build"),
     [
-        ("go test -bench 'A|B' ./x", "go test -exec=true -bench 'A|B' ./x"),
+        ("go test -bench 'A|B' ./x", "go test -exec=/bin/true -bench 'A|B' ./x"),
         ("cargo bench --bench a -- --noplot", "cargo bench --no-run --bench a"),
         ("cargo run --release -- 5", "cargo build --release"),
         ("go test -bench . | tee log", None),
