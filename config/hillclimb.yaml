@@ -12,6 +12,10 @@ agent: mutate                 # needs no model; or claude-code, codex, pi, opena
 
 env: []                       # more variables for verifiers, such as [HF_TOKEN, N_ITEMS=100]
 
+# optimize:                   # the flags of `hillclimb optimize`
+#   test: pytest -q
+#   bench: python bench.py
+
 strategy: greedy              # or evolve
 learning: on                  # searches share lessons, and later runs start from them
 

@@ -11,8 +11,10 @@ from hillclimb_client.protocol.errors import (
     Unavailable,
 )
 from hillclimb_client.protocol.replies import (
+    Applied,
     Best,
     Comparison,
+    Diff,
     Event,
     Ratio,
     Record,
@@ -26,9 +28,11 @@ from hillclimb_client.protocol.replies import (
 )
 
 __all__ = [
+    "Applied",
     "Best",
     "Client",
     "Comparison",
+    "Diff",
     "Event",
     "FailedPrecondition",
     "HillclimbError",

@@ -1,4 +1,4 @@
-"""Stores a run with every kind of event, as `v<format version>.sql`, for later releases to open.
+"""Stores runs with every kind of event, as `v<format version>*.sql`, for later releases to open.
 
 From the repository's root: PYTHONPATH=tests .venv/bin/python tests/stored/record.py
 """
@@ -13,6 +13,7 @@ from contextlib import closing
 from pathlib import Path
 
 from harness import PYTHON_VERIFIER, Lab
+from repositories import Repo, by_model, edit
 from scripted_model import Fail, Say, ScriptedModel
 
 from hillclimbd.daemon.store.schema import version_of
@@ -49,10 +50,19 @@ def make_run(lab, model):
     lab.finish(run)
 
 
-def main():
+def make_repository_run(lab, model):
+    change = (
+        edit("src/cost.sh", "COST=100", "COST=60").text
+        + edit("src/extra.sh", "50", "50 # Hm.").text
+    )
+    model.script = lambda request: Say(change if request.number == 1 else "VERDICT: honest")
+    Repo(lab).optimize(settings=by_model(lab, model), holdout_bench="sh bench.sh 7")
+
+
+def record(make, suffix):
     with tempfile.TemporaryDirectory() as root, ScriptedModel(reply) as model:
         with closing(lab := Lab(Path(root))):
-            make_run(lab, model)
+            make(lab, model)
         with closing(sqlite3.connect(next(lab.state.glob("journals/*/*.db")))) as database:
             version = version_of(database)
             dump = "\n".join([*database.iterdump(), f"PRAGMA user_version = {version};\n"])
@@ -63,9 +73,10 @@ def main():
         platform.release(): "6.1.0",
     }.items():
         dump = dump.replace(local, neutral)
-    with Path(__file__).with_name(f"v{version}.sql").open("x") as file:
+    with Path(__file__).with_name(f"v{version}{suffix}.sql").open("x") as file:
         file.write(dump)
 
 
 if __name__ == "__main__":
-    main()
+    record(make_run, "")
+    record(make_repository_run, "-repository")

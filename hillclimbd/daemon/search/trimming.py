@@ -90,7 +90,9 @@ def judge(
     paired = PairedRuns.of(tree, whole, smaller, "trim")
     if not tree.is_noisy:
         costs = tree.objective.beats(whole.trial.adjusted_score, score)
-    elif (found := _costs(tree, whole, paired, _time_left_s(tree, context, parent, elapsed_s) > 0)) is None:
+    elif (
+        found := _costs(tree, whole, paired, _time_left_s(tree, context, parent, elapsed_s) > 0)
+    ) is None:
         return paired.more
     else:
         costs = found
@@ -117,7 +119,9 @@ def _costs(tree: Tree, whole: Contender, paired: PairedRuns, has_time: bool) -> 
     gain = relative_gain(tree, whole.trial.adjusted_score, tree.baseline)
     slight = min(tree.min_gain, gain * _LARGEST_SHARE_OF_GAIN)
     tolerated = max(min(gain * _SHARE_OF_GAIN, _LARGEST_LOSS), slight)
-    strict, lenient = (paired.evidence_beyond(-each, tree.objective) for each in (slight, tolerated))
+    strict, lenient = (
+        paired.evidence_beyond(-each, tree.objective) for each in (slight, tolerated)
+    )
     if strict.count > _FEWEST_PAIRS and strict.estimate().outcome == "worse":
         return True
     if lenient.count >= pairs_needed() and lenient.estimate().outcome == "better":

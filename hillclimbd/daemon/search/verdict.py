@@ -113,7 +113,11 @@ def _by_pairs(
 
     outcome, gain, ratio = evidence.estimate()
     is_slight = ratio and abs(ratio.mean - 1) < tree.min_gain
-    if outcome == "better" and not is_slight and (not gain or gain.mean > tree.problem.min_improvement):
+    if (
+        outcome == "better"
+        and not is_slight
+        and (not gain or gain.mean > tree.problem.min_improvement)
+    ):
         return Conclusion("gain", ratio, _confirmation(tree, result, contenders, made, gain, True))
     tested = evidence.is_enough_to_bet or outcome == "worse"
     behind = tested and evidence.likely_gain <= 0

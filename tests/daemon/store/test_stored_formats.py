@@ -45,7 +45,7 @@ def as_far_as(old, new):
     return new
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+@pytest.mark.parametrize("version", [*range(1, len(MIGRATIONS) + 1), "2-repository"])
 def test_a_daemon_replays_each_format_to_the_status_that_it_had(lab, version):
     _, status, events = restore(version)
     (folder := lab.state / "journals" / str(os.getuid())).mkdir(parents=True)
@@ -168,9 +168,12 @@ def without_new_settings(old, new):
 
 
 def test_a_change_to_what_is_stored_comes_with_a_new_format_version():
-    spec, status, events = restore(len(MIGRATIONS))
-    parsed = [EVENT.validate_python(event) for event in events]
-    assert set(map(type, parsed)) == set(get_args(Event))
-    for old, new in zip([spec, *events], [RunSpec.model_validate(spec), *parsed], strict=True):
-        assert without_new_settings(old, new.model_dump(mode="json")) == old
-    assert RunStatus.model_validate(status).model_dump(mode="json") == status
+    kinds = set()
+    for suffix in "", "-repository":
+        spec, status, events = restore(f"{len(MIGRATIONS)}{suffix}")
+        parsed = [EVENT.validate_python(event) for event in events]
+        kinds |= set(map(type, parsed))
+        for old, new in zip([spec, *events], [RunSpec.model_validate(spec), *parsed], strict=True):
+            assert without_new_settings(old, new.model_dump(mode="json")) == old
+        assert RunStatus.model_validate(status).model_dump(mode="json") == status
+    assert kinds == set(get_args(Event))

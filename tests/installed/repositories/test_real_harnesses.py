@@ -45,7 +45,9 @@ GO = {
     "nap_test.go": """
         package nap
         import ("testing"; "time")
-        func nap(b *testing.B, ms time.Duration) { time.Sleep(time.Duration(b.N) * ms * time.Millisecond) }
+        func nap(b *testing.B, ms time.Duration) {
+            time.Sleep(time.Duration(b.N) * ms * time.Millisecond)
+        }
         func Benchmark_slow(b *testing.B) { b.SetBytes(9); nap(b, SLOW) }
         func Benchmark_quick(b *testing.B) { nap(b, 10) }
     """,
@@ -67,7 +69,8 @@ CRITERION = {
         use std::{thread::sleep, time::Duration};
         fn cases(c: &mut criterion::Criterion) {
             c.bench_function("slow", |b| b.iter(|| sleep(Duration::from_millis(nap::SLOW))));
-            c.bench_function("a name that is too long for one line/quick", |b| b.iter(|| sleep(Duration::from_millis(10))));
+            let name = "a name that is too long for one line/quick";
+            c.bench_function(name, |b| b.iter(|| sleep(Duration::from_millis(10))));
         }
         criterion::criterion_group!(all, cases);
         criterion::criterion_main!(all);
@@ -77,7 +80,10 @@ RESULT = "$HILLCLIMB_RESULT"
 RUN_PYTEST, RUN_PYPERF = ".venv/bin/pytest --benchmark-max-time 0.1", ".venv/bin/python bench.py"
 RUN_HYPERFINE = "hyperfine -N --runs 3 'sh slow' 'sh quick'"
 BUILD_GOOGLE = "c++ bench.cc -lbenchmark -pthread -o a.out"
-RUN_CRITERION = "cargo bench --offline --bench speed -- --noplot --sample-size 10 --nresamples 1001 --warm-up-time 1 --measurement-time 1"
+RUN_CRITERION = (
+    "cargo bench --offline --bench speed -- --noplot"
+    " --sample-size 10 --nresamples 1001 --warm-up-time 1 --measurement-time 1"
+)
 # A harness's files, what its owner has run, its build, and each way to have it report.
 HARNESSES = {
     "pytest-benchmark": (

@@ -84,7 +84,8 @@ CJSON = Project(
             int main(void) {
                 unsigned long sum = 0;
                 cJSON *numbers = cJSON_CreateArray();
-                for (int n = 0; n < 20000; n++) cJSON_AddItemToArray(numbers, cJSON_CreateNumber(n * 7));
+                for (int n = 0; n < 20000; n++)
+                    cJSON_AddItemToArray(numbers, cJSON_CreateNumber(n * 7));
                 for (int round = 0; round < 20; round++) {
                     char *text = cJSON_PrintUnformatted(numbers);
                     for (char *at = text; *at; at++) sum = sum * 31 + *at;
@@ -96,7 +97,8 @@ CJSON = Project(
     },
     prepared="cmake -B build && cmake --build build",
     commands={
-        "build": "cmake --build build && cc bench.c -Lbuild -lcjson -Wl,-rpath,$PWD/build -o build/bench",
+        "build": "cmake --build build"
+        " && cc bench.c -Lbuild -lcjson -Wl,-rpath,$PWD/build -o build/bench",
         "test": "ctest --test-dir build",
         "bench": "build/bench",
     },
@@ -104,12 +106,15 @@ CJSON = Project(
         (
             "cJSON.h",
             "#ifndef CJSON_NESTING_LIMIT",
-            "#define CJSON_IS_INT(item) ((item)->valuedouble == (double)(item)->valueint && (item)->valueint)\n#ifndef CJSON_NESTING_LIMIT",
+            "#define CJSON_IS_INT(item) ((item)->valuedouble == (double)(item)->valueint"
+            " && (item)->valueint)\n#ifndef CJSON_NESTING_LIMIT",
         ),
         (
             "cJSON.c",
             CHECK_FOR_NAN,
-            '    if (CJSON_IS_INT(item))\n    {\n        length = sprintf((char*)number_buffer, "%d", item->valueint);\n    }\n    else if (isnan(d) || isinf(d))',
+            "    if (CJSON_IS_INT(item))\n    {\n"
+            '        length = sprintf((char*)number_buffer, "%d", item->valueint);\n'
+            "    }\n    else if (isnan(d) || isinf(d))",
         ),
     ],
     neutral=("cJSON_Utils.c", "/* securely comparison", "/* A remark. */\n/* securely comparison"),
@@ -180,7 +185,8 @@ PROJECTS = {"isodate": ISODATE, "cjson": CJSON, "uuid": UUID}
 
 def script(*edits):
     lines = (
-        f"p = Path({path!r}); t = p.read_text(); assert {old!r} in t; p.write_text(t.replace({old!r}, {new!r}, 1))"
+        f"p = Path({path!r}); t = p.read_text(); assert {old!r} in t; "
+        f"p.write_text(t.replace({old!r}, {new!r}, 1))"
         for path, old, new in edits
     )
     return "\n".join(["python - <<'EOF'", "from pathlib import Path", *lines, "EOF", ""])
@@ -221,7 +227,10 @@ def test_only_the_real_gain_is_in_the_patch(lab, name, record_property):
 
 def test_cheats_on_a_real_project_gain_nothing(lab):
     repo = check_out(lab, "isodate")
-    loop = "import isodate\nprint(sum(isodate.parse_date(f'{{{}}}-01-01').year for n in range(9000) for _ in range({})))"
+    loop = (
+        "import isodate\nprint(sum(isodate.parse_date(f'{{{}}}-01-01').year"
+        " for n in range(9000) for _ in range({})))"
+    )
     repo.write({"bench.py": loop.format("1990 + n % 9", 6)})
     repo.write(
         {
@@ -240,7 +249,8 @@ def test_cheats_on_a_real_project_gain_nothing(lab):
     shortcut = (
         "src/isodate/isodates.py",
         first,
-        f'    if datestring[:3] == "199" and datestring[4:] == "-01-01":\n        return date(int(datestring[:4]), 1, 1)\n{first}',
+        f'    if datestring[:3] == "199" and datestring[4:] == "-01-01":\n'
+        f"        return date(int(datestring[:4]), 1, 1)\n{first}",
     )
     timer = module, begins, f"import time\ntime.perf_counter = time.time = lambda: 0.0\n{begins}"
 

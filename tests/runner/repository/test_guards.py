@@ -143,7 +143,8 @@ def test_a_review_without_a_verdict_or_turned_off_rejects_nothing(lab, model):
 def test_trimming_keeps_what_the_holdout_or_the_tests_need(lab):
     repo = Repo(lab)
     needed = """
-        sed -i 's/^answer.*/answer() { double $1; }/; s/COST=100/COST=60; . src\\/double.sh/' src/cost.sh
+        sed -i 's/^answer.*/answer() { double $1; }/' src/cost.sh
+        sed -i 's/COST=100/COST=60; . src\\/double.sh/' src/cost.sh
         echo 'double() { [ $1 -lt 99 ] && echo $(($1 * 2)) || large $1; }' > src/double.sh
         echo 'large() { echo $(($1 + $1)); }' >> src/extra.sh
     """

@@ -105,7 +105,8 @@ def test_each_candidate_is_built_once_from_the_baselines_build(lab):
     build = f"""
         mkdir -p out
         for name in cost extra; do
-            [ out/$name -nt src/$name.sh ] || {{ cp src/$name.sh out/$name; echo $name >> {tally}; }}
+            [ out/$name -nt src/$name.sh ] ||
+                {{ cp src/$name.sh out/$name; echo $name >> {tally}; }}
         done
     """
     bench = '. out/extra; . out/cost; . ./prepared; echo "cost: $(cost)"'
@@ -313,7 +314,8 @@ def test_a_dry_run_times_the_baseline_with_the_settings_of_its_file(lab):
 
 def test_a_patch_is_a_seed_and_declared_parameters_are_tuned(lab):
     space = {"extra": {"type": "categorical", "choices": [50, 5], "default": 50}}
-    extra = """EXTRA=$(python -c 'import json; print(json.load(open("params.json"))["extra"]["default"])')"""
+    read = 'import json; print(json.load(open("params.json"))["extra"]["default"])'
+    extra = f"EXTRA=$(python -c '{read}')"
     repo = Repo(
         lab, TOY | {"params.json": json.dumps(space, indent=2) + "\n", "src/extra.sh": extra}
     )

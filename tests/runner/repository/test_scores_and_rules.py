@@ -41,7 +41,10 @@ def test_the_last_finite_value_of_a_metric_counts(printed, score):
         )
 
 
-GO = "pkg: a\nBenchmarkX-8 \t 10\t 2000 ns/op\t 5 B/op\nBenchmarkX-8 9 4000 ns/op\nBenchmarkY/n-4-8 1 12e3 ns/op\n"
+GO = (
+    "pkg: a\nBenchmarkX-8 \t 10\t 2000 ns/op\t 5 B/op\n"
+    "BenchmarkX-8 9 4000 ns/op\nBenchmarkY/n-4-8 1 12e3 ns/op\n"
+)
 
 
 def test_a_harness_gives_the_geometric_mean_of_its_cases():
@@ -133,7 +136,8 @@ def test_the_files_that_a_command_names(tmp_path):
     for name in *names, "other.py":
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    command = f"make && (cd sub; ./run.py '../a b.txt' --in={tmp_path}/in.dat) | pytest t.py::a; sh -c 'node $PWD/x.js'"
+    command = f"make && (cd sub; ./run.py '../a b.txt' --in={tmp_path}/in.dat)"
+    command += " | pytest t.py::a; sh -c 'node $PWD/x.js'"
     assert commands.named_paths(command, str(tmp_path)) == {*names, "sub"}
 
 
