@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hillclimb_client.protocol.connection import Json
@@ -22,6 +22,13 @@ def decoded(text: str) -> str:
 
 def count(number: int, one: str, many: str | None = None) -> str:
     return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def first_few(names: Sequence[str], most: int, total: int | None = None) -> str:
+    """As in "a, b and 5 more". `total` counts them, if `names` are only the first."""
+    shown = ", ".join(names[:most])
+    more = (total or len(names)) - len(names[:most])
+    return f"{shown} and {more:,} more" if more else shown
 
 
 def dollars(amount: float) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
-from hillclimb_client.protocol.wording import as_typed, clip, count, dotted
+from hillclimb_client.protocol.wording import as_typed, clip, count, dotted, first_few
 from hillclimb_client.views.status_figures import objective
 from hillclimb_client.views.text import score, table
 from hillclimb_client.views.verdicts import METHODS
@@ -59,10 +59,9 @@ def preview(planned: Json) -> str:
 def _baseline(planned: Json) -> Iterator[tuple[str, str]]:
     found, repository = planned["baseline"], planned["problem"]["repository"]
     seconds, pairs = found["seconds"], count(found["verdict_pairs"], "pair")
-    more = found["editable"] - len(found["first_editable"][:_NAMED_FILES])
     yield (
         "may edit",
-        ", ".join(found["first_editable"][:_NAMED_FILES]) + f" and {more:,} more" * bool(more),
+        first_few(found["first_editable"], _NAMED_FILES, found["editable"]),
     )
     for name in filter(repository.get, ("setup", "build", "test")):
         yield (

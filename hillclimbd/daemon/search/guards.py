@@ -28,10 +28,8 @@ def check_holdout(
     tree: Tree, context: RunContext, a: Contender, b: Contender, gain: float, purpose: Purpose
 ) -> MoreRuns | HoldoutResult:
     """`gain` is B's over A on the benchmark that agents see, as a share of A's score."""
-    own, paired = (
-        runs_for(tree, b, purpose, "holdout"),
-        PairedRuns.of(tree, a, b, purpose, "holdout"),
-    )
+    own = runs_for(tree, b, purpose, "holdout")
+    paired = PairedRuns.of(tree, a, b, purpose, "holdout")
     if any(each.error for each in own):
         return HoldoutResult("it failed on the holdout")
     count, wanted = len(paired.pairs), min(gain * _SHARE_KEPT, _ENOUGH_GAIN)
@@ -77,4 +75,5 @@ def suspicions(tree: Tree, candidate: Candidate, ratio: float | None) -> tuple[s
         return ()
     better = ratio is not None and tree.objective.beats(ratio, 1)
     is_huge = better and not 1 / _SUSPICIOUS_FACTOR <= (ratio or 0) <= _SUSPICIOUS_FACTOR
-    return *change.suspicious, *["its gain is above tenfold"] * is_huge
+    reasons = tuple(change.suspicious)
+    return (*reasons, "its gain is above tenfold") if is_huge else reasons

@@ -77,10 +77,8 @@ def judge(
 ) -> MoreRuns | Judgement:
     """Ask once it has been tested and scored, and again until it is settled."""
     parent = untrimmed(tree, smaller.candidate)
-    whole, (_, score, failure) = (
-        Contender(parent, parent.trial),
-        smaller.trial.outcome(tree.problem),
-    )
+    whole = Contender(parent, parent.trial)
+    _, score, failure = smaller.trial.outcome(tree.problem)
 
     def needed(why: str | None) -> Judgement:
         return [smaller.candidate.judgement("abandoned", reason=f"that part is needed: {why}")]
@@ -88,14 +86,12 @@ def judge(
     if score is None:
         return needed(failure)
     paired = PairedRuns.of(tree, whole, smaller, "trim")
-    if not tree.is_noisy:
-        costs = tree.objective.beats(whole.trial.adjusted_score, score)
-    elif (
-        found := _costs(tree, whole, paired, _time_left_s(tree, context, parent, elapsed_s) > 0)
-    ) is None:
-        return paired.more
+    if tree.is_noisy:
+        costs = _costs(tree, whole, paired, _time_left_s(tree, context, parent, elapsed_s) > 0)
     else:
-        costs = found
+        costs = tree.objective.beats(whole.trial.adjusted_score, score)
+    if costs is None:
+        return paired.more
     if costs:
         return needed("the score is worse without it")
     # A part may do nothing for the benchmark, and yet be needed for other input.

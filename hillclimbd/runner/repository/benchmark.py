@@ -137,10 +137,9 @@ async def _run_once(
 
 
 def _own_variables(folder: WorkFolder, shell: Shell) -> dict[str, str]:
-    has_params = os.path.isfile(f"{folder.copy.root}/{folder.start.path_of(PARAMS)}")
-    return (
-        {"HILLCLIMB_PARAMS": f"{shell.working_folder(folder.copy)}/{PARAMS}"} if has_params else {}
-    )
+    if not os.path.isfile(f"{folder.copy.root}/{folder.start.path_of(PARAMS)}"):
+        return {}
+    return {"HILLCLIMB_PARAMS": f"{shell.working_folder(folder.copy)}/{PARAMS}"}
 
 
 def _unseal(folder: WorkFolder) -> None:

@@ -16,7 +16,7 @@ from hillclimbd.runner.repository.edit_rules import is_source
 from hillclimbd.runner.repository.start import Start, read_blob
 from hillclimbd.runner.sandbox.untrusted_files import Unusable
 from hillclimbd.runner.workspace import candidate_store, patch
-from hillclimbd.runner.workspace.file_tree import LINK, Blob, FileTree
+from hillclimbd.runner.workspace.file_tree import ABSENT, LINK, Blob, FileTree
 
 MAX_FILES, MAX_BYTES = 1000, 1 << 24
 _MOST_NAMED = 3
@@ -47,9 +47,7 @@ def read_change(
     new = [path for path in paths if path not in start.files and path not in generated]
     change: FileTree = {}
     refusals, size = [], 0
-    for path in sorted(
-        [*filter(start.files.__contains__, paths), *_not_ignored(start, new, generated)]
-    ):
+    for path in sorted(start.files.intersection(paths).union(_not_ignored(start, new, generated))):
         key = start.key_of(path)
         reason = start.rules.refusal(key)
         if path in generated and (reason or not is_source(path)):
@@ -64,17 +62,16 @@ def read_change(
             raise Unusable(
                 f"its change is over the limit of {MAX_FILES} files or {MAX_BYTES >> 20} MiB"
             )
-    more = f"; and {len(refusals) - _MOST_NAMED} more" * (len(refusals) > _MOST_NAMED)
-    refused = f"it changes {'; and '.join(refusals[:_MOST_NAMED])}{more}" if refusals else None
+    if len(refusals) > _MOST_NAMED:
+        refusals[_MOST_NAMED:] = [f"{len(refusals) - _MOST_NAMED} more"]
+    refused = f"it changes {'; and '.join(refusals)}" if refusals else None
     return with_parameters(start, change), refused
 
 
 def _before(start: Start, key: str) -> Blob:
     """A submodule's file is not among the start's, and yet may be unchanged."""
     path = start.path_of(key)
-    return (
-        read_blob(str(start.root), path, cap=None) if path in start.layer.paths else start.blob(key)
-    )
+    return read_blob(str(start.root), path, cap=None) if path in start.layer.paths else ABSENT
 
 
 def _not_ignored(start: Start, paths: Collection[str], generated: Iterable[str]) -> list[str]:
@@ -90,9 +87,8 @@ def _not_ignored(start: Start, paths: Collection[str], generated: Iterable[str])
     # `./` keeps a name from being read as a pattern. Git gives up at a path below a link.
     links = tuple(f"{path}/" for path in folders_above(paths) if os.path.islink(start.root / path))
     asked = joined(f"./{path}" for path in paths if not path.startswith(links))
-    ignored = set(
-        split(start.git().run("check-ignore", "--no-index", "-z", "--stdin", given=asked).stdout)
-    )
+    answer = start.git().run("check-ignore", "--no-index", "-z", "--stdin", given=asked)
+    ignored = set(split(answer.stdout))
     return [path for path in paths if f"./{path}" not in ignored]
 
 
@@ -108,11 +104,9 @@ def with_parameters(start: Start, change: FileTree) -> FileTree:
     if PARAMS in change or start.rules.refusal(PARAMS):
         return change
     declared = {PARAMS: start.blob(PARAMS)}
-    return (
-        change | declared
-        if declared[PARAMS].mode and candidate_store.describe(declared).params
-        else change
-    )
+    if declared[PARAMS].mode and candidate_store.describe(declared).params:
+        return change | declared
+    return change
 
 
 def with_values(change: FileTree, values: Values | None) -> FileTree:

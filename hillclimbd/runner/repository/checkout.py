@@ -9,19 +9,11 @@ from hillclimb_client.protocol.git import Git, find_git
 
 MAX_FILES = 200_000
 # What tools leave behind counts as ignored, whether or not a .gitignore says so.
-ALWAYS_IGNORED = (
-    *("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/"),
-    *(
-        ".benchmarks/",
-        "*.egg-info/",
-        "node_modules/",
-        ".coverage",
-        "perf.data*",
-        "*.prof",
-        "CMakeFiles/",
-    ),
-    *("*.pyc", "*.o", "*.a", "*.so", "*.class", "a.out", "*.orig", "*.rej", "*.swp", "*~"),
-)
+ALWAYS_IGNORED = """
+__pycache__/ .pytest_cache/ .mypy_cache/ .ruff_cache/ .hypothesis/ .benchmarks/ *.egg-info/
+node_modules/ CMakeFiles/ .coverage perf.data* *.prof *.pyc *.o *.a *.so *.class a.out
+*.orig *.rej *.swp *~
+""".split()  # noqa: SIM905
 # So does a folder with one of these: an environment, or the output of a build.
 _MARKS_OF_A_TOOL = ("/pyvenv.cfg", "/CMakeCache.txt", "/CACHEDIR.TAG", "/build.ninja")
 _SUBMODULE = "160000"

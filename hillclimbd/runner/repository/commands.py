@@ -74,8 +74,9 @@ def implied_build(stated: Optimize) -> str | None:
     """What a test or a benchmark compiles is thrown away, so Go and Cargo need a build."""
     builds = []
     for command in filter(None, (stated.test, stated.bench)):
-        plain = re.sub(r"'[^']*'", "", command)
-        for pattern, form in () if re.search(r"[;&|<>`\n]", plain) else _COMPILING.items():
+        if re.search(r"[;&|<>`\n]", re.sub(r"'[^']*'", "", command)):
+            continue  # It is more than one plain command.
+        for pattern, form in _COMPILING.items():
             if found := re.fullmatch(pattern, command.strip()):
                 builds.append(found.expand(form))
     return " && ".join(dict.fromkeys(builds)) or None

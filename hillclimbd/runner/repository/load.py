@@ -1,15 +1,12 @@
 """Turning a folder of a Git repository, and the `optimize` settings, into a problem."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument, NotFound
-from hillclimb_client.protocol.solution_files import PARAMS
-from hillclimbd.model.documents import decode
+from hillclimb_client.protocol.wording import first_few
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.repository import WORKING_TREE, Repository
 from hillclimbd.model.settings import RunSettings
@@ -19,14 +16,9 @@ from hillclimbd.runner.problems.formats.base import LoadedProblem, Scoring
 from hillclimbd.runner.repository import commands, listing
 from hillclimbd.runner.repository.checkout import Checkout
 from hillclimbd.runner.repository.edit_rules import EditRules, is_source, is_test, spec_of
+from hillclimbd.runner.repository.protected_files import data_files, protect_named_files
 from hillclimbd.runner.repository.secret_files import is_secret
 from hillclimbd.runner.workspace.run_folder import PATCH
-
-_DATA = re.compile(
-    r"data/.*|.*\.(csv|tsv|json|jsonl|ndjson|parquet|np[yz]|pkl|h5|sqlite3?|db|dat|gz|zst|zip)"
-)
-_LFS_POINTER = b"version https://git-lfs"
-_MOST_SCRIPTS, _LARGEST_SCRIPT_BYTES = 50, 1 << 18
 
 
 def load_repository(
@@ -45,9 +37,9 @@ def load_repository(
         object_format=checkout.git.line("rev-parse", "--show-object-format"),
         compares_revisions=revisions,
     )
-    hidden, warnings = list[str](), list[str]()
+    hidden: list[str] = []
     if not revisions:
-        repository, hidden, warnings = _with_edit_rules(repository, checkout, settings)
+        repository, hidden = _with_edit_rules(repository, checkout, settings)
     score = {"metric": stated.metric or "seconds", "higher_is_better": stated.maximize}
     problem = Problem(
         id=os.path.basename(repository.folder),
@@ -60,6 +52,7 @@ def load_repository(
     if problem.result == "output":
         raise InvalidArgument("evaluation.result must be `program` for a repository. Leave it out.")
     brief = ProblemText(description=stated.goal or "")
+    warnings = [] if revisions else _warnings(repository)
     return LoadedProblem(problem, brief, Path(repository.folder), warnings=warnings)
 
 
@@ -83,105 +76,48 @@ def _check_settings(settings: RunSettings, scoring: Mapping[str, Any]) -> None:
 
 def _with_edit_rules(
     repository: Repository, checkout: Checkout, settings: RunSettings
-) -> tuple[Repository, list[str], list[str]]:
-    """Also return the holdout's inputs as absolute paths, and warnings."""
-    folder, files = repository.folder, checkout.files_in_subfolder()
+) -> tuple[Repository, list[str]]:
+    """Also return the holdout's inputs, as absolute paths."""
+    folder = repository.folder
     keys = keys_among(secrets_in(checkout.environment, {}))
     tracked = {path.removeprefix(checkout.subfolder) for path in checkout.tracked}
-    files = [path for path in files if not is_secret(f"{folder}/{path}", path in tracked, keys)]
-    named = {name: commands.named_paths(each, folder) for name, each in repository.commands.items()}
-    for name in named.keys() - {"setup", "build"}:
-        named[name] |= commands.matched_files(repository.commands[name], files)
-    hidden = _holdout_inputs(named, folder, files, settings) if repository.holdout_bench else []
-
-    by_default, protected = dict[str, str](), dict[str, str]()
-    known = set(files)
-    for name in sorted(named, key="bench".__ne__):
-        for path in sorted(named[name]):
-            if path in known or not os.path.lexists(f"{folder}/{path}"):
-                own = by_default if name in ("setup", "build") else protected
-                own.setdefault(path, name if path in known else "module")
-    inside = (path for path in checkout.submodules if path.startswith(checkout.subfolder))
-    protected |= {path.removeprefix(checkout.subfolder): "submodule" for path in inside}
-    sealed = [os.path.relpath(p, folder) for p in hidden if p.startswith(f"{checkout.top}/")]
-    protected |= {f"{p}/": "holdout_bench" for p in sealed if os.path.isdir(f"{folder}/{p}")}
-    found = {"protected": protected, "protected_by_default": by_default, "sealed": sealed}
-    repository = repository.model_copy(update=found)
+    files = [
+        path
+        for path in checkout.files_in_subfolder()
+        if not is_secret(f"{folder}/{path}", path in tracked, keys)
+    ]
+    repository, hidden = protect_named_files(repository, checkout, files, settings.sandbox.read)
 
     rules = EditRules(repository)
     editable = [path for path in files if not rules.refusal(path)]
     if not repository.edit and any(map(is_source, editable)):
-        by_default |= dict.fromkeys(data := _data_files(editable, protected, folder), "data")
+        data = data_files(editable, repository.protected, folder)
         editable = [path for path in editable if path not in data]
+        closed = repository.protected_by_default | dict.fromkeys(sorted(data), "data")
+        repository = repository.model_copy(update={"protected_by_default": closed})
     _require_editable(repository, files, editable)
-    shown = listing.files_to_show(folder, editable, tracked, repository)
-    size = shown and sum(os.path.getsize(f"{folder}/{path}") + 2 * len(path) for path in shown)
-    closed = [path for path, why in by_default.items() if is_source(path) and why == "build"]
-    warnings = [
-        f"--build names {', '.join(closed[:5])}, so agents may not change that. To allow it, use"
-        " --edit."
-    ] * bool(closed and not repository.edit and not all(map(is_test, closed)))
+
+    if shown := listing.files_to_show(folder, editable, tracked, repository):
+        size = sum(os.path.getsize(f"{folder}/{path}") + 2 * len(path) for path in shown)
+        repository = repository.model_copy(update={"listing_bytes": size})
+    return repository, hidden
+
+
+def _warnings(repository: Repository) -> list[str]:
+    warnings = []
+    closed = [
+        path
+        for path, why in repository.protected_by_default.items()
+        if why == "build" and is_source(path) and not is_test(path)
+    ]
+    if closed and not repository.edit:
+        named = first_few(closed, 5)
+        warnings.append(
+            f"--build names {named}, so agents may not change that. Use --edit to allow it."
+        )
     if not repository.test:
         warnings.append("There is no --test, so little shows that a change keeps the code right.")
-    return repository.model_copy(update={"listing_bytes": size or None}), hidden, warnings
-
-
-def _holdout_inputs(
-    named: Mapping[str, set[str]], folder: str, files: Sequence[str], settings: RunSettings
-) -> list[str]:
-    """Return what only its command names, unless that is a program or a folder of code."""
-    others = {path for name, paths in named.items() if name != "holdout_bench" for path in paths}
-    known, hidden = set(files), []
-    for path in named["holdout_bench"] - others:
-        whole = os.path.normpath(f"{folder}/{path}")
-        if os.path.isdir(whole):
-            is_shared = any(
-                f"{os.path.normpath(f'{folder}/{each}')}/".startswith(f"{whole}/")
-                for each in (".", *others)
-            )
-            has_code = any(
-                is_source(f) and not is_test(f) for f in files if f.startswith(f"{path}/")
-            )
-            is_input = not (is_shared or has_code) and (
-                is_test(path) or not _is_tools_folder(whole)
-            )
-        else:
-            is_input = os.path.isfile(whole) and (path in known or not os.access(whole, os.X_OK))
-        is_system = (
-            whole.startswith(("/dev/", "/proc/", "/sys/", "/usr/", "/etc/")) or whole.count("/") < 2
-        )
-        if is_input and not is_system and whole not in settings.sandbox.read:
-            hidden.append(whole)
-    return sorted(hidden)
-
-
-def _is_tools_folder(folder: str) -> bool:
-    marks = "pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG", "Makefile"
-    return any(os.path.exists(f"{folder}/{each}") for each in marks)
-
-
-def _data_files(editable: Sequence[str], protected: Iterable[str], folder: str) -> set[str]:
-    """Return what looks like data, what the commands' scripts name, and Git LFS pointers."""
-    scripts = "\n".join(decode(_start_of(f"{folder}/{p}")) for p in list(protected)[:_MOST_SCRIPTS])
-    named = set(re.findall(r"[\w.+-]+\.\w+", scripts))
-    return {
-        path
-        for path in editable
-        if not (is_source(path) or path == PARAMS)
-        and (
-            _DATA.fullmatch(path)
-            or os.path.basename(path) in named
-            or _start_of(f"{folder}/{path}", len(_LFS_POINTER)) == _LFS_POINTER
-        )
-    }
-
-
-def _start_of(path: str, most: int = _LARGEST_SCRIPT_BYTES) -> bytes:
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(most)
-    return b""
+    return warnings
 
 
 def _require_editable(

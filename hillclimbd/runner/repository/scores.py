@@ -74,19 +74,16 @@ def read_score(printed: Printed, metric: str | None, expected: Expected | None) 
 
 
 def _read_metric(texts: list[str], metric: str, first_unit: str | None) -> Reading:
-    for text in [
-        re.sub(rf"\A\s*({_NUMBER})\s*\Z", lambda m: f"{metric}={m[1]}", texts[0]),
-        *texts[1:],
-    ]:
+    result, *printed = texts
+    if re.fullmatch(_NUMBER, result.strip()):
+        result = f"{metric}={result.strip()}"
+    for text in result, *printed:
         found = [each for each in _mentions(metric).finditer(text) if math.isfinite(_value(each))]
         # `time: 2` at the start of a line is meant, rather than `setup time: 9`.
-        if last := next(
-            reversed([each for each in found if each["alone"] is not None] or found), None
-        ):
-            if last["comma"]:
-                raise NoScore(
-                    f"the benchmark printed {last[0].strip()!r:.80}, whose comma is ambiguous"
-                )
+        if meant := [each for each in found if each["alone"] is not None] or found:
+            if (last := meant[-1])["comma"]:
+                said = last[0].strip()
+                raise NoScore(f"the benchmark printed {said!r:.80}, whose comma is ambiguous")
             unit = last["unit"]
             scale = SECONDS[unit] / SECONDS[first_unit] if unit and first_unit else 1.0
             return Reading(METRIC, _value(last) * scale, unit=unit)

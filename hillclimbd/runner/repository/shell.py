@@ -69,10 +69,9 @@ class Shell:
     def copy_at(self, root: str) -> Copy:
         """Mounted at the checkout's own path, no absolute path in it can lead back there."""
         top, context = self.start.repository.top, self.context
-        covered = self.confinement.has_files_in(top) or Path(
-            context.folder
-        ).resolve().is_relative_to(top)
-        can_mount = context.settings.sandbox.enabled and os.path.isdir(top) and not covered
+        holds_run = Path(context.folder).resolve().is_relative_to(top)
+        is_needed = holds_run or self.confinement.has_files_in(top)
+        can_mount = context.settings.sandbox.enabled and os.path.isdir(top) and not is_needed
         return Copy(root, top if can_mount and not _obstacle() else root)
 
     async def run(
@@ -89,15 +88,12 @@ class Shell:
         select = variables.for_installers if is_setup else variables.for_verifiers
         selected = select(self.environment, context)
         folders.remove(log := self.records / f"{name}.log")
+        command = relocation.relocated(repository.commands[name], repository.top, copy.seen)
+        usual = self.variables(copy, variables.for_steps(selected, context, self.on))
         launch = Launch(
-            argv=[
-                "/bin/sh",
-                "-c",
-                relocation.relocated(repository.commands[name], repository.top, copy.seen),
-            ],
+            argv=["/bin/sh", "-c", command],
             folder=self.working_folder(copy),
-            environment=self.variables(copy, variables.for_steps(selected, context, self.on))
-            | dict(own or {}),
+            environment={**usual, **(own or {})},
             cpus=self.on.mask,
             watched=self.on.watched,
             cgroup=self.on.cgroup,
@@ -121,19 +117,16 @@ class Shell:
         return f"{copy.seen}/{self.start.repository.subfolder}".rstrip("/")
 
     def variables(self, copy: Copy, usual: Mapping[str, str]) -> dict[str, str]:
-        top = self.start.repository.top
-        # Nothing of ours can be imported, as it cannot once the change is merged.
-        paths = [
-            each for each in usual.get("PYTHONPATH", "").split(":") if each != variables.SUPPLIED
-        ]
-        paths += relocation.editable_installs(usual, top) if copy.seen != top else ()
+        top, found = self.start.repository.top, dict(usual)
         # Without fresh bytecode, each run of a changed module would include compiling it.
-        found = {
-            n: v
-            for n, v in usual.items()
-            if n not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX")
-        }
-        found |= {"PYTHONPATH": ":".join(paths)} if any(paths) else {}
+        found.pop("PYTHONDONTWRITEBYTECODE", None)
+        found.pop("PYTHONPYCACHEPREFIX", None)
+        # Nothing of ours can be imported, as it cannot once the change is merged.
+        paths = [p for p in found.pop("PYTHONPATH", "").split(":") if p != variables.SUPPLIED]
+        if copy.seen != top:
+            paths += relocation.editable_installs(usual, top)
+        if any(paths):
+            found["PYTHONPATH"] = ":".join(paths)
         moved = {name: relocation.relocated(value, top, copy.seen) for name, value in found.items()}
         # Go's builds are incremental only through its cache, so that belongs to the copy.
         return moved | {"GOCACHE": f"{copy.seen}/.git/go-build"}
@@ -165,22 +158,16 @@ class Shell:
         return rules and self.confined_to(copy, rules)
 
     def _download_folders(self) -> list[str]:
-        home, words = (
-            self.environment.get("HOME"),
-            commands.words_of(self.start.repository.setup or ""),
-        )
+        repository, home = self.start.repository, self.environment.get("HOME", "")
+        words = commands.words_of(repository.setup or "")
         places = [self.environment.get("GOMODCACHE", "")]
-        for tool, (variable, usual) in _DOWNLOADS.items() if home else ():
-            places.append(
-                place := self.environment.get(variable, "").partition(":")[0] or f"{home}/{usual}"
-            )
+        for tool, (variable, usual) in _DOWNLOADS.items():
+            place = self.environment.get(variable, "").partition(":")[0]
+            places.append(place := place or os.path.join(home, usual))
             if tool in words and os.path.isabs(place):
                 os.makedirs(place, exist_ok=True)
-        top = self.start.repository.top
-        return [
-            p
-            for p in places
-            if os.path.isabs(p)
-            and not Path(top).is_relative_to(p)
-            and not Path(p).is_relative_to(top)
-        ]
+        return [p for p in places if os.path.isabs(p) and not _overlap(p, repository.top)]
+
+
+def _overlap(a: str, b: str) -> bool:
+    return Path(a).is_relative_to(b) or Path(b).is_relative_to(a)

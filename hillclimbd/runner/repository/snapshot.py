@@ -53,25 +53,19 @@ def take_snapshot(
 ) -> str:
     """Return the id of the Git tree of its files. `needed` paths are never used in place."""
     repository, sandbox = start.repository, plan.settings.sandbox
+
+    def from_top(paths: Iterable[str | Path]) -> set[str]:
+        return {os.path.relpath(each, checkout.top) for each in paths}
+
     sealed = [start.path_of(each) for each in repository.sealed]
-    below_top = (
-        os.path.relpath(each, checkout.top) for each in (*map(str, excluded), *sandbox.deny_read)
-    )
-    compiled = (
-        Path(checkout.top, p).parent.glob(f"__pycache__/{glob.escape(Path(p).stem)}.*")
-        for p in sealed
-    )
-    left_out = {
-        *below_top,
-        *sealed,
-        *(os.path.relpath(p, checkout.top) for each in compiled for p in each),
-    }
+    bytecode = [each for path in sealed for each in _bytecode_of(Path(checkout.top, path))]
+    left_out = from_top([*excluded, *sandbox.deny_read, *bytecode]).union(sealed)
     own = (path for path in checkout.files if path.startswith(checkout.subfolder))
     copier = _Copier(
         checkout,
         str(start.root),
         left_out=left_out,
-        opened={os.path.relpath(each, checkout.top) for each in sandbox.read},
+        opened=from_top(sandbox.read),
         split=folders_above([*own, f"{checkout.subfolder}.", *left_out, *needed]),
     )
     start.root.mkdir()
@@ -82,15 +76,17 @@ def take_snapshot(
 
     files, rules = sorted(checkout.files & copier.copied), EditRules(repository)
     keys = [start.key_of(path) for path in files if path.startswith(checkout.subfolder)]
-    editable = (
-        [] if repository.compares_revisions else [key for key in keys if not rules.refusal(key)]
-    )
+    editable = [key for key in keys if not (repository.compares_revisions or rules.refusal(key))]
     tracked = {path.removeprefix(checkout.subfolder) for path in checkout.tracked}
     shown = listing.files_to_show(
         f"{start.root}/{checkout.subfolder}", editable, tracked, repository
     )
     start.save(Manifest(files, editable, shown or [], copier.linked, copier.withheld))
     return _make_git_folder(start, checkout, files)
+
+
+def _bytecode_of(source: Path) -> Iterable[Path]:
+    return source.parent.glob(f"__pycache__/{glob.escape(source.stem)}.*")
 
 
 @dataclass
@@ -120,9 +116,8 @@ class _Copier:
             if entry.name == ".git" or path in self.left_out:
                 continue
             # What Git ignores may be unreadable, or be removed by a tool that is running.
-            with suppress(
-                *() if path in self.checkout.files else (PermissionError, FileNotFoundError)
-            ):
+            harmless = () if path in self.checkout.files else (PermissionError, FileNotFoundError)
+            with suppress(*harmless):
                 if entry.is_dir(follow_symlinks=False):
                     self._place_folder(path, entry, fits, packages)
                 else:
@@ -131,11 +126,10 @@ class _Copier:
     def _place_file(self, path: str, entry: os.DirEntry[str], packages: str | None) -> None:
         # Packages come with certificates and test keys, which they need.
         may_be_secret = not packages and path not in self.opened
+        is_large = entry.stat(follow_symlinks=False).st_size > _LARGEST_FILE_BYTES
         if may_be_secret and is_secret(entry.path, path in self.checkout.tracked, self._keys):
             self.withheld.append(path)
-        elif entry.stat(follow_symlinks=False).st_size > _LARGEST_FILE_BYTES and not _is_in_build(
-            entry.path, self.checkout.top
-        ):
+        elif is_large and not _is_in_build(entry.path, self.checkout.top):
             self.linked.append(path)
         elif copy_entry(entry.path, f"{self.target}/{path}"):
             self.copied.add(path)
@@ -154,7 +148,8 @@ class _Copier:
             # A build has to write in its folder, so that cannot be used in place.
             fits = has("CMakeCache.txt") or has("build.ninja") or self._has_room(path, packages)
             if not (fits or has("pyvenv.cfg")):
-                self.linked += [] if has("CACHEDIR.TAG") else [path]  # A cache is made anew.
+                if not has("CACHEDIR.TAG"):  # A cache is made anew.
+                    self.linked.append(path)
                 return
         copy_entry(entry.path, f"{self.target}/{path}")
         self.copy_folder(f"{path}/", fits, inside)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from hillclimb_client.protocol.ratios import change as change_in_words
-from hillclimb_client.protocol.wording import clip, count, escaped
+from hillclimb_client.protocol.wording import clip, count, escaped, first_few
 from hillclimbd.model.conclusions import Interval
 from hillclimbd.model.prompt_templates import code_block
 from hillclimbd.model.repository import CLOCK, METRIC, Case, Summary
@@ -47,22 +47,23 @@ class ChangeReport:
         for title, body in sections.items() if self._changes else ():
             lines += [f"## {title}", "", *body, ""]
         cost = f" Cost: {self._facts.cost}." if self._facts.cost else ""
-        return "\n".join(
-            [*lines, f"Found by hillclimb, in run {_code(self._context.run_id)}.{cost}", ""]
-        )
+        lines.append(f"Found by hillclimb, in run {_code(self._context.run_id)}.{cost}\n")
+        return "\n".join(lines)
 
     def commit_message(self) -> str:
         facts = self._facts
         notes = [each for each in self._notes if each != self._subject]
         measured = f"{self._verdict} Measured with: {clip(self._repository.bench or '', 200)}"
-        remarks = [f"Suspicious: {'; '.join(facts.suspicious)}."] * bool(facts.suspicious)
-        remarks += [f"Got worse: {', '.join(self._worse_cases[:10])}."] * bool(self._worse_cases)
+        remarks = [measured]
+        if facts.suspicious:
+            remarks.append(f"Suspicious: {'; '.join(facts.suspicious)}.")
+        if self._worse_cases:
+            remarks.append(f"Got worse: {first_few(self._worse_cases, 10)}.")
         # Indented, an agent's text cannot pass for a trailer such as Signed-off-by.
-        paragraphs = [textwrap.indent(each, "  ") for each in notes]
-        paragraphs += (textwrap.fill(each, _SUBJECT_CHARACTERS) for each in (measured, *remarks))
-        return escaped(
-            "\n\n".join([self._subject, *paragraphs, f"Hillclimb-Run: {self._context.run_id}\n"])
-        )
+        paragraphs = [self._subject, *(textwrap.indent(each, "  ") for each in notes)]
+        paragraphs += (textwrap.fill(each, _SUBJECT_CHARACTERS) for each in remarks)
+        paragraphs.append(f"Hillclimb-Run: {self._context.run_id}\n")
+        return escaped("\n\n".join(paragraphs))
 
     @cached_property
     def _notes(self) -> list[str]:
@@ -92,20 +93,18 @@ class ChangeReport:
         pairs = f", over {count(facts.pairs, 'fresh pair')}" if facts.pairs else ""
         if not self._changes:
             return "Nothing was shown to beat the baseline."
-        return {
-            None: "The run has not completed, so no gain is confirmed.",
-            "gain": f"Confirmed: {found}{pairs}.",
-            "no_gain": "No gain was confirmed" + f": {found}{pairs}." * bool(facts.ratio),
-            "unconfirmed": "Unconfirmed" + f": it may be {found}{pairs}." * bool(facts.ratio),
-        }[facts.verdict]
+        if facts.verdict == "gain":
+            return f"Confirmed: {found}{pairs}."
+        if facts.verdict == "no_gain":
+            return f"No gain was confirmed: {found}{pairs}." if facts.ratio else "No gain."
+        if facts.verdict == "unconfirmed":
+            return f"Unconfirmed: it may be {found}{pairs}." if facts.ratio else "Unconfirmed."
+        return "The run has not completed, so no gain is confirmed."
 
     def _in_words(self, ratio: Interval) -> str:
-        problem = self._context.problem
-        return "".join(
-            change_in_words(
-                ratio.model_dump(), problem.metric, problem.objective, self._facts.baseline_score
-            )
-        )
+        problem, baseline = self._context.problem, self._facts.baseline_score
+        words = change_in_words(ratio.model_dump(), problem.metric, problem.objective, baseline)
+        return "".join(words)
 
     @property
     def _worse_cases(self) -> list[str]:
@@ -138,20 +137,15 @@ class ChangeReport:
         if facts.cases:
             yield from ("", "| Case | Before | After | Change |", "|---|---|---|---|")
             worse = set(self._worse_cases)
-            yield from map(
-                self._row, sorted(facts.cases, key=lambda each: each.name not in worse)[:_MOST_ROWS]
-            )
+            cases = sorted(facts.cases, key=lambda each: each.name not in worse)
+            yield from map(self._row, cases[:_MOST_ROWS])
             named = ", ".join(map(_code, self._worse_cases))
-            yield from (
-                "",
-                f"**Got worse:** {named}." if named else "No case was shown to get worse.",
-            )
+            yield ""
+            yield f"**Got worse:** {named}." if named else "No case was shown to get worse."
 
     def _row(self, case: Case) -> str:
-        name, said = (
-            _code(case.name).replace("|", "\\|"),
-            self._in_words(case.ratio) if case.ratio else "-",
-        )
+        name = _code(case.name).replace("|", "\\|")
+        said = self._in_words(case.ratio) if case.ratio else "-"
         return f"| {name} | {case.baseline:.4g} s | {case.result:.4g} s | {said} |"
 
     def _checks(self) -> Iterator[str]:
@@ -190,16 +184,14 @@ class ChangeReport:
         words = ["hillclimb", "compare", "--rev", f"{branch}^", "--rev", branch]
         for name in "setup", "build", "bench", "metric":
             words += [f"--{name}", value] if (value := getattr(repository, name)) else []
-        words += ["--maximize"] * repository.maximize
+        words += ["--maximize"] if repository.maximize else []
         words += (word for name in self._context.settings.env for word in ("--env", name))
         cpus = self._context.settings.concurrency.solution_cpus
         words += ["--cpus", str(cpus)] if cpus > 1 else []
         where = f", in {_code(repository.subfolder)}" if repository.subfolder else ""
-        yield from (
-            f"After `hillclimb apply`{where}:",
-            "",
-            code_block(shlex.join(words), "command.sh"),
-        )
+        yield f"After `hillclimb apply`{where}:"
+        yield ""
+        yield code_block(shlex.join(words), "command.sh")
 
 
 def _edited_lines(changes: patch.Changes) -> set[tuple[str, bytes | int]]:

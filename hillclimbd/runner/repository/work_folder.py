@@ -131,8 +131,9 @@ class WorkFolder:
         return source not in changed and all(there)
 
     async def _set_up_and_build(self, shell: Shell) -> Ran | None:
-        for name in filter(self.start.repository.commands.__contains__, ("setup", "build")):
-            if (ran := await self.run(shell, name)).failure:
+        stated = self.start.repository.commands
+        for name in "setup", "build":
+            if name in stated and (ran := await self.run(shell, name)).failure:
                 return ran
         return None
 

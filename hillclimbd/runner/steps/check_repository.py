@@ -10,14 +10,15 @@ from statistics import median
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.wording import first_few
 from hillclimbd.model.repository import CLOCK, BaselineCheck
 from hillclimbd.model.repository_steps import CheckRepository
 from hillclimbd.rpc.link import Emit
 from hillclimbd.runner.problems.result import NoScore
 from hillclimbd.runner.repository import benchmark, scores
-from hillclimbd.runner.repository.benchmark import Baseline
+from hillclimbd.runner.repository.benchmark import Baseline, Benchmarked
 from hillclimbd.runner.repository.edit_rules import is_source
-from hillclimbd.runner.repository.scores import Expected
+from hillclimbd.runner.repository.scores import Expected, Reading
 from hillclimbd.runner.repository.work_folder import baseline_failure
 from hillclimbd.runner.sandbox import folders
 from hillclimbd.runner.steps.shared import StepResources
@@ -35,9 +36,8 @@ class RepositoryCheck:
     def __init__(self, step: CheckRepository, resources: StepResources, emit: Emit) -> None:
         self._step = step
         self._emit = emit
-        self._shell = resources.shell(
-            step.context, step.on, Workspace.at(step.context.folder).check
-        )
+        records = Workspace.at(step.context.folder).check
+        self._shell = resources.shell(step.context, step.on, records)
         self._start = self._shell.start
         self._repository = self._start.repository
         self._folder = resources.work_folders.get(self._shell, "build-0")
@@ -46,30 +46,29 @@ class RepositoryCheck:
         self._scores: list[float] = []
 
     async def check(self) -> BaselineCheck:
-        repository, folder, manifest = self._repository, self._folder, self._start.manifest
+        folder, manifest = self._folder, self._start.manifest
+        commands = self._repository.commands
         async with folder.lock:
-            await self._emit(
-                "setting up and building" if repository.setup or repository.build else "copying"
-            )
+            prepares = "setup" in commands or "build" in commands
+            await self._emit("setting up and building" if prepares else "copying")
             self._shell.records.mkdir(parents=True, exist_ok=True)
             await folder.reset(self._shell)
             self._generated.update(folder.files.layers[-1].paths)
-            for name in filter(repository.commands.__contains__, ("test", "profile")):
-                await self._run(name)
-            names = filter(repository.commands.__contains__, ("holdout_bench", "bench"))
-            benchmarks = {name: await self._expect(name) for name in names}
+            for name in "test", "profile":
+                if name in commands:
+                    await self._run(name)
+            names = [name for name in ("holdout_bench", "bench") if name in commands]
+            benchmarks: dict[str, Expected] = {name: await self._expect(name) for name in names}
             seconds = folder.seconds | {"bench": benchmarks["bench"].wall_s}
-            if self._step.rebuild and repository.build:
+            if self._step.rebuild and "build" in commands:
                 seconds["rebuild"] = await self._time_rebuild()
             await self._emit("running a broken copy")
             await self._require_broken_copy_fails(benchmarks["bench"], seconds.get("test"))
-        generated = frozenset(
-            p for p in self._generated if p.isprintable() and not p.startswith(".git/")
+        generated = {p for p in self._generated if p.isprintable() and not p.startswith(".git/")}
+        found = Baseline(
+            benchmarks=benchmarks, test_s=seconds.get("test"), generated=frozenset(generated)
         )
-        await run_sync(
-            Baseline(benchmarks=benchmarks, test_s=seconds.get("test"), generated=generated).save,
-            self._start,
-        )
+        await run_sync(found.save, self._start)
         return BaselineCheck(
             scored_by=benchmarks["bench"].scored_by,
             cases=benchmarks["bench"].cases,
@@ -97,30 +96,13 @@ class RepositoryCheck:
 
     async def _expect(self, name: str) -> Expected:
         """Each run has its own seed, so that output which follows the seed is seen to vary."""
-        repository, shell, expected = self._repository, self._shell, None
         await self._emit(f"running --{name.replace('_', '-')}")
-        outputs, walls, self._scores = set[str](), list[float](), []
+        expected, outputs, walls, self._scores = None, set[str](), list[float](), []
         while len(walls) < (2 if walls and walls[0] > _SLOW_S else _RUNS):
-            done = await benchmark.run_benchmark(
-                self._folder, shell, name, len(walls) + 1, shell.context.time_limit_s
-            )
-            try:
-                if done.ran.failure:
-                    raise baseline_failure(shell, done.ran, f"baseline_{name}")
-                reading = done.score(repository.metric, expected)
-            except NoScore as fault:
-                advice = (
-                    "Check --metric."
-                    if repository.metric
-                    else "To read a number, add --metric NAME."
-                )
-                raise baseline_failure(
-                    shell, done.ran._replace(failure=str(fault)), "baseline_unscored", advice
-                ) from None
+            done, reading = await self._score(name, len(walls) + 1, expected)
             self._generated |= done.written
-            outputs.add(
-                await run_sync(scores.without_timings, done.printed.stdout, repository.metric)
-            )
+            stdout, metric = done.printed.stdout, self._repository.metric
+            outputs.add(await run_sync(scores.without_timings, stdout, metric))
             walls.append(done.ran.report["wall_s"])
             self._scores.append(walls[-1] if reading.score is None else reading.score)
             expected = expected or Expected(
@@ -132,10 +114,24 @@ class RepositoryCheck:
             )
         assert expected
         # A harness prints counts of its rounds, which a faster candidate changes.
-        repeats = len(outputs) == 1 and not (repository.any_output or expected.cases)
-        return expected.model_copy(
-            update={"output": outputs.pop() if repeats else None, "wall_s": median(walls)}
-        )
+        repeats = len(outputs) == 1 and not (self._repository.any_output or expected.cases)
+        output = outputs.pop() if repeats else None
+        return expected.model_copy(update={"output": output, "wall_s": median(walls)})
+
+    async def _score(
+        self, name: str, seed: int, expected: Expected | None
+    ) -> tuple[Benchmarked, Reading]:
+        shell, metric = self._shell, self._repository.metric
+        limit_s = shell.context.time_limit_s
+        done = await benchmark.run_benchmark(self._folder, shell, name, seed, limit_s)
+        if done.ran.failure:
+            raise baseline_failure(shell, done.ran, f"baseline_{name}")
+        try:
+            return done, done.score(metric, expected)
+        except NoScore as fault:
+            advice = "Check --metric." if metric else "To read a number, add --metric NAME."
+            ran = done.ran._replace(failure=str(fault))
+            raise baseline_failure(shell, ran, "baseline_unscored", advice) from None
 
     async def _time_rebuild(self) -> float:
         start, files = self._start, self._folder.files
@@ -163,12 +159,10 @@ class RepositoryCheck:
         is_read = reading and is_exact and reading.score != self._scores[0]
         if is_read and not is_caught and repository.test:
             await run_sync(self._break_code)
-            limit_s = benchmark.time_limit_s(
-                shell, test_s, shell.context.settings.budget.exec_timeout_s
-            )
-            is_caught = bool(
-                (await benchmark.run_and_undo(folder, shell, "test", limit_s))[0].failure
-            )
+            longest_s = shell.context.settings.budget.exec_timeout_s
+            limit_s = benchmark.time_limit_s(shell, test_s, longest_s)
+            tested, _ = await benchmark.run_and_undo(folder, shell, "test", limit_s)
+            is_caught = bool(tested.failure)
         await run_sync(folders.remove, shell.records)
         if reading and not (is_read and is_caught):
             raise FailedPrecondition(self._never_runs(bool(is_read)), reason_code="code_not_run")
@@ -188,8 +182,7 @@ class RepositoryCheck:
                 self._folder.files.remove(path)
 
     def _never_runs(self, is_read: bool) -> str:
-        code = self._code
-        broken = ", ".join(code[:3]) + f" and {len(code) - 3:,} more" * (len(code) > 3)
+        broken = first_few(self._code, 3)
         if is_read:
             return f"With {broken} broken, a copy still scored. Add a --test that rejects it."
         return (

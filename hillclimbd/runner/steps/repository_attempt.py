@@ -59,9 +59,9 @@ class ChangeAttempt(AgentCallStep):
         baseline, keys = Baseline.of(self._start), variables.keys_among(self._secrets)
         generated = baseline.generated if baseline else frozenset()
         change, refused = changes.read_change(self._start, root, paths, generated)
-        return {
-            k: Blob.of(output.redact(b.read(), keys), b.mode) for k, b in change.items()
-        }, refused
+        for key, blob in change.items():
+            change[key] = Blob.of(output.redact(blob.read(), keys), blob.mode)
+        return change, refused
 
     def _read_result(self, failed: CallFailed | None) -> dict[str, object]:
         step = self.step
@@ -84,31 +84,31 @@ class FilesAttempt(ChangeAttempt):
     def _lay_out(self) -> None:
         step, start = self.step, self._start
         self._parent = change_of(step, step.prompt.start)
-        keys = [*start.manifest.shown, *self._parent]
-        if not step.route.direct:
-            code = (
-                list(filter(is_source, keys := [*start.manifest.editable, *self._parent])) or keys
-            )
-            chance = random.Random(f"{step.context.settings.seed}/{step.search}/{step.candidate}")
-            keys = chance.sample(code, min(len(code), _FILES_FOR_A_BLIND_AGENT))
-        blobs = ((key, self._parent.get(key) or start.blob(key)) for key in keys)
+        blobs = ((key, self._parent.get(key) or start.blob(key)) for key in self._keys_to_give())
         given = {k: b for k, b in blobs if b.mode and b.mode != LINK and not patch.is_binary(b)}
         self.sources = {key: decode(blob.read()) for key, blob in given.items()}
-        self.prompt = attempt_prompt(
-            step, self._parent, self.sources if step.route.direct else {}, False
-        )
+        shown = self.sources if step.route.direct else {}
+        self.prompt = attempt_prompt(step, self._parent, shown, interrupted=False)
         self._begin_records(resumed=step.route.direct and step.call > 0)
 
         self._files = LayeredFolder(str(self.records / "files"), [])
         self._files.fill()
         self._files.make_folder(start.repository.subfolder.rstrip("/"))
+        self._given: list[str] = []
         for key, blob in (self._parent | given).items():
             if blob.mode != LINK:  # The runner writes a direct model's edits, and would follow it.
-                self._files.write(start.path_of(key), blob)
-        self._given = [
-            start.path_of(key) for key, blob in (self._parent | given).items() if blob.mode != LINK
-        ]
+                self._files.write(path := start.path_of(key), blob)
+                self._given.append(path)
         self.folder = Path(self._files.root, start.repository.subfolder)
+
+    def _keys_to_give(self) -> list[str]:
+        step, manifest = self.step, self._start.manifest
+        if step.route.direct:
+            return [*manifest.shown, *self._parent]
+        editable = [*manifest.editable, *self._parent]
+        code = list(filter(is_source, editable)) or editable
+        chance = random.Random(f"{step.context.settings.seed}/{step.search}/{step.candidate}")
+        return chance.sample(code, min(len(code), _FILES_FOR_A_BLIND_AGENT))
 
     def _secrets_in_file(self, path: str) -> list[str]:
         return [] if path.startswith("files/") else self._secrets
@@ -116,9 +116,8 @@ class FilesAttempt(ChangeAttempt):
     def _read_change(self) -> tuple[FileTree, str | None]:
         self._files.rescan()
         change, refused = self._checked(self._files.root, {*self._given, *self._files.files})
-        return {
-            key: blob for key, blob in self._parent.items() if blob.mode == LINK
-        } | change, refused
+        links = {key: blob for key, blob in self._parent.items() if blob.mode == LINK}
+        return links | change, refused
 
     async def make(self) -> AttemptOutcome:
         try:
@@ -186,33 +185,29 @@ class WorkTreeAttempt(ChangeAttempt):
         await run_sync(self._lay_out)
 
     def _lay_out(self) -> None:
-        step, tree, start = self.step, self._tree, self._start
+        step, tree = self.step, self._tree
         self._parent = change_of(step, step.prompt.start)
         self.prompt = attempt_prompt(step, self._parent, {}, self._resumed)
         self._begin_records(self._resumed)
         self.folder = Path(self._shell.working_folder(tree.copy))
         self.environment = self._shell.variables(tree.copy, self.environment)
         self.plain_environment = self._shell.variables(tree.copy, self.plain_environment)
-        if not self._resumed and (paths := start.between({}, self._parent)):
-            tree.write(self._parent)
-            tree.expect_writes()
-            git = start.git(tree.copy.root)
-            git.output(
-                "update-index",
-                "--add",
-                "--remove",
-                "--replace",
-                "-z",
-                "--stdin",
-                given=joined(paths),
-            )
-            commit = git.line(
-                "commit-tree", "-p", "HEAD", "-m", "The change so far", git.line("write-tree")
-            )
-            git.output("update-ref", "HEAD", commit)
+        if not self._resumed:
+            self._commit_parent()
         tree.expect_writes()
         if step.route.uses_model:
             self._owner_file.write_text(self._name)
+
+    def _commit_parent(self) -> None:
+        if not (paths := self._start.between({}, self._parent)):
+            return
+        self._tree.write(self._parent)
+        self._tree.expect_writes()
+        git, flags = self._start.git(self._tree.copy.root), ("--add", "--remove", "--replace")
+        git.output("update-index", *flags, "-z", "--stdin", given=joined(paths))
+        tree = git.line("write-tree")
+        commit = git.line("commit-tree", "-p", "HEAD", "-m", "The change so far", tree)
+        git.output("update-ref", "HEAD", commit)
 
     def _confined(self, launch: Launch) -> Launch:
         rules = launch.rules and self._shell.confined_to(self._tree.copy, launch.rules)

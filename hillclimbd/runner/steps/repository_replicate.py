@@ -106,12 +106,11 @@ class RepositoryReplicate:
 
     def _shell_for(self, split: str, seed: int) -> Shell:
         step, workspace = self._step, Workspace.at(self._step.context.folder)
-        records = workspace.replicate(step.search, step.candidate, step.trial, split, seed)
+        whose = step.search, step.candidate
         if step.try_number:
-            records = (
-                workspace.replicate(step.search, step.candidate, step.try_number, "try", seed)
-                / split
-            )
+            records = workspace.replicate(*whose, step.try_number, "try", seed) / split
+        else:
+            records = workspace.replicate(*whose, step.trial, split, seed)
         return self._resources.shell(step.context, step.on, records)
 
     def _limit_s(self, baseline_s: float | None) -> float:
@@ -145,17 +144,13 @@ class RepositoryReplicate:
             machine_faults.require_sound_machine(context)
             if ran.report["ending"] == "disk":
                 machine_faults.require_blame_for_disk(ran.report, context)
-            found = {
-                "error": ran.failure,
-                "cause": CAUSES.get(ran.report["ending"], "crash"),
-            } | found
-        # Cleaning up is part of the lease.
-        found |= {
-            "denials": self._shell.explain(ran),
-            "ended_at": max(time.time(), ran.report["ended_at"]),
-        }
-        if self._step.split in ("confirm", "holdout") and not ran.failure:
+            found["error"] = ran.failure
+            found.setdefault("cause", CAUSES.get(ran.report["ending"], "crash"))
+        elif self._step.split in ("confirm", "holdout"):
             found["output"] = ""
+        found["denials"] = self._shell.explain(ran)
+        # Cleaning up is part of the lease.
+        found["ended_at"] = max(time.time(), ran.report["ended_at"])
         return measurement_of([ran.report], self._step.on).model_copy(update=found)
 
 

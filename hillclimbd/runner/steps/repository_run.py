@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from hillclimb_client.protocol.wording import first_few
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import Plan
 from hillclimbd.runner.repository import changes, seeds
@@ -34,28 +35,21 @@ def fill_run_folder(
 
     store.save(STARTS, start_name(None), changes.with_parameters(start, {}))
     for number, seed in enumerate(plan.seeds):
-        change = (
-            seeds.read_revision(start, checkout, seed)
-            if revisions
-            else seeds.read_patch(start, seed)
-        )
+        if repository.compares_revisions:
+            change = seeds.read_revision(start, checkout, seed)
+        else:
+            change = seeds.read_patch(start, seed)
         store.save(STARTS, start_name(number), change)
     linked = start.manifest.linked
     if durable:
         # The user goes on working on the rest of a large repository.
-        data = [
-            f"{checkout.top}/{path}" for path in linked if path.startswith(repository.subfolder)
-        ]
+        data = [f"{checkout.top}/{p}" for p in linked if p.startswith(repository.subfolder)]
         linked_files.watch(workspace, data, sorted(map(str, excluded)))
         untrusted_files.sync_file_system(workspace.folder)
-    named = ", ".join(filter(str.isprintable, linked[:5])) + f" and {len(linked) - 5} more" * (
-        len(linked) > 5
-    )
+    scoring = json.dumps(repository.model_dump(include=_SCORING_KEYS), sort_keys=True)
+    named = first_few(list(filter(str.isprintable, linked)), 5, len(linked))
     warning = f"Too large to copy: {named}. Leave that alone: the run reads it in place."
-    digest = linked_files.digest(
-        [tree, json.dumps(repository.model_dump(include=_SCORING_KEYS), sort_keys=True)]
-    )
-    return digest, [warning] * bool(linked)
+    return linked_files.digest([tree, scoring]), [warning] if linked else []
 
 
 def start_name(seed: int | None) -> str:
