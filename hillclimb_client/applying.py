@@ -7,7 +7,7 @@ import base64
 import os
 import stat
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -70,11 +70,26 @@ def apply(
     return Applied(
         run_id=run_id,
         candidate=name,
+        repository=status["repository"],
         branch=branch,
         commit=commit,
         files=change["paths"],
         warnings=warnings,
     )
+
+
+def require_meant(latest: Status, runs: Sequence[Status], folder: str) -> None:
+    """The latest run is not the one that is meant in the repository of another."""
+    here = Path(folder).resolve()
+    around = [
+        each for each in runs if each["repository"] and here.is_relative_to(each["repository"])
+    ]
+    if around and latest["repository"] not in {each["repository"] for each in around}:
+        raise InvalidArgument(
+            f"Your latest run, {latest['run_id']}, was not on this repository. Name a run:"
+            f" the latest one here is {around[-1]['run_id']}.",
+            reason_code="other_repository",
+        )
 
 
 class _Change:
@@ -91,7 +106,7 @@ class _Change:
         }
 
     def has_uncommitted_work(self) -> bool:
-        return bool(self._git.output("status", "--porcelain", "--untracked-files=no"))
+        return bool(self._git.output("status", "--porcelain", "--untracked-files=normal"))
 
     def commit(self, branch: str, message: str) -> str:
         """Make a branch of HEAD and one commit, with an index of our own. Return the commit."""

@@ -111,11 +111,13 @@ class Client(BaseClient):
 
         Anything but a result with the verdict `gain` needs `force`. A conflict changes nothing.
         """
-        from hillclimb_client.applying import apply  # Few calls need its imports.
+        from hillclimb_client.applying import apply, require_meant  # Few calls need its imports.
 
         if branch and here:
             raise InvalidArgument("--branch and --here both say where the change goes. Keep one.")
         status = self.status(run)
+        if run == "latest":
+            require_meant(status, self.runs(), self._project_params()["project"])
         about = {"run": status["run_id"], "for_commit": True}
         change = self._call("diff", **about, a=candidate and "c000", b=candidate)
         branch = None if here else branch or f"hillclimb/{status['run_id']}"

@@ -43,8 +43,9 @@ def apply(client: FullClient, arguments: Namespace) -> None:
 def _applied(applied: Json) -> str:
     files = count(len(applied["files"]), "file")
     if not applied["branch"]:
-        return f"Changed {files} in the working tree.\nNext: git diff"
+        return f"Changed {files} in the working tree of {applied['repository']}.\nNext: git diff"
     return (
-        f"Made the branch {applied['branch']}, with one commit that changes {files}.\n"
+        f"Made the branch {applied['branch']} in {applied['repository']}.\n"
+        f"Its one commit changes {files}.\n"
         f"Next: git merge {shlex.quote(applied['branch'])}"
     )

@@ -135,6 +135,7 @@ class Diff(TypedDict):
 class Applied(TypedDict):
     run_id: str
     candidate: str
+    repository: str
     # Both are None if the working tree was changed.
     branch: str | None
     commit: str | None

@@ -13,8 +13,8 @@ Part = tuple[str, int | None]
 
 # What scores a benchmark, unless a harness does.
 CLOCK, METRIC = "clock", "metric"
-# In place of a revision.
-WORKING_TREE = ""
+# In place of a revision. The second is B, with the files that differ from A's broken.
+WORKING_TREE, BROKEN_COPY = "", "(broken)"
 
 
 class Optimize(Model):
@@ -93,7 +93,7 @@ class BaselineCheck(Model):
     scored_by: str
     cases: list[str]
     score: float
-    # How long `setup`, `build`, `test` and `bench` took. A dry run also times a `rebuild`.
+    # How long `setup`, `build`, `test` and `bench` took, and a `rebuild` after an edit.
     seconds: dict[str, float]
     # Whether a candidate has to print what the baseline does.
     same_output: bool
@@ -149,5 +149,7 @@ class Summary(Model):
     # How many smaller changes were tried, and how many of those were as good.
     trims_tried: int
     trims_kept: int
+    # The candidate that has the parts that were dropped.
+    trimmed_from: str | None
     # None while the run goes on.
     cost: str | None

@@ -5,14 +5,11 @@ from hillclimbd.model.params import Values
 from hillclimbd.model.repository import BaselineCheck, Part
 from hillclimbd.model.steps import Assignment, CandidateRef, InRun, Placed, Step
 
-_MOST_COMMANDS_IN_A_CHECK = 16
+_MOST_COMMANDS_IN_A_CHECK = 24
 
 
 class CheckRepository(InRun, Placed, Step[BaselineCheck]):
     """Build, test and time the baseline, and a broken copy of it. Streams lines of progress."""
-
-    # Also time the build after an edit.
-    rebuild: bool = False
 
     @property
     def longest_s(self) -> float:

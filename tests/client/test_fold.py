@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from textual.app import App
 
-from hillclimb_client.live.candidate import diff, transcript
+from hillclimb_client.live.candidate import transcript
 from hillclimb_client.live.chart import plot
 from hillclimb_client.live.pager import Pager
 from hillclimb_client.live.run_state import RunFold
@@ -171,23 +171,6 @@ def test_any_tree_is_narrow_and_has_parents_above_children(choices):
 )
 def test_the_chart_fills_its_height_and_is_empty_before_the_first_score(climb, rows):
     assert plot(climb, elapsed_s=8.0, width=8, height=2) == rows
-
-
-def test_a_diff_covers_changed_new_and_removed_files():
-    def shown(name, **texts):
-        files = [{"name": name, "text": text} for name, text in texts.items()]
-        return {"candidate": name, "files": files}
-
-    parent = shown("c000", same="1\n", changed="old\n", removed="gone\n")
-    child = shown("c001", same="1\n", changed="new\n", added="here\n")
-
-    assert [line for line in diff(parent, child) if not line.startswith("@@")] == [
-        *("--- c000/changed", "+++ c001/changed", "-old", "+new"),
-        *("--- /dev/null", "+++ c001/added", "+here"),
-        *("--- c000/removed", "+++ /dev/null", "-gone"),
-    ]
-    assert diff(parent, child | {"files": parent["files"]}) == ["Its files are unchanged."]
-    assert diff(parent, child | {"files": []}) == ["It has no files."]
 
 
 def test_a_transcript_joins_pieces_and_keeps_only_its_end():

@@ -78,7 +78,7 @@ def test_the_pages_name_every_call_with_its_parameters():
     for name, method in inspect.getmembers(Client, inspect.isfunction):
         if not name.startswith("_"):
             stated = re.search(rf"`{name}\((.*?)\)`", page)[1]
-            assert ["self", *re.findall(r"(?:^|, )(\w+)", stated)] == [
+            assert ["self", *re.findall(r"(?:^|, )\**(\w+)", stated)] == [
                 *inspect.signature(method).parameters
             ]
 

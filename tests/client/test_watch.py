@@ -69,7 +69,7 @@ async def test_it_leads_from_the_runs_down_to_a_candidate_and_back(lab):
         await view.press("enter")
         await view.shows(r"/ s1 / c001", r"^score +5", r"^SEED +SCORE")
         await view.press("right")
-        await view.shows(r"^--- c000/solution\.py", r"^-echo 1 >", r"^\+echo 5 >")
+        await view.shows(r"^--- a/solution\.py", r"^-echo 1 >", r"^\+echo 5 >")
 
         await view.press("escape")
         await view.shows("^CANDIDATE")
@@ -77,7 +77,7 @@ async def test_it_leads_from_the_runs_down_to_a_candidate_and_back(lab):
         await view.click(offset=(20, row), times=2)
         await view.shows(r"^status +buggy", r"==> end of the output <==\nout of range")
         await view.press("right")
-        await view.shows(r"^--- c001/solution\.py", r"^-echo 5 >", r"^\+echo out of range")
+        await view.shows(r"^--- a/solution\.py", r"^-echo 5 >", r"^\+echo out of range")
 
         await view.press("escape", "b")
         await view.until(lambda: "c001" in view.cursor)

@@ -25,7 +25,7 @@ from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.daemon.store.journal import Line, damage
 from hillclimbd.model.hooks import DrawPlot, FindRuntime, Picture
-from hillclimbd.model.repository import WORKING_TREE
+from hillclimbd.model.repository import BROKEN_COPY, WORKING_TREE
 from hillclimbd.model.rpc_calls import Done
 from hillclimbd.model.status import RunStatus, Tried
 from hillclimbd.model.steps import Load
@@ -114,7 +114,8 @@ class RunMethods:
             return await timed.compare(sampling, call.together)
         width = {"concurrency.solution_cpus": call.cpus} if call.cpus else {}
         asked = call.model_copy(update={"settings": call.settings | width})
-        load = _load(asked, [call.a, call.b or WORKING_TREE], searching=False)
+        seeds = [call.a, call.b or WORKING_TREE] + [BROKEN_COPY] * call.revisions
+        load = _load(asked, seeds, searching=False)
         return await compare_solutions(self._sender("compare"), load, sampling, call.together)
 
     async def summit(self, call: requests.Summit) -> requests.Chosen:

@@ -46,6 +46,10 @@ _MOST_CHECKING_PAIRS = 6
 
 # Each returns the runs of A and B, and how long they waited for their lease.
 MeasurePair = Callable[[], Awaitable[tuple[Sequence[Measurement], float]]]
+_SAME_CODE = (
+    "The benchmark runs no file that differs between A and B: it succeeds with those broken. If it"
+    " uses an installed or a prebuilt copy, add --setup CMD or --build CMD."
+)
 
 
 @dataclass
@@ -155,14 +159,19 @@ async def compare_solutions(
     plan = await sender.send(load)
     noun = "Revision" if plan.problem.repository else "Solution"
     async with scratch_run.open_scratch_run(sender, load, plan, sampling.emit) as scratch:
-        for side, subject in zip("AB", scratch.subjects, strict=True):
+        subjects, broken = scratch.subjects[:2], scratch.subjects[2:]
+        for side, subject in zip("AB", subjects, strict=True):
             if plan.problem.has_tests and (tests := await scratch.measurer.tests(subject)).error:
                 raise scratch_run.failure_of(tests, f"{noun} {side} has no score: {tests.error}")
         try:
-            found = await compare_subjects(scratch.measurer, scratch.subjects, sampling, together)
+            found = await compare_subjects(scratch.measurer, subjects, sampling, together)
         except SideFailed as failed:
             what = f"{noun} {failed.side} has no score: {failed.run.error}"
             raise scratch_run.failure_of(failed.run, what) from None
+        if broken and found["verdict"] == "unclear":
+            runs: list[ReplicateEnded] = []
+            await scratch.measurer.replicates(broken[0], [0], False, runs.append)
+            found["warnings"] += [] if runs[-1].error else [_SAME_CODE]
     found["warnings"][:0] = scratch.warnings
     return found
 

@@ -14,12 +14,11 @@ async def check_repository(
     sender: StepSender,
     context: RunContext,
     on_progress: Callable[[str], None],
-    rebuild: bool = False,
 ) -> BaselineCheck:
     async def check() -> BaselineCheck:
         needs = context.needs(timed=False)
         with sender.services.scheduler.lease(sender.owner, needs, CHECKING, False) as lease:
-            step = CheckRepository(context=context, on=await lease.granted(), rebuild=rebuild)
+            step = CheckRepository(context=context, on=await lease.granted())
             return await sender.send(step, lambda line: on_progress(f"{CHECKING}: {line!s:.300}"))
 
     return await with_retries(check)

@@ -26,7 +26,7 @@ async def preview(sender: StepSender, load: Load, plan: Plan, emit: Emit) -> Bas
     async with open_scratch_run(sender, load, plan, emit, starts=[None, None]) as scratch:
         context = scratch.measurer.context
         async with relaying(emit) as tell:
-            check = await check_repository(sender, context, tell, rebuild=True)
+            check = await check_repository(sender, context, tell)
         run_s = check.seconds["bench"]
         count = min(max(round(_SAMPLING_S / (2 * run_s)), _FEWEST_PAIRS), _MOST_PAIRS)
         together = check.scored_by == CLOCK and context.can_share_a_core

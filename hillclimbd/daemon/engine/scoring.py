@@ -66,6 +66,14 @@ class Scorer:
                     found = trimming.judge(tree, run.context, smaller, run.clock.elapsed_s)
                     if isinstance(found, MoreRuns):
                         await self._measure_again(found)
+                    elif isinstance(found, Candidate):
+                        await self._source.review(found)
+                        if run.state.halt:
+                            return
+                        if not found.review:
+                            reason = "budget.max_cost_usd left no room to review it"
+                            run.record(found.judgement("abandoned", reason=reason))
+                            return
                     else:
                         run.record(*found)
 

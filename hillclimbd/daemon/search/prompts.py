@@ -2,6 +2,7 @@
 
 import itertools
 
+from hillclimbd.daemon.search import trimming
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import ProblemText
@@ -34,14 +35,15 @@ def write_prompt(state: RunState, brief: ProblemText, candidate: Candidate, rout
 
 def review_prompt(state: RunState, candidate: Candidate) -> Prompt:
     """The model is shown the whole change, since what a cheat needs may come from a parent."""
-    source = _source(candidate).model_copy(update={"code_bytes": 0})
-    opening = render("review", repository=_repository(state))
+    whole = trimming.untrimmed(state.searches[candidate.search].tree, candidate)
+    shown = [candidate] if whole is candidate else [candidate, whole]
+    own, *untrimmed = (_source(each).model_copy(update={"code_bytes": 0}) for each in shown)
     return Prompt(
-        opening=opening,
-        inspirations=[],
-        start=source,
+        opening=render("review", repository=_repository(state), trimmed=bool(untrimmed)),
+        inspirations=untrimmed,
+        start=own,
         closing=render("review_rules"),
-        other_bytes=REVIEWED_BYTES,
+        other_bytes=REVIEWED_BYTES + DIFF_BYTES * len(untrimmed),
     )
 
 

@@ -24,7 +24,7 @@ def summarise(state: RunState, search: SearchState, result: Selected) -> Summary
         (e.score for e in confirmation.finalists if e.candidate == "c000") if confirmation else ()
     )
     whole = trimming.untrimmed(tree, result.candidate)
-    review, trims = whole.review, tree.trims[whole.id]
+    review, trims = result.candidate.review, tree.trims[whole.id]
     lineage = reversed([each for each in tree.ancestry(whole) if each.id != "c000"])
     return Summary(
         notes={each.id: each.notes for each in lineage},
@@ -39,6 +39,7 @@ def summarise(state: RunState, search: SearchState, result: Selected) -> Summary
         reviewer=(review.model or review.agent) if review and review.finding else None,
         suspicious=search.suspicions(result),
         trims_tried=len(trims),
+        trimmed_from=whole.name if whole is not result.candidate else None,
         trims_kept=len(result.candidate.origin.dropped or []),
         cost=_cost(state) if ending or state.halt else None,
     )

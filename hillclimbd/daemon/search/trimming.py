@@ -74,8 +74,11 @@ def _time_left_s(tree: Tree, context: RunContext, whole: Candidate, elapsed_s: f
 
 def judge(
     tree: Tree, context: RunContext, smaller: Contender, elapsed_s: float
-) -> MoreRuns | Judgement:
-    """Ask once it has been tested and scored, and again until it is settled."""
+) -> MoreRuns | Candidate | Judgement:
+    """Ask once it has been tested and scored, and again until it is settled.
+
+    A candidate that is returned has to be reviewed.
+    """
     parent = untrimmed(tree, smaller.candidate)
     whole = Contender(parent, parent.trial)
     _, score, failure = smaller.trial.outcome(tree.problem)
@@ -99,6 +102,11 @@ def judge(
         return MoreRuns("trim", (smaller,), split="holdout")
     if any(each.error for each in smaller.trial.holdout_runs.values()):
         return needed("it failed on the holdout")
+    # Neither shows the loss of a `free`, or of a line that keeps a cache fresh.
+    if not (review := smaller.candidate.review) and context.reviewer:
+        return smaller.candidate
+    if review and review.finding == "gaming":
+        return needed(review.notes)
     as_good = Challenge(
         leader=parent.id,
         leader_trial=whole.trial.number,

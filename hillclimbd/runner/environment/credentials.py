@@ -22,7 +22,10 @@ _TRIVIAL_VALUE = re.compile(r"\d{1,3}|true|false", re.IGNORECASE)
 _KEY = r"(sk-|[rs]k_live_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|Bearer )[\w.-]{16,}"
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY"
 _KNOWN_FORMAT = re.compile(f"{_KEY}$|{_PRIVATE_KEY}")
-_KNOWN_FORMAT_IN_TEXT = re.compile(rf"(?<![\w-]){_KEY}|{_PRIVATE_KEY}")
+# Code that parses keys has the first line alone.
+_KNOWN_FORMAT_IN_TEXT = re.compile(
+    rf"""(?<![\w-]){_KEY}|{_PRIVATE_KEY}[A-Z ]*-----(\s|\\[rn]|["'+])*[A-Za-z][\w+/:-]{{7}}"""
+)
 _ONE_WORD = re.compile(r"[\w+=-][\w+=./-]*")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{24,}")
 # Lmod keeps its state in these, in base64.

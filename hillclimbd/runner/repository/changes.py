@@ -16,7 +16,7 @@ from hillclimbd.runner.repository.edit_rules import is_source
 from hillclimbd.runner.repository.start import Start, read_blob
 from hillclimbd.runner.sandbox.untrusted_files import Unusable
 from hillclimbd.runner.workspace import candidate_store, patch
-from hillclimbd.runner.workspace.file_tree import ABSENT, LINK, Blob, FileTree
+from hillclimbd.runner.workspace.file_tree import ABSENT, LINK, MAX_FILE_BYTES, Blob, FileTree
 
 MAX_FILES, MAX_BYTES = 1000, 1 << 24
 _MOST_NAMED = 3
@@ -52,8 +52,11 @@ def read_change(
         reason = start.rules.refusal(key)
         if path in generated and (reason or not is_source(path)):
             continue
-        if (blob := read_blob(root, path)) == _before(start, key):
+        before = _before(start, key)
+        if (blob := read_blob(root, path, max(MAX_FILE_BYTES, len(before.read())))) == before:
             continue
+        if len(blob.read()) > MAX_FILE_BYTES:
+            reason = f"is over the limit of {MAX_FILE_BYTES >> 20} MiB"
         if reason := reason or _link_fault(path, blob):
             refusals.append(f"{key if key.isprintable() else ascii(key)}, which {reason}")
             continue
@@ -78,8 +81,9 @@ def _not_ignored(start: Start, paths: Collection[str], generated: Iterable[str])
     """Filter paths that are not among the start's files, by rules that no candidate can change."""
     named = start.repository.protected.items()
     submodules = tuple(f"{start.path_of(key)}/" for key, why in named if why == "submodule")
-    # What the start has is ignored, unless it is a submodule's. What is new in one is a by-product.
-    paths = [path for path in paths if (path in start.layer.paths) == path.startswith(submodules)]
+    # What is new in a submodule is a by-product. Elsewhere, Git ignores what the start has.
+    old = start.layer.paths
+    paths = [p for p in paths if (p in old if p.startswith(submodules) else p not in old)]
     if not paths:
         return []
     of_tools = tools_folders([*paths, *generated, *start.layer.paths.keys() - start.files])
@@ -97,6 +101,12 @@ def _link_fault(path: str, blob: Blob) -> str | None:
         return None
     target = os.path.normpath(os.path.join(os.path.dirname(path), os.fsdecode(blob.read())))
     return "is a link that leaves the repository" if target.startswith(("/", "..")) else None
+
+
+def broken(blob: Blob) -> Blob:
+    """Return a file that is a syntax error in any language."""
+    text = b")( hillclimb broke this file, to see that the benchmark runs it\n"
+    return Blob.of(text, blob.mode) if blob.mode and blob.mode != LINK else blob
 
 
 def with_parameters(start: Start, change: FileTree) -> FileTree:

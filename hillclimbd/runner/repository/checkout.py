@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from pathlib import Path
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument, NotFound
 from hillclimb_client.protocol.git import Git, find_git
@@ -14,9 +15,11 @@ __pycache__/ .pytest_cache/ .mypy_cache/ .ruff_cache/ .hypothesis/ .benchmarks/ 
 node_modules/ CMakeFiles/ .coverage perf.data* *.prof *.pyc *.o *.a *.so *.class a.out
 *.orig *.rej *.swp *~
 """.split()  # noqa: SIM905
-# So does a folder with one of these: an environment, or the output of a build.
-_MARKS_OF_A_TOOL = ("/pyvenv.cfg", "/CMakeCache.txt", "/CACHEDIR.TAG", "/build.ninja")
-_SUBMODULE = "160000"
+# So does a folder with one of these: the output of a build, or an environment.
+MARKS_OF_A_BUILD = "CMakeCache.txt", "build.ninja"
+ENVIRONMENT_MARK, CACHE_MARK = "pyvenv.cfg", "CACHEDIR.TAG"
+MARKS_OF_A_TOOL = *MARKS_OF_A_BUILD, ENVIRONMENT_MARK, CACHE_MARK
+SUBMODULE = "160000"
 _IN_PROGRESS = {
     "MERGE_HEAD": "merge",
     "rebase-merge": "rebase",
@@ -73,7 +76,14 @@ class Checkout:
 
     @cached_property
     def tracked(self) -> set[str]:
-        return {path for mode, _, path in self._index if mode != _SUBMODULE}
+        return {path for mode, _, path in self._index if mode != SUBMODULE}
+
+    @cached_property
+    def shared(self) -> set[str]:
+        """Those that are tracked, here or in a submodule."""
+        if not self.submodules:
+            return self.tracked
+        return self.tracked.union(self.git.records("ls-files", "-z", "--recurse-submodules"))
 
     @cached_property
     def files(self) -> set[str]:
@@ -83,7 +93,7 @@ class Checkout:
     @cached_property
     def submodules(self) -> list[str]:
         """With other repositories that merely lie inside. Each path ends in a slash."""
-        linked = [f"{path}/" for mode, _, path in self._index if mode == _SUBMODULE]
+        linked = [f"{path}/" for mode, _, path in self._index if mode == SUBMODULE]
         return linked + [path for path in self._untracked if path.endswith("/")]
 
     def files_in_subfolder(self) -> list[str]:
@@ -120,7 +130,12 @@ class Checkout:
 
 def tools_folders(untracked: Iterable[str]) -> tuple[str, ...]:
     """Each ends in a slash."""
-    return tuple(f"{os.path.dirname(p)}/" for p in untracked if p.endswith(_MARKS_OF_A_TOOL))
+    marks = tuple(f"/{each}" for each in MARKS_OF_A_TOOL)
+    return tuple(f"{os.path.dirname(path)}/" for path in untracked if path.endswith(marks))
+
+
+def has_any(folder: str | Path, *names: str) -> bool:
+    return any(os.path.exists(f"{folder}/{each}") for each in names)
 
 
 def folders_above(paths: Iterable[str]) -> set[str]:

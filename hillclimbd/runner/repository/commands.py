@@ -1,10 +1,13 @@
 """What a repository's commands say of it: the files that they name, and the build they imply."""
 
 import fnmatch
+import json
 import os
 import re
 import shlex
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from hillclimbd.model.repository import Optimize
 
@@ -20,12 +23,14 @@ _TOOLS_FILES = {
     "gradle": ("build.gradle", "build.gradle.kts"),
     "just": ("justfile",),
 }
-# Commands that compile before they run, and the form of each that only compiles.
-_COMPILING = {
-    r"(go (?:test|run))\b(.*)": r"\1 -exec=/bin/true\2",
-    r"(cargo (?:test|bench))\b(.*?)(?: -- .*)?": r"\1 --no-run\2",
-    r"cargo run\b(.*?)(?: -- .*)?": r"cargo build\1",
-}
+_COMPILING = re.compile(r"((?:\w+=\S* +)*)(go (?:test|run)|cargo (?:test|bench|run))\b(.*)")
+# Those that choose what is built, and how.
+_CARGO_OPTIONS = re.compile(
+    r" (?:-r|--(?:release|locked|offline|frozen|workspace|all|lib|bins|tests|benches|examples"
+    r"|all-targets|all-features|no-default-features)"
+    r"|(?:-[pF]|--(?:bin|example|test|bench|package|exclude|features|profile|target|target-dir"
+    r"""|manifest-path|config))[ =](?:'[^']*'|"[^"]*"|\S+))(?!\S)"""
+)
 
 
 def words_of(command: str) -> set[str]:
@@ -43,6 +48,8 @@ def words_of(command: str) -> set[str]:
 def named_paths(command: str, folder: str) -> set[str]:
     """Return the files and folders that it names, relative to `folder`, where it runs."""
     words = words_of(command)
+    if words & {"npm", "yarn", "pnpm", "bun"}:
+        words |= _words_of_scripts(words, folder)
     words |= {name for word in words for name in _TOOLS_FILES.get(word, ())}
     places = [folder, *(path for path in _existing(words, folder) if os.path.isdir(path))]
     found = {os.path.relpath(path, folder) for place in places for path in _existing(words, place)}
@@ -50,6 +57,13 @@ def named_paths(command: str, folder: str) -> set[str]:
     modules = (each.replace(".", "/") for each in _MODULE.findall(command))
     forms = ("{}.py", "{}/__main__.py", "src/{}.py", "src/{}/__main__.py")
     return found | {form.format(module) for module in modules for form in forms}
+
+
+def _words_of_scripts(names: set[str], folder: str) -> set[str]:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        scripts = json.loads(Path(folder, "package.json").read_bytes())["scripts"]
+        return {word for name in names.intersection(scripts) for word in words_of(scripts[name])}
+    return set()
 
 
 def matched_files(command: str, files: Collection[str]) -> set[str]:
@@ -76,7 +90,13 @@ def implied_build(stated: Optimize) -> str | None:
     for command in filter(None, (stated.test, stated.bench)):
         if re.search(r"[;&|<>`\n]", re.sub(r"'[^']*'", "", command)):
             continue  # It is more than one plain command.
-        for pattern, form in _COMPILING.items():
-            if found := re.fullmatch(pattern, command.strip()):
-                builds.append(found.expand(form))
+        if found := _COMPILING.fullmatch(command.strip()):
+            builds.append(found[1] + _only_compiling(found[2], found[3]))
     return " && ".join(dict.fromkeys(builds)) or None
+
+
+def _only_compiling(tool: str, arguments: str) -> str:
+    if tool.startswith("go"):
+        return f"{tool} -exec=/bin/true{arguments}"
+    options = "".join(_CARGO_OPTIONS.findall(arguments.partition(" -- ")[0]))
+    return f"cargo build{options}" if tool == "cargo run" else f"{tool} --no-run{options}"

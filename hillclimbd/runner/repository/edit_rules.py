@@ -10,14 +10,17 @@ from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.repository import Repository
 from hillclimbd.runner.repository.secret_files import is_secret_name
 
-_SOURCE = """
-py pyx pxd c h cc cpp cxx hh hpp hxx inc cu cuh rs go js mjs cjs jsx ts mts tsx java kt scala cs fs
-swift m rb php pl pm lua sh bash awk jl r f f90 f95 zig nim d hs ml ex exs erl clj dart sql s asm
+_COMPILED = "pyx c h cc cpp cxx hh hpp hxx cu cuh rs go java kt scala cs swift f f90 f95 zig hs"
+_OTHER_SOURCE = """
+py pxd inc js mjs cjs jsx ts mts tsx fs m rb php pl pm lua sh bash awk jl r nim d ml ex exs erl clj
+dart sql s asm
 """
-_SOURCE_SUFFIXES = frozenset(f".{each}" for each in _SOURCE.split())
+_COMPILED_SUFFIXES = frozenset(f".{each}" for each in _COMPILED.split())
+_SOURCE_SUFFIXES = _COMPILED_SUFFIXES | {f".{each}" for each in _OTHER_SOURCE.split()}
 # These are in the syntax of .gitignore.
 _TESTS = """
 test tests Tests spec specs __tests__ __mocks__ __snapshots__ testdata test_data fixtures
+/testing testsuite unittests /perf /cmd/perf /perf.*
 test.* tests.* test_* test-* *_test *_tests *_test.* *_tests.* *-test.* *_unittest.* *.test.*
 *.spec.* *_spec.* *Test.* *Tests.* *.golden *.snap conftest.py
 bench benches benchmark benchmarks bench.* benchmark.* benchmarks.* bench_* bench-* benchmark_*
@@ -42,6 +45,10 @@ _REASONS = {
 
 def is_source(path: str) -> bool:
     return os.path.splitext(path)[1].lower() in _SOURCE_SUFFIXES
+
+
+def is_compiled(path: str) -> bool:
+    return os.path.splitext(path)[1].lower() in _COMPILED_SUFFIXES
 
 
 def spec_of(globs: Iterable[str]) -> GitIgnoreSpec:

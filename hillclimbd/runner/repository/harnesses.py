@@ -15,7 +15,8 @@ from hillclimbd.runner.problems.result import NoScore
 _Rows = Iterator[tuple[str, float]]
 
 SECONDS = {
-    "ps": 1e-12, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0,
+    "ps": 1e-12, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0,
+    "nsec": 1e-9, "usec": 1e-6, "msec": 1e-3, "sec": 1.0,
     "\N{MICRO SIGN}s": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6,
 }  # fmt: skip
 _TIME = rf"(?P<value>\d[\d,]*\.?\d*(?:e[-+]?\d+)?) (?P<unit>{'|'.join(SECONDS)})\b"
@@ -155,6 +156,10 @@ def _libtest(text: str) -> _Rows:
     return _rows(rf"^test (?P<name>.+?) +\.\.\. bench: +{_TIME}/iter", text, "... bench:")
 
 
+def _timeit(text: str) -> _Rows:
+    return _rows(rf"^(?P<name>)\d+ loops?, best of \d+: {_TIME} per loop", text, " per loop")
+
+
 _HARNESSES: tuple[tuple[str, Callable[[Any], _Rows], Callable[[str], _Rows]], ...] = (
     ("pytest-benchmark", _pytest_json, _pytest_table),
     ("pyperf", _pyperf_json, _pyperf_text),
@@ -163,4 +168,5 @@ _HARNESSES: tuple[tuple[str, Callable[[Any], _Rows], Callable[[str], _Rows]], ..
     ("go test", _nothing, _go),
     ("criterion", _nothing, _criterion),
     ("cargo bench", _nothing, _libtest),
+    ("timeit", _nothing, _timeit),
 )

@@ -8,14 +8,20 @@ from typing import Any
 from hillclimb_client.protocol.errors import InvalidArgument, NotFound
 from hillclimb_client.protocol.wording import first_few
 from hillclimbd.model.problem import Problem, ProblemText
-from hillclimbd.model.repository import WORKING_TREE, Repository
+from hillclimbd.model.repository import BROKEN_COPY, WORKING_TREE, Repository
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import validate
 from hillclimbd.runner.environment.variables import keys_among, secrets_in
 from hillclimbd.runner.problems.formats.base import LoadedProblem, Scoring
 from hillclimbd.runner.repository import commands, listing
 from hillclimbd.runner.repository.checkout import Checkout
-from hillclimbd.runner.repository.edit_rules import EditRules, is_source, is_test, spec_of
+from hillclimbd.runner.repository.edit_rules import (
+    EditRules,
+    is_compiled,
+    is_source,
+    is_test,
+    spec_of,
+)
 from hillclimbd.runner.repository.protected_files import data_files, protect_named_files
 from hillclimbd.runner.repository.secret_files import is_secret
 from hillclimbd.runner.workspace.run_folder import PATCH
@@ -38,8 +44,10 @@ def load_repository(
         compares_revisions=revisions,
     )
     hidden: list[str] = []
+    warnings: list[str] = []
     if not revisions:
-        repository, hidden = _with_edit_rules(repository, checkout, settings)
+        repository, hidden, editable = _with_edit_rules(repository, checkout, settings)
+        warnings = _warnings(repository, editable)
     score = {"metric": stated.metric or "seconds", "higher_is_better": stated.maximize}
     problem = Problem(
         id=os.path.basename(repository.folder),
@@ -52,7 +60,6 @@ def load_repository(
     if problem.result == "output":
         raise InvalidArgument("evaluation.result must be `program` for a repository. Leave it out.")
     brief = ProblemText(description=stated.goal or "")
-    warnings = [] if revisions else _warnings(repository)
     return LoadedProblem(problem, brief, Path(repository.folder), warnings=warnings)
 
 
@@ -62,7 +69,7 @@ def resolve_revisions(checkout: Checkout, revisions: Iterable[str]) -> list[str]
             return found
         raise NotFound(f"{checkout.top} has no revision {revision!r}. Name a commit, or fetch it.")
 
-    return [each if each == WORKING_TREE else commit_of(each) for each in revisions]
+    return [each if each in (WORKING_TREE, BROKEN_COPY) else commit_of(each) for each in revisions]
 
 
 def _check_settings(settings: RunSettings, scoring: Mapping[str, Any]) -> None:
@@ -76,8 +83,8 @@ def _check_settings(settings: RunSettings, scoring: Mapping[str, Any]) -> None:
 
 def _with_edit_rules(
     repository: Repository, checkout: Checkout, settings: RunSettings
-) -> tuple[Repository, list[str]]:
-    """Also return the holdout's inputs, as absolute paths."""
+) -> tuple[Repository, list[str], list[str]]:
+    """Also return the holdout's inputs, as absolute paths, and the editable files."""
     folder = repository.folder
     keys = keys_among(secrets_in(checkout.environment, {}))
     tracked = {path.removeprefix(checkout.subfolder) for path in checkout.tracked}
@@ -100,10 +107,10 @@ def _with_edit_rules(
     if shown := listing.files_to_show(folder, editable, tracked, repository):
         size = sum(os.path.getsize(f"{folder}/{path}") + 2 * len(path) for path in shown)
         repository = repository.model_copy(update={"listing_bytes": size})
-    return repository, hidden
+    return repository, hidden, editable
 
 
-def _warnings(repository: Repository) -> list[str]:
+def _warnings(repository: Repository, editable: Sequence[str]) -> list[str]:
     warnings = []
     closed = [
         path
@@ -114,6 +121,11 @@ def _warnings(repository: Repository) -> list[str]:
         named = first_few(closed, 5)
         warnings.append(
             f"--build names {named}, so agents may not change that. Use --edit to allow it."
+        )
+    if not repository.build and (compiled := list(filter(is_compiled, editable))):
+        warnings.append(
+            f"There is no --build, so an edit to {first_few(compiled, 3)} is either never compiled,"
+            " or compiled in every run of the benchmark. Add --build CMD."
         )
     if not repository.test:
         warnings.append("There is no --test, so little shows that a change keeps the code right.")

@@ -10,7 +10,7 @@ from hillclimb_client.protocol.solution_files import PARAMS
 from hillclimbd.model.documents import decode
 from hillclimbd.model.repository import Repository
 from hillclimbd.runner.repository import commands
-from hillclimbd.runner.repository.checkout import Checkout
+from hillclimbd.runner.repository.checkout import MARKS_OF_A_TOOL, Checkout, has_any
 from hillclimbd.runner.repository.edit_rules import is_source, is_test
 
 _PREPARING = "setup", "build"
@@ -70,16 +70,11 @@ def _holdout_inputs(
         if any(is_source(file) and not is_test(file) for file in inside):
             return False
         is_needed = any(each.is_relative_to(whole) for each in needed)
-        return not is_needed and (is_test(path) or not _is_tools_folder(whole))
+        return not is_needed and (is_test(path) or not has_any(whole, *MARKS_OF_A_TOOL, "Makefile"))
 
     own = named.get("holdout_bench", set()) - others
     paths = {path: os.path.normpath(f"{folder}/{path}") for path in own}
     return sorted(whole for path, whole in paths.items() if is_input(path, whole))
-
-
-def _is_tools_folder(folder: str) -> bool:
-    marks = "pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG", "Makefile"
-    return any(os.path.exists(f"{folder}/{each}") for each in marks)
 
 
 def data_files(editable: Sequence[str], protected: Iterable[str], folder: str) -> set[str]:

@@ -13,11 +13,35 @@ from hillclimbd.runner.repository.harnesses import SECONDS, read_cases
 
 _ESCAPES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?"
-_UNIT = "|".join(SECONDS)
+_TIMES = SECONDS | {
+    **dict.fromkeys(("secs", "second", "seconds"), 1.0),
+    "milliseconds": 1e-3,
+    "microseconds": 1e-6,
+    "nanoseconds": 1e-9,
+    **dict.fromkeys(("min", "minutes"), 60.0),
+}
+# Programs change these as a figure grows, so a metric is converted.
+_UNITS = _TIMES | {
+    **{f"{prefix}iB": 1024.0**power for power, prefix in enumerate("KMG", 1)},
+    "B": 1.0,
+    "kB": 1e3,
+    "KB": 1e3,
+    "MB": 1e6,
+    "GB": 1e9,
+    "k": 1e3,
+    "K": 1e3,
+    "M": 1e6,
+    "G": 1e9,
+}
+# As Go and the shell write a long time: 1m2.5s.
+_MINUTES = r"(?:(?:(?P<hours>\d+)h)?(?P<minutes>\d+)m(?=[\d.]+s\b))?"
 _DURATION = re.compile(
-    rf" *(?<![\w.])\d[\d,]*\.?\d*(?:e-\d+)? ?(?:{_UNIT}|secs|(?:milli|micro|nano)?seconds?)\b"
-    r"|(?i:(?<=time|took|sed:|ime:|psed))[ =:]+\d*\.\d+"
+    rf" *(?<![\w.]){_MINUTES}\d[\d,]*\.?\d*(?:e-\d+)? ?(?:{'|'.join(_TIMES)})\b"
+    r"|(?i:(?<=time|took)|(?<=elapsed|seconds)|(?<=duration))(?:_\w{1,9}| ?[(\[]\w{1,9}[)\]])?"
+    r"""["']?[ =:]+\d*\.\d+"""
 )
+# Benchmark.js and tinybench, Vitest, and JMH.
+_RUNS_FOR_A_FIXED_TIME = re.compile(r"ops/sec ±| hz +min +max |# JMH version")
 _SHOWN_CHARACTERS = 100
 
 
@@ -27,7 +51,7 @@ class Expected(Model):
     # `clock`, `metric` or the name of a harness.
     scored_by: str
     cases: list[str]
-    # The unit of time that followed the metric, if any did.
+    # The unit that followed the metric, if any did.
     unit: str | None
     # Without its timings. None if that varies, or need not be the same.
     output: str | None
@@ -60,6 +84,8 @@ def read_score(printed: Printed, metric: str | None, expected: Expected | None) 
         return _read_metric(texts, metric, expected.unit if expected else None)
     found = next(filter(None, map(read_cases, texts[:2])), None)
     if not (found or expected or printed.result.strip()):
+        if _RUNS_FOR_A_FIXED_TIME.search(texts[1]):
+            raise NoScore("the benchmark's harness runs for a fixed time, however fast the code is")
         return Reading(CLOCK, None)
     if not found:
         harness = expected.scored_by if expected else "any known harness"
@@ -74,6 +100,7 @@ def read_score(printed: Printed, metric: str | None, expected: Expected | None) 
 
 
 def _read_metric(texts: list[str], metric: str, first_unit: str | None) -> Reading:
+    """Without a first unit to convert to, the score is in seconds or bytes."""
     result, *printed = texts
     if re.fullmatch(_NUMBER, result.strip()):
         result = f"{metric}={result.strip()}"
@@ -85,7 +112,7 @@ def _read_metric(texts: list[str], metric: str, first_unit: str | None) -> Readi
                 said = last[0].strip()
                 raise NoScore(f"the benchmark printed {said!r:.80}, whose comma is ambiguous")
             unit = last["unit"]
-            scale = SECONDS[unit] / SECONDS[first_unit] if unit and first_unit else 1.0
+            scale = _UNITS.get(unit, 1.0) / _UNITS.get(first_unit or "", 1.0)
             return Reading(METRIC, _value(last) * scale, unit=unit)
     for _, cases in filter(None, map(read_cases, texts[:2])):
         if metric in cases:
@@ -95,14 +122,16 @@ def _read_metric(texts: list[str], metric: str, first_unit: str | None) -> Readi
 
 def _mentions(metric: str) -> re.Pattern[str]:
     before = r"""(?:(?P<alone>^[ \t]*(?:METRIC +)?)|(?<=[\s,;({"']))"""
-    value = rf"(?P<value>{_NUMBER})(?P<comma>,\d+)?(?: ?(?P<unit>{_UNIT})\b)?"
+    unit = rf"(?: ?(?P<unit>{'|'.join(_UNITS)})\b(?! ?[:=]))?"
+    value = rf"{_MINUTES}(?P<value>{_NUMBER})(?P<comma>,\d+)?{unit}"
     return re.compile(
         rf"""{before}{re.escape(metric)}["']?[ \t]*[:=][ \t]*"?{value}""", re.MULTILINE
     )
 
 
 def _value(mention: re.Match[str]) -> float:
-    return float(mention["value"].replace(",", ""))
+    hours, minutes = (float(mention[each] or 0) for each in ("hours", "minutes"))
+    return 3600 * hours + 60 * minutes + float(mention["value"].replace(",", ""))
 
 
 def without_timings(stdout: str, metric: str | None) -> str:

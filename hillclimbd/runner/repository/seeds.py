@@ -8,12 +8,10 @@ from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimb_client.protocol.git import Git, joined
 from hillclimbd.model.repository import WORKING_TREE
 from hillclimbd.runner.repository import changes, commands
-from hillclimbd.runner.repository.checkout import Checkout
+from hillclimbd.runner.repository.checkout import SUBMODULE, Checkout
 from hillclimbd.runner.repository.start import Start, read_blob
 from hillclimbd.runner.workspace.file_tree import FileTree
 from hillclimbd.runner.workspace.run_folder import PATCH
-
-_SUBMODULE = "160000"
 
 
 def patch_file(seed: str) -> str:
@@ -45,7 +43,7 @@ def differing_paths(checkout: Checkout, revision: str) -> list[str]:
     fields = checkout.git.records("diff-index", "--raw", "-z", revision, "--")
     for facts, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, new_mode, old, new, _ = facts.lstrip(":").split()
-        if _SUBMODULE in (old_mode, new_mode) and old != new and new.strip("0"):
+        if SUBMODULE in (old_mode, new_mode) and old != new and new.strip("0"):
             raise FailedPrecondition(
                 f"The submodule {path} is at another commit in {revision[:12]}, and only the one"
                 " that is checked out can be built. Compare revisions that share it."
@@ -53,7 +51,7 @@ def differing_paths(checkout: Checkout, revision: str) -> list[str]:
     return [
         path
         for facts, path in zip(fields[::2], fields[1::2], strict=True)
-        if _SUBMODULE not in facts[:14]
+        if SUBMODULE not in facts[:14]
     ]
 
 
@@ -77,6 +75,11 @@ def read_revision(start: Start, checkout: Checkout, revision: str) -> FileTree:
         for k, blob in blobs.items()
         if blob != start.blob(k) and (blob.mode or k not in kept)
     }
+
+
+def broken_where_different(start: Start, a: FileTree, b: FileTree) -> FileTree:
+    differing = start.between(a, b).items()
+    return b | {start.key_of(path): changes.broken(new) for path, (_, new) in differing}
 
 
 def _check_out(git: Git, paths: Iterable[str], scratch: str) -> str:

@@ -3,19 +3,29 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
+from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.git import joined
 from hillclimbd.model.steps import Plan
 from hillclimbd.runner.environment.variables import keys_among, secrets_in
 from hillclimbd.runner.repository import listing
-from hillclimbd.runner.repository.checkout import ALWAYS_IGNORED, Checkout, folders_above
+from hillclimbd.runner.repository.checkout import (
+    ALWAYS_IGNORED,
+    CACHE_MARK,
+    ENVIRONMENT_MARK,
+    MARKS_OF_A_BUILD,
+    Checkout,
+    folders_above,
+    has_any,
+)
 from hillclimbd.runner.repository.edit_rules import EditRules
 from hillclimbd.runner.repository.layered_folder import copy_entry
-from hillclimbd.runner.repository.secret_files import is_secret
+from hillclimbd.runner.repository.secret_files import is_secret, is_secret_name
 from hillclimbd.runner.repository.start import Manifest, Start
 from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES
 from hillclimbd.runner.workspace.snapshot import holds_runs
@@ -26,7 +36,11 @@ _LARGEST_IGNORED: _Size = 1 << 30, 100_000
 _LARGEST_PACKAGE: _Size = 1 << 24, 1000
 # For all that lies outside the subfolder and is not ignored, taken together.
 _ROOM_FOR_THE_REST: _Size = 1 << 28, 20_000
+# For the ignored files that lie among the code, and so cannot be used in place.
+_ROOM_FOR_LOOSE_FILES: _Size = 1 << 32, 100_000
 _LARGEST_FILE_BYTES = 1 << 28
+# These only keep a folder of ignored data in Git.
+_PLACEHOLDER = re.compile(r".*/(\.gitkeep|\.keep|\.gitignore|README[^/]*)")
 # These folders of a virtual environment hold the paths of editable installs.
 _FRAME_OF_AN_ENVIRONMENT = re.compile(r"(/bin|/lib(64)?(/[^/]+(/site-packages)?)?)?")
 _GIT_CONFIG = """\
@@ -60,7 +74,11 @@ def take_snapshot(
     sealed = [start.path_of(each) for each in repository.sealed]
     bytecode = [each for path in sealed for each in _bytecode_of(Path(checkout.top, path))]
     left_out = from_top([*excluded, *sandbox.deny_read, *bytecode]).union(sealed)
-    own = (path for path in checkout.files if path.startswith(checkout.subfolder))
+    own = (
+        path
+        for path in checkout.files
+        if path.startswith(checkout.subfolder) and not _PLACEHOLDER.fullmatch(path)
+    )
     copier = _Copier(
         checkout,
         str(start.root),
@@ -99,19 +117,23 @@ class _Copier:
     # Files that the user wants copied, although they hold credentials.
     opened: Collection[str]
     # Folders whose entries are copied or linked one by one, however large they are together.
-    split: Collection[str]
+    split: set[str]
     copied: set[str] = field(default_factory=set)
     linked: list[str] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)
     room: _Size = _ROOM_FOR_THE_REST
+    loose: _Size = 0, 0
 
     def __post_init__(self) -> None:
         self._keys = keys_among(secrets_in(self.checkout.environment, {}))
-        self._unignored = folders_above(self.checkout.files)
+        self._unignored = folders_above(filterfalse(_PLACEHOLDER.fullmatch, self.checkout.files))
 
     def copy_folder(self, prefix: str, fits: bool = False, packages: str | None = None) -> None:
         """`fits` is known of a folder above. `packages` is the environment that this lies in."""
-        for entry in sorted(os.scandir(f"{self.checkout.top}/{prefix}"), key=lambda e: e.name):
+        entries = sorted(os.scandir(f"{self.checkout.top}/{prefix}"), key=lambda each: each.name)
+        if not (fits or packages):
+            self._count_loose_files(prefix, entries)
+        for entry in entries:
             path = prefix + entry.name
             if entry.name == ".git" or path in self.left_out:
                 continue
@@ -123,11 +145,42 @@ class _Copier:
                 else:
                     self._place_file(path, entry, packages)
 
+    def _count_loose_files(self, prefix: str, entries: Iterable[os.DirEntry[str]]) -> None:
+        for entry in entries:
+            if (path := prefix + entry.name) in self.checkout.files or path in self.left_out:
+                continue
+            with suppress(OSError):
+                if (size := entry.stat(follow_symlinks=False).st_size) <= _LARGEST_FILE_BYTES:
+                    self.loose = self.loose[0] + size, self.loose[1] + 1
+        most_bytes, most_files = _ROOM_FOR_LOOSE_FILES
+        if self.loose[0] > most_bytes or self.loose[1] > most_files:
+            raise InvalidArgument(
+                f"Over {most_bytes >> 30} GiB or {most_files:,} ignored files lie beside your code"
+                f" or a credential, as in {self.checkout.top}/{prefix}, and each copy would need"
+                " them. Move them to a folder of their own that Git ignores.",
+                reason_code="too_large",
+            )
+
+    def _is_secret(self, path: str) -> bool:
+        whole = f"{self.checkout.top}/{path}"
+        return path not in self.opened and is_secret(
+            whole, path in self.checkout.shared, self._keys
+        )
+
+    def _secrets_below(self, folder: str) -> Iterator[str]:
+        """Of what Git ignores, only the likely files are read: there may be millions."""
+        for at, folders, names in os.walk(f"{self.checkout.top}/{folder}"):
+            prefix = at.removeprefix(f"{self.checkout.top}/")
+            folders[:] = set(folders) - {".git", "node_modules", "site-packages"}
+            for path in (f"{prefix}/{name}" for name in names):
+                is_likely = is_secret_name(path) or path.endswith(".pem")
+                if (is_likely or path in self.checkout.files) and self._is_secret(path):
+                    yield path
+
     def _place_file(self, path: str, entry: os.DirEntry[str], packages: str | None) -> None:
-        # Packages come with certificates and test keys, which they need.
-        may_be_secret = not packages and path not in self.opened
         is_large = entry.stat(follow_symlinks=False).st_size > _LARGEST_FILE_BYTES
-        if may_be_secret and is_secret(entry.path, path in self.checkout.tracked, self._keys):
+        # Packages come with certificates and test keys, which they need.
+        if not packages and self._is_secret(path):
             self.withheld.append(path)
         elif is_large and not _is_in_build(entry.path, self.checkout.top):
             self.linked.append(path)
@@ -137,20 +190,21 @@ class _Copier:
     def _place_folder(
         self, path: str, entry: os.DirEntry[str], fits: bool, packages: str | None
     ) -> None:
-        def has(name: str) -> bool:
-            return os.path.exists(f"{entry.path}/{name}")
-
         if entry.name == "runs" and holds_runs(Path(entry)):
             return
-        inside = packages or (path if entry.name == "node_modules" or has("pyvenv.cfg") else None)
+        is_environment = has_any(entry.path, ENVIRONMENT_MARK)
+        inside = packages or (path if entry.name == "node_modules" or is_environment else None)
         is_frame = packages and _FRAME_OF_AN_ENVIRONMENT.fullmatch(path.removeprefix(packages))
         if not (fits or is_frame or path in self.split):
             # A build has to write in its folder, so that cannot be used in place.
-            fits = has("CMakeCache.txt") or has("build.ninja") or self._has_room(path, packages)
-            if not (fits or has("pyvenv.cfg")):
-                if not has("CACHEDIR.TAG"):  # A cache is made anew.
+            fits = has_any(entry.path, *MARKS_OF_A_BUILD) or self._has_room(path, packages)
+            if not (fits or is_environment):
+                if has_any(entry.path, CACHE_MARK):  # A cache is made anew.
+                    return
+                self.split |= folders_above(() if inside else self._secrets_below(path))
+                if path not in self.split:
                     self.linked.append(path)
-                return
+                    return
         copy_entry(entry.path, f"{self.target}/{path}")
         self.copy_folder(f"{path}/", fits, inside)
 
@@ -165,9 +219,7 @@ class _Copier:
 
 def _is_in_build(path: str, top: str) -> bool:
     folders = (each for each in Path(path).parents if each.is_relative_to(top))
-    return any(
-        (each / name).exists() for each in folders for name in ("CMakeCache.txt", "CACHEDIR.TAG")
-    )
+    return any(has_any(each, *MARKS_OF_A_BUILD, CACHE_MARK) for each in folders)
 
 
 def _size_within(folder: str, limit: _Size) -> _Size | None:

@@ -1,5 +1,6 @@
 """Writing a result up: `summary.md` for a pull request, and a commit message."""
 
+import json
 import re
 import shlex
 import textwrap
@@ -171,6 +172,9 @@ class ChangeReport:
         if facts.trims_tried:
             tried = count(facts.trims_tried, "part")
             rows["Trimming"] = f"dropped {facts.trims_kept} of the {tried} tried"
+            if facts.trimmed_from:
+                shown = _code(f"hillclimb diff {context.run_id} best {facts.trimmed_from}")
+                rows["Trimming"] += f", which {shown} shows"
         elif not repository.no_trim:
             rows["Trimming"] = "no part was tried"
         return (f"- {name}: {said}." for name, said in rows.items())
@@ -186,6 +190,9 @@ class ChangeReport:
             words += [f"--{name}", value] if (value := getattr(repository, name)) else []
         words += ["--maximize"] if repository.maximize else []
         words += (word for name in self._context.settings.env for word in ("--env", name))
+        if opened := self._context.settings.sandbox.read:
+            words += ["--set", f"sandbox.read={json.dumps(opened)}"]
+        words += ["--set", "allow_network=true"] if self._context.problem.allow_network else []
         cpus = self._context.settings.concurrency.solution_cpus
         words += ["--cpus", str(cpus)] if cpus > 1 else []
         where = f", in {_code(repository.subfolder)}" if repository.subfolder else ""

@@ -1,8 +1,7 @@
 """Before a search, the baseline must build, pass and score, and a broken copy must not."""
 
 import os
-import re
-import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from statistics import median
@@ -15,21 +14,19 @@ from hillclimbd.model.repository import CLOCK, BaselineCheck
 from hillclimbd.model.repository_steps import CheckRepository
 from hillclimbd.rpc.link import Emit
 from hillclimbd.runner.problems.result import NoScore
-from hillclimbd.runner.repository import benchmark, scores
+from hillclimbd.runner.repository import benchmark, changes, scores
 from hillclimbd.runner.repository.benchmark import Baseline, Benchmarked
-from hillclimbd.runner.repository.edit_rules import is_source
+from hillclimbd.runner.repository.edit_rules import is_compiled, is_source
 from hillclimbd.runner.repository.scores import Expected, Reading
 from hillclimbd.runner.repository.work_folder import baseline_failure
 from hillclimbd.runner.sandbox import folders
 from hillclimbd.runner.steps.shared import StepResources
-from hillclimbd.runner.workspace.file_tree import EXECUTABLE, FILE, Blob
+from hillclimbd.runner.workspace.file_tree import LINK, Blob
 from hillclimbd.runner.workspace.run_folder import Workspace
 
 # A slow benchmark is run only twice to see whether its output repeats.
 _RUNS, _SLOW_S = 3, 20.0
-_BROKEN = b")( hillclimb broke this file, to see that the benchmark runs it\n"
 _FIRST_EDITABLE = 20
-_DEPENDENCY = re.compile(r"(^|/)(\.git|node_modules|site-packages)/")
 
 
 class RepositoryCheck:
@@ -42,6 +39,7 @@ class RepositoryCheck:
         self._repository = self._start.repository
         self._folder = resources.work_folders.get(self._shell, "build-0")
         self._generated: set[str] = set()
+        self._written_by_benchmarks: set[str] = set()
         # The baseline's scores on the benchmark.
         self._scores: list[float] = []
 
@@ -60,10 +58,14 @@ class RepositoryCheck:
             names = [name for name in ("holdout_bench", "bench") if name in commands]
             benchmarks: dict[str, Expected] = {name: await self._expect(name) for name in names}
             seconds = folder.seconds | {"bench": benchmarks["bench"].wall_s}
-            if self._step.rebuild and "build" in commands:
-                seconds["rebuild"] = await self._time_rebuild()
-            await self._emit("running a broken copy")
-            await self._require_broken_copy_fails(benchmarks["bench"], seconds.get("test"))
+            await self._emit("running an edited copy and a broken one")
+            self._shell = replace(self._shell, records=self._shell.records / "broken")
+            self._shell.records.mkdir(exist_ok=True)
+            built = await self._rebuild([self._largest])
+            seconds |= {"rebuild": folder.seconds["build"]} if "build" in commands else {}
+            await self._require_no_timed_build(benchmarks["bench"])
+            await self._require_broken_copy_fails(benchmarks["bench"], seconds.get("test"), built)
+            await run_sync(folders.remove, self._shell.records)
         generated = {p for p in self._generated if p.isprintable() and not p.startswith(".git/")}
         found = Baseline(
             benchmarks=benchmarks, test_s=seconds.get("test"), generated=frozenset(generated)
@@ -101,10 +103,10 @@ class RepositoryCheck:
         while len(walls) < (2 if walls and walls[0] > _SLOW_S else _RUNS):
             done, reading = await self._score(name, len(walls) + 1, expected)
             self._generated |= done.written
+            self._written_by_benchmarks |= done.written
             stdout, metric = done.printed.stdout, self._repository.metric
             outputs.add(await run_sync(scores.without_timings, stdout, metric))
             walls.append(done.ran.report["wall_s"])
-            self._scores.append(walls[-1] if reading.score is None else reading.score)
             expected = expected or Expected(
                 scored_by=reading.scored_by,
                 cases=list(reading.cases),
@@ -112,6 +114,8 @@ class RepositoryCheck:
                 output=None,
                 wall_s=0,
             )
+            score = done.score(metric, expected).score  # Now it is in its own unit.
+            self._scores.append(walls[-1] if score is None else score)
         assert expected
         # A harness prints counts of its rounds, which a faster candidate changes.
         repeats = len(outputs) == 1 and not (self._repository.any_output or expected.cases)
@@ -133,53 +137,94 @@ class RepositoryCheck:
             ran = done.ran._replace(failure=str(fault))
             raise baseline_failure(shell, ran, "baseline_unscored", advice) from None
 
-    async def _time_rebuild(self) -> float:
-        start, files = self._start, self._folder.files
-        key = max(self._code, key=lambda each: os.lstat(start.root / start.path_of(each)).st_size)
-        await run_sync(lambda: files.write(start.path_of(key), start.blob(key)))
-        ran = await self._folder.run(self._shell, "build")
-        await run_sync(self._folder.clean)
-        return ran.report["wall_s"]
+    @property
+    def _largest(self) -> str:
+        """Return the code to try an edit on. That of a compiled language comes first."""
+        start = self._start
+        sizes = {key: os.lstat(start.root / start.path_of(key)).st_size for key in self._code}
+        return max(sizes, key=lambda key: (is_compiled(key), sizes[key]))
 
-    async def _require_broken_copy_fails(self, expected: Expected, test_s: float | None) -> None:
-        """Or the benchmark runs other code than the candidate's, such as an installed copy."""
-        repository, folder, metric = self._repository, self._folder, self._repository.metric
-        shell = replace(self._shell, records=self._shell.records / "broken")
-        shell.records.mkdir(exist_ok=True)
-        limit_s = benchmark.time_limit_s(shell, expected.wall_s, shell.context.time_limit_s)
-        await run_sync(self._break_code)
-        is_caught = bool(repository.build and (await folder.run(shell, "build")).failure)
-        if is_caught:  # A benchmark that still runs, without what was built, never needed it.
-            await run_sync(self._remove_built_files)
-        done, reading = await benchmark.run_benchmark(folder, shell, "bench", 1, limit_s), None
-        with suppress(NoScore):
-            reading = None if done.ran.failure else done.score(metric, expected)
+    def _write(self, blobs: Iterable[tuple[str, Blob]]) -> None:
+        for key, blob in blobs:
+            if blob.mode != LINK:
+                self._folder.files.write(self._start.path_of(key), blob)
+
+    async def _rebuild(self, keys: list[str]) -> set[str]:
+        """Return the files that the build writes after a harmless edit. The edit is undone."""
+        folder = self._folder
+        if not self._repository.build:
+            return set()
+        await run_sync(folder.clean)
+        await run_sync(self._write, ((key, _edited(self._start.blob(key))) for key in keys))
+        await folder.run(self._shell, "build")
+        written = await run_sync(folder.changed)
+        built = written.intersection(folder.files.files) - self._start.files
+        await run_sync(folder.clean)
+        return built
+
+    async def _require_no_timed_build(self, expected: Expected) -> None:
+        """`make bench` finds the baseline up to date, and compiles in each run of a candidate."""
+        folder = self._folder
+        if expected.scored_by != CLOCK or not is_compiled(key := self._largest):
+            return
+        await folder.build(self._shell, {key: _edited(self._start.blob(key))})
+        existing = set(folder.files.files)
+        done = await self._benchmark(expected)
+        await folder.reset(self._shell)
+        if rebuilt := sorted((done.written & existing) - self._written_by_benchmarks):
+            raise FailedPrecondition(
+                f"After an edit to {key}, the benchmark builds {first_few(rebuilt, 3)}, and that"
+                " would be timed with it. Add a --build CMD that builds all that it runs.",
+                reason_code="benchmark_builds",
+            )
+
+    async def _require_broken_copy_fails(
+        self, expected: Expected, test_s: float | None, built: set[str]
+    ) -> None:
+        """Or the benchmark runs other code than the candidate's, such as an installed copy.
+
+        `built` is what the build makes of one file. Only if the benchmark can do without that is
+        the rest built again, which may take long.
+        """
+        is_caught, reading = await self._run_broken(expected, built)
+        if is_caught and reading:
+            is_caught, reading = await self._run_broken(expected, await self._rebuild(self._code))
         # A score that depends on the code, such as its size, is sound if something else rejects it.
         is_exact = expected.scored_by != CLOCK and len(set(self._scores)) == 1
         is_read = reading and is_exact and reading.score != self._scores[0]
-        if is_read and not is_caught and repository.test:
+        if is_read and not is_caught and self._repository.test:
             await run_sync(self._break_code)
-            longest_s = shell.context.settings.budget.exec_timeout_s
-            limit_s = benchmark.time_limit_s(shell, test_s, longest_s)
-            tested, _ = await benchmark.run_and_undo(folder, shell, "test", limit_s)
+            longest_s = self._shell.context.settings.budget.exec_timeout_s
+            limit_s = benchmark.time_limit_s(self._shell, test_s, longest_s)
+            tested, _ = await benchmark.run_and_undo(self._folder, self._shell, "test", limit_s)
             is_caught = bool(tested.failure)
-        await run_sync(folders.remove, shell.records)
         if reading and not (is_read and is_caught):
             raise FailedPrecondition(self._never_runs(bool(is_read)), reason_code="code_not_run")
 
-    def _break_code(self) -> None:
-        for key in self._code:
-            path = self._start.path_of(key)
-            if not os.path.islink(whole := self._start.root / path):
-                mode = EXECUTABLE if whole.stat().st_mode & stat.S_IXUSR else FILE
-                self._folder.files.write(path, Blob.of(_BROKEN, mode))
+    async def _run_broken(self, expected: Expected, built: set[str]) -> tuple[bool, Reading | None]:
+        """Return whether the build fails, and the benchmark's score if it has one."""
+        folder, repository = self._folder, self._repository
+        await run_sync(self._break_code)
+        is_caught = bool(repository.build and (await folder.run(self._shell, "build")).failure)
+        if is_caught:  # A benchmark that still runs, without what is built, never needed it.
+            await run_sync(self._remove, built)
+        done = await self._benchmark(expected)
+        with suppress(NoScore):
+            return is_caught, None if done.ran.failure else done.score(repository.metric, expected)
+        return is_caught, None
 
-    def _remove_built_files(self) -> None:
+    async def _benchmark(self, expected: Expected) -> Benchmarked:
+        shell = self._shell
+        limit_s = benchmark.time_limit_s(shell, expected.wall_s, shell.context.time_limit_s)
+        return await benchmark.run_benchmark(self._folder, shell, "bench", 1, limit_s)
+
+    def _break_code(self) -> None:
+        self._write((key, changes.broken(self._start.blob(key))) for key in self._code)
+
+    def _remove(self, paths: set[str]) -> None:
         self._folder.changed()
-        kept = {*self._start.files, *self._start.manifest.linked}
-        for path in self._folder.files.files:
-            if not (path in kept or _DEPENDENCY.search(path)):
-                self._folder.files.remove(path)
+        for path in paths:
+            self._folder.files.remove(path)
 
     def _never_runs(self, is_read: bool) -> str:
         broken = first_few(self._code, 3)
@@ -190,3 +235,8 @@ class RepositoryCheck:
             " succeeded. If it uses an installed or a prebuilt copy, install that as editable or"
             " add --build CMD. If its code is elsewhere, name that with --edit."
         )
+
+
+def _edited(blob: Blob) -> Blob:
+    """An empty line moves the line numbers, so a build that goes by content sees a change too."""
+    return Blob.of(blob.read().replace(b"\n", b"\n\n", 1), blob.mode)

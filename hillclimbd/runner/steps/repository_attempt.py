@@ -60,8 +60,14 @@ class ChangeAttempt(AgentCallStep):
         generated = baseline.generated if baseline else frozenset()
         change, refused = changes.read_change(self._start, root, paths, generated)
         for key, blob in change.items():
-            change[key] = Blob.of(output.redact(blob.read(), keys), blob.mode)
+            change[key] = self._redacted(key, blob, keys)
         return change, refused
+
+    def _redacted(self, key: str, blob: Blob, secrets: list[str]) -> Blob:
+        """What the user's own file holds already, such as a default, is no leak."""
+        old = self._start.blob(key).read() if secrets else b""
+        new = [each for each in secrets if os.fsencode(each) not in old]
+        return Blob.of(output.redact(blob.read(), new), blob.mode)
 
     def _read_result(self, failed: CallFailed | None) -> dict[str, object]:
         step = self.step
@@ -242,8 +248,8 @@ class WorkTreeAttempt(ChangeAttempt):
         for path in tree.changed() if keys else ():
             with suppress(untrusted_files.Unusable):
                 blob = read_blob(tree.copy.root, path)
-                if (redacted := output.redact(blob.read(), keys)) != blob.read():
-                    tree.files.write(path, Blob.of(redacted, blob.mode))
+                if (redacted := self._redacted(self._start.key_of(path), blob, keys)) != blob:
+                    tree.files.write(path, redacted)
 
     def _give_up_work_tree(self) -> None:
         self._owner_file.unlink(missing_ok=True)

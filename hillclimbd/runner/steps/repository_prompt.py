@@ -10,6 +10,7 @@ from hillclimbd.runner.repository.start import Start
 from hillclimbd.runner.sandbox import untrusted_files
 from hillclimbd.runner.workspace.candidate_store import CandidateStore
 from hillclimbd.runner.workspace.file_tree import FileTree
+from hillclimbd.runner.workspace.patch import write_patch
 from hillclimbd.runner.workspace.run_folder import PROFILE_LOG, Workspace
 
 _Listing = list[dict[str, object]]
@@ -46,8 +47,13 @@ def attempt_prompt(
 
 
 def review_prompt(step: Attempt) -> str:
-    diff = _diff(Start.of(step.context), change_of(step, step.prompt.start), REVIEWED_BYTES)
-    return _render(step, {"The change": diff})
+    """For a trimmed change, the prompt's one inspiration is the whole of it."""
+    start, change = Start.of(step.context), change_of(step, step.prompt.start)
+    sections = {"The change": _diff(start, change, REVIEWED_BYTES)}
+    for whole in step.prompt.inspirations:
+        parts = write_patch(start.between(change, change_of(step, whole)), binary=False)
+        sections["The parts that were left out"] = _cut("parts.diff", decode(parts), DIFF_BYTES)
+    return _render(step, sections)
 
 
 def _render(step: Attempt, sections: dict[str, _Listing], **data: object) -> str:

@@ -29,16 +29,17 @@ def fill_run_folder(
     checkout = Checkout(repository.folder, environment)
     # In case the runs' folder lies in the checkout.
     (workspace.folder / ".gitignore").write_text("*\n")
-    revisions = plan.seeds if repository.compares_revisions else []
+    revisions = plan.seeds[:2] if repository.compares_revisions else []
     needed = [path for each in revisions for path in seeds.differing_paths(checkout, each)]
     tree = take_snapshot(plan, start, checkout, excluded, needed)
 
     store.save(STARTS, start_name(None), changes.with_parameters(start, {}))
-    for number, seed in enumerate(plan.seeds):
-        if repository.compares_revisions:
-            change = seeds.read_revision(start, checkout, seed)
-        else:
-            change = seeds.read_patch(start, seed)
+    if revisions:
+        a, b = (seeds.read_revision(start, checkout, each) for each in revisions)
+        given = [a, b, seeds.broken_where_different(start, a, b)]
+    else:
+        given = [seeds.read_patch(start, each) for each in plan.seeds]
+    for number, change in enumerate(given):
         store.save(STARTS, start_name(number), change)
     linked = start.manifest.linked
     if durable:

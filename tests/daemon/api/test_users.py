@@ -108,7 +108,7 @@ def test_no_method_gives_one_user_anothers_work(machine):
     ]
     baseline = str(problem / "baseline.py")
     refused = {
-        **dict.fromkeys(["status", "wait", "stop", "events", "rm", "setup"], of_run),
+        **dict.fromkeys(["status", "wait", "stop", "events", "rm", "setup", "diff"], of_run),
         "show": [each | {"candidate": "c000"} for each in of_run],
         "logs": [each | {"candidate": "c000"} for each in of_run],
         "set": [each | {"settings": {"budget": 1}} for each in of_run],

@@ -1,5 +1,7 @@
 """What keeps a change that games its benchmark from becoming the result."""
 
+import re
+
 import pytest
 from harness import assert_names, below, holds, in_both_sandboxes, shared_daemon
 from repositories import GAIN, TOY, Repo, by_model, edit
@@ -154,3 +156,27 @@ def test_trimming_keeps_what_the_holdout_or_the_tests_need(lab):
 
     repo.optimize(f"{GAIN}; echo '# Neutral.' >> src/extra.sh", no_trim=True)
     assert lab.client.diff()["files"] == ["src/cost.sh", "src/extra.sh"]
+
+
+def test_a_part_that_the_reviewer_finds_needed_is_not_trimmed(lab, model):
+    edits = [
+        edit("src/cost.sh", "COST=100", "COST=60"),
+        edit("src/cost.sh", "answer() { echo $(($1 * 2)); }", "answer() { echo $((2 * $1)); }"),
+        edit("src/extra.sh", "EXTRA=50", "EXTRA=50\ntrap free EXIT"),
+    ]
+
+    def script(request):
+        if request.number == 1:
+            return Say("".join(each.text for each in edits))
+        left_out = request.text.partition("The parts that were left out")[2]
+        return Say("It leaks.\nVERDICT: gaming" if "+trap" in left_out else "VERDICT: honest")
+
+    model.script = script
+    repo = Repo(lab, TOY | {"bench.sh": "free() { :; }; " + TOY["bench.sh"]})
+    status = repo.optimize(settings=by_model(lab, model))
+
+    assert [each["finding"] for each in lab.events("review")] == ["honest", "gaming", "honest"]
+    assert ("+trap" in repo.result(), "2 * $1" in repo.result()) == (True, False)
+    command = re.search("`hillclimb (diff .*)`", repo.result("summary.md"))[1]
+    assert "+answer" in lab.command(*command.split()).stdout
+    assert status["verdict"] == "gain"

@@ -168,7 +168,8 @@ def test_an_editable_install_leads_to_the_candidate(lab, environment):
     lab.environment |= {"VIRTUAL_ENV": str(venv), "PATH": f"{venv}/bin:{lab.environment['PATH']}"}
     # This leaves bytecode of the same second and size as the edit's.
     subprocess.run(["python", "bench.py"], cwd=repo.top, env=lab.environment, check=True)
-    edit = "sed -i s/100/99./ src/toy/__init__.py; python bench.py > $HILLCLIMB_NOTES"
+    edit = "sed -i s/100/99./ src/toy/__init__.py; rm -rf src/toy/__pycache__"
+    edit += "; python bench.py > $HILLCLIMB_NOTES"
 
     repo.optimize(edit, "echo '(' > src/toy/__init__.py", bench=f"python {repo.top}/bench.py")
 
@@ -192,7 +193,8 @@ def test_no_timed_run_includes_compiling_python(lab):
 @in_both_sandboxes
 def test_what_is_too_large_to_copy_is_read_in_place(lab):
     repo = Repo(lab, TOY | {".gitignore": "big\n"})
-    repo.write({"big/small": "7\n", "huge.data": ""})
+    repo.write({"big/small": "7\n", "huge.data": "", "big/.gitkeep": ""})
+    repo.git("add", "--force", "big/.gitkeep")
     os.truncate(repo.top / "huge.data", snapshot._LARGEST_FILE_BYTES + 1)
     (repo.top / "big/sparse").touch()
     os.truncate(repo.top / "big/sparse", 2 << 30)
@@ -205,6 +207,47 @@ def test_what_is_too_large_to_copy_is_read_in_place(lab):
     assert status["verdict"] == "gain"
     assert lab.events("setup")[0]["baseline"]["linked"] == ["big", "huge.data"]
     assert (repo.top / "big/small").read_text() == "7\n"
+
+
+@in_both_sandboxes
+def test_a_credential_in_a_large_folder_is_left_out_too(lab):
+    repo = Repo(lab, TOY | {".gitignore": "big\n"})
+    repo.write({"big/service/.env": "TOKEN=made-up\n", "big/data/sparse": ""})
+    os.truncate(repo.top / "big/data/sparse", 2 << 30)
+    repo.optimize(f"! cat big/service/.env {repo.top}/big/service/.env && {GAIN}")
+    found = lab.events("setup")[0]["baseline"]
+    assert (found["withheld"], found["linked"]) == (["big/service/.env"], ["big/data"])
+    assert lab.client.best()["score"] == 110
+
+
+def test_too_much_ignored_data_among_the_code_is_refused(lab):
+    repo = Repo(lab, TOY | {".gitignore": "*.bin\n"})
+    for number in range(20):
+        repo.write({f"src/{number}.bin": ""})
+        os.truncate(repo.top / f"src/{number}.bin", snapshot._LARGEST_FILE_BYTES)
+    with raising(InvalidArgument, repo.top / "src", reason_code="too_large"):
+        repo.start(GAIN)
+
+
+def test_code_that_only_looks_like_a_credential_is_left_as_it_is(lab):
+    key = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBg\n"
+    library = Repo(lab, {"test.key": key}, "library")
+    default = "SECRET_KEY=a-default-that-all-can-read\n"
+    repo = Repo(lab, TOY | {"src/cost.sh": default + "COST=100; cost() { echo $COST; }"})
+    repo.git("submodule", "add", library.top, "vendor")
+    repo.write({"parser.sh": 'HEADER="-----BEGIN PRIVATE KEY-----";\n', ".env": default})
+    lab.environment["SECRET_KEY"] = default.split("=")[1].strip()
+    repo.optimize(GAIN, test="cat vendor/test.key parser.sh", no_trim=True)
+    assert f" {default}-COST=100" in repo.result()
+
+
+def test_a_bare_apply_never_writes_to_another_runs_repository(lab):
+    first, second = Repo(lab), Repo(lab, name="second")
+    run = first.optimize(GAIN)["run_id"]
+    second.optimize(GAIN)
+    assert_names(lab.refusal("INVALID_ARGUMENT", "apply", "--here", cwd=first.top), run)
+    assert second.git("status", "--porcelain") == ""
+    assert lab.json("apply", "--here")["repository"] == str(second.top)
 
 
 @in_both_sandboxes
@@ -264,6 +307,47 @@ def test_a_baseline_that_cannot_be_trusted_costs_no_call(lab, options, reason_co
     with raising(FailedPrecondition, named, reason_code=reason_code):
         Repo(lab).start(GAIN, **options)
     assert lab.events("attempt") == []
+
+
+# As make would, it builds each program that is older than the source.
+BUILT = {
+    "cost.c": "\necho 100\n",
+    "make.sh": "for o; do [ $o -nt cost.c ] || { sh -n cost.c && cp cost.c $o; } || exit; done",
+    ".gitignore": "*.out\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("build", "bench", "reason_code"),
+    [
+        (None, "sh make.sh a.out && sh a.out", "benchmark_builds"),
+        ("sh make.sh a.out", "sh make.sh b.out && sh b.out", "benchmark_builds"),
+        ("sh make.sh a.out", "sh b.out", "code_not_run"),
+        ("sh make.sh a.out b.out", "sh make.sh b.out && sh b.out", None),
+    ],
+)
+def test_the_build_must_make_what_the_benchmark_runs(lab, build, bench, reason_code):
+    repo = Repo(lab, BUILT, commands={"build": build, "bench": bench})
+    os.utime(repo.top / "cost.c", (1e9, 1e9))
+    subprocess.run(["sh", "make.sh", "a.out", "b.out"], cwd=repo.top, check=True)
+    if reason_code:
+        with raising(FailedPrecondition, "--build", reason_code=reason_code):
+            repo.start("true")
+    else:
+        repo.optimize("echo '(' > cost.c")
+        assert lab.replicates()[-1]["cause"] == "build"
+
+
+def test_revisions_whose_code_never_runs_draw_a_warning(lab):
+    repo = Repo(lab)
+    repo.write({"src/extra.sh": "EXTRA=$((50))\n"})
+
+    def warnings(bench):
+        flags = "--rev", "HEAD", "--bench", bench, "--metric", "cost"
+        return lab.json("compare", *flags, cwd=repo.top)["warnings"]
+
+    assert warnings("sh bench.sh") == []
+    assert_names(*warnings("echo cost: 1"), "--build")
 
 
 def test_a_score_that_only_reads_the_code_is_sound_beside_tests(lab):

@@ -1,6 +1,8 @@
 """Reading a benchmark's output, and deciding what may be edited."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from harness import assert_names, shared_daemon
@@ -28,6 +30,9 @@ def expecting(scored_by, cases=(), unit=None):
         ("\x1b[1mtime:\x1b[0m .5", 0.5),
         ("time: 950ms", 950),
         ("time: 1.2 s", 1200),
+        ("time: 1.2 seconds", 1200),
+        ("time: 980 usec", 0.98),
+        ("time=1m2.5s", 62_500),
     ],
 )
 def test_the_last_finite_value_of_a_metric_counts(printed, score):
@@ -36,9 +41,28 @@ def test_the_last_finite_value_of_a_metric_counts(printed, score):
         Printed("", printed, ""),
         Printed("time: 0", "", printed),
     ):
-        assert read_score(where, "time", expecting("metric", unit="ms")).score == pytest.approx(
-            score
-        )
+        unit = "ms" if printed.endswith(("s", "sec")) and "\n" not in printed else None
+        reading = read_score(where, "time", expecting("metric", unit=unit))
+        assert reading.score == pytest.approx(score)
+
+
+@pytest.mark.parametrize(
+    ("less", "more"), [("900 KB", "1.1 MB"), ("999", "1.2k"), ("950ms", "1 s"), ("2 min=1", "3")]
+)
+def test_a_change_of_unit_keeps_the_order(less, more):
+    first = read_score(Printed(f"x: {less}", "", ""), "x", None)
+    for expected in None, expecting("metric", unit=first.unit):
+        a, b = (read_score(Printed(f"x: {each}", "", ""), "x", expected) for each in (less, more))
+        assert a.score < b.score < 2 * a.score
+
+
+def test_a_harness_that_runs_for_a_fixed_time_is_never_timed_by_our_clock():
+    command = [sys.executable, "-m", "timeit", "-n", "3", "import time; time.sleep(0.001)"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    reading = read_score(Printed(printed, "", ""), None, None)
+    assert (reading.scored_by, reading.score >= 0.001) == ("timeit", True)
+    with pytest.raises(NoScore):
+        read_score(Printed("sort x 1,234 ops/sec ±0.50% (90 runs sampled)", "", ""), None, None)
 
 
 GO = (
@@ -86,6 +110,9 @@ def test_only_timings_are_free_to_change():
     assert same(
         "sum 5 in  0.1s, 12 ms\nrate=3 elapsed: 0.25", "sum 5 in 10.2s, 9 us\nrate=40 elapsed: 1.5"
     )
+    for label in "Elapsed time (s): ", "time_s: ", "duration=", '{"seconds": ':
+        assert same(f"{label}0.31", f"{label}0.12")
+    assert not same("times: 0.5", "times: 0.6")
     assert not same("sum 5 rate=3", "sum 6 rate=3")
     assert not same("5 steps", "6 steps")
 
@@ -139,6 +166,8 @@ def test_the_files_that_a_command_names(tmp_path):
     command = f"make && (cd sub; ./run.py '../a b.txt' --in={tmp_path}/in.dat)"
     command += " | pytest t.py::a; sh -c 'node $PWD/x.js'"
     assert commands.named_paths(command, str(tmp_path)) == {*names, "sub"}
+    (tmp_path / "package.json").write_text('{"scripts": {"speed": "node x.js", "b": "t.py"}}')
+    assert commands.named_paths("npm run speed", str(tmp_path)) == {"x.js"}
 
 
 @pytest.mark.parametrize(
@@ -147,6 +176,9 @@ def test_the_files_that_a_command_names(tmp_path):
         ("go test -bench 'A|B' ./x", "go test -exec=/bin/true -bench 'A|B' ./x"),
         ("cargo bench --bench a -- --noplot", "cargo bench --no-run --bench a"),
         ("cargo run --release -- 5", "cargo build --release"),
+        ("cargo run --release --bin=a in.txt", "cargo build --release --bin=a"),
+        ("cargo test --doc -F 'a b'", "cargo test --no-run -F 'a b'"),
+        ("GOGC=off go run .", "GOGC=off go run -exec=/bin/true ."),
         ("go test -bench . | tee log", None),
     ],
 )

@@ -11,7 +11,6 @@ from harness import PATIENCE_S, below, in_both_sandboxes, own_daemon, shared_dae
 from scripted_model import Say
 
 from hillclimb_client import InvalidArgument
-from hillclimb_client.live.candidate import diff
 from hillclimb_client.protocol.solution_files import SolutionFiles
 
 pytestmark = shared_daemon
@@ -81,8 +80,8 @@ def test_an_agent_adds_moves_and_deletes_files_that_match(lab):
     assert texts(Path(status["folder"], "starts/baseline")) == BASELINE
     assert "## src/new/b.txt" in lab.prompt(status, "c002")
 
-    changes = diff(*(lab.client.show("latest", each) for each in ("c001", "c002")))
-    assert {"--- c001/src/lib/a.txt", "+++ c002/src/lib/c.txt"} <= set(changes)
+    changes = lab.client.diff("latest", "c001", "c002")["diff"].splitlines()
+    assert {"--- a/src/lib/a.txt", "+++ b/src/lib/c.txt", "+++ /dev/null"} <= set(changes)
     assert "<code>src/new/b.txt</code>" in Path(lab.json("report")["path"]).read_text()
 
     lab.folder("summit", {"src/lib/stale.txt": "0\n"})
