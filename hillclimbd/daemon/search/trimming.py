@@ -21,7 +21,7 @@ _SHARE_OF_BUDGET, _FLOOR_S = 0.25, 300.0
 _SHARE_OF_GAIN, _LARGEST_LOSS = 0.1, 0.05
 # A loss below `min_gain` never counts, unless it is this share of the gain.
 _LARGEST_SHARE_OF_GAIN = 1 / 3
-_FEWEST_PAIRS, _MOST_PAIRS = 4, 40
+_FEWEST_PAIRS, _MOST_PAIRS = 4, 60
 
 
 def untrimmed(tree: Tree, result: Candidate) -> Candidate:
@@ -132,4 +132,7 @@ def _costs(tree: Tree, whole: Contender, paired: PairedRuns, has_time: bool) -> 
         return False
     if paired.made < (_MOST_PAIRS if has_time else _FEWEST_PAIRS):
         return None
-    return lenient.likely_gain <= 0
+    # Undecided. In heavy noise, a likely loss has to stand out from that as well.
+    ratio = strict.estimate().ratio
+    noise = min((ratio.high - ratio.low) / 2 if ratio else 0.0, gain * _LARGEST_SHARE_OF_GAIN)
+    return paired.evidence_beyond(-max(tolerated, noise), tree.objective).likely_gain <= 0
