@@ -1,4 +1,4 @@
-"""Downloads SmolLM2-135M-Instruct and writes it as a Q8_0 GGUF file for llama.cpp.
+"""Downloads SmolLM2-1.7B-Instruct and writes it as a Q8_0 GGUF file for llama.cpp.
 
 conda-forge's llama.cpp ships no converter, and the upstream one needs PyTorch. This one knows
 only this model. install_model.sh runs it in a venv that has gguf and huggingface_hub.
@@ -15,7 +15,7 @@ import numpy as np
 from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
 

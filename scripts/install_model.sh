@@ -21,14 +21,14 @@ if [ ! -e "$root/llama/.complete" ]; then
     touch "$root/llama/.complete"
 fi
 
-if [ ! -e "$root/model.gguf" ]; then
+if [ ! -e "$root/smollm2-1.7b.gguf" ]; then
     scratch=$root/scratch
     trap 'rm -rf "$scratch"' EXIT
     trap 'exit 1' HUP INT TERM # dash skips the EXIT trap when a signal kills it
     "$python" -m venv --clear "$scratch/venv"
     "$scratch/venv/bin/python" -m pip install --quiet --disable-pip-version-check \
         gguf==0.19.0 huggingface_hub
-    "$scratch/venv/bin/python" scripts/convert_model.py "$scratch/download" "$scratch/model.gguf"
-    # The rename is atomic: an interrupted run leaves no model.gguf.
-    mv "$scratch/model.gguf" "$root/model.gguf"
+    "$scratch/venv/bin/python" scripts/convert_model.py "$scratch/download" "$scratch/smollm2-1.7b.gguf"
+    # The rename is atomic: an interrupted run leaves no smollm2-1.7b.gguf.
+    mv "$scratch/smollm2-1.7b.gguf" "$root/smollm2-1.7b.gguf"
 fi

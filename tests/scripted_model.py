@@ -180,7 +180,32 @@ class Cut:
     text: str = "The answer is"
 
 
+@dataclass(frozen=True)
+class Pings:
+    """A model that thinks for so long with only pings or comment lines, and then answers."""
+
+    seconds: float
+    then: Say | Shell
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """An answer whose stream has `old` replaced, for a field that only one test needs."""
+
+    answer: Say | Shell
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class FailInStream:
+    """An error as the only event of a stream whose status is 200."""
+
+    error: Fail
+
+
 Reply = Say | Blocks | Shell | Fail | UsageWindow | Hang | Drip | Cut
+Reply |= Pings | Rewritten | FailInStream
 
 
 def _as_blocks(reply: Say | Blocks | Shell, request: Request) -> Blocks:
@@ -482,6 +507,27 @@ class _Handler(BaseHTTPRequestHandler):
                 frames = list(_frames(_as_blocks(reply, request), request))
                 self._begin_answer(request)
                 self._send_chunks(*frames, b"")
+            case Pings(seconds, answer):
+                first, *rest = _frames(_as_blocks(answer, request), request)
+                ping = b'event: ping\ndata: {"type": "ping"}\n\n'
+                self._begin_answer(request)
+                self._send_chunks(first)
+                until = time.monotonic() + seconds
+                while time.monotonic() < until and not self._wait_for_hangup(0.1):
+                    self._send_chunks(ping if request.protocol == "messages" else b": wait\n\n")
+                self._send_chunks(*rest, b"")
+            case Rewritten(answer, old, new):
+                stream = b"".join(_frames(_as_blocks(answer, request), request)).decode()
+                assert old in stream
+                self._begin_answer(request)
+                self._send_chunks(stream.replace(old, new).encode(), b"")
+            case FailInStream(error):
+                body = _error_body(error, request.protocol)
+                if request.protocol == "responses":
+                    body = {"type": "response.failed", "response": body}
+                named = f"event: {body['type']}\n" if "type" in body else ""
+                self._begin_answer(request)
+                self._send_chunks(f"{named}data: {json.dumps(body)}\n\n".encode(), b"")
             case Fail():
                 self._send_error(reply, request.protocol)
             case UsageWindow():

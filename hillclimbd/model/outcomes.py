@@ -26,7 +26,15 @@ ProviderFault = Literal[
     "rate_limit", "usage_window", "bad_login", "no_credit", "outage", "bad_request", "interrupted"
 ]
 Failure = Literal[
-    ProviderFault, "stall", "timeout", "allowance", "crash", "empty_reply", "bad_reply", "bad_edit"
+    ProviderFault,
+    "refused",
+    "stall",
+    "timeout",
+    "allowance",
+    "crash",
+    "empty_reply",
+    "bad_reply",
+    "bad_edit",
 ]
 PROVIDER_FAULTS: tuple[Failure, ...] = get_args(ProviderFault)
 
@@ -53,6 +61,8 @@ class AttemptOutcome(Written):
     failure: Failure | None = None
     error: str | None = None
     retry_after_s: float | None = None
+    # Of an outage: no server answered at all, so the address may be wrong.
+    unreachable: bool = False
     notes: str = ""
     # Only from a review, whose reason is in `notes`. None if the model gave no clear answer.
     finding: Literal["honest", "gaming"] | None = None

@@ -16,6 +16,8 @@ AgentOperator = Literal["draft", "debug", "improve", "ensemble"]
 #   direct   one request to a model, made by the runner itself
 AgentKind = Literal["blind", "command", "coding", "direct"]
 KINDS_WITH_MODEL: tuple[AgentKind, ...] = ("coding", "direct")
+# Some models cost more from a length of prompt that is above this.
+SHORT_PROMPT_TOKENS = 100_000
 
 
 class Usage(Model):
@@ -32,6 +34,9 @@ class Usage(Model):
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{kind: count + getattr(other, kind) for kind, count in self})
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(**{kind: max(count - getattr(other, kind), 0) for kind, count in self})
 
 
 class Price(Model):
@@ -167,8 +172,22 @@ class Route(Model):
     subscription: bool = False
     # False if only the problem named its server or its key. Format 1 did not record that.
     user_named: bool | None = None
+    # The user's own. Or else the price list's at its dearest hour, for short prompts and for long
+    # ones; each request is then booked at the price that it had.
     price: Price | None = None
+    long_prompt_price: Price | None = None
     reports_cost: bool = False
+
+    @property
+    def stated_price(self) -> Price | None:
+        return None if self.long_prompt_price else self.price
+
+    def most_cost(self, sent: int, received: int) -> float:
+        """A provider may cache a prompt unasked, and charge more for that."""
+        price = (sent > SHORT_PROMPT_TOKENS and self.long_prompt_price) or self.price
+        assert price
+        usages = Usage(input=sent, output=received), Usage(cache_write=sent, output=received)
+        return max(map(price.of, usages))
 
     @property
     def direct(self) -> bool:

@@ -1,5 +1,6 @@
 """Calls an agent until a candidate is written. A failure is retried, given up or pauses the run."""
 
+import math
 import time
 from collections import Counter
 from contextlib import AbstractContextManager
@@ -7,7 +8,7 @@ from typing import Literal, cast
 
 import anyio
 
-from hillclimb_client.protocol.durations import format_duration, format_time
+from hillclimb_client.protocol.durations import format_time
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.tries import TryHandler
 from hillclimbd.daemon.scheduler.service import Ticket
@@ -21,18 +22,23 @@ from hillclimbd.model.routes import AgentOperator, Route, Usage
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.system.tasks import Gate
 
-_MAX_FAILED_CALLS_IN_A_ROW = 5
-_FIRST_BACKOFF_S = 0.25
+# Failed calls in a row that pause a run: usually, and for a model that has written a candidate.
+_MAX_FAILED_CALLS, _MAX_FAILED_CALLS_OF_A_PROVEN_MODEL = 5, 30
+_FIRST_BACKOFF_S, _MOST_DOUBLINGS = 0.25, 5
 _MAX_INTERRUPTIONS = 3
 # How often a candidate's calls may fail in one way before it is given up. Otherwise once.
 _ALLOWED_FAILURES: dict[Failure | None, int] = {"bad_edit": 2, "empty_reply": 2}
+# The same for the provider's faults that its prompt may have caused.
+_ALLOWED_UNEXPLAINED_FAULTS = 3
 
-# Rounds of refusals, with no success between, after which the run pauses.
-_MAX_STRIKES = {"outage": 5, "rate_limit": 10}
+# Rounds of refusals, with no success between, that pause a run: from an address that has never
+# answered, and with an error that we do not know. The second take about an hour.
+_MAX_STRIKES_UNREACHABLE, _MAX_STRIKES_UNKNOWN = 5, 60
+# For a longer wait the run rests, and goes on by itself.
+_LONGEST_WAIT_S = 900.0
 _FIRST_PROVIDER_BACKOFF_S = 1.0
 # Not every coding agent passes on Retry-After, and starting one is slow.
 _FIRST_BLIND_BACKOFF_S = 5.0
-_UNKNOWN_WINDOW_S = 900.0
 # For what the runner adds to a prompt besides the parent's files.
 _FRAMING_TOKENS = 500
 
@@ -62,24 +68,31 @@ class AttemptJob:
         self._tree = run.state.searches[search].tree
         self._waits = run.waits[search]
         self._picker = picker
-        self._candidate = candidate
+        self.candidate = candidate
         self._route = picker.pick(self._routes_for(candidate or self._choose()))
         self._too_costly: set[Route] = set()
         self._interruptions = 0
-        # Calls and backing off use it up. Waiting in a queue does not.
-        self._time_left_s = run.context.settings.budget.agent_timeout_s
+        self._unexplained: list[AttemptOutcome] = []
 
     async def write(self) -> Candidate | None:
         """Return the candidate if it now has files to score."""
         run = self._run
-        while not (self._candidate and self._candidate.written):
-            if self._candidate and (reason := _reason_to_give_up(self._candidate)):
-                run.record(self._candidate.judgement("abandoned", reason=reason))
+        while not (self.candidate and self.candidate.written):
+            if self.candidate and (reason := self._given_up or _reason_to_give_up(self.candidate)):
+                run.record(self.candidate.judgement("abandoned", reason=reason))
                 return None
             if not self._may_call():
                 return None
             await with_retries(self._call)
-        return self._candidate
+        return self.candidate
+
+    @property
+    def _given_up(self) -> str | None:
+        return (
+            self._unexplained[-1].error
+            if self._unexplained[_ALLOWED_UNEXPLAINED_FAULTS - 1 :]
+            else None
+        )
 
     @property
     def _gate(self) -> Gate:
@@ -102,7 +115,7 @@ class AttemptJob:
                 await slot.granted()
             if not (self._may_call() and throttle.has_room):
                 return
-            candidate = self._candidate or self._choose()
+            candidate = self.candidate or self._choose()
             if route not in self._routes_for(candidate):
                 self._route = self._picker.pick(self._routes_for(candidate))
                 return
@@ -132,15 +145,15 @@ class AttemptJob:
 
     async def _back_off(self, throttle: Throttle) -> None:
         if failures := self._run.state.failed_calls_in_a_row:
-            await anyio.sleep(_FIRST_BACKOFF_S * 2 ** min(failures - 1, _MAX_FAILED_CALLS_IN_A_ROW))
+            await anyio.sleep(_FIRST_BACKOFF_S * 2 ** min(failures - 1, _MOST_DOUBLINGS))
         if not throttle.has_room:
             until = f" until {format_time(time.time() + throttle.delay_s)}"
-            awaited = "the provider, which refused calls" + (until if throttle.delay_s else "")
+            awaited = f"the provider{until if throttle.delay_s else ''}. {throttle.last_error}"
             with self._waits.one("backing off"), self._showing(Reason("provider", awaited)):
                 await throttle.wait_for_room()
 
     def _showing(self, awaited: Reason) -> AbstractContextManager[None]:
-        purpose = f"{self._candidate.id} agent" if self._candidate else "agent"
+        purpose = f"{self.candidate.id} agent" if self.candidate else "agent"
         return self._run.showing_wait(self._search, purpose, awaited)
 
     def _choose(self) -> Candidate:
@@ -152,10 +165,10 @@ class AttemptJob:
         return self._run.context.routes[cast(AgentOperator, candidate.operator)]
 
     def _open(self, chosen: Candidate) -> Candidate:
-        if self._candidate is None:
+        if self.candidate is None:
             self._run.record(chosen.origin)
-            self._candidate = self._tree.candidates[chosen.id]
-        return self._candidate
+            self.candidate = self._tree.candidates[chosen.id]
+        return self.candidate
 
     def _worst_usage(self, candidate: Candidate, prompt: steps.Prompt) -> Usage:
         """No token is shorter than a byte. A repair also sends back the earlier reply."""
@@ -181,7 +194,7 @@ class AttemptJob:
                 route=self._route,
                 prompt=prompt,
                 repair=_fault_to_repair(candidate),
-                time_limit_s=max(self._time_left_s, 1.0),
+                time_limit_s=run.context.settings.budget.agent_timeout_s,
                 allowance_usd=allowance or None,
                 socket=services.socket,
                 try_token=tries.token,
@@ -190,35 +203,25 @@ class AttemptJob:
             with self._waits.one("working"):
                 outcome = await services.runners.call(run.uid, step, timer=tries.timer)
             run.record(candidate.call_ended(outcome, slot.queued_s))
-        self._time_left_s -= outcome.ended_at - outcome.started_at
         return outcome
 
     def _react(self, outcome: AttemptOutcome, throttle: Throttle, began_at: float) -> None:
         """The one place that decides what each kind of failure means for the run."""
         run, failure, error = self._run, outcome.failure, outcome.error
+        has_worked = run.state.has_worked(self._route)
         if failure not in PROVIDER_FAULTS:
             throttle.accepted(began_at)
-            if run.state.failed_calls_in_a_row >= _MAX_FAILED_CALLS_IN_A_ROW:
-                reason = f"{_MAX_FAILED_CALLS_IN_A_ROW} agent calls failed in a row; {error}"
+            if (count := run.state.failed_calls_in_a_row) >= self._most_failed_calls:
+                reason = f"{count} agent calls failed in a row; {error}"
                 run.halt("paused", Reason("failed_calls", reason), graceful=True)
-        elif failure == "usage_window" or (outcome.retry_after_s or 0) > max(self._time_left_s, 60):
-            resume_at = outcome.ended_at + (outcome.retry_after_s or _UNKNOWN_WINDOW_S)
+        elif failure == "usage_window" or (outcome.retry_after_s or 0) > _LONGEST_WAIT_S:
+            resume_at = outcome.ended_at + (outcome.retry_after_s or _LONGEST_WAIT_S)
             reason = f"{error} The run goes on by itself at {format_time(resume_at)}."
             run.halt("paused", Reason("usage_window", reason), graceful=True, resume_at=resume_at)
-        elif failure in _MAX_STRIKES:
-            blind = failure == "rate_limit" and not self._route.direct
-            first_s = _FIRST_BLIND_BACKOFF_S if blind else _FIRST_PROVIDER_BACKOFF_S
-            # After the last strike the run pauses, and whoever resumes it wants a call at once.
-            last = throttle.strikes + 1 >= _MAX_STRIKES[failure]
-            throttle.refused(began_at, outcome.retry_after_s, 0 if last else first_s)
-            self._time_left_s -= throttle.delay_s
-            if throttle.strikes >= _MAX_STRIKES[failure]:
-                reason = f"{error} That happened {throttle.strikes} times in a row."
-                run.pause_for(Reason(failure, reason))
-            elif self._time_left_s <= 0:
-                limit = format_duration(run.context.settings.budget.agent_timeout_s)
-                reason = f"{error} Retries used up budget.agent_timeout_s ({limit})."
-                run.pause_for(Reason("agent_timeout", reason))
+        elif failure in ("rate_limit", "outage") or (failure == "bad_request" and has_worked):
+            most = _MAX_STRIKES_UNKNOWN if failure == "bad_request" else math.inf
+            most = _MAX_STRIKES_UNREACHABLE if outcome.unreachable and not has_worked else most
+            self._wait_for_provider(outcome, throttle, began_at, most)
         elif failure == "interrupted":
             self._interruptions += 1
             if self._interruptions >= _MAX_INTERRUPTIONS:
@@ -226,6 +229,33 @@ class AttemptJob:
                 run.pause_for(Reason(failure, reason))
         else:
             run.pause_for(Reason(str(failure), str(error)))
+
+    @property
+    def _most_failed_calls(self) -> int:
+        """Calls that fail end sooner than those beside them that succeed."""
+        searches = self._run.state.searches.values()
+        is_proven = self._route.uses_model and any(each.tree.tally.good_calls for each in searches)
+        beside = sum(each.controller.job_limit for each in searches) - 1
+        if is_proven:
+            return _MAX_FAILED_CALLS_OF_A_PROVEN_MODEL + beside
+        return _MAX_FAILED_CALLS + beside * self._route.direct
+
+    def _wait_for_provider(
+        self, outcome: AttemptOutcome, throttle: Throttle, began_at: float, most_strikes: float
+    ) -> None:
+        route, failure = self._route, outcome.failure
+        blind = failure == "rate_limit" and not route.direct
+        first_s = _FIRST_BLIND_BACKOFF_S if blind else _FIRST_PROVIDER_BACKOFF_S
+        # After the last strike the run pauses, and whoever resumes it wants a call at once.
+        is_last = throttle.strikes + 1 >= most_strikes
+        throttle.refused(began_at, outcome.retry_after_s, 0 if is_last else first_s)
+        throttle.last_error = outcome.error or ""
+        # A reply that breaks off is paid for each time.
+        if failure == "bad_request" or (route.direct and outcome.usage.output):
+            self._unexplained.append(outcome)
+        if throttle.strikes >= most_strikes:
+            reason = f"{outcome.error} That happened {throttle.strikes} times in a row."
+            self._run.pause_for(Reason(str(failure), reason))
 
 
 def _reason_to_give_up(candidate: Candidate) -> str | None:

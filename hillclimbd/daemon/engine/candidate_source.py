@@ -40,6 +40,8 @@ class RunnerSource:
         self._sender = sender
         self._run = run
         self._picker = RoutePicker()
+        # Candidates whose jobs ended early, when the search seemed to be over.
+        self._left_open: dict[str, Candidate] = {}
 
     async def copy_starting_point(self, name: str, seed: int | None) -> Written:
         context, search = self._run.context, self._sender.search
@@ -47,7 +49,13 @@ class RunnerSource:
         return await self._sender.send_with_retries(step)
 
     async def write(self, unfinished: Candidate | None) -> Candidate | None:
-        return await AttemptJob(self._sender, self._run, self._picker, unfinished).write()
+        if candidate := unfinished or next(iter(self._left_open.values()), None):
+            self._left_open.pop(candidate.id, None)
+        job = AttemptJob(self._sender, self._run, self._picker, candidate)
+        written = await job.write()
+        if not written and job.candidate and not job.candidate.settled:
+            self._left_open[job.candidate.id] = job.candidate
+        return written
 
     async def propose_values(self, candidate: Candidate) -> Values | None:
         return await with_retries(partial(self._ask_tuner, candidate))

@@ -33,8 +33,7 @@ class CostCap:
         if self._state.context.reviewer and not for_review:
             left -= min(settings.budget.max_cost_usd * _REVIEWS_SHARE, _USEFUL_ALLOWANCE_USD)
         if route.direct:
-            assert route.price
-            most = route.price.of(worst)
+            most = route.most_cost(worst.input, worst.output)
             return most if most <= left + 1e-9 else None
         # A coding agent has no ceiling of its own, so it is given one: a share of what is left.
         typical = 0.0 if for_review else self._state.typical_call_cost_usd

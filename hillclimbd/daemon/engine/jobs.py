@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimbd.daemon.engine.run import Run
+from hillclimbd.daemon.search import stop_conditions
 from hillclimbd.daemon.search.concurrency import AUTO_MOST
 from hillclimbd.system.tasks import first_cause
 
@@ -38,7 +39,10 @@ class JobPool:
         """Start queued jobs. Return True when another may be added, False when all have ended."""
         run = self._run
         while True:
-            while self._running < min(self._controller.job_limit, self._max_jobs()):
+            if (room := run.state.same_failures.room) <= 0:
+                run.pause_for(stop_conditions.broken_environment(run.state))
+                room = 1
+            while self._running < min(self._controller.job_limit, self._max_jobs(), room):
                 if self._queued:
                     self._running += 1
                     self._tasks.start_soon(self._run_job, self._queued.popleft())

@@ -17,6 +17,7 @@ async def run_search(
 ) -> None:
     """Take one search from its baseline, or from where its journal ends, to its verdict."""
     search = run.state.searches[name]
+    run.capacity = evaluator.capacity
     scorer, tuner = Scorer(run, name, source, evaluator), Tuner(run, name, source)
 
     async def attempt(unfinished: Candidate | None = None) -> None:

@@ -15,9 +15,11 @@ class ReviewJob(AttemptJob):
     _is_review = True
 
     async def review(self) -> None:
-        """Return when the candidate has a review, the run halts, or no money is left for it."""
-        assert self._candidate
-        while not (self._candidate.review or self._too_costly) and self._may_call():
+        """Return when the candidate has a review, the run halts, or none can be had."""
+        assert self.candidate
+        while (
+            not (self.candidate.review or self._too_costly or self._given_up) and self._may_call()
+        ):
             await with_retries(self._call)
 
     @property

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import anyio
@@ -20,7 +20,7 @@ from hillclimbd.daemon.store.journal import Journal
 from hillclimbd.model import events
 from hillclimbd.model.events import Event, Reason, RestState
 from hillclimbd.model.outcomes import AttemptOutcome
-from hillclimbd.model.routes import Routes
+from hillclimbd.model.routes import Routes, distinct
 from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import Work
@@ -48,6 +48,8 @@ class Run:
         }
         self.cost_cap = CostCap(self.state)
         self.build_folders = BuildFolders(self._leaders)
+        # By their width, how many leases could run at once.
+        self.capacity: Callable[[int], int] = lambda _: 1
         # Told of what the run spends from now on.
         self.totals: UsageTotals | None = None
         # What jobs wait for outside the scheduler's queues, each with its search.
@@ -89,7 +91,15 @@ class Run:
 
     def reason_to_end(self, search: str, promised: int = 0) -> Reason | None:
         tree = self.state.searches[search].tree
-        reason = stop_conditions.reason_to_end(self.state, tree, self.clock.elapsed_s, promised)
+        concurrency = self.context.settings.concurrency
+        # An agent that is a process keeps a core from the verifiers.
+        floor = not all(route.direct for route in distinct(self.context.routes))
+        places = max(
+            (self.capacity(concurrency.solution_cpus) - floor) // len(self.state.searches), 1
+        )
+        reason = stop_conditions.reason_to_end(
+            self.state, tree, self.clock.elapsed_s, promised, places
+        )
         if not reason and self.cost_cap.empty:
             cap = self.context.settings.budget.max_cost_usd
             return Reason("max_cost_usd", f"reached budget.max_cost_usd (${cap:g})")

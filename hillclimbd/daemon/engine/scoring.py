@@ -71,7 +71,7 @@ class Scorer:
                         if run.state.halt:
                             return
                         if not found.review:
-                            reason = "budget.max_cost_usd left no room to review it"
+                            reason = "it could not be reviewed"
                             run.record(found.judgement("abandoned", reason=reason))
                             return
                     else:
@@ -150,7 +150,7 @@ class Scorer:
                 await self._source.review(step)
                 if step.review or run.state.halt:
                     return bool(step.review)
-                run.notice(f"{step.name} was not reviewed: budget.max_cost_usd left no room.")
+                run.notice(f"{step.name} was not reviewed: no call succeeded within the cap.")
             elif step:
                 judgement = challenge.judgement(tree, contender, None, rejected=step)
             if repository.profile and not isinstance(step, str):

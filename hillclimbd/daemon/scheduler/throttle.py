@@ -20,6 +20,7 @@ class Throttle:
         self.width = math.inf
         # Rounds of refusals since the last success.
         self.strikes = 0
+        self.last_error = ""
         self._calls = 0
         self._until = 0.0
         self._refused_at = 0.0

@@ -6,9 +6,11 @@ from hillclimb_client.protocol.objective import finite
 from hillclimbd.daemon.search import guards, pairs, selection
 from hillclimbd.daemon.search.concurrency import ConcurrencyController
 from hillclimbd.daemon.search.lessons import Lessons
+from hillclimbd.daemon.search.same_failures import SameFailures
 from hillclimbd.model import events
 from hillclimbd.model.conclusions import Verdict
 from hillclimbd.model.repository import CLOCK
+from hillclimbd.model.routes import Route, Routes, distinct
 from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.search.tree import Tree
@@ -103,6 +105,9 @@ class RunState:
         self.doubtful_usd = 0.0
         self.failed_calls_in_a_row = 0
         self.notices: dict[str, None] = {}
+        self.same_failures = SameFailures()
+        # The agents and models that have answered, since their settings last changed.
+        self._answered: set[tuple[str, str | None]] = set()
 
     def apply(self, event: events.Event) -> None:
         # Many events are kept, and pydantic's note of the fields that were given is half of each.
@@ -115,6 +120,7 @@ class RunState:
                 self.resume_at, self.state_since = event.resume_at, event.time
             case events.HaltAsked():
                 self.halt = event
+                self.same_failures.forget()
             case events.SettingsChanged():
                 self._change_settings(event)
             case events.SetUp():
@@ -126,6 +132,9 @@ class RunState:
                 pass  # They are for later runs.
             case _:
                 self._apply_to_search(self.searches[event.search], event)
+
+    def has_worked(self, route: Route) -> bool:
+        return (route.agent, route.model) in self._answered
 
     def candidate(self, name: str) -> Candidate:
         search, _, candidate = name.partition("/")
@@ -195,6 +204,8 @@ class RunState:
             self.tokens += event.tokens
             self.cost_usd += event.cost_usd
             self.doubtful_usd += event.doubtful_usd
+            if event.digest or event.usage.output:
+                self._answered.add((event.agent, event.model))
         if isinstance(event, events.AttemptEnded):
             search.controller.saw_call(event)
             self.failed_calls_in_a_row += event.is_own_failure
@@ -211,6 +222,7 @@ class RunState:
             self.lessons.retract(candidate, search.tree)
         elif isinstance(event, events.CandidateJudged) and candidate.settled:
             search.strategy.observe(candidate)
+            self.same_failures.observe(candidate)
             if candidate.by_agent and event.trial == 0:
                 self.lessons.observe(candidate, search.tree)
                 search.count_result(candidate.trials[0], event.score, event.leads)
@@ -226,6 +238,10 @@ class RunState:
 
     def _change_settings(self, event: events.SettingsChanged) -> None:
         changed = {name: getattr(event, name) for name in ("settings", "routes", "visible_gpus")}
+        if _servers(event.routes) != _servers(self.context.routes) or (
+            event.settings.generation != self.context.settings.generation
+        ):
+            self._answered.clear()
         self.context = self.context.model_copy(update=changed)
         self.failed_calls_in_a_row = 0
         self._allow_together()
@@ -234,3 +250,7 @@ class RunState:
                 search.end_event = None
                 search.tree.tally.copies_in_a_row = search.tree.tally.since_best = 0
                 search.strategy = strategy_for(search.tree, self.context)
+
+
+def _servers(routes: Routes) -> set[tuple[str, str | None, str | None]]:
+    return {(route.agent, route.model, route.base_url) for route in distinct(routes)}

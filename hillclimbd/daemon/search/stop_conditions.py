@@ -4,6 +4,7 @@ from hillclimb_client.protocol.durations import format_duration
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.model.events import Reason
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.statistics import mean
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.settings import Budget
 
@@ -12,12 +13,17 @@ _MAX_COPIES_IN_A_ROW = 5
 _MAX_BLIND_COPIES_IN_A_ROW = 100
 
 
-def reason_to_end(state: RunState, tree: Tree, elapsed_s: float, promised: int) -> Reason | None:
-    """`promised` is the number of evaluations that jobs in flight may yet add."""
+def reason_to_end(
+    state: RunState, tree: Tree, elapsed_s: float, promised: int, places: int
+) -> Reason | None:
+    """`promised` is the number of evaluations that jobs in flight may yet add.
+
+    `places` is the number of replicates that the search can run at once.
+    """
     context = state.context
     return (
         budget_spent(state, tree, context.settings.budget, elapsed_s, promised)
-        or _too_late(tree, context.settings.budget, elapsed_s)
+        or _too_late(tree, context, elapsed_s, promised, places)
         or _getting_nowhere(tree, context)
     )
 
@@ -66,6 +72,15 @@ def broken_problem(state: RunState) -> Reason | None:
     return None
 
 
+def broken_environment(state: RunState) -> Reason:
+    same = state.same_failures
+    return Reason(
+        "same_failure",
+        f"The baseline and {same.count} candidates all failed in one way, so the fault is likely"
+        f" not theirs: {same.error}. Mend the machine, or mend the problem and submit again.",
+    )
+
+
 def _reaches(tree: Tree, target: float) -> bool:
     """By the leader's fresh score, since its first may be luck."""
     if not tree.best:
@@ -74,10 +89,23 @@ def _reaches(tree: Tree, target: float) -> bool:
     return rank(trial.fresh_score, trial.stages_skipped) <= rank(target)
 
 
-def _too_late(tree: Tree, budget: Budget, elapsed_s: float) -> Reason | None:
-    """A paid call that is likely to be cut off by the end of the budget is money lost."""
-    typical_s = tree.tally.good_calls_s / max(tree.tally.good_calls, 1)
-    if tree.tally.tokens and elapsed_s + typical_s > budget.time_limit_s + budget.grace:
+def _too_late(
+    tree: Tree, context: RunContext, elapsed_s: float, promised: int, places: int
+) -> Reason | None:
+    """A paid call is money lost, unless its candidate is scored before the budget ends."""
+    budget, tally = context.settings.budget, tree.tally
+    if context.blind or not budget.total_s:
+        return None
+    call_s = tally.good_calls_s / max(tally.good_calls, 1) if tally.tokens else 0.0
+    trials = [each.trial for each in (*tree.recent, tree.best) if each and each.trial.replicates]
+    works = [sum(e.lease_s for e in (*t.replicates.values(), t.tests) if e) for t in trials]
+    work_s = max(mean(works), works[-1]) if works else 0.0
+    # The shortest recent wait is for other runs. Any longer one may be for our own candidates.
+    others_s = min((t.typical.queued_s for t in trials), default=0.0)
+    # Each of those ahead of it may be measured again.
+    ahead_s = promised * work_s / (1 - budget.remeasure_share) / places * (promised >= places)
+    own_s = work_s / min(places, tree.problem.n_replicates)
+    if elapsed_s + max(call_s, ahead_s) + others_s + own_s > budget.total_s + budget.grace:
         return Reason("no_time_for_call", "had too little of its time budget left for another call")
     return None
 

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any, cast
 
 from hillclimbd.model.routes import Usage
-from hillclimbd.runner.agents.direct import ApiError, Body, DirectModel, Stream
+from hillclimbd.runner.agents.direct import Body, DirectModel
+from hillclimbd.runner.agents.stream import ApiError, Stream
 
 if TYPE_CHECKING:
     import httpx2
@@ -47,7 +48,6 @@ class AnthropicModel(DirectModel):
             ) as events:
                 stream.begin()
                 async for event in events:
-                    stream.reset_watchdog()
                     _take(event, stream)
         except anthropic.APIStatusError as error:
             # An error event in the midst of a stream comes with the stream's status.
@@ -76,5 +76,8 @@ def _take(event: "RawMessageStreamEvent", stream: Stream) -> None:
         stream.add(event.delta.thinking, thinking=True)
     elif event.type == "message_delta":
         stream.usage = updated_usage(stream.usage, dict(event.usage or {}))
-        stream.truncated = event.delta.stop_reason == "max_tokens"
+        reason, details = event.delta.stop_reason, getattr(event.delta, "stop_details", None)
+        stream.truncated = reason in ("max_tokens", "model_context_window_exceeded")
+        if reason == "refusal":
+            stream.refusal = getattr(details, "explanation", None) or "stop_reason: refusal"
         stream.finished = True

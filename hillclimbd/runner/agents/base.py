@@ -13,6 +13,8 @@ from hillclimbd.runner.sandbox.spawner import OnLine
 Variables = Mapping[str, str]
 
 LAST_REPLY, NOTES = "reply.md", "notes.md"
+# For estimates.
+BYTES_PER_TOKEN = 3.5
 MODEL_SETTINGS = ("model", "base_url", "api_key_env", "price")
 
 
@@ -36,7 +38,6 @@ class AgentCall(Protocol):
     logins: Logins
     # The reply that this call is to repair.
     earlier_reply: str | None
-    notice: str | None
     # What a model said last.
     last_message: str
 
@@ -51,8 +52,11 @@ class AgentCall(Protocol):
     def say(self, text: str) -> None:
         """Add to the transcript."""
 
-    def charge(self, usage: Usage, cost_usd: float | None = None, estimated: bool = False) -> None:
-        """Record the call's total usage so far. The route's price, if any, beats `cost_usd`."""
+    def tell_user(self, notice: str) -> None:
+        """`status` shows each text once for a run."""
+
+    def charge(self, usage: Usage, cost_usd: float | None, estimated: bool = False) -> None:
+        """Record the call's total usage so far. A price that the user stated beats `cost_usd`."""
 
     def check_allowance(self) -> None:
         """Raise if the call has spent its share of the cost cap."""

@@ -2,12 +2,13 @@
 
 import re
 import time
+from contextlib import suppress
 
-from hillclimbd.model.routes import MixEntry, Price, Route, Usage
+from hillclimbd.model.routes import MixEntry, Route, Usage
 from hillclimbd.runner.agents import logins, prices
 from hillclimbd.runner.agents.anthropic import AnthropicModel, updated_usage
 from hillclimbd.runner.agents.base import Variables
-from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session
+from hillclimbd.runner.agents.coding import UNREADABLE, CodingAgent, Event, Login, Session
 from hillclimbd.runner.agents.failures import CallFailed
 from hillclimbd.runner.agents.providers import CLAUDE_LOGIN_VARIABLE, keys_of, url_from
 
@@ -15,12 +16,19 @@ _TOOLS = "Bash,Read,Write,Edit"
 _KEYS = keys_of(AnthropicModel.default_url)
 # It may hold a gateway's key.
 _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
+_MODEL_USAGE_KEYS = {
+    "inputTokens": "input",
+    "outputTokens": "output",
+    "cacheReadInputTokens": "cache_read",
+    "cacheCreationInputTokens": "cache_write",
+}
 
 
 class _ClaudeSession(Session):
-    # The usage of the earlier requests and of the latest, for a call that ends without totals.
-    _earlier = _latest = Usage()
-    _price: Price | None = None
+    # The request in flight. For a call that ends without totals, those before it are booked.
+    _latest = Usage()
+    _model = ""
+    _has_totals = False
     _resets_at: float | None = None
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
@@ -41,6 +49,11 @@ class _ClaudeSession(Session):
             "CLAUDE_ENV_FILE": str(private / "shell.env"),
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+            # Each would repeat a request where no event shows it.
+            "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
+            "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
+            # Our own stall limit applies.
+            "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(round(step.time_limit_s * 1000)),
             # Announcing a retry is the only way in which it passes on Retry-After.
             "CLAUDE_CODE_MAX_RETRIES": "1",
             "DISABLE_AUTOUPDATER": "1",
@@ -59,9 +72,9 @@ class _ClaudeSession(Session):
     def take(self, event: Event) -> None:
         match event:
             case {"type": "stream_event", "event": {"type": "message_start", "message": message}}:
-                self._price = self._price or _nearest_price(message["model"])
-                self._earlier, self._latest = self._earlier + self._latest, Usage()
-                self._count(message["usage"])
+                self._book_latest()
+                self._model = str(message.get("model"))
+                self._count(message.get("usage"))
             case {"type": "stream_event", "event": {"type": "message_delta", "usage": usage}}:
                 self._count(usage)
             case {"type": "assistant", "message": {"content": blocks}} if "error" not in event:
@@ -83,22 +96,50 @@ class _ClaudeSession(Session):
             case {"type": "result"}:
                 self._conclude(event)
 
+    def finish(self) -> None:
+        if not self._has_totals:
+            self._book_latest()
+            super().finish()
+
+    def cost_of(self, request: Usage) -> float | None:
+        costs = (prices.list_cost(name, None, request) for name in _this_or_older(self._model))
+        return next((cost for cost in costs if cost is not None), None)
+
     def _count(self, reported: Event) -> None:
         self._latest = updated_usage(self._latest, reported)
-        usage = self._earlier + self._latest
-        self.job.charge(usage, self._price.of(usage) if self._price else None, estimated=True)
+        costs = self.cost_usd, self.cost_of(self._latest)
+        cost_usd = None if None in costs else sum(filter(None, costs))
+        self.job.charge(self.usage + self._latest, cost_usd, estimated=True)
+
+    def _book_latest(self) -> None:
+        if self._latest.total:
+            self.book(self._latest, estimated=True)
+            self._latest = Usage()
+
+    def _book_totals(self, result: Event) -> None:
+        """Only those by model include its side requests, such as for compaction."""
+        by_model = (
+            Usage(**{ours: each.get(key, 0) for key, ours in _MODEL_USAGE_KEYS.items()})
+            for each in (result.get("modelUsage") or {}).values()
+        )
+        # When it stops at its budget, its totals leave out the last request.
+        totals = sum(by_model, Usage()), updated_usage(None, result["usage"])
+        usage = max(*totals, self.usage + self._latest, key=lambda each: each.total)
+        if usage.total:
+            self.job.charge(usage, float(result["total_cost_usd"]))
+            self._has_totals = True
 
     def _conclude(self, result: Event) -> None:
-        totals = updated_usage(None, result.get("usage") or {})
-        # When it stops at its budget, its totals leave out the last request.
-        usage = max(totals, self._earlier + self._latest, key=lambda each: each.total)
-        self.job.charge(usage, result.get("total_cost_usd"))
+        with suppress(*UNREADABLE):
+            self._book_totals(result)
         said = str(result.get("result") or result.get("errors") or result.get("subtype"))
         if result.get("subtype") == "error_max_budget_usd":
             self.failure = CallFailed.over_allowance(self.job.step.allowance_usd)
         elif result.get("is_error") and self._resets_at:
             wait_s = max(self._resets_at - time.time(), 1)
             self.failure = self.fault("usage_window", said, wait_s)
+        elif result.get("stop_reason") == "refusal":
+            self.failure = self.fault("refused", said)
         elif result.get("is_error"):
             self.fail(said, result.get("api_error_status"))
 
@@ -134,10 +175,9 @@ class ClaudeCode(CodingAgent):
         return self.paid_route(stated, environment, login, _KEYS, url).model_copy(update=paid)
 
 
-def _nearest_price(model: str) -> Price | None:
+def _this_or_older(model: str) -> list[str]:
     """Claude Code knows new models before the price list does; an estimate can use an older one."""
     if not (match := re.fullmatch(r"(claude-[a-z]+)-(\d{1,2})(?:-(\d{1,2}))?(?:-\d{8})?", model)):
-        return prices.list_price(model, None)
+        return [model]
     family, major, minor = match[1], match[2], int(match[3] or 0)
-    names = [*(f"{family}-{major}-{older}" for older in range(minor, 0, -1)), f"{family}-{major}"]
-    return next(filter(None, (prices.list_price(name, None) for name in names)), None)
+    return [*(f"{family}-{major}-{older}" for older in range(minor, 0, -1)), f"{family}-{major}"]

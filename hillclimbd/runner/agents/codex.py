@@ -1,7 +1,6 @@
 """The `codex` agent."""
 
 import json
-import os
 import re
 import shlex
 import tomllib
@@ -13,24 +12,35 @@ import anyio
 
 from hillclimbd.model.routes import MixEntry, Route, Usage
 from hillclimbd.runner.agents import logins, providers
-from hillclimbd.runner.agents.base import Variables
-from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session
+from hillclimbd.runner.agents.base import AgentCall, Variables
+from hillclimbd.runner.agents.coding import UNREADABLE, CodingAgent, Event, Login, Session
+from hillclimbd.runner.agents.logins import LoginCopy
 from hillclimbd.runner.agents.openai import OpenAIModel
-from hillclimbd.runner.agents.prices import list_price
-from hillclimbd.runner.sandbox.untrusted_files import open_regular
+from hillclimbd.runner.agents.prices import with_price
+from hillclimbd.runner.sandbox.untrusted_files import Unusable, open_regular
 
 _KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
-_LOG_TAIL_BYTES = 1 << 20
+_LOG_CHUNK_BYTES = 1 << 25
 _LOG_PAUSE_S = 0.1
 
-# A login shell would drop `hillclimb` from PATH. The rest keeps out AGENTS.md files, hooks and
-# plugins, and the requests that those make at start-up.
+# A login shell would drop `hillclimb` from PATH. The first features keep out hooks and plugins, and
+# the requests that those make at start-up. The rest, and web search, are billed out of our sight.
 _CONFIG = """\
 check_for_update_on_startup = false
 analytics.enabled = false
 allow_login_shell = false
 project_doc_max_bytes = 0
-features = {{ shell_snapshot = false, hooks = false, plugins = false, apps = false }}
+features.shell_snapshot = false
+features.hooks = false
+features.plugins = false
+features.apps = false
+features.multi_agent = false
+features.multi_agent_v2 = false
+features.image_generation = false
+features.memories = false
+features.goals = false
+agents.enabled = false
+web_search = "disabled"
 shell_environment_policy.exclude = {hidden}
 model_provider = "hillclimb"
 
@@ -39,15 +49,23 @@ name = "OpenAI"
 wire_api = "responses"
 request_max_retries = 0
 stream_max_retries = 0
+stream_idle_timeout_ms = {time_limit_ms}
 """
 
 
 class _CodexSession(Session):
-    _log_bytes = 0
+    def __init__(self, agent: CodingAgent, job: AgentCall, login_copy: LoginCopy | None) -> None:
+        super().__init__(agent, job, login_copy)
+        # For each session log, how much of it has been read, and its total by then.
+        self._logs: dict[Path, tuple[int, Usage]] = {}
+        self._reported = Usage()
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
         route, private = self.route, self.job.private
-        config = _CONFIG.format(hidden=json.dumps([route.key_variable or _KEYS[0]]))
+        config = _CONFIG.format(
+            hidden=json.dumps([route.key_variable or _KEYS[0]]),
+            time_limit_ms=round(self.job.step.time_limit_s * 1000),  # Our stall limit applies.
+        )
         if route.base_url:
             config = config.replace('"OpenAI"', '"hillclimb"')
             config += f"base_url = {json.dumps(route.base_url)}\n"
@@ -74,13 +92,13 @@ class _CodexSession(Session):
                 self.show_tool("shell", {"command": _without_shell(item["command"])})
             case {"type": "item.completed", "item": {"type": "command_execution"} as item}:
                 self.show_result(item.get("aggregated_output"))
-                self.finish()
+                self._read_logs()
                 self.job.check_allowance()
             case {"type": "item.completed", "item": {"type": "file_change", "changes": changes}}:
                 for change in changes:
                     self.show_tool("edit", change)
             case {"type": "turn.completed", "usage": usage}:
-                self.job.charge(_usage(usage))
+                self._reported = _usage(usage)
             case {"type": "turn.failed", "error": {"message": said}}:
                 self.fail(said, wait_s=_seconds_to_reset(said))
 
@@ -88,19 +106,36 @@ class _CodexSession(Session):
         """Many of its requests bring no event, so only its session log shows what it has spent."""
         while self.job.step.allowance_usd:
             await anyio.sleep(_LOG_PAUSE_S)
-            self.finish()
+            self._read_logs()
             self.job.check_allowance()
 
     def finish(self) -> None:
-        """Its events give the tokens only after a success. Its session log has them all along."""
+        self._read_logs()
+        if (rest := self._reported - self.usage).total:
+            self.book(rest)
+        super().finish()
+
+    def _read_logs(self) -> None:
+        """Its events give one total, and only after a success. Its logs have each request."""
         for log in self.job.private.glob("sessions/*/*/*/*.jsonl"):
-            with suppress(OSError, ValueError, LookupError, TypeError), open_regular(log) as file:
-                if (size := file.seek(0, os.SEEK_END)) == self._log_bytes:
-                    return
-                self._log_bytes = size
-                file.seek(max(size - _LOG_TAIL_BYTES, 0))
-                counts = re.findall(rb'"total_token_usage":(\{[^{}]*\})', file.read())
-                self.job.charge(_usage(json.loads(counts[-1])))
+            read, total = self._logs.get(log, (0, Usage()))
+            with suppress(OSError, Unusable), open_regular(log) as file:
+                file.seek(read)
+                chunk = file.read(_LOG_CHUNK_BYTES)
+                lines = chunk if len(chunk) == _LOG_CHUNK_BYTES else chunk[: chunk.rfind(b"\n") + 1]
+                for count in re.findall(rb'"total_token_usage":(\{[^{}]*\})', lines):
+                    total = self._book_up_to(count, total)
+                self._logs[log] = read + len(lines), total
+
+    def _book_up_to(self, count: bytes, total: Usage) -> Usage:
+        try:
+            new_total = _usage(json.loads(count))
+        except UNREADABLE:
+            self.book_estimate()
+            return total
+        if (request := new_total - total).total:
+            self.book(request)
+        return new_total
 
 
 class Codex(CodingAgent):
@@ -127,7 +162,7 @@ class Codex(CodingAgent):
         stated = stated.model_copy(update={"model": stated.model or _usual_model(folder)})
         url = stated.base_url or providers.url_from(environment, self.url_variable)
         route = self.paid_route(stated, environment, login, _KEYS, url, needs_key=url is None)
-        return route.model_copy(update={"price": stated.price or list_price(stated.model, url)})
+        return with_price(route)
 
 
 def _usual_model(folder: Path) -> str | None:

@@ -1,6 +1,8 @@
 """The base class of coding agents: a headless CLI whose JSON events become a transcript."""
 
+import importlib
 import json
+import math
 import os
 import shutil
 from abc import ABC, abstractmethod
@@ -11,11 +13,19 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import anyio
+from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.outcomes import Failure
-from hillclimbd.model.routes import MixEntry, Route
-from hillclimbd.runner.agents.base import MODEL_SETTINGS, Agent, AgentCall, Variables
+from hillclimbd.model.routes import MixEntry, Route, Usage
+from hillclimbd.runner.agents import prices
+from hillclimbd.runner.agents.base import (
+    BYTES_PER_TOKEN,
+    MODEL_SETTINGS,
+    Agent,
+    AgentCall,
+    Variables,
+)
 from hillclimbd.runner.agents.failures import CallFailed, classify, provider_fault, status_in
 from hillclimbd.runner.agents.logins import LoginCopy
 from hillclimbd.runner.agents.providers import credential_of, find_key, is_own_provider, keys_of
@@ -23,6 +33,9 @@ from hillclimbd.system.tasks import first_cause
 
 Event = dict[str, Any]
 
+# What reading an event of an unknown shape may raise.
+UNREADABLE = ValueError, LookupError, TypeError, AttributeError, RecursionError
+_AGENTS_OWN_PROMPT_BYTES = 20_000
 _SHOWN_LINES = 12
 _SHOWN_CHARACTERS = 200
 # Events that come by the thousand, with a few characters each.
@@ -46,6 +59,11 @@ class Session(ABC):
         self.login_copy = login_copy
         # The failure that the agent reported last, unless a success followed it.
         self.failure: CallFailed | None = None
+        # Of the requests so far. The cost is None if that of any is not known.
+        self.usage, self._is_estimate = Usage(), False
+        self.cost_usd: float | None = 0.0
+        # What the model has written and been shown, and what it has written since its last count.
+        self._context_bytes, self._uncounted_bytes = len(job.prompt) + _AGENTS_OWN_PROMPT_BYTES, 0
 
     @abstractmethod
     def prepare(self) -> tuple[list[str], dict[str, str]]:
@@ -58,8 +76,29 @@ class Session(ABC):
     async def watch(self) -> None:  # noqa: B027
         """Run beside the agent, until it ends. Raising `CallFailed` ends the call."""
 
-    def finish(self) -> None:  # noqa: B027
+    def finish(self) -> None:
         """Record the final usage, however the call ended."""
+        if self._uncounted_bytes and not self.usage.total:
+            self.book_estimate()
+
+    def book(self, request: Usage, cost_usd: float | None = None, estimated: bool = False) -> None:
+        """Add one request to the call's usage."""
+        cost_usd = cost_usd or self.cost_of(request)
+        known = None if cost_usd is None or self.cost_usd is None else self.cost_usd + cost_usd
+        self.usage, self.cost_usd, self._uncounted_bytes = self.usage + request, known, 0
+        self._is_estimate |= estimated
+        self.job.charge(self.usage, self.cost_usd, self._is_estimate)
+
+    def book_estimate(self) -> None:
+        """For a request whose count is missing, or has a form that we cannot read."""
+        sent, received = (
+            math.ceil(each / BYTES_PER_TOKEN)
+            for each in (self._context_bytes, self._uncounted_bytes)
+        )
+        self.book(Usage(input=sent, output=received), estimated=True)
+
+    def cost_of(self, request: Usage) -> float | None:
+        return prices.cost_of(self.route, request)
 
     def fault(self, failure: Failure, said: str, retry_after_s: float | None = None) -> CallFailed:
         return provider_fault(self.agent, self.route, failure, said, retry_after_s)
@@ -76,11 +115,13 @@ class Session(ABC):
         return self.failure or failed
 
     def show_text(self, text: str) -> None:
+        self._count_output(text)
         if text.strip():
             self.job.last_message = text.strip()
             self.job.say(text.strip() + "\n")
 
     def show_tool(self, name: str, arguments: dict[str, Any]) -> None:
+        self._count_output(str(arguments))
         if command := arguments.get("command"):
             self.job.say(f"$ {command}\n")
         else:
@@ -91,11 +132,16 @@ class Session(ABC):
         blocks = content if isinstance(content, list) else [{"text": content or ""}]
         # Secrets go first, since one that is cut short would no longer be recognised.
         text = self.job.redact("\n".join(block.get("text", "") for block in blocks))
+        self._context_bytes += len(text)
         lines = text.strip().splitlines()
         shown = [line[:_SHOWN_CHARACTERS] for line in lines[:_SHOWN_LINES]]
         if len(lines) > _SHOWN_LINES:
             shown.append(f"[{len(lines) - _SHOWN_LINES} more lines]")
         self.job.say("".join(f"  {line}".rstrip() + "\n" for line in shown))
+
+    def _count_output(self, text: str) -> None:
+        self._context_bytes += len(text)
+        self._uncounted_bytes += len(text)
 
 
 class CodingAgent(Agent):
@@ -176,6 +222,7 @@ class CodingAgent(Agent):
 
     async def write(self, job: AgentCall) -> None:
         route = job.step.route
+        await run_sync(importlib.import_module, "genai_prices")  # Or an event would wait for that.
         with job.logins.copy(route.login_file) if route.login_file else nullcontext() as login_copy:
             session = self.session(self, job, login_copy)
 
@@ -184,7 +231,7 @@ class CodingAgent(Agent):
 
             async def on_line(line: bytes) -> None:
                 # The agent's shell can write here too, so nothing of a line's shape is certain.
-                with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                with suppress(*UNREADABLE):
                     event = json.loads(line)
                     if event["type"] not in _FRAGMENTS:
                         sync_login()

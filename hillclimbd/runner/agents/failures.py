@@ -8,30 +8,55 @@ from hillclimbd.model.routes import Route
 from hillclimbd.runner.agents.base import Agent
 
 _MAX_QUOTED_CHARACTERS = 400
+SMALL_CONTEXT = (
+    "Give the server a larger context (llama.cpp: -c; Ollama: OLLAMA_CONTEXT_LENGTH), or lower"
+    " generation.max_output_tokens."
+)
 
-# Wording comes before status, since 400 and 429 each stand for several things. The first match
-# wins: the text about a usage window also offers to sell credits.
+# Providers' error codes. Coding agents quote them in their prose, if at all.
+_CODES: dict[Failure, str] = {
+    "usage_window": "usage_limit_reached",
+    "rate_limit": r"rate_limit_(exceeded|error)|(openrouter_)?in_flight_budget(_exhausted)?",
+    "no_credit": r"insufficient_quota|billing_error|budget_exceeded|openrouter_\w+_(budget|limit)",
+    "bad_login": "invalid_api_key|authentication_(error|failed)|API_KEY_INVALID",
+    "refused": r"invalid_prompt|content_filter|(content|cyber|bio)_policy\w*|flagged_input"
+    "|context_length_exceeded|exceed_context_size_error|request_too_large|string_too_long",
+    "outage": "overloaded_error|server_is_overloaded|server_error|api_error",
+}
+# What each status can mean. The first holds, unless the wording shows another.
+_STATUSES: dict[int, tuple[Failure, ...]] = {
+    400: ("bad_request", "no_credit", "bad_login", "refused"),
+    401: ("bad_login",),
+    402: ("no_credit",),
+    403: ("bad_request", "no_credit", "refused", "bad_login"),
+    408: ("outage",),
+    409: ("outage",),
+    413: ("refused",),
+    429: ("rate_limit", "usage_window", "no_credit"),
+    500: ("outage",),
+}
+_UNREACHABLE = (
+    r"connection (failed|refused|error)|unable to connect|error sending request|fetch failed"
+    r"|ECONNREFUSED|ENOTFOUND"
+)
+# The first match wins: the text about a usage window also offers to sell credits.
 _WORDINGS: tuple[tuple[Failure, str], ...] = (
-    ("usage_window", r"usage[ _]limit|hit your [\w -]*limit"),
+    ("usage_window", r"usage limit|hit your [\w -]*limit"),
     # Gemini words a limit per minute like a spent quota, and then says when to retry.
     ("rate_limit", r"retry in \d|retryDelay"),
-    ("no_credit", r"insufficient[ _](quota|credit|balance)|credit balance|quota exceeded\. check"),
-    ("no_credit", r"exceeded your current quota|billing_error"),
-    ("bad_login", r"not logged in|sign in again|no api key|api key not valid|authentication_"),
+    ("no_credit", r"insufficient (quota|credit|balance)|credit balance|quota exceeded\. check"),
+    ("no_credit", r"exceeded your current quota|(budget|key) limit exceeded"),
+    ("refused", r"flagged|moderation|guardrail|usage polic|content filter|invalid prompt|refusal"),
+    ("refused", r"prompt is too long|context (length|size|window)"),
+    ("refused", r"output token maximum|reason: max_output_tokens"),
+    (
+        "bad_login",
+        r"not logged in|sign in again|authenticat|(no|invalid) api.key|key not valid",
+    ),
+    ("rate_limit", r"rate limit|too many requests"),
+    ("outage", r"overloaded|high demand|at capacity|server error|timed out|timeout"),
+    ("outage", rf"disconnected|connection|network|terminated|{_UNREACHABLE}"),
 )
-_WORDINGS_WITHOUT_STATUS: tuple[tuple[Failure, str], ...] = (
-    ("rate_limit", r"rate[ _]limit|too many requests"),
-    ("outage", r"overloaded|high demand|disconnected|connection|network|terminated|timed out"),
-    ("outage", r"error sending request|fetch failed|server[ _]error|api_error"),
-)
-_STATUSES: dict[int, Failure] = {
-    401: "bad_login",
-    402: "no_credit",
-    403: "bad_login",
-    408: "outage",
-    409: "outage",
-    429: "rate_limit",
-}
 _MEANINGS: dict[Failure, str] = {
     "rate_limit": "is rate limited",
     "usage_window": "has used up its usage window",
@@ -39,6 +64,7 @@ _MEANINGS: dict[Failure, str] = {
     "no_credit": "is out of credit",
     "outage": "cannot reach its model",
     "bad_request": "had its request refused",
+    "refused": "gave up on this prompt",
 }
 
 
@@ -47,6 +73,7 @@ class CallFailed(Exception):
         super().__init__(message)
         self.failure = failure
         self.retry_after_s = retry_after_s
+        self.unreachable = failure == "outage" and bool(re.search(f"(?i){_UNREACHABLE}", message))
 
     @classmethod
     def over_allowance(cls, allowance_usd: float | None) -> "CallFailed":
@@ -55,12 +82,15 @@ class CallFailed(Exception):
         )
 
 
-def classify(status: int | None, text: str) -> Failure:
-    wordings = _WORDINGS + (() if status else _WORDINGS_WITHOUT_STATUS)
-    for failure, pattern in wordings:
-        if re.search(pattern, text, re.IGNORECASE):
-            return failure
-    return _STATUSES.get(status or 400, "outage" if (status or 0) >= 500 else "bad_request")
+def classify(status: int | None, text: str, retry_after_s: float | None = None) -> Failure:
+    """An error that is not known is a `bad_request`."""
+    possible = (
+        _STATUSES.get(min(status, 500), _STATUSES[400]) if status else ("bad_request", *_MEANINGS)
+    )
+    coded = (kind for kind, codes in _CODES.items() if re.search(rf"\b({codes})\b", text))
+    worded = (kind for kind, words in _WORDINGS if re.search(words, text, re.IGNORECASE))
+    found = next(coded, None) or next(filter(possible.__contains__, worded), possible[0])
+    return "rate_limit" if retry_after_s and status == 402 else found
 
 
 def status_in(text: str) -> int | None:
@@ -91,6 +121,8 @@ def provider_fault(
         message += f" Add credit to {route.payer or 'the account'}."
     elif failure == "bad_request":
         message += " Check model, base_url and generation.*, which `resume --set` can change."
+    elif failure == "refused" and re.search(r"(?i)context|too long", said):
+        message += f" {SMALL_CONTEXT}"
     elif failure == "outage" and route.base_url:
         message += f" Check the server at {route.base_url}."
     return CallFailed(failure, message, retry_after_s)

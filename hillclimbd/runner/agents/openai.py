@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any, cast
 
 from hillclimbd.model.routes import Usage
-from hillclimbd.runner.agents.direct import ApiError, Body, DirectModel, Stream
+from hillclimbd.runner.agents.direct import Body, DirectModel
+from hillclimbd.runner.agents.stream import ApiError, Stream
 
 if TYPE_CHECKING:
     import httpx2
@@ -45,7 +46,6 @@ class OpenAIModel(DirectModel):
             ) as chunks:
                 stream.begin()
                 async for chunk in chunks:
-                    stream.reset_watchdog()
                     _take(chunk, stream)
                 headers = chunks.response.headers
                 if "json" in headers.get("content-type", "") and not stream.pieces:
@@ -72,10 +72,23 @@ def _take(chunk: "ChatCompletionChunk", stream: Stream) -> None:
                 stream.add(text, thinking=name != "content")
         stream.finished |= bool(choice.finish_reason)
         stream.truncated |= choice.finish_reason == "length"
+        if (
+            said := getattr(choice.delta, "refusal", None)
+        ) or choice.finish_reason == "content_filter":
+            stream.refusal = (
+                (stream.refusal or "") + said if said else stream.refusal or "content_filter"
+            )
     if used := chunk.usage:
         sent = used.prompt_tokens or 0
-        cached = getattr(used.prompt_tokens_details, "cached_tokens", 0) or 0
+        read, written = (
+            getattr(used.prompt_tokens_details, name, 0) or 0
+            for name in ("cached_tokens", "cache_write_tokens")
+        )
         # Gemini counts thinking in the total, and not among the completion's tokens.
         output = max(used.completion_tokens or 0, (used.total_tokens or 0) - sent)
-        stream.usage = Usage(input=max(sent - cached, 0), cache_read=cached, output=output)
+        fresh = max(sent - read - written, 0)
+        stream.usage = Usage(input=fresh, cache_read=read, cache_write=written, output=output)
+        # OpenRouter says what it charged. With a key of the user's own, that is only its fee.
+        if isinstance(cost := getattr(used, "cost", None), float) and 0 < cost < 1e6:
+            stream.cost_usd = None if getattr(used, "is_byok", False) else cost
         stream.finished |= not chunk.choices

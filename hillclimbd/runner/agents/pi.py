@@ -1,13 +1,15 @@
 """The `pi` agent."""
 
 import json
+from contextlib import suppress
+from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.routes import MixEntry, Route, Usage
 from hillclimbd.runner.agents.base import Variables
-from hillclimbd.runner.agents.coding import CodingAgent, Event, Login, Session
+from hillclimbd.runner.agents.coding import UNREADABLE, CodingAgent, Event, Login, Session
 from hillclimbd.runner.agents.logins import read_json, tokens_in
-from hillclimbd.runner.agents.prices import list_price
+from hillclimbd.runner.agents.prices import list_cost, with_price
 
 # By provider. For any other, the variable is its name in capitals with `_API_KEY`.
 _KEYS = {
@@ -21,9 +23,6 @@ _FOLDER = ".pi/agent"
 
 
 class _PiSession(Session):
-    _usage = Usage()
-    _cost_usd = 0.0
-
     def prepare(self) -> tuple[list[str], dict[str, str]]:
         route, private, model = self.route, self.job.private, self.route.model
         models = read_json(self.agent.user_folder(self.job.environment, _FOLDER) / "models.json")
@@ -32,11 +31,16 @@ class _PiSession(Session):
             provider = {
                 "baseUrl": route.base_url,
                 "api": "openai-completions",
-                "apiKey": route.key_variable or "none",
+                # Its releases differ in how a variable is named here, but all run a command.
+                "apiKey": f'!echo "${route.key_variable}"' if route.key_variable else "none",
                 "models": [{"id": model}],
             }
             models, model = {"providers": {_OUR_PROVIDER: provider}}, f"{_OUR_PROVIDER}/{model}"
-        settings: Event = {"retry": {"enabled": False, "provider": {"maxRetries": 0}}}
+        settings: Event = {
+            "retry": {"enabled": False, "provider": {"maxRetries": 0}},
+            "cacheWarming": "off",  # No event shows those requests.
+            "httpIdleTimeoutMs": 0,  # Our own stall limit applies.
+        }
         if route.key_variable:
             settings["shellCommandPrefix"] = f"unset {route.key_variable}"
         (private / "settings.json").write_text(json.dumps(settings))
@@ -54,6 +58,8 @@ class _PiSession(Session):
         match event:
             case {"type": "message_end", "message": {"role": "assistant"} as message}:
                 self._take_message(message)
+            case {"type": "compaction_end", "result": {"usage": used}}:
+                self._book(used)
             case {"type": "tool_execution_start"}:
                 self.show_tool(event["toolName"], event["args"])
             case {"type": "tool_execution_end"}:
@@ -61,21 +67,34 @@ class _PiSession(Session):
                 self.job.check_allowance()
 
     def _take_message(self, message: Event) -> None:
-        for block in message["content"]:
-            self.show_text(block.get("text", ""))
-        used = message["usage"]
-        self._usage += Usage(
-            input=used["input"],
-            output=used["output"],
-            cache_read=used["cacheRead"],
-            cache_write=used["cacheWrite"],
-        )
-        self._cost_usd += used["cost"]["total"]
-        self.job.charge(self._usage, self._cost_usd)
         # It exits with 0 after a provider's error too.
         self.failure = None
-        if message["stopReason"] == "error":
+        if message.get("stopReason") == "error":
             self.fail(message.get("errorMessage") or "an unknown error")
+        blocks = message.get("content") or ()
+        for block in blocks:
+            self.show_text(block.get("text", ""))
+        if not self._book(message.get("usage")) and blocks:
+            self.book_estimate()
+
+    def _book(self, used: Any) -> bool:
+        """Return whether there was a count."""
+        with suppress(*UNREADABLE):
+            request = Usage(
+                input=used["input"],
+                output=used["output"],
+                cache_read=used["cacheRead"],
+                cache_write=used["cacheWrite"],
+            )
+            if request.total:
+                self.book(request, float(used["cost"]["total"]))
+                return True
+        return False
+
+    def cost_of(self, request: Usage) -> float | None:
+        if self.route.price:
+            return super().cost_of(request)
+        return list_cost((self.route.model or "").rpartition("/")[2], None, request)
 
 
 class Pi(CodingAgent):
@@ -84,7 +103,7 @@ class Pi(CodingAgent):
     folder_variable = "PI_CODING_AGENT_DIR"
     login_command = "pi, then /login"
     program = "pi"
-    package = "@mariozechner/pi-coding-agent"
+    package = "@earendil-works/pi-coding-agent"
     session = _PiSession
     passed_env = (
         *("PI_", "AZURE_OPENAI_", "GOOGLE_CLOUD_", "CLOUDFLARE_"),
@@ -98,8 +117,7 @@ class Pi(CodingAgent):
                 raise InvalidArgument("With --base-url, the pi agent needs --model NAME.")
             keys = [_KEYS["openai"]]
             route = self.paid_route(stated, environment, None, keys, url, needs_key=False)
-            price = stated.price or list_price(stated.model, url)
-            return route.model_copy(update={"price": price})
+            return with_price(route)
 
         folder = self.user_folder(environment, _FOLDER)
         usual = read_json(folder / "settings.json")
@@ -115,7 +133,8 @@ class Pi(CodingAgent):
         keys = list(_KEYS.values())
         custom = (read_json(folder / "models.json").get("providers") or {}).get(provider) or {}
         if provider:
-            named = custom.get("apiKey") if custom.get("apiKey") in environment else None
+            variable = str(custom.get("apiKey")).strip("${}")
+            named = variable if variable in environment else None
             keys = [named or _KEYS.get(provider, f"{provider.upper().replace('-', '_')}_API_KEY")]
         needs_key = "apiKey" not in custom
         route = self.paid_route(stated, environment, login, keys, None, needs_key)

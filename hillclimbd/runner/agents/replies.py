@@ -1,28 +1,29 @@
 """Turning a model's reply, a whole file or SEARCH/REPLACE edits, into a program."""
 
-import ast
 import posixpath
 import re
-import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import PurePath
 from typing import NamedTuple
 
 from hillclimb_client.protocol.solution_files import MAX_PATH_BYTES, SolutionFiles
+from hillclimbd.runner.agents import code_blocks
+from hillclimbd.runner.agents.code_blocks import FENCE, CodeBlock, python_fault
 from hillclimbd.runner.agents.failures import CallFailed
 
 _THINKING = re.compile(r"\A\s*<think(?:ing)?>.*?(?:</think(?:ing)?>|\Z)", re.DOTALL)
+# Many chat templates put the opening tag in the prompt. Code that holds the closing one quotes it.
+_END_OF_THINKING = re.compile(r"""(?<![`'"])</think(?:ing)?>(?![`'"])""")
 _SEARCH, _DIVIDER, _REPLACE = (
     re.compile(rf"\s*{pattern}\s*") for pattern in (r"<{5,9} ?SEARCH", "={5,9}", r">{5,9} ?REPLACE")
 )
-_FENCE = re.compile(r"( *)(`{3,}|~{3,})\s*([^\s`]*)[^`]*")
 _DELETE = re.compile(r"DELETE +`?([^`]+?)`? *")
 _PATH_ALONE = re.compile(r"[#*`\s]*([\w./+-]+\.[a-z]\w*)[*`:\s]*")
 _NEW_PATH = re.compile(r"(?:[\w.+-]*/[\w ./+-]*)?[\w.+-]+\.[A-Za-z]\w*")
-_PYTHON = ("python", "python3", "py")
-_NOT_CODE = ("", "text", "console", "json")
-_HEADING_WORDS = 3
+_HEADING_WORDS, _MOST_TAGS = 3, 10
 
 
 class ParsedReply(NamedTuple):
@@ -30,12 +31,6 @@ class ParsedReply(NamedTuple):
     files: dict[str, str]
     notes: str
     deleted: list[str]
-
-
-class _CodeBlock(NamedTuple):
-    line: int
-    language: str
-    body: list[str]
 
 
 class _Edit(NamedTuple):
@@ -49,7 +44,7 @@ def read_reply(reply: str, sources: Mapping[str, str], names: Sequence[str]) -> 
 
     A repository has no `names`: the reply may name any file, and must name each.
     """
-    text = _THINKING.sub("", reply.replace("\r\n", "\n")).strip("\n")
+    text = _without_thinking(reply.replace("\r\n", "\n")).strip("\n")
     if not text.strip():
         raise CallFailed("empty_reply", "the model's reply was empty")
     solution, lines = SolutionFiles(names) if names else None, text.split("\n")
@@ -60,16 +55,28 @@ def read_reply(reply: str, sources: Mapping[str, str], names: Sequence[str]) -> 
         if solution
         else partial(_path_named, lines, sources)
     )
-    blocks = [block for block in _fenced(lines) if not any(map(_SEARCH.fullmatch, block.body))]
-    named = [(file_named(block.line), block) for block in blocks]
-    written = {name: block.body for name, block in named if name}
-    if edits := _edits(lines):
-        written |= _edited(edits, file_named, sources, solution.main if solution else None)
-    elif solution and solution.main not in written:
-        unnamed = [block for name, block in named if not name]
-        if whole := _whole_file(unnamed, [] if blocks else lines, solution.main):
-            written[solution.main] = whole
-    elif blocks and not (written or deleted):
+    blocks = [b for b in code_blocks.find_blocks(lines) if not any(map(_SEARCH.fullmatch, b.body))]
+    versions: dict[str | None, list[CodeBlock]] = defaultdict(list)
+    for block in blocks:
+        versions[file_named(block.line)].append(block)
+    unnamed, edits = versions.pop(None, []), _edits(lines)
+    if solution and not edits and (more := code_blocks.fitting(unnamed, solution.main)):
+        versions[solution.main] = _with_later(versions[solution.main], more)
+    if not (edits or any(block.is_closed for block in blocks)):
+        versions.clear()
+    written = {
+        name: code_blocks.choose_program(each, lines, name)
+        for name, each in versions.items()
+        if name
+    }
+    if edits:
+        edited = _edited(edits, file_named, sources, solution.main if solution else None)
+        if both := written.keys() & edited.keys():
+            raise CallFailed("bad_edit", f"it gives {min(both)} both whole and as edits")
+        written |= edited
+    elif solution and not blocks and _is_bare_program(text, solution.main):
+        written[solution.main] = lines
+    elif blocks and not (solution or written or deleted):
         raise CallFailed("bad_edit", "its code has no file's path on the line before it")
     if not written and not deleted:
         raise CallFailed("bad_reply", "the reply holds neither a whole program nor an edit")
@@ -78,14 +85,39 @@ def read_reply(reply: str, sources: Mapping[str, str], names: Sequence[str]) -> 
     for name, content in files.items():
         # A repository may be written for a later Python than ours.
         is_checked = name.endswith(".py") and (
-            solution or not _python_fault(sources.get(name, ""), False)
+            solution or not python_fault(sources.get(name, ""), False)
         )
-        if is_checked and (fault := _python_fault(content, name in required)):
+        if is_checked and (fault := python_fault(content, name in required)):
             raise CallFailed("bad_edit", f"{name}, as the reply leaves it, {fault}")
     paths = {*sources, *files}
     if clashes := paths & {str(folder) for path in paths for folder in PurePath(path).parents}:
         raise CallFailed("bad_edit", f"{min(clashes)} cannot be both a file and a folder")
     return ParsedReply(files, _prose(lines), [name for name in deleted if name not in files])
+
+
+def _without_thinking(reply: str) -> str:
+    if opened := _THINKING.match(reply):
+        return reply[opened.end() :]
+    for tag in islice(_END_OF_THINKING.finditer(reply), _MOST_TAGS):
+        before = reply[: tag.start()].split("\n")
+        marks = sum(
+            bool(_SEARCH.fullmatch(each)) - bool(_REPLACE.fullmatch(each)) for each in before
+        )
+        if not marks and all(block.is_closed for block in code_blocks.find_blocks(before)):
+            return reply[tag.end() :]
+    return reply
+
+
+def _with_later(named: list[CodeBlock], unnamed: list[CodeBlock]) -> list[CodeBlock]:
+    """Code without a name, after a file that has one, may be a correction of it."""
+    if not named:
+        return unnamed
+    later = (b for b in unnamed if b.line > named[0].line and b.language == named[0].language)
+    return sorted([*named, *later])
+
+
+def _is_bare_program(text: str, name: str) -> bool:
+    return name.endswith(".py") and bool(re.search(r"[=(]", text)) and not python_fault(text)
 
 
 def _take_deletions(
@@ -143,7 +175,7 @@ def _path_named(lines: list[str], sources: Mapping[str, str], start: int) -> str
 
 def _line_before(lines: list[str], start: int) -> str:
     above = reversed(lines[max(start - 2, 0) : start])
-    return next((line for line in above if line.strip() and not _FENCE.fullmatch(line)), "")
+    return next((line for line in above if line.strip() and not FENCE.fullmatch(line)), "")
 
 
 def _edits(lines: list[str]) -> list[_Edit]:
@@ -228,50 +260,7 @@ def _shift(wanted: list[str], found: list[str]) -> tuple[str, str] | None:
     return (old, new) if shifted == [line.rstrip() for line in found] else None
 
 
-def _whole_file(blocks: list[_CodeBlock], bare: list[str], name: str) -> list[str] | None:
-    """`bare` is a reply without blocks, which may be nothing but a Python program."""
-    python = name.endswith(".py")
-    labelled = [
-        b for b in blocks if (b.language in _PYTHON if python else b.language not in _NOT_CODE)
-    ]
-    if fitting := labelled or [block for block in blocks if not block.language]:
-        # A shorter block beside it shows how to use the program, or the part that changed.
-        return max((each.body for each in reversed(fitting)), key=lambda body: sum(map(len, body)))
-    text = "\n".join(bare)
-    return bare if python and re.search(r"[=(]", text) and not _python_fault(text) else None
-
-
-def _fenced(lines: list[str]) -> list[_CodeBlock]:
-    """Return each closed code block."""
-    blocks = []
-    start = 0
-    opening: re.Match[str] | None = None
-    body: list[str] = []
-    for number, line in enumerate(lines):
-        fence = _FENCE.fullmatch(line)
-        if opening is None:
-            opening, start, body = fence, number, []
-        elif fence and not fence[3] and fence[2].startswith(opening[2]) and fence[1] == opening[1]:
-            blocks.append(_CodeBlock(start, opening[3].lower().partition(":")[0], body))
-            opening = None
-        else:
-            body.append(line.removeprefix(opening[1]))
-    return blocks
-
-
-def _python_fault(source: str, needs_code: bool = True) -> str | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compile(source, "solution.py", "exec", dont_inherit=True)
-            statements = ast.parse(source).body
-    except SyntaxError as error:
-        return f"is not valid Python: {error.msg}, on line {error.lineno}"
-    except (ValueError, RecursionError, MemoryError) as error:
-        return f"is not valid Python: {error}"
-    return None if statements or not needs_code else "is empty"
-
-
 def _prose(lines: list[str]) -> str:
     """Return what the model said before its code."""
-    code = (n for n, line in enumerate(lines) if _FENCE.fullmatch(line) or _SEARCH.fullmatch(line))
+    code = (n for n, line in enumerate(lines) if FENCE.fullmatch(line) or _SEARCH.fullmatch(line))
     return "\n".join(lines[: next(code, 0)]).strip()

@@ -29,6 +29,7 @@ from hillclimbd.runner.sandbox.spawner import OnLine, SupervisorChannel, describ
 from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES
 from hillclimbd.runner.workspace.run_folder import AGENT_LOG, AGENT_STDERR, Workspace
+from hillclimbd.system import tcp_activity
 from hillclimbd.system.tasks import first_cause
 
 _MAX_NOTES_CHARACTERS = 2000
@@ -44,7 +45,7 @@ class AgentCallStep(ABC):
         self.step = step
         self.logins = resources.logins
         self.channel = SupervisorChannel()
-        self.notice: str | None = None
+        self._notices: list[str] = []
         self.prompt = self.last_message = ""
         self.sources: dict[str, str] = {}
         self.earlier_reply: str | None = None
@@ -105,11 +106,15 @@ class AgentCallStep(ABC):
         found = {n: v for n, v in self.environment.items() if n.startswith(prefixes)}
         return variables.without_credentials(found, self.step.context.routes)
 
-    def charge(self, usage: Usage, cost_usd: float | None = None, estimated: bool = False) -> None:
-        price = self.step.route.price
-        cost_usd = price.of(usage) if price else float(cost_usd or 0)
+    def tell_user(self, notice: str) -> None:
+        self._notices.append(notice)
+
+    def charge(self, usage: Usage, cost_usd: float | None, estimated: bool = False) -> None:
+        if price := self.step.route.stated_price:
+            cost_usd = price.of(usage)
         # A model may have thought, unseen, up to its limit before its reply was lost.
-        ceiling = (self.step.allowance_usd or 0) if estimated and self.step.route.direct else 0
+        is_doubtful = estimated and (self.step.route.direct or cost_usd is None)
+        ceiling, cost_usd = (self.step.allowance_usd or 0) * is_doubtful, float(cost_usd or 0)
         spent = {
             "usage": usage,
             "tokens": usage.total,
@@ -165,7 +170,11 @@ class AgentCallStep(ABC):
             await on_line(line)
 
         try:
-            report = await resources.spawner.run(launch, relay if on_line else None, self.channel)
+            async with anyio.create_task_group() as tasks:
+                if on_line and step.stall_limit_s:
+                    tasks.start_soon(self._count_pings_as_life, step.stall_limit_s)
+                report = await resources.spawner.run(launch, on_line and relay, self.channel)
+                tasks.cancel_scope.cancel()
         except ExceptionGroup as failures:
             raise first_cause(failures) from None
         self._last_run = launch, report
@@ -173,6 +182,14 @@ class AgentCallStep(ABC):
             said = " ".join(report["tail"].split())[-_MAX_QUOTED_CHARACTERS:]
             failure: Failure = next((k for k in _CUT_OFF if k == report["ending"]), "crash")
             raise CallFailed(failure, f"the agent {predicate}" + (f": {said}" if said else ""))
+
+    async def _count_pings_as_life(self, stall_limit_s: float) -> None:
+        """A coding agent prints nothing while its provider sends only pings."""
+        mark, interval_s = f"HILLCLIMB_ATTEMPT={self.step.try_token}", stall_limit_s / 4
+        while True:
+            await anyio.sleep(interval_s)
+            if await run_sync(tcp_activity.seconds_since_data, mark) < interval_s:
+                self.channel.send(HEARD)
 
     def _span(self) -> dict[str, float]:
         """Budgets go by the length of a call, which a jump of the clock must not change."""
@@ -255,9 +272,9 @@ class AgentCallStep(ABC):
         if self._outcome.tokens:
             self.say(f"[{spending(dict(self._outcome))}]\n")
         self._clean_up()
-        found: dict[str, object] = {"notice": self.notice}
+        found: dict[str, object] = {"notice": " ".join(self._notices) or None}
         ran_out = report and report["ending"] in ("memory", "disk")
-        is_cut_off = ran_out or (failed and failed.failure in _CUT_OFF)
+        is_cut_off = ran_out or (failed and failed.failure in (*_CUT_OFF, "refused"))
         if not failed or (is_cut_off and step.route.kind == "coding"):
             try:
                 found |= self._read_result(failed)
@@ -276,6 +293,7 @@ class AgentCallStep(ABC):
         if failed:
             found["error"] = self.redact(". ".join([str(failed), *denied[:1]]))
             found |= {"failure": failed.failure, "retry_after_s": failed.retry_after_s}
+            found["unreachable"] = failed.unreachable
         outcome = self._outcome.model_copy(update=found)
         self._keep_receipt(outcome)
         return outcome

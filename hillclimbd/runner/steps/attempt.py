@@ -38,7 +38,7 @@ class AttemptStep(AgentCallStep):
 
     def _lay_out(self) -> None:
         step = self.step
-        self.sources, self._given, render_prompt = prepare_prompt(step)
+        self.sources, self._given, render_prompt = prepare_prompt(step, self.tell_user)
         resumed = step.route.uses_model and self._has_earlier_work()
         self.prompt = render_prompt(interrupted=resumed and not step.route.direct)
         self._begin_records(resumed)

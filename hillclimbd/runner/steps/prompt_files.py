@@ -16,7 +16,9 @@ _MAX_INSPIRATION_BYTES = 30_000
 _PROGRAM_FACTOR = 4
 
 
-def prepare_prompt(step: Attempt) -> tuple[dict[str, str], FileTree, Callable[..., str]]:
+def prepare_prompt(
+    step: Attempt, tell_user: Callable[[str], None]
+) -> tuple[dict[str, str], FileTree, Callable[..., str]]:
     """Return the text of the parent's files, the files to start with, and a prompt renderer."""
     prompt, files, store = step.prompt, step.context.problem.files, CandidateStore(step.context)
 
@@ -29,6 +31,13 @@ def prepare_prompt(step: Attempt) -> tuple[dict[str, str], FileTree, Callable[..
         paths = (f"{files.companion_prefix}{number}.py" for number in itertools.count(1))
         free = (path for path in paths if path not in parent)
         members = {next(free): tree[files.main] for tree in others}
+    listed = _listing(parent, _MAX_LISTED_BYTES)
+    if step.route.direct and (cut := next((e["name"] for e in listed if e["truncated"]), None)):
+        tell_user(
+            f"{step.route.label} sees only the start of {cut}: a prompt holds {_MAX_LISTED_BYTES:,}"
+            f" bytes of a file, and {_PROGRAM_FACTOR} times that in all. Move data out of the"
+            " solution, or use a coding agent."
+        )
     renderer = partial(
         render,
         "prompt",
@@ -39,7 +48,7 @@ def prepare_prompt(step: Attempt) -> tuple[dict[str, str], FileTree, Callable[..
         ],
         sections=(),
         importable=list(members),
-        files=_listing(parent, _MAX_LISTED_BYTES),
+        files=listed,
         globs=files.globs,
         direct=step.route.direct,
         closing=prompt.closing,

@@ -2,7 +2,7 @@
 
 import base64
 import json
-import shutil
+import re
 import threading
 import time
 from datetime import UTC, datetime
@@ -19,7 +19,7 @@ from harness import (
     until,
 )
 from repositories import GAIN, Repo, state_of
-from scripted_model import Fail, Hang, Say, Shell, UsageWindow
+from scripted_model import Fail, FailInStream, Hang, Pings, Rewritten, Say, Shell, UsageWindow
 
 pytestmark = shared_daemon
 
@@ -42,7 +42,7 @@ every_agent = pytest.mark.parametrize("agent", KEY_VARIABLES)
 @pytest.fixture(autouse=True)
 def installed(lab):
     require_loopback_only()
-    (lab.root / "bin/node").symlink_to(shutil.which("node"))
+    (lab.root / "bin/node").symlink_to(INSTALLED / "../../node/bin/node")
     lab.environment["PATH"] += f":{INSTALLED}"
     lab.environment |= dict.fromkeys(KEY_VARIABLES.values(), KEY)
     lab.problem(PYTHON_VERIFIER, baseline="print(0)\n")
@@ -338,6 +338,71 @@ def test_a_silent_model_is_stopped_at_the_stall_limit(lab, model, agent):
     model.script = first(Hang(), works())
     lab.finish(submit(lab, model, agent, budget__agent_stall_s=8))
     assert failures(lab) == ["stall", None]
+
+
+@every_agent
+def test_pings_count_as_life(lab, model, agent):
+    model.script = first(Pings(14, Shell(WRITE)), works())
+    lab.finish(submit(lab, model, agent, budget__agent_stall_s=10))
+    assert failures(lab) == [None]
+
+
+@every_agent
+@pytest.mark.parametrize(
+    ("error", "failure"),
+    [
+        (Fail(529, "Overloaded"), "outage"),
+        (FailInStream(Fail(529, "Busy", code="server_is_overloaded")), "outage"),
+        (Fail(400, "It was flagged by our usage policy", code="invalid_prompt"), "refused"),
+    ],
+    ids=["an outage", "an outage in a stream", "a refused prompt"],
+)
+def test_a_providers_error_pauses_nothing(lab, model, agent, error, failure):
+    model.script = lambda request: works()(request) if failures(lab) else error
+    lab.finish(submit(lab, model, agent))
+    assert failures(lab) == [failure, None]
+
+
+@pytest.mark.parametrize("reason", ["refusal", "max_tokens"])
+def test_claude_code_gives_up_one_candidate_when_its_model_will_not_finish(lab, model, reason):
+    cut_short = Rewritten(Say("Well"), "end_turn", reason)
+    model.script = lambda request: works()(request) if failures(lab) else cut_short
+    status = lab.finish(submit(lab, model, "claude-code"))
+    assert failures(lab) == ["refused", None]
+    assert status["spent"]["tokens"] == 120 * len(model.requests)
+
+
+@pytest.mark.parametrize("name", ["scripted", "gpt-5.4", None])
+def test_codex_is_offered_nothing_that_is_billed_out_of_sight(lab, model, name):
+    model.script = works()
+    lab.finish(
+        lab.submit(None, 1, {"agent": "codex", "model": name, "base_url": f"{model.url}/v1"})
+    )
+    request = model.requests[0].body
+    more = [each for each in request["input"] if each.get("type") == "additional_tools"]
+    offered = json.dumps([request.get("tools"), more])
+    assert re.findall("spawn_agent|web_search|image_gen", offered) == []
+
+
+@pytest.mark.parametrize("agent", ["codex", "pi"])
+def test_each_request_is_booked_at_the_price_for_its_size(lab, model, agent):
+    replies = Shell(WRITE, 90_000, 0), Shell("true", 90_000, 0), Shell("true", 90_000, 0)
+    model.script = lambda request: (
+        replies[n] if (n := len(request.tool_results)) < 3 else Say("Done.", 90_000, 0)
+    )
+    settings = {"agent": agent, "model": "gemini-2.5-pro", "base_url": f"{model.url}/v1"}
+    status = lab.finish(lab.submit(None, 1, settings))
+    assert status["spent"]["cost_usd"] == pytest.approx(4 * 0.09 * 1.25)
+
+
+@every_agent
+def test_a_call_without_counts_is_booked_by_estimate(lab, model, agent):
+    model.script = lambda request: (
+        Say("Done.", 0, 0) if request.tool_results else Shell(WRITE, 0, 0)
+    )
+    lab.finish(submit(lab, model, agent))
+    [call] = lab.events("attempt")
+    assert (call["estimated"], call["cost_usd"] > REQUEST_USD) == (True, True)
 
 
 @every_agent

@@ -22,7 +22,12 @@ def server_url():
     require_loopback_only()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [INSTALLED / "llama/bin/llama-server", "--model", INSTALLED / "model.gguf", "--jinja"]
+    command = [
+        INSTALLED / "llama/bin/llama-server",
+        "--model",
+        INSTALLED / "smollm2-1.7b.gguf",
+        "--jinja",
+    ]
     command += ["--host", "127.0.0.1", "--port", str(port), "-c", "8192", "-np", "1"]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, env={}, **output) as server:

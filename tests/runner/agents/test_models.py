@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from direct_models import KEY, both_sdks, edit, failures, in_turn, program, submit
 from harness import (
     COUNTING_AGENT,
     ECHO_VERIFIER,
@@ -37,39 +38,11 @@ from hillclimbd.daemon.host.accounts import user_name
 
 pytestmark = shared_daemon
 
-KEY = "sk-made-up-key-0123456789"
-both_sdks = pytest.mark.parametrize("agent", ["openai", "anthropic"])
-
 
 @pytest.fixture(autouse=True)
 def toy(lab):
     lab.problem()
     lab.environment |= {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
-
-
-def program(text, **usage):
-    return Say(f"Why.\n```python\n{text}\n```", **usage)
-
-
-def edit(search, replace):
-    return f"<<<<<<< SEARCH\n{search}\n=======\n{replace}\n>>>>>>> REPLACE\n"
-
-
-def in_turn(model, *replies):
-    """Give these replies first, and then the server's usual ones."""
-    usual, first = model.script, dict(enumerate(replies, 1))
-    model.script = lambda request: first.get(request.number) or usual(request)
-
-
-def submit(lab, model, evaluations=1, agent="openai", jobs=1, **settings):
-    stated = {"agent": agent, "model": "m", "base_url": f"{model.url}/v1"}
-    stated |= {"concurrency.parallel_agents": jobs}
-    stated |= {key.replace("__", "."): value for key, value in settings.items()}
-    return lab.submit(None, evaluations, stated)
-
-
-def failures(lab, run="latest"):
-    return [event["failure"] for event in lab.events("attempt", run)]
 
 
 @both_sdks
@@ -346,25 +319,6 @@ def test_a_run_that_is_due_to_resume_can_be_stopped(lab, model, agent):
     assert (lab.json("daemon", "status")["active_runs"], lab.files_holding(KEY)) == (0, [])
 
 
-def test_an_outage_pauses_after_a_bounded_streak_and_uses_no_budget(lab, model):
-    usual = model.script
-
-    def script(request):
-        if request.number == 3:
-            threading.Thread(target=model.stop).start()
-        return Hang() if request.number == 3 else usual(request)
-
-    model.script = script
-    paused = lab.finish(submit(lab, model, evaluations=5), "paused")
-    assert paused["reason_code"] == "outage"
-    assert paused["spent"]["evaluations"] == 2
-    assert failures(lab) == [None] * 2 + ["outage"] * 5
-
-    model.start()
-    assert lab.json("resume", "--follow")["spent"]["evaluations"] == 5
-    assert set(lab.verdicts()) == {f"c00{number}" for number in range(6)}
-
-
 @both_sdks
 def test_a_reply_that_breaks_off_is_charged_by_estimate_and_asked_again(lab, model, agent):
     in_turn(model, Cut("```python\n77\n```"))
@@ -391,16 +345,6 @@ def test_a_call_that_hangs_delays_no_other_run(lab, model):
     assert "waits for the model's reply" in lab.command("status").stdout
     lab.finish(submit(lab, model))
     assert (lab.client.status(run)["state"], failures(lab, run)) == ("running", [])
-
-
-def test_one_deadline_covers_all_retries(lab, model):
-    model.script = lambda request: Fail(429, headers={"Retry-After": "1"})
-    paused = lab.finish(submit(lab, model, budget__agent_timeout_s=2.5), "paused")
-    assert (paused["reason_code"], "budget.agent_timeout_s" in paused["reason"]) == (
-        "agent_timeout",
-        True,
-    )
-    assert len(model.requests) <= 3
 
 
 def test_the_budget_ends_with_a_verifier_spinning_and_a_call_backing_off(lab, model):

@@ -3,15 +3,16 @@
 import json
 import math
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from hillclimbd.daemon.scheduler.throttle import Throttle
-from hillclimbd.model.routes import Price, Usage
+from hillclimbd.model.routes import Price, Route, Usage
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.agents.failures import classify, status_in
 from hillclimbd.runner.agents.logins import Logins
-from hillclimbd.runner.agents.prices import list_price
+from hillclimbd.runner.agents.prices import dearest_price, list_cost, with_price
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,15 @@ from hillclimbd.runner.agents.prices import list_price
         ("529 Overloaded", "outage"),
         ("We're currently experiencing high demand", "outage"),
         ("stream disconnected before completion", "outage"),
+        ("Selected model is at capacity. Please try a different model.", "outage"),
+        ("API Error: Stream idle timeout - partial response received", "outage"),
+        ("503 the credit balance service is down", "outage"),
+        ("401 your prompt was flagged", "bad_login"),
+        ('402 {"metadata": {"limit_source": "openrouter_in_flight_budget"}}', "rate_limit"),
+        ("403 Budget limit exceeded", "no_credit"),
+        ("403 This model requires moderation, and your input was flagged", "refused"),
+        ('400 {"code": "invalid_prompt"}', "refused"),
+        ("Claude's response exceeded the 32000 output token maximum", "refused"),
         ("404 no such model", "bad_request"),
         ("400 the connection parameter is unknown", "bad_request"),
         ("a prompt of 500 tokens is too long", "bad_request"),
@@ -59,11 +69,19 @@ def test_prices():
     assert Price(input=2, output=10, cache_read=1).of(
         Usage(input=10**6, output=10**5, cache_read=10**6, cache_write=10**6)
     ) == pytest.approx(2 + 1 + 1 + 2)
-    sonnet = list_price("claude-sonnet-4-5", "http://localhost:1")
+    sonnet = dearest_price("claude-sonnet-4-5", "http://localhost:1", 1000)
     assert dict(sonnet) == pytest.approx(
         {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
     )
-    assert list_price("no-such-model", "https://api.openai.com/v1") is None
+    assert dearest_price("no-such-model", "https://api.openai.com/v1", 1000) is None
+
+
+def test_the_ceiling_is_that_of_the_dearest_hour():
+    model, url, usage = "deepseek-v4-pro", "https://api.deepseek.com", Usage(input=1000, output=50)
+    hours = (datetime.now(UTC) + timedelta(hours=each) for each in range(168))
+    costs = {list_cost(model, url, usage, hour) for hour in hours}
+    route = with_price(Route(agent="openai", model=model, base_url=url))
+    assert min(costs) < max(costs) == pytest.approx(route.most_cost(1000, 50))
 
 
 def test_routes_inherit_only_what_still_applies():

@@ -40,12 +40,22 @@ def edit(search, replace):
         "Why.\n```python\nx = 2\n```\nRun it:\n```sh\npython solution.py --with-a-long-flag\n```",
         "Why.\r\n```\r\nx = 2\r\n```",
         "<think>```python\nx = 1234\n```</think>Why.\n```py\nx = 2\n```",
+        "So:\n```python\nprint(903)\n```\nNo.\n</think>\nWhy.\n```python\nx = 2\n```",
+        "Why.\n```python\nx = 2\n```\nFor example:\n```python\nprint('a longer block')\n```",
+        "Why.\n```python\nx = 2\n```\n```python\nfrom solution import x\n```",
+        "Why.\n```\nx = 2\n```\n```\npython solution.py\n```",
         "Why.\n  ```Python\n  x = 2\n  ```",
         "Why.\n```python\nx\n```\n````python title=solution.py\nx = 2\n````",
     ],
 )
 def test_a_whole_file(reply):
     assert read_reply(reply, SOURCE) == ("x = 2\n", "Why.")
+
+
+def test_a_call_after_the_program_and_a_tag_within_it_change_nothing():
+    program = 'def f():\n    """Ends at </think>."""\n'
+    reply = f"```python\n{program}```\nThen:\n```python\nprint(f(), 'is what it gives back to you')\n```"
+    assert read_reply(reply, None).source == program
 
 
 def test_a_bare_program_and_one_that_holds_a_fence():
@@ -82,6 +92,10 @@ def test_edits(edits, old, new):
         ("I would use a heap (it is faster).", "bad_reply", "neither"),
         ("Sorry", "bad_reply", "neither"),
         ("```python\nx = 2\n", "bad_reply", "neither"),
+        ("```python\nx = 903\n```\nThat is wrong.\n```python\nx = 5\n```", "bad_edit", "several"),
+        ("solution.py\n```py\nx = 903\n```\nNo.\n```py\nx = 5\n```", "bad_edit", "several"),
+        ("```python\nx = 1\n```\nNo.\n```python\nx = 22", "bad_edit", "never closed"),
+        ("solution.py\n```py\nx = 1\n```\n" + edit("return 0", "return 2"), "bad_edit", "both"),
         ("```python\ndef f(:\n```", "bad_edit", "not valid Python"),
         ("```python\nreturn 1\n```", "bad_edit", "outside function"),
         ("```python\n# the rest is unchanged\n```", "bad_edit", "is empty"),
