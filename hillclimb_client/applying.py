@@ -159,6 +159,10 @@ class _Change:
             path: self._merge(old, new, self._read(path))
             for path, (old, new) in self._files.items()
         }
+        if all(file == self._read(path) for path, file in merged.items()):
+            raise FailedPrecondition(
+                "The working tree has this change already.", reason_code="no_change"
+            )
         others = {*filter(self._is_file, {str(f) for path in merged for f in Path(path).parents})}
         for folder in (path for path in merged if self._read(path).mode == _FOLDER):
             below = Path(self._top, folder).rglob("*")

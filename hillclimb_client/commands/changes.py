@@ -20,8 +20,10 @@ def diff(client: FullClient, arguments: Namespace) -> None:
     if arguments.json:
         report(found, True, str)
         return
-    if not candidates and (said := verdicts.verdict(client.status(found["run_id"]))):
-        note(f"Verdict: {said}")
+    if not candidates:
+        status = client.status(found["run_id"])
+        about = f"Run {status['run_id']}, on {status['repository'] or status['problem']}"
+        note(": ".join(filter(None, [about, verdicts.verdict(status)])))
     if not found["diff"]:
         note(f"{found['a']} and {found['b']} do not differ.")
     elif sys.stdout.isatty():

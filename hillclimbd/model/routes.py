@@ -32,6 +32,10 @@ class Usage(Model):
     def total(self) -> int:
         return self.input + self.output + self.cache_read + self.cache_write
 
+    @property
+    def sent(self) -> int:
+        return self.total - self.output
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{kind: count + getattr(other, kind) for kind, count in self})
 

@@ -29,6 +29,8 @@ class CandidateReader:
             matches = _resolve(reference, self._status)
             self._events = next(filter(None, (journal.events_of(*each) for each in matches)), [])
         if not self._events or not isinstance(opened := self._events[0], CandidateOpened):
+            if self._status.state == "failed" and reference == "best":
+                raise NotFound(f"Run {entry.run_id} has no result: {self._status.reason}")
             raise NotFound(
                 f"Run {entry.run_id} has no candidate {reference!r}. Name one like c003,"
                 " s2/c003 or best; `hillclimb logs` lists them."

@@ -47,8 +47,8 @@ _MOST_CHECKING_PAIRS = 6
 # Each returns the runs of A and B, and how long they waited for their lease.
 MeasurePair = Callable[[], Awaitable[tuple[Sequence[Measurement], float]]]
 _SAME_CODE = (
-    "The benchmark runs no file that differs between A and B: it succeeds with those broken. If it"
-    " uses an installed or a prebuilt copy, add --setup CMD or --build CMD."
+    "A and B differ in no file that the benchmark runs. If they should, it may be using an"
+    " installed or a stale copy, which --setup or --build has to make anew."
 )
 
 

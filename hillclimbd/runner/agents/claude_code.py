@@ -112,7 +112,7 @@ class _ClaudeSession(Session):
         self.job.charge(self.usage + self._latest, cost_usd, estimated=True)
 
     def _book_latest(self) -> None:
-        if self._latest.total:
+        if self._latest.sent:
             self.book(self._latest, estimated=True)
             self._latest = Usage()
 
@@ -125,7 +125,7 @@ class _ClaudeSession(Session):
         # When it stops at its budget, its totals leave out the last request.
         totals = sum(by_model, Usage()), updated_usage(None, result["usage"])
         usage = max(*totals, self.usage + self._latest, key=lambda each: each.total)
-        if usage.total:
+        if usage.sent:
             self.job.charge(usage, float(result["total_cost_usd"]))
             self._has_totals = True
 

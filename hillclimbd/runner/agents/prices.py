@@ -35,7 +35,7 @@ def list_cost(
     import genai_prices
 
     usage = genai_prices.Usage(
-        input_tokens=request.total - request.output,  # There, these include the cached ones.
+        input_tokens=request.sent,  # There, these include the cached ones.
         output_tokens=request.output,
         cache_read_tokens=request.cache_read,
         cache_write_tokens=request.cache_write,

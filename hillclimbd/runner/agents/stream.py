@@ -123,7 +123,7 @@ class Stream:
         """Whether the server's counts show that it cut the prompt or the reply, without a word."""
         if not self.usage or self.usage.total < _SMALLEST_CONTEXT:
             return False
-        sent = self.usage.total - self.usage.output
+        sent = self.usage.sent
         is_round = any(-sent % size < _NEAR_TOKENS for size in (1000, 1024))
         most = _BYTES_PER_TOKEN_AT_ROUND_COUNT if is_round else _BYTES_PER_TOKEN_WHEN_CUT
         cut_reply = self.truncated and self.usage.output < self.max_tokens - _NEAR_TOKENS

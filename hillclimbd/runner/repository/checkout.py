@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -125,7 +126,16 @@ class Checkout:
         ignoring = ["--exclude-standard", *(f"--exclude={each}" for each in ALWAYS_IGNORED)]
         paths = self.git.records("ls-files", "-z", "--others", *ignoring)
         of_tools = tools_folders(paths)
-        return [path for path in paths if not path.startswith(of_tools)]
+        own = (path for path in paths if not path.startswith(of_tools))
+        return [path for path in own if not _is_compiled_program(f"{self.top}/{path}")]
+
+
+def _is_compiled_program(path: str) -> bool:
+    with suppress(OSError):
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            with open(path, "rb") as file:
+                return file.read(4) == b"\x7fELF"
+    return False
 
 
 def tools_folders(untracked: Iterable[str]) -> tuple[str, ...]:

@@ -129,7 +129,8 @@ class Shell:
             found["PYTHONPATH"] = ":".join(paths)
         moved = {name: relocation.relocated(value, top, copy.seen) for name, value in found.items()}
         # Go's builds are incremental only through its cache, so that belongs to the copy.
-        return moved | {"GOCACHE": f"{copy.seen}/.git/go-build"}
+        go_cache = {"GOCACHE": f"{copy.seen}/.git/go-build"}
+        return {"npm_config_update_notifier": "false"} | moved | go_cache
 
     def confined_to(self, copy: Copy, rules: Rules) -> Rules:
         start, top = self.start, self.start.repository.top

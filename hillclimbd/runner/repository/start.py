@@ -11,6 +11,7 @@ from hillclimb_client.protocol.git import Git
 from hillclimbd.model.repository import Repository
 from hillclimbd.model.run import RunContext
 from hillclimbd.runner.repository.edit_rules import EditRules
+from hillclimbd.runner.repository.includes import Includes
 from hillclimbd.runner.repository.layered_folder import Layer, scan
 from hillclimbd.runner.sandbox import untrusted_files
 from hillclimbd.runner.sandbox.untrusted_files import Unusable
@@ -74,6 +75,10 @@ class Start:
     @cached_property
     def layer(self) -> Layer:
         return Layer(str(self.root), dict.fromkeys(scan(str(self.root)), True))
+
+    @cached_property
+    def includes(self) -> Includes:
+        return Includes(self.root, self.files)
 
     def path_of(self, key: str) -> str:
         return os.path.normpath(self.repository.subfolder + key)

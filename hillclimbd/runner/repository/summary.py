@@ -13,6 +13,7 @@ from hillclimbd.model.conclusions import Interval
 from hillclimbd.model.prompt_templates import code_block
 from hillclimbd.model.repository import CLOCK, METRIC, Case, Summary
 from hillclimbd.model.run import RunContext
+from hillclimbd.runner.repository.benchmark import Baseline
 from hillclimbd.runner.repository.edit_rules import is_test
 from hillclimbd.runner.repository.start import Start
 from hillclimbd.runner.workspace import patch
@@ -117,6 +118,11 @@ class ChangeReport:
             yield ""
         for path, (old, new) in sorted(self._changes.items()):
             yield f"- {_code(path)}{_how_changed(old, new)}"
+        baseline = Baseline.of(self._start)
+        rewritten = self._start.files.intersection(baseline.generated if baseline else ())
+        if left_out := sorted(rewritten - self._changes.keys()):
+            named = first_few(list(map(_code, left_out)), 5)
+            yield from ("", f"The commands write {named}, which the change omits. Run them again.")
 
     def _measurement(self) -> Iterator[str]:
         facts, scored_by = self._facts, self._facts.baseline.scored_by
@@ -155,7 +161,7 @@ class ChangeReport:
         rows |= dict.fromkeys(("Holdout", "Review", "Trimming"), "not run")
         if repository.test:
             rows["Tests"] = f"{_code(repository.test)} passed"
-        rows["Edits"] = "no test or benchmark was changed"
+        rows["Edits"] = "no file that is known as a test or a benchmark was changed"
         if any(map(self._is_of_tests, self._changes)):
             rows["Edits"] = "a test or a benchmark was changed, as `--edit` allowed"
         rows["Broken copy"] = "it did not score, so the benchmark runs this code"

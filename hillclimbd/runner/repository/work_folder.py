@@ -102,9 +102,12 @@ class WorkFolder:
         self._is_scanned = False
 
     def write(self, change: FileTree) -> None:
-        for key in sorted(change, key=lambda each: change[each] != ABSENT):
-            if change[key] != self.start.blob(key):
-                self.files.write(self.start.path_of(key), change[key])
+        start, edited = self.start, self.start.between({}, change)
+        for path, (_, new) in sorted(edited.items(), key=lambda each: each[1][1] != ABSENT):
+            self.files.write(path, new)
+        # Written anew, these are compiled again. A build that follows includes would do so anyway.
+        for path in start.includes.sources_affected_by(edited) - edited.keys():
+            self.files.write(path, start.blob(start.key_of(path)))
 
     def changed(self) -> set[str]:
         """Return the paths that differ from its top layer."""
@@ -243,6 +246,8 @@ def baseline_failure(
         for path in lacking
         if os.path.basename(path).removesuffix(".py") in tail
     )
+    if "not found" in tail and os.path.isdir(f"{start.repository.folder}/.venv/bin"):
+        said.append("If that is in .venv, activate it first, or name it as .venv/bin/NAME.")
     output = "\n".join(tail.splitlines()[-_SHOWN_LINES:])
     ending = f" The end of the output:\n{output}" if output else ""
     return FailedPrecondition(" ".join(filter(None, said)) + ending, reason_code=code)

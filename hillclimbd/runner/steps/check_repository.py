@@ -27,6 +27,7 @@ from hillclimbd.runner.workspace.run_folder import Workspace
 # A slow benchmark is run only twice to see whether its output repeats.
 _RUNS, _SLOW_S = 3, 20.0
 _FIRST_EDITABLE = 20
+_OBJECTS = ".o", ".rlib", ".rmeta", ".class", ".d"
 
 
 class RepositoryCheck:
@@ -158,20 +159,23 @@ class RepositoryCheck:
         await run_sync(self._write, ((key, _edited(self._start.blob(key))) for key in keys))
         await folder.run(self._shell, "build")
         written = await run_sync(folder.changed)
-        built = written.intersection(folder.files.files) - self._start.files
+        built = written.intersection(folder.files.files) - set(map(self._start.path_of, keys))
+        self._generated |= built
         await run_sync(folder.clean)
         return built
 
     async def _require_no_timed_build(self, expected: Expected) -> None:
-        """`make bench` finds the baseline up to date, and compiles in each run of a candidate."""
+        """`make bench` compiles in each run of a candidate, even if the baseline is up to date."""
         folder = self._folder
         if expected.scored_by != CLOCK or not is_compiled(key := self._largest):
-            return
-        await folder.build(self._shell, {key: _edited(self._start.blob(key))})
+            return None
+        if await folder.build(self._shell, {key: _edited(self._start.blob(key))}, self._generated):
+            return await folder.reset(self._shell)
         existing = set(folder.files.files)
         done = await self._benchmark(expected)
         await folder.reset(self._shell)
-        if rebuilt := sorted((done.written & existing) - self._written_by_benchmarks):
+        objects = {path for path in done.written if path.endswith(_OBJECTS)}
+        if rebuilt := sorted(objects | ((done.written & existing) - self._written_by_benchmarks)):
             raise FailedPrecondition(
                 f"After an edit to {key}, the benchmark builds {first_few(rebuilt, 3)}, and that"
                 " would be timed with it. Add a --build CMD that builds all that it runs.",

@@ -352,7 +352,10 @@ def test_pings_count_as_life(lab, model, agent):
     ("error", "failure"),
     [
         (Fail(529, "Overloaded"), "outage"),
-        (FailInStream(Fail(529, "Busy", code="server_is_overloaded")), "outage"),
+        (
+            FailInStream(Fail(529, "Our servers are overloaded", code="server_is_overloaded")),
+            "outage",
+        ),
         (Fail(400, "It was flagged by our usage policy", code="invalid_prompt"), "refused"),
     ],
     ids=["an outage", "an outage in a stream", "a refused prompt"],
@@ -390,9 +393,9 @@ def test_each_request_is_booked_at_the_price_for_its_size(lab, model, agent):
     model.script = lambda request: (
         replies[n] if (n := len(request.tool_results)) < 3 else Say("Done.", 90_000, 0)
     )
-    settings = {"agent": agent, "model": "gemini-2.5-pro", "base_url": f"{model.url}/v1"}
+    settings = {"agent": agent, "model": "claude-sonnet-4-5", "base_url": f"{model.url}/v1"}
     status = lab.finish(lab.submit(None, 1, settings))
-    assert status["spent"]["cost_usd"] == pytest.approx(4 * 0.09 * 1.25)
+    assert status["spent"]["cost_usd"] == pytest.approx(4 * 0.09 * 3)
 
 
 @every_agent

@@ -1,9 +1,10 @@
-"""A search with a real, very small model behind llama.cpp. Its programs are expected to be poor."""
+"""A search with a real, small model behind llama.cpp, on a problem that it can manage."""
 
 import socket
 import subprocess
 import threading
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from harness import REPOSITORY, require_loopback_only
@@ -28,7 +29,7 @@ def server_url():
         INSTALLED / "smollm2-1.7b.gguf",
         "--jinja",
     ]
-    command += ["--host", "127.0.0.1", "--port", str(port), "-c", "8192", "-np", "1"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "-c", "4096", "-np", "1"]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, env={}, **output) as server:
         try:
@@ -46,14 +47,13 @@ def test_a_search(lab, server_url, agent):
     (folder / "description.md").write_text("Write a function `is_even(n)` that says if n is even.")
     settings = {"agent": agent, "model": "smollm2", "base_url": server_url}
     settings |= {"concurrency.parallel_agents": 1, "generation.max_output_tokens": 300}
-    # Most replies are unusable, so on a busy machine four programs outlast the default budget.
-    run = lab.submit(None, 4, settings | {"budget.total_s": "1h"})
-    # Five unusable replies in a row pause a run, and this model may well give them.
-    while (status := lab.client.wait(run))["reason_code"] == "failed_calls":
-        lab.client.resume(run)
+    limits = {"budget.total_s": "1h", "budget.target": 1}
+    status = lab.client.wait(lab.submit(None, 6, settings | limits))
 
     calls = lab.events("attempt")
     print(f"\n{lab.command('logs').stdout}{lab.command('status').stdout}")
+    for reply in sorted(Path(status["folder"]).glob("searches/s1/candidates/*/reply.md")):
+        print(f"==> {reply.parent.name} <==\n{reply.read_text()}")
     print("Calls by failure:", dict(Counter(call["failure"] for call in calls)))
     assert status["state"] == "completed", status["reason"]
     assert all(call["tokens"] and not call["estimated"] for call in calls)
@@ -63,7 +63,7 @@ def test_a_search(lab, server_url, agent):
     baseline, *scored = lab.replicates()
     assert (baseline["candidate"], baseline["score"]) == ("c000", 0.5)
     assert 0 < len(scored) == status["spent"]["evaluations"]
-    assert status["reason_code"] == ("max_evaluations" if len(scored) == 4 else "duplicates")
+    assert (status["best"]["score"], status["verdict"]) == (1, "gain")
     # Each new program is scored once, and nothing else is.
     first_with = {lab.events("opened")[0]["digest"]: "c000"}
     for call in filter(lambda call: not call["failure"], calls):

@@ -54,7 +54,8 @@ def test_a_whole_file(reply):
 
 def test_a_call_after_the_program_and_a_tag_within_it_change_nothing():
     program = 'def f():\n    """Ends at </think>."""\n'
-    reply = f"```python\n{program}```\nThen:\n```python\nprint(f(), 'is what it gives back to you')\n```"
+    call = "print(f(), 'is what it gives back to you')"
+    reply = f"```python\n{program}```\nThen:\n```python\n{call}\n```"
     assert read_reply(reply, None).source == program
 
 

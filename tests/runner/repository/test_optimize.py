@@ -322,20 +322,33 @@ BUILT = {
     [
         (None, "sh make.sh a.out && sh a.out", "benchmark_builds"),
         ("sh make.sh a.out", "sh make.sh b.out && sh b.out", "benchmark_builds"),
+        ("sh make.sh a.out", "sh make.sh new.o && sh new.o", "benchmark_builds"),
         ("sh make.sh a.out", "sh b.out", "code_not_run"),
+        ("sh make.sh not-ignored", "sh not-ignored", None),
         ("sh make.sh a.out b.out", "sh make.sh b.out && sh b.out", None),
     ],
 )
 def test_the_build_must_make_what_the_benchmark_runs(lab, build, bench, reason_code):
     repo = Repo(lab, BUILT, commands={"build": build, "bench": bench})
     os.utime(repo.top / "cost.c", (1e9, 1e9))
-    subprocess.run(["sh", "make.sh", "a.out", "b.out"], cwd=repo.top, check=True)
+    subprocess.run(["sh", "make.sh", "a.out", "b.out", "not-ignored"], cwd=repo.top, check=True)
     if reason_code:
         with raising(FailedPrecondition, "--build", reason_code=reason_code):
             repo.start("true")
     else:
         repo.optimize("echo '(' > cost.c")
         assert lab.replicates()[-1]["cause"] == "build"
+
+
+def test_an_edit_to_a_header_reaches_a_build_that_ignores_headers(lab):
+    files = {"cost.c": '#include "sub/outer.h"\n', "sub/outer.h": "#include <inner.h>\n"}
+    files |= {"inner.h": "echo cost: 100\n", ".gitignore": "*.out\n"}
+    build = "[ a.out -nt cost.c ] || cat cost.c sub/outer.h inner.h > a.out"
+    repo = Repo(lab, files, commands={"build": "sh make.sh", "bench": "sh a.out", "metric": "cost"})
+    repo.write({"make.sh": build})
+    os.utime(repo.top / "cost.c", (1e9, 1e9))
+    assert repo.optimize("echo 'echo cost: 60' > inner.h")["best"]["score"] == 60
+    assert lab.client.diff()["files"] == ["inner.h"]
 
 
 def test_revisions_whose_code_never_runs_draw_a_warning(lab):
