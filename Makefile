@@ -47,8 +47,9 @@ test-system: $(READY)
 
 # The soak mostly sleeps, so it runs beside the rest.
 chaos: $(READY)
+	sh scripts/install_agents.sh
 	@seed=$(or $(SEED),$$(date +%s)); echo "To repeat these choices: make chaos SEED=$$seed"; \
-	$(BIN)/pytest --numprocesses 3 --dist worksteal --timeout 7200 tests/chaos \
+	$(BIN)/python scripts/loopback_only.py $(BIN)/pytest --numprocesses 3 --dist worksteal --timeout 7200 tests/chaos \
 	    --long --seed $$seed --hypothesis-profile long --hypothesis-seed $$seed $(ARGS)
 
 lint: $(READY)

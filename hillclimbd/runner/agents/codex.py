@@ -22,6 +22,7 @@ from hillclimbd.runner.sandbox.untrusted_files import Unusable, open_regular
 _KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
 _LOG_CHUNK_BYTES = 1 << 25
 _LOG_PAUSE_S = 0.1
+_BROKEN_STREAM = re.compile(r"stream closed before|error decoding response body|idle timeout")
 
 # A login shell would drop `hillclimb` from PATH. The first features keep out hooks and plugins, and
 # the requests that those make at start-up. The rest, and web search, are billed out of our sight.
@@ -101,6 +102,8 @@ class _CodexSession(Session):
                 self._reported = _usage(usage)
             case {"type": "turn.failed", "error": {"message": said}}:
                 self.fail(said, wait_s=_seconds_to_reset(said))
+                if _BROKEN_STREAM.search(said):  # That request is billed, and has no count.
+                    self.book_estimate()
 
     async def watch(self) -> None:
         """Many of its requests bring no event, so only its session log shows what it has spent."""

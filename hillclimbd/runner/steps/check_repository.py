@@ -168,9 +168,10 @@ class RepositoryCheck:
         """`make bench` compiles in each run of a candidate, even if the baseline is up to date."""
         folder = self._folder
         if expected.scored_by != CLOCK or not is_compiled(key := self._largest):
-            return None
+            return
         if await folder.build(self._shell, {key: _edited(self._start.blob(key))}, self._generated):
-            return await folder.reset(self._shell)
+            await folder.reset(self._shell)
+            return
         existing = set(folder.files.files)
         done = await self._benchmark(expected)
         await folder.reset(self._shell)

@@ -353,7 +353,7 @@ def test_pings_count_as_life(lab, model, agent):
     [
         (Fail(529, "Overloaded"), "outage"),
         (
-            FailInStream(Fail(529, "Our servers are overloaded", code="server_is_overloaded")),
+            FailInStream(Fail(529, "We are overloaded", code="server_is_overloaded")),
             "outage",
         ),
         (Fail(400, "It was flagged by our usage policy", code="invalid_prompt"), "refused"),
