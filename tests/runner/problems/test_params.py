@@ -126,29 +126,45 @@ def test_a_description_has_a_line_for_each_parameter():
         [],
         {"a": 3},
         {"not a name": RATE},
-        {"a": RATE | {"default": 2}},
-        {"a": RATE | {"low": 0, "log": True}},
-        {"a": RATE | {"high": float("inf")}},
-        {"a": RATE | {"high": 10**400}},
         {"a": RATE | {"default": "nan"}},
         {"a": RATE | {"default": True}},
-        {"a": RATE | {"value": 2}},
-        {"a": RATE | {"log": "maybe"}},
-        {"a": RATE | {"type": ["float"]}},
         {"\ud800": RATE},
-        {"a": {"type": "categorical", "choices": [0, 1], "default": True}},
-        {"a": {"type": "categorical", "choices": [1, 1.0], "default": 1}},
-        {"a": RATE | {"type": "int"}},
-        {"a": {"type": "int", "low": 0, "high": 2**64, "default": 1}},
-        {"a": RATE | {"choices": [1]}},
-        {"a": {"type": "categorical", "choices": [1, "1"], "default": 1}},
         {"a": {"type": "categorical", "choices": [[1]], "default": [1]}},
-        {"a": {"type": "categorical", "choices": ["x"], "default": "y"}},
     ],
 )
-def test_an_invalid_declaration_is_named_and_not_used(declared):
+def test_a_declaration_with_nothing_usable_is_named_and_not_used(declared):
     written = candidate_store.describe({"params.json": Blob.of(json.dumps(declared).encode())})
     assert (written.params, written.params_error[:12]) == (None, "params.json:")
+
+
+@pytest.mark.parametrize(
+    ("entry", "value"),
+    [
+        (3, 3),
+        (RATE | {"default": 2}, 2.0),
+        (RATE | {"low": 0, "log": True}, 1.0),
+        (RATE | {"high": float("inf")}, 1.0),
+        (RATE | {"high": 10**400}, 1.0),
+        (RATE | {"value": 2}, 2.0),
+        (RATE | {"log": "maybe"}, 1.0),
+        (RATE | {"type": ["float"]}, 1),
+        (RATE | {"type": "int"}, 1),
+        (RATE | {"type": "int", "default": 0.5}, 0.5),
+        ({"type": "int", "low": 0, "high": 2**64, "default": 1}, 1),
+        ({"type": "bool", "default": True}, True),
+        ({"type": "categorical", "choices": [0, 1], "default": True}, True),
+        ({"type": "categorical", "choices": [1, 1.0], "default": 1}, 1),
+        ({"type": "categorical", "choices": [1, "1"], "default": 1}, 1),
+        ({"type": "categorical", "choices": ["x"], "default": "y"}, "y"),
+    ],
+)
+def test_a_faulty_entry_is_a_violation_and_is_used_as_a_constant(entry, value):
+    declared = {"a": entry, "b": RATE}
+    assert [each.path for each in spaces.check_params_space(declared)] == ["params.json[a]"]
+    used = parse(json.dumps(declared).encode())
+    assert used["b"] == RATE
+    assert repr(spaces.params_values(used)["a"]) == repr(value)
+    assert set(used["a"].get("choices") or [used["a"]["low"], used["a"]["high"]]) == {value}
 
 
 @pytest.mark.parametrize(

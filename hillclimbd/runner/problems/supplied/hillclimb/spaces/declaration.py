@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -48,6 +49,42 @@ def normalized(raw: object, source: str = PARAMS_FILE) -> Declaration:
     return declared
 
 
+def salvaged(raw: object, source: str = PARAMS_FILE) -> Declaration:
+    """Return what can be used of a declaration, so that one slip does not cost a candidate.
+
+    Raise `ParamsError` if that is nothing, or only bare values.
+    """
+    declared = {}
+    for name, entry in raw.items() if isinstance(raw, dict) and len(raw) <= _MAX_PARAMS else ():
+        readings = (_read({name: each})[0] for each in _readings(entry))
+        declared.update(next(filter(None, readings), {}))
+    is_usable = isinstance(raw, dict) and any(isinstance(raw[name], dict) for name in declared)
+    return declared if is_usable else normalized(raw, source)
+
+
+def _readings(stated: object) -> Iterator[Entry]:
+    """Yield an entry without its unknown keys, and then as a constant."""
+    entry = stated if isinstance(stated, dict) else {"default": stated}
+    kind = _kind(entry)
+    yield {key: item for key, item in entry.items() if key in _keys_of(kind)}
+    value = entry.get("default") if entry.get("value") is None else entry["value"]
+    if kind in ("float", "int"):
+        for each in kind, "float":
+            yield {"type": each, "low": value, "high": value, "default": value}
+    else:
+        yield {"type": "categorical", "choices": [value], "default": value}
+
+
+def _kind(entry: Entry) -> str:
+    return str(entry.get("type")).strip().lower()
+
+
+def _keys_of(kind: str) -> tuple[str, ...]:
+    if kind == "categorical":
+        return "type", "choices", *_VALUE_KEYS
+    return "type", "log", *_NUMBER_KEYS
+
+
 def _read(raw: object) -> tuple[Declaration, list[Violation]]:
     if not isinstance(raw, dict) or not 0 < len(raw) <= _MAX_PARAMS:
         expected = f"an object with 1 to {_MAX_PARAMS} entries"
@@ -69,14 +106,13 @@ def _entry(stated: object) -> Entry:
     if not isinstance(stated, dict):
         raise _Fault("needs a default and a type", "an object, not a bare value")
     entry = {key: item for key, item in stated.items() if item is not None}
-    kind = entry["type"] = str(entry.get("type")).strip().lower()
+    kind = entry["type"] = _kind(entry)
     _require(kind in PARAM_TYPES, "has no known type", f"one of {', '.join(PARAM_TYPES)}")
     _require("default" in entry, "has no default", "the value to start from")
-    categorical = kind == "categorical"
-    keys = ("type", "choices", *_VALUE_KEYS) if categorical else ("type", "log", *_NUMBER_KEYS)
+    keys = _keys_of(kind)
     for key in entry:
         _require(key in keys, f"has the unknown key {one_line(repr(key))}", ", ".join(keys))
-    return _categorical(entry) if categorical else _numeric(entry)
+    return _categorical(entry) if kind == "categorical" else _numeric(entry)
 
 
 def _numeric(entry: Entry) -> Entry:
@@ -95,7 +131,7 @@ def _numeric(entry: Entry) -> Entry:
         entry["log"] = _as_truth(entry["log"])
         _require(isinstance(entry["log"], bool), "has an unclear log", "true or false")
     low, high = entry["low"], entry["high"]
-    _require(low < high, "has an empty range", "a low below its high")
+    _require(low <= high, "has an empty range", "a low that is not above its high")
     for key in filter(entry.__contains__, _VALUE_KEYS):
         _require(low <= entry[key] <= high, "lies outside its range", f"a {key} of {low} to {high}")
     _require(entry.get("step", 1) > 0, "cannot move by its step", "a step above 0")

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _json_bytes
 from .base import describe_error, one_line
-from .declaration import PARAMS_FILE, Declaration, ParamsError, normalized
+from .declaration import PARAMS_FILE, Declaration, ParamsError, normalized, salvaged
 from .values import fold_defaults, params_values
 
 PARAMS_ENV = "HILLCLIMB_PARAMS"
@@ -32,22 +32,29 @@ def load_params_file(path: str | os.PathLike[str]) -> Declaration:
             raw = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise ParamsError(f"{path}: {describe_error(error)}") from None
-    return _declaration(raw, str(path))
+    return normalized(_document(raw, str(path)), str(path))
 
 
 def parse(raw: bytes) -> Declaration:
-    """Return a declaration's entries, each with its `value`, if any, as its `default`."""
-    declared = _declaration(raw, PARAMS_FILE)
+    """Return a declaration's usable entries, each with its `value`, if any, as its `default`."""
+    declared = salvaged(_document(raw, PARAMS_FILE))
     return fold_defaults(declared, params_values(declared))
 
 
-def _declaration(raw: bytes, source: str) -> Declaration:
+def first_fault(raw: bytes) -> str | None:
+    """Say what is wrong with a declaration, whether or not `parse` can use some of it."""
+    try:
+        normalized(_document(raw, PARAMS_FILE))
+    except ParamsError as error:
+        return str(error)
+    return None
+
+
+def _document(raw: bytes, source: str) -> object:
     if len(raw) > _MAX_BYTES:
         raise ParamsError(f"{source}: it is over {_MAX_BYTES} bytes")
     try:
-        return normalized(_json_bytes.loads(raw, object_pairs_hook=_without_repeats), source)
-    except ParamsError:
-        raise
+        return _json_bytes.loads(raw, object_pairs_hook=_without_repeats)
     except RecursionError:
         fault = "it is nested too deep"
     except json.JSONDecodeError as error:
