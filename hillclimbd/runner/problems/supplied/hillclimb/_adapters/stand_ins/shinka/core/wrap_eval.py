@@ -6,7 +6,6 @@ import importlib.util
 import json
 import math
 import statistics
-import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -70,7 +69,9 @@ def load_program(path: str) -> object:
     spec = importlib.util.spec_from_file_location("program", path)
     if not (spec and spec.loader):
         raise ImportError(f"{path} is not Python")
-    module = sys.modules["program"] = importlib.util.module_from_spec(spec)
+    # It stays out of `sys.modules`, as in ShinkaEvolve. So joblib sends the program's functions to
+    # its workers by value, and not by a name that they could not import.
+    module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
