@@ -38,12 +38,14 @@ class FullClient(Client):
         seeds: Sequence[str] = (),
         repository: bool = False,
         on_progress: Callable[[str], None] | None = None,
+        needs_agents: bool = False,
     ) -> Json:
         """Check a submission and return its resolved settings. Nothing is started."""
         about = {
             **self._problem_params(problem, settings),
             "seeds": list(seeds),
             "repository": repository,
+            "needs_agents": needs_agents,
         }
         return result_of(self._stream("dry_run", about), on_progress)
 

@@ -41,6 +41,12 @@ def problems(prefix: str, **_: object) -> list[str]:
     return paths
 
 
+def files(prefix: str, **_: object) -> list[str]:
+    from argcomplete.completers import FilesCompleter
+
+    return list(FilesCompleter()(prefix))
+
+
 def choices(action: Action, **_: object) -> list[str]:
     """Complete the name of an agent or of a strategy."""
     with suppress(HillclimbError):

@@ -4,7 +4,7 @@ from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hillclimb_client.commands.completion import Completer, among, choices
+from hillclimb_client.commands.completion import Completer, among, choices, files
 from hillclimb_client.protocol.wording import parse_setting
 
 
@@ -91,6 +91,11 @@ OPTIMIZING = (
     Flag("--no-review", "optimize.no_review", "", "have no model review changes for gaming"),
     Flag("--no-trim", "optimize.no_trim", "", "keep the parts of the result that gain nothing"),
 )
+OTHER_TOOLS = (
+    Flag("--program", "program", "FILE", "the initial program", files),
+    Flag("--evaluator", "evaluator", "FILE[:FUNCTION]", "what scores it", files),
+    Flag("--config", "config", "FILE", "that tool's configuration, or its launch script", files),
+)
 ANY = (
     Flag("--env", "env", "NAME[=VALUE]", "one more variable for verifiers and tests; repeatable"),
     Flag("--set", "", "KEY=VALUE", "any run setting; repeatable"),
@@ -139,6 +144,10 @@ def add(group: Any, flags: Sequence[Flag]) -> None:
             help=flag.help,
         )
         action.completer = flag.completer
+
+
+def add_other_tools(command: ArgumentParser) -> None:
+    add(command.add_argument_group("another tool's files, if they are not found"), OTHER_TOOLS)
 
 
 def add_switch(group: Any, name: str, text: str) -> None:

@@ -168,6 +168,7 @@ def _add_starting(commands: _Commands) -> None:
         flags.add_switch(search, "holdout", "leave out the problem's hidden split, or use it")
         flags.add_switch(search, "learning", "keep lessons out of prompts, or pass them on")
         flags.add(command.add_argument_group("replicates"), flags.SCORING)
+    flags.add_other_tools(submit)
 
 
 def _add_inspecting(commands: _Commands) -> None:
@@ -229,6 +230,7 @@ def _add_solutions(commands: _Commands) -> None:
     verify.switch("--holdout", "also run the hidden split")
     flags.add(verify, flags.ANY)
     flags.add(verify.add_argument_group("replicates"), flags.SCORING)
+    flags.add_other_tools(verify)
     pair = commands.add(
         "compare",
         compare.compare,
@@ -255,6 +257,7 @@ def _add_solutions(commands: _Commands) -> None:
     worse = "exit with 1 if B is shown to be worse by more than this"
     pair.option("--fail-if-worse", "PERCENT", worse, type=_percent)
     flags.add(pair, flags.ANY)
+    flags.add_other_tools(pair)
     summit = commands.add("summit", solutions.summit, "summit circle-packing --to winner")
     summit.word("PROBLEM", "default: the latest run's", nargs="?")
     summit.option("--to", "DIR", "default: summit", default="summit")

@@ -91,7 +91,7 @@ def _submit_suite(client: FullClient, suite: Json, arguments: Namespace) -> int:
     plans = []
     for number, submission in enumerate(asked, 1):
         try:
-            plans.append(client.dry_run(*submission))
+            plans.append(client.dry_run(*submission, needs_agents=not arguments.dry_run))
         except HillclimbError as error:
             raise type(error)(f"{arguments.problem}, entry {number}: {error}") from None
     remarks = (warning for each in (suite, *plans) for warning in each["warnings"])

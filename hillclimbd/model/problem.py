@@ -61,7 +61,7 @@ class Problem(Evaluation):
     secret: list[str] = Field(default_factory=list)
     # How many parent folders the snapshot recreates, with links to their original contents.
     levels_above: int = 0
-    # The scoring keys that `--set` gave to a problem in another tool's format.
+    # The scoring keys and files that the command line gave to another tool's problem.
     adjustments: dict[str, Any] = Field(default_factory=dict)
     # The dotted keys of the run settings that the problem's own file sets.
     own_settings: list[str] = Field(default_factory=list)

@@ -67,6 +67,8 @@ class Load(Step[Plan]):
     environment: Environment
     # False for `verify`, which needs no agent.
     searching: bool
+    # False for a dry run, which can do without the agents' programs and keys.
+    needs_agents: bool = True
     # For the last two, `problem` is a folder in a Git repository. Revisions are given as seeds.
     kind: Literal["problem", "repository", "revisions"] = "problem"
 

@@ -63,6 +63,8 @@ class DryRun(Submission, Call[Preview]):
     """Check a submission, and start no run. For a repository, streams lines of progress."""
 
     method = "dry_run"
+    # Refuse an agent that is not installed or has no key, as `submit` does, instead of warning.
+    needs_agents: bool = False
 
 
 class Resume(OfRun, Call[StartedRun]):

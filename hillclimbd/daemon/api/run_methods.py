@@ -62,6 +62,7 @@ class RunMethods:
 
     async def dry_run(self, call: requests.DryRun, emit: Emit) -> requests.Preview:
         load = _load(call, call.seeds, searching=True)
+        load = load.model_copy(update={"needs_agents": call.needs_agents})
         plan, forecast, warnings = await self._admission.examine(self._user, load)
         baseline = (
             await preview(self._sender("dry-run"), load, plan, emit) if call.repository else None

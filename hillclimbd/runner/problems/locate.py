@@ -8,8 +8,8 @@ from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument, NotFound
 from hillclimbd.model.validation import did_you_mean
-from hillclimbd.runner.problems.formats import FORMATS, openevolve, problem_yaml
-from hillclimbd.runner.problems.formats.base import LoadedProblem
+from hillclimbd.runner.problems.formats import FORMATS, layout, other_tools, problem_yaml
+from hillclimbd.runner.problems.formats.base import FILE_KEYS, LoadedProblem
 from hillclimbd.runner.problems.reading import read_mapping
 
 CATALOG = Path(__file__).parent / "catalog"
@@ -18,27 +18,36 @@ EXAMPLE_REPOSITORY = "close-pairs"
 Loader = Callable[[Mapping[str, Any]], LoadedProblem]
 
 
-def locate(target: str, folder: Path, problems_dir: Path) -> Loader:
-    """`target` is a path from `folder`, a name under `problems_dir`, or a bundled name."""
+def load_problem(
+    target: str, here: Path, problems_dir: Path, stated: Mapping[str, Any]
+) -> LoadedProblem:
+    """`target` is a path from `here`, a name under `problems_dir`, or a bundled name.
+
+    `stated` holds the problem's keys that the command line sets.
+    """
     if "://" in target:
         raise InvalidArgument(
             f"{target} names a provider of problems, and hillclimbd has none. Put the problem in a"
             " folder, and name that."
         )
-    named = folder / target
-    if os.path.isfile(named) and named.suffix in (".yaml", ".yml"):
-        return _loader_for_file(named)
+    named = here / target
     places = [named, problems_dir / target, CATALOG / target]
+    if os.path.isfile(named) and named.suffix in (".yaml", ".yml"):
+        return _load_file(named, here, stated)
+    if stated.keys() & FILE_KEYS and (folder := next(filter(os.path.isdir, places), None)):
+        if "evaluator" not in stated and (own := problem_yaml.recognise(folder)):
+            _refuse_named_files(own, stated)
+        return _load_named_files(folder, here, stated)
     if loader := next(filter(None, map(loader_for, places)), None):
-        return loader
+        return loader(stated)
     if existing := next(filter(os.path.exists, places), None):
         if existing == CATALOG / EXAMPLE_REPOSITORY or (existing / ".git").exists():
             get = f"`hillclimb problem get {target}`, and then " * existing.is_relative_to(CATALOG)
             raise NotFound(f"{existing} is a repository. Use {get}`hillclimb optimize`.")
-        layouts = "; or with ".join(dict.fromkeys(each.files for each in FORMATS))
+        layouts = "; or with ".join(each.files for each in FORMATS)
         raise NotFound(
-            f"{existing} is not a problem. That is a folder with {layouts}."
-            " `hillclimb problem new NAME` writes one."
+            f"{existing} is not a problem. That is a folder with {layouts}. Name files of"
+            " other names with --program and --evaluator. `hillclimb problem new NAME` writes one."
         )
     bundled = list(problems_in(CATALOG))
     hint = did_you_mean(target, [*problems_in(problems_dir), *bundled])
@@ -48,15 +57,33 @@ def locate(target: str, folder: Path, problems_dir: Path) -> Loader:
     )
 
 
-def _loader_for_file(path: Path) -> Loader:
+def _load_file(path: Path, here: Path, stated: Mapping[str, Any]) -> LoadedProblem:
+    """It is a `problem.yaml` by any name, or another tool's configuration."""
     keys = read_mapping(path).keys()
-    if "metric" not in keys and (evaluator := openevolve.recognise(path.parent)):
-        return partial(openevolve.load, evaluator, chosen=path.resolve())
+    in_subfolder = path.parent.name.startswith("config") and not other_tools.recognise(path.parent)
+    folder = path.parent.parent if in_subfolder else path.parent
+    if "metric" not in keys and (other_tools.recognise(folder) or stated.keys() & FILE_KEYS):
+        return _load_named_files(folder, here, {"config": str(path), **stated})
     if "metric" not in keys and keys & {"problems", "target"}:
         raise InvalidArgument(
             f"{path} is a suite, which only `hillclimb submit` takes. Name a problem."
         )
-    return partial(problem_yaml.load, path)
+    _refuse_named_files(path, stated)
+    return problem_yaml.load(path, stated)
+
+
+def _load_named_files(folder: Path, here: Path, stated: Mapping[str, Any]) -> LoadedProblem:
+    named = {
+        key: layout.absolute(key, stated[key], [here, folder]) for key in FILE_KEYS if key in stated
+    }
+    return other_tools.load(folder, {**stated, **named})
+
+
+def _refuse_named_files(path: Path, stated: Mapping[str, Any]) -> None:
+    if key := min(stated.keys() & FILE_KEYS, default=None):
+        raise InvalidArgument(
+            f"--{key} is for another tool's problem, and {path} names its own files. Leave it out."
+        )
 
 
 def loader_for(folder: Path) -> Loader | None:

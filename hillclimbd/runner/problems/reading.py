@@ -2,7 +2,7 @@
 
 import itertools
 import os
-import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,6 @@ from hillclimbd.model.documents import decode, parse_mapping
 
 _MAX_TEXT_BYTES = 1 << 20
 _MAX_SCRIPTS = 300
-_MAX_LEVELS_ABOVE = 3
-_REACHES_UP = re.compile(
-    r"""parent\.parent|parents\[[1-9]|dirname\(\s*(os\.path\.)?dirname|os\.pardir"""
-    r"""|["'/]\.\.["'/]|\s\.\./"""
-)
 
 
 def read_small(path: Path) -> bytes:
@@ -39,15 +34,18 @@ def read_mapping(path: Path) -> dict[str, Any]:
     return parse_mapping(read_small(path), str(path))
 
 
+def each_script(folder: Path, *patterns: str) -> list[str]:
+    """Return the texts of a problem's scripts, to look for what they use."""
+    found = (path for pattern in patterns for path in folder.glob(pattern))
+    return list(map(read_text, small_files(found)))
+
+
 def scripts_in(folder: Path, *patterns: str) -> str:
-    """Return the text of a problem's scripts, to look for what they use."""
-    found = (path for pattern in patterns for path in folder.glob(pattern) if os.path.isfile(path))
-    small = (path for path in found if path.stat().st_size <= _MAX_TEXT_BYTES)
-    return "\n".join(map(read_text, itertools.islice(small, _MAX_SCRIPTS)))
+    return "\n".join(each_script(folder, *patterns))
 
 
-def levels_above(folder: Path) -> int:
-    """Return how many parent folders a problem's scripts may read from."""
-    if not _REACHES_UP.search(scripts_in(folder, "*.py", "*.sh")):
-        return 0
-    return min(_MAX_LEVELS_ABOVE, len(folder.parents) - 1)
+def small_files(paths: Iterable[Path]) -> list[Path]:
+    """Return those that are cheap to look through."""
+    readable = (path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
+    small = (path for path in readable if path.stat().st_size <= _MAX_TEXT_BYTES)
+    return list(itertools.islice(small, _MAX_SCRIPTS))

@@ -55,6 +55,7 @@ def _result(document: object) -> Result:
     # Verifiers put a zero beside their error, and that may be better than any real score.
     if error := failures.message_in(document.get("error")):
         cause: Cause = "rejected" if "score" in document else "no_score"
+        cause = "timeout" if document.get("cause") == "timeout" else cause
         raise NoScore(_shorten(error, _MAX_ERROR_CHARACTERS), cause, report)
     if "score" not in document:
         keys = _shorten(", ".join(document), _MAX_NAME_CHARACTERS) or "nothing"

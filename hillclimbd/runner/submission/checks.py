@@ -7,8 +7,10 @@ from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
+from hillclimb_client.protocol.solution_files import PARAMS
 from hillclimb_client.protocol.wording import dotted
-from hillclimbd.model.routes import Routes, distinct
+from hillclimbd.model.documents import decode
+from hillclimbd.model.routes import Routes, RouteSettings, distinct
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import RunSettings, merge
 from hillclimbd.model.steps import Load, Plan, Revise, Revised
@@ -17,7 +19,8 @@ from hillclimbd.runner.agents import AGENTS, MODEL_AGENTS
 from hillclimbd.runner.cluster.service import require_portable
 from hillclimbd.runner.confinement.rules import sandbox_warnings
 from hillclimbd.runner.environment.variables import is_inside_problem, with_dotenv
-from hillclimbd.runner.problems.locate import locate
+from hillclimbd.runner.problems.locate import load_problem
+from hillclimbd.runner.problems.supplied.hillclimb.spaces.params_file import first_fault
 from hillclimbd.runner.repository.checkout import Checkout
 from hillclimbd.runner.repository.load import load_repository, resolve_revisions
 from hillclimbd.runner.repository.seeds import patch_file
@@ -31,7 +34,7 @@ from hillclimbd.runner.submission.settings_layers import FLAGS, Layer, Layers
 from hillclimbd.runner.submission.spending_checks import check_cap, with_defaults
 from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import Workspace
-from hillclimbd.runner.workspace.starting_points import read_start, read_starts
+from hillclimbd.runner.workspace.starting_points import Start, read_start, read_starts
 from hillclimbd.strategies import SettingsWithStrategies
 
 # Changing these would change what the recorded scores mean, or where they lie.
@@ -42,6 +45,7 @@ _FIXED = (
     "paths",
     "optimize",
 )
+_FOR_AGENTS = {*RouteSettings.model_fields, "models", "generation"}
 _MODEL_AGENTS = f"--agent {', '.join(MODEL_AGENTS[:-1])} or {MODEL_AGENTS[-1]}"
 
 
@@ -66,8 +70,9 @@ def load(step: Load) -> Plan:
         raise InvalidArgument(f"{FLAGS}: optimize.* is for `hillclimb optimize`. Leave it out.")
     else:
         problems_dir = Path(layers.resolve(merge(files, flags)).paths.problems_dir)
-        loaded = locate(step.problem, Path(step.project), problems_dir)(scoring)
-    own = layers.check(loaded.settings, str(loaded.settings_file))
+        loaded = load_problem(step.problem, Path(step.project), problems_dir, scoring)
+    needed = {k: v for k, v in loaded.settings.items() if step.searching or k not in _FOR_AGENTS}
+    own = layers.check(needed, str(loaded.settings_file))
     stated = layers.stack(files, own, flags)
     # All that a repository holds may have come with it, also above the folder that is optimized.
     folder, source = str(project.folder), checkout.top if checkout else str(loaded.folder)
@@ -94,14 +99,16 @@ def load(step: Load) -> Plan:
         require_portable(loaded.problem, source, data)
     warnings = layers.warnings + loaded.warnings + remarks
     warnings += sandbox_warnings(settings.sandbox, loaded.problem)
-    warnings += [each for start in starts for each in start.warnings()]
+    warnings += [each for start in starts for each in start.warnings() or _slips_in(start)]
     routes: Routes = {}
     if step.searching:
         unchosen = "agent" not in stated and not stated.get("routing")
         if unchosen and (flags.get("model") or flags.get("base_url")):
             raise InvalidArgument(f"A model needs an agent to use it. Add {_MODEL_AGENTS}.")
         policy = KeyPolicy(users, problems, _users_variables(step.environment, folder, source))
-        routes, remarks = find_routes(settings, loaded.problem, starts, environment, policy)
+        routes, remarks = find_routes(
+            settings, loaded.problem, starts, environment, policy, step.needs_agents
+        )
         settings = layers.resolve(with_defaults(stated, routes))
         warnings += remarks
         if "agent" not in stated and {each.agent for each in distinct(routes)} == {settings.agent}:
@@ -125,6 +132,11 @@ def load(step: Load) -> Plan:
         seeds=seeds,
         warnings=warnings,
     )
+
+
+def _slips_in(start: Start) -> list[str]:
+    fault = PARAMS in start.tree and first_fault(decode(start.tree[PARAMS].read()).encode())
+    return [f"{start.folder}/{fault}. The rest of the file is used."] if fault else []
 
 
 def _settings_folder(checkout: Checkout, here: str) -> str:

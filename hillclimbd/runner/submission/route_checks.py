@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimb_client.protocol.solution_files import SolutionFiles
 from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
@@ -24,13 +24,25 @@ def find_routes(
     starts: list[Start],
     environment: Variables,
     policy: KeyPolicy,
+    needs_agents: bool = True,
 ) -> tuple[Routes, list[str]]:
-    """Return each operator's routes, and warnings about them."""
+    """Return each operator's routes, and warnings about them.
+
+    Without `needs_agents`, an agent that is not installed or has no key only draws a warning.
+    """
     mixes = {operator: settings.mix_for(operator) for operator in get_args(AgentOperator)}
     entries = list(dict.fromkeys(entry for mix in mixes.values() for entry in mix))
     found, warnings = dict[MixEntry, Route](), list[str]()
     for entry in entries:
-        found[entry], remarks = policy.apply(_route(entry, environment), entry)
+        try:
+            route = _route(entry, environment)
+        except FailedPrecondition as lack:
+            if needs_agents:
+                raise
+            found[entry], remarks = _unready_route(entry), [f"A run would not start: {lack}"]
+        else:
+            found[entry], remarks = policy.apply(route, entry)
+            remarks += check_cap(found[entry], settings)
         warnings += remarks
     routes = {operator: [found[entry] for entry in mix] for operator, mix in mixes.items()}
 
@@ -43,7 +55,6 @@ def find_routes(
         AGENTS[drafting.pop()].check_starts(problem.solution[0], programs)
     _refuse_keys("on_finish", settings.on_finish, environment)
     warnings += [warning for entry in entries for warning in _unused_keys(entry)]
-    warnings += [warning for route in distinct(routes) for warning in check_cap(route, settings)]
     kinds = {route.agent: route.kind for route in distinct(routes)}
     if settings.agent_auth == "subscription" and "coding" not in kinds.values():
         direct = sorted(name for name, kind in kinds.items() if kind == "direct")
@@ -78,6 +89,11 @@ def _route(entry: MixEntry, environment: Variables) -> Route:
     _refuse_keys("agent_command", entry.agent_command, environment)
     route = (agent := AGENTS[entry.agent]).route(entry, environment)
     return route.model_copy(update={"kind": agent.kind, "weight": entry.weight})
+
+
+def _unready_route(entry: MixEntry) -> Route:
+    agent = AGENTS[entry.agent or ""]
+    return Route(agent=agent.name, kind=agent.kind, model=entry.model, weight=entry.weight)
 
 
 def _refuse_keys(key: str, command: str | None, environment: Variables) -> None:

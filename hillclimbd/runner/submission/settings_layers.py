@@ -13,7 +13,7 @@ from hillclimbd.model.routes import outdated_keys
 from hillclimbd.model.settings import RunSettings, merge, nest
 from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.runner.agents import registered_name
-from hillclimbd.runner.problems.formats.base import Scoring
+from hillclimbd.runner.problems.formats.base import FILE_KEYS, Scoring
 from hillclimbd.runner.problems.reading import read_mapping
 from hillclimbd.runner.submission.other_tools_settings import OTHER_KEYS, TranslatedLayer
 from hillclimbd.strategies import SettingsWithStrategies
@@ -50,11 +50,12 @@ class Layers:
         return files
 
     def from_flags(self, settings: Mapping[str, Any]) -> tuple[Layer, Layer]:
-        """Return the run settings, and separately the problem's scoring keys."""
+        """Return the run settings, and separately the keys that are the problem's."""
         layer: Layer = {}
         for key, value in settings.items():
             layer = merge(layer, self._translate(nest({key: value}), FLAGS))
-        scoring = _take_scoring(layer)
+        files = {key: layer.pop(key) for key in FILE_KEYS if key in layer}
+        scoring = _take_scoring(layer) | {k: v for k, v in files.items() if v is not None}
         checked = self.check(layer, FLAGS)
         # In the files that hillclimb writes, 0 turns the cap off. Nobody who types it means that.
         if checked.get("budget", {}).get("max_cost_usd") == 0:

@@ -21,7 +21,8 @@ def with_defaults(stated: Layer, routes: Routes) -> Layer:
                 f"{paid.label} is paid for by {paid.payer}, so the run needs a limit. Add"
                 " --max-cost USD, --budget DURATION or --max-evaluations K."
             )
-    elif not budget.get("total_s"):
+    # In a dry run, a model's route lacks a credential if it is not known yet who would pay.
+    elif not budget.get("total_s") and all(r.credential for r in used if r.uses_model):
         defaults["budget"] = {"total_s": _FREE_BUDGET_S}
     if all(route.direct for route in used) and "parallel_agents" not in concurrency:
         defaults["concurrency"] = {"parallel_agents": _DIRECT_JOBS}

@@ -75,6 +75,28 @@ def test_an_invalid_declaration_is_scored_on_the_codes_defaults_and_explained(la
     assert "x needs a default" in (lab.candidate_folder(status, "c001") / "prompt.md").read_text()
 
 
+def test_the_sound_parts_of_a_declaration_are_used_and_tuned(lab, folder):
+    declared = {
+        "x": SPACE["x"] | {"description": "what is tuned"},
+        "fixed": {"type": "int", "low": 100, "high": 100, "default": 100},
+        "outside": {"type": "int", "low": 0, "high": 9, "default": 1000},
+        "$comment": "no parameter",
+    }
+    lab.problem(
+        PYTHON_VERIFIER, "from hillclimb import spaces\nprint(sum(spaces.params().values()))"
+    )
+    (folder / "params.json").write_text(json.dumps(declared))
+    assert f"warning: {folder}/params.json: x " in lab.command("verify", "toy").stderr
+    status = lab.search(TOUCH, evaluations=4, settings={"tuning.burst": 4})
+    scores = [each["score"] for each in lab.replicates()]
+    assert scores[0] == 1100 + SPACE["x"]["default"]
+    assert None not in scores
+    assert len(set(scores)) > 1
+    assert status["best"]["params"] == pytest.approx(
+        {"x": max(scores) - 1100, "fixed": 100, "outside": 1000}
+    )
+
+
 def test_a_tuned_baseline_is_confirmed_against_the_baseline_as_given(lab, folder):
     noisy = "import os, random\nrandom.seed(os.environ['PWD'][-40:])\n"
     noisy += DISTANCE.replace("- 7))", "- 7) + random.gauss(0, 0.1))")

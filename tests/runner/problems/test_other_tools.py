@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from harness import naming, raising, shared_daemon
+from harness import assert_names, naming, raising, shared_daemon
 from scripted_model import Say
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
@@ -141,6 +141,83 @@ def test_openevolve_metrics_are_never_averaged_and_no_key_is_stored(lab):
     assert "--set metric=loss --set higher_is_better=false" in lab.command("summit").stdout
 
 
+@pytest.mark.parametrize(
+    ("returned", "metric"),
+    [
+        ("{'seconds': 9, 'score': load(path)}  # Not a combined_score.", "score"),
+        ("EvaluationResult(dict(seconds=9, score=load(path)))", "score"),
+        ("EvaluationResult(metrics={'accuracy': load(path)})", "accuracy"),
+        ("{'score': 9, 'combined_score': load(path)}", "combined_score"),
+    ],
+)
+def test_openevolve_without_a_combined_score(lab, returned, metric):
+    imports = "from helper import load\nfrom openevolve.evaluation_result import EvaluationResult"
+    folder = openevolve(lab, f"{imports}\ndef evaluate(path): return {returned}")
+    verified = lab.client.verify(folder)
+    assert (verified["metric"], verified["score"]) == (metric, 0.3)
+
+
+def test_openevolve_gives_each_stage_the_time_limit(lab):
+    evaluator = """
+        import signal
+        from helper import load
+        def evaluate_stage1(path):
+            return {"combined_score": 1}
+        def evaluate_stage2(path):
+            if load(path) < 0:
+                signal.pause()
+            return {"combined_score": load(path)}
+    """
+    folder = openevolve(lab, evaluator, config_yaml="evaluator: {timeout: 20m}")
+    planned = lab.client.dry_run(folder)
+    limits = planned["problem"]["time_limit_s"], planned["settings"]["budget"]["exec_timeout_s"]
+    assert limits == (2400, 2400)
+
+    openevolve(lab, evaluator, config_yaml="evaluator: {timeout: 3}")
+    lab.search(programs(lab, -1), 1, problem=folder)
+    baseline, stuck = lab.replicates()
+    assert (baseline["score"], stuck["cause"]) == (0.3, "timeout")
+    assert_names(stuck["error"], "stage 2", "3s")
+
+
+@pytest.mark.parametrize(
+    ("llm", "agent", "named"),
+    [
+        ("provider: copilot_cli", "mutate", ["copilot_cli", "--agent"]),
+        ("provider: claude_code", "claude-code", ["`claude`"]),
+        ("provider: codex_app_server", "codex", ["`codex`"]),
+        ("provider: another", "openai", ["OPENAI_API_KEY"]),
+        ("api_key: '${MY_KEY}'", "openai", ["MY_KEY"]),
+    ],
+)
+def test_verify_and_a_dry_run_need_no_agent_and_no_key(lab, llm, agent, named):
+    evaluator = "from helper import load\nevaluate = lambda path: {'combined_score': load(path)}"
+    folder = openevolve(lab, evaluator, config_yaml=f"llm: {{{llm}, models: [{{name: m}}]}}")
+    assert score_of(lab, folder) == 0.3
+    planned = lab.json("run", folder, "--dry-run")
+    assert (planned["settings"]["agent"], planned["payers"]) == (agent, [])
+    assert naming(planned["warnings"], *named)
+    if agent != "mutate":
+        assert planned["settings"]["budget"]["total_s"] is None
+        assert_names(lab.refusal("FAILED_PRECONDITION", "run", folder), *named)
+
+
+def test_verify_does_not_check_the_models_server(lab):
+    evaluator = "evaluate = lambda path: {'combined_score': 1}"
+    folder = openevolve(lab, evaluator, config_yaml="llm: {api_base: FILL IN, primary_model: m}")
+    assert score_of(lab, folder) == 1
+    with raising(InvalidArgument, "config.yaml", "base_url"):
+        lab.client.submit(folder)
+
+
+def test_no_entry_of_a_suite_starts_while_one_lacks_its_key(lab):
+    lab.problem()
+    lab.folder(".", {"suite.yaml": "problems: [toy, {target: toy, agent: openai, model: m}]"})
+    assert len(lab.json("run", "suite.yaml", "--dry-run")["runs"]) == 2
+    assert_names(lab.refusal("FAILED_PRECONDITION", "run", "suite.yaml"), "OPENAI_API_KEY")
+    assert lab.client.runs() == []
+
+
 def test_openevolve_inside_a_larger_repository(lab):
     evaluator = """
         import subprocess, sys
@@ -165,9 +242,8 @@ def test_openevolve_inside_a_larger_repository(lab):
     }
     folder = lab.folder("repository", files) / "examples/one"
     verified = lab.client.verify(folder)
-    assert verified["score"] == 20
-    assert "config_2.yaml" in verified["warnings"][0]
-    assert "seems to use files outside" in verified["warnings"][1]
+    assert verified["score"] == 60
+    assert "seems to use files outside" in verified["warnings"][0]
     assert score_of(lab, folder / "config_2.yaml") == 60
     assert "within 2h" in lab.command("run", folder / "config_2.yaml", "--dry-run").stdout
 
@@ -295,3 +371,62 @@ def test_shinka(lab, evaluator):
     assert not set(seen_by_agents) & set(lab.files_holding("424242"))
     assert "Aim higher." in (lab.candidate_folder(status, "c004") / "tried.txt").read_text()
     assert "424242" in Path(status["best"]["path"], "metrics.json").read_text()
+
+
+def test_a_shinka_program_is_not_a_module_that_workers_would_have_to_import(lab):
+    # This is how joblib hands a function to its workers.
+    program = """
+        import cloudpickle, subprocess, sys
+        def square(number):
+            return number * number
+        def guess(seed):
+            worker = "import pickle, sys; print(pickle.load(sys.stdin.buffer)(seed))"
+            command = [sys.executable, "-c", f"seed = {seed}; {worker}"]
+            return int(subprocess.check_output(command, input=cloudpickle.dumps(square)))
+    """
+    files = {"initial.py": program, "evaluate.py": SHINKA_ARGUMENTS + WITH_THE_WRAPPER}
+    assert score_of(lab, lab.folder("shinka", files)) == 1 + 4 + 9
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "TASK = 'Pack 26 circles.'\nEvolutionConfig(task_sys_msg=TASK)",
+        "def main(): config['evo_config']['task_sys_msg'] = ('Pack 26 ' 'circles.').strip()",
+        "N = 26\ntask_sys_msg = f'Pack {N}'\ntask_sys_msg += ' circles.'",
+        "dict(task_sys_msg=dedent(' '.join(['Pack {n}'.format(n=26), 'circles.'])))",
+        "PATH = HERE / 'prompts' / 'task.md'\nsettings = {'task_sys_msg': PATH.read_text()}",
+        "with open('prompts/task.md') as file: EvolutionConfig(task_sys_msg=file.read())",
+        "from texts import PACK\nEvolutionConfig(task_sys_msg=PACK)",
+    ],
+    ids=["name", "key", "parts", "calls", "path", "open", "import"],
+)
+def test_shinkas_task_is_read_from_its_launch_script(lab, script):
+    files = {
+        "initial.py": PROGRAM.format(1),
+        "evaluate.py": SHINKA_ARGUMENTS + WITH_THE_WRAPPER,
+        "run_evo.py": script,
+        "README.md": "How to install it.",
+        "prompts/task.md": "Pack 26 circles.",
+        "texts.py": "PACK = 'Pack 26 circles.'",
+    }
+    status = lab.search(programs(lab, 2), 1, problem=lab.folder("shinka", files))
+    assert lab.client.setup(status["run_id"])["description"] == "Pack 26 circles."
+
+
+@pytest.mark.parametrize("task", ["make_task()", "open('../outside.md').read()", "LOOP"])
+def test_a_task_that_cannot_be_read_draws_a_warning(lab, task):
+    script = f"""
+        LOOP = LOOP + LOOP
+        EvolutionConfig(task_sys_msg={task})
+        LocalJobConfig(extra_cmd_args={{"bonus": 5}})
+    """
+    evaluator = SHINKA_ARGUMENTS.replace(
+        "arguments =", "parser.add_argument('--bonus')\narguments ="
+    )
+    evaluator += WITH_THE_WRAPPER.replace("sum(results)", "sum(results) + int(arguments.bonus)")
+    files = {"initial.py": PROGRAM.format(1), "evaluate.py": evaluator, "launch.py": script}
+    lab.folder(".", {"outside.md": "Not the problem's."})
+    verified = lab.client.verify(lab.folder("shinka", files))
+    assert verified["score"] == 8
+    assert naming(verified["warnings"], "launch.py", "task_sys_msg", "description.md")

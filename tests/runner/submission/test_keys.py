@@ -35,7 +35,7 @@ def downloaded(lab, **llm):
 
 
 def payer(lab, problem, **settings):
-    payers = lab.client.dry_run(problem, ONE_TRIAL | settings)["payers"]
+    payers = lab.client.dry_run(problem, ONE_TRIAL | settings, needs_agents=True)["payers"]
     return payers[0].rpartition(": ")[2] if payers else None
 
 

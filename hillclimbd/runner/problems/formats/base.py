@@ -12,6 +12,8 @@ from hillclimbd.model.problem import Evaluation, Problem, ProblemText
 
 # For a problem that names no requirements.
 DEFAULT_PACKAGES = ["numpy", "pandas", "scikit-learn", "scipy"]
+# With these, the command line names the files of another tool's problem.
+FILE_KEYS = ("program", "evaluator", "config")
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,9 @@ class LoadedProblem:
 class Format:
     # What a folder in this format holds, for the error that a user gets when none fits.
     files: str
-    # Given a folder, returns the file that marks it as a problem in this format, or None.
+    # Given a folder, returns the path that marks it as a problem in this format, or None.
     recognise: Callable[[Path], Path | None]
-    # Takes that file, and the keys of `Scoring` that the command line sets.
+    # Takes that path, and the keys of `Scoring` and `FILE_KEYS` that the command line sets.
     load: Callable[[Path, Mapping[str, Any]], LoadedProblem]
 
 

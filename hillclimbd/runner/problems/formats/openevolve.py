@@ -1,53 +1,94 @@
-"""OpenEvolve: `initial_program.*`, an `evaluator.py` with `evaluate`, and a `config.yaml`."""
+"""OpenEvolve: an evaluator with `evaluate(program_path)`, and a `config.yaml`."""
 
+import ast
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.runner.problems.formats import openevolve_config, other_tools
-from hillclimbd.runner.problems.formats.base import Format, LoadedProblem
-from hillclimbd.runner.problems.reading import levels_above
+from hillclimbd.runner.problems.formats import openevolve_config
+from hillclimbd.runner.problems.formats.adapted import load_with_adapter, python_sources
+from hillclimbd.runner.problems.formats.base import LoadedProblem
+from hillclimbd.runner.problems.formats.layout import Layout, by_depth
+from hillclimbd.runner.problems.python_source import last_name
+from hillclimbd.runner.problems.reading import read_text, small_files
 
-_STEM = "initial_program"
-_METRIC = "combined_score"
-
-
-def recognise(folder: Path) -> Path | None:
-    evaluator = folder / "evaluator.py"
-    return evaluator if evaluator.is_file() and other_tools.programs_named(_STEM, folder) else None
+_FITNESS = "combined_score"
+_CONFIG_KEY = re.compile(r"^(llm|prompt|evaluator|database|max_iterations) *:", re.MULTILINE)
 
 
-def load(evaluator: Path, scoring: Mapping[str, Any], chosen: Path | None = None) -> LoadedProblem:
-    """`chosen` is the configuration to use in place of `config.yaml`."""
-    folder = evaluator.parent.resolve()
-    has_metric = "metric" in scoring or _METRIC in other_tools.python_sources(folder)
-    if not (has_metric or levels_above(folder)):
-        raise InvalidArgument(
-            f"{evaluator} gives no {_METRIC}, and metrics are never averaged. Name the one to"
-            " raise with --set metric=NAME; to lower it, add --set higher_is_better=false."
-        )
-    usual = filter(Path.is_file, [folder / "config.yaml", folder / "config.yml"])
-    path = chosen or next(usual, None)
+def load(files: Layout, scoring: Mapping[str, Any]) -> LoadedProblem:
+    configs = [files.config] if files.config else _configs(files.folder)
+    path = configs[0] if len(configs) == 1 else None
     config, warnings = openevolve_config.read(path)
-    if not path and (other := min(folder.glob("*config*.y*ml"), default=None)):
-        warnings.append(f"{other} is not read. To use it, name it in place of the folder.")
-    stated = config.evaluator
-    gates = stated.cascade_thresholds if stated.cascade_evaluation else None
+    if configs[1:]:
+        names = ", ".join(map(str, configs))
+        warnings.append(f"None of these is read: {names}. Choose one with --config FILE.")
+    sources, stated = python_sources(files.folder), config.evaluator
+    gates = stated.cascade_thresholds if stated.cascade_evaluation and not files.function else None
+    stages = 1 + sum(f"evaluate_stage{n}" in sources for n in (2, 3)[: len(gates or ())])
+    limit_s, metric = stated.timeout * stages, _metric(files, sources)
+
     options = {"gates": gates, "keywords": stated.evaluator_args}
     flags = [f"--{name}={json.dumps(value, default=str)}" for name, value in options.items()]
-    loaded = other_tools.load_with_adapter(
-        other_tools.first_program(_STEM, folder),
-        folder / evaluator.name,
+    flags += [f"--function={files.function}"] if files.function else []
+    flags += [f"--metric={metric}"] if metric not in (None, _FITNESS) else []
+    if stages > 1 and "time_limit_s" not in scoring:
+        flags.append(f"--stage-limit={stated.timeout}")
+    loaded = load_with_adapter(
+        files,
         adapter=["openevolve", *flags],
-        defaults={"metric": _METRIC, "time_limit_s": stated.timeout},
+        defaults={"metric": metric or _FITNESS, "time_limit_s": limit_s},
         scoring=scoring,
         description=config.system_message,
         secret=[str(path)] if config.llm.holds_a_key else [],
     )
-    return replace(loaded, settings=config.run_settings(), settings_file=path, warnings=warnings)
+    # Code above the folder may give the fitness.
+    if not (metric or "metric" in scoring or loaded.problem.levels_above):
+        raise InvalidArgument(
+            f"{files.evaluator} gives no {_FITNESS} or score, and metrics are never averaged. Name"
+            " the one to raise with --set metric=NAME; to lower it, add --set"
+            " higher_is_better=false."
+        )
+    settings = config.run_settings(limit_s)
+    return replace(loaded, settings=settings, settings_file=path, warnings=warnings)
 
 
-FORMAT = Format("initial_program.* and evaluator.py", recognise, load)
+def _configs(folder: Path) -> list[Path]:
+    if usual := next(filter(Path.is_file, [folder / "config.yaml", folder / "config.yml"]), None):
+        return [usual]
+    found = small_files(path for paths in by_depth(folder, "*.y*ml") for path in paths)
+    return [each for each in found if _CONFIG_KEY.search(read_text(each))]
+
+
+def _metric(files: Layout, sources: str) -> str | None:
+    """It is settled before the run, so that a candidate cannot change which number counts."""
+    if files.source.has_string(_FITNESS):
+        return _FITNESS
+    returned = _returned_keys(files)
+    if "score" in returned:
+        return "score"
+    if _FITNESS in sources:
+        return _FITNESS
+    if len(returned) == 1:  # OpenEvolve's mean of all metrics is then that one.
+        return returned.pop()
+    return "score" if re.search(r"""["']score["']|[(,]\s*score=""", sources) else None
+
+
+def _returned_keys(files: Layout) -> set[str | None]:
+    """Return the keys that its `return` statements spell out, and None for any others."""
+    function = files.source.functions.get(files.function or "evaluate")
+    keys: set[str | None] = set()
+    for node in ast.walk(function) if function else ():
+        if isinstance(node, ast.Return):
+            value = node.value
+            if isinstance(value, ast.Call) and last_name(value.func) == "EvaluationResult":
+                named = (each.value for each in value.keywords if each.arg == "metrics")
+                value = next(iter([*value.args, *named]), None)
+            stated = value.keys if isinstance(value, ast.Dict) else [None]
+            keys.update(str(k.value) if isinstance(k, ast.Constant) else None for k in stated)
+    keys.discard("error")
+    return set() if keys == {None} else keys

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,6 +17,9 @@ from hillclimbd.runner.problems.reading import read_mapping
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Local servers are given a word such as "EMPTY".
 _SHORTEST_KEY = 12
+# OpenEvolve takes any provider but these for a server with OpenAI's API.
+_CODING_AGENTS: dict[str | None, str] = {"claude_code": "claude-code", "codex_app_server": "codex"}
+_WITHOUT_AGENT = "copilot_cli"
 _Weight = Annotated[float, Field(ge=0)]
 
 
@@ -29,11 +32,11 @@ class _Section(Model):
 class _Server(_Section):
     api_base: str | None = None
     api_key: Word | None = None
-    provider: Literal["openai", "claude_code"] | None = None
+    provider: Word | None = None
 
     def route(self) -> dict[str, Any]:
-        if self.provider == "claude_code":
-            return {"agent": "claude-code"}
+        if agent := _CODING_AGENTS.get(self.provider):
+            return {"agent": agent}
         variable = _VARIABLE.fullmatch(self.api_key or "")
         return _stated({"base_url": self.api_base, "api_key_env": variable and variable[1]})
 
@@ -60,11 +63,13 @@ class _Llm(_Server):
         return any(len(key) >= _SHORTEST_KEY for key in keys if key and not _VARIABLE.match(key))
 
     def mix(self) -> list[dict[str, Any]]:
-        entries = [{"model": m.name, "weight": m.weight} | m.route() for m in self.models]
-        entries += [
-            {"model": self.primary_model, "weight": self.primary_model_weight},
-            {"model": self.secondary_model, "weight": self.secondary_model_weight},
-        ]
+        usable = (m for m in self.models if (m.provider or self.provider) != _WITHOUT_AGENT)
+        entries = [{"model": m.name, "weight": m.weight} | m.route() for m in usable]
+        if self.provider != _WITHOUT_AGENT:
+            entries += [
+                {"model": self.primary_model, "weight": self.primary_model_weight},
+                {"model": self.secondary_model, "weight": self.secondary_model_weight},
+            ]
         return [entry for entry in entries if entry["model"] and entry["weight"]]
 
 
@@ -101,10 +106,10 @@ class Config(_Section):
         stated = self.prompt.system_message, self.llm.system_message
         return next((text for text in stated if text and text != "system_message"), None)
 
-    def run_settings(self) -> dict[str, Any]:
+    def run_settings(self, limit_s: float) -> dict[str, Any]:
+        """`limit_s` is the time that all stages of an evaluation may take."""
         llm, islands = self.llm, self.database.num_islands
         patience, jobs = self.early_stopping_patience or 0, self.evaluator.parallel_evaluations
-        limit_s = self.evaluator.timeout
         settings: dict[str, object] = {
             "budget.max_evaluations": self.max_iterations,
             "budget.patience": patience if patience > 0 else None,
@@ -134,6 +139,11 @@ def read(path: Path | None) -> tuple[Config, list[str]]:
         names.append("convergence_threshold")
     if unused := ", ".join(dict.fromkeys(names)):
         warnings.append(f"{path}: these have no effect: {unused}.")
+    if any(each.provider == _WITHOUT_AGENT for each in (config.llm, *config.llm.models)):
+        warnings.append(
+            f"{path}: no agent runs the provider {_WITHOUT_AGENT}, so its models are not used."
+            " Choose one with --agent, or give --agent-command CMD."
+        )
     if config.llm.holds_a_key:
         warnings.append(
             f"{path}: api_key is not used, and the file is kept from the run, which stores no key."

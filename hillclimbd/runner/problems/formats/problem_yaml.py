@@ -16,7 +16,8 @@ from hillclimbd.model.problem import Problem, ProblemText, UnitTests
 from hillclimbd.model.validation import dotted_keys, validate, without_blanks
 from hillclimbd.runner.problems.formats.base import DEFAULT_PACKAGES, Format, LoadedProblem, Scoring
 from hillclimbd.runner.problems.formats.named_files import NamedFiles
-from hillclimbd.runner.problems.reading import levels_above, read_mapping
+from hillclimbd.runner.problems.reach import levels_above
+from hillclimbd.runner.problems.reading import read_mapping
 from hillclimbd.strategies import SettingsWithStrategies
 
 PROBLEM_FILE = "problem.yaml"

@@ -10,9 +10,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+import threading
+import traceback
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 from .. import _json_bytes
@@ -25,12 +28,16 @@ _KEPT_ERROR_BYTES = 3000
 # The search ranks a result with more of these behind any with fewer.
 _STAGES_SKIPPED = "stages_skipped"
 _RESERVED = ("score", "split", "report", "instances", _STAGES_SKIPPED)
+_finishing = threading.Lock()
 
 
 def argument_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser()
     parser.add_argument("evaluator", type=Path)
     parser.add_argument("--above", type=int, help="how many parent folders to recreate")
+    parser.add_argument("--depth", type=int, default=0, help="of the evaluator in its problem")
+    parser.add_argument("--repository", action="store_true", help="the folder is the top of one")
+    parser.add_argument("--function")
     parser.add_argument("--metric")
     # It has no effect, but the stored commands of earlier runs have it.
     parser.add_argument("--lower", action="store_true", help=argparse.SUPPRESS)
@@ -47,28 +54,56 @@ def scratch() -> Path:
 
 
 def enter_copy(arguments: argparse.Namespace, package: str | None = None) -> Path:
-    """Go to a writable copy of the evaluator's folder, and return the evaluator in it.
+    """Go to a writable copy of the problem's folder, and return the evaluator in it.
 
     Unless the runtime has `package`, a stand-in for it can be imported from now on.
     """
     evaluator: Path = arguments.evaluator
-    copy = scratch()
-    for inner in reversed(list(evaluator.parents)[: arguments.above]):
+    folder, copy = evaluator.parents[arguments.depth], scratch()
+    for inner in reversed([folder, *folder.parents][: arguments.above]):
         for sibling in set(inner.parent.iterdir()) - {inner}:
             (copy / sibling.name).symlink_to(sibling)
         copy /= inner.name
         copy.mkdir()
-    for entry in evaluator.parent.iterdir():
+    for entry in folder.iterdir():
         _mirror(entry, copy / entry.name, _MAX_COPIED_ENTRIES)
+    if arguments.repository:
+        _mark_as_repository(copy)
+    evaluator = copy / evaluator.relative_to(folder)
     os.chdir(copy)
     # Its users work in an activated environment, where `python` has their packages.
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    added = [str(copy)]
+    added = list(dict.fromkeys([str(evaluator.parent), str(copy)]))
     if package and not importlib.util.find_spec(package):
         added.append(str(_STAND_INS))
     sys.path[:0] = added
     os.environ["PYTHONPATH"] = os.pathsep.join([*added, os.environ["PYTHONPATH"]])
-    return copy / evaluator.name
+    # Those tools are often started from a folder above, whose packages can then be imported.
+    sys.path += map(str, list(copy.parents)[: arguments.above])
+    return evaluator
+
+
+def _mark_as_repository(folder: Path) -> None:
+    """A snapshot has no history, but an evaluator may find its root by `.git`."""
+    for name in "objects", "refs":
+        (folder / ".git" / name).mkdir(parents=True)
+    (folder / ".git/HEAD").write_text("ref: refs/heads/main\n")
+
+
+def import_evaluator(path: Path, name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except Exception as error:  # noqa: BLE001
+        traceback.print_exc()
+        no_score(f"{path.name} cannot be imported: {error!r}")
+
+
+def function_of(evaluator: ModuleType, name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] | None = getattr(evaluator, name, None)
+    if not callable(function):
+        file = os.path.basename(evaluator.__file__ or "")
+        no_score(f"{file} has no function {name}. Name one with --evaluator FILE:FUNCTION")
+    return function
 
 
 def _mirror(entry: Path, copy: Path, room: int) -> int:
@@ -149,9 +184,9 @@ def score(
     _finish({**skipped, **others, "score": metrics[metric], "report": report})
 
 
-def reject(error: str, report: str) -> NoReturn:
+def reject(error: str, report: str, cause: str = "rejected") -> NoReturn:
     """End with the result that the candidate has failed."""
-    _finish({"score": None, "error": error, "report": report})
+    _finish({"score": None, "error": error, "report": report, "cause": cause})
 
 
 def no_score(error: str) -> NoReturn:
@@ -160,6 +195,7 @@ def no_score(error: str) -> NoReturn:
 
 
 def _finish(result: dict[str, Any]) -> NoReturn:
+    _finishing.acquire()  # A stage may end just as its timer does.
     Path(os.environ["HILLCLIMB_RESULT"]).write_text(json.dumps({**result, "split": "validation"}))
     for stream in sys.stdout, sys.stderr:
         with suppress(OSError, ValueError):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import json
 import statistics
+import threading
+import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -24,8 +26,9 @@ _Stage = Callable[[str], Any]
 class _Outcome:
     """What the stages have returned so far. A later one overwrites an earlier one."""
 
-    def __init__(self, metric: str) -> None:
+    def __init__(self, metric: str, stage_limit_s: float | None) -> None:
         self._metric = metric
+        self._stage_limit_s = stage_limit_s
         self._metrics: dict[str, Any] = {}
         self._artifacts: dict[str, Any] = {}
         self._score_is_inherited = False
@@ -33,7 +36,8 @@ class _Outcome:
     def add(self, name: str, stage: _Stage) -> None:
         """Run a stage. If it fails, so does the candidate, whatever earlier stages gave."""
         try:
-            returned = stage(common.solution())
+            with self._time_limit(name):
+                returned = stage(common.solution())
             artifacts = dict(getattr(returned, "artifacts", None) or {})
         except BaseException as error:  # noqa: BLE001
             traceback.print_exc()
@@ -53,6 +57,23 @@ class _Outcome:
         # An `error` and nothing else is how OpenEvolve itself records a failure.
         if score is None and (self._metric in metrics or set(metrics) <= {"error"}):
             common.reject(f"{name} gave no score, but {dict(metrics)!r:.200}", self._report())
+
+    @contextmanager
+    def _time_limit(self, name: str) -> Iterator[None]:
+        """A thread keeps the time, because evaluators use SIGALRM themselves."""
+        if not (limit_s := self._stage_limit_s):
+            yield
+            return
+        error = f"{name} hit its timeout of {limit_s:g}s"
+        time_out = functools.partial(common.reject, error, self._report(), "timeout")
+        timer, began = threading.Timer(limit_s, time_out), time.monotonic()
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+        if time.monotonic() - began > limit_s:  # Native code can keep the timer from running.
+            time_out()
 
     def passes(self, threshold: float) -> bool:
         """Apply a cascade threshold as OpenEvolve does: to the fitness, or else to the mean."""
@@ -96,18 +117,14 @@ def main() -> None:
     parser = common.argument_parser()
     parser.add_argument("--gates", type=json.loads, help="null turns the cascade off")
     parser.add_argument("--keywords", type=json.loads, default={}, help="for evaluate")
+    parser.add_argument("--stage-limit", type=float, help="in seconds")
     arguments = parser.parse_args()
     path = common.enter_copy(arguments, "openevolve")
-    try:
-        evaluator = importlib.import_module(path.stem)
-    except Exception as error:  # noqa: BLE001
-        traceback.print_exc()
-        common.no_score(f"{path.name} cannot be imported: {error!r}")
-    outcome = _Outcome(arguments.metric or _FITNESS)
+    evaluator = common.import_evaluator(path, path.stem)
+    outcome = _Outcome(arguments.metric or _FITNESS, arguments.stage_limit)
     if arguments.gates is not None and hasattr(evaluator, "evaluate_stage1"):
         _run_cascade(evaluator, arguments.gates, outcome)
-    if not callable(evaluate := getattr(evaluator, "evaluate", None)):
-        common.no_score(f"{path.name} has no function evaluate(program_path)")
+    evaluate = common.function_of(evaluator, arguments.function or "evaluate")
     outcome.add("the evaluation", functools.partial(evaluate, **arguments.keywords))
     outcome.conclude()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -12,10 +13,12 @@ _FITNESS = "combined_score"
 
 
 def main() -> None:
-    arguments = common.argument_parser().parse_args()
+    parser = common.argument_parser()
+    parser.add_argument("--extra", type=json.loads, default=[], help="more for its command line")
+    arguments = parser.parse_args()
     evaluator, results = common.enter_copy(arguments, "shinka"), common.scratch()
     failure, said = common.run_script(
-        evaluator, "--program_path", common.solution(), "--results_dir", results
+        evaluator, "--program_path", common.solution(), "--results_dir", results, *arguments.extra
     )
     metrics = common.read_object(results / "metrics.json")
     verdict = common.read_object(results / "correct.json")

@@ -1,0 +1,1 @@
+"""Stands in for the parts of AlphaEvolve's client that evaluators import."""
