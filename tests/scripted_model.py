@@ -178,6 +178,7 @@ class Cut:
     """An answer that gets as far as `text` before the connection drops."""
 
     text: str = "The answer is"
+    input_tokens: int = 100
 
 
 @dataclass(frozen=True)
@@ -540,8 +541,8 @@ class _Handler(BaseHTTPRequestHandler):
                 # Blank lines mean nothing, both between events and in front of a JSON document.
                 while not self._wait_for_hangup(interval):
                     self._send_chunks(b"\n")
-            case Cut(text):
-                frames = list(_frames(Blocks([text]), request))
+            case Cut(text, input_tokens):
+                frames = list(_frames(Blocks([text], input_tokens), request))
                 self._begin_answer(request)
                 if request.body.get("stream"):
                     self._send_chunks(*frames[: _FRAMES_THROUGH_TEXT[request.protocol]])

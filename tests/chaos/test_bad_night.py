@@ -49,8 +49,7 @@ class Provider:
             case "error in a stream":
                 return FailInStream(Fail(529, "We are overloaded"))
             case "cut stream":
-                self._bill(request, len(Cut.text) // 4)
-                return Cut()
+                return Cut(input_tokens=self._bill(request, len(Cut.text) // 4))
         self.answers[request.body["model"]] += 1
         tokens, program = (self._bill(request, 200), 200), f"print({next(self._numbers)})"
         if request.tool_results:

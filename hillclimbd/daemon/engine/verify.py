@@ -33,7 +33,7 @@ async def verify(
     for measured in trial.failure, trial.tests, trial.holdout:
         if measured and measured.error:
             where = " on the holdout" if measured is trial.holdout else ""
-            advice = f" It ran without {params_error}." if params_error else ""
+            advice = f" There is also a fault in {params_error}." if params_error else ""
             raise failure_of(
                 measured, f"The solution has no score{where}: {measured.error}", advice
             )

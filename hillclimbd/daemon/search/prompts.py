@@ -12,6 +12,8 @@ from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.steps import DIFF_BYTES, PROFILE_BYTES, REVIEWED_BYTES, Prompt, PromptSource
 
+# Edits would save little here, and small models garble them.
+_SHORT_PROGRAM_BYTES = 1500
 _LISTED_CANDIDATES = 5
 _LISTED_PATHS = 20
 _MAX_NOTE_CHARACTERS = 200
@@ -55,6 +57,7 @@ def prompt_data(state: RunState, brief: ProblemText, candidate: Candidate, route
     """Only what agents may know goes in, so no template can show a holdout score."""
     context, tree = state.context, state.searches[candidate.search].tree
     problem, settings = context.problem, context.settings
+    start = tree.starting_point(candidate)
     lessons = state.lessons.current() if settings.learning.enabled else []
     return {
         "problem": {
@@ -82,6 +85,7 @@ def prompt_data(state: RunState, brief: ProblemText, candidate: Candidate, route
         "lessons": [lesson.model_dump() for lesson in lessons],
         "tuning": settings.tuning.budget != 0,
         "direct_model": route.direct,
+        "is_short": not start or start.files.code_bytes < _SHORT_PROGRAM_BYTES,
     }
 
 

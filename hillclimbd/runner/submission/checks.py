@@ -7,9 +7,7 @@ from pathlib import Path
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
-from hillclimb_client.protocol.solution_files import PARAMS
 from hillclimb_client.protocol.wording import dotted
-from hillclimbd.model.documents import decode
 from hillclimbd.model.routes import Routes, RouteSettings, distinct
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import RunSettings, merge
@@ -20,7 +18,6 @@ from hillclimbd.runner.cluster.service import require_portable
 from hillclimbd.runner.confinement.rules import sandbox_warnings
 from hillclimbd.runner.environment.variables import is_inside_problem, with_dotenv
 from hillclimbd.runner.problems.locate import load_problem
-from hillclimbd.runner.problems.supplied.hillclimb.spaces.params_file import first_fault
 from hillclimbd.runner.repository.checkout import Checkout
 from hillclimbd.runner.repository.load import load_repository, resolve_revisions
 from hillclimbd.runner.repository.seeds import patch_file
@@ -34,7 +31,7 @@ from hillclimbd.runner.submission.settings_layers import FLAGS, Layer, Layers
 from hillclimbd.runner.submission.spending_checks import check_cap, with_defaults
 from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import Workspace
-from hillclimbd.runner.workspace.starting_points import Start, read_start, read_starts
+from hillclimbd.runner.workspace.starting_points import read_start, read_starts
 from hillclimbd.strategies import SettingsWithStrategies
 
 # Changing these would change what the recorded scores mean, or where they lie.
@@ -99,7 +96,7 @@ def load(step: Load) -> Plan:
         require_portable(loaded.problem, source, data)
     warnings = layers.warnings + loaded.warnings + remarks
     warnings += sandbox_warnings(settings.sandbox, loaded.problem)
-    warnings += [each for start in starts for each in start.warnings() or _slips_in(start)]
+    warnings += [each for start in starts for each in start.warnings()]
     routes: Routes = {}
     if step.searching:
         unchosen = "agent" not in stated and not stated.get("routing")
@@ -132,11 +129,6 @@ def load(step: Load) -> Plan:
         seeds=seeds,
         warnings=warnings,
     )
-
-
-def _slips_in(start: Start) -> list[str]:
-    fault = PARAMS in start.tree and first_fault(decode(start.tree[PARAMS].read()).encode())
-    return [f"{start.folder}/{fault}. The rest of the file is used."] if fault else []
 
 
 def _settings_folder(checkout: Checkout, here: str) -> str:

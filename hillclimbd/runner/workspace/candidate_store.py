@@ -125,10 +125,10 @@ def describe(tree: FileTree) -> Written:
         if path != PARAMS:
             hashed.update(b"%b\0%d\0%b" % (path.encode(), len(content), content))
             hashed.update(b"" if blob.mode == FILE else b"\0%o" % blob.mode)
-    try:
-        params = _declared(tree) if PARAMS in tree else None
-    except ParamsError as error:
-        params_error = str(error)
+    if PARAMS in tree:
+        params_error = params_file.first_fault(decode(tree[PARAMS].read()).encode())
+        with suppress(ParamsError):
+            params = _declared(tree)
     found = {"digest": hashed.hexdigest(), "code_bytes": size}
     return Written.model_validate(found | {"params": params, "params_error": params_error})
 

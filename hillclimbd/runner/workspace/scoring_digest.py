@@ -28,7 +28,8 @@ _SCORING_KEYS = {
 def take_digest(plan: Plan, workspace: Workspace, linked: set[Path], excluded: set[Path]) -> str:
     """Also record the state of every path that is used in place, `linked` among them."""
     problem, source, skipped = plan.problem, Path(plan.source), sorted(map(str, excluded))
-    scripts = scripts_in(source, "*.py", "*.sh")
+    beside = (str(Path(name).with_name("*.py")) for name in problem.command_files)
+    scripts = scripts_in(source, *dict.fromkeys(["*.py", "*.sh", *beside]))
     roots = [Path(each) for each in (plan.source, plan.data) if each]
     hidden = map(Path, problem.private + problem.holdout_inputs)
     in_place = {
@@ -72,7 +73,8 @@ def named_above(source: Path, problem: Problem, scripts: str) -> Iterator[Path]:
     """Yield the paths above the problem's folder that its scripts name."""
     for inner in [source, *source.parents][: problem.levels_above]:
         with suppress(PermissionError):
-            others = (each for each in inner.parent.iterdir() if each != inner)
+            # A script names `.git` to find its root, and any commit would pause the run.
+            others = (e for e in inner.parent.iterdir() if e != inner and e.name != ".git")
             yield from (each for each in others if _is_named(each.name, scripts, _FROM_ABOVE))
 
 

@@ -22,8 +22,10 @@ class Start(NamedTuple):
     tree: FileTree
 
     def warnings(self) -> list[str]:
-        fault = describe(self.tree).params_error if PARAMS in self.tree else None
-        return [f"{self.folder}/{fault}. So it is not used, and nothing is tuned."] if fault else []
+        if PARAMS not in self.tree or not (written := describe(self.tree)).params_error:
+            return []
+        effect = "The rest of it is used" if written.params else "So it is not used"
+        return [f"{self.folder}/{written.params_error}. {effect}."]
 
 
 def read_starts(
