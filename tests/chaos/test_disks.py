@@ -210,8 +210,7 @@ def test_a_journal_with_damage_anywhere_is_named_or_reads_as_it_was(lab, chance)
     for number in range(1000):
         content, start = bytearray(whole), chance.randrange(len(whole))
         length = min(chance.choice([1, 16, 512, 4096]), len(whole) - start)
-        # Bytes that no record holds, since a journal has no checksums to notice a changed digit.
-        content[start : start + length] = chance.choice([b"\0", b"\xff"]) * length
+        content[start : start + length] = chance.choice([b"\0", b"\xff", b"7"]) * length
         (path := original.with_stem(f"copy-{number:04d}")).write_bytes(content)
         copies[path] = content
 

@@ -6,7 +6,6 @@ From the repository's root: PYTHONPATH=tests .venv/bin/python tests/stored/recor
 import json
 import platform
 import socket
-import sqlite3
 import sys
 import tempfile
 from contextlib import closing
@@ -16,6 +15,7 @@ from harness import PYTHON_VERIFIER, Lab
 from repositories import Repo, by_model, edit
 from scripted_model import Fail, Say, ScriptedModel
 
+from hillclimbd.daemon.store.journal import connect
 from hillclimbd.daemon.store.schema import version_of
 
 SOLUTION = """\
@@ -23,6 +23,19 @@ import os
 from hillclimb import spaces
 print({} + spaces.params()["x"] + int(os.environ.get("HILLCLIMB_REPLICATE_SEED", 0)) / 100)
 """
+RENEW_CHECKSUMS = """
+UPDATE run SET spec_checksum = checksum(spec), status_checksum = checksum(status);
+UPDATE events SET checksum = checksum(seq, search, candidate, body);
+"""
+
+
+def replacing(*pairs):
+    """SQL that edits the text of all that a journal stores."""
+    return "; ".join(
+        f"UPDATE {table} SET {column} = replace({column}, '{old}', '{new}')"
+        for table, column in (("run", "spec"), ("run", "status"), ("events", "body"))
+        for old, new in pairs
+    )
 
 
 def reply(request):
@@ -63,16 +76,16 @@ def record(make, suffix):
     with tempfile.TemporaryDirectory() as root, ScriptedModel(reply) as model:
         with closing(lab := Lab(Path(root))):
             make(lab, model)
-        with closing(sqlite3.connect(next(lab.state.glob("journals/*/*.db")))) as database:
+        neutral = replacing(
+            (root, "/srv"),
+            (sys.executable, "/usr/bin/python3"),
+            (f'"{socket.gethostname()}"', '"host"'),
+            (platform.release(), "6.1.0"),
+        )
+        with closing(connect(next(lab.state.glob("journals/*/*.db")))) as database:
+            database.executescript(f"{neutral}; {RENEW_CHECKSUMS}")
             version = version_of(database)
             dump = "\n".join([*database.iterdump(), f"PRAGMA user_version = {version};\n"])
-    for local, neutral in {
-        root: "/srv",
-        sys.executable: "/usr/bin/python3",
-        f'"{socket.gethostname()}"': '"host"',
-        platform.release(): "6.1.0",
-    }.items():
-        dump = dump.replace(local, neutral)
     with Path(__file__).with_name(f"v{version}{suffix}.sql").open("x") as file:
         file.write(dump)
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
@@ -23,7 +22,6 @@ from hillclimbd.daemon.runs.admission import Admission
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.daemon.services import StepSender
-from hillclimbd.daemon.store.journal import Line, damage
 from hillclimbd.model.hooks import DrawPlot, FindRuntime, Picture
 from hillclimbd.model.repository import BROKEN_COPY, WORKING_TREE
 from hillclimbd.model.rpc_calls import Done
@@ -171,7 +169,7 @@ class RunMethods:
                 run = entry.live
                 seen = run.changed.count if run else 0
                 while lines := journal.lines(after):
-                    await emit({"events": _events_in(lines, entry.path)})
+                    await emit({"events": [json.loads(line.body) for line in lines]})
                     after = lines[-1].seq
                 if not (call.follow and run):
                     return self._registry.status(entry)
@@ -230,14 +228,6 @@ class RunMethods:
         raise FailedPrecondition(
             "This attempt has ended. Use `hillclimb verify` instead.", reason_code="attempt_ended"
         )
-
-
-def _events_in(lines: list[Line], journal: Path) -> list[object]:
-    """The events of a run at rest have not been replayed, so damage shows only here."""
-    try:
-        return [json.loads(line.body) for line in lines]
-    except (ValueError, TypeError):
-        raise damage(journal, "a record is unreadable") from None
 
 
 def _require_only_limits(settings: Mapping[str, object]) -> None:

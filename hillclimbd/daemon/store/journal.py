@@ -2,6 +2,8 @@
 
 import sqlite3
 import time
+import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +28,11 @@ class Line(NamedTuple):
     body: str
 
 
+def checksum(*fields: object) -> int:
+    """SQLite has none of its own. Journals hold these, so the formula cannot change."""
+    return zlib.crc32(" ".join(map(str, fields)).encode())
+
+
 def connect(path: Path, mode: str = "rw") -> sqlite3.Connection:
     try:
         return _connect(f"{path.as_uri()}?mode={mode}")
@@ -44,6 +51,7 @@ def _connect(uri: str) -> sqlite3.Connection:
     except sqlite3.Error:
         database.close()
         raise
+    database.create_function("checksum", -1, checksum, deterministic=True)
     return database
 
 
@@ -65,18 +73,23 @@ class Journal:
         self._database.close()
 
     def check(self) -> None:
+        """Raise if anything in the file is damaged. This parses no event."""
         with journal_errors(self.path):
-            verdict = self._database.execute("PRAGMA quick_check(1)").fetchone()[0]
+            verdict = self._database.execute("PRAGMA integrity_check(1)").fetchone()[0]
         if verdict != "ok":
             raise damage(self.path, verdict.splitlines()[-1])
+        deque(self._rows("ORDER BY seq"), maxlen=0)
 
     def header(self) -> tuple[RunSpec, RunStatus | None]:
         with journal_errors(self.path):
-            row = self._database.execute("SELECT spec, status FROM run").fetchone()
-            if row is None:
+            query = "SELECT spec, spec_checksum, status, status_checksum FROM run"
+            if (row := self._database.execute(query).fetchone()) is None:
                 raise damage(self.path, "it describes no run")
-            status = RunStatus.model_validate_json(row[1]) if row[1] else None
-            return RunSpec.model_validate_json(row[0]), status
+            spec, of_spec, status, of_status = row
+            if checksum(spec) != of_spec or (status and checksum(status) != of_status):
+                raise damage(self.path, "the run's record does not match its checksum")
+            stored = RunStatus.model_validate_json(status) if status else None
+            return RunSpec.model_validate_json(spec), stored
 
     def append(self, events: Sequence[Event], after: int, elapsed_s: float) -> list[Event]:
         """Commit events, all or none, and return them as they were stored."""
@@ -92,35 +105,41 @@ class Journal:
             for event in stamped
         ]
         with journal_errors(self.path), self._database:
-            self._database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
+            checked = ((*row, checksum(*row)) for row in rows)
+            self._database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", checked)
             self._database.execute("UPDATE run SET status = NULL WHERE status IS NOT NULL")
         return stamped
 
     def keep_status(self, status: RunStatus) -> None:
         """Store the status of a run that is not active. The next event clears it."""
+        update, text = "UPDATE run SET status = ?, status_checksum = ?", status.model_dump_json()
         with journal_errors(self.path), self._database:
-            self._database.execute("UPDATE run SET status = ?", [status.model_dump_json()])
+            self._database.execute(update, [text, checksum(text)])
 
     def lines(self, after: int) -> list[Line]:
         """Return the next page of events."""
-        query = "SELECT seq, search, body FROM events WHERE seq > ? ORDER BY seq LIMIT ?"
-        with journal_errors(self.path):
-            return [Line(*row) for row in self._database.execute(query, [after, _PAGE])]
+        return list(self._rows("WHERE seq > ? ORDER BY seq LIMIT ?", after, _PAGE))
 
     def replay(self) -> Iterator[Event]:
         with journal_errors(self.path):
-            rows = self._database.execute("SELECT seq, body FROM events ORDER BY seq")
-            for expected, (seq, body) in enumerate(rows, 1):
+            for expected, (seq, _, body) in enumerate(self._rows("ORDER BY seq"), 1):
                 if seq != expected:
                     raise damage(self.path, f"event {expected} is missing")
                 yield EVENT.validate_json(body)
 
     def events_of(self, search: str | None, candidate: str | None) -> list[Event]:
         """With neither, return the events of the run as a whole."""
-        query = "SELECT body FROM events WHERE search IS ? AND candidate IS ? ORDER BY seq"
+        rows = self._rows("WHERE search IS ? AND candidate IS ? ORDER BY seq", search, candidate)
         with journal_errors(self.path):
-            rows = self._database.execute(query, [search, candidate])
-            return [EVENT.validate_json(body) for (body,) in rows]
+            return [EVENT.validate_json(row.body) for row in rows]
+
+    def _rows(self, clauses: str, *values: object) -> Iterator[Line]:
+        query = f"SELECT seq, search, candidate, body, checksum FROM events {clauses}"
+        with journal_errors(self.path):
+            for seq, search, candidate, body, stored in self._database.execute(query, values):
+                if checksum(seq, search, candidate, body) != stored:
+                    raise damage(self.path, f"event {seq} does not match its checksum")
+                yield Line(seq, search, body)
 
 
 @contextmanager

@@ -60,7 +60,8 @@ class JournalFolder:
             with journal_errors(path), closing(connect(draft, "rwc")) as database:
                 schema.migrate(database, self._migrations)
                 with database:
-                    database.execute("INSERT INTO run (spec) VALUES (?)", [spec.model_dump_json()])
+                    insert = "INSERT INTO run (spec, spec_checksum) VALUES (:spec, checksum(:spec))"
+                    database.execute(insert, {"spec": spec.model_dump_json()})
                 database.execute("PRAGMA journal_mode = WAL")
             draft.rename(path)
         finally:

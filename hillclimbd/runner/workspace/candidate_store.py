@@ -15,6 +15,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.solution_files import PARAMS
 from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Written
@@ -67,12 +68,21 @@ class CandidateStore:
         with suppress(OSError), self._transaction() as database:
             query = "SELECT entries FROM trees WHERE candidate = ?"
             for [entries] in database.execute(query, [f"{search}/{candidate}"]).fetchall():
-                query = "SELECT content FROM blobs WHERE digest = ?"
                 return {
-                    path: Blob(digest, database.execute(query, [digest]).fetchone()[0], mode)
+                    path: self._blob(database, digest, mode)
                     for path, digest, mode in json.loads(entries)
                 }
         return None
+
+    def _blob(self, database: sqlite3.Connection, digest: str, mode: int) -> Blob:
+        row = database.execute("SELECT content FROM blobs WHERE digest = ?", [digest]).fetchone()
+        if row and (blob := Blob.of(row[0], mode)).digest == digest:
+            return blob
+        raise FailedPrecondition(
+            f"{self._workspace.store} is damaged: a file does not match its digest. Restore it"
+            " from a backup, or remove it to use the files in the candidates' folders.",
+            reason_code="store_damaged",
+        )
 
     @contextmanager
     def _transaction(self, create: bool = False) -> Iterator[sqlite3.Connection]:

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sqlite3
 import stat
 from collections import Counter
 from contextlib import closing
@@ -20,9 +19,11 @@ from harness import (
     most_at_once,
     needs_two_cpus,
 )
+from stored.record import RENEW_CHECKSUMS
 from workstation import GROUPS, workstation
 
 from hillclimbd.daemon.api import requests
+from hillclimbd.daemon.store.journal import connect
 from hillclimbd.model import project_steps
 from hillclimbd.model.events import Noticed
 
@@ -75,11 +76,12 @@ def test_after_a_restart_a_user_waits_for_no_replay_but_their_own(machine):
     # They are replayed in this order.
     long, lost = sorted(machine.state.glob(f"journals/{machine.alice.uid}/*.db"))
     # Damage at the very end shows in the log when the replay is over.
-    with closing(sqlite3.connect(long)) as database, database:
+    with closing(connect(long)) as database, database:
         filler = Noticed(text="filler").model_dump(mode="json")
         [(last,)] = database.execute("SELECT max(seq) FROM events")
         bodies = [json.dumps(filler | {"seq": last + n}) for n in range(1, 200_000)]
         database.executemany("INSERT INTO events (body) VALUES (?)", zip([*bodies, ""]))
+        database.executescript(RENEW_CHECKSUMS)
 
     machine.boot()
     with closing(machine.bob.connect()) as connection:

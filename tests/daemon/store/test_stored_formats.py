@@ -10,7 +10,7 @@ from typing import get_args
 
 import pytest
 from harness import PYTHON_VERIFIER, REPOSITORY
-from stored.record import SOLUTION
+from stored.record import SOLUTION, replacing
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.daemon.store.journal_folder import JournalFolder
@@ -54,15 +54,6 @@ def test_a_daemon_replays_each_format_to_the_status_that_it_had(lab, version):
     run = status["run_id"]
     assert as_far_as(events, list(lab.client.events(run))) == events
     assert as_far_as(status, lab.client.status(run)) == status
-
-
-def replacing(*pairs):
-    """SQL that edits the text of all that a journal stores."""
-    return "; ".join(
-        f"UPDATE {table} SET {column} = replace({column}, '{old}', '{new}')"
-        for table, column in (("run", "spec"), ("run", "status"), ("events", "body"))
-        for old, new in pairs
-    )
 
 
 def install_format_1(lab, *edits):

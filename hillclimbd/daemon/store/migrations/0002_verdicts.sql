@@ -35,3 +35,11 @@ DROP VIEW kinds;
 UPDATE events SET body = json_set(body, '$.reason_code', 'max_cost_usd')
 WHERE search IS NOT NULL AND candidate IS NULL AND json_valid(body)
     AND json_extract(body, '$.reason') LIKE 'reached budget.max_cost_usd%';
+
+-- Adds checksums. `checksum` is a function of `journal.py`. Whatever edits a record must renew its
+-- checksum afterwards, so this comes last.
+ALTER TABLE run ADD spec_checksum INTEGER;
+ALTER TABLE run ADD status_checksum INTEGER;
+ALTER TABLE events ADD checksum INTEGER;
+UPDATE run SET spec_checksum = checksum(spec), status_checksum = checksum(status);
+UPDATE events SET checksum = checksum(seq, search, candidate, body);
