@@ -118,5 +118,7 @@ class FullClient(Client):
     def reload_daemon(self) -> Json:
         return result_of(self._stream("daemon.reload", {}, start=False))
 
-    def stop_daemon(self, drain: bool = False) -> Json:
-        return stop_daemon(self._socket, drain)
+    def stop_daemon(
+        self, drain: bool = False, on_asked: Callable[[Json], None] | None = None
+    ) -> Json:
+        return stop_daemon(self._socket, drain, on_asked)

@@ -3,9 +3,10 @@
 from argparse import Namespace
 
 from hillclimb_client.full_client import FullClient
-from hillclimb_client.protocol.connection import NoDaemon
+from hillclimb_client.protocol.connection import Json, NoDaemon
+from hillclimb_client.protocol.wording import count
 from hillclimb_client.views import machine, runs
-from hillclimb_client.views.text import report, warn
+from hillclimb_client.views.text import note, report, warn
 
 
 def ps(client: FullClient, arguments: Namespace) -> None:
@@ -48,8 +49,15 @@ def reload(client: FullClient, arguments: Namespace) -> None:
 
 def stop(client: FullClient, arguments: Namespace) -> None:
     """Stop the daemon. Active runs go on when it next starts."""
+
+    def tell(daemon: Json) -> None:
+        if arguments.drain and daemon.get("agent_calls"):  # An older daemon does not count them.
+            note(f"The daemon {machine.draining(daemon)}. To stop at once: hillclimb daemon stop")
+        if active := daemon.get("active_runs"):
+            note(f"{count(active, 'active run')} will go on with the next daemon.")
+
     try:
-        pid = client.stop_daemon(arguments.drain)["pid"]
+        pid = client.stop_daemon(arguments.drain, tell)["pid"]
     except NoDaemon:
         pid = None
     text = f"Stopped the daemon (pid {pid})." if pid else "No daemon was running."

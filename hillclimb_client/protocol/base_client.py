@@ -74,12 +74,14 @@ def result_of(
             on_item(item)
 
 
-def stop_daemon(socket: str, drain: bool) -> Json:
+def stop_daemon(socket: str, drain: bool, on_asked: Callable[[Json], None] | None = None) -> Json:
     """Return once the daemon has exited. This works across protocol versions."""
     with (
         Connection(socket) as connection,
         open(os.pidfd_open(connection.greeting["pid"]), "rb") as exited,
     ):
-        result_of(connection.stream("daemon.stop", {"drain": drain}, None))
+        status = result_of(connection.stream("daemon.stop", {"drain": drain}, None))
+        if on_asked:
+            on_asked(status)
         select.select([exited], [], [])
     return connection.greeting

@@ -118,7 +118,12 @@ def daemon(status: Json) -> str:
         f"hillclimbd {status['release']} has run for {age} as pid {status['pid']},"
         f" with {count(status['active_runs'], 'active run')}"
     )
-    return "\n".join([headline, *table(facts)])
+    stopping = [f"It {draining(status)}."] if status.get("draining") else []
+    return "\n".join([headline, *stopping, *table(facts)])
+
+
+def draining(status: Json) -> str:
+    return f"starts no agent call, and stops after the {status['agent_calls']} in progress"
 
 
 def diagnosis(found: Json) -> str:

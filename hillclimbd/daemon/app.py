@@ -92,6 +92,7 @@ class Daemon:
             async with anyio.create_task_group() as outer:
                 outer.start_soon(self._systemd.feed_watchdog)
                 outer.start_soon(self._claims.watch, self._scheduler.dispatch)
+                outer.start_soon(self._scheduler.release_kept_room)
                 await outer.start(self._persist_usage)
                 accounts = Accounts(self._state / "users")
                 runners = Runners(outer, self._state, accounts, self._cgroups, self._limits)
@@ -117,6 +118,8 @@ class Daemon:
             config=str(self._options.config),
             state_dir=str(self._state),
             active_runs=self._registry.active,
+            agent_calls=self._scheduler.agent_calls,
+            draining=self._scheduler.draining,
             shared=self._shared,
             cgroup_controllers=self._cgroups.controllers if self._cgroups else None,
         )
@@ -139,10 +142,12 @@ class Daemon:
 
     def stop(self, drain: bool) -> None:
         async def close() -> None:
-            if drain:
-                await self._scheduler.drain()
+            while drain and self._scheduler.agent_calls:
+                await self._scheduler.changed.wait()
             self._api.open.close()
 
+        if drain:
+            self._scheduler.drain()
         self._tasks.start_soon(close)
 
     def _limits(self) -> Limits:

@@ -116,6 +116,9 @@ class DaemonStatus(Model):
     config: str
     state_dir: str
     active_runs: int
+    agent_calls: int
+    # It starts no more agent calls, and stops when those in progress have ended.
+    draining: bool
     # Whether it serves other users than its own.
     shared: bool
     # The controllers that each step's cgroup has. None without a delegated cgroup.

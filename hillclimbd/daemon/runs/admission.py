@@ -224,6 +224,11 @@ class Admission:
         warnings = []
         if (places := asked.usual_jobs) >= _THROTTLED_FROM:
             warnings.append(f"With {places} calls at once, a shared model quota may throttle you.")
+        if self._services.scheduler.draining:
+            warnings.append(
+                "The daemon is stopping (--drain) and starts no agent call. The run goes on with"
+                " the next daemon, which any command starts."
+            )
         if needs.alone:
             warnings.append(
                 "With evaluation.isolation: machine, each replicate waits until nothing else of"

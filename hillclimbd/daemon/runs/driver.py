@@ -1,7 +1,7 @@
 """Drives one run from `queued` until it is paused, stopped, completed or failed."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -129,10 +129,12 @@ class Driver:
             if cluster:
                 with run.running_jobs_gate.until_closed():
                     await cluster.reached()
-            async with anyio.create_task_group() as searches:
-                for name in run.state.searches:
-                    search = partial(self._run_search, name, cluster)
-                    searches.start_soon(self._halting_on_error, search)
+            expecting = self._services.scheduler.expecting(self._sender.owner, run.context.needs())
+            with nullcontext() if cluster else expecting:
+                async with anyio.create_task_group() as searches:
+                    for name in run.state.searches:
+                        search = partial(self._run_search, name, cluster)
+                        searches.start_soon(self._halting_on_error, search)
             background.cancel_scope.cancel()
 
     async def _run_search(self, name: str, cluster: ClusterConnection | None) -> None:

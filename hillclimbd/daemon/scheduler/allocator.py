@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence, Set
+from typing import NamedTuple
 
 from hillclimb_client.protocol.wording import count, size
 from hillclimbd.daemon.scheduler.fair_queue import FairQueue, Request
@@ -17,6 +18,12 @@ _NO_POLICY = UserPolicy()
 _NO_NEIGHBOURS = Neighbours()
 
 _CHORES_FOR_EACH_USER = 4
+
+
+class _Room(NamedTuple):
+    until: float
+    # While a wide lease gathers cores beside the room, only these users' runs may pass it.
+    only_for: set[tuple[str, str]] | None
 
 
 class Allocator:
@@ -41,6 +48,8 @@ class Allocator:
         self._floor_turn = math.inf
         # What the last `dispatch` left waiting for other daemons. None stands for the floor.
         self.reservations: dict[Request | None, Reservation] = {}
+        # What it passed over to keep room for quicker runs, and until when at the latest.
+        self.put_off: dict[Request, float] = {}
         self.admits_agents = True
         self.configure(topology, settings, now)
 
@@ -188,6 +197,7 @@ class Allocator:
 
     def _grant_one(self, now: float) -> Request | None:
         self.reservations.clear()
+        self.put_off.clear()
         job = None if self.holds_agents_back else self._next_for_floor(now)
         if not job:
             self._floor_turn = math.inf
@@ -195,17 +205,31 @@ class Allocator:
         if self.floor and not self._on_floor and (job is None or floor_ends):
             self.ledger.give_back(self.floor)
             self.floor, self._floor_is_stale, floor_ends = (), False, False
-        if job and not self.floor and not self._take_floor(job, now):
-            return self._grant_lease(now, floor_waits=True)
+        if job and not self.floor:
+            self._floor_turn = min(self._floor_turn, now)
+            yields = self._floor_yields(job, now)
+            if yields and (lease := self._grant_lease(now, floor_waits=False)):
+                return lease
+            if not self._take_floor(job):
+                return self._grant_lease(now, floor_waits=True)
         if job and not floor_ends:
             job.cores = self.floor
             self._on_floor.add(job)
             return job
         return self._grant_lease(now, floor_waits=False)
 
-    def _take_floor(self, job: Request, now: float) -> bool:
-        ledger, size = self.ledger, self.ledger.floor_size
-        self._floor_turn = since = min(self._floor_turn, now)
+    def _floor_yields(self, job: Request, now: float) -> bool:
+        """Short leases go first, if the floor would take their last cores for a whole call."""
+        leases, ledger = self.queues["lease"], self.ledger
+        if not (first := next(leases.heads(now), None)):
+            return False
+        delay_s = now - self._floor_turn + (leases.typical_turn_s(first.owner) or math.inf)
+        call_s = self.queues[job.kind].typical_turn_s(job.owner) or 0.0
+        cores_left = len(ledger.free) - self._span(first)
+        return delay_s < call_s / 2 and 0 <= cores_left < ledger.floor_size
+
+    def _take_floor(self, job: Request) -> bool:
+        ledger, size, since = self.ledger, self.ledger.floor_size, self._floor_turn
         while True:
             closed = ledger.cores_with(self.neighbours.closed_to(since, for_floor=True))
             if len(among := (ledger.free & ledger.floor_choice) - closed) < size:
@@ -233,13 +257,19 @@ class Allocator:
         # What a request cannot get yet is kept from those behind it.
         kept = ledger.floor_choice if floor_waits else frozenset()
         spare_bytes, spare_gpus = self.memory_and_gpus.free_bytes, self.memory_and_gpus.free_gpus
-        capped_users = set()
+        capped_users, only_for = set(), None
         turns = list(self._turns)
         for request in itertools.chain(turns, (r for r in queue.heads(now) if r not in turns)):
             user, needs = request.owner.user, request.needs
             cap = self.policy(user).max_cores
             if user in capped_users or (cap and queue.held_by(user) + request.width > cap):
                 capped_users.add(user)
+                self._turns.pop(request, None)
+                continue
+            if only_for and not request.for_agent and (user, request.owner.run) not in only_for:
+                continue
+            if room := self._room_to_keep(request, now):
+                self.put_off[request], only_for = room.until, only_for or room.only_for
                 self._turns.pop(request, None)
                 continue
             # Narrower leases go on until the agents have finished.
@@ -272,6 +302,39 @@ class Allocator:
             if ledger.free <= kept:
                 break
         return None
+
+    def _room_to_keep(self, request: Request, now: float) -> _Room | None:
+        """A lease is never taken away, so a long one must leave room for a quick run's next."""
+        queue, ledger, pool = self.queues["lease"], self.ledger, self.memory_and_gpus
+        needs, span = request.needs, self._span(request)
+        gpus_left = len(pool.free_gpus) - needs.gpus
+        bytes_left = pool.free_bytes - needs.memory_bytes
+        if request.for_agent or not ledger.free or min(gpus_left, bytes_left) < 0:
+            return None
+        # A run that needs more than half of the machine has to take turns in any case.
+        widest, found = max(len(ledger.cores) // 2, 1), queue.quick_runs(request, now)
+        quick = [run for run in found if run.needs.cores <= widest and not run.needs.alone]
+        if not quick:
+            return None
+        # Quick runs share one room, because each soon gives it back. It is beside the agents'
+        # floor, unless that would leave this request's run with nothing.
+        choice, room = ledger.choice(span), max(run.needs.cores for run in quick)
+        floor = sum(core.cpu in choice for core in self.floor)
+        cores_left = len(ledger.free & choice) + floor + sum(run.held for run in quick) - span
+        if any(self.queues["agent"].typical_turn_s(run.owner) for run in quick):
+            floor = len(choice) - self.beside_floor(span)
+        room = room + floor if queue.held_by_run(request.owner) else max(room, floor)
+        takes_room = cores_left < room or any(
+            (needs.gpus and gpus_left < run.needs.gpus)
+            or (needs.memory_bytes and bytes_left < run.needs.memory_bytes)
+            for run in quick
+            if not run.held
+        )
+        if not takes_room:
+            return None
+        gathers = span > 1 and cores_left < room <= len(choice) - span
+        runs = {(run.owner.user, run.owner.run) for run in quick}
+        return _Room(max(run.until for run in quick), runs if gathers else None)
 
     def _awaits_agents(self, request: Request, now: float) -> bool:
         """For a lease that needs a floor's cores: hold back the agents in its way, if any."""

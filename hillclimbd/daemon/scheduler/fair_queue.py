@@ -14,6 +14,8 @@ from hillclimbd.daemon.scheduler.topology import Core, Resources
 from hillclimbd.model.settings import Needs
 
 _ONE = Needs()
+# What a run's turns are taken to last until its first has ended.
+_UNKNOWN_TURN_S = 30.0
 
 
 class Owner(NamedTuple):
@@ -49,6 +51,16 @@ class Request:
         return self.needs.cores
 
 
+class QuickRun(NamedTuple):
+    """A run that would ask several times during another's turn, and is under its share."""
+
+    owner: Owner
+    needs: Needs
+    held: int
+    # When to stop keeping room for it.
+    until: float
+
+
 @dataclass(eq=False)
 class _Share:
     weight: float = 1.0
@@ -68,6 +80,9 @@ class _Share:
     # How far behind the others it was when it last stopped waiting.
     credit: float = 0.0
     typical_turn_s: float | None = None
+    released_at: float = -math.inf
+    # How long it has lately stayed away between a release and its next request.
+    typical_gap_s: float = 0.0
     # When it began to wait or was last served, to break ties.
     ticket: int = 0
 
@@ -118,6 +133,8 @@ class FairQueue:
         self._root = _Share()
         self._tickets = itertools.count()
         self._weight_of: Callable[[str], float] = lambda user: 1.0
+        # The runs that will keep asking, each with its owner, its needs and its user's share.
+        self._expected: dict[_Share, tuple[Owner, Needs, _Share]] = {}
         self.waiting = 0
 
     @property
@@ -126,6 +143,12 @@ class FairQueue:
 
     def held_by(self, user: str) -> int:
         return share.held if (share := self._root.children.get(user)) else 0
+
+    def held_by_run(self, owner: Owner) -> int:
+        return self._user_and_run(owner)[1].held
+
+    def typical_turn_s(self, owner: Owner) -> float | None:
+        return self._user_and_run(owner)[1].typical_turn_s
 
     def set_weights(self, weight_of: Callable[[str], float], now: float) -> None:
         self._weight_of = weight_of
@@ -140,6 +163,9 @@ class FairQueue:
             if share not in parent.waiting_children:
                 # Idle time earns no credit, but credit from earlier waiting is kept.
                 share.settle(now)
+                if not share.held and share.released_at > -math.inf:
+                    # Requests come in bursts, whose short gaps must not hide the long one.
+                    share.typical_gap_s = max(now - share.released_at, 0.75 * share.typical_gap_s)
                 share.used = max(share.used, parent.level(now) - share.credit)
                 share.ticket = next(self._tickets)
                 parent.waiting_children[share] = None
@@ -181,8 +207,34 @@ class FairQueue:
         for _, share in self._path(request.owner):
             share.settle(now)
             share.held -= request.width
+            share.released_at = now
             share.rate = share.rate - request.charge if share.held else 0.0
             share.typical_turn_s = 0.75 * (share.typical_turn_s or turn_s) + 0.25 * turn_s
+
+    def expect(self, owner: Owner, needs: Needs | None, now: float) -> None:
+        """Say what a run will keep asking for, or with None that it has stopped."""
+        user, run = self._user_and_run(owner)
+        if needs:
+            self._expected[run], run.released_at = (owner, needs, user), now
+        else:
+            del self._expected[run]
+
+    def quick_runs(self, request: Request, now: float) -> Iterator[QuickRun]:
+        """Yield the runs that would lose many turns if this request took the last room."""
+        user, run = self._user_and_run(request.owner)
+        turn_s = run.typical_turn_s or _UNKNOWN_TURN_S
+        for other, (owner, needs, its_user) in self._expected.items():
+            its_turn_s = other.typical_turn_s or (math.inf if other.held else 0.0)
+            if other is run or its_turn_s + other.typical_gap_s >= turn_s:
+                continue
+            ours, theirs = (run, other) if its_user is user else (user, its_user)
+            after_turn = ours.used_at(now) + (ours.rate + request.charge) * turn_s / ours.weight
+            # Waiting any longer for it would cost more than the turn that is put off.
+            until = (now if other.held else other.released_at) + turn_s
+            if not run.held:  # The machine has no room for both, so they share it over time.
+                until = min(until, run.released_at + turn_s * theirs.weight / ours.weight)
+            if now < until and theirs.used_at(now) < after_turn:
+                yield QuickRun(owner, needs, other.held, until)
 
     def forget(self, user: str, run: str) -> None:
         """Drop the history of a run that has ended."""
@@ -213,6 +265,9 @@ class FairQueue:
             return [*share.requests, *filter(None, itertools.chain.from_iterable(rounds))]
 
         return interleave(self._root)
+
+    def _user_and_run(self, owner: Owner) -> tuple[_Share, _Share]:
+        return self._path(owner)[1]
 
     def _path(self, owner: Owner) -> list[tuple[_Share, _Share]]:
         """Return each of the owner's shares with its parent, from the user down."""

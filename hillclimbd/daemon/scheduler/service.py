@@ -1,5 +1,6 @@
 """The async front of the allocator: slots and leases as context managers."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -67,6 +68,7 @@ class Scheduler:
         # `changed` fires for every change of the ledger, and each watcher for those of one run.
         self.changed = Signal()
         self.watchers: dict[str, Signal] = {}
+        self._room_kept = Signal()
 
     def slot(
         self, owner: Owner, purpose: str, direct: bool = False
@@ -84,6 +86,27 @@ class Scheduler:
         """Queue for the sole use of cores, with memory and GPUs."""
         return self.queue(Request("lease", owner, needs, for_agent), purpose)
 
+    @contextmanager
+    def expecting(self, owner: Owner, needs: Needs) -> Iterator[None]:
+        """Meanwhile the run keeps asking for such leases, so room may be kept for it."""
+        leases = self.allocator.queues["lease"]
+        leases.expect(owner, needs, time.monotonic())
+        try:
+            yield
+        finally:
+            leases.expect(owner, None, time.monotonic())
+            self.dispatch()
+
+    async def release_kept_room(self) -> None:
+        """Look again when the room that is kept for a run has waited long enough."""
+        while True:
+            left_s = min(self.allocator.put_off.values(), default=math.inf) - time.monotonic()
+            # The event loop's clock is coarse, and may wake us early.
+            with anyio.move_on_after(left_s + 0.001) as timer:
+                await self._room_kept.wait()
+            if timer.cancelled_caught:
+                self.dispatch()
+
     def configure(self, topology: Topology, settings: MachineSettings) -> None:
         now = time.monotonic()
         self.allocator.configure(topology, settings, now)
@@ -96,11 +119,19 @@ class Scheduler:
         self.dispatch()
         self.changed.fire()
 
-    async def drain(self) -> None:
-        """Grant no more slots, and wait for the agent calls in progress."""
+    def drain(self) -> None:
+        """Grant no more slots."""
         self.allocator.admits_agents = False
-        while any(self.allocator.queues[kind].held for kind in ("agent", "generator")):
-            await self.changed.wait()
+        for owner in {request.owner for request in self.tickets}:
+            self.announce(owner)
+
+    @property
+    def draining(self) -> bool:
+        return not self.allocator.admits_agents
+
+    @property
+    def agent_calls(self) -> int:
+        return sum(self.allocator.queues[kind].held for kind in ("agent", "generator"))
 
     def require_possible(self, user: str, needs: Needs, for_exec: bool = False) -> None:
         """Refuse a caller who asks for a lease that can never be granted."""
@@ -137,6 +168,10 @@ class Scheduler:
 
     def _awaited(self, request: Request) -> Reason:
         allocator, needs, pool = self.allocator, request.needs, self.allocator.memory_and_gpus
+        if self.draining and request.kind in ("agent", "generator"):
+            return Reason("draining", "the next daemon, as this one is stopping")
+        if request.kind == "lease" and request.owner in {each.owner for each in allocator.put_off}:
+            return Reason("room_kept", "room, which is kept for a run with shorter verifiers")
         if request.kind == "generator":
             return Reason("model_slot", "a slot for a model call")
         if request.kind == "agent" and not allocator.slot_is_free(request.owner.user):
@@ -210,6 +245,8 @@ class Scheduler:
             self.totals.granted(request, ticket.queued_s)
             ticket.resolve(self._pinned(request))
             self.announce(request.owner)
+        if self.allocator.put_off:
+            self._room_kept.fire()
 
     def _pinned(self, request: Request) -> Pinned:
         pool, pin = self.allocator.memory_and_gpus, self.allocator.settings.cores.pinning

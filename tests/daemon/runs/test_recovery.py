@@ -20,13 +20,15 @@ from harness import (
     await_exit,
     below,
     is_alive,
+    naming,
     raising,
     until,
 )
+from stored.record import RENEW_CHECKSUMS
 
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
 from hillclimbd.daemon.store import schema
-from hillclimbd.daemon.store.journal import Journal
+from hillclimbd.daemon.store.journal import Journal, connect
 from hillclimbd.daemon.store.journal_folder import JournalFolder
 from hillclimbd.model.events import Noticed
 
@@ -63,8 +65,8 @@ def lengthen(lab, run):
 
 
 def alter(lab, run, statement):
-    with closing(sqlite3.connect(journal_file(lab, run))) as database, database:
-        database.execute(statement)
+    with closing(connect(journal_file(lab, run))) as database:
+        database.executescript(f"{statement}; {RENEW_CHECKSUMS}")
 
 
 def at_once(connection, *calls):
@@ -227,16 +229,22 @@ def test_a_stopped_daemon_saves_the_best_and_charges_no_time(lab, number):
     assert resumed["elapsed_s"] == pytest.approx(suspended["elapsed_s"], abs=0.05)
 
 
-def test_draining_lets_the_agent_call_finish(lab):
+def test_draining_lets_the_agent_call_finish_and_shows_everywhere(lab):
     lab.problem()
     point = lab.checkpoint()
     agent, tally = counted(lab)
     run = lab.submit(f"{agent}; {holding_once(lab, point, 'true')}", evaluations=1)
     point.reached()
-    with closing(lab.connect()) as connection:
-        daemon = connection.call("daemon.stop", drain=True)["result"]["pid"]
+    with lab.start("daemon", "stop", "--drain") as stopping:
+        assert "hillclimb daemon stop" in stopping.stderr.readline()
+        daemon = lab.json("daemon", "status")
+        assert (daemon["draining"], daemon["agent_calls"]) == (True, 1)
+        late = lab.client.submit("toy", {"agent_command": "true"})
+        assert naming(late["warnings"], "--drain")
+        lab.await_wait(late["run_id"], "draining")
         point.release()
-        await_exit(daemon)
+        assert stopping.wait() == 0
+    assert not is_alive(daemon["pid"])
     assert lab.finish(run)["best"]["score"] == 1
     assert tally.read_text() == "c001\n"
 

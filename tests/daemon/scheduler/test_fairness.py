@@ -26,6 +26,7 @@ class Simulation:
         self._agenda = []
         self._order = itertools.count()
         self._on_grant = {}
+        self._timers = {None}
         self._rng = random.Random(0)
 
     def workers(self, count, owner, kind="lease", width=1, hold_s=1.0, **more):
@@ -43,6 +44,32 @@ class Simulation:
         for _ in range(count):
             self._after(0, ask)
 
+    def jobs(self, count, owner, call_s, verifier_s, slot="generator", **needs):
+        """A search's jobs, which each call an agent and then run a verifier, again and again."""
+        owner, needs = Owner(*owner), Needs(**needs)
+        self.allocator.queues["lease"].expect(owner, needs, self.now)
+
+        def ask(request, seconds, then):
+            def hold(_):
+                self.grants.append((request, held_s := seconds * self._rng.uniform(0.95, 1.05)))
+                self._after(held_s, lambda: self.allocator.remove(request, self.now))
+                self._after(held_s + 0.001, then)
+
+            self._on_grant[request] = hold
+            self.allocator.add(request, self.now)
+
+        def call():
+            ask(Request(slot, owner), call_s, verify)
+
+        def verify():
+            ask(Request("lease", owner, needs), verifier_s, call)
+
+        for _ in range(count):
+            self._after(0, call)
+
+    def leases(self, run):
+        return sum(each.kind == "lease" and each.owner.run == run for each, _ in self.grants)
+
     def run(self, seconds):
         """Return each user's share of the resource-seconds that were granted meanwhile."""
         self.grants.clear()
@@ -52,6 +79,9 @@ class Simulation:
             action()
             for request in self.allocator.dispatch(self.now):
                 self._on_grant.pop(request)(request)
+            if (due := min(self.allocator.put_off.values(), default=None)) not in self._timers:
+                self._timers.add(due)
+                self._after(due - self.now + 0.001, lambda: None)
         return self.shares(lambda request: request.owner.user)
 
     def shares(self, key):
@@ -220,3 +250,60 @@ def test_leases_of_the_whole_machine_take_turns_with_all_other_work(kind):
     simulation.run(300)
     turns = Counter(request.owner.user for request, _ in simulation.grants)
     assert min(turns["a"], turns["b"]) > 50
+
+
+def beside_each_other(topology, slot, jobs, quick=(), slow=()):
+    """Return what a quick run and a slow one each score together, over what they do alone."""
+
+    def leases(*runs):
+        simulation = Simulation(topology, concurrency={"machine_max_agents": 0})
+        for name, count, verifier_s, needs in runs:
+            simulation.jobs(count, (name, name, "s"), 5, verifier_s, slot, **dict(needs))
+        simulation.run(1200)
+        return [simulation.leases(name) for name, *_ in runs]
+
+    both = ("quick", jobs, 0.1, quick), ("slow", 2 * len(topology.threads), 60, slow)
+    return [together / leases(run)[0] for together, run in zip(leases(*both), both, strict=True)]
+
+
+@pytest.mark.parametrize("slot", ["agent", "generator"])
+@pytest.mark.parametrize("jobs", [1, 3, 10])
+@pytest.mark.parametrize("cores", [2, 8])
+def test_a_slow_verifier_leaves_room_for_a_quick_one(cores, jobs, slot):
+    quick, slow = beside_each_other(machine(cores), slot, jobs)
+    assert quick > 0.7
+    assert slow > 0.45
+
+
+@pytest.mark.parametrize("needs", [{"gpus": 1}, {"memory_bytes": 24 * GIB}])
+def test_the_room_includes_memory_and_gpus(needs):
+    quick, slow = beside_each_other(machine(8, gpus=2), "generator", 3, needs, needs)
+    assert quick > 0.7
+    assert slow > 0.45
+
+
+@pytest.mark.parametrize(("cores", "needs"), [(1, {}), (2, {"cores": 2}), (8, {"alone": True})])
+def test_runs_that_cannot_both_have_room_get_half_of_the_time_each(cores, needs):
+    shares = beside_each_other(machine(cores), "generator", 3, slow=needs)
+    assert shares == pytest.approx([0.5, 0.5], abs=0.06)
+
+
+def test_no_room_is_kept_for_a_run_that_seldom_asks():
+    simulation = Simulation(machine(2))
+    simulation.jobs(4, ("a", "busy", "s"), call_s=1, verifier_s=10)
+    simulation.jobs(1, ("a", "seldom", "s"), call_s=300, verifier_s=0.1)
+    simulation.run(700)
+    simulation.run(3000)
+    assert simulation.leases("busy") > 0.99 * 2 * 3000 / 10
+
+
+def test_a_wide_lease_gathers_its_cores_beside_the_room():
+    simulation = Simulation(machine(8))
+    simulation.jobs(8, ("a", "narrow", "s"), 5, 60)
+    simulation.jobs(8, ("a", "wide", "s"), 5, 47, cores=2)
+    simulation.jobs(1, ("a", "quick", "s"), 5, 0.1)
+    simulation.run(6000)
+    assert simulation.leases("quick") > 0.9 * 6000 / 5.1
+    assert simulation.leases("wide") * 2 * 47 == pytest.approx(
+        simulation.leases("narrow") * 60, 0.1
+    )
