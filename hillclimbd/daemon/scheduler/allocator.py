@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections.abc import Sequence, Set
-from typing import NamedTuple
 
 from hillclimb_client.protocol.wording import count, size
+from hillclimbd.daemon.scheduler import kept_room
 from hillclimbd.daemon.scheduler.fair_queue import FairQueue, Request
 from hillclimbd.daemon.scheduler.ledger import Ledger
 from hillclimbd.daemon.scheduler.memory_and_gpus import MemoryAndGpus
@@ -18,12 +18,6 @@ _NO_POLICY = UserPolicy()
 _NO_NEIGHBOURS = Neighbours()
 
 _CHORES_FOR_EACH_USER = 4
-
-
-class _Room(NamedTuple):
-    until: float
-    # While a wide lease gathers cores beside the room, only these users' runs may pass it.
-    only_for: set[tuple[str, str]] | None
 
 
 class Allocator:
@@ -303,38 +297,24 @@ class Allocator:
                 break
         return None
 
-    def _room_to_keep(self, request: Request, now: float) -> _Room | None:
-        """A lease is never taken away, so a long one must leave room for a quick run's next."""
-        queue, ledger, pool = self.queues["lease"], self.ledger, self.memory_and_gpus
-        needs, span = request.needs, self._span(request)
-        gpus_left = len(pool.free_gpus) - needs.gpus
-        bytes_left = pool.free_bytes - needs.memory_bytes
-        if request.for_agent or not ledger.free or min(gpus_left, bytes_left) < 0:
+    def _room_to_keep(self, request: Request, now: float) -> kept_room.Room | None:
+        ledger, span = self.ledger, self._span(request)
+        if request.for_agent or not ledger.free:
             return None
-        # A run that needs more than half of the machine has to take turns in any case.
-        widest, found = max(len(ledger.cores) // 2, 1), queue.quick_runs(request, now)
-        quick = [run for run in found if run.needs.cores <= widest and not run.needs.alone]
-        if not quick:
+        if not (quick := kept_room.runs_to_serve(self.queues["lease"], request, ledger, now)):
             return None
-        # Quick runs share one room, because each soon gives it back. It is beside the agents'
-        # floor, unless that would leave this request's run with nothing.
-        choice, room = ledger.choice(span), max(run.needs.cores for run in quick)
-        floor = sum(core.cpu in choice for core in self.floor)
-        cores_left = len(ledger.free & choice) + floor + sum(run.held for run in quick) - span
+        choice = ledger.choice(span)
+        floor = floor_held = sum(core.cpu in choice for core in self.floor)
         if any(self.queues["agent"].typical_turn_s(run.owner) for run in quick):
             floor = len(choice) - self.beside_floor(span)
-        room = room + floor if queue.held_by_run(request.owner) else max(room, floor)
-        takes_room = cores_left < room or any(
-            (needs.gpus and gpus_left < run.needs.gpus)
-            or (needs.memory_bytes and bytes_left < run.needs.memory_bytes)
-            for run in quick
-            if not run.held
+        left = kept_room.Left(
+            cores=len(ledger.free & choice) + floor_held - span,
+            cores_at_most=len(choice) - span,
+            gpus=len(self.memory_and_gpus.free_gpus) - request.needs.gpus,
+            memory_bytes=self.memory_and_gpus.free_bytes - request.needs.memory_bytes,
         )
-        if not takes_room:
-            return None
-        gathers = span > 1 and cores_left < room <= len(choice) - span
-        runs = {(run.owner.user, run.owner.run) for run in quick}
-        return _Room(max(run.until for run in quick), runs if gathers else None)
+        is_first = not self.queues["lease"].held_by_run(request.owner)
+        return kept_room.room_taken(request, quick, left, floor, is_first)
 
     def _awaits_agents(self, request: Request, now: float) -> bool:
         """For a lease that needs a floor's cores: hold back the agents in its way, if any."""

@@ -52,11 +52,14 @@ class Request:
 
 
 class QuickRun(NamedTuple):
-    """A run that would ask several times during another's turn, and is under its share."""
+    """A run that would ask several times during another's turn."""
 
     owner: Owner
     needs: Needs
     held: int
+    turn_s: float
+    # From one of its requests to the next.
+    cycle_s: float
     # When to stop keeping room for it.
     until: float
 
@@ -225,16 +228,14 @@ class FairQueue:
         turn_s = run.typical_turn_s or _UNKNOWN_TURN_S
         for other, (owner, needs, its_user) in self._expected.items():
             its_turn_s = other.typical_turn_s or (math.inf if other.held else 0.0)
-            if other is run or its_turn_s + other.typical_gap_s >= turn_s:
+            if other is run or (cycle_s := its_turn_s + other.typical_gap_s) >= turn_s:
                 continue
-            ours, theirs = (run, other) if its_user is user else (user, its_user)
-            after_turn = ours.used_at(now) + (ours.rate + request.charge) * turn_s / ours.weight
             # Waiting any longer for it would cost more than the turn that is put off.
             until = (now if other.held else other.released_at) + turn_s
-            if not run.held:  # The machine has no room for both, so they share it over time.
-                until = min(until, run.released_at + turn_s * theirs.weight / ours.weight)
-            if now < until and theirs.used_at(now) < after_turn:
-                yield QuickRun(owner, needs, other.held, until)
+            if not run.held:  # Where there is no room for both, they share it over time.
+                until = min(until, run.released_at + turn_s * its_user.weight / user.weight)
+            if now < until:
+                yield QuickRun(owner, needs, other.held, its_turn_s, cycle_s, until)
 
     def forget(self, user: str, run: str) -> None:
         """Drop the history of a run that has ended."""
