@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from hillclimb_client.commands import moved_runs
 from hillclimb_client.commands.starting import EXIT_CODES
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.durations import format_duration
@@ -55,4 +56,9 @@ def stop(client: FullClient, arguments: Namespace) -> None:
 
 def remove(client: FullClient, arguments: Namespace) -> None:
     """Remove a run that is at rest: its journal and its folder, all but best/."""
-    report(client.remove(arguments.run, arguments.best), arguments.json, runs.removed, "list")
+    run = client.status(arguments.run)
+    if moved_runs.moved_to(run):  # Its files would stay, with no journal left to name them.
+        raise moved_runs.missing_folder(run)
+    if moved_runs.is_missing(run):
+        warn([f"{run['folder']} has been moved or removed. If it was moved, remove it yourself."])
+    report(client.remove(run["run_id"], arguments.best), arguments.json, runs.removed, "list")

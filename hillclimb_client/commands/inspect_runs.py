@@ -6,6 +6,7 @@ import re
 from argparse import Namespace
 from functools import partial
 
+from hillclimb_client.commands.moved_runs import warn_if_missing
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.views import candidates, events, runs
@@ -21,7 +22,7 @@ def list_runs(client: FullClient, arguments: Namespace) -> None:
 
 def status(client: FullClient, arguments: Namespace) -> None:
     """Show a run's best score, budget and jobs, and what each job waits for."""
-    found = client.status(arguments.run)
+    warn_if_missing(found := client.status(arguments.run))
     report(found, arguments.json, runs.status, runs.next_step(found))
 
 
@@ -29,6 +30,8 @@ def show(client: FullClient, arguments: Namespace) -> None:
     """Show a candidate (by default the best): its scores, feedback and code."""
     run, candidate = _run_and_candidate(arguments)
     shown = client.show(run, candidate or "best")
+    if not shown["files"]:
+        warn_if_missing(client.status(shown["run_id"]))
     logs_of_it = f"logs {shown['run_id']} {shown['search']}/{shown['candidate']}"
     is_change = [each["name"] for each in shown["files"]] == ["change.patch"]
     then = f"apply {shown['run_id']}" if is_change else "summit  (copies the best solution out)"
@@ -67,7 +70,10 @@ def write_report(client: FullClient, arguments: Namespace) -> None:
     """Write one run, or several side by side, as an HTML file that works offline."""
     from hillclimb_client.report import page, sources  # Slow to import, and needed only here.
 
-    first, *others = ids = dict.fromkeys(client.status(run)["run_id"] for run in arguments.run)
+    statuses = [client.status(run) for run in arguments.run]
+    for each in statuses:
+        warn_if_missing(each)
+    first, *others = ids = dict.fromkeys(each["run_id"] for each in statuses)
     name = f"{first}-and-{len(others)}-more.html" if others else f"{first}.html"
     path = os.path.abspath(arguments.out or name)
     written = page.render([sources.gather(client, run_id, note) for run_id in ids])

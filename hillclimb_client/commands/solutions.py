@@ -4,6 +4,7 @@ import os
 import shlex
 from argparse import Namespace
 
+from hillclimb_client.commands import moved_runs
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import NotFound
@@ -82,17 +83,19 @@ def _best_run(client: FullClient, problem: str | None) -> Json:
         scored = [
             run
             for run in scored
-            if folder == run["source"]
+            if folder
+            in (run["source"], run["source"].replace(run["project"], _project_now(run), 1))
             or problem in (run["problem"], os.path.basename(run["source"]))
         ]
     # Two projects may use one name for different problems.
     project = find_project(os.getcwd(), os.environ)
-    scored = [run for run in scored if run["project"] == project] or scored
-    rivals = {
-        run["run_id"]: run
-        for run in scored
-        if run["problem"] == scored[-1]["problem"] and os.path.isdir(run["best"]["path"])
-    }
+    scored = [run for run in scored if _project_now(run) == os.path.realpath(project)] or scored
+    scored = [run for run in scored if run["problem"] == scored[-1]["problem"]]
+    rivals = {run["run_id"]: run for run in scored if os.path.isdir(run["best"]["path"])}
+    if missing := [run for run in scored if moved_runs.is_missing(run)]:
+        if not rivals:
+            raise moved_runs.missing_folder(missing[-1])
+        note(f"Left out {count(len(missing), 'run')}. {moved_runs.missing_folder(missing[-1])}")
     chosen = client.summit(list(rivals), like=scored[-1]["run_id"]) if rivals else {}
     if left_out := chosen.get("left_out"):
         earlier = count(len(left_out), "earlier run")
@@ -101,6 +104,11 @@ def _best_run(client: FullClient, problem: str | None) -> Json:
         about = f" on {problem}" if problem else ""
         raise NotFound(f"No run{about} has a best solution yet. `hillclimb list` shows your runs.")
     return rivals[chosen["run_id"]]
+
+
+def _project_now(run: Json) -> str:
+    """The project may have been moved here, or have left a link in its place."""
+    return os.path.realpath(moved_runs.moved_to(run) or str(run["project"]))
 
 
 def _name_of(run: Json) -> str:

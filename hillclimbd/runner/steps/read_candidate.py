@@ -92,7 +92,9 @@ def _base64(content: bytes) -> str:
 
 
 def read_logs(step: ReadLogs) -> list[LogPiece]:
-    folder = run_folder.Workspace.at(step.context.folder).candidate(step.search, step.candidate)
+    workspace = run_folder.Workspace.at(step.context.folder)
+    workspace.require()
+    folder = workspace.candidate(step.search, step.candidate)
     pieces, room = [], _MAX_BATCH_BYTES
     for path in _logs(folder):
         name = str(path.relative_to(folder))
