@@ -69,6 +69,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _serve(arguments: argparse.Namespace) -> None:
     with fast_startup.loading():
+        # A reinstall may take this away just when the first prompt is written.
+        import jinja2.sandbox  # noqa: F401
+
         from hillclimbd.daemon.app import Daemon, Options
         from hillclimbd.system.logs import configure_logging
 

@@ -14,11 +14,13 @@ import psutil
 import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
-from hillclimb_client.protocol.errors import HillclimbError, Unavailable
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, Unavailable
+from hillclimbd.daemon.host import installation
 from hillclimbd.daemon.host.accounts import Accounts
 from hillclimbd.daemon.host.cgroups import Cgroups
 from hillclimbd.daemon.host.runner_process import RunnerProcess
 from hillclimbd.model.machine import Limits
+from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.rpc_calls import Call, Reply
 from hillclimbd.model.steps import Ping, Placed
 from hillclimbd.rpc.link import Caller, Link, LinkLost
@@ -60,6 +62,7 @@ class Runners:
     cgroups: Cgroups | None
     limits: Callable[[], Limits]
     _by_user: dict[int, _UserRunner] = field(default_factory=lambda: defaultdict(_UserRunner))
+    _installation: installation.Installation = field(default_factory=installation.Installation)
 
     async def call(
         self,
@@ -73,6 +76,23 @@ class Runners:
         A step that holds cores is cut off once it is overdue. With `timer`, the caller can move
         that deadline.
         """
+        before = await self._installation.settled(self._patience_s())
+        try:
+            reply = await self._call(uid, step, on_item, timer)
+        except FailedPrecondition:
+            _require_same_installation(before)
+            raise
+        if isinstance(reply, Measurement) and reply.error:
+            _require_same_installation(before)
+        return reply
+
+    async def _call(
+        self,
+        uid: int,
+        step: Call[Reply],
+        on_item: Callable[[Any], None] | None,
+        timer: anyio.CancelScope | None,
+    ) -> Reply:
         with self.in_use(uid):
             caller = await self._caller(uid)
             try:
@@ -218,6 +238,14 @@ class Runners:
                 return stop(True)
             patience_s = self._patience_s()
             await anyio.sleep(patience_s / _PINGS_IN_A_TIMEOUT)
+
+
+def _require_same_installation(before: installation.State) -> None:
+    """A step may have failed for want of our own files. This error has it tried again."""
+    if installation.state() != before:
+        raise Unavailable(
+            "hillclimbd was reinstalled during a step. Try again.", reason_code="reinstalled"
+        )
 
 
 def _exists(pid: int) -> bool:

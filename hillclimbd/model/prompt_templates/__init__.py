@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from hillclimb_client.protocol.durations import format_duration
@@ -10,6 +10,9 @@ from hillclimb_client.protocol.wording import count, size
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+# Read at once, so that an upgrade gives no running process the templates of another release.
+_SOURCES = {path.name: path.read_text("utf-8") for path in Path(__file__).parent.glob("*.j2")}
 
 
 def render(template: str, /, **context: object) -> str:
@@ -20,11 +23,11 @@ def render(template: str, /, **context: object) -> str:
 @cache
 def _environment() -> "Environment":
     # Imported here, so that a process starts without it.
-    from jinja2 import PackageLoader, StrictUndefined
+    from jinja2 import DictLoader, StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     environment = ImmutableSandboxedEnvironment(
-        loader=PackageLoader(__name__, "."),
+        loader=DictLoader(_SOURCES),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -1,11 +1,13 @@
 """Checks whether a step failed because of the machine, such as a full disk, and not its code."""
 
 import os
+import sys
 import tempfile
 
-from hillclimb_client.protocol.errors import FailedPrecondition
+from hillclimb_client.protocol.errors import FailedPrecondition, Unavailable
 from hillclimb_client.protocol.wording import size
 from hillclimbd.model.run import RunContext
+from hillclimbd.runner.agents import mutate_program
 from hillclimbd.runner.sandbox.messages import Report
 from hillclimbd.runner.workspace.run_folder import Workspace
 
@@ -15,6 +17,11 @@ _PROBE_BYTES = 1 << 16
 def require_sound_machine(context: RunContext) -> None:
     """Call this before blaming a step for its failure. It raises if any step would have failed."""
     Workspace(context.folder).require()
+    if not all(map(os.path.exists, (sys.executable, mutate_program.__file__))):
+        raise Unavailable(
+            "hillclimbd has been reinstalled or removed. Run `hillclimb daemon stop`.",
+            reason_code="reinstalled",
+        )
     if not (context.problem.repository or os.path.exists(context.python)):
         remedy = "Put it back." if context.settings.paths.runtime_python else "It will be rebuilt."
         raise FailedPrecondition(

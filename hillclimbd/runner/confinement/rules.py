@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from hillclimb_client.protocol.locations import xdg_folder
@@ -10,7 +11,8 @@ from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import Sandbox
 from hillclimbd.model.steps import Pinned
 from hillclimbd.runner.agents import AGENTS
-from hillclimbd.runner.environment.variables import DASK_KEYS, SUPPLIED
+from hillclimbd.runner.environment.installed_files import supplied_folder
+from hillclimbd.runner.environment.variables import DASK_KEYS
 from hillclimbd.runner.sandbox import folders, landlock, seccomp
 from hillclimbd.runner.sandbox.messages import Launch, Rules
 from hillclimbd.runner.workspace.run_folder import PUBLIC, View, Workspace
@@ -25,6 +27,7 @@ _KEYS = (
     *(path for agent in AGENTS.values() for path in agent.login_paths),
     *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".local/share/keyrings"),
 )
+_CROWDED_FROM = 500
 _NAMING_LOGINS = (*(agent.folder_variable for agent in AGENTS.values()), *DASK_KEYS)
 
 
@@ -70,6 +73,7 @@ class Confinement:
             return None
         return Rules(
             hidden=self.hidden(context, environment),
+            crowded=_crowded(context),
             # Python imports only from a folder that it can list.
             listable=[
                 each for each in environment.get("PYTHONPATH", "").split(":") if os.path.isabs(each)
@@ -80,11 +84,11 @@ class Confinement:
                 *view.shown(context.problem),
                 *_own_data(workspace, view),
                 _venv(context),
-                SUPPLIED,
+                supplied_folder(),
                 *sandbox.read,
             ],
             writable=[str(own), *sandbox.write],
-            protected=[context.project, context.source, _venv(context), SUPPLIED],
+            protected=[context.project, context.source, _venv(context), supplied_folder()],
             links=[str(workspace.data_in(view))],
             sockets=[],
             offline=offline,
@@ -97,6 +101,30 @@ def limited(launch: Launch, context: RunContext, on: Pinned) -> Launch:
     return launch._replace(
         limited=True, memory_bytes=memory, memory_reserved=bool(on.memory_bytes), disk_bytes=disk
     )
+
+
+def _crowded(context: RunContext) -> list[str]:
+    problem = context.problem
+    if problem.repository or not (hidden := (*problem.private, *problem.holdout_inputs)):
+        return []
+    return _crowded_among(hidden, context.source, context.project, context.folder)
+
+
+@lru_cache(256)
+def _crowded_among(hidden: tuple[str, ...], source: str, project: str, run: str) -> list[str]:
+    """Return the problem's large folders that hold hidden files and that no snapshot links to."""
+    snapshot = Workspace(run).problem
+    in_place = [each.resolve() for each in (snapshot, *snapshot.glob("*")) if each.is_symlink()]
+    around = {above for each in hidden for above in Path(each).parents}
+    return [
+        str(folder)
+        for folder in around
+        if folder.is_relative_to(source)
+        and not any(each.is_relative_to(folder) for each in (Path(project), *in_place))
+        and not any(map(folder.is_relative_to, in_place))
+        and os.access(folder, os.R_OK)
+        and len(os.listdir(folder)) > _CROWDED_FROM
+    ]
 
 
 def _own_data(workspace: Workspace, view: View) -> list[str]:

@@ -15,11 +15,10 @@ from hillclimbd.model.routes import Routes
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import Pinned
 from hillclimbd.runner.environment.credentials import is_credential, secret_parts
+from hillclimbd.runner.environment.installed_files import supplied_folder
 from hillclimbd.runner.environment.standard_variables import is_proxy, is_standard
-from hillclimbd.runner.problems import reading, supplied
+from hillclimbd.runner.problems import reading
 from hillclimbd.runner.sandbox.lease_variables import lease_variables
-
-SUPPLIED = os.path.dirname(supplied.__file__)
 
 # This variable holds, as JSON, the non-standard variables that verifiers get. As part of a run's
 # environment, it is saved for a restart and sent to a cluster's workers.
@@ -150,7 +149,7 @@ def for_steps(environment: Mapping[str, str], context: RunContext, on: Pinned) -
     inherited = {n: v for n, v in environment.items() if n not in _PER_STEP and n != EXTRAS}
     inherited |= lease_variables(environment, cpus, on.gpus)
     return inherited | {
-        "PYTHONPATH": ":".join(filter(None, (SUPPLIED, environment.get("PYTHONPATH")))),
+        "PYTHONPATH": ":".join(filter(None, (supplied_folder(), environment.get("PYTHONPATH")))),
         "HILLCLIMB_DIR": context.project,
         "HILLCLIMB_PYTHON": context.python,
         "HILLCLIMB_ENGINE_PYTHON": sys.executable,

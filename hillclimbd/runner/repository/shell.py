@@ -12,6 +12,7 @@ from hillclimbd.model.steps import Pinned
 from hillclimbd.runner.confinement import denials
 from hillclimbd.runner.confinement.rules import Confinement, limited
 from hillclimbd.runner.environment import variables
+from hillclimbd.runner.environment.installed_files import supplied_folder
 from hillclimbd.runner.repository import commands, relocation
 from hillclimbd.runner.repository.start import Start
 from hillclimbd.runner.sandbox import folders
@@ -122,7 +123,7 @@ class Shell:
         found.pop("PYTHONDONTWRITEBYTECODE", None)
         found.pop("PYTHONPYCACHEPREFIX", None)
         # Nothing of ours can be imported, as it cannot once the change is merged.
-        paths = [p for p in found.pop("PYTHONPATH", "").split(":") if p != variables.SUPPLIED]
+        paths = [p for p in found.pop("PYTHONPATH", "").split(":") if p != supplied_folder()]
         if copy.seen != top:
             paths += relocation.editable_installs(usual, top)
         if any(paths):

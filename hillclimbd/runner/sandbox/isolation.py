@@ -50,6 +50,7 @@ class Isolation:
             rules["hidden"] = rules["readable"] = rules["listable"] = []
         else:
             rules["writable"].append(_SHARED_MEMORY)
+            rules["hidden"] = [*rules["hidden"], *rules.get("crowded", ())]
             layout = path_access.resolve(rules)
         self.variables = caches.redirect(environment, layout, temp)
         self.variables |= _tool_options(launch, bool(namespaces))

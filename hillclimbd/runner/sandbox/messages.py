@@ -17,6 +17,9 @@ class Replacement(TypedDict):
 
 class Rules(TypedDict):
     hidden: list[str]
+    # Large folders around hidden files, of which the step has a copy. Landlock alone hides these
+    # too, since it would need a rule for each of their other entries.
+    crowded: NotRequired[list[str]]
     # Names can be seen below these, also where the contents are hidden.
     listable: list[str]
     readable: list[str]

@@ -16,7 +16,14 @@ from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.steps.repository_replicate import save_change
 from hillclimbd.runner.steps.repository_run import STARTS, fill_run_folder, start_name
 from hillclimbd.runner.submission.extra_variables import require_values, with_extras
-from hillclimbd.runner.workspace import file_tree, linked_files, runtimes, scoring_digest, snapshot
+from hillclimbd.runner.workspace import (
+    file_tree,
+    linked_files,
+    runtimes,
+    scoring_digest,
+    shared_files,
+    snapshot,
+)
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, close_stores, describe
 from hillclimbd.runner.workspace.private_state import PrivateState
 from hillclimbd.runner.workspace.run_folder import Workspace
@@ -51,11 +58,14 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
             linked, digest = snapshot.take_snapshot(plan, workspace, excluded), ""
             warnings = snapshot.snapshot_warnings(plan, linked)
             if not step.scratch:
+                snapshot.share_snapshot(plan, workspace)
                 digest = scoring_digest.take_digest(plan, workspace, linked, excluded)
                 untrusted_files.sync_tree(folder)  # The journal is about to promise that it exists.
             python = paths.runtime_python or runtimes.interpreter_for(
                 plan.problem, workspace, plan.project, environment
             )
+            if not paths.runtime_python:
+                runtimes.remove_unused(beside=python)
         created = steps.Created(
             folder=str(folder),
             python=python,
@@ -68,15 +78,20 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
         if not step.scratch:
             private_state.keep_env_values(run_id, plan.env_values)
     except HillclimbError:
-        folders.remove(folder)
+        _remove_unfinished(folder)
         raise
     except OSError as error:
-        folders.remove(folder)
+        _remove_unfinished(folder)
         raise InvalidArgument(
             f"Cannot copy the problem for the run: {error.filename}: {error.strerror}. Fix"
             " that, or move the file out of the problem's folder."
         ) from None
     return created
+
+
+def _remove_unfinished(folder: Path) -> None:
+    folders.remove(folder)
+    shared_files.remove_unused(folder)
 
 
 def reopen(private_state: PrivateState, step: steps.Open) -> bool:
@@ -108,6 +123,7 @@ def reopen(private_state: PrivateState, step: steps.Open) -> bool:
 def close(private_state: PrivateState, step: steps.Close) -> None:
     close_stores()
     forget_starts()
+    linked_files.forget(step.run_id)
     private_state.close(step.run_id)
 
 
@@ -116,6 +132,7 @@ def remove(private_state: PrivateState, step: steps.RemoveRun) -> None:
     forget_starts()
     private_state.keep_env_values(step.context.run_id, {})
     Workspace.at(step.context.folder).remove(step.keep_best)
+    shared_files.remove_unused(Path(step.context.folder))
 
 
 def remove_work_folders(step: RemoveWorkFolders) -> None:

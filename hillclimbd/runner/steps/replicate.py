@@ -5,8 +5,10 @@ import re
 import shutil
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import anyio
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
@@ -21,7 +23,7 @@ from hillclimbd.runner.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoS
 from hillclimbd.runner.sandbox import folders, output, untrusted_files
 from hillclimbd.runner.sandbox.messages import Ending, Launch, Report
 from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
-from hillclimbd.runner.workspace import file_tree, run_folder
+from hillclimbd.runner.workspace import file_tree, leftovers, run_folder, runtimes
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe, with_values
 from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, Blob, FileTree
 from hillclimbd.runner.workspace.run_folder import SOLUTION_LOG, VERIFIER_LOG, View, Workspace
@@ -29,6 +31,7 @@ from hillclimbd.system.machine_identity import cpu_model
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _INTERRUPTED = "Interrupted system call"
+_RECORDS = (SOLUTION_LOG, VERIFIER_LOG, RESULT_FILE, *run_folder.LINKS)
 _OVERSUBSCRIBED_RATIO = 1.5
 # The samples of a shorter run say too little.
 _SHORTEST_JUDGED_S = 1.0
@@ -61,14 +64,20 @@ class ReplicateStep:
             step.search, step.candidate, step.trial, step.split, step.seed
         )
         self._flags = ["--holdout"] if step.split == "holdout" else []
+        self._tree: FileTree = {}
         self._view, *self._scorers_view = run_folder.views_of(step)
 
     async def measure(self, spawner: Spawner) -> Measurement:
-        measured = await self._measure(spawner, monitored=True)
-        # A signal can interrupt a call that waits for the syscall monitor, so retry without it.
-        if measured.error and _INTERRUPTED in measured.output + measured.report + measured.error:
-            return await self._measure(spawner, monitored=False)
-        return measured
+        try:
+            run = await self._measure(spawner, monitored=True)
+            # A signal can interrupt a call that waits for the syscall monitor, so retry without it.
+            if run.error and _INTERRUPTED in run.output + run.report + run.error:
+                return await self._measure(spawner, monitored=False)
+            return run
+        except anyio.get_cancelled_exc_class():
+            with anyio.CancelScope(shield=True):
+                await run_sync(self._remove_scratch)
+            raise
 
     async def _measure(self, spawner: Spawner, monitored: bool) -> Measurement:
         launch = (await run_sync(self._prepare))._replace(monitored=monitored)
@@ -88,6 +97,8 @@ class ReplicateStep:
     def _prepare(self) -> Launch:
         problem, view = self._context.problem, self._view
         self._workspace.require()
+        if not self._context.settings.paths.runtime_python:
+            runtimes.mark_used(self._context.python)
         self._tree = self._load_tree()
         self._workspace.lay_out(self._folder, view)
         if self._step.candidate == "c000":
@@ -189,10 +200,18 @@ class ReplicateStep:
         except NoScore as no_score:
             machine_faults.require_sound_machine(self._context)
             findings = {"cause": no_score.cause, "error": str(no_score), "report": no_score.report}
+        self._remove_scratch()
         if self._secrets:
             untrusted_files.scrub(self._folder, lambda _name: self._secrets)
         measured = measured.model_copy(update=findings)
         return measured.model_copy(update=self._feedback(runs, measured))
+
+    def _remove_scratch(self) -> None:
+        # `verify` checks all outputs against the interface, and then removes the whole folder.
+        if self._step.search != "verify":
+            wanted = {*_RECORDS, *self._tree, *self._context.problem.output_artifacts}
+            with suppress(OSError):  # The score stands.
+                leftovers.remove_scratch(self._folder, wanted)
 
     def _feedback(self, runs: list[tuple[Launch, Report]], run: Measurement) -> dict[str, object]:
         printed = f"{run.output}\n{run.report}\n{run.error}"

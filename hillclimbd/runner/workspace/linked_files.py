@@ -2,21 +2,25 @@
 
 import hashlib
 import os
+import stat
 import threading
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from functools import lru_cache
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.base import Model
+from hillclimbd.runner.workspace.change_notifier import ChangeNotifier
 from hillclimbd.runner.workspace.run_folder import Workspace
 
 # Reading more would hold up a submit, so a larger entry is known by its sizes and times alone.
 _MAX_HASHED_BYTES = 1 << 31
 # Routine checks are skipped so that they take at most this share of the time.
 _CHECKING_SHARE = 0.1
-_WATCHED_RUNS = 256
+# Where the kernel tells of changes, they only look for what it misses, such as a write by mmap.
+_NOTIFIED_SHARE = 0.01
+# Fewer files are quick to look through, and a user may have only so many notifiers.
+_NOTIFIED_FROM = 100
 _SKIPPED = frozenset({".git", ".venv", "__pycache__"})
 
 # Each file's name within its entry, its path and its status.
@@ -61,9 +65,14 @@ def uses_files_in_place(run_folder: str) -> bool:
 
 
 def require_unchanged(run_folder: str, thorough: bool) -> None:
-    """Unless `thorough`, a large folder is scanned only now and then."""
+    """Unless `thorough`, a large folder on a network's file system is scanned only now and then."""
     if uses_files_in_place(run_folder):
-        _watch_of(run_folder).check(thorough)
+        run_id = os.path.basename(run_folder)
+        (_watches.get(run_id) or _watches.setdefault(run_id, _Watch(run_folder))).check(thorough)
+
+
+def forget(run_id: str) -> None:
+    _watches.pop(run_id, None)
 
 
 class _Watch:
@@ -71,23 +80,40 @@ class _Watch:
         self._manifest = _Manifest.model_validate_json(Workspace.at(run_folder).linked.read_bytes())
         self._listings = {each.path: each.listing for each in self._manifest.linked}
         self._due_at = 0.0
+        self._tops: list[int] = []
+        self._notifier: ChangeNotifier | None = ChangeNotifier()
         self._lock = threading.Lock()
 
     def check(self, thorough: bool) -> None:
         with self._lock:
-            if thorough or time.monotonic() >= self._due_at:
-                began, self._due_at = time.monotonic(), 0.0
-                for entry in self._manifest.linked:
-                    self._check(entry)
-                self._due_at = began + (time.monotonic() - began) / _CHECKING_SHARE
+            if time.monotonic() < self._due_at and not self._may_have_changed(thorough):
+                return
+            began, self._due_at = time.monotonic(), 0.0
+            self._tops = self._identities()
+            files = sum(map(self._check, self._manifest.linked))
+            if files < _NOTIFIED_FROM or not (self._notifier and self._notifier.works):
+                self._notifier = None
+            share = _NOTIFIED_SHARE if self._notifier else _CHECKING_SHARE
+            self._due_at = began + (time.monotonic() - began) / share
 
-    def _check(self, entry: PathState) -> None:
-        files = _files(entry.path, self._manifest.excluded)
+    def _may_have_changed(self, thorough: bool) -> bool:
+        if not self._notifier:
+            return thorough
+        return self._notifier.saw_a_change() or self._identities() != self._tops
+
+    def _identities(self) -> list[int]:
+        """No notifier hears that a folder above an entry has been renamed or replaced."""
+        paths = (each.path for each in self._manifest.linked)
+        return [os.stat(path).st_ino for path in paths if os.path.exists(path)]
+
+    def _check(self, entry: PathState) -> int:
+        """Return the number of its files."""
+        files = _files(entry.path, self._manifest.excluded, self._notifier)
         if (listing := _listing(files)) == self._listings[entry.path]:
-            return
+            return len(files)
         if entry.contents and _contents(files) == entry.contents:
             self._listings[entry.path] = listing
-            return
+            return len(files)
         raise FailedPrecondition(
             f"{entry.path} has changed since the run was submitted. The run uses it in place, so"
             " new scores would not compare with the earlier ones. Submit a new run with"
@@ -96,10 +122,14 @@ class _Watch:
         )
 
 
-_watch_of = lru_cache(_WATCHED_RUNS)(_Watch)
+# By run id.
+_watches: dict[str, _Watch] = {}
 
 
-def _files(top: str, excluded: Collection[str]) -> _Files:
+def _files(top: str, excluded: Collection[str], notifier: ChangeNotifier | None = None) -> _Files:
+    """The notifier watches each place from before it is looked at, so no change falls between."""
+    watch = notifier.watch if notifier else lambda _path: None
+    watch(top)
     paths, seen = [top], {os.path.realpath(top)}
     for folder, inner, names in os.walk(top, followlinks=True):
         real = {name: os.path.realpath(f"{folder}/{name}") for name in set(inner) - _SKIPPED}
@@ -107,11 +137,17 @@ def _files(top: str, excluded: Collection[str]) -> _Files:
             n for n, path in real.items() if path not in seen and path not in excluded
         )
         seen.update(real.values())
+        for name in inner:
+            watch(real[name])
         paths += (f"{folder}/{name}" for name in sorted(names))
     found = []
-    for path in filter(os.path.isfile, paths):
+    for path in paths:
         with suppress(OSError):
-            found.append((path.removeprefix(top), path, os.stat(path)))
+            if stat.S_ISLNK((status := os.lstat(path)).st_mode):
+                watch(path)
+                status = os.stat(path)
+            if stat.S_ISREG(status.st_mode):
+                found.append((path.removeprefix(top), path, status))
     return found
 
 

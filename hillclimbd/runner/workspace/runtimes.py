@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import sys
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -27,6 +28,7 @@ from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
 from hillclimbd.runner.workspace.run_folder import Workspace
 
 _BUILD = re.compile(r"[0-9a-f]{16}\.[0-9a-f]{8}")
+_UNUSED_S = 30 * 86400
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
 _LOCAL_PACKAGE = re.compile(r"(?:(?:-e|--editable)[ =]*)?([./][^[;]*).*")
 
@@ -90,7 +92,7 @@ class Runtimes:
         async with self._locks[step.context.python]:
             if is_ready(step.context.python):
                 return
-            await anyio.to_thread.run_sync(_remove_abandoned_builds, link.parent)
+            await anyio.to_thread.run_sync(remove_unused, step.context.python)
             build = link.with_name(f"{link.name}.{secrets.token_hex(4)}")
             build.mkdir(parents=True)
             claim = _claim(build)
@@ -160,12 +162,23 @@ def _release(build: Path, claim: int) -> None:
         folders.remove(build)
 
 
-def _remove_abandoned_builds(runtimes: Path) -> None:
-    """A runner that is killed leaves its build behind, which may be gigabytes."""
-    for build in runtimes.glob("*.*"):
+def remove_unused(beside: str) -> None:
+    """Remove other runtimes that no step has used for long, and the builds of killed runners."""
+    mark_used(beside)
+    for build in Path(beside).parents[2].glob("*.*"):
         if _BUILD.fullmatch(build.name):
+            link = build.with_suffix("")
+            with suppress(OSError):
+                if time.time() - link.lstat().st_mtime > _UNUSED_S:
+                    link.unlink()
             with suppress(OSError):
                 _release(build, _claim(build))
+
+
+def mark_used(python: str) -> None:
+    """The time of a runtime's link is that of its last use."""
+    with suppress(OSError):
+        os.utime(python.removesuffix("/bin/python"), follow_symlinks=False)
 
 
 def is_ready(python: str) -> bool:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from hillclimbd.model.steps import Plan
 from hillclimbd.runner.problems import normalise_files
-from hillclimbd.runner.workspace import file_tree, version_control
+from hillclimbd.runner.sandbox import landlock, untrusted_files
+from hillclimbd.runner.workspace import file_tree, shared_files, version_control
 from hillclimbd.runner.workspace.run_folder import View, Workspace
 from hillclimbd.runner.workspace.starting_points import read_starts
 
@@ -34,6 +35,17 @@ def take_snapshot(plan: Plan, workspace: Workspace, excluded: set[Path]) -> set[
         (folder := workspace.starting_point(seed)).mkdir(parents=True)
         file_tree.check_out(start.tree, folder)
     return linked
+
+
+def share_snapshot(plan: Plan, workspace: Workspace) -> None:
+    """Not if a step could write to its snapshot, for it would then change other runs' too."""
+    sandbox, folder = plan.settings.sandbox, workspace.folder.resolve()
+    writable = [Path(each).resolve() for each in sandbox.write]
+    if sandbox.enabled and landlock.abi() and not any(map(folder.is_relative_to, writable)):
+        with suppress(OSError):
+            copies = untrusted_files.below(workspace.folder)
+            starts = f"{workspace.starting_point(None).parent}/"
+            shared_files.share((c for c in copies if not c.startswith(starts)), workspace.folder)
 
 
 def snapshot_warnings(plan: Plan, linked: set[Path]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy
 import pandas
 import pytest
 
-from hillclimbd.runner.environment.variables import SUPPLIED
+from hillclimbd.runner.environment.installed_files import supplied_folder
 from hillclimbd.runner.problems.supplied.hillclimb import spaces
 from hillclimbd.runner.problems.supplied.hillclimb.spaces import (
     Array,
@@ -48,7 +48,7 @@ def bare_python(folder, *arguments):
     return subprocess.run(
         [sys.executable, "-S", "-B", *arguments],
         cwd=folder,
-        env={"PYTHONPATH": SUPPLIED},
+        env={"PYTHONPATH": supplied_folder()},
         capture_output=True,
         text=True,
         check=False,
@@ -56,7 +56,7 @@ def bare_python(folder, *arguments):
 
 
 def test_the_source_is_that_of_an_older_python():
-    for path in Path(SUPPLIED).rglob("*.py"):
+    for path in Path(supplied_folder()).rglob("*.py"):
         assert ast.parse(path.read_text(), feature_version=(3, 9)).body
 
 
