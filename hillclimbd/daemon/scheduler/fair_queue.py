@@ -119,6 +119,15 @@ class _Share:
         return sorted(self.waiting_children, key=key)
 
 
+class _Expected(NamedTuple):
+    """A run that will keep asking."""
+
+    owner: Owner
+    needs: Needs
+    user: _Share
+    since: float
+
+
 def _first_requests(search: _Share) -> Iterator[Request]:
     """A request limited to certain GPUs blocks only later ones limited to the same GPUs."""
     passed = set()
@@ -136,8 +145,7 @@ class FairQueue:
         self._root = _Share()
         self._tickets = itertools.count()
         self._weight_of: Callable[[str], float] = lambda user: 1.0
-        # The runs that will keep asking, each with its owner, its needs and its user's share.
-        self._expected: dict[_Share, tuple[Owner, Needs, _Share]] = {}
+        self._expected: dict[_Share, _Expected] = {}
         self.waiting = 0
 
     @property
@@ -218,7 +226,7 @@ class FairQueue:
         """Say what a run will keep asking for, or with None that it has stopped."""
         user, run = self._user_and_run(owner)
         if needs:
-            self._expected[run], run.released_at = (owner, needs, user), now
+            self._expected[run] = _Expected(owner, needs, user, now)
         else:
             del self._expected[run]
 
@@ -226,14 +234,15 @@ class FairQueue:
         """Yield the runs that would lose many turns if this request took the last room."""
         user, run = self._user_and_run(request.owner)
         turn_s = run.typical_turn_s or _UNKNOWN_TURN_S
-        for other, (owner, needs, its_user) in self._expected.items():
+        for other, (owner, needs, its_user, since) in self._expected.items():
             its_turn_s = other.typical_turn_s or (math.inf if other.held else 0.0)
             if other is run or (cycle_s := its_turn_s + other.typical_gap_s) >= turn_s:
                 continue
             # Waiting any longer for it would cost more than the turn that is put off.
-            until = (now if other.held else other.released_at) + turn_s
+            until = (now if other.held else max(other.released_at, since)) + turn_s
             if not run.held:  # Where there is no room for both, they share it over time.
-                until = min(until, run.released_at + turn_s * its_user.weight / user.weight)
+                rest_s = turn_s * max(len(self._expected) - 1, 1) * its_user.weight / user.weight
+                until = min(until, run.released_at + rest_s)
             if now < until:
                 yield QuickRun(owner, needs, other.held, its_turn_s, cycle_s, until)
 

@@ -307,3 +307,21 @@ def test_a_wide_lease_gathers_its_cores_beside_the_room():
     assert simulation.leases("wide") * 2 * 47 == pytest.approx(
         simulation.leases("narrow") * 60, 0.1
     )
+
+
+def test_a_runs_first_lease_is_never_put_off():
+    simulation = Simulation(machine(1))
+    for run in "one", "two":
+        simulation.jobs(1, ("a", run, "s"), call_s=1, verifier_s=1)
+    simulation.run(4)
+    assert min(simulation.leases("one"), simulation.leases("two")) >= 1
+
+
+def test_many_slow_runs_leave_room_too():
+    simulation = Simulation(machine(8))
+    for number in range(20):
+        simulation.jobs(2, ("a", f"slow{number}", "s"), 5, 60)
+    simulation.jobs(1, ("a", "quick", "s"), 5, 0.1)
+    simulation.run(2400)
+    assert simulation.leases("quick") > 0.7 * 2400 / 5.1
+    assert min(simulation.leases(f"slow{number}") for number in range(20)) > 0.8 * 7 * 40 / 20
