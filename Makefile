@@ -61,6 +61,8 @@ bench: $(READY)
 	sh scripts/install_hillclimb.sh
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.fairness
+	$(BIN)/python -m benchmarks.problem_size
 	$(BIN)/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.repositories
 	$(BIN)/python -m benchmarks.cluster

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from benchmarks.peers.options import Options
-from benchmarks.peers.row import Row, part_of_the_peer
+from benchmarks.peers.row import Row
 from benchmarks.peers.tools.base import Failed, Search, Tool, scratch
 from benchmarks.peers.work import INSTANT_AGENT, Work
 
@@ -40,7 +40,6 @@ def handover(options: Options) -> Iterator[Row]:
         "From one search's agent ending to another's starting (two searches, one slot)",
         {name: statistics.median(own) for name, own in gaps.items()},
         "{:.1f} ms",
-        part_of_the_peer(20),
     )
     means = {name: statistics.fmean(own) for name, own in gaps.items()}
     yield Row("… the mean in place of the median", means, "{:.1f} ms")
