@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence, Set
 
 from hillclimb_client.protocol.wording import count, size
+from hillclimbd.daemon.scheduler import kept_room
 from hillclimbd.daemon.scheduler.fair_queue import FairQueue, Request
 from hillclimbd.daemon.scheduler.ledger import Ledger
 from hillclimbd.daemon.scheduler.memory_and_gpus import MemoryAndGpus
@@ -41,6 +42,8 @@ class Allocator:
         self._floor_turn = math.inf
         # What the last `dispatch` left waiting for other daemons. None stands for the floor.
         self.reservations: dict[Request | None, Reservation] = {}
+        # What it passed over to keep room for quicker runs, and until when at the latest.
+        self.put_off: dict[Request, float] = {}
         self.admits_agents = True
         self.configure(topology, settings, now)
 
@@ -188,6 +191,7 @@ class Allocator:
 
     def _grant_one(self, now: float) -> Request | None:
         self.reservations.clear()
+        self.put_off.clear()
         job = None if self.holds_agents_back else self._next_for_floor(now)
         if not job:
             self._floor_turn = math.inf
@@ -195,17 +199,31 @@ class Allocator:
         if self.floor and not self._on_floor and (job is None or floor_ends):
             self.ledger.give_back(self.floor)
             self.floor, self._floor_is_stale, floor_ends = (), False, False
-        if job and not self.floor and not self._take_floor(job, now):
-            return self._grant_lease(now, floor_waits=True)
+        if job and not self.floor:
+            self._floor_turn = min(self._floor_turn, now)
+            yields = self._floor_yields(job, now)
+            if yields and (lease := self._grant_lease(now, floor_waits=False)):
+                return lease
+            if not self._take_floor(job):
+                return self._grant_lease(now, floor_waits=True)
         if job and not floor_ends:
             job.cores = self.floor
             self._on_floor.add(job)
             return job
         return self._grant_lease(now, floor_waits=False)
 
-    def _take_floor(self, job: Request, now: float) -> bool:
-        ledger, size = self.ledger, self.ledger.floor_size
-        self._floor_turn = since = min(self._floor_turn, now)
+    def _floor_yields(self, job: Request, now: float) -> bool:
+        """Short leases go first, if the floor would take their last cores for a whole call."""
+        leases, ledger = self.queues["lease"], self.ledger
+        if not (first := next(leases.heads(now), None)):
+            return False
+        delay_s = now - self._floor_turn + (leases.typical_turn_s(first.owner) or math.inf)
+        call_s = self.queues[job.kind].typical_turn_s(job.owner) or 0.0
+        cores_left = len(ledger.free) - self._span(first)
+        return delay_s < call_s / 2 and 0 <= cores_left < ledger.floor_size
+
+    def _take_floor(self, job: Request) -> bool:
+        ledger, size, since = self.ledger, self.ledger.floor_size, self._floor_turn
         while True:
             closed = ledger.cores_with(self.neighbours.closed_to(since, for_floor=True))
             if len(among := (ledger.free & ledger.floor_choice) - closed) < size:
@@ -233,13 +251,19 @@ class Allocator:
         # What a request cannot get yet is kept from those behind it.
         kept = ledger.floor_choice if floor_waits else frozenset()
         spare_bytes, spare_gpus = self.memory_and_gpus.free_bytes, self.memory_and_gpus.free_gpus
-        capped_users = set()
+        capped_users, only_for = set(), None
         turns = list(self._turns)
         for request in itertools.chain(turns, (r for r in queue.heads(now) if r not in turns)):
             user, needs = request.owner.user, request.needs
             cap = self.policy(user).max_cores
             if user in capped_users or (cap and queue.held_by(user) + request.width > cap):
                 capped_users.add(user)
+                self._turns.pop(request, None)
+                continue
+            if only_for and not request.for_agent and (user, request.owner.run) not in only_for:
+                continue
+            if room := self._room_to_keep(request, now):
+                self.put_off[request], only_for = room.until, only_for or room.only_for
                 self._turns.pop(request, None)
                 continue
             # Narrower leases go on until the agents have finished.
@@ -272,6 +296,25 @@ class Allocator:
             if ledger.free <= kept:
                 break
         return None
+
+    def _room_to_keep(self, request: Request, now: float) -> kept_room.Room | None:
+        ledger, span = self.ledger, self._span(request)
+        if request.for_agent or not ledger.free:
+            return None
+        if not (quick := kept_room.runs_to_serve(self.queues["lease"], request, ledger, now)):
+            return None
+        choice = ledger.choice(span)
+        floor = floor_held = sum(core.cpu in choice for core in self.floor)
+        if any(self.queues["agent"].typical_turn_s(run.owner) for run in quick):
+            floor = len(choice) - self.beside_floor(span)
+        left = kept_room.Left(
+            cores=len(ledger.free & choice) + floor_held - span,
+            cores_at_most=len(choice) - span,
+            gpus=len(self.memory_and_gpus.free_gpus) - request.needs.gpus,
+            memory_bytes=self.memory_and_gpus.free_bytes - request.needs.memory_bytes,
+        )
+        is_first = not self.queues["lease"].held_by_run(request.owner)
+        return kept_room.room_taken(request, quick, left, floor, is_first)
 
     def _awaits_agents(self, request: Request, now: float) -> bool:
         """For a lease that needs a floor's cores: hold back the agents in its way, if any."""
