@@ -112,8 +112,11 @@ def result_rows(run: Json) -> list[tuple[str, str]]:
     if spent["tokens"] or spent["cost_usd"]:
         used += f", {spending(spent)}"
         used += f" of {dollars(run['max_cost_usd'])}" if run["max_cost_usd"] else ""
+    costs = [("spent", used)]
+    if unscored := sum(search.get("unscored", 0) for search in run["searches"]):
+        costs.append(("unscored", f"{count(unscored, 'candidate')}; resume --budget D scores them"))
     if not best:
-        return [("spent", used), ("best", "nothing has been scored")]
+        return [*costs, ("best", "nothing has been scored")]
     search = leading_search(run)
     found = f"{score(best['score'])} by {best['search']}/{best['candidate']}"
     if (best["candidate"], best["trial"]) == ("c000", 0):
@@ -121,7 +124,7 @@ def result_rows(run: Json) -> list[tuple[str, str]]:
     elif (baseline := baseline_score(search)) is not None:
         found += f" (baseline {score(baseline)})"
     rows = [("verdict", said)] if (said := verdicts.verdict(run)) else []
-    rows += [("spent", used), ("best", found)]
+    rows += [*costs, ("best", found)]
     rows += [("", doubt)] if not said and (doubt := verdicts.suspicion(best)) else []
     rows += [("with", values(best["params"]))] if best["params"] else []
     rows += [("holdout", score(best["holdout"]))] if best["holdout"] is not None else []

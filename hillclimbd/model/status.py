@@ -89,6 +89,8 @@ class SearchStatus(Model):
     ratio: Interval | None = None
     confirmation: Confirmation | None
     evaluations: int
+    # Candidates that an agent wrote, and that the budget left no time to score.
+    unscored: int = 0
     tokens: int
     cost_usd: float
     waited_s: float

@@ -274,8 +274,8 @@ def _require_budget(run: Run, settings: RunSettings) -> None:
     spent = [budget_spent(run.state, each.tree, budget, elapsed_s, 0) for each in searches]
     # A run that was halted at the very end of its budget has only its bookkeeping left.
     if (first := spent[0]) and all(spent) and all(each.end_event for each in searches):
+        flag = "--budget DURATION" if first.code == "time" else f"--set budget.{first.code}=N"
         raise errors.FailedPrecondition(
-            f"Run {run.id} has {first.text}. Give it more with --budget DURATION or"
-            " --set budget.KEY=VALUE.",
+            f"Run {run.id} has {first.text}. To go on, change that with {flag}.",
             reason_code=first.code,
         )

@@ -139,6 +139,10 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
         ratio=ending.ratio if ending else None,
         confirmation=ending.confirmation if ending else None,
         evaluations=tree.tally.evaluations,
+        unscored=sum(
+            each.by_agent and each.written and each.status == "abandoned"
+            for each in tree.unsettled.values()
+        ),
         tokens=tree.tally.tokens,
         cost_usd=tree.tally.cost_usd,
         waited_s=run.waits[name].elapsed_s,

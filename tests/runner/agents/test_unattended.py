@@ -173,6 +173,23 @@ def test_no_call_starts_whose_candidate_cannot_be_scored_in_time(lab, model):
     assert len(model.requests) == status["spent"]["evaluations"] > 0
 
 
+def test_a_candidate_that_the_budget_cut_off_is_counted_and_scored_later(lab, model):
+    slow = lab.shared / "slow"
+    slow.touch()
+    hang = f'[ "$(cat solution.py)" = 0 ] || [ ! -e "{slow}" ] || sleep 600'
+    lab.problem(f"{hang}; {ECHO_VERIFIER}")
+    run = submit(lab, model, 1, budget__total_s=8, budget__grace_s=1)
+    assert lab.finish(run)["searches"][0]["unscored"] == 1
+    assert_names(lab.command("status").stdout, "unscored", "1 candidate")
+
+    slow.unlink()
+    status = lab.json("resume", "--budget", "10m", "--follow")
+    assert (status["searches"][0]["unscored"], status["spent"]["evaluations"]) == (0, 1)
+    assert len(model.requests) == 1
+    refused = lab.command("resume", "--budget", "10m", code=1)
+    assert_names(refused.stderr, "--set budget.max_evaluations=")
+
+
 def test_a_job_that_ended_early_is_taken_up_when_the_search_goes_on(lab, model):
     """Patience runs out while c001 is to be repaired, and then c002 turns out to be a new best."""
     point, patience_lost = lab.checkpoint(), threading.Event()
