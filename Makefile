@@ -70,6 +70,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.verdicts
 	$(BIN)/python -m benchmarks.search_simulation
+	$(BIN)/python -m benchmarks.trade_offs
 	$(BIN)/python benchmarks/watch_speed.py
 
 clean:

@@ -1,6 +1,8 @@
 """The made-up half of the search simulation: programs, what they are worth, and who writes them."""
 
+import copy
 import itertools
+import math
 import random
 import re
 from collections import Counter
@@ -37,11 +39,21 @@ class Terrain(NamedTuple):
     # The standard deviation of one replicate.
     noise: float = 0.0
     replicates: int = 1
+    # Each step toward the best programs loses, until the last few.
+    deceptive: bool = False
 
 
 SMOOTH = Terrain("Smooth")
 RUGGED = Terrain("Rugged", coupled=3)
 NOISY = Terrain("Noisy", noise=0.05, replicates=3)
+DECEPTIVE = Terrain("Deceptive", deceptive=True)
+
+# What a program gains in a deceptive landscape, by how many of its first choices take option 0.
+TRAP = (0, -1, -2, -3, -4, 12, 12)
+
+
+def trap_depth(program: Program) -> int:
+    return program.design[: len(TRAP) - 1].count(0)
 
 
 class Landscape:
@@ -54,9 +66,25 @@ class Landscape:
             start: {combination: rng.gauss() for combination in combinations}
             for start in range(0, CHOICES, terrain.coupled)
         }
+        for start in range(len(TRAP) - 1) if terrain.deceptive else ():
+            del self._tables[start]
         self.baseline = Program(_random_design(rng))
         self._zero = self._total(self.baseline.design)
         self._optimum = sum(max(table.values()) for table in self._tables.values())
+        self._optimum += max(TRAP) * terrain.deceptive
+
+    def correlated(self, correlation: float, rng: random.Random) -> "Landscape":
+        """Return a second measure of the same programs."""
+        other, own_share = copy.copy(self), math.sqrt(1 - correlation**2)
+        other._tables = {
+            start: {
+                key: correlation * term + own_share * rng.gauss() for key, term in table.items()
+            }
+            for start, table in self._tables.items()
+        }
+        other._zero = other._total(self.baseline.design)
+        other._optimum = sum(max(table.values()) for table in other._tables.values())
+        return other
 
     def true_value(self, program: Program) -> float:
         """The baseline is worth 0 and the best possible program 1."""
@@ -69,7 +97,8 @@ class Landscape:
 
     def _total(self, design: Design) -> float:
         size = self._terrain.coupled
-        return sum(table[design[start : start + size]] for start, table in self._tables.items())
+        terms = (table[design[start : start + size]] for start, table in self._tables.items())
+        return sum(terms) + TRAP[trap_depth(Program(design))] * self._terrain.deceptive
 
 
 class Agent:

@@ -23,9 +23,11 @@ from benchmarks.landscapes import (
     SMOOTH,
     Agent,
     Landscape,
+    Program,
     Terrain,
 )
 from benchmarks.simulated import MAX_JOBS, Simulation, print_table
+from hillclimbd.model.events import CandidateOpened
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Assignment
@@ -80,8 +82,9 @@ class Result(NamedTuple):
 class LandscapeSearch(Simulation):
     """One run, on a machine that has room for every job."""
 
-    def __init__(self, setup: Setup, terrain: Terrain, seed: int) -> None:
-        super().__init__(setup.settings(seed), MAX_JOBS, n_replicates=terrain.replicates)
+    def __init__(self, settings: RunSettings, terrain: Terrain, **options: Any) -> None:
+        super().__init__(settings, MAX_JOBS, n_replicates=terrain.replicates, **options)
+        seed = settings.seed
         # Every setup meets the same landscapes, so that setups can be compared seed by seed.
         self._landscape = Landscape(terrain, random.Random(f"landscape {seed}"))
         self._agent = Agent(random.Random(f"agent {seed}"))
@@ -99,21 +102,24 @@ class LandscapeSearch(Simulation):
         return Result(true_value, self._calls, self.now_s() / 60)
 
     async def call_agent(self, candidate: Candidate) -> dict[str, Any]:
-        state, task, settings = self.run.state, candidate.origin, self.run.context.settings
         self._calls += 1
         # A copy is never evaluated, so a budget of calls is one of money.
-        self.run.cost_cap.empty = self._calls == settings.budget.max_cost_usd
+        self.run.cost_cap.empty = self._calls == self.run.context.settings.budget.max_cost_usd
         # Written before the wait, since a call cannot know what is learnt while it runs.
-        program, notes = self._agent.write(
-            task,
-            parent=self._programs[f"{task.search}/{task.parent}"] if task.parent else None,
-            inspirations=[self._programs[name] for name in task.inspirations],
-            lessons=state.lessons.current() if settings.learning.enabled else [],
-        )
+        program, notes = self.write(candidate.origin)
         self._programs[candidate.name] = program
         await asyncio.sleep(self._duration_s(CALL_S))
         # Two failed repairs are two different texts, although their design is the same.
         return {"digest": candidate.name if program.broken else repr(program), "notes": notes}
+
+    def write(self, task: CandidateOpened) -> tuple[Program, str]:
+        learns = self.run.context.settings.learning.enabled
+        return self._agent.write(
+            task,
+            parent=self._programs[f"{task.search}/{task.parent}"] if task.parent else None,
+            inspirations=[self._programs[name] for name in task.inspirations],
+            lessons=self.run.state.lessons.current() if learns else [],
+        )
 
     async def run_verifier(self, task: Assignment) -> tuple[float | None, float]:
         name = f"{task.search}/{task.candidate}"
@@ -126,7 +132,7 @@ class LandscapeSearch(Simulation):
 
 
 def simulate_one(setup: Setup, terrain: Terrain, seed: int) -> Result:
-    return LandscapeSearch(setup, terrain, seed).result()
+    return LandscapeSearch(setup.settings(seed), terrain).result()
 
 
 @functools.cache

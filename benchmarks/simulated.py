@@ -51,13 +51,15 @@ class Simulation:
 
     baseline_digest = "baseline"
 
-    def __init__(self, settings: RunSettings, cores: int = 1, **problem: Any) -> None:
+    def __init__(
+        self, settings: RunSettings, cores: int = 1, routes: Sequence[Route] = (), **problem: Any
+    ) -> None:
         usual = {"id": "", "metric": "value", "higher_is_better": True, "baseline_file": "x"}
         context = RunContext(
             **dict.fromkeys(("run_id", "project", "folder", "source", "python"), ""),
             problem=Problem(**usual | problem),
             settings=settings,
-            routes={operator: [Route(agent="command")] for operator in get_args(AgentOperator)},
+            routes=dict.fromkeys(get_args(AgentOperator), list(routes) or [Route(agent="command")]),
         )
         owner, brief = User(uid=0, name=""), ProblemText(description="")
         spec = RunSpec(
@@ -77,6 +79,9 @@ class Simulation:
     async def run_verifier(self, task: Assignment) -> tuple[float | None, float]:
         """Return its score and its wall time."""
         raise NotImplementedError
+
+    def metrics_of(self, task: Assignment) -> dict[str, float]:
+        return {}
 
     def now_s(self) -> float:
         return self._selector.now_s
@@ -116,6 +121,7 @@ class Simulation:
         score, wall_s = await self.run_verifier(task)
         return Measurement(
             score=score,
+            metrics=self.metrics_of(task),
             error="it crashed" if score is None and task.split != "tests" else None,
             started_at=started_at,
             ended_at=started_at + wall_s,

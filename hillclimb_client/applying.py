@@ -41,8 +41,13 @@ def apply(
             f"{name} of run {run_id} changes nothing, so there is nothing to apply.",
             reason_code="no_change",
         )
-    is_result = best is not None and name == f"{best['search']}/{best['candidate']}"
-    if not (force or (is_result and status["verdict"] == "gain")):
+    trial = name, change["b_trial"]
+    is_result = best is not None and trial == (
+        f"{best['search']}/{best['candidate']}",
+        best["trial"],
+    )
+    members = [(f"{each['search']}/{each['candidate']}", each["trial"]) for each in status["front"]]
+    if not (force or (status["verdict"] == "gain" if is_result else trial in members)):
         verdict = (
             f"its verdict is {status['verdict']}"
             if status["verdict"]
@@ -59,6 +64,8 @@ def apply(
         if best and is_result
         else []
     )
+    if not is_result and trial in members:
+        warnings.append(f"{name} is on the front, but only the run's result has a verdict.")
     commit = None
     if branch:
         unconfirmed = f"Apply {name} of run {run_id}\n\nIts gain is not confirmed.\n"

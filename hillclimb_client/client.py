@@ -16,8 +16,11 @@ from hillclimb_client.protocol.replies import (
     Comparison,
     Diff,
     Event,
+    Front,
+    Member,
     Started,
     Status,
+    Steered,
     Verification,
 )
 
@@ -109,7 +112,8 @@ class Client(BaseClient):
     ) -> Applied:
         """Commit a run's change on a new branch, or with `here` make it in the working tree.
 
-        Anything but a result with the verdict `gain` needs `force`. A conflict changes nothing.
+        The result needs `force` unless its verdict is `gain`, and so does any other candidate that
+        is not on the front. A conflict changes nothing.
         """
         from hillclimb_client.applying import apply, require_meant  # Few calls need its imports.
 
@@ -167,6 +171,49 @@ class Client(BaseClient):
     def set(self, run: str, settings: Settings) -> Started:
         """Change the budgets or the concurrency of a run in progress."""
         return cast(Started, self._call("set", run=run, settings=dict(settings)))
+
+    def hint(self, run: str, text: str) -> Started:
+        """Put a text into every later prompt. The status lists the `hints`, with their numbers."""
+        return cast(Started, self._call("hint", run=run, text=text))
+
+    def remove_hint(self, run: str, number: int) -> Started:
+        """Take a hint out of later prompts."""
+        return cast(Started, self._call("hint.remove", run=run, number=number))
+
+    def focus(self, run: str, candidate: str | None) -> Started:
+        """Build on this candidate and its descendants alone. None ends that."""
+        return cast(Started, self._call("focus", run=run, candidate=candidate))
+
+    def add(self, run: str, path: Path) -> Steered:
+        """Score a file, a folder or a patch as a candidate.
+
+        For a run at rest, return once it has been scored and the result has been chosen anew.
+        """
+        whole = os.path.abspath(os.path.join(self._project_params()["project"], path))
+        return self._steer("add", run=run, path=whole)
+
+    def reject(
+        self, run: str, candidate: str, why: str | None = None, *, undo: bool = False
+    ) -> Steered:
+        """Take a candidate and its descendants out of the result, of parenthood and of lessons.
+
+        Agents are told `why`. For a run at rest, return once the result has been chosen anew.
+        """
+        return self._steer("reject", run=run, candidate=candidate, why=why, undo=undo)
+
+    def front(self, run: str = "latest") -> Front:
+        """Return the candidates that no other beats on all objectives."""
+        status = self.status(run)
+        members, best = status["front"], status["best"]
+        if best and not status["objectives"]:
+            keys = Member.__annotations__.keys() - {"notes"}
+            members = [cast(Member, {k: v for k, v in best.items() if k in keys} | {"notes": ""})]
+        return Front(
+            run_id=status["run_id"],
+            metric=status["metric"],
+            objectives=status["objectives"],
+            candidates=members,
+        )
 
     def verify(
         self,
@@ -256,6 +303,12 @@ class Client(BaseClient):
         about = self._problem_params(problem, settings)
         listed = [seeds] if isinstance(seeds, str | os.PathLike) else list(seeds)
         return cast(Started, self._call("submit", **about, seeds=listed, **options, umask=_umask()))
+
+    def _steer(self, method: str, **params: object) -> Steered:
+        reply = dict(self._call(method, environment=self._environment, **params))
+        if reply.pop("returns_to_rest"):
+            reply.update(self._wait(cast(Status, reply), None))
+        return cast(Steered, reply)
 
     def _look_up(self, run: str, deadline: float | None = None) -> Status:
         """Resolve a run before a long call. A newly started daemon may be slow to answer."""

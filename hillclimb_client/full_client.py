@@ -62,6 +62,10 @@ class FullClient(Client):
     def show(self, run: str, candidate: str) -> Json:
         return self._call("show", run=run, candidate=candidate)
 
+    def export(self, run: str, candidate: str) -> Json:
+        """Return what `show` does, and a `folder` with its files as `best/` would hold them."""
+        return self._call("export", run=run, candidate=candidate)
+
     def setup(self, run: str = "latest") -> Json:
         """Return the problem, the settings, the platform and the packages of a run."""
         return self._call("setup", run=run)

@@ -10,7 +10,7 @@ from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.routes import Route
 from hillclimbd.model.run import RunContext, RunSpec, User
-from hillclimbd.model.search.tree import Contender
+from hillclimbd.model.search.candidate import Contender
 from hillclimbd.model.settings import RunSettings
 
 AMPLE = challenge.Allowance(total_s=1e9, left_s=1e9)

@@ -72,6 +72,12 @@ SEARCH = (
     Flag("--strategy", "strategy", "NAME", "such as greedy (the default) or evolve", choices),
     Flag("--climber", "climber", "FILE", "a built-in policy of hillclimb, in place of --strategy"),
 )
+GOALS = (
+    Flag(
+        "--require", "require", "LIMIT", "such as 'model_kb <= 400' or 'wall_s <= 1.1x'; repeatable"
+    ),
+    Flag("--objective", "objectives", "NAME:min|max", "a further objective; repeatable"),
+)
 MEASURING = (
     Flag("--bench", "optimize.bench", "CMD", "the benchmark; its running time is the score"),
     Flag("--build", "optimize.build", "CMD", "runs once for each version, and is not timed"),
@@ -115,8 +121,8 @@ class _Setting(Action):
             value = (
                 "off" if key.endswith(".enabled") and (option or "").startswith("--no-") else "on"
             )
-        elif key == "optimize.edit":
-            value = [*namespace.settings.get(key, ()), values]
+        elif key in ("optimize.edit", "require", "objectives"):
+            value = [*_listed(namespace.settings.get(key, [])), values]
         elif not key:
             if "=" not in values:
                 parser.error(f"--set takes KEY=VALUE, such as budget.total_s=90s, not {values!r}")
@@ -129,6 +135,10 @@ class _Setting(Action):
         elif key == "climber" and key in namespace.settings:
             parser.error("a run has one strategy; submit once for each --climber")
         namespace.settings = {**namespace.settings, key: value}
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
 
 
 def add(group: Any, flags: Sequence[Flag]) -> None:

@@ -8,8 +8,10 @@ from functools import partial
 
 from hillclimb_client.commands.moved_runs import warn_if_missing
 from hillclimb_client.full_client import FullClient
+from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimb_client.views import candidates, events, runs
+from hillclimb_client.protocol.wording import decoded
+from hillclimb_client.views import candidates, events, runs, steering
 from hillclimb_client.views.text import note, report, say, terminal_width
 
 
@@ -27,7 +29,7 @@ def status(client: FullClient, arguments: Namespace) -> None:
 
 
 def show(client: FullClient, arguments: Namespace) -> None:
-    """Show a candidate (by default the best): its scores, feedback and code."""
+    """Show a candidate (by default the best): its scores, feedback, and diff or code."""
     run, candidate = _run_and_candidate(arguments)
     shown = client.show(run, candidate or "best")
     if not shown["files"]:
@@ -36,7 +38,31 @@ def show(client: FullClient, arguments: Namespace) -> None:
     is_change = [each["name"] for each in shown["files"]] == ["change.patch"]
     then = f"apply {shown['run_id']}" if is_change else "summit  (copies the best solution out)"
     then = logs_of_it if candidate else then
+    if not (arguments.json or arguments.code or (is_change and not candidate)):
+        shown = {**shown, "files": _diff_if_shorter(client, shown)}
     report(shown, arguments.json, candidates.titled_details, then)
+
+
+def _diff_if_shorter(client: FullClient, shown: Json) -> list[Json]:
+    files: list[Json] = shown["files"]
+    if not (files and "trial" in shown) or shown["candidate"] == "c000":
+        return files
+    found = client.diff(shown["run_id"], f"{shown['search']}/{shown['candidate']}@{shown['trial']}")
+    is_shorter = 0 < len(found["diff"]) < sum(len(each["text"]) for each in files)
+    title = f"its diff from {found['a']}; --code prints it whole"
+    return [{"name": title, "text": decoded(found["diff"])}] if is_shorter else files
+
+
+def front(client: FullClient, arguments: Namespace) -> None:
+    """List the candidates that no other beats on all objectives."""
+    status = client.status(arguments.run)
+    run = status["run_id"]
+    then = (
+        f"apply {run} CANDIDATE"
+        if status["repository"]
+        else f"summit --run {run} --candidate CANDIDATE"
+    )
+    report(client.front(run), arguments.json, steering.front, then if status["best"] else None)
 
 
 def logs(client: FullClient, arguments: Namespace) -> None:
@@ -91,7 +117,7 @@ def write_report(client: FullClient, arguments: Namespace) -> None:
 def run_and_candidates(arguments: Namespace, *candidates: str | None) -> list[str]:
     """RUN is optional also before a candidate. No run's id looks like a candidate's."""
     words = [arguments.run, *filter(None, candidates)]
-    is_candidate = None in candidates and re.fullmatch(r"(s\d+/)?(c\d+|best)", arguments.run)
+    is_candidate = None in candidates and re.fullmatch(r"(s\d+/)?(c\d+|best)(@\d+)?", arguments.run)
     return ["latest", *words] if is_candidate else words
 
 

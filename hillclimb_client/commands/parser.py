@@ -99,7 +99,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     completion.answer_the_shell(parser)
     arguments, rest = parser.parse_known_args(words)
     # Before Python 3.12, argparse gives up on optional words that come after an option.
-    for name in [each for each in ("a", "b", "candidate") if getattr(arguments, each, "") is None]:
+    for name in [
+        each for each in ("a", "b", "candidate", "text") if getattr(arguments, each, "") is None
+    ]:
         if rest and not rest[0].startswith("-"):
             setattr(arguments, name, rest.pop(0))
     if rest:
@@ -119,7 +121,15 @@ def build(wanted: str | None = None) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"hillclimb {RELEASE}")
     commands = _Commands(parser, "COMMAND")
     frequent = _add_inspecting, _add_control, _add_machine
-    groups = _add_starting, _add_inspecting, _add_control, _add_solutions, _add_exec, _add_set_up
+    groups = (
+        _add_starting,
+        _add_inspecting,
+        _add_control,
+        _add_steering,
+        _add_solutions,
+        _add_exec,
+        _add_set_up,
+    )
     for add in frequent if wanted else (*groups, _add_machine):
         add(commands)
         if wanted in commands.by_name:
@@ -160,6 +170,7 @@ def _add_starting(commands: _Commands) -> None:
     for command, seed in (submit, "a program"), (optimize, "a patch"):
         command.option("--name", "NAME", "for the run's id (default: the problem's)")
         flags.add(command.add_argument_group("limits"), flags.LIMITS)
+        flags.add(command.add_argument_group("what else counts"), flags.GOALS)
         flags.add(command.add_argument_group("the agent"), flags.AGENTS)
         flags.add(search := command.add_argument_group("the search"), flags.SEARCH)
         search.add_argument(
@@ -181,6 +192,8 @@ def _add_inspecting(commands: _Commands) -> None:
     logs = commands.add("logs", inspect_runs.logs, "logs -f", "logs latest c003").run()
     for command in show, logs:
         command.word("CANDIDATE", _CANDIDATE, nargs="?")
+    show.switch("--code", "print its files, even where its diff is shorter")
+    commands.add("front", inspect_runs.front, "front").run()
     journal = commands.add("journal", inspect_runs.journal, "journal latest > events.jsonl").run()
     for command in logs, journal:
         command.switch("--follow -f", "go on as more comes")
@@ -207,6 +220,27 @@ def _add_control(commands: _Commands) -> None:
     words.completer = completion.runs
     remove = commands.add("rm", control.remove, "rm latest").word("RUN", _RUN)
     remove.switch("--best", "remove its best/ and record/ folders too")
+
+
+def _add_steering(commands: _Commands) -> None:
+    from hillclimb_client.commands import steering
+
+    examples = "hint latest 'Try a lookup table'", "hint latest --list", "hint latest --remove 1"
+    hint = commands.add("hint", steering.hint, *examples).word("RUN", _RUN)
+    hint.word("TEXT", "for every later prompt", nargs="?")
+    hint.switch("--list", "show the run's hints")
+    hint.option("--remove", "N", "take out the hint with this number", type=int)
+    add = commands.add("add", steering.add, "add latest mine.py", "add latest idea.patch")
+    add.word("RUN", _RUN).word("PATH", "a file, a folder or a patch")
+    focus = commands.add("focus", steering.focus, "focus latest c007", "focus latest --off")
+    focus.word("RUN", _RUN).word("CANDIDATE", _CANDIDATE, nargs="?")
+    focus.switch("--off", "build on any candidate again")
+    reject = commands.add(
+        "reject", steering.reject, "reject latest c007 --why 'It reads the labels'"
+    )
+    reject.word("RUN", _RUN).word("CANDIDATE", _CANDIDATE)
+    reject.option("--why", "TEXT", "what agents must not do, also in later runs")
+    reject.switch("--undo", "take a rejection back")
 
 
 def _add_solutions(commands: _Commands) -> None:
@@ -261,6 +295,8 @@ def _add_solutions(commands: _Commands) -> None:
     summit = commands.add("summit", solutions.summit, "summit circle-packing --to winner")
     summit.word("PROBLEM", "default: the latest run's", nargs="?")
     summit.option("--to", "DIR", "default: summit", default="summit")
+    summit.option("--candidate", "CANDIDATE", "one run's candidate instead, such as from `front`")
+    summit.option("--run", "RUN", "look only at this run (default for --candidate: the latest)")
     commands.add("try", solutions.try_solution, "try")
 
 

@@ -7,7 +7,7 @@ from argparse import Namespace
 from hillclimb_client.commands import moved_runs
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.errors import NotFound
+from hillclimb_client.protocol.errors import InvalidArgument, NotFound
 from hillclimb_client.protocol.locations import find_project
 from hillclimb_client.protocol.solution_files import SolutionFiles
 from hillclimb_client.protocol.wording import count, set_flags
@@ -45,7 +45,12 @@ def summit(client: FullClient, arguments: Namespace) -> None:
     """Copy out the best solution of all runs on a problem."""
     import shutil  # Slow to import, and needed only here.
 
-    run = _best_run(client, arguments.problem)
+    if arguments.problem and (arguments.run or arguments.candidate):
+        raise InvalidArgument("--run and --candidate are about one run. Leave out the problem.")
+    if arguments.run or arguments.candidate:
+        run = _with_result(client, arguments.run or "latest", arguments.candidate)
+    else:
+        run = _best_run(client, arguments.problem)
     best, target = run["best"], os.path.abspath(arguments.to)
     problem = client.setup(run["run_id"])["problem"]
     names = sorted(
@@ -62,16 +67,33 @@ def summit(client: FullClient, arguments: Namespace) -> None:
         note(f"warning: {stale} in {target} is not from this solution. Remove it first.")
     about = {key: run[key] for key in ("run_id", "problem", "verdict", "ratio")}
     lines = [
-        f"Verdict: {verdicts.verdict(run) or 'none yet'}",
+        f"Verdict: {verdicts.verdict(run) or 'none'}",
         f"Copied {', '.join(names)} to {target}",
         f"{run['metric']} {score(best['score'])}, from {best['search']}/{best['candidate']} of run"
         f" {run['run_id']}",
     ]
     words = ["verify", _name_of(run), "--solution", arguments.to]
     words += set_flags(problem["adjustments"])
-    words = ["apply", run["run_id"]] if run["repository"] else words
+    words = (
+        ["apply", run["run_id"], *filter(None, [arguments.candidate])]
+        if run["repository"]
+        else words
+    )
     copied = {**about, **best, "to": target, "files": names}
     report(copied, arguments.json, lambda _: "\n".join(lines), shlex.join(words))
+
+
+def _with_result(client: FullClient, name: str, candidate: str | None) -> Json:
+    """Return a run's status as if this candidate were its result, but without a verdict."""
+    run: Json = client.status(name)
+    chosen, best = client.export(run["run_id"], candidate or "best"), run["best"]
+    keys = "search", "candidate", "trial"
+    if best and all(chosen[key] == best[key] for key in keys):
+        return run
+    if chosen["rejected"] or chosen["missed"]:
+        note(f"warning: {candidate} cannot be the result: {chosen['reason'] or 'it is rejected'}.")
+    own = {key: chosen[key] for key in (*keys, "score", "metrics", "params", "holdout")}
+    return {**run, "best": own | {"path": chosen["folder"]}, "verdict": None, "ratio": None}
 
 
 def _best_run(client: FullClient, problem: str | None) -> Json:

@@ -13,6 +13,7 @@ from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.pager import Pager
 from hillclimb_client.live.run_screen import RunScreen
 from hillclimb_client.live.run_state import CandidateFold, RunFold
+from hillclimb_client.live.steering import CANDIDATE_KEYS
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import NotFound
 from hillclimb_client.protocol.wording import decoded
@@ -27,6 +28,7 @@ class CandidateScreen(RunScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("right,tab", "turn(1)", "next tab", key_display="→", priority=True),
         Binding("left,shift+tab", "turn(-1)", show=False, priority=True),
+        *CANDIDATE_KEYS,
     ]
 
     def __init__(self, fold: RunFold, candidate: CandidateFold) -> None:
@@ -57,6 +59,12 @@ class CandidateScreen(RunScreen):
     def action_turn(self, step: int) -> None:
         tabs = [f"{pager.id}-tab" for pager in self._pagers]
         self._tabs.active = tabs[(tabs.index(self._tabs.active) + step) % len(tabs)]
+
+    def action_focus_search(self) -> None:
+        self.toggle_focus(self._candidate)
+
+    def action_reject(self) -> None:
+        self.toggle_rejection(self._candidate)
 
     def draw(self) -> None:
         self.draw_heading(self._candidate.search, self._candidate.id)

@@ -7,6 +7,7 @@ from hillclimb_client.live.tree import TreeLayout
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.views.candidates import load, marks
 from hillclimb_client.views.status_figures import adjusted_score, advanced, objective
+from hillclimb_client.views.text import values
 from hillclimb_client.views.verdicts import challenge, suspicion
 
 # The run's elapsed time and the score, for each new best.
@@ -31,6 +32,10 @@ class CandidateFold:
     trial: int = 0
     trials: int = 1
     flagged: list[Json] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+    is_beyond_limit: bool = False
+    # Itself and its ancestors, as far as the user has rejected them.
+    rejected: frozenset[str] = frozenset()
 
     def apply(self, event: Json) -> None:
         self.seq = event["seq"]
@@ -40,18 +45,32 @@ class CandidateFold:
             case "replicate" if event["split"] == "validation" and event["flags"]:
                 if not event["discarded"]:
                     self.flagged.append(event)
+            case "opened":
+                self.notes = event.get("source") or ""
+            case "rejection":
+                root = {event["root"]}
+                self.rejected = self.rejected - root if event["undo"] else self.rejected | root
             case "tune":
                 self.trials += 1
             case "candidate":
                 self.status, self.score = event["status"], event["score"]
                 self.trial, self.reason = event["trial"], event["reason"]
+                self.metrics, self.is_beyond_limit = (
+                    event.get("metrics", {}),
+                    bool(event.get("missed")),
+                )
                 self.challenge = "; ".join(
                     filter(None, (suspicion(event), challenge(event.get("challenge"))))
                 )
 
     @property
     def remark(self) -> str:
-        return self.reason or ": ".join(filter(None, (self.challenge, self.notes)))
+        said = values(self.metrics, 6), self.challenge, self.notes
+        return self.reason or ": ".join(filter(None, said))
+
+    @property
+    def shown_status(self) -> str:
+        return "rejected" if self.rejected else "beyond" if self.is_beyond_limit else self.status
 
     @property
     def marks(self) -> str:
@@ -77,6 +96,7 @@ class RunFold:
         self.climb: Climb = []
         self.status = status
         self._status_at = now
+        self._leaders: list[tuple[CandidateFold, tuple[float, float]]] = []
 
     def apply(self, update: Json, now: float) -> None:
         """Take one item of `FullClient.updates`."""
@@ -98,8 +118,20 @@ class RunFold:
             search.tree.add(name, parent)
         if candidate := search.candidates.get(name):
             candidate.apply(event)
-        if event["event"] == "candidate" and event["leads"]:
+        if event["event"] == "candidate" and event["leads"] and not event.get("missed"):
             point = event["elapsed_s"], adjusted_score(event) or 0.0
-            search.climb.append(point)
-            if not self.climb or objective(self.status).beats(point[1], self.climb[-1][1]):
-                self.climb.append(point)
+            self._leaders.append((search.candidates[name], point))
+            self._climb_to(*self._leaders[-1])
+        elif event["event"] == "rejection" and event["root"] == name:
+            self.climb = []
+            for each in self.searches.values():
+                each.climb = []
+            for leader in self._leaders:
+                self._climb_to(*leader)
+
+    def _climb_to(self, leader: CandidateFold, point: tuple[float, float]) -> None:
+        if leader.rejected:
+            return
+        self.searches[leader.search].climb.append(point)
+        if not self.climb or objective(self.status).beats(point[1], self.climb[-1][1]):
+            self.climb.append(point)

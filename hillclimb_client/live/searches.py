@@ -14,6 +14,7 @@ from hillclimb_client.live.widgets import Lines, Pane, Rows, plain
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import dollars
+from hillclimb_client.views import steering
 from hillclimb_client.views.runs import result_rows
 from hillclimb_client.views.text import score, table
 
@@ -45,7 +46,9 @@ class SearchesScreen(RunScreen):
         facts = [
             ("agent", run["agent"]),
             *(("notice", notice) for notice in run["notices"]),
+            *steering.rows(run),
             *(row for row in result_rows(run) if row[0] not in ("verdict", "spent", "result")),
+            *steering.model_rows(run),
         ]
         self._facts.show(plain("\n".join(table(facts))))
         header, *lines = table([_HEADER, *map(_cells, run["searches"])])

@@ -1,5 +1,7 @@
-"""The keys that stop, resume and change a run. Every screen of `watch` has them."""
+"""The keys that steer a run, which every screen of `watch` has, and those for one candidate."""
 
+import os
+import re
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -12,13 +14,26 @@ from textual.widgets import Input, Static
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.live.app import LiveScreen
 from hillclimb_client.live.async_client import in_thread
+from hillclimb_client.live.run_state import CandidateFold
 from hillclimb_client.live.widgets import plain
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.views import runs
+from hillclimb_client.views import runs, steering
 
 # A question, and examples of its answer.
 _MORE_TIME = "How much longer should it go on?", "90s, 10m or 1h30m"
 _CONCURRENCY = "How many jobs should each search have in flight?", "a number, or auto"
+_HINT = "What should every later prompt say?", "a hint; or -2 to remove hint 2"
+_PATH = "What should be scored as a candidate?", "a file, a folder or a patch"
+_WHY = "Reject {} and its descendants? Agents are told why.", "what they must not do"
+
+
+# The footer has room for these only without the two keys that are needed least.
+CANDIDATE_KEYS: list[BindingType] = [
+    Binding("f", "focus_search", "focus"),
+    Binding("x", "reject", "reject"),
+    Binding("S", "stop(False)", show=False),
+    Binding("c", "concurrency", show=False),
+]
 
 
 class Question(ModalScreen[str]):
@@ -45,7 +60,9 @@ class SteeringScreen(LiveScreen):
         Binding("s", "stop(True)", "stop"),
         Binding("S", "stop(False)", "stop now"),
         Binding("r", "resume", "resume"),
-        Binding("c", "concurrency", "concurrency"),
+        Binding("c", "concurrency", "jobs"),
+        Binding("h", "hint", "hint"),
+        Binding("a", "add", "add"),
     ]
 
     @property
@@ -63,10 +80,44 @@ class SteeringScreen(LiveScreen):
     def action_concurrency(self) -> None:
         self._steer(lambda client, run, jobs: client.set(run, {"concurrency": jobs}), _CONCURRENCY)
 
+    def action_hint(self) -> None:
+        def hint(client: FullClient, run: str, text: str | None) -> Json:
+            if number := re.fullmatch(r"-(\d{1,9})", text or ""):
+                return client.remove_hint(run, int(number[1]))
+            return client.hint(run, text or "")
+
+        self._steer(hint, _HINT, steering.hints)
+
+    def action_add(self) -> None:
+        self._steer(
+            lambda client, run, path: client.add(run, os.path.expanduser(path or "")),
+            _PATH,
+            lambda status: f"Added {status['candidate']}.",
+        )
+
+    def toggle_focus(self, candidate: CandidateFold) -> None:
+        searches = self.run["searches"] if self.run else []
+        has_it = any(
+            (s["search"], s["focus"]) == (candidate.search, candidate.id) for s in searches
+        )
+        name = None if has_it else f"{candidate.search}/{candidate.id}"
+        self._steer(lambda client, run, _: client.focus(run, name), view=steering.focus)
+
+    def toggle_rejection(self, candidate: CandidateFold) -> None:
+        name, undo = f"{candidate.search}/{candidate.id}", bool(candidate.rejected)
+        self._steer(
+            lambda client, run, why: client.reject(run, name, why or None, undo=undo),
+            None if undo else (_WHY[0].format(name), _WHY[1]),
+            lambda _: steering.rejected(name, undo),
+            may_be_empty=True,
+        )
+
     def _steer(
         self,
         call: Callable[[FullClient, str, str | None], Json],
         question: tuple[str, str] | None = None,
+        view: Callable[[Json], str] = lambda status: runs.stopped({"runs": [status]}),
+        may_be_empty: bool = False,
     ) -> None:
         if self.run is None:
             return
@@ -76,12 +127,12 @@ class SteeringScreen(LiveScreen):
             answer = None
             if question:
                 answer = await self.app.push_screen_wait(Question(run_id, *question))
-                if not answer:
+                if answer is None or not (answer or may_be_empty):
                     return
             self.app.clear_notifications()
             new_client = self.daemon.new_client
             status = await in_thread(lambda: call(new_client(), run_id, answer))
-            self.tell(runs.stopped({"runs": [status]}))
+            self.tell(view(status))
             for warning in status.get("warnings", ()):
                 self.tell(warning, "warning")
 

@@ -30,6 +30,8 @@ STATE_STYLES = {
     "failing": "$error",
     "buggy": "$error",
     "abandoned": "dim",
+    "rejected": "dim strike",
+    "beyond": "$warning",
 }
 
 

@@ -3,12 +3,17 @@
 from typing import NamedTuple
 
 # Sorts the best first.
-Rank = tuple[float, float]
+Rank = tuple[float, ...]
 
 
 def finite(value: float) -> float:
     """Scores are finite, but their differences need not be."""
     return min(max(value, -1e308), 1e308)
+
+
+def dominates(losses: Rank, others: Rank) -> bool:
+    """Whether the first are nowhere worse, and somewhere better."""
+    return losses != others and all(a <= b for a, b in zip(losses, others, strict=True))
 
 
 class Objective(NamedTuple):
@@ -22,9 +27,9 @@ class Objective(NamedTuple):
         """Return a number that is lower for better scores."""
         return -score if self.higher_is_better else score
 
-    def rank(self, score: float, stages_skipped: float = 0) -> Rank:
-        """A run that its evaluator stopped early is behind all that went further."""
-        return stages_skipped, self.loss(score)
+    def rank(self, score: float, stages_skipped: float = 0, excess: float = 0) -> Rank:
+        """What is beyond a limit by `excess`, or was stopped early, is behind all that is not."""
+        return excess, stages_skipped, self.loss(score)
 
     def gain(self, score: float, over: float) -> float:
         """Return by how much `score` is better."""

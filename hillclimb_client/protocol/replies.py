@@ -32,6 +32,8 @@ class Best(TypedDict):
     holdout_error: str | None
     # The best single run, and the folder with its outputs.
     record: Record | None
+    # Its values of the metrics that limits, objectives and features name.
+    metrics: dict[str, float]
     noisy: bool
     stages_skipped: float
     relative_gain: float | None
@@ -57,6 +59,7 @@ class SearchStatus(TypedDict):
     ratio: Ratio | None
     confirmation: dict[str, Any] | None
     evaluations: int
+    unscored: int
     tokens: int
     cost_usd: float
     waited_s: float
@@ -64,6 +67,25 @@ class SearchStatus(TypedDict):
     best: Best | None
     candidates: list[dict[str, Any]]
     work: list[dict[str, Any]]
+    focus: str | None
+
+
+class Member(TypedDict):
+    search: str
+    candidate: str
+    trial: int
+    score: float
+    metrics: dict[str, float]
+    params: dict[str, Any] | None
+    notes: str
+
+
+class Front(TypedDict):
+    run_id: str
+    metric: str
+    objectives: list[str]
+    # The best score comes first.
+    candidates: list[Member]
 
 
 class Status(TypedDict):
@@ -97,10 +119,21 @@ class Status(TypedDict):
     best: Best | None
     spent: Spent
     searches: list[SearchStatus]
+    require: list[str]
+    objectives: list[str]
+    front: list[Member]
+    models: list[dict[str, Any]]
+    hints: list[dict[str, Any]]
+    rejections: list[dict[str, Any]]
 
 
 class Started(Status):
     warnings: list[str]
+
+
+class Steered(Started):
+    # The one that was added or rejected, such as "s1/c003".
+    candidate: str
 
 
 class SideScores(TypedDict):

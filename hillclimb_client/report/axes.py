@@ -83,7 +83,15 @@ def score_axis(
     held = within(_LANDMARK_REACH * abs(_units(ranked[most], log) - best), landmarks)
     width = max(map(abs, [_units(ranked[most if log else half], log) - best, *held]))
     held += within(_SCORE_REACH * width, ranked)
-    low, high = best + min(held), best + max(held)
+    return _padded(best + min(held), best + max(held), log)
+
+
+def full_axis(values: Sequence[float]) -> Axis:
+    log = min(values) > 0 and max(values) / min(values) >= _LOG_RATIO
+    return _padded(_units(min(values), log), _units(max(values), log), log)
+
+
+def _padded(low: Decimal, high: Decimal, log: bool) -> Axis:
     padding = (high - low) * _PADDING or abs(high) / 10 or Decimal(1)
     low, high = low - padding, high + padding
     step = _round_step(high - low)

@@ -38,6 +38,12 @@ class TrialData:
     confirmations: list[float] = field(default_factory=list)
     holdout: float | None = None
     flags: set[str] = field(default_factory=set)
+    metrics: dict[str, float] = field(default_factory=dict)
+    # How it is beyond each limit.
+    missed: list[Json] = field(default_factory=list)
+    # Its candidate and that one's ancestors, as far as the user has rejected them.
+    rejected: set[str] = field(default_factory=set)
+    is_counted: bool = False
 
     @property
     def name(self) -> str:
@@ -63,6 +69,8 @@ class History:
         self.trials: dict[tuple[str, str, int], TrialData] = {}
         self.spans: list[Span] = []
         self.settings_changed_s: list[float] = []
+        # The events by which the user has steered the run.
+        self.steering: list[Json] = []
         self._judged: dict[TrialData, None] = {}
         self._spent = Spending()
         self._slots_free_at: list[float] = []
@@ -85,7 +93,13 @@ class History:
 
     def apply(self, event: Json) -> None:
         self._spent = self._spent._replace(seconds=event["elapsed_s"])
+        is_root = event["event"] == "rejection" and event["root"] == event["candidate"]
+        if is_root or event["event"] in ("hint", "focus") or event.get("stored_as"):
+            self.steering.append(event)
         match event["event"]:
+            case "rejection":
+                roots = self.trials[_key(event)].rejected
+                (roots.discard if event["undo"] else roots.add)(event["root"])
             case "opened" if event["operator"] == "baseline" and not event["digest"]:
                 # Either its score is stated, or the problem has no baseline.
                 self._open(event, STATED_BASELINE)
@@ -109,15 +123,17 @@ class History:
                 failed = self.trials[event["search"], event["candidate"], event["withdraws"]]
                 failed.status, failed.score, failed.adjusted_score = "buggy", None, None
                 failed.reason = event["reason"]
-            case "candidate" if event["trial"]:
-                pass  # It adopts a tune trial, which has had its own verdict.
+            case "candidate" if event["trial"]:  # It adopts a tune trial, which has been judged.
+                self.trials[_key(event)].missed = event.get("missed", [])
             case "candidate" | "trial":
                 self._judge(self.trials[_key(event)], event)
             case "settings":
                 self.settings_changed_s.append(event["elapsed_s"])
 
     def _open(self, event: Json, operator: str) -> None:
-        self.trials[_key(event)] = TrialData(*_key(event), operator, event.get("parent"))
+        self.trials[_key(event)] = trial = TrialData(*_key(event), operator, event.get("parent"))
+        # The trials of a candidate share one set.
+        trial.rejected = self.trials[trial.search, trial.candidate, 0].rejected
 
     def _measure(self, trial: TrialData, event: Json) -> None:
         trial.measured = True
@@ -131,11 +147,13 @@ class History:
     def _judge(self, trial: TrialData, event: Json) -> None:
         if trial.operator == STATED_BASELINE and event["score"] is None:
             return
-        given = trial.operator in ("baseline", "seed", "trim")
-        if trial.measured and not (given or event.get("cut_short")):
+        given = trial.operator in ("baseline", "seed", "added", "trim")
+        if trial.measured and not (given or trial.is_counted or event.get("cut_short")):
+            trial.is_counted = True
             self._spent = self._spent._replace(evaluations=self._spent.evaluations + 1)
         trial.status, trial.score, trial.reason = event["status"], event["score"], event["reason"]
         trial.adjusted_score, trial.challenge = adjusted_score(event), event.get("challenge")
+        trial.metrics, trial.missed = event.get("metrics", {}), event.get("missed", [])
         trial.spent = self._spent
         # One that was cut short is judged again if the run is extended.
         self._judged.pop(trial, None)

@@ -7,7 +7,16 @@ from collections.abc import Callable, Sequence
 from importlib import resources
 
 from hillclimb_client.protocol.version import RELEASE
-from hillclimb_client.report import lineage, progress, reproducibility, spread, summary, timeline
+from hillclimb_client.report import (
+    lineage,
+    progress,
+    reproducibility,
+    spread,
+    steering,
+    summary,
+    timeline,
+    trade_off,
+)
 from hillclimb_client.report.markup import Content, Markup, note, tag
 from hillclimb_client.report.sources import RunData
 
@@ -34,6 +43,9 @@ def render(runs: Sequence[RunData]) -> str:
     pictured = any(run.picture or run.picture_error for run in runs)
     sections = {
         "climb": ("The climb", progress.section(runs)),
+        "trade-off": ("Limits and trade-offs", _each(runs, trade_off.section)),
+        "steering": ("Steering", _each(runs, steering.acts)),
+        "models": ("Models", _each(runs, steering.models)),
         "picture": ("The best solution", _each(runs, _picture) if pictured else None),
         "lineage": ("Lineage", _each(runs, lineage.section)),
         "spread": ("Spread and holdout", _each(runs, spread.section)),
@@ -57,11 +69,10 @@ def render(runs: Sequence[RunData]) -> str:
 
 
 def _each(runs: Sequence[RunData], section: Callable[[RunData], Content]) -> Content:
-    if len(runs) == 1:
-        return section(runs[0])
-    columns = (
-        tag("div", tag("h3", summary.label(run, n)), section(run)) for n, run in enumerate(runs)
-    )
+    parts = list(map(section, runs))
+    if len(runs) == 1 or not any(parts):
+        return parts[0]
+    columns = (tag("div", tag("h3", summary.label(run, n)), parts[n]) for n, run in enumerate(runs))
     return tag("div.side-by-side", columns)
 
 

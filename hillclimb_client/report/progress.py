@@ -33,6 +33,8 @@ _MEASURES: Sequence[tuple[str, Callable[[float], axes.Axis]]] = (
 _KINDS = {
     "scored": "candidate",
     "tuned": "tune trial",
+    "missed": "beyond a limit",
+    "rejected": "rejected",
     "beyond": "off the scale",
     "failed": "buggy or failing",
     "abandoned": "abandoned",
@@ -53,7 +55,7 @@ class _Line:
         found: dict[TrialData, float] = {}
         best = None
         for trial in self.trials:
-            own = trial.adjusted_score
+            own = None if trial.missed or trial.rejected else trial.adjusted_score
             if own is not None and (best is None or self.run.objective.beats(own, best)):
                 found[trial] = best = own
         return found
@@ -102,7 +104,9 @@ class _Climb:
         self._height = _HEIGHT if self._scores else 0
         marked = (trial for line in lines for trial in (line.run.baseline, line.run.result))
         landmarks = [*self._references.values(), *(each.score or 0.0 for each in marked if each)]
-        self._axis = axes.score_axis(self._scores or [0.0], objective, landmarks)
+        # A rejected cheat would flatten all else.
+        kept = [t.score for t in self._trials if t.score is not None and not t.rejected]
+        self._axis = axes.score_axis(kept or self._scores or [0.0], objective, landmarks)
 
     def draw(self) -> Content:
         if not self._trials:
@@ -167,13 +171,13 @@ class _Climb:
             cell = kind, round(x * _CELLS_ACROSS), y // _CELL_HEIGHT
             if not (self._crowded and cell in taken):
                 taken.add(cell)
-                tip = _tip(trial) if trial in records or not self._crowded else None
+                tip = tip_of(trial) if trial in records or not self._crowded else None
                 yield svg.dot(kind, x, y, tip)
         if records:
             corners = [(share(trial), self._y(best)) for trial, best in records.items()]
             yield _steps(corners, across.place(line.spent[measure]))
         if (result := line.run.result) and result in line.trials:
-            yield svg.dot("result", share(result), self._y(result.score), _tip(result))
+            yield svg.dot("result", share(result), self._y(result.score), tip_of(result))
 
     def _reference_lines(self) -> Iterator[Markup]:
         """A label stands on its line, or else hangs below the label before it."""
@@ -195,6 +199,8 @@ class _Climb:
     def _kind(self, trial: TrialData) -> str:
         if trial.score is None:
             return "abandoned" if trial.status == "abandoned" else "failed"
+        if trial.rejected or trial.missed:
+            return "rejected" if trial.rejected else "missed"
         if self._axis.side(trial.score):
             return "beyond"
         return "tuned" if trial.number else "scored"
@@ -209,7 +215,7 @@ def _steps(corners: Sequence[tuple[float, float]], end: float) -> Markup:
     return svg.stretched(_COLUMNS, _HEIGHT, path)
 
 
-def _tip(trial: TrialData) -> str:
+def tip_of(trial: TrialData) -> str:
     parent = f" of {trial.parent}" if trial.parent else ""
     outcome = trial.status if trial.score is None else score(trial.score)
     remarks = [challenge(trial.challenge), clip(trial.reason or "", 120), *sorted(trial.flags)]

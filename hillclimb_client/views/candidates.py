@@ -39,6 +39,8 @@ def details(candidate: Json) -> str:
         ("score", " ".join([score(candidate["score"]), *candidate["marks"]])),
         ("folder", candidate["path"]),
     ]
+    facts += [("rejected", "by you, itself or through an ancestor")] * candidate.get("rejected", 0)
+    facts += [("metrics", values(candidate["metrics"], 8))] if candidate.get("metrics") else []
     if candidate["params"]:
         trials = count(candidate["trials"], "trial")
         facts.append(("with", f"{values(candidate['params'])} (of {trials})"))

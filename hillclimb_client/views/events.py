@@ -25,6 +25,17 @@ def _what_happened(event: Json) -> str | None:
             return f"{event['state']}{reason}"
         case "notice":
             return str(event["text"])
+        case "hint" if event["text"] is None:
+            return f"hint {event['number']} removed"
+        case "hint":
+            return f"hint {event['number']}: {clip(event['text'], 120)}"
+        case "focus":
+            return f"focus on {event['on']}" if event["on"] else "focus ended"
+        case "opened" if event["operator"] == "added":
+            return f"added from {event['source']}"
+        case "rejection" if event["root"] == event["candidate"]:
+            why = f": {clip(event['why'], 120)}" if event["why"] else ""
+            return "counts again" if event["undo"] else f"rejected{why}"
         case "search":
             verdict = f"; verdict: {event['verdict']}" if event.get("verdict") else ""
             return f"ended{reason}{verdict}"

@@ -14,6 +14,7 @@ from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import clip, count, escaped, spending
 from hillclimb_client.views.status_figures import adjusted_score, advanced, objective
+from hillclimb_client.views.steering import rejected
 from hillclimb_client.views.text import score, time_used, values
 from hillclimb_client.views.verdicts import challenge, suspicion
 
@@ -69,6 +70,9 @@ class _Progress:
             self._concluding.discard(event["search"])
         elif event["event"] == "state":
             self._concluding.clear()
+        if event["event"] == "rejection" and event["root"] == event["candidate"]:
+            self._best = None
+            self._print(event, rejected(f"{event['search']}/{event['root']}", event["undo"]))
         if event["event"] not in ("attempt", "tune", "candidate"):
             return
         name = f"{event['search']}/{event['candidate']}"
@@ -90,6 +94,13 @@ class _Progress:
         elif event["operator"] == "trim":
             if event["leads"]:
                 self._print(event, f"trimmed  {name} is as good with a smaller change")
+        elif event.get("missed"):
+            if (
+                event["leads"]
+                or self._best is None
+                or objective(self._status).beats(value, self._best)
+            ):
+                self._print(event, f"beyond   {score(value):<12} {name}  {event['reason']}")
         elif event["leads"] and (alone or objective(self._status).beats(value, self._best or 0.0)):
             self._best = value
             label = "baseline" if baseline else "new best"

@@ -5,7 +5,7 @@ import time
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import clip, count, dollars, spending
-from hillclimb_client.views import verdicts
+from hillclimb_client.views import steering, verdicts
 from hillclimb_client.views.status_figures import baseline_score, leading_search, objective
 from hillclimb_client.views.text import cpus, score, table, time_used, values
 
@@ -89,7 +89,9 @@ def status(run: Json) -> str:
         ("agent", run["agent"]),
         *(("paid by", payer) for payer in run["payers"]),
         *(("notice", notice) for notice in run["notices"]),
+        *steering.rows(run),
         *(row for row in results if row[0] != "verdict"),
+        *steering.model_rows(run),
     ]
     lines = [_headline(run), *table(facts)]
     for search in run["searches"]:
@@ -116,7 +118,10 @@ def result_rows(run: Json) -> list[tuple[str, str]]:
     if unscored := sum(search.get("unscored", 0) for search in run["searches"]):
         costs.append(("unscored", f"{count(unscored, 'candidate')}; resume --budget D scores them"))
     if not best:
-        return [*costs, ("best", "nothing has been scored")]
+        nothing = (
+            "nothing is within the limits" if run.get("require") else "nothing has been scored"
+        )
+        return [*costs, ("best", nothing)]
     search = leading_search(run)
     found = f"{score(best['score'])} by {best['search']}/{best['candidate']}"
     if (best["candidate"], best["trial"]) == ("c000", 0):
@@ -126,6 +131,10 @@ def result_rows(run: Json) -> list[tuple[str, str]]:
     rows = [("verdict", said)] if (said := verdicts.verdict(run)) else []
     rows += [*costs, ("best", found)]
     rows += [("", doubt)] if not said and (doubt := verdicts.suspicion(best)) else []
+    rows += [("metrics", values(best["metrics"], 8))] if best.get("metrics") else []
+    if run.get("objectives"):
+        members = count(len(run["front"]), "member")
+        rows.append(("front", f"{members}, by {', '.join(run['objectives'])}; `front` lists them"))
     rows += [("with", values(best["params"]))] if best["params"] else []
     rows += [("holdout", score(best["holdout"]))] if best["holdout"] is not None else []
     rows += [("holdout", f"failed: {best['holdout_error']}")] if best["holdout_error"] else []
@@ -147,7 +156,7 @@ def _search(search: Json) -> list[str]:
         (
             each["candidate"] + ("*" if each["candidate"] == best else ""),
             each["operator"] + (f" {each['parent']}" if each["parent"] else ""),
-            each["status"],
+            "rejected" if each.get("rejected") else each["status"],
             score(each["score"]),
             " ".join(each["marks"] + [f"{each['trials']} trials"] * (each["trials"] > 1)),
             verdicts.challenge(each.get("challenge")),

@@ -56,7 +56,7 @@ def time_used(elapsed_s: float, budget_s: float | None) -> str:
     return format_duration(elapsed_s) + (f" of {format_duration(budget_s)}" if budget_s else "")
 
 
-def values(params: Json) -> str:
+def values(params: Json, digits: int = 4) -> str:
     return ", ".join(
-        f"{n}={v:.4g}" if isinstance(v, float) else f"{n}={v}" for n, v in params.items()
+        f"{n}={v:.{digits}g}" if isinstance(v, float) else f"{n}={v}" for n, v in params.items()
     )

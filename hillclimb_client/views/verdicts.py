@@ -31,10 +31,15 @@ def _verdict(run: Json) -> str | None:
         return f"{label}: nothing was shown to beat the baseline"
     if baseline is None:
         return f"{label}: the baseline has no score to compare with"
+    if search["baseline"].get("missed"):
+        label += ": it keeps to the limits, unlike the baseline"
+        if not run["ratio"]:
+            return str(label)
     if run["ratio"]:
         found = "".join(change(run["ratio"], run["metric"], objective(run), baseline))
         cut_short = "; there was no time for more" if run["verdict"] == "unconfirmed" else ""
-        return f"{label}: {found}{pairs}{cut_short}"
+        joint = ", and is" if search["baseline"].get("missed") else ":"
+        return f"{label}{joint} {found}{pairs}{cut_short}"
     if run["verdict"] == "unconfirmed":
         return f"{label}: the result has had too few pairs with the baseline"
     if gain := confirmation and confirmation["gain"]:

@@ -51,13 +51,15 @@ def _seconds(value: object) -> object:
     return parse_duration(value) if isinstance(value, str) else _not_boolean(value)
 
 
-def _bytes(value: object) -> object:
-    if not isinstance(value, str):
-        return _not_boolean(value)
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", value.strip().lower())
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())
     if not match:
-        raise ValueError(f"{value!r} is not a size; write it like 512K, 64M or 2G")
+        raise ValueError(f"{text!r} is not a size; write it like 512K, 64M or 2G")
     return math.ceil(float(match[1]) * _SIZE_UNITS[match[2]])
+
+
+def _bytes(value: object) -> object:
+    return parse_size(value) if isinstance(value, str) else _not_boolean(value)
 
 
 def _cpus(value: object) -> object:

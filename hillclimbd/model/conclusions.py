@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from hillclimbd.model.base import Model
 
 Verdict = Literal["gain", "no_gain", "unconfirmed"]
@@ -19,6 +21,35 @@ class Lesson(Model):
     failure: str | None
     # It looked better, and there was no time to test that.
     unconfirmed: bool = False
+    # How it stands with the limits and the further objectives.
+    remark: str = ""
+
+
+class Miss(Model):
+    """How a trial is beyond one limit."""
+
+    name: str
+    # None if it does not report that metric.
+    value: float | None
+    bound: float
+    # The distance, as a share of the bound.
+    excess: float
+    text: str
+
+
+class Standing(Model):
+    """A trial's values of the metrics that a run names, and the limits that it is beyond."""
+
+    metrics: dict[str, float] = Field(default_factory=dict)
+    missed: tuple[Miss, ...] = ()
+
+    @property
+    def excess(self) -> float:
+        return sum(each.excess for each in self.missed)
+
+    @property
+    def shortfall(self) -> str:
+        return "; ".join(each.text for each in self.missed)
 
 
 class Interval(Model):

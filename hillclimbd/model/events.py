@@ -6,7 +6,14 @@ from pydantic import ConfigDict, Field, TypeAdapter
 
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimbd.model.base import Model
-from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Lesson, Verdict
+from hillclimbd.model.conclusions import (
+    Challenge,
+    Confirmation,
+    Interval,
+    Lesson,
+    Standing,
+    Verdict,
+)
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Values
 from hillclimbd.model.repository import BaselineCheck, Part
@@ -16,14 +23,16 @@ from hillclimbd.model.visible_gpus import VisibleGpus
 
 RestState = Literal["paused", "stopped", "completed", "failed"]
 State = Literal["queued", "running", RestState]
-Operator = Literal["baseline", "seed", "trim", AgentOperator]
+Operator = Literal["baseline", "seed", "added", "trim", AgentOperator]
 CandidateStatus = Literal["passing", "failing", "buggy", "abandoned"]
 PairSplit = Literal["holdout", "confirm"]
 Split = Literal["validation", PairSplit, "try"]
 # Why a trial is measured again. `screen` gives the leader a fresh score.
-Purpose = Literal["repeat", "screen", "challenge", "trim", "verdict"]
+Purpose = Literal["repeat", "screen", "challenge", "metrics", "trim", "verdict"]
 
 ACTIVE_STATES = ("queued", "running")
+# With this code, a run leaves its rest only to measure what steering asks for, and then goes back.
+STEERED = "steered"
 
 
 class Reason(NamedTuple):
@@ -113,6 +122,13 @@ class LessonsKept(Stamped):
     lessons: list[Lesson]
 
 
+class HintChanged(Stamped):
+    event: Literal["hint"] = "hint"
+    number: int
+    # None removes it.
+    text: str | None
+
+
 class OfSearch(Stamped):
     search: str
     waited_s: float = 0.0
@@ -141,6 +157,12 @@ class ConcurrencyChanged(OfSearch):
     automatic: bool
 
 
+class FocusChanged(OfSearch):
+    event: Literal["focus"] = "focus"
+    # A candidate's id. None ends the focus.
+    on: str | None
+
+
 class OfCandidate(OfSearch):
     candidate: str
 
@@ -157,6 +179,9 @@ class CandidateOpened(Written, OfCandidate):
     island: int | None = None
     # For a `trim`: the parts of its parent's change that it lacks.
     dropped: list[Part] | None = None
+    # For one that the user added: the path that they gave, and the name of our copy.
+    source: str | None = None
+    stored_as: str | None = None
 
 
 class AttemptEnded(AttemptOutcome, OfCandidate):
@@ -205,7 +230,7 @@ class TrialOpened(OfCandidate):
     params: Values
 
 
-class TrialJudged(OfCandidate):
+class TrialJudged(Standing, OfCandidate):
     event: Literal["trial"] = "trial"
     trial: int
     status: CandidateStatus
@@ -214,7 +239,7 @@ class TrialJudged(OfCandidate):
     challenge: Challenge | None = None
 
 
-class CandidateJudged(OfCandidate):
+class CandidateJudged(Standing, OfCandidate):
     event: Literal["candidate"] = "candidate"
     operator: Operator
     parent: str | None
@@ -233,6 +258,16 @@ class CandidateJudged(OfCandidate):
     suspicious: tuple[str, ...] = ()
 
 
+class CandidateRejected(OfCandidate):
+    """Each descendant of a rejected candidate gets one too, and its own comes last."""
+
+    event: Literal["rejection"] = "rejection"
+    # The candidate that the user named.
+    root: str
+    why: str | None = None
+    undo: bool = False
+
+
 CandidateEvent = (
     CandidateOpened
     | AttemptEnded
@@ -242,9 +277,11 @@ CandidateEvent = (
     | TrialOpened
     | TrialJudged
     | CandidateJudged
+    | CandidateRejected
 )
-SearchEvent = CandidateEvent | SearchEnded | ConcurrencyChanged
-Event = SearchEvent | StateChanged | HaltAsked | SettingsChanged | SetUp | Noticed | LessonsKept
+SearchEvent = CandidateEvent | SearchEnded | ConcurrencyChanged | FocusChanged
+RunEvent = StateChanged | HaltAsked | SettingsChanged | SetUp | Noticed | LessonsKept | HintChanged
+Event = SearchEvent | RunEvent
 EVENT: TypeAdapter[Event] = TypeAdapter(
     Annotated[Event, Field(discriminator="event")], config=ConfigDict(defer_build=True)
 )

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.protocol.solution_files import SolutionFiles
 from hillclimbd.model.base import Count, Model, PositiveCount
+from hillclimbd.model.metrics import CODE_BYTES, MEASURED, FurtherObjective, Limit
 from hillclimbd.model.repository import Repository
 
 MAX_REPLICATES = 1000
@@ -46,6 +47,10 @@ class Problem(Evaluation):
     id: str
     metric: str
     higher_is_better: bool
+    limits: list[Limit] = Field(default_factory=list)
+    objectives: list[FurtherObjective] = Field(default_factory=list)
+    # The metrics whose cells `evolve` fills.
+    features: list[str] = Field(default_factory=list)
     # The paths and globs of a candidate's files. The first is the file that is run.
     solution: list[str] = Field(default_factory=lambda: ["solution.py"])
     # Commands with placeholders: either `verifier`, or `run` followed by `score`.
@@ -113,6 +118,16 @@ class Problem(Evaluation):
     @property
     def objective(self) -> Objective:
         return Objective(self.higher_is_better)
+
+    @property
+    def named_metrics(self) -> list[str]:
+        stated = [each.name for each in self.limits] + [each.name for each in self.objectives]
+        return list(dict.fromkeys(stated + self.features))
+
+    @property
+    def own_metrics(self) -> tuple[str, ...]:
+        """Those that no verifier has to report."""
+        return self.metric, "score", *MEASURED, *[CODE_BYTES] * (not self.repository)
 
     @property
     def measures_again(self) -> bool:

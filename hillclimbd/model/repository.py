@@ -151,5 +151,7 @@ class Summary(Model):
     trims_kept: int
     # The candidate that has the parts that were dropped.
     trimmed_from: str | None
+    # Each of the run's limits, with the result's value.
+    limits: dict[str, float]
     # None while the run goes on.
     cost: str | None

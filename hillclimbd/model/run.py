@@ -118,6 +118,8 @@ class RunSpec(Model):
     seed_count: int
     # From the last run on this problem in this project.
     lessons: list[Lesson] = Field(default_factory=list)
+    # Why the owner rejected candidates of earlier runs on it.
+    bans: list[str] = Field(default_factory=list)
 
     @property
     def searches(self) -> list[str]:

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, PlainValidator, field_validator, model_v
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model import base
 from hillclimbd.model.base import Model
+from hillclimbd.model.metrics import Limits, Objectives
 from hillclimbd.model.repository import Optimize
 from hillclimbd.model.routes import AgentOperator, Mix, MixEntry, Routing, flatten
 from hillclimbd.model.stored import as_stored
@@ -166,6 +167,9 @@ class RunSettings(Mix):
 
     agent: str = "mutate"
     routing: Routing = Routing()
+    adaptive_mix: bool = False
+    require: Limits = Field(default_factory=list)
+    objectives: Objectives = Field(default_factory=list)
     generation: Generation = Generation()
     strategy: str = "greedy"
     debug_depth: base.Count | None = None

@@ -5,13 +5,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from hillclimbd.model.base import Model
-from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Verdict
+from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Standing, Verdict
 from hillclimbd.model.events import CandidateStatus, Operator, State
 from hillclimbd.model.outcomes import Flag
 from hillclimbd.model.params import Values
 
 
-class CandidateSummary(Model):
+class CandidateSummary(Standing):
     search: str
     candidate: str
     operator: Operator
@@ -29,6 +29,7 @@ class CandidateSummary(Model):
     params: Values | None
     holdout: float | None
     challenge: Challenge | None = None
+    rejected: bool = False
 
 
 class Record(Model):
@@ -48,6 +49,7 @@ class BestStatus(Model):
     holdout: float | None
     holdout_error: str | None
     record: Record | None = None
+    metrics: dict[str, float] = Field(default_factory=dict)
     noisy: bool = False
     stages_skipped: float = 0
     # Over the baseline, as a share of that one's score. Only `ratio` is confirmed.
@@ -60,6 +62,38 @@ class Spent(Model):
     evaluations: int = 0
     tokens: int = 0
     cost_usd: float = 0.0
+
+
+class Member(Model):
+    """A trial on the front."""
+
+    search: str
+    candidate: str
+    trial: int
+    score: float
+    metrics: dict[str, float]
+    params: Values | None
+    notes: str
+
+
+class ModelStatus(Model):
+    agent: str
+    model: str | None
+    calls: int
+    cost_usd: float
+    # Its candidates that took the lead or joined the front.
+    gains: int
+
+
+class Hint(Model):
+    number: int
+    text: str
+
+
+class Rejection(Model):
+    search: str
+    candidate: str
+    why: str | None
 
 
 class Work(Model):
@@ -99,6 +133,8 @@ class SearchStatus(Model):
     # The best, the latest and the latest marked ones, in the order of their ids.
     candidates: list[CandidateSummary]
     work: list[Work]
+    # The candidate that it builds on, with its descendants.
+    focus: str | None = None
 
 
 class RunStatus(Model):
@@ -135,6 +171,13 @@ class RunStatus(Model):
     best: BestStatus | None = None
     spent: Spent = Spent()
     searches: list[SearchStatus] = Field(default_factory=list)
+    require: list[str] = Field(default_factory=list)
+    objectives: list[str] = Field(default_factory=list)
+    # Only with further objectives. The best score comes first.
+    front: list[Member] = Field(default_factory=list)
+    models: list[ModelStatus] = Field(default_factory=list)
+    hints: list[Hint] = Field(default_factory=list)
+    rejections: list[Rejection] = Field(default_factory=list)
 
 
 class Tried(Model):

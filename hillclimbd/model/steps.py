@@ -132,6 +132,23 @@ class Open(InRun, Step[bool]):
 
     environment: Environment | None = None
     env_values: Environment | None = None
+    # No attempt will be made, so only a reviewer needs its key.
+    only_reviews: bool = False
+
+
+class FindChanges(InRun, Step[list[str]]):
+    """Return a warning if the problem's files differ from the run's snapshot."""
+
+    environment: Environment
+    since: float
+
+
+class ReadAddition(InRun, Step[Written]):
+    """Keep a copy of a file, a folder or a patch of the user's, as one more starting point."""
+
+    path: str
+    stored_as: str
+    environment: Environment
 
 
 class CallName(Model):
@@ -213,9 +230,9 @@ class BuildRuntime(InRun, Placed, Step[None]):
 
 
 class CopyStartingPoint(CandidateRef, Step[Written]):
-    """Make a candidate of the baseline, or of the numbered seed."""
+    """Make a candidate of the baseline, of a numbered seed, or of an addition by its name."""
 
-    seed: int | None
+    seed: int | str | None
 
 
 class PromptSource(Model):
@@ -381,6 +398,13 @@ class Publish(InRun, Step[None]):
 
     journals: list[JournalPiece]
     results: list[ResultFolder]
+
+
+class Export(InRun, Step[str]):
+    """Write a trial's files as they would be in `best/`, and return that folder."""
+
+    search: str
+    holds: RunFiles
 
 
 class FileText(Model):

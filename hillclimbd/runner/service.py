@@ -17,10 +17,12 @@ from hillclimbd.runner.cluster.service import Clusters
 from hillclimbd.runner.sandbox.messages import HOLD, RELEASE
 from hillclimbd.runner.sandbox.spawner import Spawner
 from hillclimbd.runner.steps import (
+    add_candidate,
     attempt,
     create_run,
     describe_platform,
     doctor,
+    find_changes,
     propose_values,
     publish,
     read_candidate,
@@ -63,6 +65,9 @@ class Runner:
             steps.FetchReceipts: self._fetch_receipts,
             steps.CheckHealth: doctor.examine,
             steps.CopyStartingPoint: create_run.copy_starting_point,
+            steps.ReadAddition: add_candidate.read_addition,
+            steps.FindChanges: find_changes.find_changes,
+            steps.Export: publish.export,
             steps.Propose: propose_values.propose,
             steps.Publish: publish.publish,
             steps.ReadCode: read_candidate.read_code,

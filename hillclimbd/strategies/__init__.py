@@ -33,6 +33,6 @@ def strategy_for(tree: Tree, context: RunContext) -> Strategy[Any]:
     """Return a strategy that has seen all the candidates so far."""
     strategy = STRATEGIES[context.settings.strategy](tree, context)
     for candidate in tree.candidates.values():
-        if candidate.settled:
+        if candidate.settled and not candidate.rejected:
             strategy.observe(candidate)
     return strategy

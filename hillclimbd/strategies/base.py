@@ -57,4 +57,11 @@ class Strategy(ABC, Generic[Settings]):
         stated = self.context.settings.debug_depth
         depth = (0 if self.context.blind else _DEBUG_DEPTH) if stated is None else stated
         newest = itertools.islice(reversed(self.tree.broken.values()), _BROKEN_WINDOW)
-        return next((c for c in newest if not c.live_children and c.repairs < depth), None)
+        free = (c for c in newest if not c.live_children and c.repairs < depth)
+        return next(filter(self.tree.may_build_on, free), None)
+
+    def draw_from_front(self, rng: random.Random) -> Candidate | None:
+        """Any member may be drawn, and most likely one that has been built on least."""
+        members = [c for c, _ in self.tree.front if self.tree.may_build_on(c)]
+        weights = [1 / (1 + each.children) for each in members]
+        return rng.choices(members, weights)[0] if members else None

@@ -5,17 +5,19 @@ import random
 
 from pydantic import Field
 
-from hillclimbd.model.base import Count, Model, PositiveCount
+from hillclimbd.model.base import Count, Model, Names, PositiveCount
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.search.statistics import median, median_deviation
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.strategies.base import Choice, Strategy
+from hillclimbd.strategies.cells import Cells
 
 # How steeply a parent's weight rises with its score, for each deviation above the island's median.
 _PRESSURE = 10
 # The weight of a median candidate, which is the least that the winner of an instance gets.
 _WINNERS_WEIGHT = 0.5
+_SHARE_FROM_CELLS = 0.5
 
 
 class EvolveSettings(Model):
@@ -23,6 +25,8 @@ class EvolveSettings(Model):
     population: PositiveCount = Field(default=4, le=1000)
     migration_interval: PositiveCount = 5
     inspirations: Count = Field(default=2, le=10)
+    features: Names = Field(default_factory=list, max_length=5)
+    bins: PositiveCount = Field(default=5, le=100)
 
 
 class Evolve(Strategy[EvolveSettings]):
@@ -36,12 +40,15 @@ class Evolve(Strategy[EvolveSettings]):
         self._islands: list[list[Candidate]] = [[] for _ in range(self.settings.islands)]
         # By instance: the best value on it, and whose that is.
         self._winners: dict[str, tuple[float, Candidate]] = {}
+        self._cells = Cells(tree, self.settings.bins)
         self._arrivals = 0
 
     def observe(self, candidate: Candidate) -> None:
         if candidate.score is None or not candidate.written:
             return
-        for name, value in candidate.trial.typical.instances.items():
+        self._cells.offer(candidate)
+        instances = {} if candidate.trial.standing.missed else candidate.trial.typical.instances
+        for name, value in instances.items():
             if name not in self._winners or self._objective.beats(value, self._winners[name][0]):
                 self._winners[name] = value, candidate
         home = candidate.origin.island
@@ -65,10 +72,9 @@ class Evolve(Strategy[EvolveSettings]):
             return Choice("draft", island=number)
 
         winners = dict.fromkeys(candidate for _, candidate in self._winners.values())
-        # Scores of different stages of an evaluation do not compare.
-        stages_skipped = island[0].trial.stages_skipped
-        members = dict.fromkeys([*island, *winners])
-        pool = [each for each in members if each.trial.stages_skipped <= stages_skipped]
+        # Scores compare neither across a limit nor across the stages of an evaluation.
+        tier = island[0].trial.tier
+        pool = [each for each in dict.fromkeys([*island, *winners]) if each.trial.tier <= tier]
         scores = [each.trial.adjusted_score for each in island if each in pool]
         middle, deviation = median(scores), median_deviation(scores) or 1e-300
 
@@ -77,7 +83,10 @@ class Evolve(Strategy[EvolveSettings]):
             merit = (1 + math.tanh(_PRESSURE * lead / 2)) / 2
             return max(merit, _WINNERS_WEIGHT * (candidate in winners)) / (1 + candidate.children)
 
-        parent = rng.choices(pool, list(map(weight, pool)))[0]
+        parent = self.draw_from_front(rng)
+        if self.tree.problem.features and rng.random() < _SHARE_FROM_CELLS:
+            parent = self._cells.draw(rng) or parent
+        parent = parent or rng.choices(pool, list(map(weight, pool)))[0]
         others = [each for each in pool if each is not parent]
         # The best of the others shows what works, and the rest bring in something else.
         rest = rng.sample(others[1:], min(max(self.settings.inspirations - 1, 0), len(others[1:])))

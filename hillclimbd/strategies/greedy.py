@@ -65,6 +65,9 @@ class Greedy(Strategy[GreedySettings]):
         if not blind and 0 < settings.stall <= tree.tally.since_change:
             return Choice("draft", pivot=True)
 
+        if member := self.draw_from_front(rng):
+            return Choice("improve", member)
+
         # A blind agent repeats itself by chance, which says nothing about the parent.
         fresh = (each for each in tree.ranked() if blind or each.copies_in_a_row < _STALE_AFTER)
         leader = next(fresh, None)

@@ -223,7 +223,7 @@ def test_without_the_folder_of_its_run_it_says_what_is_missing(lab):
     assert text_of(page.section("lineage")).count("Its files are no longer in") == 2
     (why,) = texts(page.section("picture"), "pre")
     assert status["folder"] in why
-    assert done.stderr == f"warning: the report has no picture of run {status['run_id']}: {why}\n"
+    assert done.stderr.endswith(f"the report has no picture of run {status['run_id']}: {why}\n")
 
 
 def test_tune_trials_and_the_settings_that_repeat_the_run(lab):

@@ -57,10 +57,16 @@ def make_run(lab, model):
     direct = {"agent": "openai", "model": "m", "base_url": f"{model.url}/v1", "concurrency": 1}
     others = {"price": {"input": 1, "output": 2}, "tuning.budget": 1, "on_finish": "exit 1"}
     others |= {"budget.remeasure_floor_s": 0.5, "budget.verdict_s": 0.5}  # To keep the file small.
+    others |= {"require": "score < 10.005", "objectives": "code_bytes:min"}
     run = lab.submit(None, 2, direct | others)
     lab.finish(run, "paused")
     lab.client.resume(run, settings={"concurrency.parallel_agents": 2})
     lab.finish(run)
+    lab.client.hint(run, "Go higher.")
+    lab.client.focus(run, "c000")
+    lab.client.reject(run, "c001", "It only adds ten.")
+    lab.client.add(run, folder / "baseline.py")
+    lab.client.reject(run, "c001", undo=True)
 
 
 def make_repository_run(lab, model):

@@ -5,14 +5,14 @@ import re
 import anyio
 
 from hillclimb_client.protocol.errors import NotFound
-from hillclimbd.daemon.api.requests import Diffed, Shown
+from hillclimbd.daemon.api.requests import Diffed, Exported, Shown
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.model.events import AttemptEnded, CandidateEvent, CandidateOpened
 from hillclimbd.model.run_paths import candidate_folder
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.status import RunStatus
-from hillclimbd.model.steps import ReadCode, ReadDiff, ReadLogs, Version
+from hillclimbd.model.steps import Export, ReadCode, ReadDiff, ReadLogs, RunFiles, Version
 from hillclimbd.rpc.link import Emit
 
 # Logs grow without an event, so a follower has to look again.
@@ -26,7 +26,7 @@ class CandidateReader:
         with registry.reading(entry) as journal:
             self._context = journal.header()[0].context
             self._status = registry.status(entry)
-            matches = _resolve(reference, self._status)
+            matches = _resolve(reference.partition("@")[0], self._status)
             self._events = next(filter(None, (journal.events_of(*each) for each in matches)), [])
         if not self._events or not isinstance(opened := self._events[0], CandidateOpened):
             if self._status.state == "failed" and reference == "best":
@@ -44,6 +44,9 @@ class CandidateReader:
             if (best.search, best.candidate) == (candidate.search, candidate.id):
                 candidate.best_trial, candidate.suspicious = best.trial, best.suspicious
                 candidate.score = candidate.trial.score
+        if "@" in reference:
+            _choose_trial(candidate, reference.partition("@")[2])
+        self.name = candidate.name
         self.search = candidate.search
         # A draft or a seed has none, and is compared with the baseline.
         self.parent = candidate.parent or "c000"
@@ -65,7 +68,9 @@ class CandidateReader:
         if not b.written and b.id != "c000":
             raise NotFound(f"{b.name} has no files. `hillclimb show {b.name}` says why.")
         found = await self._runners.call(self._entry.uid, step)
-        return Diffed(**dict(found), run_id=self._entry.run_id, a=a.name, b=b.name)
+        return Diffed(
+            **dict(found), run_id=self._entry.run_id, a=a.name, b=b.name, b_trial=b.best_trial
+        )
 
     async def show(self) -> Shown:
         candidate = self._candidate
@@ -85,7 +90,24 @@ class CandidateReader:
             replicates=[each for _, each in sorted(candidate.trial.replicates.items())],
             tests=candidate.trial.tests,
             files=files,
+            trial=candidate.best_trial,
         )
+
+    async def export(self) -> Exported:
+        candidate, trial = self._candidate, self._candidate.trial
+        if candidate.score is None or not candidate.written:
+            raise NotFound(f"{self.name} has no score. `hillclimb show {self.name}` says why.")
+        run = trial.fresh or trial.typical
+        holds = RunFiles(
+            candidate=candidate.id,
+            trial=trial.number,
+            split=run.split,
+            seed=run.seed,
+            values=trial.values,
+        )
+        step = Export(context=self._context, search=self.search, holds=holds)
+        folder = await self._runners.call(self._entry.uid, step)
+        return Exported(**dict(await self.show()), folder=folder)
 
     async def stream_logs(self, emit: Emit, follow: bool) -> None:
         search, candidate = self._candidate.search, self._candidate.id
@@ -104,6 +126,15 @@ class CandidateReader:
                 if not (follow and may_grow):
                     return
                 await anyio.sleep(_LOG_PAUSE_S)
+
+
+def _choose_trial(candidate: Candidate, number: str) -> None:
+    if number not in map(str, range(len(candidate.trials))):
+        last = len(candidate.trials) - 1
+        raise NotFound(f"{candidate.name} has the trials 0 to {last}, and no trial {number!r:.20}.")
+    candidate.best_trial = int(number)
+    candidate.score = candidate.trial.score
+    candidate.reason = candidate.trial.standing.shortfall or None
 
 
 def _resolve(reference: str, status: RunStatus) -> list[tuple[str, str]]:

@@ -1,8 +1,8 @@
 """The methods of the client's protocol, with their parameters and replies."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from hillclimb_client.protocol.replies import Comparison, Verification
 from hillclimbd.model import machine_status
@@ -18,6 +18,9 @@ from hillclimbd.model.status import CandidateSummary, RunStatus, Tried
 from hillclimbd.model.steps import Difference, FileText
 
 _LEAST_MEMORY_BYTES = 16 << 20
+
+# The owner's words, which go into every prompt.
+Advice = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
 
 
 class OfProblem(InProject):
@@ -243,7 +246,7 @@ class Plot(OfRun, Call[Picture]):
 
 
 class OfRunCandidate(OfRun):
-    # `c003`, `s2/c003` or `best`.
+    # `c003`, `s2/c003` or `best`. One trial of it is `c003@2`.
     candidate: str
 
 
@@ -256,16 +259,62 @@ class Shown(CandidateSummary):
     replicates: list[ReplicateEnded]
     tests: TestsEnded | None
     files: list[FileText]
+    trial: int
 
 
 class Show(OfRunCandidate, Call[Shown]):
     method = "show"
 
 
+class Exported(Shown):
+    folder: str
+
+
+class ExportCandidate(OfRunCandidate, Call[Exported]):
+    method = "export"
+
+
+class Hint(OfRun, Call[StartedRun]):
+    method = "hint"
+    text: Advice
+
+
+class RemoveHint(OfRun, Call[StartedRun]):
+    method = "hint.remove"
+    number: PositiveCount
+
+
+class Focus(OfRun, Call[StartedRun]):
+    method = "focus"
+    # None ends the focus.
+    candidate: str | None
+
+
+class SteeredRun(StartedRun):
+    # The one that was added or rejected.
+    candidate: str
+    # The run has left its rest for this, and will go back to it.
+    returns_to_rest: bool
+
+
+class Reject(OfRunCandidate, Call[SteeredRun]):
+    method = "reject"
+    why: Advice | None = None
+    undo: bool = False
+    environment: Environment
+
+
+class Add(OfRun, Call[SteeredRun]):
+    method = "add"
+    path: str = Field(pattern="^/[^\0]*$")
+    environment: Environment
+
+
 class Diffed(Difference):
     run_id: str
     a: str
     b: str
+    b_trial: int
 
 
 class Diff(OfRun, Call[Diffed]):

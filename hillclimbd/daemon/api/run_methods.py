@@ -182,6 +182,9 @@ class RunMethods:
     async def show(self, call: requests.Show) -> requests.Shown:
         return await CandidateReader(self._registry, self._find(call), call.candidate).show()
 
+    async def export(self, call: requests.ExportCandidate) -> requests.Exported:
+        return await CandidateReader(self._registry, self._find(call), call.candidate).export()
+
     async def diff(self, call: requests.Diff) -> requests.Diffed:
         reader = partial(CandidateReader, self._registry, self._find(call))
         after = reader(call.b or call.a or "best")

@@ -8,6 +8,7 @@ from hillclimbd.daemon.api import requests
 from hillclimbd.daemon.api.access import Peer
 from hillclimbd.daemon.api.machine_methods import Control, MachineMethods
 from hillclimbd.daemon.api.run_methods import RunMethods
+from hillclimbd.daemon.api.steering_methods import SteeringMethods
 from hillclimbd.daemon.runs.exec_leases import Execs
 from hillclimbd.daemon.runs.recovery import Recovery
 from hillclimbd.daemon.runs.registry import Registry
@@ -26,6 +27,7 @@ def methods_for(
 
     methods = Methods()
     _add_handlers(methods, RunMethods(peer, registry))
+    _add_handlers(methods, SteeringMethods(peer, registry))
     _add_handlers(methods, MachineMethods(peer, registry, execs, control))
     inside_step = registry.services.runners.is_inside_step(peer.pid)
     for call, handler in list(methods.table.values()):

@@ -43,33 +43,18 @@ _FIRST_BLIND_BACKOFF_S = 5.0
 _FRAMING_TOKENS = 500
 
 
-class RoutePicker:
-    """Picks among an operator's routes, in exact proportion to their weights."""
-
-    def __init__(self) -> None:
-        self._uses: Counter[Route] = Counter()
-
-    def pick(self, routes: list[Route]) -> Route:
-        route = min(routes, key=lambda each: (self._uses[each] + 0.5) / each.weight)
-        self._uses[route] += 1
-        return route
-
-
 class AttemptJob:
     _is_review = False
 
-    def __init__(
-        self, sender: StepSender, run: Run, picker: RoutePicker, candidate: Candidate | None
-    ) -> None:
+    def __init__(self, sender: StepSender, run: Run, candidate: Candidate | None) -> None:
         """Without a `candidate`, one is chosen once there is a slot, to see the latest scores."""
         self._sender = sender
         self._run = run
         self._search = search = sender.search
         self._tree = run.state.searches[search].tree
         self._waits = run.waits[search]
-        self._picker = picker
         self.candidate = candidate
-        self._route = picker.pick(self._routes_for(candidate or self._choose()))
+        self._route = run.pick_route(self._routes_for(candidate or self._choose()))
         self._too_costly: set[Route] = set()
         self._interruptions = 0
         self._unexplained: list[AttemptOutcome] = []
@@ -117,7 +102,7 @@ class AttemptJob:
                 return
             candidate = self.candidate or self._choose()
             if route not in self._routes_for(candidate):
-                self._route = self._picker.pick(self._routes_for(candidate))
+                self._route = run.pick_route(self._routes_for(candidate))
                 return
             prompt = self._prompt_for(candidate)
             worst = self._worst_usage(candidate, prompt)
@@ -139,7 +124,7 @@ class AttemptJob:
             return
         self._too_costly.add(self._route)
         if others := [each for each in self._routes_for(candidate) if each not in self._too_costly]:
-            self._route = self._picker.pick(others)
+            self._route = self._run.pick_route(others)
         elif not self._is_review:
             cost_cap.empty = True
 
@@ -259,6 +244,8 @@ class AttemptJob:
 
 
 def _reason_to_give_up(candidate: Candidate) -> str | None:
+    if candidate.rejected:
+        return "what it was to build on has been rejected"
     failures = Counter(call.failure for call in candidate.own_failures)
     if any(count >= _ALLOWED_FAILURES.get(kind, 1) for kind, count in failures.items()):
         return candidate.own_failures[-1].error

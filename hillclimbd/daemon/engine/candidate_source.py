@@ -4,7 +4,7 @@ import zlib
 from functools import partial
 from typing import Protocol
 
-from hillclimbd.daemon.engine.attempt import AttemptJob, RoutePicker
+from hillclimbd.daemon.engine.attempt import AttemptJob
 from hillclimbd.daemon.engine.review import ReviewJob
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.services import StepSender, with_retries
@@ -17,8 +17,8 @@ from hillclimbd.model.steps import CopyStartingPoint, Observation, Propose
 
 
 class CandidateSource(Protocol):
-    async def copy_starting_point(self, name: str, seed: int | None) -> Written:
-        """Make the files of the baseline, or of a seed, those of this candidate."""
+    async def copy_starting_point(self, name: str, seed: int | str | None) -> Written:
+        """Make the files of the baseline, a seed or an addition those of this candidate."""
 
     async def write(self, unfinished: Candidate | None) -> Candidate | None:
         """Record the next candidate, or go on with one. Return it if it has files to score."""
@@ -39,11 +39,10 @@ class RunnerSource:
     def __init__(self, sender: StepSender, run: Run) -> None:
         self._sender = sender
         self._run = run
-        self._picker = RoutePicker()
         # Candidates whose jobs ended early, when the search seemed to be over.
         self._left_open: dict[str, Candidate] = {}
 
-    async def copy_starting_point(self, name: str, seed: int | None) -> Written:
+    async def copy_starting_point(self, name: str, seed: int | str | None) -> Written:
         context, search = self._run.context, self._sender.search
         step = CopyStartingPoint(context=context, search=search, candidate=name, seed=seed)
         return await self._sender.send_with_retries(step)
@@ -51,7 +50,7 @@ class RunnerSource:
     async def write(self, unfinished: Candidate | None) -> Candidate | None:
         if candidate := unfinished or next(iter(self._left_open.values()), None):
             self._left_open.pop(candidate.id, None)
-        job = AttemptJob(self._sender, self._run, self._picker, candidate)
+        job = AttemptJob(self._sender, self._run, candidate)
         written = await job.write()
         if not written and job.candidate and not job.candidate.settled:
             self._left_open[job.candidate.id] = job.candidate
@@ -61,7 +60,7 @@ class RunnerSource:
         return await with_retries(partial(self._ask_tuner, candidate))
 
     async def review(self, candidate: Candidate) -> None:
-        await ReviewJob(self._sender, self._run, RoutePicker(), candidate).review()
+        await ReviewJob(self._sender, self._run, candidate).review()
 
     async def trim(self, opened: CandidateOpened) -> Written:
         parent = self._run.state.candidate(f"{opened.search}/{opened.parent}")
@@ -85,7 +84,9 @@ class RunnerSource:
                 Observation(
                     values=trial.values or {},
                     ended=trial.settled,
-                    loss=None if trial.score is None else tree.objective.loss(trial.adjusted_score),
+                    loss=None
+                    if trial.score is None or trial.standing.missed
+                    else tree.objective.loss(trial.adjusted_score),
                 )
                 for trial in tree.tuning_history(candidate)
             ]

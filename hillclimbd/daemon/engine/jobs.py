@@ -11,16 +11,22 @@ from anyio.abc import TaskGroup
 
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimbd.daemon.engine.run import Run
-from hillclimbd.daemon.search import stop_conditions
+from hillclimbd.daemon.search import limits, stop_conditions
 from hillclimbd.daemon.search.concurrency import AUTO_MOST
 from hillclimbd.system.tasks import first_cause
 
 Arguments = TypeVarTuple("Arguments")
+Job = Callable[[], Awaitable[None]]
 
 
 class JobPool:
     def __init__(
-        self, run: Run, search: str, max_jobs: Callable[[], int], tasks: TaskGroup
+        self,
+        run: Run,
+        search: str,
+        max_jobs: Callable[[], int],
+        tasks: TaskGroup,
+        score_urgent: Job,
     ) -> None:
         """`max_jobs` is the machine's limit, which a reload can change."""
         self._run = run
@@ -28,7 +34,10 @@ class JobPool:
         self._max_jobs = max_jobs
         self._tasks = tasks
         self._controller = run.state.searches[search].controller
-        self._queued: deque[Callable[[], Awaitable[None]]] = deque()
+        self._tree = run.state.searches[search].tree
+        self._queued: deque[Job] = deque()
+        self._score_urgent = score_urgent
+        self._is_scoring_urgent = False
         self._running = 0
 
     def add(self, job: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:
@@ -39,6 +48,11 @@ class JobPool:
         """Start queued jobs. Return True when another may be added, False when all have ended."""
         run = self._run
         while True:
+            if reason := limits.unknown_metric(self._tree):
+                run.halt("failed", reason, graceful=True)
+            if self._tree.urgent and not (self._is_scoring_urgent or run.state.halt):
+                self._running, self._is_scoring_urgent = self._running + 1, True
+                self._tasks.start_soon(self._run_job, self._score_urgent)
             if (room := run.state.same_failures.room) <= 0:
                 run.pause_for(stop_conditions.broken_environment(run.state))
                 room = 1
@@ -54,7 +68,7 @@ class JobPool:
                 return False
             await run.wakeups[self._search].wait()
 
-    async def _run_job(self, job: Callable[[], Awaitable[None]]) -> None:
+    async def _run_job(self, job: Job) -> None:
         try:
             await job()
             self._adjust_concurrency()
@@ -62,6 +76,7 @@ class JobPool:
             self._run.pause_for(first_cause(faults))
         finally:
             self._running -= 1
+            self._is_scoring_urgent &= job is not self._score_urgent
             self._run.wakeups[self._search].fire()
 
     def _adjust_concurrency(self) -> None:
@@ -72,7 +87,7 @@ class JobPool:
 
 @asynccontextmanager
 async def open_job_pool(
-    run: Run, search: str, max_jobs: Callable[[], int]
+    run: Run, search: str, max_jobs: Callable[[], int], score_urgent: Job
 ) -> AsyncIterator[JobPool]:
     async with anyio.create_task_group() as tasks:
-        yield JobPool(run, search, max_jobs, tasks)
+        yield JobPool(run, search, max_jobs, tasks, score_urgent)

@@ -28,26 +28,32 @@ async def run_search(
         if trial := await tuner.open_trial(candidate):
             await scorer.score(candidate, trial)
 
+    async def climb() -> None:
+        await score_starting_points(run, name, source, scorer)
+        async with open_job_pool(run, name, max_jobs, scorer.score_urgent) as jobs:
+            for unfinished in search.tree.unsettled.values():
+                if unfinished.operator != "added":
+                    jobs.add(attempt, unfinished)
+            for trial, candidate in search.tree.tuning.items():
+                jobs.add(scorer.score, candidate, trial)
+            while await jobs.wait_for_room():
+                if to_tune := tuner.reserve():
+                    jobs.add(tune, to_tune)
+                else:
+                    jobs.add(attempt)
+
     while not (run.state.halt or run.has_ended):
-        if search.end_event:  # While others go on, a larger budget may reopen this one.
+        if run.state.is_idle(search):  # While others go on, steering or a budget may reopen it.
             await run.wakeups[name].wait()
             continue
-
-        with run.running_jobs_gate.until_closed():
-            await score_starting_points(run, name, source, scorer)
-            async with open_job_pool(run, name, max_jobs) as jobs:
-                for unfinished in search.tree.unsettled.values():
-                    jobs.add(attempt, unfinished)
-                for trial, candidate in search.tree.tuning.items():
-                    jobs.add(scorer.score, candidate, trial)
-                while await jobs.wait_for_room():
-                    if to_tune := tuner.reserve():
-                        jobs.add(tune, to_tune)
-                    else:
-                        jobs.add(attempt)
-
+        if not run.state.returns_to:
+            with run.running_jobs_gate.until_closed():
+                await climb()
         with run.verdict_gate.until_closed():
+            await scorer.score_urgent()
             if not run.state.halt and run.reason_to_end(name):
                 await scorer.settle_cut_off_trials()
                 await scorer.trim()
-                run.end_search(name, await scorer.reach_verdict())
+                if conclusion := await scorer.reach_verdict():
+                    run.end_search(name, conclusion)
+    run.wake_searches()

@@ -17,7 +17,7 @@ from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.steps import Assignment, Task
 
-_LABELS = {"validation": "verifier, seed {}", "screen": "fresh score"}
+_LABELS = {"validation": "verifier, seed {}", "screen": "fresh score", "metrics": "fresh metrics"}
 _MOST_PAIRS_AT_ONCE = 10
 # After a timeout under load, the limit grows by the load's share and this much more, up to a cap.
 _LIMIT_MARGIN, _MAX_LIMIT_FACTOR = 1.5, 10.0

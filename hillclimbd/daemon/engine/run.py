@@ -20,7 +20,7 @@ from hillclimbd.daemon.store.journal import Journal
 from hillclimbd.model import events
 from hillclimbd.model.events import Event, Reason, RestState
 from hillclimbd.model.outcomes import AttemptOutcome
-from hillclimbd.model.routes import Routes, distinct
+from hillclimbd.model.routes import Route, Routes, distinct
 from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import Work
@@ -83,13 +83,19 @@ class Run:
 
     @property
     def has_ended(self) -> bool:
-        return all(search.end_event for search in self.state.searches.values())
+        return all(map(self.state.is_idle, self.state.searches.values()))
 
     def _leaders(self) -> Iterator[Key]:
         leaders = filter(None, (each.tree.leader for each in self.state.searches.values()))
         return (key_of(each.search, each.id, trial.number) for each, trial in leaders)
 
+    def pick_route(self, routes: list[Route]) -> Route:
+        settings = self.context.settings
+        return self.state.mix.pick(routes, settings.adaptive_mix, settings.seed)
+
     def reason_to_end(self, search: str, promised: int = 0) -> Reason | None:
+        if self.state.returns_to:
+            return stop_conditions.earlier_reason(self.state, self.state.searches[search])
         tree = self.state.searches[search].tree
         concurrency = self.context.settings.concurrency
         # An agent that is a process keeps a core from the verifiers.

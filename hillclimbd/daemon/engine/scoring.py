@@ -14,6 +14,7 @@ from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search import (
     challenge,
     guards,
+    limits,
     selection,
     stop_conditions,
     trimming,
@@ -22,8 +23,7 @@ from hillclimbd.daemon.search import (
 from hillclimbd.daemon.search.challenge import Judgement
 from hillclimbd.daemon.search.remeasuring import MoreRuns
 from hillclimbd.model.events import CandidateJudged, CandidateOpened
-from hillclimbd.model.search.candidate import Candidate
-from hillclimbd.model.search.tree import Contender
+from hillclimbd.model.search.candidate import Candidate, Contender
 from hillclimbd.model.search.trial import Trial
 
 
@@ -45,11 +45,19 @@ class Scorer:
             run.record(candidate.judgement("buggy", reason=candidate.refused))
         elif not trial.number and (original := self._tree.original_of(candidate)):
             run.record(candidate.judgement("abandoned", reason=f"the same as {original.id}"))
-        elif candidate.operator != "trim":  # `trim` takes those up again.
+        elif candidate.operator != "trim" or trial in self._tree.urgent:  # Or `trim` takes it up.
             building = run.build_folders.scoring(self._key(contender))
             async with building if self._tree.problem.repository else nullcontext():
                 await self._measure(contender)
                 await self._challenge(contender)
+
+    async def score_urgent(self) -> None:
+        """One at a time, so that each meets the leader that the one before has left."""
+        while self._tree.urgent and not self._run.state.halt:
+            trial, candidate = next(iter(self._tree.urgent.items()))
+            if candidate.origin.stored_as and not candidate.evaluated:
+                await self._source.copy_starting_point(candidate.id, candidate.origin.stored_as)
+            await self.score(candidate, trial)
 
     async def trim(self) -> None:
         """Make the result's change to a repository as small as it can be without loss."""
@@ -80,17 +88,25 @@ class Scorer:
     async def settle_cut_off_trials(self) -> None:
         """Judge the trials whose challenges the budget cut off."""
         tree = self._tree
-        first_trials = {c.trials[0]: c for c in tree.unsettled.values() if c.operator != "trim"}
+        first_trials = {
+            c.trials[0]: c for c in tree.unsettled.values() if c.operator not in ("trim", "added")
+        }
         for trial, candidate in (first_trials | tree.tuning).items():
             tested = trial.tests or not tree.problem.has_tests
             if len(trial.replicates) == tree.problem.n_replicates and tested:
                 await self._challenge(Contender(candidate, trial), out_of_time=True)
 
-    async def reach_verdict(self) -> verdict.Conclusion:
-        run, tree = self._run, self._tree
+    async def reach_verdict(self) -> verdict.Conclusion | None:
+        """Return None if the leader changes meanwhile, or may be about to."""
+        run, tree, search = self._run, self._tree, self._run.state.searches[self._search]
         searched_s = run.clock.elapsed_s  # The verdict's share is of this, without its own time.
+        leader = tree.leader
         while True:
             await self._run_missing_holdouts()
+            if tree.urgent or tree.leader != leader:
+                return None
+            if search.earlier_end and search.earlier_end.chosen == search.chosen(run.context):
+                return verdict.Conclusion.of(search.earlier_end.event)
             at_once = self._measurer.pairs_at_once
             step = verdict.next_step(tree, run.context, searched_s, at_once)
             if isinstance(step, verdict.Conclusion):
@@ -140,9 +156,18 @@ class Scorer:
         """Record it, or else take one step of a repository's guards. Return False on a halt."""
         run, tree, judged = self._run, self._tree, judgement[-1]
         leader, repository = tree.leader, tree.problem.repository
-        if repository and leader and isinstance(judged, CandidateJudged) and judged.leads:
-            score = judged.challenge.adjusted_score if judged.challenge else judged.score or 0.0
-            step = guards.next_step(tree, run.context, contender, score)
+        scored = replace(contender.trial)
+        scored.settle(judged)
+        leads = isinstance(judged, CandidateJudged) and judged.leads
+        if (
+            repository
+            and leader
+            and not contender.candidate.rejected
+            and (leads or tree.front.admits(scored))
+        ):
+            step = guards.next_step(
+                tree, run.context, contender, scored.adjusted_score if leads else None
+            )
             if isinstance(step, MoreRuns):
                 await self._measure_again(step)
                 return True
@@ -152,10 +177,10 @@ class Scorer:
                     return bool(step.review)
                 run.notice(f"{step.name} was not reviewed: no call succeeded within the cap.")
             elif step:
-                judgement = challenge.judgement(tree, contender, None, rejected=step)
+                judgement = challenge.judgement(tree, contender, None, failed_guard=step)
             if repository.profile and not isinstance(step, str):
                 await self._measurer.profile(Subject(contender.candidate.id, contender.trial))
-            if tree.leader != leader:  # It has to meet the new one.
+            if tree.leader != leader or contender.candidate.rejected:  # It is judged anew.
                 return True
         run.record(*judgement)
         return True
@@ -188,14 +213,20 @@ class Scorer:
         leader = self._tree.leader
         if not (self._tree.problem.racing and leader and (candidate.by_agent or trial.number)):
             return False
-        ahead = trial.stages_skipped < leader.trial.stages_skipped
+        # With limits or further objectives, a worse score may yet count.
+        ahead = (
+            trial.stages_skipped < leader.trial.stages_skipped
+            or leader.trial.standing.missed
+            or self._tree.problem.objectives
+        )
         return not ahead and self._tree.noise.is_hopeless(trial.scores, leader.trial.fresh_score)
 
     def _is_due_for_holdout(self, contender: Contender) -> bool:
         context, (candidate, trial) = self._run.context, contender
         if not context.uses_holdout or context.settings.holdout.timing != "inline" or trial.holdout:
             return False
-        scored = replace(trial, score=trial.outcome(context.problem)[1])
+        standing = limits.at_best(self._tree, contender)
+        scored = replace(trial, score=trial.outcome(context.problem)[1], standing=standing)
         return self._tree.beats(scored, candidate.trial) and selection.passes_holdout_gate(
             self._tree, context, Contender(candidate, scored)
         )

@@ -72,7 +72,11 @@ class TryHandler:
                 return Tried(
                     metric=self._run.context.problem.metric,
                     score=replicate.score,
-                    feedback=feedback(replicate, self._run.context),
+                    feedback=feedback(
+                        replicate,
+                        self._run.state.searches[candidate.search].tree,
+                        self._run.context,
+                    ),
                     flags=replicate.flags,
                     tries_left=limit - candidate.tries,
                     comparison=compared and dict(compared),

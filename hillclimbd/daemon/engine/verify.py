@@ -1,15 +1,20 @@
 """`hillclimb verify`: scores one solution on leased cores, outside any run."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimb_client.protocol.replies import Verification
 from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
+from hillclimbd.daemon.search.limits import value_in
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.hooks import CheckInterface
+from hillclimbd.model.metrics import CODE_BYTES
+from hillclimbd.model.problem import Problem
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.statistics import median, standard_deviation, typical_deviation
+from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc.link import Emit
 
@@ -48,8 +53,17 @@ async def verify(
         holdout=trial.holdout_score,
         tests_passed=True if trial.tests else None,
         replicates=[each.model_dump() for _, each in sorted(trial.replicates.items())],
-        warnings=[*scratch.warnings, *denials],
+        warnings=[*scratch.warnings, *denials, *_missed_limits(plan.problem, trial)],
     )
+
+
+def _missed_limits(problem: Problem, trial: Trial) -> Iterator[str]:
+    """A relative limit needs the baseline too, which only a run measures."""
+    for limit in (each for each in problem.limits if not each.relative and each.name != CODE_BYTES):
+        found = (value_in(run, limit.name, problem) for run in trial.replicates.values())
+        values = [each for each in found if each is not None]
+        if miss := limit.miss(median(values) if values else None, limit.bound):
+            yield f"It is beyond a limit: {miss.text}."
 
 
 async def _measure(measurer: Measurer, subject: Subject, count: int, holdout: bool) -> None:

@@ -4,7 +4,7 @@ import itertools
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from typing import Any
 
 import anyio
@@ -22,7 +22,7 @@ from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunContext, RunSpec, User
 from hillclimbd.model.settings import Needs, RunSettings
-from hillclimbd.model.steps import Create, Load, Open, Plan, RemoveRun, Revise, Revised
+from hillclimbd.model.steps import Create, FindChanges, Load, Open, Plan, RemoveRun, Revise, Revised
 from hillclimbd.model.validation import validate
 from hillclimbd.model.visible_gpus import VisibleGpus, visible_gpus
 from hillclimbd.strategies import SettingsWithStrategies
@@ -60,7 +60,7 @@ class Admission:
         with anyio.CancelScope(shield=True):
             for run_id in self._free_ids(name):
                 step = Create(run_id=run_id, plan=plan, environment=load.environment, umask=umask)
-                with self._reserving_place(user, run_id, queue) as undo:
+                with self._registry.reserving_place(user, run_id, queue) as undo:
                     async with self._registry.cleanup.guarding(user.uid, run_id):
                         created = await self._services.runners.call(user.uid, step)
                         if created.folder:
@@ -81,6 +81,7 @@ class Admission:
             brief=plan.brief,
             seed_count=len(plan.seeds),
             lessons=self._registry.lessons_for(user.uid, context) if learns else [],
+            bans=self._registry.bans_for(user.uid, context) if learns else [],
         )
 
     async def _launch(self, spec: RunSpec, runtime_ready: bool) -> None:
@@ -116,7 +117,7 @@ class Admission:
                 f"Run {entry.run_id} is already active. `hillclimb set` changes its settings."
             )
         runners, user = self._services.runners, entry.owner
-        with self._reserving_place(user, entry.run_id, queue) as undo:
+        with self._registry.reserving_place(user, entry.run_id, queue) as undo:
             journal = self._registry.open_journal(entry)
             undo.callback(journal.close)
             run = await Run.replayed(journal)
@@ -132,6 +133,10 @@ class Admission:
             _, warnings = await self._check(
                 user, revised, run.context.problem, gpus, run.context.project, environment
             )
+            compare = FindChanges(
+                context=run.context, environment=environment, since=run.spec.created_at
+            )
+            warnings += await runners.call(user.uid, compare) if by_owner else []
             with anyio.CancelScope(shield=True):
                 await self._relaunch(run, revised, gpus, environment)
                 undo.pop_all()
@@ -243,20 +248,10 @@ class Admission:
             if run_id not in self._registry.entries and run_id not in self._registry.busy:
                 yield run_id
 
-    @contextmanager
-    def _reserving_place(self, user: User, run_id: str, queue: bool) -> Iterator[ExitStack]:
-        """Take a place among the user's runs, which is given up unless the stack is popped."""
-        run_limit = self._services.run_limit
-        run_limit.require_room(user.uid, may_queue=queue)
-        run_limit.join(user.uid, run_id)
-        with self._registry.marking_busy(run_id), ExitStack() as undo:
-            undo.callback(run_limit.leave, user.uid, run_id)
-            yield undo
-
 
 def _changeable(entry: RunEntry) -> Run | None:
     run = entry.live
-    return run if run and not (run.has_ended or run.state.halt) else None
+    return run if run and not (run.has_ended or run.state.halt or run.state.returns_to) else None
 
 
 def _require_budget(run: Run, settings: RunSettings) -> None:

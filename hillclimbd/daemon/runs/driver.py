@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import anyio
 import structlog
@@ -185,7 +186,7 @@ class Driver:
         if run.context.problem.repository and self._outcome()[0] in ("completed", "failed"):
             with suppress(HillclimbError):  # `rm` removes them too.
                 await self._sender.send(RemoveWorkFolders(context=run.context))
-        if run.context.settings.on_finish:
+        if run.context.settings.on_finish and not run.state.returns_to:
             await self._notify()
         # Closing drops the receipts, which may be all that is known of a paid call.
         if all_recorded and not self._resume_at:
@@ -214,18 +215,29 @@ class Driver:
 
     @property
     def _resume_at(self) -> float | None:
-        return self._run.state.halt.resume_at if self._run.state.halt else None
+        rest = self._run.state.halt or self._run.state.returns_to
+        return rest.resume_at if rest else None
 
     def _outcome(self) -> tuple[events.RestState, Reason]:
         state = self._run.state
         if state.halt:
             return state.halt.state, Reason(state.halt.reason_code or "unknown", state.halt.reason)
+        if (rest := state.returns_to) and not all(s.end_event for s in state.searches.values()):
+            reason = Reason(rest.reason_code or "unknown", rest.reason or "")
+            return cast(events.RestState, rest.state), reason
         trees = [search.tree for search in state.searches.values()]
         ends = (each.end_event for each in state.searches.values() if each.end_event)
         codes = {each.reason: each.reason_code for each in ends}
         endings = "; ".join(sorted(codes))
-        if any(next(tree.ranked(), None) for tree in trees):
+        if any(tree.has_result and next(tree.ranked(), None) for tree in trees):
             return "completed", Reason(codes.get(min(codes, default="")) or "unknown", endings)
+        if nearest := next(
+            (tree.best for tree in trees if tree.best and not tree.has_result), None
+        ):
+            return "failed", Reason(
+                "beyond_limits",
+                f"Nothing kept to the limits: it {endings}; in {nearest.id} {nearest.reason}",
+            )
         latest = (each for tree in trees for each in reversed(tree.recent) if each.trial.replicates)
         last_failure = next((f"; in {each.id} {each.reason}" for each in latest), "")
         return "failed", Reason("nothing_scored", f"Nothing was scored: it {endings}{last_failure}")

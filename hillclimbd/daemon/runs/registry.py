@@ -22,7 +22,7 @@ from hillclimbd.daemon.store.journal import Journal
 from hillclimbd.daemon.store.journal_folder import JournalFolder
 from hillclimbd.model.conclusions import Lesson
 from hillclimbd.model.events import LessonsKept, Reason, SettingsChanged, StateChanged
-from hillclimbd.model.run import RunContext, RunSpec
+from hillclimbd.model.run import RunContext, RunSpec, User
 from hillclimbd.model.status import RunStatus
 from hillclimbd.system.tasks import Signal
 
@@ -61,6 +61,16 @@ class Registry:
         finally:
             self.busy.difference_update(run_ids)
             self._busy_ended.fire()
+
+    @contextmanager
+    def reserving_place(self, user: User, run_id: str, queue: bool) -> Iterator[ExitStack]:
+        """Take a place among the user's runs, which is given up unless the stack is popped."""
+        run_limit = self.services.run_limit
+        run_limit.require_room(user.uid, may_queue=queue)
+        run_limit.join(user.uid, run_id)
+        with self.marking_busy(run_id), ExitStack() as undo:
+            undo.callback(run_limit.leave, user.uid, run_id)
+            yield undo
 
     async def until_not_busy(self, run_id: str) -> None:
         while run_id in self.busy:
@@ -146,6 +156,14 @@ class Registry:
             if alike and (lessons := self._lessons_of(entry)):
                 return lessons
         return []
+
+    def bans_for(self, uid: int, context: RunContext) -> list[str]:
+        """Return why the user rejected candidates of this problem, also under another verifier."""
+        own = self.statuses(self.of_user(uid))
+        alike = (
+            run for run in own if (run.project, run.source) == (context.project, context.source)
+        )
+        return list(dict.fromkeys(each.why for run in alike for each in run.rejections if each.why))
 
     def _lessons_of(self, entry: RunEntry) -> list[Lesson]:
         if run := entry.live:

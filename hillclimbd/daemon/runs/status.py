@@ -1,5 +1,6 @@
 """The status of a run, made from what is in memory."""
 
+import itertools
 import time
 from collections import defaultdict
 from typing import Any
@@ -8,13 +9,24 @@ from hillclimbd.daemon.cluster.queue import ClusterRequest
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search.concurrency import AUTO_MOST
 from hillclimbd.daemon.search.selection import Selected
-from hillclimbd.daemon.search.state import SearchState
+from hillclimbd.daemon.search.state import RunState, SearchState
 from hillclimbd.daemon.services import Services
 from hillclimbd.model.events import ACTIVE_STATES
 from hillclimbd.model.routes import Route, Routes, distinct
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.run_paths import best_folder, record_folder
-from hillclimbd.model.status import BestStatus, Record, RunStatus, SearchStatus, Spent, Work
+from hillclimbd.model.search.front import Front
+from hillclimbd.model.status import (
+    BestStatus,
+    Hint,
+    Member,
+    Record,
+    Rejection,
+    RunStatus,
+    SearchStatus,
+    Spent,
+    Work,
+)
 
 WorkBySearch = dict[tuple[str, str], list[Work]]
 
@@ -93,7 +105,36 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
             cost_usd=state.cost_usd,
         ),
         searches=searches,
+        require=list(map(str, context.problem.limits)),
+        objectives=list(map(str, context.problem.objectives)),
+        front=_front(state),
+        models=state.mix.status(),
+        hints=[Hint(number=number, text=text) for number, text in state.hints.items()],
+        rejections=[
+            Rejection(search=each.search, candidate=each.candidate, why=each.why)
+            for each in state.rejections.values()
+        ],
     )
+
+
+def _front(state: RunState) -> list[Member]:
+    whole, *others = (search.tree.front for search in state.searches.values())
+    if others:
+        members, whole = itertools.chain(whole, *others), Front(state.context.problem)
+        for member in members:
+            whole.offer(member)
+    return [
+        Member(
+            search=candidate.search,
+            candidate=candidate.id,
+            trial=trial.number,
+            score=trial.adjusted_score,
+            metrics=trial.standing.metrics,
+            params=trial.values,
+            notes=candidate.headline,
+        )
+        for candidate, trial in whole
+    ]
 
 
 def _with_best_record(
@@ -126,7 +167,7 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
     advice = search.controller.advise(AUTO_MOST) if fixed else None
     baseline = tree.candidates.get("c000")
     ending = search.end_event
-    ended = ending and (run.state.state in ACTIVE_STATES or tree.best)
+    ended = ending and (run.state.state in ACTIVE_STATES or tree.has_result)
     return SearchStatus(
         search=name,
         state="completed" if ended else run.state.state,
@@ -150,6 +191,7 @@ def _search_status(run: Run, name: str, work: list[Work]) -> SearchStatus:
         best=_best_status(run, search, selected) if selected else None,
         candidates=[each.summary() for each in sorted(shown, key=lambda each: each.number)],
         work=work + [wait for owner, wait in run.other_waits if owner == name],
+        focus=tree.focus.id if tree.focus else None,
     )
 
 
@@ -165,6 +207,7 @@ def _best_status(run: Run, search: SearchState, selected: Selected) -> BestStatu
         path=path,
         trial=selected.trial.number,
         params=selected.trial.values,
+        metrics=selected.trial.standing.metrics,
         holdout=selected.trial.holdout_score,
         holdout_error=selected.trial.holdout.error if selected.trial.holdout else None,
         record=Record(score=record.score or 0.0, path=record_path) if record else None,

@@ -6,14 +6,17 @@ Each step follows from the journal alone, so a restart or a new leader only mean
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from hillclimbd.daemon.search import limits
 from hillclimbd.daemon.search.guards import suspicions
 from hillclimbd.daemon.search.pairs import Evidence, Pair, pairs_needed
 from hillclimbd.daemon.search.remeasuring import MAX_PAIRS, MoreRuns, PairedRuns, withdrawal
-from hillclimbd.model.conclusions import Challenge
+from hillclimbd.model.conclusions import Challenge, Standing
 from hillclimbd.model.events import CandidateJudged, TrialJudged
+from hillclimbd.model.search.candidate import Contender
 from hillclimbd.model.search.noise import reach_of_noise
 from hillclimbd.model.search.statistics import median, standard_deviation
-from hillclimbd.model.search.tree import Contender, Tree
+from hillclimbd.model.search.tree import Tree
+from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.settings import Budget
 
 # The wealth that wins a challenge. Each unclear one since the last win adds as much again, or a
@@ -50,6 +53,7 @@ class Allowance:
     def of(cls, tree: Tree, budget: Budget, progress: float, at_once: int) -> "Allowance":
         tally, share = tree.tally, budget.remeasure_share
         total_s = max(tally.scoring_s * share / (1 - share), budget.remeasure_floor_s)
+        total_s += tally.steered * budget.remeasure_floor_s
         trials_left = (tally.evaluations + 1) * max(1 / max(progress, 1e-3) - 1, 0)
         return cls(total_s, total_s - tally.remeasuring_s, trials_left, at_once)
 
@@ -66,23 +70,36 @@ def next_step(tree: Tree, contender: Contender, allowance: Allowance) -> MoreRun
     if leader and (withdrawn := withdrawal(tree, leader)):
         return [withdrawn]
     score = contender.trial.outcome(tree.problem)[1]
-    if score is None or leader is None or not tree.problem.measures_again:
+    if score is None or contender.candidate.rejected or not tree.problem.measures_again:
         return judgement(tree, contender, None)
-    step = _Challenger(tree, contender, score, leader, allowance).next_step()
-    return step if isinstance(step, MoreRuns) else judgement(tree, contender, step)
+    hopeful = replace(contender.trial, score=score, standing=limits.at_best(tree, contender))
+    step = leader and _Challenger(tree, contender, hopeful, leader, allowance).next_step()
+    if isinstance(step, MoreRuns):
+        return step
+    hopeful.challenge = step
+    matters = tree.problem.named_metrics and (tree.leads(hopeful) or tree.front.admits(hopeful))
+    left_s = allowance.left_s if allowance.total_s else None
+    runs = limits.more_runs(tree, contender, left_s) if matters else None
+    return runs or judgement(tree, contender, step)
 
 
 @dataclass(frozen=True)
 class _Challenger:
     tree: Tree
     contender: Contender
-    score: float
+    # Its trial with its score, and with the benefit of any doubt about the limits.
+    hopeful: Trial
     leader: Contender
     allowance: Allowance
 
+    @property
+    def score(self) -> float:
+        return self.hopeful.score or 0.0
+
     def next_step(self) -> MoreRuns | Challenge | None:
         """None means that the two scores decide."""
-        if self.contender.trial.stages_skipped > self.leader.trial.stages_skipped:
+        own, leaders = self.hopeful, self.leader.trial
+        if own.tier > leaders.tier or own.standing.excess != leaders.standing.excess:
             return None
         if not self.tree.is_noisy:
             return self._repeat()
@@ -92,7 +109,7 @@ class _Challenger:
 
     def _repeat(self) -> MoreRuns | Challenge | None:
         """While nothing has varied, one more run of each would-be leader is all that it takes."""
-        ahead = self.tree.beats(replace(self.contender.trial, score=self.score), self.leader.trial)
+        ahead = self.tree.beats(replace(self.hopeful, challenge=None), self.leader.trial)
         for each in (self.leader, self.contender)[: 1 + ahead]:
             if each.candidate.written and not each.trial.repeats:
                 runs = MoreRuns.of("repeat", each)
@@ -206,13 +223,17 @@ class _Challenger:
 
 
 def judgement(
-    tree: Tree, contender: Contender, challenge: Challenge | None, rejected: str | None = None
+    tree: Tree, contender: Contender, challenge: Challenge | None, failed_guard: str | None = None
 ) -> Judgement:
-    """`rejected` is why a guard fails a trial that has passed."""
+    """`failed_guard` is why a guard fails a trial that has passed."""
     candidate, trial = contender
-    status, score, reason = ("failing", None, rejected) if rejected else trial.outcome(tree.problem)
-    judged = replace(trial, score=score, challenge=challenge)
-    leads, events = tree.leads(judged), Judgement()
+    status, score, reason = (
+        ("failing", None, failed_guard) if failed_guard else trial.outcome(tree.problem)
+    )
+    standing = Standing() if score is None else limits.standing(tree, contender)
+    reason = standing.shortfall or reason
+    judged = replace(trial, score=score, challenge=challenge, standing=standing)
+    leads, events = tree.leads(judged) and not candidate.rejected, Judgement()
     if trial.number:
         events.append(
             TrialJudged(
@@ -223,10 +244,12 @@ def judgement(
                 score=score,
                 reason=reason,
                 challenge=challenge,
+                **dict(standing),
             )
         )
-    if not trial.number or leads or tree.beats(judged, candidate.trial):
+    if trial is candidate.trial or leads or tree.beats(judged, candidate.trial):
         about: dict[str, object] = {"trial": trial.number, "leads": leads, "challenge": challenge}
+        about |= dict(standing)
         if candidate.files.change:
             first = tree.baseline.trial.score
             ratio = judged.adjusted_score / first if first and score is not None else None

@@ -7,8 +7,8 @@ from hillclimbd.daemon.search.remeasuring import MoreRuns, PairedRuns, relative_
 from hillclimbd.model.conclusions import Interval
 from hillclimbd.model.events import Purpose
 from hillclimbd.model.run import RunContext
-from hillclimbd.model.search.candidate import Candidate
-from hillclimbd.model.search.tree import Contender, Tree
+from hillclimbd.model.search.candidate import Candidate, Contender
+from hillclimbd.model.search.tree import Tree
 
 # Another workload seldom gains as much. It must keep this share of the gain, or gain this much.
 _SHARE_KEPT, _ENOUGH_GAIN = 0.25, 0.05
@@ -50,14 +50,14 @@ def check_holdout(
 
 
 def next_step(
-    tree: Tree, context: RunContext, contender: Contender, score: float
+    tree: Tree, context: RunContext, contender: Contender, score: float | None
 ) -> MoreRuns | Candidate | str | None:
-    """For a trial that would lead with this adjusted score.
+    """For a trial that would lead with this adjusted score, or with None only join the front.
 
-    Return runs to make, a candidate to review or the reason to reject it. None lets it lead.
+    Return runs to make, a candidate to review or the reason to reject it. None lets it pass.
     """
     candidate, leader = contender.candidate, tree.leader
-    if leader and context.uses_holdout_bench:
+    if leader and context.uses_holdout_bench and score is not None and tree.has_result:
         gain = relative_gain(tree, score, leader)
         held = check_holdout(tree, context, leader, contender, gain, "challenge")
         if isinstance(held, MoreRuns):

@@ -1,11 +1,11 @@
 """Lessons for prompts: a bounded list of which changes helped and which did not."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from hillclimb_client.protocol.objective import Rank
 from hillclimbd.model.conclusions import Lesson
-from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.candidate import Candidate, Contender
 from hillclimbd.model.search.noise import reach_of_noise
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.search.trial import Trial
@@ -26,7 +26,8 @@ class Lessons:
         ]
 
     def observe(self, candidate: Candidate, tree: Tree) -> None:
-        if not (candidate.by_agent and candidate.evaluated):
+        self._forget(lambda source: source == candidate.name)
+        if candidate.rejected or not (candidate.by_agent and candidate.evaluated):
             return
         # A repair's parent has no score, so it is compared with the last one above it that has.
         ancestor = tree.candidates[candidate.parent or "c000"]
@@ -48,6 +49,7 @@ class Lessons:
             gain=gain,
             failure=None if passed else _how_it_failed(candidate),
             unconfirmed=bool(challenge and challenge.outcome == "unconfirmed"),
+            remark=_remark(candidate, tree) if passed else "",
         )
         if gain != 0 and tree.beats(trial, ancestor.trial):
             self._gains.append((tree.rank(trial), lesson))
@@ -55,10 +57,10 @@ class Lessons:
         else:
             self._setbacks.append(lesson)
 
-    def retract(self, candidate: Candidate, tree: Tree) -> None:
-        """Take back the lesson of a candidate that has failed after all."""
-        if candidate.score is None:
-            self._gains = [entry for entry in self._gains if entry[1].source != candidate.name]
+    def relearn(self, search: str, tree: Tree) -> None:
+        """Start a search's lessons again, after some of its candidates have ceased to count."""
+        self._forget(lambda source: source.startswith(f"{search}/"))
+        for candidate in (each for each in tree.candidates.values() if each.settled):
             self.observe(candidate, tree)
 
     def retract_gains(self, search: str) -> None:
@@ -74,6 +76,18 @@ class Lessons:
         old_setbacks = [each for each in self._inherited if not _is_gain(each)]
         setbacks = list(reversed(self._setbacks))
         return _blend(gains, old_gains, _GAINS) + _blend(setbacks, old_setbacks, _SETBACKS)
+
+    def _forget(self, is_meant: Callable[[str], bool]) -> None:
+        self._gains = [entry for entry in self._gains if not is_meant(entry[1].source)]
+        self._setbacks = deque((e for e in self._setbacks if not is_meant(e.source)), _SETBACKS)
+
+
+def _remark(candidate: Candidate, tree: Tree) -> str:
+    standing, names = candidate.trial.standing, [each.name for each in tree.problem.objectives]
+    values = ", ".join(f"{n} {value:.6g}" for n, value in standing.metrics.items() if n in names)
+    on_front = Contender(candidate, candidate.trial) in tree.front
+    remark = f"but {standing.shortfall}" if standing.missed else values and f"with {values}"
+    return (remark + ", which put it on the front" * on_front)[:_MAX_CHARACTERS]
 
 
 def _established_gain(trial: Trial, ancestor: Candidate, tree: Tree) -> float | None:

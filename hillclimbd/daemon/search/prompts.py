@@ -2,7 +2,7 @@
 
 import itertools
 
-from hillclimbd.daemon.search import trimming
+from hillclimbd.daemon.search import limits, trimming
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import ProblemText
@@ -10,12 +10,14 @@ from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.routes import Route
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.steps import DIFF_BYTES, PROFILE_BYTES, REVIEWED_BYTES, Prompt, PromptSource
 
 # Edits would save little here, and small models garble them.
 _SHORT_PROGRAM_BYTES = 1500
 _LISTED_CANDIDATES = 5
 _LISTED_PATHS = 20
+_LISTED_MISSES, _LISTED_MEMBERS, _LISTED_BANS = 3, 12, 20
 _MAX_NOTE_CHARACTERS = 200
 
 Data = dict[str, object]
@@ -41,7 +43,9 @@ def review_prompt(state: RunState, candidate: Candidate) -> Prompt:
     shown = [candidate] if whole is candidate else [candidate, whole]
     own, *untrimmed = (_source(each).model_copy(update={"code_bytes": 0}) for each in shown)
     return Prompt(
-        opening=render("review", repository=_repository(state), trimmed=bool(untrimmed)),
+        opening=render(
+            "review", repository=_repository(state), trimmed=bool(untrimmed), bans=_bans(state)
+        ),
         inspirations=untrimmed,
         start=own,
         closing=render("review_rules"),
@@ -49,8 +53,15 @@ def review_prompt(state: RunState, candidate: Candidate) -> Prompt:
     )
 
 
-def feedback(replicate: Measurement, context: RunContext) -> str:
-    return render("feedback", replicate=_replicate(replicate, context))
+def feedback(replicate: Measurement, tree: Tree, context: RunContext) -> str:
+    """For `hillclimb try`, whose one run only hints at how the limits will be judged."""
+    values = (
+        (each, limits.value_in(replicate, each.name, tree.problem), bound)
+        for each, bound in limits.bounds(tree)
+    )
+    misses = (limit.miss(value, bound) for limit, value, bound in values if value is not None)
+    told = [render("feedback", replicate=_replicate(replicate, context))]
+    return "\n\n".join(told + [f"In this run, {each.text}." for each in misses if each])
 
 
 def prompt_data(state: RunState, brief: ProblemText, candidate: Candidate, route: Route) -> Data:
@@ -83,10 +94,37 @@ def prompt_data(state: RunState, brief: ProblemText, candidate: Candidate, route
         "parent": candidate.parent and _parent(tree.candidates[candidate.parent], context),
         "best": [_candidate(each) for each in itertools.islice(tree.ranked(), _LISTED_CANDIDATES)],
         "lessons": [lesson.model_dump() for lesson in lessons],
+        "hints": list(state.hints.values()),
+        "bans": _bans(state),
+        "require": [{**dict(limit), "bound": bound} for limit, bound in limits.bounds(tree)],
+        "misses": [
+            _candidate(c) for c in tree.recent if c.trial.standing.missed and not c.rejected
+        ][-_LISTED_MISSES:],
+        "objectives": [each.model_dump() for each in problem.objectives],
+        "front": _front(tree, candidate),
         "tuning": settings.tuning.budget != 0,
         "direct_model": route.direct,
         "is_short": not start or start.files.code_bytes < _SHORT_PROGRAM_BYTES,
     }
+
+
+def _bans(state: RunState) -> list[str]:
+    own = (
+        event.why or ((note := state.candidate(name).headline) and f"what {name} did: {note:.200}")
+        for name, event in state.rejections.items()
+    )
+    return list(dict.fromkeys([*state.earlier_bans, *filter(None, own)]))[-_LISTED_BANS:]
+
+
+def _front(tree: Tree, candidate: Candidate) -> list[Data]:
+    """Of a long one: its ends, the parent, and members at even steps."""
+    members = list(tree.front)
+    step = len(members) // _LISTED_MEMBERS + 1
+    return [
+        _candidate(member) | {"score": trial.adjusted_score, "metrics": trial.standing.metrics}
+        for number, (member, trial) in enumerate(members)
+        if number % step == 0 or number == len(members) - 1 or member.id == candidate.parent
+    ]
 
 
 def _repository(state: RunState) -> Data | None:
@@ -114,6 +152,8 @@ def _candidate(candidate: Candidate) -> Data:
         "score": candidate.score,
         "challenge": trial.challenge and trial.challenge.model_dump(),
         "stages_skipped": trial.stages_skipped,
+        "metrics": trial.standing.metrics,
+        "shortfall": trial.standing.shortfall,
         "note": candidate.headline[:_MAX_NOTE_CHARACTERS],
     }
 

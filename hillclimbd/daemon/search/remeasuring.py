@@ -6,7 +6,8 @@ from hillclimb_client.protocol.objective import Objective
 from hillclimbd.daemon.search import together
 from hillclimbd.daemon.search.pairs import Evidence, Pair
 from hillclimbd.model.events import CandidateJudged, PairSplit, Purpose, ReplicateEnded
-from hillclimbd.model.search.tree import Contender, Tree
+from hillclimbd.model.search.candidate import Contender
+from hillclimbd.model.search.tree import Tree
 
 MAX_PAIRS = 100
 _FAILED_PAIRS = 3
@@ -109,5 +110,6 @@ def withdrawal(tree: Tree, contender: Contender) -> CandidateJudged | None:
     )
     kept = stays or trial
     about = {"trial": kept.number, "challenge": kept.challenge, "withdraws": trial.number}
+    about |= dict(stays.standing) if stays else {}
     outcome = ("passing", stays.score, None) if stays else trial.outcome(tree.problem)
     return candidate.judgement(*outcome).model_copy(update=about)

@@ -9,8 +9,8 @@ from hillclimb_client.protocol.objective import Objective, Rank
 from hillclimbd.model.conclusions import Verdict
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.run import RunContext
-from hillclimbd.model.search.candidate import Candidate
-from hillclimbd.model.search.tree import Contender, Tree
+from hillclimbd.model.search.candidate import Candidate, Contender
+from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.search.trial import Trial
 
 T = TypeVar("T")
@@ -49,20 +49,24 @@ def holdout_trials(tree: Tree, context: RunContext) -> list[Contender]:
     best = itertools.islice(tree.ranked_trials(), context.settings.holdout.top_k or None)
     starts = itertools.takewhile(lambda each: not each.by_agent, tree.candidates.values())
     given = (
-        Contender(c, c.trials[0]) for c in starts if c.written and c.trials[0].score is not None
+        Contender(c, c.trials[0])
+        for c in starts
+        if c.written and c.trials[0].score is not None and not c.rejected
     )
     return list(dict.fromkeys([*best, *given]))
 
 
 def provisional(tree: Tree, context: RunContext) -> Selected | None:
     """Return the result before its verdict: the holdout's choice, or else the leader."""
-    if tree.leader is None:
+    if not (tree.leader and tree.has_result):
         return None
     stated = tree.problem.baseline_score
     options = {
         Contender(candidate, trial): (trial.holdout_score, tree.rank(trial))
         for trial, candidate in tree.held_out.items()
-        if trial.score is not None and tree.noise.beats(trial.adjusted_score, stated)
+        if trial.score is not None
+        and not (candidate.rejected or trial.standing.missed)
+        and tree.noise.beats(trial.adjusted_score, stated)
     }
     candidate, trial = _by_holdout(options, tree.objective, context) or tree.leader
     if not trial.runs:

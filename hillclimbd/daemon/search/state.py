@@ -1,24 +1,33 @@
 """A run's state, built by applying its events in order. A resume replays the journal into it."""
 
 import random
+from typing import NamedTuple
 
 from hillclimb_client.protocol.objective import finite
 from hillclimbd.daemon.search import guards, pairs, selection
 from hillclimbd.daemon.search.concurrency import ConcurrencyController
 from hillclimbd.daemon.search.lessons import Lessons
+from hillclimbd.daemon.search.model_mix import ModelMix
 from hillclimbd.daemon.search.same_failures import SameFailures
 from hillclimbd.model import events
 from hillclimbd.model.conclusions import Verdict
 from hillclimbd.model.repository import CLOCK
 from hillclimbd.model.routes import Route, Routes, distinct
 from hillclimbd.model.run import RunContext, RunSpec
-from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.candidate import Candidate, Contender
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.search.trial import Trial
 from hillclimbd.strategies import strategy_for
+from hillclimbd.strategies.base import Choice
 from hillclimbd.strategies.greedy import Greedy
 
 _MOST_NOTICES = 5
+
+
+class EarlierEnd(NamedTuple):
+    event: events.SearchEnded
+    # What its verdict was about.
+    chosen: Contender | None
 
 
 class SearchState:
@@ -29,13 +38,23 @@ class SearchState:
         self.controller = ConcurrencyController(context.settings.concurrency.usual_jobs)
         self.waited_s = 0.0
         self.end_event: events.SearchEnded | None = None
+        # From when steering reopens the search until it ends again.
+        self.earlier_end: EarlierEnd | None = None
+
+    def chosen(self, context: RunContext) -> Contender | None:
+        found = selection.provisional(self.tree, context)
+        return found and Contender(found.candidate, found.trial)
+
+    def reopen(self, context: RunContext) -> None:
+        if self.end_event:
+            self.earlier_end = EarlierEnd(self.end_event, self.chosen(context))
+        self.end_event = None
 
     @property
     def verdict(self) -> Verdict | None:
         """One that ended in format 1 had no pairs."""
-        return (
-            self.end_event.verdict or "unconfirmed" if self.end_event and self.tree.best else None
-        )
+        ended = self.end_event if self.tree.has_result else None
+        return ended.verdict or "unconfirmed" if ended else None
 
     def selected(self, context: RunContext) -> selection.Selected | None:
         confirmation = self.end_event.confirmation if self.end_event else None
@@ -97,6 +116,15 @@ class RunState:
         self.resume_at: float | None = None
         self.state_since = spec.created_at
         self.halt: events.HaltAsked | None = None
+        # The rest that a run goes back to, once it has measured what steering asks for.
+        self.returns_to: events.StateChanged | None = None
+        self._last_rest: events.StateChanged | None = None
+        self.hints: dict[int, str] = {}
+        self.last_hint = 0
+        # By the candidate's name.
+        self.rejections: dict[str, events.CandidateRejected] = {}
+        self.earlier_bans = spec.bans
+        self.mix = ModelMix()
         self.setup: events.SetUp | None = None
         self.seq = 0
         self.elapsed_s = 0.0
@@ -118,6 +146,10 @@ class RunState:
                 self.state, self.reason, self.halt = event.state, event.reason, None
                 self.reason_code = event.reason_code
                 self.resume_at, self.state_since = event.resume_at, event.time
+                if event.state not in events.ACTIVE_STATES:
+                    self._last_rest, self.returns_to = event, None
+                elif event.reason_code == events.STEERED:
+                    self.returns_to = self._last_rest
             case events.HaltAsked():
                 self.halt = event
                 self.same_failures.forget()
@@ -128,10 +160,19 @@ class RunState:
                 self._allow_together()
             case events.Noticed():
                 self.notices[event.text] = None
+            case events.HintChanged(text=None):
+                del self.hints[event.number]
+            case events.HintChanged():
+                self.hints[event.number], self.last_hint = event.text or "", event.number
             case events.LessonsKept():
                 pass  # They are for later runs.
             case _:
                 self._apply_to_search(self.searches[event.search], event)
+
+    def is_idle(self, search: SearchState) -> bool:
+        """Whether it has ended, or a run that has left its rest for steering has no work for it."""
+        has_work = not self.returns_to or search.tree.urgent or search.earlier_end
+        return bool(search.end_event or not has_work)
 
     def has_worked(self, route: Route) -> bool:
         return (route.agent, route.model) in self._answered
@@ -149,10 +190,16 @@ class RunState:
             # There is no writing from nothing. Even a new approach keeps the gains so far.
             parent = tree.best if choice.pivot else tree.baseline.candidate
             choice = choice._replace(operator="improve", parent=parent)
+        choice = _steered(choice, tree)
         shown = list(choice.inspirations)
         stall = Greedy.settings_in(self.context).stall  # It holds for every strategy.
         stalled = choice.pivot or 0 < stall <= tree.tally.since_best
-        if stalled and settings.learning.enabled and (rival := self._best_elsewhere(search)):
+        if (
+            stalled
+            and settings.learning.enabled
+            and not tree.focus
+            and (rival := self._best_elsewhere(search))
+        ):
             shown.append(rival)
         return events.CandidateOpened(
             search=search.name,
@@ -184,13 +231,18 @@ class RunState:
     def _apply_to_search(self, search: SearchState, event: events.SearchEvent) -> None:
         search.waited_s = event.waited_s
         if isinstance(event, events.SearchEnded):
-            search.end_event = event
+            search.end_event, search.earlier_end = event, None
             search.tree.end_verdict()
             if event.verdict == "no_gain" and search.tree.is_noisy:
                 self.lessons.retract_gains(search.name)
         elif isinstance(event, events.ConcurrencyChanged):
             search.controller.changed(event.to, event.automatic)
+        elif isinstance(event, events.FocusChanged):
+            search.tree.focus_on(search.tree.candidates[event.on] if event.on else None)
         else:
+            is_addition = isinstance(event, events.CandidateOpened) and event.operator == "added"
+            if is_addition or isinstance(event, events.CandidateRejected):
+                search.reopen(self.context)
             was_noisy = search.tree.noise.is_present
             self._learn(search, search.tree.apply(event), event)
             if search.tree.noise.is_present and not was_noisy:
@@ -201,6 +253,7 @@ class RunState:
         self, search: SearchState, candidate: Candidate, event: events.CandidateEvent
     ) -> None:
         if isinstance(event, events.AttemptEnded | events.ReviewEnded):
+            self.mix.saw_call(event)
             self.tokens += event.tokens
             self.cost_usd += event.cost_usd
             self.doubtful_usd += event.doubtful_usd
@@ -217,18 +270,30 @@ class RunState:
             # A candidate can be denied something new each time.
             room = max(_MOST_NOTICES - len(self.notices), 0)
             self.notices |= dict.fromkeys(event.denials[:room])
+        elif isinstance(event, events.CandidateRejected) and event.root == candidate.id:
+            self.rejections.pop(candidate.name, None)
+            self.rejections |= {} if event.undo else {candidate.name: event}
+            search.tree.end_verdict()
+            self._relearn(search)
         elif isinstance(event, events.CandidateJudged) and event.withdraws is not None:
-            search.strategy = strategy_for(search.tree, self.context)
-            self.lessons.retract(candidate, search.tree)
+            self._relearn(search)
         elif isinstance(event, events.CandidateJudged) and candidate.settled:
-            search.strategy.observe(candidate)
             self.same_failures.observe(candidate)
+            if not candidate.rejected:
+                search.strategy.observe(candidate)
             if candidate.by_agent and event.trial == 0:
                 self.lessons.observe(candidate, search.tree)
-                search.count_result(candidate.trials[0], event.score, event.leads)
+                gained = event.leads or Contender(candidate, candidate.trial) in search.tree.front
+                search.count_result(candidate.trials[0], event.score, gained)
+                if gained:
+                    self.mix.saw_gain(candidate)
         elif isinstance(event, events.TrialJudged):
             trial = candidate.trials[event.trial]
             search.count_result(trial, event.score, search.tree.leads(trial))
+
+    def _relearn(self, search: SearchState) -> None:
+        search.strategy = strategy_for(search.tree, self.context)
+        self.lessons.relearn(search.name, search.tree)
 
     def _allow_together(self) -> None:
         baseline = self.setup and self.setup.baseline
@@ -247,9 +312,24 @@ class RunState:
         self._allow_together()
         for search in self.searches.values():
             if event.reopens:
-                search.end_event = None
+                search.end_event = search.earlier_end = None
                 search.tree.tally.copies_in_a_row = search.tree.tally.since_best = 0
                 search.strategy = strategy_for(search.tree, self.context)
+
+
+def _steered(choice: Choice, tree: Tree) -> Choice:
+    """Hold any strategy's choice to the user's focus and rejections."""
+    shown = tuple(filter(tree.may_build_on, choice.inspirations))
+    is_allowed = tree.may_build_on(choice.parent) if choice.parent else not tree.focus
+    if is_allowed and (shown or choice.operator != "ensemble"):
+        return choice._replace(inspirations=shown)
+    if best := next(filter(tree.may_build_on, tree.ranked()), None):
+        return Choice("improve", best, island=choice.island)
+    if tree.focus:
+        return Choice("debug" if tree.focus.score is None else "improve", tree.focus)
+    return (
+        Choice("improve", tree.baseline.candidate) if tree.problem.repository else Choice("draft")
+    )
 
 
 def _servers(routes: Routes) -> set[tuple[str, str | None, str | None]]:

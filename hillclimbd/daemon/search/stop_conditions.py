@@ -1,8 +1,9 @@
 """The conditions that end a search: budgets, the target, patience and a broken problem."""
 
 from hillclimb_client.protocol.durations import format_duration
-from hillclimbd.daemon.search.state import RunState
-from hillclimbd.model.events import Reason
+from hillclimbd.daemon.search import limits
+from hillclimbd.daemon.search.state import RunState, SearchState
+from hillclimbd.model.events import STEERED, Reason
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.statistics import mean
 from hillclimbd.model.search.tree import Tree
@@ -26,6 +27,17 @@ def reason_to_end(
         or _too_late(tree, context, elapsed_s, promised, places)
         or _getting_nowhere(tree, context)
     )
+
+
+def earlier_reason(state: RunState, search: SearchState) -> Reason | None:
+    """Steering a run at rest starts no attempt, so a search that had ended ends again."""
+    if not search.earlier_end:
+        return None
+    ended, target = search.earlier_end.event, state.context.settings.budget.target
+    trees = (each.tree for each in state.searches.values())
+    if ended.reason_code == "target" and not any(_reaches(t, target or 0) for t in trees):
+        return Reason(STEERED, "had reached its target with a candidate that is now rejected")
+    return Reason(ended.reason_code or "unknown", ended.reason)
 
 
 def budget_spent(
@@ -69,6 +81,8 @@ def broken_problem(state: RunState) -> Reason | None:
                 f"The baseline has no score: {failure.error}. Fix the verifier in"
                 f" {state.context.source} and submit again.",
             )
+        if reason := limits.unknown_metric(search.tree):
+            return reason
     return None
 
 
@@ -83,7 +97,7 @@ def broken_environment(state: RunState) -> Reason:
 
 def _reaches(tree: Tree, target: float) -> bool:
     """By the leader's fresh score, since its first may be luck."""
-    if not tree.best:
+    if not (tree.best and tree.has_result):
         return False
     trial, rank = tree.best.trial, tree.objective.rank
     return rank(trial.fresh_score, trial.stages_skipped) <= rank(target)

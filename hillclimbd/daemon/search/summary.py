@@ -41,6 +41,9 @@ def summarise(state: RunState, search: SearchState, result: Selected) -> Summary
         trims_tried=len(trims),
         trimmed_from=whole.name if whole is not result.candidate else None,
         trims_kept=len(result.candidate.origin.dropped or []),
+        limits={
+            str(each): result.trial.standing.metrics[each.name] for each in tree.problem.limits
+        },
         cost=_cost(state) if ending or state.halt else None,
     )
 

@@ -6,6 +6,7 @@ All are compared with that parent, so that small losses cannot add up.
 
 from collections.abc import Iterator
 
+from hillclimbd.daemon.search import limits
 from hillclimbd.daemon.search.challenge import Judgement, judgement
 from hillclimbd.daemon.search.pairs import pairs_needed
 from hillclimbd.daemon.search.remeasuring import MoreRuns, PairedRuns, relative_gain
@@ -13,8 +14,8 @@ from hillclimbd.model.conclusions import Challenge
 from hillclimbd.model.events import CandidateOpened
 from hillclimbd.model.repository import Part
 from hillclimbd.model.run import RunContext
-from hillclimbd.model.search.candidate import Candidate
-from hillclimbd.model.search.tree import Contender, Tree
+from hillclimbd.model.search.candidate import Candidate, Contender
+from hillclimbd.model.search.tree import Tree
 
 _SHARE_OF_BUDGET, _FLOOR_S = 0.25, 300.0
 # With noise, "nothing" has to mean a small loss: this share of the gain, and this much at most.
@@ -34,6 +35,8 @@ def next_step(
     """Return the next smaller change to make, or one to judge. None ends the trimming."""
     repository, best = context.problem.repository, tree.best
     if not (repository and best and tree.problem.measures_again) or repository.no_trim:
+        return None
+    if tree.urgent or not tree.has_result:
         return None
     whole = untrimmed(tree, best)
     tried = tree.trims[whole.id]
@@ -86,6 +89,8 @@ def judge(
     def needed(why: str | None) -> Judgement:
         return [smaller.candidate.judgement("abandoned", reason=f"that part is needed: {why}")]
 
+    if not (tree.best and untrimmed(tree, tree.best) is parent):
+        return [smaller.candidate.judgement("abandoned", reason="the result has changed")]
     if score is None:
         return needed(failure)
     paired = PairedRuns.of(tree, whole, smaller, "trim")
@@ -97,6 +102,10 @@ def judge(
         return paired.more
     if costs:
         return needed("the score is worse without it")
+    if runs := limits.more_runs(tree, smaller, 0):
+        return runs
+    if shortfall := limits.standing(tree, smaller).shortfall:
+        return needed(shortfall)
     # A part may do nothing for the benchmark, and yet be needed for other input.
     if context.uses_holdout_bench and not smaller.trial.holdout_runs:
         return MoreRuns("trim", (smaller,), split="holdout")
@@ -120,7 +129,7 @@ def judge(
 
 def _costs(tree: Tree, whole: Contender, paired: PairedRuns, has_time: bool) -> bool | None:
     """Return whether the smaller change scores worse, or None if that takes more pairs."""
-    gain = relative_gain(tree, whole.trial.adjusted_score, tree.baseline)
+    gain = abs(relative_gain(tree, whole.trial.adjusted_score, tree.baseline))
     slight = min(tree.min_gain, gain * _LARGEST_SHARE_OF_GAIN)
     tolerated = max(min(gain * _SHARE_OF_GAIN, _LARGEST_LOSS), slight)
     strict, lenient = (

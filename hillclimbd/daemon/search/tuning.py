@@ -27,8 +27,9 @@ def candidate_to_tune(
     too_often = tree.tally.tune_jobs + len(proposing) >= burst * (tree.tally.attempts + 1)
     if too_many or too_often or tree.best is None:
         return None
-    for candidate in itertools.islice(tree.ranked(), _CONSIDERED):
-        if tree.beats(tree.best.trial, candidate.trial):
+    best = list(itertools.islice(filter(tree.may_build_on, tree.ranked()), _CONSIDERED))
+    for candidate in best:
+        if tree.beats((best[0] if tree.focus else tree.best).trial, candidate.trial):
             return None
         tuned = len(candidate.trials) - 1 + proposing.count(candidate)
         if candidate.files.params and tuned < budget and candidate not in exhausted:

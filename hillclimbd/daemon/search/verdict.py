@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-from hillclimbd.daemon.search import guards, remeasuring, selection
+from hillclimbd.daemon.search import guards, limits, remeasuring, selection
 from hillclimbd.daemon.search.pairs import RISK, Evidence, Pair, pairs_needed
 from hillclimbd.daemon.search.remeasuring import MoreRuns, runs_for
 from hillclimbd.model.conclusions import Confirmation, Interval, Remeasured, Verdict
-from hillclimbd.model.events import CandidateJudged
+from hillclimbd.model.events import CandidateJudged, SearchEnded
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.search.candidate import Contender
 from hillclimbd.model.search.statistics import standard_deviation
-from hillclimbd.model.search.tree import Contender, Tree
+from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.search.trial import median_run
 
 _SHARE_OF_BUDGET, _FLOOR_S = 0.25, 60.0
@@ -23,6 +24,10 @@ class Conclusion(NamedTuple):
     ratio: Interval | None = None
     confirmation: Confirmation | None = None
     holdout_ratio: Interval | None = None
+
+    @classmethod
+    def of(cls, ended: SearchEnded) -> "Conclusion":
+        return cls(ended.verdict, ended.ratio, ended.confirmation, ended.holdout_ratio)
 
 
 def next_step(
@@ -45,7 +50,11 @@ def next_step(
         step = _by_pairs(tree, context, result, left_s, at_once)
     else:
         step = _by_repeats(tree, result, left_s)
-    if isinstance(step, Conclusion) and step.verdict == "gain" and context.uses_holdout_bench:
+    if isinstance(step, MoreRuns):
+        return step
+    if overruled := limits.overruling(tree, result):
+        return [overruled]
+    if step.verdict == "gain" and context.uses_holdout_bench and not baseline.trial.standing.missed:
         return _with_holdout(tree, context, result, step)
     return step
 
@@ -113,11 +122,9 @@ def _by_pairs(
 
     outcome, gain, ratio = evidence.estimate()
     is_slight = ratio and abs(ratio.mean - 1) < tree.min_gain
-    if (
-        outcome == "better"
-        and not is_slight
-        and (not gain or gain.mean > tree.problem.min_improvement)
-    ):
+    is_enough = not is_slight and (not gain or gain.mean > tree.problem.min_improvement)
+    # Keeping to the limits beats any score of a baseline that does not.
+    if (outcome == "better" and is_enough) or baseline.trial.standing.missed:
         return Conclusion("gain", ratio, _confirmation(tree, result, contenders, made, gain, True))
     tested = evidence.is_enough_to_bet or outcome == "worse"
     behind = tested and evidence.likely_gain <= 0

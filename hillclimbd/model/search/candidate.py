@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from hillclimbd.model import events, params
 from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome, Written
@@ -29,22 +29,28 @@ class Candidate:
     settled: bool = False
     # Why its change to a repository deserves a close look.
     suspicious: Sequence[str] = ()
+    # The agent and the model of its latest call.
+    author: tuple[str, str | None] | None = None
+    # Itself and its ancestors, as far as the user has rejected them.
+    rejected: frozenset[str] = frozenset()
 
     # Kept by the tree.
     children: int = 0
     live_children: int = 0
+    in_focus: bool = False
     copies_in_a_row: int = 0
     # Repairs above it in an unbroken line, and those tried on it.
     repairs: int = 0
 
     def __post_init__(self) -> None:
         self._take_files(self.origin)
+        self.notes = self.origin.source or ""
 
     def apply(self, event: events.CandidateEvent) -> None:
         match event:
             case events.AttemptEnded():
                 self._take_files(event)
-                self.notes = event.notes
+                self.notes, self.author = event.notes, (event.agent, event.model)
                 self.calls += 1
                 if event.is_own_failure:
                     self.own_failures.append(event)
@@ -58,13 +64,17 @@ class Candidate:
             case events.TrialOpened():
                 self.trials.append(Trial(event.trial, event.params))
             case events.TrialJudged():
-                self.trials[event.trial].settle(event.score, event.challenge)
+                self.trials[event.trial].settle(event)
             case events.CandidateJudged():
                 self.status, self.score, self.reason = event.status, event.score, event.reason
                 self.suspicious = event.suspicious
                 self.best_trial, self.settled = event.trial, not event.cut_short
                 if self.settled:
-                    self.trial.settle(event.score, event.challenge)
+                    self.trial.settle(event)
+            case events.CandidateRejected(undo=True):
+                self.rejected -= {event.root}
+            case events.CandidateRejected():
+                self.rejected |= {event.root}
 
     def _take_files(self, files: Written) -> None:
         self.files = files
@@ -96,8 +106,15 @@ class Candidate:
         return self.origin.parent
 
     @property
+    def parents(self) -> list[str]:
+        """An ensemble descends from all that it combines."""
+        shown = self.origin.inspirations if self.operator == "ensemble" else []
+        own = (name.partition("/")[2] for name in shown if name.startswith(f"{self.search}/"))
+        return [self.parent, *own] if self.parent else []
+
+    @property
     def by_agent(self) -> bool:
-        return self.operator not in ("baseline", "seed", "trim")
+        return self.operator not in ("baseline", "seed", "added", "trim")
 
     @property
     def written(self) -> bool:
@@ -165,4 +182,11 @@ class Candidate:
             params=self.trial.values,
             holdout=self.trial.holdout_score,
             challenge=self.trial.challenge,
+            rejected=bool(self.rejected),
+            **dict(self.trial.standing),
         )
+
+
+class Contender(NamedTuple):
+    candidate: Candidate
+    trial: Trial

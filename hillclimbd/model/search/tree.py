@@ -1,26 +1,26 @@
 """A search's tree of candidates, indexed so that no decision scans them all."""
 
-import bisect
+import itertools
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from hillclimb_client.protocol.objective import Rank
+from hillclimb_client.protocol.objective import Rank, dominates
 from hillclimbd.model import events, params
+from hillclimbd.model.metrics import MEASURED
 from hillclimbd.model.problem import Problem
-from hillclimbd.model.search.candidate import Candidate
+from hillclimbd.model.search.candidate import Candidate, Contender
+from hillclimbd.model.search.front import Front
 from hillclimbd.model.search.noise import Noise
+from hillclimbd.model.search.ranking import Ranking
 from hillclimbd.model.search.trial import Trial
 
 _RECENT = 8
 _RUNS_TO_SHOW_NOISE = 5
 _TUNING_HISTORY = 200
-
-
-class Contender(NamedTuple):
-    candidate: Candidate
-    trial: Trial
+# When a leader is taken away, this many of the trials that it had kept back meet the new one.
+_REMATCHES = 5
 
 
 @dataclass
@@ -47,6 +47,8 @@ class Tally:
     repeats: int = 0
     # Challenges that ended unclear.
     unclear_since_best: int = 0
+    # The user's additions and rejections, each of which adds to the time for measuring again.
+    steered: int = 0
 
 
 class Tree:
@@ -57,8 +59,16 @@ class Tree:
         self.unsettled: dict[str, Candidate] = {}
         # The tune jobs in flight.
         self.tuning: dict[Trial, Candidate] = {}
-        # The candidate whose trial is the leader.
+        # Trials to judge before any other: the user's own, and those that meet a new leader.
+        self.urgent: dict[Trial, Candidate] = {}
+        # The candidate whose trial is the leader. It is beyond a limit only if all are.
         self.best: Candidate | None = None
+        self.front = Front(problem)
+        self.focus: Candidate | None = None
+        # The first trial to get a score from all of the evaluation.
+        self.first_passed: Trial | None = None
+        # The metrics that have differed between two runs of one trial.
+        self.varying = set(MEASURED)
         # The best single run of a trial that passed.
         self.record: events.ReplicateEnded | None = None
         # Broken candidates that no repair has been scored for, oldest first.
@@ -82,9 +92,9 @@ class Tree:
         self._originals: dict[str, Candidate] = {}
         # Children inherit their parent's space, and with it what tuning has learnt about it.
         self._tuned: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=_TUNING_HISTORY))
-        # The best are last, because that is where a search inserts and removes.
-        self._ranking: list[tuple[Rank, int, int, str]] = []
-        self._trial_ranking: list[Contender] = []
+        self._ranking: Ranking[Candidate] = Ranking()
+        self._trial_ranking: Ranking[Contender] = Ranking()
+        self._leaders: list[Candidate] = []
 
     @property
     def next_id(self) -> str:
@@ -98,6 +108,10 @@ class Tree:
     def baseline(self) -> Contender:
         """As it was given. Tuned, it is a rival like any other."""
         return Contender(self.candidates["c000"], self.candidates["c000"].trials[0])
+
+    @property
+    def has_result(self) -> bool:
+        return bool(self.best and not self.best.trial.standing.missed)
 
     @property
     def is_noisy(self) -> bool:
@@ -123,33 +137,55 @@ class Tree:
         return (trial if telling else self._last_varied or trial).recent_scores
 
     def rank(self, trial: Trial) -> Rank:
-        return self.objective.rank(trial.adjusted_score, trial.stages_skipped)
+        """Further objectives decide between equal scores."""
+        own = self.objective.rank(trial.adjusted_score, trial.stages_skipped, trial.standing.excess)
+        return own + (self.front.losses(trial)[1:] or (math.inf,) * len(self.problem.objectives))
 
     def beats(self, trial: Trial, other: Trial) -> bool:
         """By more than the noise band. Any trial that passed beats one that did not."""
         if trial.score is None or other.score is None:
             return trial.score is not None
-        if trial.stages_skipped != other.stages_skipped:
-            return self.rank(trial) < self.rank(other)
+        if trial.tier != other.tier:
+            return trial.tier < other.tier
+        if trial.adjusted_score == other.adjusted_score and not self.is_noisy:
+            own, others = self.front.losses(trial), self.front.losses(other)
+            return bool(own and others) and dominates(own, others)
         return self.noise.beats(trial.adjusted_score, other.adjusted_score)
 
     def leads(self, trial: Trial) -> bool:
         """Whether a trial with its score takes the lead."""
-        if trial.challenge:
+        if not self.best:
+            return trial.score is not None
+        if trial.challenge and trial.standing.excess == self.best.trial.standing.excess:
             return trial.challenge.won
-        return self.beats(trial, self.best.trial) if self.best else trial.score is not None
+        return self.beats(trial, self.best.trial)
 
     def ranked(self) -> Iterator[Candidate]:
         """Yield what can be built on: the best first, then the least built on, then the oldest."""
         # A trial that could not be told from the leader may tie with it, and has shown nothing.
         first = self.best if self.is_noisy and self.best and self.best.written else None
         yield from filter(None, [first])
-        others = (self.candidates[entry[-1]] for entry in reversed(self._ranking))
-        yield from (each for each in others if each is not first)
+        yield from (each for each in self._ranking if each is not first)
 
     def ranked_trials(self) -> Iterator[Contender]:
         """Yield all the passing trials: the best first, and then the oldest."""
-        return reversed(self._trial_ranking)
+        return iter(self._trial_ranking)
+
+    def may_build_on(self, candidate: Candidate) -> bool:
+        return not candidate.rejected and (candidate.in_focus or not self.focus)
+
+    def family(self, root: Candidate) -> list[Candidate]:
+        """Return a candidate and its descendants, the oldest first."""
+        found = {root.id: root}
+        for each in itertools.islice(self.candidates.values(), root.number, None):
+            if any(parent in found for parent in each.parents):
+                found[each.id] = each
+        return list(found.values())
+
+    def focus_on(self, root: Candidate | None) -> None:
+        self.focus, family = root, set(self.family(root) if root else ())
+        for each in self.candidates.values():
+            each.in_focus = each in family
 
     def ancestry(self, candidate: Candidate) -> Iterator[Candidate]:
         """Yield the candidate, its parent, and so on."""
@@ -162,7 +198,7 @@ class Tree:
         if candidate.parent:
             return self.candidates[candidate.parent]
         first = next(iter(self._originals.values()), None)
-        return first if first and not first.by_agent else None
+        return first if first and not (first.by_agent or first.rejected) else None
 
     def original_of(self, candidate: Candidate) -> Candidate | None:
         """Return the earlier candidate that this one is a copy of, byte for byte."""
@@ -191,9 +227,14 @@ class Tree:
                 self.tuning[trial := candidate.trials[event.trial]] = candidate
                 self._tuned[params.shape(candidate.files.params or {})].append(trial)
             case events.TrialJudged():
-                self.tally.evaluations += 1
-                del self.tuning[candidate.trials[event.trial]]
-                self._rank_trial(Contender(candidate, candidate.trials[event.trial]))
+                trial = candidate.trials[event.trial]
+                self.tally.evaluations += self.tuning.pop(trial, None) is not None
+                self._admit(Contender(candidate, trial))
+            case events.CandidateRejected() if event.root == candidate.id:
+                self.tally.steered += 1
+                if self.focus and self.focus.rejected:
+                    self.focus_on(None)
+                self._rank_anew()
             case events.TestsEnded():
                 self.tally.scoring_s += event.lease_s
             case events.ReplicateEnded() if event.split != "try":
@@ -229,8 +270,10 @@ class Tree:
                 self.noise.is_present, self._last_varied = True, trial
             if len(trial.runs) == max(self.problem.n_replicates, 2):
                 self.noise.add([each.score or 0.0 for each in trial.runs])
-            if trial.score is not None:
-                self._keep_record([run])
+            first = trial.runs[0].metrics
+            self.varying.update(n for n, value in run.metrics.items() if value != first.get(n))
+            if self._counts(contender):
+                self._keep_record(trial, [run])
 
     def _excuse_failure(self, trial: Trial, run: events.ReplicateEnded) -> None:
         """Take back a failure on a fresh seed that may be the verifier's own."""
@@ -246,7 +289,9 @@ class Tree:
         for each in excused:
             each.fresh_failures = [f for f in each.fresh_failures if f.seed != run.seed]
 
-    def _keep_record(self, runs: list[events.ReplicateEnded]) -> None:
+    def _keep_record(self, trial: Trial, runs: list[events.ReplicateEnded]) -> None:
+        if trial.standing.missed:
+            return
         self.record = min(
             filter(None, [self.record, *runs]),
             key=lambda each: self.objective.rank(each.score or 0.0, each.stages_skipped),
@@ -266,12 +311,15 @@ class Tree:
         self.tally.living_drafts += candidate.operator == "draft"
         if candidate.origin.pivot:
             self.tally.since_change = 0
+        if candidate.operator == "added":
+            self.urgent[candidate.trial] = candidate
+            self.tally.steered += 1
         if candidate.parent is None:
             return
         if candidate.operator == "trim":
             self.trims[candidate.parent].append(candidate)
         parent = self.candidates[candidate.parent]
-        self._unrank(parent)
+        candidate.rejected, candidate.in_focus = parent.rejected, parent.in_focus
         parent.children += 1
         parent.live_children += 1
         self._rank(parent)
@@ -280,34 +328,47 @@ class Tree:
             candidate.repairs = parent.repairs
 
     def _judged(self, candidate: Candidate, verdict: events.CandidateJudged) -> None:
-        self._unrank(candidate)
-        loses_lead = candidate is self.best and verdict.withdraws == candidate.best_trial
+        trial = candidate.trials[verdict.trial]
+        was_settled = trial.settled
+        is_beyond_after_all = was_settled and verdict.missed and not trial.standing.missed
         if verdict.withdraws is not None:
-            self._withdraw(Contender(candidate, candidate.trials[verdict.withdraws]))
+            candidate.trials[verdict.withdraws].score = None
         candidate.apply(verdict)
-        self._rank(candidate)
         if candidate.settled and candidate.id in self.unsettled:
             del self.unsettled[candidate.id]
             self._settle(candidate)
-            self._rank_trial(Contender(candidate, candidate.trials[0]))
-        if loses_lead:
-            self._find_next_leader()
+        if candidate.settled and not was_settled:
+            self._admit(Contender(candidate, trial))
+        self._rank(candidate)
+        if verdict.withdraws is not None or is_beyond_after_all:
+            self._rank_anew()
         if verdict.leads:
+            self._leaders.append(candidate)
             self.best = candidate
             self.tally.since_best = self.tally.since_change = self.tally.unclear_since_best = 0
 
-    def _withdraw(self, contender: Contender) -> None:
-        self._trial_ranking.remove(contender)
-        contender.trial.score = self.record = None
-        for _, trial in self._trial_ranking:
-            self._keep_record(trial.runs)
+    def _rank_anew(self) -> None:
+        """Go back to the best former leader that counts. Any trial ahead must earn the lead."""
+        former = (
+            each for each in reversed(self._leaders) if each.score is not None and not each.rejected
+        )
+        before, self.best = self.best, min(former, key=lambda c: self.rank(c.trial), default=None)
+        self._index_all()
+        if self.best is not before:
+            self.tally.since_best = self.tally.since_change = 0
+        ahead = (c for c in self._ranking if not self.best or self.beats(c.trial, self.best.trial))
+        for candidate in list(itertools.islice(ahead, _REMATCHES)):
+            self.urgent[candidate.trial], candidate.trial.settled = candidate, False
+        if self.urgent:
+            self._index_all()
 
-    def _find_next_leader(self) -> None:
-        self.best = None
-        runner_up, baseline = next(self.ranked(), None), self.baseline
-        stated = not baseline.candidate.written and baseline.trial.score is not None
-        behind = stated and not (runner_up and self.beats(runner_up.trial, baseline.trial))
-        self.best = baseline.candidate if behind else runner_up
+    def _index_all(self) -> None:
+        self._ranking, self._trial_ranking = Ranking(), Ranking()
+        self.front, self.record = Front(self.problem), None
+        for candidate in self.candidates.values():
+            self._rank(candidate)
+            for trial in candidate.trials:
+                self._index(Contender(candidate, trial))
 
     def _settle(self, candidate: Candidate) -> None:
         tally, evaluated = self.tally, candidate.evaluated and candidate.operator != "trim"
@@ -340,28 +401,31 @@ class Tree:
             candidate = self.candidates[candidate.parent]
         return candidate.operator == "draft"
 
-    def _rank_trial(self, contender: Contender) -> None:
-        if contender.trial.score is None or not contender.candidate.written:
-            return
-        bisect.insort_left(self._trial_ranking, contender, key=lambda each: self._merit(each.trial))
-        self._keep_record(contender.trial.runs)
-        if challenge := contender.trial.challenge:
+    def _admit(self, contender: Contender) -> None:
+        """Take in a trial that has just been judged."""
+        trial = contender.trial
+        self.urgent.pop(trial, None)
+        if self._index(contender):
+            self.tally.since_best = self.tally.since_change = 0
+        if trial.score is not None and trial.runs and not trial.stages_skipped:
+            self.first_passed = self.first_passed or trial
+        if challenge := trial.challenge:
             self.tally.unclear_since_best += challenge.outcome == "unclear" and challenge.pairs > 0
 
+    def _index(self, contender: Contender) -> bool:
+        """Return whether it adds to the front."""
+        if not self._counts(contender):
+            return False
+        self._trial_ranking.place(contender, self.rank(contender.trial))
+        self._keep_record(contender.trial, contender.trial.runs)
+        return self.front.offer(contender)
+
     def _rank(self, candidate: Candidate) -> None:
-        if entry := self._entry(candidate):
-            bisect.insort(self._ranking, entry)
+        counts = self._counts(Contender(candidate, candidate.trial))
+        rank = (*self.rank(candidate.trial), candidate.children, candidate.number)
+        self._ranking.place(candidate, rank if counts else None)
 
-    def _unrank(self, candidate: Candidate) -> None:
-        if entry := self._entry(candidate):
-            del self._ranking[bisect.bisect_left(self._ranking, entry)]
-
-    def _entry(self, candidate: Candidate) -> tuple[Rank, int, int, str] | None:
-        if candidate.score is None or not candidate.written:
-            return None
-        return self._merit(candidate.trial), -candidate.children, -candidate.number, candidate.id
-
-    def _merit(self, trial: Trial) -> Rank:
-        """Sorts the best last."""
-        stages_skipped, loss = self.rank(trial)
-        return -stages_skipped, -loss
+    def _counts(self, contender: Contender) -> bool:
+        candidate, trial = contender
+        passed = trial.settled and trial.score is not None
+        return passed and candidate.written and not candidate.rejected

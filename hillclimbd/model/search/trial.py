@@ -4,8 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median_low
 
-from hillclimbd.model.conclusions import Challenge
-from hillclimbd.model.events import CandidateStatus, PairSplit, ReplicateEnded, TestsEnded
+from hillclimbd.model.conclusions import Challenge, Standing
+from hillclimbd.model.events import (
+    CandidateJudged,
+    CandidateStatus,
+    PairSplit,
+    ReplicateEnded,
+    TestsEnded,
+    TrialJudged,
+)
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import Values
 from hillclimbd.model.problem import Problem
@@ -14,6 +21,7 @@ from hillclimbd.model.search.statistics import median
 # One failure among many runs may be the verifier's own, and must not undo an established gain.
 _TOLERATED_FAILURES = 0.1
 _RECENT_RUNS = 30
+_NO_STANDING = Standing()
 
 
 @dataclass(eq=False)
@@ -36,6 +44,7 @@ class Trial:
     settled: bool = False
     score: float | None = None
     challenge: Challenge | None = None
+    standing: Standing = _NO_STANDING
     # The median run of those that made it the leader. Unlike the first, it was not picked for luck.
     fresh: ReplicateEnded | None = None
 
@@ -60,8 +69,13 @@ class Trial:
     def paired_runs(self, split: PairSplit) -> dict[int, ReplicateEnded]:
         return self.holdout_runs if split == "holdout" else self.confirmations
 
-    def settle(self, score: float | None, challenge: Challenge | None) -> None:
-        self.settled, self.score, self.challenge = True, score, challenge
+    def settle(self, judged: CandidateJudged | TrialJudged) -> None:
+        self.settled, self.score, self.challenge = True, judged.score, judged.challenge
+        self.standing = (
+            Standing(metrics=judged.metrics, missed=judged.missed)
+            if judged.metrics or judged.missed
+            else _NO_STANDING
+        )
         self.fresh = median_run(self.confirmations.values()) if self.varies else None
 
     @property
@@ -102,6 +116,11 @@ class Trial:
         return max((each.stages_skipped for each in self.replicates.values()), default=0)
 
     @property
+    def tier(self) -> tuple[float, float]:
+        """Scores compare only within one tier. The lowest is the best."""
+        return self.standing.excess, self.stages_skipped
+
+    @property
     def typical(self) -> ReplicateEnded:
         """The replicate that stands for the trial: the failed one, or the median one."""
         typical = self.failure or median_run(each for _, each in sorted(self.replicates.items()))
@@ -119,7 +138,12 @@ class Trial:
         disturbed = any("disturbed" in each.flags for each in self.replicates.values())
         failed = len(self.fresh_failures)
         flaky = [f"failed {failed} of {failed + len(self.runs)} runs"] if failed else []
-        return marks + ["disturbed"] * disturbed + flaky
+        return (
+            ["beyond a limit"] * bool(self.standing.missed)
+            + marks
+            + ["disturbed"] * disturbed
+            + flaky
+        )
 
     @property
     def holdout_score(self) -> float | None:

@@ -3,8 +3,12 @@
 import itertools
 import math
 import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import geometric_mean
+
+from pydantic import Field
 
 from hillclimbd.model.base import Model
 from hillclimbd.model.repository import CLOCK, METRIC
@@ -53,6 +57,8 @@ class Expected(Model):
     cases: list[str]
     # The unit that followed the metric, if any did.
     unit: str | None
+    # The same for each further metric that the run names.
+    units: dict[str, str | None] = Field(default_factory=dict)
     # Without its timings. None if that varies, or need not be the same.
     output: str | None
     wall_s: float
@@ -64,6 +70,10 @@ class Printed:
     stderr: str
     # What it wrote to $HILLCLIMB_RESULT.
     result: str
+
+    @property
+    def texts(self) -> list[str]:
+        return [_ESCAPES.sub("", each) for each in (self.result, self.stdout, self.stderr)]
 
 
 @dataclass(frozen=True)
@@ -79,8 +89,10 @@ def read_score(printed: Printed, metric: str | None, expected: Expected | None) 
     """The baseline settles what scores a benchmark, so that no candidate can print its own time."""
     if expected and expected.scored_by == CLOCK:
         return Reading(CLOCK, None)
-    texts = [_ESCAPES.sub("", each) for each in (printed.result, printed.stdout, printed.stderr)]
+    texts = printed.texts
     if metric:
+        if re.fullmatch(_NUMBER, texts[0].strip()):
+            texts[0] = f"{metric}={texts[0].strip()}"
         return _read_metric(texts, metric, expected.unit if expected else None)
     found = next(filter(None, map(read_cases, texts[:2])), None)
     if not (found or expected or printed.result.strip()):
@@ -99,12 +111,18 @@ def read_score(printed: Printed, metric: str | None, expected: Expected | None) 
     return Reading(harness, geometric_mean(cases.values()), cases)
 
 
+def read_further(printed: Printed, units: Mapping[str, str | None]) -> dict[str, Reading]:
+    """Return those of these metrics that it printed, each in the unit that is given for it."""
+    found = {}
+    for name, unit in units.items():
+        with suppress(NoScore):
+            found[name] = _read_metric(printed.texts, name, unit)
+    return found
+
+
 def _read_metric(texts: list[str], metric: str, first_unit: str | None) -> Reading:
     """Without a first unit to convert to, the score is in seconds or bytes."""
-    result, *printed = texts
-    if re.fullmatch(_NUMBER, result.strip()):
-        result = f"{metric}={result.strip()}"
-    for text in result, *printed:
+    for text in texts:
         found = [each for each in _mentions(metric).finditer(text) if math.isfinite(_value(each))]
         # `time: 2` at the start of a line is meant, rather than `setup time: 9`.
         if meant := [each for each in found if each["alone"] is not None] or found:
@@ -134,13 +152,15 @@ def _value(mention: re.Match[str]) -> float:
     return 3600 * hours + 60 * minutes + float(mention["value"].replace(",", ""))
 
 
-def without_timings(stdout: str, metric: str | None) -> str:
+def without_timings(stdout: str, metric: str | None, further: Iterable[str] = ()) -> str:
     """A coarse time may repeat on the baseline by chance, and yet must be free to change."""
-    return _DURATION.sub(" <time>", _mentions(metric).sub("<metric>", stdout) if metric else stdout)
+    for name in filter(None, [metric, *further]):
+        stdout = _mentions(name).sub("<metric>", stdout)
+    return _DURATION.sub(" <time>", stdout)
 
 
 def require_same_output(stdout: str, metric: str | None, expected: Expected) -> None:
-    if expected.output in (None, output := without_timings(stdout, metric)):
+    if expected.output in (None, output := without_timings(stdout, metric, expected.units)):
         return
     lines = itertools.zip_longest((expected.output or "").split("\n"), output.split("\n"))
     number, (old, new) = next((n, both) for n, both in enumerate(lines, 1) if both[0] != both[1])

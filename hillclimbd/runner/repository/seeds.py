@@ -9,6 +9,7 @@ from hillclimb_client.protocol.git import Git, joined
 from hillclimbd.model.repository import WORKING_TREE
 from hillclimbd.runner.repository import changes, commands
 from hillclimbd.runner.repository.checkout import SUBMODULE, Checkout
+from hillclimbd.runner.repository.secret_files import is_secret
 from hillclimbd.runner.repository.start import Start, read_blob
 from hillclimbd.runner.workspace.file_tree import FileTree
 from hillclimbd.runner.workspace.run_folder import PATCH
@@ -32,8 +33,24 @@ def read_patch(start: Start, path: str) -> FileTree:
         paths = git.records("diff-index", "--cached", "--name-only", "-z", "HEAD")
         change, refused = changes.read_change(start, _check_out(git, paths, scratch), paths, ())
     if refused:
-        raise InvalidArgument(f"{path} cannot be a seed: {refused}. Take that out, or use --edit.")
+        raise InvalidArgument(f"{path} cannot be scored: {refused}. Take that out, or use --edit.")
     return change
+
+
+def edited(start: Start, checkout: Checkout, paths: Iterable[str]) -> list[str]:
+    """Return those of the paths at which the checkout now differs from the run's start."""
+    manifest = start.manifest
+    skipped = tuple(f"{path}/" for path in manifest.withheld + manifest.linked)
+
+    def differs(path: str) -> bool:
+        old = read_blob(str(start.root), path, cap=None)
+        return read_blob(checkout.top, path, cap=None) != old
+
+    copied = (path for path in paths if not f"{path}/".startswith(skipped))
+    known = (
+        p for p in copied if p in start.files or not is_secret(f"{checkout.top}/{p}", False, [])
+    )
+    return sorted(filter(differs, known))
 
 
 def differing_paths(checkout: Checkout, revision: str) -> list[str]:

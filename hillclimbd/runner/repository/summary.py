@@ -96,7 +96,7 @@ class ChangeReport:
         if not self._changes:
             return "Nothing was shown to beat the baseline."
         if facts.verdict == "gain":
-            return f"Confirmed: {found}{pairs}."
+            return f"Confirmed: {'within the limits, and ' * bool(facts.limits)}{found}{pairs}."
         if facts.verdict == "no_gain":
             return f"No gain was confirmed: {found}{pairs}." if facts.ratio else "No gain."
         if facts.verdict == "unconfirmed":
@@ -141,6 +141,8 @@ class ChangeReport:
             )
         elif facts.ratio:
             yield f"The ratio is {facts.ratio.mean:.4g}. Both scores repeat exactly."
+        for limit, value in facts.limits.items():
+            yield f"It keeps to the limit {_code(limit)}, with {value:.6g}."
         if facts.cases:
             yield from ("", "| Case | Before | After | Change |", "|---|---|---|---|")
             worse = set(self._worse_cases)

@@ -106,12 +106,14 @@ class RepositoryCheck:
             self._generated |= done.written
             self._written_by_benchmarks |= done.written
             stdout, metric = done.printed.stdout, self._repository.metric
-            outputs.add(await run_sync(scores.without_timings, stdout, metric))
+            units = expected.units if expected else self._units_of_further(name, done)
+            outputs.add(await run_sync(scores.without_timings, stdout, metric, units))
             walls.append(done.ran.report["wall_s"])
             expected = expected or Expected(
                 scored_by=reading.scored_by,
                 cases=list(reading.cases),
                 unit=reading.unit,
+                units=units,
                 output=None,
                 wall_s=0,
             )
@@ -122,6 +124,16 @@ class RepositoryCheck:
         repeats = len(outputs) == 1 and not (self._repository.any_output or expected.cases)
         output = outputs.pop() if repeats else None
         return expected.model_copy(update={"output": output, "wall_s": median(walls)})
+
+    def _units_of_further(self, name: str, done: Benchmarked) -> dict[str, str | None]:
+        problem = self._shell.context.problem
+        names = [each for each in problem.named_metrics if each not in problem.own_metrics]
+        found = scores.read_further(done.printed, dict.fromkeys(names))
+        if name == "bench" and (missing := [each for each in names if each not in found]):
+            ran = done.ran._replace(failure=f"the benchmark printed no `{missing[0]}: NUMBER`")
+            advice = f"Have it print that, or name one of {', '.join(problem.own_metrics)}."
+            raise baseline_failure(self._shell, ran, "unknown_metric", advice)
+        return {each: reading.unit for each, reading in found.items()}
 
     async def _score(
         self, name: str, seed: int, expected: Expected | None

@@ -104,11 +104,13 @@ def reopen(private_state: PrivateState, step: steps.Open) -> bool:
     else:
         linked_files.require_unchanged(context.folder, thorough=True)
         environment = with_dotenv(step.environment, context.project, context.source)
-        for route in distinct(context.routes):
+        for route in (
+            filter(None, [context.reviewer]) if step.only_reviews else distinct(context.routes)
+        ):
             if route.key_variable and not environment.get(route.key_variable):
                 raise FailedPrecondition(
-                    f"The run needs {route.key_variable}, which only its owner's shell has. Ask"
-                    " them to resume it."
+                    f"The run needs {route.key_variable}, which is not set in this shell. Its"
+                    " owner can set it and try again."
                 )
         if step.env_values is None:
             require_values(kept_values := private_state.env_values(run_id), ())

@@ -4,9 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from hillclimbd.model.repository import Summary
 from hillclimbd.model.run import RunContext
-from hillclimbd.model.steps import Publish, ResultFolder, RunFiles
+from hillclimbd.model.steps import Export, Publish, ResultFolder, RunFiles
 from hillclimbd.runner.repository import changes
+from hillclimbd.runner.repository.start import Start
 from hillclimbd.runner.repository.summary import ChangeReport
 from hillclimbd.runner.sandbox import folders, kernel, untrusted_files
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
@@ -34,31 +36,47 @@ def publish(step: Publish) -> None:
             folders.remove(search / ".old")
 
 
+def export(step: Export) -> str:
+    workspace, run = Workspace.at(step.context.folder), step.holds
+    folder = workspace.candidate(step.search, run.candidate) / f"trials/t{run.trial}/export"
+    workspace.require()
+    _write(step.context, step.search, run, None, folder)
+    return str(folder)
+
+
 def _set_aside(search: Path, name: str) -> None:
     folders.remove(search / ".old")
     with suppress(FileNotFoundError):
         (search / name).rename(search / ".old")
 
 
-def _replace(context: RunContext, result: ResultFolder, run: RunFiles) -> None:
+def _write(
+    context: RunContext, search: str, run: RunFiles, summary: Summary | None, folder: Path
+) -> None:
     workspace = Workspace.at(context.folder)
-    search = workspace.search(result.search)
-    draft, current = search / ".best", search / result.name
-    folders.remove(draft)
-    draft.mkdir()
-    tree = CandidateStore(context).load(result.search, run.candidate)
-    if result.summary:
-        change = changes.with_values(tree, run.values)
-        report = ChangeReport(context, result.search, change, result.summary)
+    folders.remove(folder)
+    folder.mkdir(parents=True)
+    tree = CandidateStore(context).load(search, run.candidate)
+    if summary:
+        report = ChangeReport(context, search, changes.with_values(tree, run.values), summary)
         tree = {PATCH: Blob.of(report.patch), "summary.md": Blob.of(report.summary().encode())}
-        untrusted_files.write_durably(search / COMMIT_MESSAGE, report.commit_message().encode())
+        message = report.commit_message().encode()
+        untrusted_files.write_durably(workspace.search(search) / COMMIT_MESSAGE, message)
+    elif context.problem.repository:
+        tree = {PATCH: Blob.of(Start.of(context).patch(changes.with_values(tree, run.values)))}
     else:
         tree = with_values(tree, run.values, "value")
-    check_out(tree, draft)
-    replicate = workspace.replicate(result.search, run.candidate, run.trial, run.split, run.seed)
+    check_out(tree, folder)
+    replicate = workspace.replicate(search, run.candidate, run.trial, run.split, run.seed)
     for name in set(context.problem.output_artifacts) - set(tree):
         with suppress(untrusted_files.Unusable):  # Not every solution writes every output.
-            untrusted_files.copy_regular(replicate / name, draft / name, _MAX_ARTIFACT_BYTES)
+            untrusted_files.copy_regular(replicate / name, folder / name, _MAX_ARTIFACT_BYTES)
+
+
+def _replace(context: RunContext, result: ResultFolder, run: RunFiles) -> None:
+    search = Workspace.at(context.folder).search(result.search)
+    draft, current = search / ".best", search / result.name
+    _write(context, result.search, run, result.summary, draft)
     untrusted_files.sync(*draft.rglob("*"), draft)
     if not kernel.exchange(str(draft), str(current)):
         # The first best, or a file system such as NFS: `best/` is then briefly absent, never mixed.

@@ -15,6 +15,7 @@ from hillclimbd.runner.confinement import machine_faults
 from hillclimbd.runner.problems.result import NoScore
 from hillclimbd.runner.repository import benchmark, changes
 from hillclimbd.runner.repository.benchmark import Baseline, Benchmarked
+from hillclimbd.runner.repository.scores import read_further
 from hillclimbd.runner.repository.shell import Ran, Shell
 from hillclimbd.runner.repository.start import Start
 from hillclimbd.runner.sandbox import folders
@@ -128,9 +129,11 @@ class RepositoryReplicate:
         except NoScore as fault:
             return self._measurement(ran._replace(failure=str(fault)), {"cause": fault.cause})
         own = ran.report["cpu_s"] if step.together else ran.report["wall_s"]
+        further = read_further(done.printed, expected.units) if expected else {}
         found: dict[str, object] = {
             "score": own if reading.score is None else reading.score,
             "instances": reading.cases,
+            "metrics": {name: each.score for name, each in further.items()},
         }
         # There are hundreds of such runs, and a sound one has nothing to tell.
         if step.split != "validation":

@@ -50,8 +50,10 @@ def fill_run_folder(
     scoring = json.dumps(repository.model_dump(include=_SCORING_KEYS), sort_keys=True)
     named = first_few(list(filter(str.isprintable, linked)), 5, len(linked))
     warning = f"Too large to copy: {named}. Leave that alone: the run reads it in place."
-    return linked_files.digest([tree, scoring]), [warning] if linked else []
+    return linked_files.digest([tree, scoring, *map(str, plan.problem.limits)]), [
+        warning
+    ] if linked else []
 
 
-def start_name(seed: int | None) -> str:
+def start_name(seed: int | str | None) -> str:
     return "baseline" if seed is None else f"seed-{seed}"

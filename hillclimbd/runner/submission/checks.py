@@ -25,6 +25,7 @@ from hillclimbd.runner.submission import extra_variables
 from hillclimbd.runner.submission.env_setting import env_values
 from hillclimbd.runner.submission.extra_variables import credential_warnings, require_values
 from hillclimbd.runner.submission.key_policy import KeyPolicy
+from hillclimbd.runner.submission.metric_checks import features_in, with_named_metrics
 from hillclimbd.runner.submission.project import Project
 from hillclimbd.runner.submission.route_checks import find_routes
 from hillclimbd.runner.submission.settings_layers import FLAGS, Layer, Layers
@@ -41,6 +42,8 @@ _FIXED = (
     "concurrency.solution_gpus",
     "paths",
     "optimize",
+    "require",
+    "objectives",
 )
 _FOR_AGENTS = {*RouteSettings.model_fields, "models", "generation"}
 _MODEL_AGENTS = f"--agent {', '.join(MODEL_AGENTS[:-1])} or {MODEL_AGENTS[-1]}"
@@ -116,11 +119,14 @@ def load(step: Load) -> Plan:
             )
     warnings += extra_variables.env_warnings(environment, settings, env_values(stated))
     warnings += credential_warnings(environment, loaded.problem, source, routes, settings)
+    if settings.adaptive_mix and routes and not any(mix[1:] for mix in routes.values()):
+        warnings.append("adaptive_mix has no effect with one model. Name several in `models`.")
+    problem = with_named_metrics(loaded.problem, settings)
     return Plan(
         project=folder,
         source=source,
         data=data,
-        problem=loaded.problem.model_copy(update={"own_settings": [k for k, _ in dotted(own)]}),
+        problem=problem.model_copy(update={"own_settings": [k for k, _ in dotted(own)]}),
         brief=loaded.brief,
         settings=settings,
         sources=layers.sources(stated),
@@ -168,6 +174,8 @@ def revise(private_state: PrivateState, step: Revise) -> Revised:
     for key in _FIXED:
         if attrgetter(key)(settings) != attrgetter(key)(context.settings):
             raise InvalidArgument(f"{FLAGS}: {key} is fixed for a run. Submit a new one instead.")
+    if settings.strategy == "evolve" and features_in(settings) != context.problem.features:
+        raise InvalidArgument(f"{FLAGS}: evolve.features is fixed for a run. Submit a new one.")
     if settings.cluster.address and not context.settings.cluster.address:
         require_portable(context.problem, context.source, None)
     warnings += layers.warnings + sandbox_warnings(settings.sandbox, context.problem)

@@ -98,6 +98,8 @@ class Layers:
             checked["env"] = layer["env"]
         if checked.get("agent_command") is not None:
             checked.setdefault("agent", "command")
+        if checked.get("evolve", {}).get("features"):
+            checked.setdefault("strategy", "evolve")
         if checked.get("model"):  # One model, named higher up, replaces a mix.
             checked.setdefault("models", [])
         elif checked.get("models"):

@@ -90,7 +90,7 @@ class Workspace:
     def data_in(self, view: View) -> Path:
         return self.problem_in(view).with_name("data")
 
-    def starting_point(self, seed: int | None) -> Path:
+    def starting_point(self, seed: int | str | None) -> Path:
         return self.folder / "starts" / ("baseline" if seed is None else f"seed-{seed}")
 
     def search(self, search: str) -> Path:

@@ -43,7 +43,8 @@ def take_digest(plan: Plan, workspace: Workspace, linked: set[Path], excluded: s
         for entry in sorted(_scoring_copies(workspace, problem, scripts))
     ]
     keys = problem.model_dump(include=_SCORING_KEYS)
-    return linked_files.digest([json.dumps([keys, copies, [each.digest for each in states]])])
+    scoring = json.dumps([keys, copies, [each.digest for each in states]])
+    return linked_files.digest([scoring, *map(str, problem.limits)])
 
 
 def _scoring_copies(workspace: Workspace, problem: Problem, scripts: str) -> Iterator[Path]:

@@ -32,12 +32,7 @@ def read_starts(
     problem: Problem, source: Path, seeds: list[str], settings: RunSettings
 ) -> dict[int | None, Start]:
     """Return the baseline under None, and each seed under its number."""
-    # A glob must not hand agents the files that score them, hidden files or earlier results.
-    tests = problem.unit_tests.root if problem.unit_tests else None
-    own = [*problem.command_files, problem.interface, problem.plot, tests]
-    own += ["summit", "runs", settings.paths.runs_dir]
-    own += [*problem.private, *problem.holdout_inputs, *problem.secret, *settings.sandbox.deny_read]
-    excluded = [(source / each).resolve() for each in own if each]
+    excluded = not_in_solutions(problem, source, settings)
     starts: dict[int | None, Start] = {}
     if problem.baseline_file:
         starts[None] = read_start(source / problem.baseline_file, problem, {}, excluded)
@@ -51,6 +46,15 @@ def read_starts(
     for number, seed in enumerate(seeds):
         starts[number] = read_start(Path(seed), problem, baseline, excluded)
     return starts
+
+
+def not_in_solutions(problem: Problem, source: Path, settings: RunSettings) -> list[Path]:
+    """A glob must not hand agents the files that score them, hidden files or earlier results."""
+    tests = problem.unit_tests.root if problem.unit_tests else None
+    own = [*problem.command_files, problem.interface, problem.plot, tests]
+    own += ["summit", "runs", settings.paths.runs_dir]
+    own += [*problem.private, *problem.holdout_inputs, *problem.secret, *settings.sandbox.deny_read]
+    return [(source / each).resolve() for each in own if each]
 
 
 def read_start(

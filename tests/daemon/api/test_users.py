@@ -226,6 +226,8 @@ def test_two_users_with_more_jobs_than_cores_both_get_on_and_never_share_one(mac
         user.problem(f'{point.hold()}; echo "{own_cpus}" > "$HILLCLIMB_RESULT"', replicates=4)
         runs.append(user.submit("sleep 600"))
     machine.await_wait(runs[1], "cores")
+    points[0].release()
+    points[1].reached()  # The first free core is Bob's, though Alice has waited longer.
     for point in points:
         point.release(4)
 
@@ -235,7 +237,6 @@ def test_two_users_with_more_jobs_than_cores_both_get_on_and_never_share_one(mac
     assert all([each["score"]] == each["cores"] for each in first + second)
     for cpu in CPUS:
         assert most_at_once([each for each in first + second if each["score"] == cpu]) == 1
-    assert min(each["started_at"] for each in second) < max(each["started_at"] for each in first)
 
 
 def test_a_stopped_runner_loses_its_lease_and_harms_nobody_else(machine):

@@ -281,7 +281,8 @@ def test_outputs_come_back_with_their_modes_and_within_limits(lab, north):
     status = lab.search(evaluations=1, settings=lab.on(north))
     left = lab.candidate_folder(status, "c001") / "trials/t0/replicates/r0"
     assert os.access(left / "a/tool", os.X_OK)
-    assert "/d/d/d/" in (left / "verifier.log").read_text()
+    assert (left / "removed.txt").exists()
+    assert not (left / "d").exists()
 
 
 def test_a_faulty_worker_is_left_out(lab, dask):

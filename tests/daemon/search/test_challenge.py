@@ -7,7 +7,7 @@ from hillclimbd.daemon.search import challenge
 from hillclimbd.daemon.search.challenge import Allowance
 from hillclimbd.daemon.search.remeasuring import MoreRuns
 from hillclimbd.model.outcomes import AttemptOutcome
-from hillclimbd.model.search.tree import Contender
+from hillclimbd.model.search.candidate import Contender
 
 
 def scored(climb, score):

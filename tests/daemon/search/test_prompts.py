@@ -33,7 +33,8 @@ def test_another_process_can_render_the_prompt_from_json(agent):
     attempt = next_attempt(agent)
     data, prompt = json.loads(json.dumps(prompt_data(*attempt))), write_prompt(*attempt)
     assert (render("opening", **data), render("rules", **data)) == (prompt.opening, prompt.closing)
-    assert ("SEARCH" in prompt.closing) == (agent == "openai")
+    assert ("fenced code block" in prompt.closing) == (agent == "openai")
+    assert ("SEARCH" in render("rules", **data | {"is_short": False})) == (agent == "openai")
 
 
 def test_a_missing_value_is_an_error():

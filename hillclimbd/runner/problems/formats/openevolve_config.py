@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration, Word
 from hillclimbd.model.machine import Limits
+from hillclimbd.model.metrics import CODE_BYTES
 from hillclimbd.model.settings import Budget, nest
 from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.runner.problems.reading import read_mapping
@@ -20,6 +21,7 @@ _SHORTEST_KEY = 12
 # OpenEvolve takes any provider but these for a server with OpenAI's API.
 _CODING_AGENTS: dict[str | None, str] = {"claude_code": "claude-code", "codex_app_server": "codex"}
 _WITHOUT_AGENT = "copilot_cli"
+_USUAL_BINS = 10
 _Weight = Annotated[float, Field(ge=0)]
 
 
@@ -87,6 +89,20 @@ class _Evaluator(_Section):
 
 class _Database(_Section):
     num_islands: PositiveCount | None = Field(default=None, le=100)
+    feature_dimensions: list[Word] = Field(default_factory=list, max_length=5)
+    feature_bins: PositiveCount | dict[Word, PositiveCount] | None = None
+
+    @property
+    def features(self) -> list[str]:
+        """Its `complexity` is the length of the code. Nothing here measures its `diversity`."""
+        names = (each for each in self.feature_dimensions if each != "diversity")
+        return [CODE_BYTES if each == "complexity" else each for each in names]
+
+    @property
+    def bins(self) -> int | None:
+        stated = self.feature_bins
+        most = max(stated.values(), default=None) if isinstance(stated, dict) else stated
+        return min(most or _USUAL_BINS, 100) if self.features else None
 
 
 class Config(_Section):
@@ -120,7 +136,9 @@ class Config(_Section):
             "generation.temperature": llm.temperature,
             "generation.max_output_tokens": llm.max_tokens,
             "seed": self.random_seed,
-            "strategy": islands and "evolve",
+            "strategy": "evolve" if islands or self.database.features else None,
+            "evolve.features": self.database.features or None,
+            "evolve.bins": self.database.bins,
             "evolve.islands": islands,
         }
         if mix := llm.mix():
@@ -137,6 +155,8 @@ def read(path: Path | None) -> tuple[Config, list[str]]:
     names = list(_unused(config, ""))
     if config.convergence_threshold is not None and (config.early_stopping_patience or 0) >= 0:
         names.append("convergence_threshold")
+    if "diversity" in config.database.feature_dimensions:
+        names.append("diversity in database.feature_dimensions")
     if unused := ", ".join(dict.fromkeys(names)):
         warnings.append(f"{path}: these have no effect: {unused}.")
     if any(each.provider == _WITHOUT_AGENT for each in (config.llm, *config.llm.models)):

@@ -12,6 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.solution_files import RESERVED_NAMES, SolutionFiles, is_glob
 from hillclimbd.model.base import Model, Names, Word
+from hillclimbd.model.metrics import FurtherObjective, Limit, Limits, Objectives
 from hillclimbd.model.problem import Problem, ProblemText, UnitTests
 from hillclimbd.model.validation import dotted_keys, validate, without_blanks
 from hillclimbd.runner.problems.formats.base import DEFAULT_PACKAGES, Format, LoadedProblem, Scoring
@@ -68,6 +69,8 @@ class _ProblemFile(Scoring):
     written_by: Any = None
     score_function: Any = None
     concurrency: dict[str, Any] = Field(default_factory=dict)
+    require: Limits = Field(default_factory=list)
+    objectives: Objectives = Field(default_factory=list)
 
     @field_validator("baseline")
     @classmethod
@@ -163,6 +166,8 @@ def _problem(stated: _ProblemFile, files: NamedFiles) -> Problem:
     return Problem(
         id=stated.problem_id or files.folder.name,
         solution=solution,
+        limits=list(map(Limit.parse, stated.require)),
+        objectives=list(map(FurtherObjective.parse, stated.objectives)),
         verifier=None if stated.score else files.command("verifier", stated.verifier, []),
         levels_above=levels_above(files.folder),
         run=files.command("run", run, SolutionFiles(solution)) if stated.score else None,
