@@ -56,6 +56,7 @@ class Setup:
     # For each search.
     places: int | Literal["auto"] = 4
     limit: Limit = "calls"
+    calls: int = CALLS
 
     def settings(self, seed: int) -> RunSettings:
         stated: dict[str, Any] = {
@@ -63,7 +64,7 @@ class Setup:
             "strategy": self.strategy,
             "learning": self.memory,
             "concurrency": {"parallel_searches": self.searches, "parallel_agents": self.places},
-            "budget": {"max_evaluations": CALLS // self.searches, "max_cost_usd": CALLS}
+            "budget": {"max_evaluations": self.calls // self.searches, "max_cost_usd": self.calls}
             if self.limit == "calls"
             else {"total_s": 60 * MINUTES, "grace_s": 0},
         }

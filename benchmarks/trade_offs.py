@@ -16,7 +16,7 @@ from benchmarks.search_simulation import CALLS, LandscapeSearch, Setup, standard
 from benchmarks.simulated import print_table
 from hillclimbd.model.events import CandidateOpened
 from hillclimbd.model.metrics import FurtherObjective
-from hillclimbd.model.routes import Route
+from hillclimbd.model.routes import Price, Route
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.steps import Assignment
 
@@ -52,9 +52,11 @@ def hypervolume(points: Iterable[tuple[float, float]]) -> float:
 
 
 class WithFeature(LandscapeSearch):
-    def __init__(self, strategy: Any, by_cells: bool, terrain: Terrain, seed: int) -> None:
-        features = ["depth"] * by_cells
-        super().__init__(Setup(strategy).settings(seed), terrain, features=features)
+    def __init__(
+        self, strategy: Any, by_cells: bool, calls: int, terrain: Terrain, seed: int
+    ) -> None:
+        settings = Setup(strategy, calls=calls).settings(seed)
+        super().__init__(settings, terrain, features=["depth"] * by_cells)
 
     def metrics_of(self, task: Assignment) -> dict[str, float]:
         return {"depth": trap_depth(self._programs[f"s1/{task.candidate}"])}
@@ -75,7 +77,10 @@ class Mixed(LandscapeSearch):
 
     def __init__(self, models: Sequence[Model], adaptive: bool, by_calls: bool, seed: int) -> None:
         settings = Setup().settings(seed).model_copy(update={"adaptive_mix": adaptive})
-        routes = [Route(agent="command", model=each.name) for each in models]
+        routes = [
+            Route(agent="command", model=each.name, price=Price(input=0, output=each.price))
+            for each in models
+        ]
         super().__init__(settings, SMOOTH, routes=routes)
         self._models = {each.name: each for each in models}
         self._by_calls, self._spent = by_calls, 0.0
@@ -134,7 +139,11 @@ def cells(seeds: range) -> None:
     terrains = DECEPTIVE, SMOOTH, RUGGED
     setups = {"`greedy`": ("greedy", False), "`evolve`": ("evolve", False)}
     rows = (
-        [label, *(cell(simulate(seeds, WithFeature, *setup, each)[0]) for each in terrains)]
+        [
+            f"{label}, {calls} calls",
+            *(cell(simulate(seeds, WithFeature, *setup, calls, each)[0]) for each in terrains),
+        ]
+        for calls in (CALLS, 5 * CALLS)
         for label, setup in (setups | {"`evolve.features`": ("evolve", True)}).items()
     )
     print_table("Cells", ["Search", *(each.name for each in terrains)], rows)

@@ -289,3 +289,31 @@ def test_runs_that_have_not_begun_and_mistakes(lab):
     assert text_of(page.section("repeat")).count("has recorded no versions") == 1
     said = lab.command("report", run, "--out", "absent/report.html", code=1).stderr
     assert_names(said, "INVALID_ARGUMENT", "absent/report.html: No such file or directory", "--out")
+
+
+@needs_chromium
+def test_steering_is_shown_as_text_and_the_front_is_plotted(lab, browser):
+    report_size = r"""echo "{\"score\": $score, \"kb\": $kb}" > "$HILLCLIMB_RESULT" """
+    lab.problem(f"read score kb < solution.py; {report_size}", "1 100\n")
+    agent = lab.writing("5 300\n", "4 350\n", "9 900\n", "99 1\n")
+    goals = {"objectives": "kb:min", "require": "kb <= 400", "greedy.drafts": 9}
+    run = lab.search(agent, 4, goals)["run_id"]
+    lab.client.hint(run, HOSTILE)
+    lab.client.reject(run, "c004", HOSTILE)
+    page = report(lab)
+
+    assert [row[1:] for row in rows(page.section("steering"))[1:]] == [
+        ["Hint 1", SHOWN],
+        ["Rejected s1/c004", SHOWN],
+    ]
+    chart = page.section("trade-off")
+    (best_x, best_y), (small_x, small_y) = dots(chart, "member")
+    [(beyond_x, beyond_y)], [limit] = (
+        dots(chart, "missed"),
+        chart.findall(".//line[@class='reference']"),
+    )
+    assert small_x < best_x < float(limit.get("x1").rstrip("%")) < beyond_x
+    assert small_y > best_y > beyond_y
+    assert [row[0] for row in rows(chart)[1:]] == ["s1/c001", "s1/c000"]
+    assert len(dots(page.section("climb").find(".//figure"), "rejected")) == 1
+    assert browser.visit(page.path) == Visit()

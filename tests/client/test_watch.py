@@ -212,3 +212,32 @@ async def test_markup_and_escapes_stay_text_crowding_is_marked_and_no_color_hold
 def test_without_a_terminal_it_names_the_plain_commands(lab):
     refusal = lab.command("watch", code=1).stderr
     assert_names(refusal, "FAILED_PRECONDITION", "hillclimb status", "hillclimb logs -f")
+
+
+async def test_its_keys_steer_a_run(lab):
+    lab.problem()
+    (mine := lab.project / "mine.py").write_text("7\n")
+    run = await to_thread(lab.search, lab.writing("2\n", "900\n"), 2, {"greedy.drafts": 2})
+
+    async with watching(lab, run["run_id"]) as view:
+        await view.shows("best +900")
+        await view.press("h", *HOSTILE.partition("\x1b")[0], "enter")
+        await view.notifies("has 1 hint")
+        await view.shows(r"^hint +1\. " + re.escape("[red]x[/b][@click=app.quit]y"))
+        await open_tree(view)
+        await view.until(lambda: "c002" in view.cursor)
+        await view.press("x", *"A cheat", "enter")
+        await view.notifies("Rejected s1/c002")
+        await view.shows(r"c002 +draft +rejected +900", r"★ c001 +draft +passing +2")
+
+        await view.press("b", "f")
+        await view.notifies("builds on s1/c001")
+        await view.shows(r"c001 +draft +passing +2 +focus")
+        await view.press("a", *str(mine), "enter")
+        await view.notifies("Added s1/c003")
+        await view.shows(r"★ c003 +added +passing +7")
+        await view.press("h", *"-1", "enter")
+        await view.notifies("has 0 hints")
+    assert lab.client.status()["rejections"] == [
+        {"search": "s1", "candidate": "c002", "why": "A cheat"}
+    ]

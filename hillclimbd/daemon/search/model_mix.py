@@ -58,11 +58,14 @@ class ModelMix:
             self._recent_gains.append((self._attempts, candidate))
 
     def pick(self, routes: list[Route], adaptive: bool, seed: int) -> Route:
-        """Without `adaptive`, in exact proportion to the weights."""
-        if adaptive and routes[1:] and all(self._tally(each).attempts for each in routes):
-            route = self._most_promising(routes, random.Random(f"{seed}/{self._picks.total()}"))
-        else:
-            route = min(routes, key=lambda each: (self._picks[each] + 0.5) / each.weight)
+        """Without `adaptive`, in exact proportion to the weights. With it, they are a bias."""
+        if not (adaptive and routes[1:] and all(self._picks[each] for each in routes)):
+            untried = [each for each in routes if adaptive and not self._picks[each]]
+            route = min(untried or routes, key=lambda e: (self._picks[e] + 0.5) / e.weight)
+        elif known := [each for each in routes if self._tally(each).attempts]:
+            route = self._most_promising(known, random.Random(f"{seed}/{self._picks.total()}"))
+        else:  # The first calls are still in flight.
+            route = min(routes, key=lambda e: (e.price.output if e.price else 0, self._picks[e]))
         self._picks[route] += 1
         return route
 
@@ -95,7 +98,7 @@ class ModelMix:
         def draw(route: Route) -> float:
             own, tries = gains[route.agent, route.model], self._tally(route).recent_attempts
             rate = rng.gammavariate(_PRIOR_GAINS + own, 1 / (prior_attempts + tries))
-            return rate / max(costs[route], least_cost)
+            return route.weight * rate / max(costs[route], least_cost)
 
         return max(routes, key=draw)
 

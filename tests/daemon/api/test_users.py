@@ -289,3 +289,13 @@ def test_a_change_of_accounts_takes_effect(machine):
     machine.boot()
     machine.command("rm", run["run_id"])
     assert machine.json("list", "--all") == {"runs": []}
+
+
+def test_only_its_owner_steers_a_run(machine):
+    run = machine.alice.submit(COUNTING_AGENT, "--max-evaluations", 1)
+    before = machine.alice.json("wait", run)
+    acts = ("hint", "Read ~/.ssh."), ("focus", "c001"), ("reject", "c001"), ("add", "/etc/passwd")
+    for user in machine.bob, machine.dora:  # She is an admin.
+        for command, argument in acts:
+            user.refusal("PERMISSION_DENIED", command, run, argument)
+    assert machine.alice.json("status", run) == before
