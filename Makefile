@@ -64,6 +64,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.fairness
 	$(BIN)/python -m benchmarks.problem_size
+	$(BIN)/python -m benchmarks.strategy_cost
 	$(BIN)/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.repositories
 	$(BIN)/python -m benchmarks.cluster

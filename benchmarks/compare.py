@@ -25,7 +25,7 @@ from typing import NamedTuple, NoReturn
 from benchmarks.daemon_home import make_home
 from benchmarks.simulated import print_table
 from hillclimb_client.full_client import FullClient
-from hillclimbd.model.search.statistics import t_quantile
+from hillclimb_client.protocol.statistics import t_quantile
 
 RUN_S, CHANGE = 0.17, 1.03
 PROGRAM = "import sys\n\ntotal = 0\nfor i in range(int(sys.argv[1])):\n    total += i * i\n"

@@ -13,6 +13,7 @@ from hillclimb_client.protocol.errors import (
 from hillclimb_client.protocol.replies import (
     Applied,
     Best,
+    Climbed,
     Comparison,
     Diff,
     Event,
@@ -34,6 +35,7 @@ __all__ = [
     "Applied",
     "Best",
     "Client",
+    "Climbed",
     "Comparison",
     "Diff",
     "Event",

@@ -13,6 +13,7 @@ from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimb_client.protocol.replies import (
     Applied,
     Best,
+    Climbed,
     Comparison,
     Diff,
     Event,
@@ -23,12 +24,14 @@ from hillclimb_client.protocol.replies import (
     Steered,
     Verification,
 )
+from hillclimb_client.views.text import warn
 
 Path = str | os.PathLike[str]
 Settings = Mapping[str, Any]
 
 # Even the shortest timeout leaves time to find that a run is at rest.
 _LOOK_UP_S = 5.0
+_WILL_COMPLETE = "queued", "running", "completed"
 
 
 class Client(BaseClient):
@@ -92,6 +95,49 @@ class Client(BaseClient):
         if status["state"] == "failed" and not status["searches"][0]["baseline"]:
             raise FailedPrecondition(status["reason"], reason_code=status["reason_code"])
         return cast(Started, {**status, "warnings": started["warnings"]})
+
+    def climb(
+        self,
+        program: Callable[..., Any] | str,
+        evaluate: Callable[[Any], Any],
+        *,
+        higher_is_better: bool = True,
+        settings: Settings | None = None,
+        description: str | None = None,
+        progress: bool = True,
+    ) -> Climbed:
+        """Improve a function, or the text of a program, and return once the run has completed.
+
+        `evaluate` gets each candidate's version of the function, or the path of its file, in
+        another process. It returns a number, or a dict with a `score`. After an interrupt the run
+        goes on: make the same call again, or use `result`.
+        """
+        from hillclimb_client.functions.problem import FunctionProblem  # It needs cloudpickle.
+
+        problem = FunctionProblem.of(
+            program, evaluate, higher_is_better, description, settings or {}
+        )
+        with problem.locked_folder(self._project_params()["project"], self._environment) as folder:
+            # It names a run whose result no call has returned yet.
+            pending = folder.with_name(f".{folder.name}-{problem.digest[:16]}")
+            run = pending.read_text() if pending.exists() else ""
+            if run not in (s["run_id"] for s in self.runs() if s["state"] in _WILL_COMPLETE):
+                problem.write(folder)
+                started = self.submit(folder, problem.settings, queue=True)
+                pending.write_text(run := started["run_id"])
+                warn(started["warnings"])
+        climbed = self.result(run, progress=progress)
+        pending.unlink(missing_ok=True)
+        return climbed
+
+    def result(self, run: str = "latest", *, progress: bool = True) -> Climbed:
+        """Follow a run to its end, and return what `climb` does.
+
+        If it comes to rest without completing, raise `FailedPrecondition`.
+        """
+        from hillclimb_client.functions.result import await_result  # It needs Rich.
+
+        return await_result(self, self._look_up(run), progress)
 
     def diff(self, run: str = "latest", a: str | None = None, b: str | None = None) -> Diff:
         """Compare the baseline with the best, a candidate with its parent, or two candidates."""
@@ -164,7 +210,7 @@ class Client(BaseClient):
         queue: bool = False,
     ) -> Started:
         """Go on with a run that is at rest. `budget` is the time to go on for, from now."""
-        changes = {"budget": budget, "settings": dict(settings or {}), "queue": queue}
+        changes = {"budget": budget, "settings": self._located(settings), "queue": queue}
         resumed = self._call("resume", run=run, environment=self._environment, **changes)
         return cast(Started, resumed)
 
@@ -341,7 +387,16 @@ class Client(BaseClient):
         return {"project": project, "environment": self._environment}
 
     def _problem_params(self, problem: Path, settings: Settings | None) -> Json:
-        return {**self._project_params(), "problem": problem, "settings": dict(settings or {})}
+        return {**self._project_params(), "problem": problem, "settings": self._located(settings)}
+
+    def _located(self, settings: Settings | None) -> Json:
+        """A caller's paths start from its folder, and those in a settings file from the project."""
+        found, here = dict(settings or {}), self._project_params()["project"]
+        for key in "strategy", "prompts":
+            if isinstance(path := found.get(key), str | os.PathLike):
+                is_path = key == "prompts" or os.fspath(path).endswith(".py")
+                found[key] = os.path.join(here, os.path.expanduser(path)) if is_path else path
+        return found
 
 
 def _with_options(settings: Settings | None, options: Settings) -> Json:

@@ -49,6 +49,14 @@ class FullClient(Client):
         }
         return result_of(self._stream("dry_run", about), on_progress)
 
+    def submit_to_study(
+        self, problem: str, settings: Json, seeds: Sequence[str], place: Json
+    ) -> Json:
+        return self._submit(problem, settings, seeds, queue=True, study=place)
+
+    def templates(self) -> dict[str, str]:
+        return dict(self._call("prompt.files")["files"])
+
     def run_updates(self) -> Iterator[list[Json]]:
         """Yield what `runs` returns, at once and again after each change."""
         return (item["runs"] for item in self._retrying("list", lambda: {"follow": True}))

@@ -69,7 +69,7 @@ SEARCH = (
         "the same: 1 to 30, auto, sequential (1), focused (4), balanced (10) or broad (20)",
         among("auto", "sequential", "focused", "balanced", "broad"),
     ),
-    Flag("--strategy", "strategy", "NAME", "such as greedy (the default) or evolve", choices),
+    Flag("--strategy", "strategy", "NAME", "greedy (the default), evolve, or a FILE.py", choices),
     Flag("--climber", "climber", "FILE", "a built-in policy of hillclimb, in place of --strategy"),
 )
 GOALS = (

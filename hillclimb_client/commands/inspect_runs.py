@@ -1,7 +1,6 @@
 """The commands that look at runs."""
 
 import json
-import os
 import re
 from argparse import Namespace
 from functools import partial
@@ -9,7 +8,6 @@ from functools import partial
 from hillclimb_client.commands.moved_runs import warn_if_missing
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.wording import decoded
 from hillclimb_client.views import candidates, events, runs, steering
 from hillclimb_client.views.text import note, report, say, terminal_width
@@ -90,28 +88,6 @@ def journal(client: FullClient, arguments: Namespace) -> None:
     """Print a run's events, one JSON object a line."""
     for event in client.events(arguments.run, follow=arguments.follow):
         print(json.dumps(event))
-
-
-def write_report(client: FullClient, arguments: Namespace) -> None:
-    """Write one run, or several side by side, as an HTML file that works offline."""
-    from hillclimb_client.report import page, sources  # Slow to import, and needed only here.
-
-    statuses = [client.status(run) for run in arguments.run]
-    for each in statuses:
-        warn_if_missing(each)
-    first, *others = ids = dict.fromkeys(each["run_id"] for each in statuses)
-    name = f"{first}-and-{len(others)}-more.html" if others else f"{first}.html"
-    path = os.path.abspath(arguments.out or name)
-    written = page.render([sources.gather(client, run_id, note) for run_id in ids])
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(written)
-    except OSError as error:
-        raise InvalidArgument(
-            f"The report cannot be written to {path}: {error.strerror}. Name another file with"
-            " --out."
-        ) from None
-    report({"path": path}, arguments.json, lambda _: f"Wrote {path}\nNext: open it in a browser")
 
 
 def run_and_candidates(arguments: Namespace, *candidates: str | None) -> list[str]:

@@ -16,6 +16,15 @@ from hillclimb_client.views.runs import FIRST_RUN
 _PROBLEM = "a folder, a problem.yaml, a name under problems/, or a bundled name"
 _RUN = "an id, a unique prefix, or latest"
 _CANDIDATE = "such as c003, s2/c003 or best"
+_JOBS = {
+    "Make a repository faster": "optimize diff apply",
+    "Search on a problem": "submit verify summit problem init",
+    "Measure and compare": "compare exec study",
+    "Follow runs": "status watch list show front logs journal report wait",
+    "Steer runs": "hint add focus reject set stop resume rm",
+    "Extend it": "strategy prompt skill try",
+    "The machine": "ps top doctor metrics daemon completion",
+}
 _COMPLETERS = {
     "RUN": completion.runs,
     "PROBLEM": completion.problems,
@@ -61,6 +70,37 @@ class _Command(argparse.ArgumentParser):
         options.setdefault("action", SingleValue)
         self.add_argument(*names.split(), metavar=value, help=text, **options)
         return self
+
+
+class _Program(argparse.ArgumentParser):
+    commands: "_Commands"
+
+    def format_help(self) -> str:
+        """List the commands by job, where argparse has one long list."""
+        import textwrap  # Only help needs it.
+
+        lines = [self.format_usage(), self.description or ""]
+        for job, names in _JOBS.items():
+            lines.append(f"\n{job}:")
+            for name in names.split():
+                aliases = (
+                    n
+                    for n, each in self.commands.by_name.items()
+                    if each is self.commands.by_name[name]
+                )
+                start = f"  {', '.join(aliases):<13}"
+                text = self.commands.by_name[name].description or ""
+                lines.append(
+                    textwrap.fill(
+                        text,
+                        _columns() - 2,
+                        initial_indent=start,
+                        subsequent_indent=" " * len(start),
+                    )
+                )
+        return "\n".join(
+            [*lines, "", "`hillclimb COMMAND --help` tells more.", "", f"{self.epilog}\n"]
+        )
 
 
 class _Commands:
@@ -111,7 +151,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def build(wanted: str | None = None) -> argparse.ArgumentParser:
     """With `wanted`, other commands may be left out: adding all takes longer than a `status`."""
-    parser = argparse.ArgumentParser(
+    parser = _Program(
         prog="hillclimb",
         description="Search for better programs, on cores that nothing else is using.",
         epilog=f"example:\n  hillclimb {FIRST_RUN}",
@@ -119,7 +159,7 @@ def build(wanted: str | None = None) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"hillclimb {RELEASE}")
-    commands = _Commands(parser, "COMMAND")
+    commands = parser.commands = _Commands(parser, "COMMAND")
     frequent = _add_inspecting, _add_control, _add_machine
     groups = (
         _add_starting,
@@ -138,7 +178,7 @@ def build(wanted: str | None = None) -> argparse.ArgumentParser:
 
 
 def _add_starting(commands: _Commands) -> None:
-    from hillclimb_client.commands import flags, starting
+    from hillclimb_client.commands import flags, starting, study
 
     submit = commands.add(
         "submit run",
@@ -159,15 +199,27 @@ def _add_starting(commands: _Commands) -> None:
     flags.add(optimize.add_argument_group("the repository"), flags.MEASURING + flags.OPTIMIZING)
     submit.switch("--dry-run", "show the settings, their sources and the cores, and start nothing")
     optimize.switch("--dry-run", "build, test and time the baseline, and start no search")
+    trials = commands.add(
+        "study",
+        study.study,
+        "study circle-packing --vary strategy=greedy,evolve --repeat 5 --budget 1m",
+    )
+    trials.word("PROBLEM", _PROBLEM, nargs="+")
+    trials.option(
+        "--vary", "KEY=A,B", "a setting and its values; repeatable", action="append", default=[]
+    )
+    trials.option("--repeat", "N", "runs of each combination (default 5)", type=int, default=5)
+    trials.switch("--dry-run", "check and list the combinations, and start nothing")
     resume = commands.add("resume", starting.resume, "resume latest --budget 30m").run()
     resume.option("--budget", "D", "go on for this long from now")
-    for command in submit, optimize, resume:
+    for command in submit, optimize, resume, trials:
         command.switch("--follow -f --no-detach", "show progress to the end; Ctrl-C detaches")
-        command.add_argument("--detach", dest="follow", action="store_false", help="the default")
+        command.add_argument("--detach", dest="follow", action="store_false", help="return at once")
         command.switch("--queue", "wait if too many runs are active")
         flags.add(command, flags.ANY)
+    trials.set_defaults(follow=True)
 
-    for command, seed in (submit, "a program"), (optimize, "a patch"):
+    for command, seed in (submit, "a program"), (optimize, "a patch"), (trials, "a program"):
         command.option("--name", "NAME", "for the run's id (default: the problem's)")
         flags.add(command.add_argument_group("limits"), flags.LIMITS)
         flags.add(command.add_argument_group("what else counts"), flags.GOALS)
@@ -180,10 +232,11 @@ def _add_starting(commands: _Commands) -> None:
         flags.add_switch(search, "learning", "keep lessons out of prompts, or pass them on")
         flags.add(command.add_argument_group("replicates"), flags.SCORING)
     flags.add_other_tools(submit)
+    flags.add_other_tools(trials)
 
 
 def _add_inspecting(commands: _Commands) -> None:
-    from hillclimb_client.commands import inspect_runs, live
+    from hillclimb_client.commands import inspect_runs, live, report
 
     listing = commands.add("list", inspect_runs.list_runs, "list")
     listing.switch("--all", "every user's runs, for an admin")
@@ -198,9 +251,9 @@ def _add_inspecting(commands: _Commands) -> None:
     for command in logs, journal:
         command.switch("--follow -f", "go on as more comes")
     page = commands.add(
-        "report", inspect_runs.write_report, "report", "report greedy evolve --out both.html"
+        "report", report.write_report, "report", "report greedy evolve --out both.html"
     )
-    page.word("RUN", f"{_RUN} (the default)", nargs="*", default=["latest"])
+    page.word("RUN", f"{_RUN}, or a study's id (default: the latest run or study)", nargs="*")
     page.option("--out", "F", "default: the run's id with .html, in the current folder")
     commands.add("watch", live.watch, "watch", json=False).word("RUN", _RUN, nargs="?")
 
@@ -314,7 +367,7 @@ def _add_exec(commands: _Commands) -> None:
 
 
 def _add_set_up(commands: _Commands) -> None:
-    from hillclimb_client.commands import machine, project
+    from hillclimb_client.commands import extending, machine, project
 
     init = commands.add("init", project.init, "init")
     init.word("FOLDER", "default: the current one", nargs="?", default=".")
@@ -322,6 +375,13 @@ def _add_set_up(commands: _Commands) -> None:
     problem.add("list", project.list_problems, "problem list")
     problem.add("get", project.get, "problem get circle-packing").word("PROBLEM", "a bundled name")
     problem.add("new", project.new, "problem new mine").word("NAME", "for its folder")
+    strategy = commands.group("strategy", "Write a strategy of your own.", "strategy new mine")
+    strategy.add("new", extending.new_strategy, "strategy new mine").word("NAME", "for NAME.py")
+    prompt = commands.group("prompt", "Copy the prompts, to change them.", "prompt get")
+    get = prompt.add("get", extending.get_prompts, "prompt get")
+    get.word("DIR", "default: prompts", nargs="?", default="prompts")
+    skill = commands.add("skill", extending.skill, "skill --install")
+    skill.switch("--install", "write it where Claude Code, Codex and pi look for skills")
     commands.add("doctor", machine.doctor, "doctor")
     example = 'eval "$(hillclimb completion bash)"'
     shell = commands.add("completion", completion.completion, example, json=False)

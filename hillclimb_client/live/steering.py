@@ -27,12 +27,13 @@ _PATH = "What should be scored as a candidate?", "a file, a folder or a patch"
 _WHY = "Reject {} and its descendants? Agents are told why.", "what they must not do"
 
 
-# The footer has room for these only without the two keys that are needed least.
+# The footer has room for these only without the keys that are needed least.
 CANDIDATE_KEYS: list[BindingType] = [
     Binding("f", "focus_search", "focus"),
     Binding("x", "reject", "reject"),
     Binding("S", "stop(False)", show=False),
     Binding("c", "concurrency", show=False),
+    Binding("r", "resume", show=False),
 ]
 
 

@@ -119,6 +119,8 @@ class Status(TypedDict):
     best: Best | None
     spent: Spent
     searches: list[SearchStatus]
+    # Its `id`, `group`, `repeat` and `settings`, if `hillclimb study` started the run.
+    study: dict[str, Any] | None
     require: list[str]
     objectives: list[str]
     front: list[Member]
@@ -187,3 +189,16 @@ class Verification(TypedDict):
     tests_passed: bool | None
     replicates: list[Event]
     warnings: list[str]
+
+
+class Climbed(TypedDict):
+    # The text of the result's main file.
+    source: str
+    score: float
+    verdict: Verdict | None
+    ratio: Ratio | None
+    # The tuned values, if it has parameters.
+    params: dict[str, Any] | None
+    # The `best/` folder.
+    path: str
+    run_id: str

@@ -86,7 +86,11 @@ def score_axis(
     return _padded(best + min(held), best + max(held), log)
 
 
-def full_axis(values: Sequence[float]) -> Axis:
+def axis_around(marked: Sequence[float], others: Sequence[float]) -> Axis:
+    """Hold the marked values, and those others that would not squeeze them into a corner."""
+    low, high = min(marked or others), max(marked or others)
+    reach = float(_SCORE_REACH) * (high - low) or math.inf
+    values = [low, high, *(each for each in others if low - reach <= each <= high + reach)]
     log = min(values) > 0 and max(values) / min(values) >= _LOG_RATIO
     return _padded(_units(min(values), log), _units(max(values), log), log)
 

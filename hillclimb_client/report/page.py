@@ -3,9 +3,10 @@
 import base64
 import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 
+from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.version import RELEASE
 from hillclimb_client.report import (
     lineage,
@@ -13,33 +14,18 @@ from hillclimb_client.report import (
     reproducibility,
     spread,
     steering,
+    study,
     summary,
     timeline,
     trade_off,
 )
+from hillclimb_client.report.history import History
 from hillclimb_client.report.markup import Content, Markup, note, tag
 from hillclimb_client.report.sources import RunData
 
 
 def render(runs: Sequence[RunData]) -> str:
-    style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
-    digest = _base64(hashlib.sha256(style.encode()).digest())
-    policy = (
-        f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none';"
-        " form-action 'none'"
-    )
     several = len(runs) > 1
-    title = f"{len(runs)} runs side by side" if several else runs[0].id
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", http_equiv="Content-Security-Policy", content=policy),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        # Without one, a browser asks the server for it.
-        tag("link", rel="icon", href="data:,"),
-        tag("title", title),
-        tag("style", Markup(style)),
-    )
     pictured = any(run.picture or run.picture_error for run in runs)
     sections = {
         "climb": ("The climb", progress.section(runs)),
@@ -52,16 +38,43 @@ def render(runs: Sequence[RunData]) -> str:
         "timeline": ("Where the time went", _each(runs, timeline.section)),
         "repeat": ("To repeat it", _each(runs, reproducibility.section)),
     }
+    if several:
+        return _page(
+            f"{len(runs)} runs side by side", summary.of_several(runs), sections, "body.several"
+        )
+    return _page(runs[0].id, summary.of_one(runs[0]), sections)
+
+
+def render_study(found: Json, histories: dict[str, History]) -> str:
+    sections = {"climb": ("The climb", study.charts(found, histories))}
+    return _page(found["study_id"], study.summary(found), sections)
+
+
+def _page(
+    title: str, top: Content, sections: Mapping[str, tuple[str, Content]], kind: str = "body"
+) -> str:
+    style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
+    digest = _base64(hashlib.sha256(style.encode()).digest())
+    policy = (
+        f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none';"
+        " form-action 'none'"
+    )
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=policy),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        # Without one, a browser asks the server for it.
+        tag("link", rel="icon", href="data:,"),
+        tag("title", title),
+        tag("style", Markup(style)),
+    )
     shown = [(key, name, part) for key, (name, part) in sections.items() if part]
+    links = tag("nav", (tag("a", name, href=f"#{key}") for key, name, _ in shown))
     now = time.strftime("%Y-%m-%d %H:%M %Z")
     body = tag(
-        "body.several" if several else "body",
-        tag(
-            "header",
-            tag("h1", title),
-            summary.of_several(runs) if several else summary.of_one(runs[0]),
-            tag("nav", (tag("a", name, href=f"#{key}") for key, name, _ in shown)),
-        ),
+        kind,
+        tag("header", tag("h1", title), top, links if shown[1:] else None),
         tag("main", (tag("section", tag("h2", name), part, id=key) for key, name, part in shown)),
         tag("footer", note(f"Written by hillclimb {RELEASE} on {now}.")),
     )

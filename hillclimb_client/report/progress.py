@@ -123,7 +123,8 @@ class _Climb:
         tint = f".{self._lines[0].colour}" if alone else ""
         keys += [(kind + tint, text) for kind, text in _KINDS.items() if kinds[kind]]
         keys += [("result", "the result")] if self._scores else []
-        beyond = f"Off the scale, and drawn at its edge: {count(kinds['beyond'], 'score')}."
+        off_scale = sum(bool(self._axis.side(each)) for each in self._scores)
+        beyond = f"Off the scale, and drawn at its edge: {count(off_scale, 'score')}."
         thinned = (
             f"Thinned: of {len(self._trials):,} dots, those that would cover each other are drawn"
             " once, and only new bests have tooltips."
@@ -136,7 +137,7 @@ class _Climb:
                 None if self._scores else "Nothing has been scored.",
                 _ADJUSTED if any(trial.challenge for trial in self._trials) else None,
                 "The scale is logarithmic." if self._axis.log else None,
-                beyond if kinds["beyond"] else None,
+                beyond if off_scale else None,
                 thinned if self._crowded else None,
                 None if priced else "No call had a price, so there is no chart against dollars.",
             ),

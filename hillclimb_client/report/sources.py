@@ -53,13 +53,18 @@ class RunData:
         return leading_search(self.status)["confirmation"] if self.result else None
 
 
-def gather(client: FullClient, run_id: str, tell: Callable[[str], None]) -> RunData:
+def read_history(client: FullClient, run_id: str) -> tuple[History, Json]:
+    """The status that ends the stream agrees with its events, even while the run goes on."""
     history = History()
-    # The status that ends the stream agrees with its events, even while the run goes on.
     for update in client.updates(run_id, follow=False, with_status=False):
         for event in update.get("events", ()):
             history.apply(event)
-    run = RunData(update["status"], client.setup(run_id), history)
+    return history, update["status"]
+
+
+def gather(client: FullClient, run_id: str, tell: Callable[[str], None]) -> RunData:
+    history, status = read_history(client, run_id)
+    run = RunData(status, client.setup(run_id), history)
     if result := run.result:
         *younger, oldest = history.ancestry(result.search, result.candidate)
         shown = [oldest, *reversed(younger[: _MOST_ANCESTORS - 1])]

@@ -68,7 +68,11 @@ def _state(run: RunData) -> Markup:
 
 def _figures(run: RunData) -> dict[str, _Figure | None]:
     status, spent, best = run.status, run.status["spent"], run.status["best"]
-    statuses = Counter(trial.status for trial in run.history.judged if not trial.number)
+    statuses = Counter(
+        "rejected" if each.rejected else "beyond a limit" if each.missed else each.status
+        for each in run.history.judged
+        if not each.number
+    )
     tune_trials = sum(trial.number > 0 for trial in run.history.judged)
     cost, tokens = dollars(spent["cost_usd"]) if spent["cost_usd"] else "no price", spent["tokens"]
     holdout = best and best["holdout"]

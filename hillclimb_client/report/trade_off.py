@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.wording import clip
+from hillclimb_client.protocol.wording import clip, count
 from hillclimb_client.report import axes, svg
 from hillclimb_client.report.history import TrialData
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
@@ -31,12 +31,16 @@ def section(run: RunData) -> Content:
     if not charts:
         return None
     kinds = {chart.kind(trial) for chart in charts for trial in trials} | {"result"}
-    keys = [(f"{kind}.colour0", text) for kind, text in _KINDS.items() if kind in kinds]
+    left_out = sum(chart.left_out for chart in charts)
+    keys = [(kind, text) for kind, text in _KINDS.items() if kind in kinds]
     return tag(
         "div.trade-off",
         svg.legend(keys),
-        tag("div.charts", (tag("div.colour0", chart.draw()) for chart in charts)),
-        note(f"Limits: {', '.join(status['require'])}." if status["require"] else None),
+        tag("div.charts", (chart.draw() for chart in charts)),
+        note(
+            f"Limits: {', '.join(status['require'])}." if status["require"] else None,
+            f"Off the scale, and left out: {count(left_out, 'dot')}." if left_out else None,
+        ),
         _members(status) if status["front"] else None,
     )
 
@@ -48,13 +52,23 @@ class _Chart:
         keys = ((each["search"], each["candidate"], each["trial"]) for each in run.status["front"])
         self._front = dict.fromkeys(run.history.trials[key] for key in keys)
         self._bounds = list(self._bounds_of(name))
-        across = [each.metrics[name] for each in self._trials]
-        scores = [each.adjusted_score or 0.0 for each in self._trials]
-        marked = [each for each in (*self._front, run.result) if each]
-        self._across = axes.full_axis(across + self._bounds)
-        self._down = axes.score_axis(
-            scores, run.objective, [t.adjusted_score or 0.0 for t in marked]
+        marked = [each for each in (*self._front, run.result, run.baseline) if each in self._trials]
+        self._across = axes.axis_around(
+            [each.metrics[name] for each in marked if each] + self._bounds,
+            [each.metrics[name] for each in self._trials],
         )
+        self._down = axes.axis_around(
+            [each.adjusted_score or 0.0 for each in marked if each],
+            [each.adjusted_score or 0.0 for each in self._trials],
+        )
+        shown = [
+            each
+            for each in self._trials
+            if not (
+                self._across.side(each.metrics[name]) or self._down.side(each.adjusted_score or 0)
+            )
+        ]
+        self._trials, self.left_out = shown, len(self._trials) - len(shown)
 
     def kind(self, trial: TrialData) -> str:
         return "member" if trial in self._front else "missed" if trial.missed else "scored"

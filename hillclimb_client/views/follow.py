@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -25,9 +26,11 @@ _PRINTED_BARS = 5
 
 def follow(updates: Iterator[Json], status: Json, to_stderr: bool) -> Json:
     """Return the run's last status."""
-    console = Console(stderr=to_stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    # In a notebook, Rich would make an HTML block of each line.
+    plain: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji", "force_jupyter"), False)
+    console = Console(stderr=to_stderr, soft_wrap=True, **plain)
     progress = _Progress(console, status)
-    if not console.is_interactive:
+    if not progress.has_bar:
         return progress.consume(updates)
     # Seldom, because drawing takes time from the cores that are being measured on.
     with Live(console=console, get_renderable=progress.bar, refresh_per_second=2, transient=True):
@@ -37,11 +40,14 @@ def follow(updates: Iterator[Json], status: Json, to_stderr: bool) -> Json:
 class _Progress:
     def __init__(self, console: Console, status: Json) -> None:
         self._console = console
+        # A notebook's kernel sets FORCE_COLOR, but cannot redraw a line.
+        self.has_bar = console.is_interactive and console.file.isatty()
         self._status = status
         self._received_at = time.monotonic()
         self._best: float | None = None
         self._notes: dict[tuple[str, int], str] = {}
         self._printed_bars = 0
+        self._baselines_output = ""
         self._reason: str | None = None
         # The searches that are measuring pairs for their verdict.
         self._concluding: set[str] = set()
@@ -70,6 +76,12 @@ class _Progress:
             self._concluding.discard(event["search"])
         elif event["event"] == "state":
             self._concluding.clear()
+        if (
+            event["event"] == "replicate"
+            and event["candidate"] == "c000"
+            and event["cause"] == "crash"
+        ):
+            self._baselines_output = event["output"].strip().rpartition("\n")[2]
         if event["event"] == "rejection" and event["root"] == event["candidate"]:
             self._best = None
             self._print(event, rejected(f"{event['search']}/{event['root']}", event["undo"]))
@@ -110,11 +122,14 @@ class _Progress:
         elif self._status.get("repository") and event["status"] in ("buggy", "failing"):
             self._print(event, f"rejected {name}: {clip(event['reason'] or '', 200)}")
         elif baseline and event["status"] == "buggy":
-            self._print(event, f"the baseline failed in {event['search']}: {event['reason']}")
+            why = event["reason"], clip(self._baselines_output, 300)
+            self._print(
+                event, f"the baseline failed in {event['search']}: {': '.join(filter(None, why))}"
+            )
 
     def _on_status(self, status: Json) -> None:
         self._status, self._received_at = status, time.monotonic()
-        if self._console.is_interactive:
+        if self.has_bar:
             return
         if status["state"] == "queued" and status["reason"] != self._reason:
             self._reason = status["reason"]

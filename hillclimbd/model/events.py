@@ -177,6 +177,8 @@ class CandidateOpened(Written, OfCandidate):
     inspirations: list[str] = Field(default_factory=list)
     pivot: bool = False
     island: int | None = None
+    # What a user's strategy tells the agent.
+    instruction: str = ""
     # For a `trim`: the parts of its parent's change that it lacks.
     dropped: list[Part] | None = None
     # For one that the user added: the path that they gave, and the name of our copy.

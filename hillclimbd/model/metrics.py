@@ -69,9 +69,9 @@ class Limit(Model):
         else:
             by = abs(finite(value - bound))
             excess = min(max(by / (abs(bound) or 1), _LEAST_EXCESS), _MOST_EXCESS)
-            share = f" ({100 * excess:.3g}%)" if bound and by else ""
-            stated = f"{self}, which is {bound:.6g}," if self.relative else str(self)
-            text = f"{self.name} is {value:.8g}, and misses {stated} by {by:.4g}{share}"
+            side = f"{by:.4g} {'over' if value > bound else 'under'}" if by else "at"
+            factor = f" ({self.bound:g}x the baseline's)" if self.relative else ""
+            text = f"{self.name} is {value:.8g}, {side} its limit of {bound:.8g}{factor}"
         return Miss(name=self.name, value=value, bound=bound, excess=excess, text=text)
 
 

@@ -54,6 +54,14 @@ class FetchProblem(InProject, Call[ProblemFiles]):
     new: bool = False
 
 
+class Templates(Model):
+    files: dict[str, str]
+
+
+class FetchTemplates(Call[Templates]):
+    method = "prompt.files"
+
+
 class SuiteEntry(Model):
     problem: str
     name: str | None

@@ -107,6 +107,17 @@ def _as_context(value: RunContext | str) -> RunContext:
 ContextJson = Annotated[RunContext, PlainValidator(_as_context), PlainSerializer(_as_text)]
 
 
+class InStudy(Model):
+    """A run's place in a study."""
+
+    id: str = Field(max_length=200)
+    # The number of its combination of a problem and settings, and of its turn within that.
+    group: int
+    repeat: int
+    # Those that the study varies.
+    settings: dict[str, str | None]
+
+
 class RunSpec(Model):
     context: RunContext
     name: str
@@ -120,6 +131,7 @@ class RunSpec(Model):
     lessons: list[Lesson] = Field(default_factory=list)
     # Why the owner rejected candidates of earlier runs on it.
     bans: list[str] = Field(default_factory=list)
+    study: InStudy | None = None
 
     @property
     def searches(self) -> list[str]:

@@ -85,6 +85,8 @@ class Budget(Model):
     agent_timeout_s: base.PositiveDuration = 1800.0
     agent_stall_s: base.PositiveDuration | None = None
     exec_timeout_s: base.PositiveDuration = 1800.0
+    # For each choice of a user's strategy, and for each prompt from their templates.
+    extension_timeout_s: base.PositiveDuration = 20.0
     # The share of a search's verifier time that repeats and challenges may take.
     remeasure_share: float = Field(default=0.5, ge=0, lt=1)
     remeasure_floor_s: base.Duration = 60.0
@@ -122,6 +124,11 @@ class Holdout(Switchable):
     selection: Literal["rank-blend", "holdout", "val"] = "rank-blend"
     top_k: base.Count = 5
     timing: Literal["inline", "after"] = "inline"
+
+
+class Learning(Switchable):
+    # Start with the lessons of the last run on the problem.
+    inherit: bool = True
 
 
 class Sandbox(Switchable):
@@ -172,6 +179,8 @@ class RunSettings(Mix):
     objectives: Objectives = Field(default_factory=list)
     generation: Generation = Generation()
     strategy: str = "greedy"
+    # A folder of templates that replace ours.
+    prompts: str | None = Field(default=None, min_length=1)
     debug_depth: base.Count | None = None
     seed: base.Count = 0
     max_log_size: base.Size = 2**20
@@ -183,7 +192,7 @@ class RunSettings(Mix):
     cluster: Cluster = Cluster()
     tuning: Tuning = Tuning()
     holdout: Holdout = Holdout()
-    learning: Switchable = Switchable()
+    learning: Learning = Learning()
     paths: Paths = Paths()
     sandbox: Sandbox = Sandbox()
     optimize: Optimize = Optimize()
@@ -192,6 +201,10 @@ class RunSettings(Mix):
     @classmethod
     def _names_alone(cls, env: object) -> object:
         return list(env) if isinstance(env, dict) else env
+
+    @property
+    def strategy_file(self) -> str | None:
+        return self.strategy if self.strategy.endswith(".py") else None
 
     @property
     def remote_python(self) -> str | None:

@@ -9,6 +9,7 @@ from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Stan
 from hillclimbd.model.events import CandidateStatus, Operator, State
 from hillclimbd.model.outcomes import Flag
 from hillclimbd.model.params import Values
+from hillclimbd.model.run import InStudy
 
 
 class CandidateSummary(Standing):
@@ -171,6 +172,7 @@ class RunStatus(Model):
     best: BestStatus | None = None
     spent: Spent = Spent()
     searches: list[SearchStatus] = Field(default_factory=list)
+    study: InStudy | None = None
     require: list[str] = Field(default_factory=list)
     objectives: list[str] = Field(default_factory=list)
     # Only with further objectives. The best score comes first.

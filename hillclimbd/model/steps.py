@@ -248,11 +248,11 @@ class PromptSource(Model):
 class Prompt(Model):
     """The runner puts the files of the inspirations and of the start between the two texts."""
 
-    opening: str
+    opening: str = ""
     inspirations: list[PromptSource]
     # The parent, whose files the agent finds in its folder.
     start: PromptSource | None
-    closing: str
+    closing: str = ""
     # What the runner adds at most besides those, such as a repository's files.
     other_bytes: int = 0
 

@@ -27,6 +27,7 @@ async def serve(daemon: socket.socket, runner: Runner, spawner: Spawner) -> None
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(spawner.dismiss_idle_supervisors)
+        await tasks.start(runner.extensions.serve)
         await Server(link, runner.methods(), _MAX_STEPS).serve()
         tasks.cancel_scope.cancel()
 

@@ -8,7 +8,15 @@ from typing import Any
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
-from hillclimbd.model import cluster, comparison, hooks, project_steps, repository_steps, steps
+from hillclimbd.model import (
+    cluster,
+    comparison,
+    extension_steps,
+    hooks,
+    project_steps,
+    repository_steps,
+    steps,
+)
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement
 from hillclimbd.model.repository import BaselineCheck
 from hillclimbd.model.rpc_calls import Call
@@ -34,6 +42,7 @@ from hillclimbd.runner.steps import (
 )
 from hillclimbd.runner.steps.agent_call import AgentCallStep
 from hillclimbd.runner.steps.check_repository import RepositoryCheck
+from hillclimbd.runner.steps.extension_hosts import ExtensionHosts
 from hillclimbd.runner.steps.hooks import check_interface, describe_interface, draw_plot, notify
 from hillclimbd.runner.steps.repository_replicate import RepositoryReplicate
 from hillclimbd.runner.steps.shared import StepResources
@@ -50,6 +59,7 @@ class Runner:
         self._private_state = resources.private_state
         # The agent calls in progress, by try token.
         self._calls: dict[str, AgentCallStep] = {}
+        self.extensions = ExtensionHosts(resources)
         self._runtimes = runtimes.Runtimes(spawner)
         self._clusters = Clusters(resources.private_state, resources.confinement)
 
@@ -59,8 +69,6 @@ class Runner:
             steps.Load: checks.load,
             steps.Revise: partial(checks.revise, self._private_state),
             steps.Create: partial(create_run.create, self._private_state, self._state),
-            steps.Open: partial(create_run.reopen, self._private_state),
-            steps.Close: self._close,
             steps.RemoveRun: partial(create_run.remove, self._private_state),
             steps.FetchReceipts: self._fetch_receipts,
             steps.CheckHealth: doctor.examine,
@@ -80,11 +88,16 @@ class Runner:
             project_steps.ListProblems: project.list_problems,
             project_steps.ListChoices: project.list_choices,
             project_steps.FetchProblem: project.fetch_problem,
+            project_steps.FetchTemplates: project.fetch_templates,
             project_steps.ReadSuite: suites.read_suite,
         }
         for step, function in blocking.items():
             methods.add(step, partial(_in_thread, function))
         methods.add(steps.Ping, _pong)
+        methods.add(steps.Open, self._open)
+        methods.add(steps.Close, self._close)
+        methods.add(extension_steps.Choose, self.extensions.choose)
+        methods.add(extension_steps.Render, self.extensions.render)
         methods.add(steps.Attempt, self._attempt)
         methods.add(steps.HoldClock, self._hold_clock)
         methods.add(steps.Replicate, self._replicate)
@@ -130,9 +143,14 @@ class Runner:
     ) -> BaselineCheck:
         return await RepositoryCheck(step, self._resources, emit).check()
 
-    def _close(self, step: steps.Close) -> None:
+    async def _open(self, step: steps.Open) -> bool:
+        await self.extensions.close(step.context.run_id)
+        return await run_sync(create_run.reopen, self._private_state, step)
+
+    async def _close(self, step: steps.Close) -> None:
+        await self.extensions.close(step.run_id)
         self._resources.work_folders.forget(step.run_id)
-        create_run.close(self._private_state, step)
+        await run_sync(create_run.close, self._private_state, step)
 
     def _fetch_receipts(self, step: steps.FetchReceipts) -> list[AttemptOutcome | None]:
         return [self._private_state.receipt(step.run_id, call) for call in step.calls]

@@ -27,6 +27,7 @@ class Choice(NamedTuple):
     # The search has stalled, and this draft is to try a different approach.
     pivot: bool = False
     island: int | None = None
+    instruction: str = ""
 
 
 class Strategy(ABC, Generic[Settings]):

@@ -5,10 +5,10 @@ import random
 
 from pydantic import Field
 
+from hillclimb_client.protocol.statistics import median, median_deviation
 from hillclimbd.model.base import Count, Model, Names, PositiveCount
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.candidate import Candidate
-from hillclimbd.model.search.statistics import median, median_deviation
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.strategies.base import Choice, Strategy
 from hillclimbd.strategies.cells import Cells

@@ -11,7 +11,13 @@ from hillclimbd.daemon.runs.exec_leases import Execs
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.model.base import Model
 from hillclimbd.model.machine_status import DaemonStatus, MachineStatus
-from hillclimbd.model.project_steps import FetchProblem, ListChoices, ListProblems, ReadSuite
+from hillclimbd.model.project_steps import (
+    FetchProblem,
+    FetchTemplates,
+    ListChoices,
+    ListProblems,
+    ReadSuite,
+)
 from hillclimbd.model.rpc_calls import Call
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import CheckHealth
@@ -43,7 +49,7 @@ class MachineMethods:
         self._control = control
 
     async def forward_to_runner(
-        self, call: ListChoices | ListProblems | FetchProblem | ReadSuite
+        self, call: ListChoices | ListProblems | FetchProblem | FetchTemplates | ReadSuite
     ) -> Model:
         return await self._services.runners.call(self._peer.user.uid, cast("Call[Model]", call))
 

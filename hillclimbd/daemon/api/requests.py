@@ -13,6 +13,7 @@ from hillclimbd.model.hooks import Picture
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.repository import BaselinePreview
 from hillclimbd.model.rpc_calls import Call, Done, Environment, InProject, Typed
+from hillclimbd.model.run import InStudy
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import CandidateSummary, RunStatus, Tried
 from hillclimbd.model.steps import Difference, FileText
@@ -47,6 +48,7 @@ class Submit(Submission, Call[StartedRun]):
     name: str | None = Field(default=None, max_length=200)
     queue: bool = False
     umask: int = Field(default=0o077, ge=0, le=0o777)
+    study: InStudy | None = None
 
 
 class Preview(Model):

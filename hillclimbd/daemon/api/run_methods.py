@@ -54,7 +54,7 @@ class RunMethods:
     async def submit(self, call: requests.Submit) -> requests.StartedRun:
         load = _load(call, call.seeds, searching=True)
         entry, warnings = await self._admission.submit(
-            self._user, load, call.name, call.queue, call.umask
+            self._user, load, call.name, call.queue, call.umask, call.study
         )
         return self._started(entry, warnings)
 

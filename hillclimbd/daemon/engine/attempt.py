@@ -9,11 +9,12 @@ from typing import Literal, cast
 import anyio
 
 from hillclimb_client.protocol.durations import format_time
+from hillclimbd.daemon.engine.extensions import Extensions
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.tries import TryHandler
 from hillclimbd.daemon.scheduler.service import Ticket
 from hillclimbd.daemon.scheduler.throttle import Throttle
-from hillclimbd.daemon.search import prompts, stop_conditions
+from hillclimbd.daemon.search import prompts
 from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model import steps
 from hillclimbd.model.events import Operator, Reason
@@ -46,15 +47,20 @@ _FRAMING_TOKENS = 500
 class AttemptJob:
     _is_review = False
 
-    def __init__(self, sender: StepSender, run: Run, candidate: Candidate | None) -> None:
+    def __init__(
+        self, sender: StepSender, run: Run, extensions: Extensions, candidate: Candidate | None
+    ) -> None:
         """Without a `candidate`, one is chosen once there is a slot, to see the latest scores."""
         self._sender = sender
         self._run = run
         self._search = search = sender.search
         self._tree = run.state.searches[search].tree
         self._waits = run.waits[search]
+        self._extensions = extensions
         self.candidate = candidate
-        self._route = run.pick_route(self._routes_for(candidate or self._choose()))
+        # A choice that has to queue again, for another agent's slot.
+        self._chosen: Candidate | None = None
+        self._route = run.pick_route(self._routes_for(candidate or extensions.guess()))
         self._too_costly: set[Route] = set()
         self._interruptions = 0
         self._unexplained: list[AttemptOutcome] = []
@@ -83,8 +89,8 @@ class AttemptJob:
     def _gate(self) -> Gate:
         return self._run.new_jobs_gate
 
-    def _prompt_for(self, candidate: Candidate) -> steps.Prompt:
-        return prompts.write_prompt(self._run.state, self._run.spec.brief, candidate, self._route)
+    def _prompt_for(self, candidate: Candidate) -> prompts.PromptDraft:
+        return prompts.attempt_prompt(self._run.state, self._run.spec.brief, candidate, self._route)
 
     def _may_call(self) -> bool:
         return not (self._run.new_jobs_gate.closed or self._run.reason_to_end(self._search))
@@ -100,11 +106,10 @@ class AttemptJob:
                 await slot.granted()
             if not (self._may_call() and throttle.has_room):
                 return
-            candidate = self.candidate or self._choose()
-            if route not in self._routes_for(candidate):
-                self._route = run.pick_route(self._routes_for(candidate))
-                return
-            prompt = self._prompt_for(candidate)
+            async with self._extensions.turn():
+                if not (prepared := await self._prepare(slot, throttle)):
+                    return
+            candidate, prompt = prepared
             worst = self._worst_usage(candidate, prompt)
             allowance = run.cost_cap.allowance(route, worst, self._is_review)
             if allowance is not None:
@@ -113,6 +118,28 @@ class AttemptJob:
                     self._react(outcome, throttle, began_at)
                 return
         await self._find_room_under_cap(candidate)
+
+    async def _prepare(
+        self, slot: Ticket, throttle: Throttle
+    ) -> tuple[Candidate, steps.Prompt] | None:
+        """Return None if the call has to queue again."""
+        earlier = self._chosen if self._chosen and self._is_current(self._chosen) else None
+        floor, self._chosen = None if self._route.direct else await slot.granted(), None
+        with self._gate.until_closed():
+            candidate = self.candidate or earlier or await self._extensions.choose(floor)
+            if self._route not in (routes := self._routes_for(candidate)):
+                self._chosen, self._route = candidate, self._run.pick_route(routes)
+                return None
+            prompt = await self._extensions.render(self._prompt_for(candidate), floor)
+            if self._is_current(candidate) and self._may_call() and throttle.has_room:
+                return candidate, prompt
+        return None
+
+    def _is_current(self, candidate: Candidate) -> bool:
+        """While it was prepared, another may have taken its id, or the user may have steered."""
+        tree, parent = self._tree, candidate.parent
+        may_go_on = not (parent and tree.candidates[parent].rejected)
+        return candidate is self.candidate or (candidate.id == tree.next_id and may_go_on)
 
     async def _find_room_under_cap(self, candidate: Candidate) -> None:
         """Wait for calls in flight to release their reserve, or else try a cheaper route."""
@@ -140,11 +167,6 @@ class AttemptJob:
     def _showing(self, awaited: Reason) -> AbstractContextManager[None]:
         purpose = f"{self.candidate.id} agent" if self.candidate else "agent"
         return self._run.showing_wait(self._search, purpose, awaited)
-
-    def _choose(self) -> Candidate:
-        state = self._run.state
-        progress = stop_conditions.progress(state, self._tree, self._run.clock.elapsed_s)
-        return Candidate(state.next_attempt(state.searches[self._search], progress))
 
     def _routes_for(self, candidate: Candidate) -> list[Route]:
         return self._run.context.routes[cast(AgentOperator, candidate.operator)]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Protocol
 
 from hillclimbd.daemon.engine.attempt import AttemptJob
+from hillclimbd.daemon.engine.extensions import Extensions
 from hillclimbd.daemon.engine.review import ReviewJob
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.services import StepSender, with_retries
@@ -39,6 +40,7 @@ class RunnerSource:
     def __init__(self, sender: StepSender, run: Run) -> None:
         self._sender = sender
         self._run = run
+        self._extensions = Extensions(sender, run)
         # Candidates whose jobs ended early, when the search seemed to be over.
         self._left_open: dict[str, Candidate] = {}
 
@@ -50,7 +52,7 @@ class RunnerSource:
     async def write(self, unfinished: Candidate | None) -> Candidate | None:
         if candidate := unfinished or next(iter(self._left_open.values()), None):
             self._left_open.pop(candidate.id, None)
-        job = AttemptJob(self._sender, self._run, candidate)
+        job = AttemptJob(self._sender, self._run, self._extensions, candidate)
         written = await job.write()
         if not written and job.candidate and not job.candidate.settled:
             self._left_open[job.candidate.id] = job.candidate
@@ -60,7 +62,7 @@ class RunnerSource:
         return await with_retries(partial(self._ask_tuner, candidate))
 
     async def review(self, candidate: Candidate) -> None:
-        await ReviewJob(self._sender, self._run, candidate).review()
+        await ReviewJob(self._sender, self._run, self._extensions, candidate).review()
 
     async def trim(self, opened: CandidateOpened) -> Written:
         parent = self._run.state.candidate(f"{opened.search}/{opened.parent}")

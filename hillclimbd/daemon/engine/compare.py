@@ -16,6 +16,7 @@ from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.objective import Objective, finite
 from hillclimb_client.protocol.replies import Comparison, Ratio, SideScores
+from hillclimb_client.protocol.statistics import median
 from hillclimb_client.protocol.wording import count
 from hillclimbd.daemon.engine import pairing, scratch_run
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator
@@ -32,7 +33,6 @@ from hillclimbd.daemon.services import StepSender, with_retries
 from hillclimbd.model.comparison import MAX_PAIRS, Method, TimeCommand
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.search.statistics import median
 from hillclimbd.model.settings import Needs
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc.link import Emit

@@ -2,6 +2,7 @@
 
 import math
 
+from hillclimb_client.protocol.statistics import mean, standard_deviation
 from hillclimbd.daemon.engine.compare import Sampling, SideFailed, compare_subjects
 from hillclimbd.daemon.engine.repository_check import check_repository
 from hillclimbd.daemon.engine.runtime_build import relaying
@@ -11,7 +12,6 @@ from hillclimbd.daemon.search.remeasuring import MAX_PAIRS
 from hillclimbd.daemon.search.verdict import time_for_verdict
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.repository import CLOCK, BaselinePreview
-from hillclimbd.model.search.statistics import mean, standard_deviation
 from hillclimbd.model.steps import Load, Plan
 from hillclimbd.rpc.link import Emit
 

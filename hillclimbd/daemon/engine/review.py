@@ -5,7 +5,6 @@ from hillclimbd.daemon.search import prompts
 from hillclimbd.daemon.services import with_retries
 from hillclimbd.model.routes import Route
 from hillclimbd.model.search.candidate import Candidate
-from hillclimbd.model.steps import Prompt
 from hillclimbd.system.tasks import Gate
 
 
@@ -33,5 +32,5 @@ class ReviewJob(AttemptJob):
         assert self._run.context.reviewer
         return [self._run.context.reviewer]
 
-    def _prompt_for(self, candidate: Candidate) -> Prompt:
+    def _prompt_for(self, candidate: Candidate) -> prompts.PromptDraft:
         return prompts.review_prompt(self._run.state, candidate)

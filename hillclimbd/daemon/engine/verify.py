@@ -5,6 +5,7 @@ from functools import partial
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimb_client.protocol.replies import Verification
+from hillclimb_client.protocol.statistics import median, standard_deviation, typical_deviation
 from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
 from hillclimbd.daemon.search.limits import value_in
@@ -13,7 +14,6 @@ from hillclimbd.model.hooks import CheckInterface
 from hillclimbd.model.metrics import CODE_BYTES
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.run import RunContext
-from hillclimbd.model.search.statistics import median, standard_deviation, typical_deviation
 from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.steps import Load
 from hillclimbd.rpc.link import Emit

@@ -20,7 +20,7 @@ from hillclimbd.daemon.search.stop_conditions import broken_problem, budget_spen
 from hillclimbd.model.events import ACTIVE_STATES, StateChanged
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.routes import distinct
-from hillclimbd.model.run import RunContext, RunSpec, User
+from hillclimbd.model.run import InStudy, RunContext, RunSpec, User
 from hillclimbd.model.settings import Needs, RunSettings
 from hillclimbd.model.steps import Create, FindChanges, Load, Open, Plan, RemoveRun, Revise, Revised
 from hillclimbd.model.validation import validate
@@ -51,7 +51,13 @@ class Admission:
         return plan, forecast, warnings
 
     async def submit(
-        self, user: User, load: Load, name: str | None, queue: bool, umask: int
+        self,
+        user: User,
+        load: Load,
+        name: str | None,
+        queue: bool,
+        umask: int,
+        study: InStudy | None,
     ) -> tuple[RunEntry, list[str]]:
         """Return the new run and the warnings about it."""
         plan, _, warnings = await self.examine(user, load)
@@ -64,14 +70,16 @@ class Admission:
                     async with self._registry.cleanup.guarding(user.uid, run_id):
                         created = await self._services.runners.call(user.uid, step)
                         if created.folder:
-                            spec = self._spec(plan, step.context(created), user, name)
+                            spec = self._spec(plan, step.context(created), user, name, study)
                             await self._launch(spec, created.runtime_ready)
                             undo.pop_all()
                             break
         return self._registry.entries[run_id], warnings + created.warnings
 
-    def _spec(self, plan: Plan, context: RunContext, user: User, name: str) -> RunSpec:
-        learns = context.settings.learning.enabled
+    def _spec(
+        self, plan: Plan, context: RunContext, user: User, name: str, study: InStudy | None
+    ) -> RunSpec:
+        learning = context.settings.learning
         return RunSpec(
             context=context,
             name=name,
@@ -80,8 +88,11 @@ class Admission:
             number=self._registry.next_number(),
             brief=plan.brief,
             seed_count=len(plan.seeds),
-            lessons=self._registry.lessons_for(user.uid, context) if learns else [],
-            bans=self._registry.bans_for(user.uid, context) if learns else [],
+            lessons=self._registry.lessons_for(user.uid, context)
+            if learning.enabled and learning.inherit
+            else [],
+            bans=self._registry.bans_for(user.uid, context) if learning.enabled else [],
+            study=study,
         )
 
     async def _launch(self, spec: RunSpec, runtime_ready: bool) -> None:

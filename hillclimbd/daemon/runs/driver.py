@@ -261,4 +261,4 @@ class Driver:
                 state=state, reason=text, reason_code=code, resume_at=self._resume_at
             )
             run.record(*after, changed)
-            log.info("run", run=run.id, state=state, reason=text)
+            log.info("run", run=run.id, state=state, reason=text and text.partition("\n")[0])

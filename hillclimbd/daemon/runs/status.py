@@ -105,6 +105,7 @@ def run_status(run: Run, work: WorkBySearch, place: int = 0) -> RunStatus:
             cost_usd=state.cost_usd,
         ),
         searches=searches,
+        study=run.spec.study,
         require=list(map(str, context.problem.limits)),
         objectives=list(map(str, context.problem.objectives)),
         front=_front(state),

@@ -25,7 +25,8 @@ class RunLimit:
         if admitted >= active + queued and may_queue:
             raise ResourceExhausted(
                 f"You have {admitted - active} runs waiting for a place, and limits.max_queued_runs"
-                f" is {queued}. Stop one, or submit this one later."
+                f" is {queued}. Stop one, or submit this one later.",
+                reason_code="queue_full",
             )
         if admitted >= active and not may_queue:
             raise ResourceExhausted(

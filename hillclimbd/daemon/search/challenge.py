@@ -6,6 +6,7 @@ Each step follows from the journal alone, so a restart or a new leader only mean
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from hillclimb_client.protocol.statistics import median, standard_deviation
 from hillclimbd.daemon.search import limits
 from hillclimbd.daemon.search.guards import suspicions
 from hillclimbd.daemon.search.pairs import Evidence, Pair, pairs_needed
@@ -14,7 +15,6 @@ from hillclimbd.model.conclusions import Challenge, Standing
 from hillclimbd.model.events import CandidateJudged, TrialJudged
 from hillclimbd.model.search.candidate import Contender
 from hillclimbd.model.search.noise import reach_of_noise
-from hillclimbd.model.search.statistics import median, standard_deviation
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.settings import Budget

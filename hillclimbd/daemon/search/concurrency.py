@@ -4,8 +4,8 @@ import math
 from collections import deque
 from typing import NamedTuple
 
+from hillclimb_client.protocol.statistics import mean, median
 from hillclimbd.model.events import AttemptEnded, Reason
-from hillclimbd.model.search.statistics import mean, median
 
 AUTO_MOST = 30
 

@@ -4,6 +4,7 @@ A relative limit and a further objective go by pairs with the baseline, so that 
 """
 
 from hillclimb_client.protocol.objective import finite
+from hillclimb_client.protocol.statistics import margin_of_error, mean, median
 from hillclimbd.daemon.search.remeasuring import MoreRuns, runs_for
 from hillclimbd.model.conclusions import Standing
 from hillclimbd.model.events import CandidateJudged, Reason
@@ -11,7 +12,6 @@ from hillclimbd.model.metrics import CODE_BYTES, MEASURED, Limit
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.search.candidate import Contender
-from hillclimbd.model.search.statistics import margin_of_error, mean, median
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.validation import did_you_mean
 

@@ -19,9 +19,9 @@ from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 from hillclimb_client.protocol.objective import Objective, finite
+from hillclimb_client.protocol.statistics import margin_of_error, mean, median
 from hillclimbd.model.conclusions import Interval
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.search.statistics import margin_of_error, mean, median
 
 RISK = 0.05
 _LAST_LOOKS_SHARE = 0.4

@@ -1,6 +1,7 @@
 """The data for the prompt templates. The runner adds the files, which the daemon never reads."""
 
 import itertools
+from typing import NamedTuple
 
 from hillclimbd.daemon.search import limits, trimming
 from hillclimbd.daemon.search.state import RunState
@@ -23,34 +24,49 @@ _MAX_NOTE_CHARACTERS = 200
 Data = dict[str, object]
 
 
-def write_prompt(state: RunState, brief: ProblemText, candidate: Candidate, route: Route) -> Prompt:
-    data = prompt_data(state, brief, candidate, route)
+class PromptDraft(NamedTuple):
+    """A prompt without its opening and its closing, and the two templates that give those."""
+
+    templates: list[str]
+    data: Data
+    frame: Prompt
+
+    def with_texts(self, opening: str, closing: str) -> Prompt:
+        return self.frame.model_copy(update={"opening": opening, "closing": closing})
+
+    def rendered(self) -> Prompt:
+        """By our own templates."""
+        return self.with_texts(*(render(name, **self.data) for name in self.templates))
+
+
+def attempt_prompt(
+    state: RunState, brief: ProblemText, candidate: Candidate, route: Route
+) -> PromptDraft:
     start = state.searches[candidate.search].tree.starting_point(candidate)
     repository = state.context.problem.repository
     prefix, listed = ("repository_", repository.listing_bytes or 0) if repository else ("", 0)
-    return Prompt(
-        opening=render(f"{prefix}opening", **data),
+    frame = Prompt(
         start=_source(start) if start else None,
         inspirations=[_source(state.candidate(name)) for name in candidate.origin.inspirations],
-        closing=render(f"{prefix}rules", **data),
         other_bytes=listed + (DIFF_BYTES + PROFILE_BYTES) * bool(repository),
     )
+    data = prompt_data(state, brief, candidate, route)
+    return PromptDraft([f"{prefix}opening", f"{prefix}rules"], data, frame)
 
 
-def review_prompt(state: RunState, candidate: Candidate) -> Prompt:
+def review_prompt(state: RunState, candidate: Candidate) -> PromptDraft:
     """The model is shown the whole change, since what a cheat needs may come from a parent."""
     whole = trimming.untrimmed(state.searches[candidate.search].tree, candidate)
     shown = [candidate] if whole is candidate else [candidate, whole]
     own, *untrimmed = (_source(each).model_copy(update={"code_bytes": 0}) for each in shown)
-    return Prompt(
-        opening=render(
-            "review", repository=_repository(state), trimmed=bool(untrimmed), bans=_bans(state)
-        ),
-        inspirations=untrimmed,
-        start=own,
-        closing=render("review_rules"),
-        other_bytes=REVIEWED_BYTES + DIFF_BYTES * len(untrimmed),
-    )
+    other_bytes = REVIEWED_BYTES + DIFF_BYTES * len(untrimmed)
+    frame = Prompt(inspirations=untrimmed, start=own, other_bytes=other_bytes)
+    data: Data = {
+        "repository": _repository(state),
+        "trimmed": bool(untrimmed),
+        "bans": _bans(state),
+    }
+    return PromptDraft(["review", "review_rules"], data, frame)
 
 
 def feedback(replicate: Measurement, tree: Tree, context: RunContext) -> str:
@@ -91,6 +107,7 @@ def prompt_data(state: RunState, brief: ProblemText, candidate: Candidate, route
         },
         "operator": candidate.operator,
         "pivot": candidate.origin.pivot,
+        "instruction": candidate.origin.instruction,
         "parent": candidate.parent and _parent(tree.candidates[candidate.parent], context),
         "best": [_candidate(each) for each in itertools.islice(tree.ranked(), _LISTED_CANDIDATES)],
         "lessons": [lesson.model_dump() for lesson in lessons],

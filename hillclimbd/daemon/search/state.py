@@ -181,19 +181,24 @@ class RunState:
         search, _, candidate = name.partition("/")
         return self.searches[search].tree.candidates[candidate]
 
-    def next_attempt(self, search: SearchState, progress: float) -> events.CandidateOpened:
-        """Return the event that would open the search's next candidate. The same until it is."""
+    def next_attempt(
+        self, search: SearchState, progress: float, choice: Choice | None = None
+    ) -> events.CandidateOpened:
+        """Return the event that would open the search's next candidate. The same until it is.
+
+        A `choice` is that of a user's strategy.
+        """
         tree, settings = search.tree, self.context.settings
-        rng = random.Random(f"{settings.seed}/{search.name}/{tree.next_id}")
-        choice = search.strategy.choose(progress, rng)
+        is_ours = choice is None
+        choice = choice or search.strategy.choose(progress, random.Random(self.seed_for(search)))
         if tree.problem.repository and choice.operator == "draft":
             # There is no writing from nothing. Even a new approach keeps the gains so far.
             parent = tree.best if choice.pivot else tree.baseline.candidate
             choice = choice._replace(operator="improve", parent=parent)
         choice = _steered(choice, tree)
         shown = list(choice.inspirations)
-        stall = Greedy.settings_in(self.context).stall  # It holds for every strategy.
-        stalled = choice.pivot or 0 < stall <= tree.tally.since_best
+        stall = Greedy.settings_in(self.context).stall  # It holds for `evolve` too.
+        stalled = is_ours and (choice.pivot or 0 < stall <= tree.tally.since_best)
         if (
             stalled
             and settings.learning.enabled
@@ -209,7 +214,11 @@ class RunState:
             inspirations=[] if self.context.blind else [each.name for each in shown],
             pivot=choice.pivot,
             island=choice.island,
+            instruction=choice.instruction,
         )
+
+    def seed_for(self, search: SearchState) -> str:
+        return f"{self.context.settings.seed}/{search.name}/{search.tree.next_id}"
 
     @property
     def selected(self) -> selection.Selected | None:

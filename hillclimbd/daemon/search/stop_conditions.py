@@ -1,11 +1,11 @@
 """The conditions that end a search: budgets, the target, patience and a broken problem."""
 
 from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.statistics import mean
 from hillclimbd.daemon.search import limits
 from hillclimbd.daemon.search.state import RunState, SearchState
 from hillclimbd.model.events import STEERED, Reason
 from hillclimbd.model.run import RunContext
-from hillclimbd.model.search.statistics import mean
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.settings import Budget
 

@@ -3,6 +3,7 @@
 import math
 
 from hillclimb_client.protocol.objective import finite
+from hillclimb_client.protocol.statistics import margin_of_error, mean, median
 from hillclimb_client.protocol.wording import count, dollars
 from hillclimbd.daemon.search import trimming
 from hillclimbd.daemon.search.selection import Selected
@@ -10,7 +11,6 @@ from hillclimbd.daemon.search.state import RunState, SearchState
 from hillclimbd.model.conclusions import Interval
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.repository import Case, Summary
-from hillclimbd.model.search.statistics import margin_of_error, mean, median
 
 _CONFIDENCE = 0.95
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hillclimb_client.protocol.statistics import standard_deviation
 from hillclimbd.daemon.search import guards, limits, remeasuring, selection
 from hillclimbd.daemon.search.pairs import RISK, Evidence, Pair, pairs_needed
 from hillclimbd.daemon.search.remeasuring import MoreRuns, runs_for
@@ -9,7 +10,6 @@ from hillclimbd.model.conclusions import Confirmation, Interval, Remeasured, Ver
 from hillclimbd.model.events import CandidateJudged, SearchEnded
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.candidate import Contender
-from hillclimbd.model.search.statistics import standard_deviation
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.search.trial import median_run
 

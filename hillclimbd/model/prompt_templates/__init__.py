@@ -1,6 +1,7 @@
 """The Jinja2 templates of what agents are told. They get only data that JSON can hold."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
@@ -13,21 +14,31 @@ if TYPE_CHECKING:
 
 # Read at once, so that an upgrade gives no running process the templates of another release.
 _SOURCES = {path.name: path.read_text("utf-8") for path in Path(__file__).parent.glob("*.j2")}
+# These go with the code that reads replies, so a user's folder cannot replace them.
+REPLACEABLE = {k: v for k, v in _SOURCES.items() if k not in ("prompt.j2", "repair.j2")}
 
 
 def render(template: str, /, **context: object) -> str:
     """Return the text without the line end that closes the template."""
-    return _environment().get_template(f"{template}.j2").render(context).removesuffix("\n")
+    return _own_environment().get_template(f"{template}.j2").render(context).removesuffix("\n")
 
 
 @cache
-def _environment() -> "Environment":
+def _own_environment() -> "Environment":
+    return environment_with({})
+
+
+def environment_with(replacements: Mapping[str, str]) -> "Environment":
     # Imported here, so that a process starts without it.
-    from jinja2 import DictLoader, StrictUndefined
+    from jinja2 import FunctionLoader, StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+    sources = {**_SOURCES, **replacements}
     environment = ImmutableSandboxedEnvironment(
-        loader=DictLoader(_SOURCES),
+        # Unlike a DictLoader, this gives tracebacks the template's name.
+        loader=FunctionLoader(
+            lambda name: (sources[name], name, None) if name in sources else None
+        ),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -3,8 +3,8 @@
 import bisect
 import math
 
+from hillclimb_client.protocol import statistics
 from hillclimbd.model.problem import Problem
-from hillclimbd.model.search import statistics
 
 # Racing drops a trial that is this many standard deviations behind, once that is known well enough.
 _HOPELESS_DEVIATIONS = 4

@@ -95,6 +95,9 @@ class Tree:
         self._ranking: Ranking[Candidate] = Ranking()
         self._trial_ranking: Ranking[Contender] = Ranking()
         self._leaders: list[Candidate] = []
+        # Each candidate with the number of its latest change, in that order.
+        self._changes: dict[Candidate, int] = {}
+        self._change_numbers = itertools.count(1)
 
     @property
     def next_id(self) -> str:
@@ -171,6 +174,11 @@ class Tree:
         """Yield all the passing trials: the best first, and then the oldest."""
         return iter(self._trial_ranking)
 
+    def changed_since(self, change: int) -> list[tuple[Candidate, int]]:
+        """Return the candidates with later changes, and their numbers, the oldest first."""
+        latest_first = reversed(self._changes.items())
+        return list(itertools.takewhile(lambda each: each[1] > change, latest_first))[::-1]
+
     def may_build_on(self, candidate: Candidate) -> bool:
         return not candidate.rejected and (candidate.in_focus or not self.focus)
 
@@ -214,7 +222,7 @@ class Tree:
     def apply(self, event: events.CandidateEvent) -> Candidate:
         if isinstance(event, events.CandidateOpened):
             self._open(Candidate(event))
-        candidate = self.candidates[event.candidate]
+        self._note_change(candidate := self.candidates[event.candidate])
         if isinstance(event, events.CandidateJudged):
             self._judged(candidate, event)
             return candidate
@@ -245,6 +253,10 @@ class Tree:
         if has_files and candidate.written and not candidate.refused:
             self._originals.setdefault(candidate.identity(candidate.trials[-1]), candidate)
         return candidate
+
+    def _note_change(self, candidate: Candidate) -> None:
+        self._changes.pop(candidate, None)
+        self._changes[candidate] = next(self._change_numbers)
 
     def _measured(self, contender: Contender, run: events.ReplicateEnded) -> None:
         tally, trial = self.tally, contender.trial
@@ -323,6 +335,7 @@ class Tree:
         parent.children += 1
         parent.live_children += 1
         self._rank(parent)
+        self._note_change(parent)
         if candidate.operator == "debug":
             parent.repairs += 1
             candidate.repairs = parent.repairs

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median_low
 
+from hillclimb_client.protocol.statistics import median
 from hillclimbd.model.conclusions import Challenge, Standing
 from hillclimbd.model.events import (
     CandidateJudged,
@@ -16,7 +17,6 @@ from hillclimbd.model.events import (
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import Values
 from hillclimbd.model.problem import Problem
-from hillclimbd.model.search.statistics import median
 
 # One failure among many runs may be the verifier's own, and must not undo an established gain.
 _TOLERATED_FAILURES = 0.1

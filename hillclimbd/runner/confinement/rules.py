@@ -12,7 +12,7 @@ from hillclimbd.model.settings import Sandbox
 from hillclimbd.model.steps import Pinned
 from hillclimbd.runner.agents import AGENTS
 from hillclimbd.runner.environment.installed_files import supplied_folder
-from hillclimbd.runner.environment.variables import DASK_KEYS
+from hillclimbd.runner.environment.variables import DASK_KEYS, value_for_steps
 from hillclimbd.runner.sandbox import folders, landlock, seccomp
 from hillclimbd.runner.sandbox.messages import Launch, Rules
 from hillclimbd.runner.workspace.run_folder import PUBLIC, View, Workspace
@@ -75,9 +75,9 @@ class Confinement:
             hidden=self.hidden(context, environment),
             crowded=_crowded(context),
             # Python imports only from a folder that it can list.
-            listable=[
-                each for each in environment.get("PYTHONPATH", "").split(":") if os.path.isabs(each)
-            ],
+            listable=list(
+                filter(os.path.isabs, value_for_steps(environment, "PYTHONPATH").split(":"))
+            ),
             readable=[
                 str(workspace.problem_in(view)),
                 *([str(workspace.around(view))] if context.problem.levels_above else []),

@@ -139,8 +139,12 @@ def without_extras_entry(environment: Mapping[str, str]) -> dict[str, str]:
 
 def for_pair(environment: Mapping[str, str], seed: int) -> dict[str, str]:
     """Python's random hashing moves a program's speed by several percent, so a pair shares it."""
-    own = {**environment, **_extras(environment)}.get("PYTHONHASHSEED")
-    return {"PYTHONHASHSEED": own or str(seed)}
+    return {"PYTHONHASHSEED": value_for_steps(environment, "PYTHONHASHSEED") or str(seed)}
+
+
+def value_for_steps(environment: Mapping[str, str], name: str) -> str:
+    """The setting `env` goes before the submitter's shell."""
+    return _extras(environment).get(name, environment.get(name, ""))
 
 
 def for_steps(environment: Mapping[str, str], context: RunContext, on: Pinned) -> dict[str, str]:

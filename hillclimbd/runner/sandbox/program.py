@@ -45,7 +45,9 @@ class Program:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with ours, theirs:
             try:
-                with open(launch.stdin, "rb", buffering=0) as stdin:
+                # A named pipe whose writer has gone must not block this.
+                with open(os.open(launch.stdin, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as stdin:
+                    os.set_blocking(stdin.fileno(), True)
                     actions = _actions(launch, (stdin.fileno(), stdout, stderr))
                     actions += _confinement(launch, sandbox, theirs)
                     actions.append(_execution(launch, temp, sandbox))

@@ -11,6 +11,7 @@ from hillclimbd.model.repository_steps import RemoveWorkFolders
 from hillclimbd.model.routes import distinct
 from hillclimbd.model.run import RunContext
 from hillclimbd.runner.environment.variables import EXTRAS, with_dotenv
+from hillclimbd.runner.extensions.files import keep_extensions
 from hillclimbd.runner.repository.start import Start, forget_starts
 from hillclimbd.runner.sandbox import folders, untrusted_files
 from hillclimbd.runner.steps.repository_replicate import save_change
@@ -77,6 +78,7 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
         private_state.keep_environment(run_id, environment, durable=not step.scratch)
         if not step.scratch:
             private_state.keep_env_values(run_id, plan.env_values)
+            keep_extensions(step.context(created))
     except HillclimbError:
         _remove_unfinished(folder)
         raise
@@ -112,6 +114,8 @@ def reopen(private_state: PrivateState, step: steps.Open) -> bool:
                     f"The run needs {route.key_variable}, which is not set in this shell. Its"
                     " owner can set it and try again."
                 )
+        if not step.only_reviews:
+            keep_extensions(context)
         if step.env_values is None:
             require_values(kept_values := private_state.env_values(run_id), ())
             environment = with_extras(environment, context, kept_values)

@@ -17,6 +17,7 @@ from hillclimbd.runner.agents import AGENTS, MODEL_AGENTS
 from hillclimbd.runner.cluster.service import require_portable
 from hillclimbd.runner.confinement.rules import sandbox_warnings
 from hillclimbd.runner.environment.variables import is_inside_problem, with_dotenv
+from hillclimbd.runner.extensions.files import read_extensions
 from hillclimbd.runner.problems.locate import load_problem
 from hillclimbd.runner.repository.checkout import Checkout
 from hillclimbd.runner.repository.load import load_repository, resolve_revisions
@@ -102,6 +103,7 @@ def load(step: Load) -> Plan:
     warnings += [each for start in starts for each in start.warnings()]
     routes: Routes = {}
     if step.searching:
+        read_extensions(settings)
         unchosen = "agent" not in stated and not stated.get("routing")
         if unchosen and (flags.get("model") or flags.get("base_url")):
             raise InvalidArgument(f"A model needs an agent to use it. Add {_MODEL_AGENTS}.")

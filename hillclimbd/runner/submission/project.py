@@ -12,6 +12,7 @@ from hillclimb_client.protocol.errors import (
 )
 from hillclimb_client.protocol.locations import find_project
 from hillclimbd.model import project_steps
+from hillclimbd.model.prompt_templates import REPLACEABLE
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import did_you_mean
 from hillclimbd.runner.agents import AGENTS
@@ -91,3 +92,7 @@ def fetch_problem(call: project_steps.FetchProblem) -> project_steps.ProblemFile
 
 def list_choices(_call: project_steps.ListChoices) -> project_steps.Choices:
     return project_steps.Choices(agent=list(AGENTS), strategy=list(STRATEGIES))
+
+
+def fetch_templates(_call: project_steps.FetchTemplates) -> project_steps.Templates:
+    return project_steps.Templates(files=dict(sorted(REPLACEABLE.items())))

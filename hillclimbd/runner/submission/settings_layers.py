@@ -131,7 +131,11 @@ class Layers:
             for key, listed in stated.sandbox
             if isinstance(listed, list)
         }
-        return RunSettings(**merge(stated.model_dump(), {"paths": paths, "sandbox": sandbox}))
+        files = {"strategy": stated.strategy_file, "prompts": stated.prompts}
+        resolved = {key: self.path(path) for key, path in files.items() if path}
+        return RunSettings(
+            **merge(stated.model_dump(), {"paths": paths, "sandbox": sandbox, **resolved})
+        )
 
     def path(self, written: str, start: Path | None = None) -> str:
         """Links stay as they are, or a venv's interpreter would lose its packages."""

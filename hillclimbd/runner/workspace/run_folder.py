@@ -64,6 +64,8 @@ class Workspace:
         self.store = self.folder / "store.db"
         # The state of the files that the snapshot only links to.
         self.linked = self.folder / "linked.json"
+        # The run's copy of the user's strategy and templates.
+        self.extensions = self.folder / "extensions.json"
         # All that only a run on a repository has.
         self.repository = self.folder / "repository"
         self.check = self.repository / "check"
@@ -125,6 +127,7 @@ class Workspace:
         searches = self.folder / "searches"
         paths = [self.folder / name for name in ("problem", "around", "data", "sealed", "starts")]
         paths += self.store, Path(f"{self.store}-wal"), self.linked, self.repository
+        paths.append(self.extensions)
         paths += [self.folder / ".gitignore"] * (not keep_best and self.repository.exists())
         for search in [] if searches.is_symlink() else searches.glob("s*"):
             names = ["candidates", "tries", "journal.jsonl", COMMIT_MESSAGE, ".best", ".old"]

@@ -6,9 +6,9 @@ from itertools import pairwise
 import pytest
 from scripted_search import Climb
 
+from hillclimb_client.protocol.statistics import median, t_quantile
 from hillclimbd.model.events import ConcurrencyChanged
 from hillclimbd.model.outcomes import AttemptOutcome
-from hillclimbd.model.search.statistics import median, t_quantile
 
 
 def test_statistics():

@@ -83,7 +83,7 @@ def test_a_candidate_beyond_a_limit_keeps_its_score_and_is_not_the_result(lab):
     assert (beyond["status"], beyond["score"], beyond["metrics"]) == ("passing", 9, {"kb": 520})
     assert [(each["value"], each["bound"]) for each in beyond["missed"]] == [(520, 400)]
     assert_names(lab.command("status").stdout, "beyond a limit", "kb <= 400")
-    assert_names(lab.prompt(status, "c003"), "kb is 520", "by 120")
+    assert_names(lab.prompt(status, "c003"), "kb is 520", "120 over")
     solution = lab.candidate_folder(status, "c002") / "solution.py"
     verified = lab.client.verify("toy", solution, settings={"require": "kb <= 400"})
     assert naming(verified["warnings"], "520")

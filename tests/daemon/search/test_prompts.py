@@ -6,7 +6,7 @@ import pytest
 from jinja2 import UndefinedError
 from scripted_search import Climb
 
-from hillclimbd.daemon.search.prompts import prompt_data, write_prompt
+from hillclimbd.daemon.search.prompts import attempt_prompt, prompt_data
 from hillclimbd.model.problem import ProblemText
 from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.routes import Route
@@ -23,7 +23,7 @@ def next_attempt(agent):
 
 
 def test_what_users_and_verifiers_write_stays_text():
-    opening = write_prompt(*next_attempt("command")).opening
+    opening = attempt_prompt(*next_attempt("command")).rendered().opening
     assert opening.startswith(f"# Problem\n\n{LIKE_A_TEMPLATE}\n\n# Scoring\n\n")
     assert f"Metrics: items = 0.5\n\nThe verifier's report:\n\n{LIKE_A_TEMPLATE}\n\n#" in opening
 
@@ -31,7 +31,10 @@ def test_what_users_and_verifiers_write_stays_text():
 @pytest.mark.parametrize("agent", ["command", "openai"])
 def test_another_process_can_render_the_prompt_from_json(agent):
     attempt = next_attempt(agent)
-    data, prompt = json.loads(json.dumps(prompt_data(*attempt))), write_prompt(*attempt)
+    data, prompt = (
+        json.loads(json.dumps(prompt_data(*attempt))),
+        attempt_prompt(*attempt).rendered(),
+    )
     assert (render("opening", **data), render("rules", **data)) == (prompt.opening, prompt.closing)
     assert ("fenced code block" in prompt.closing) == (agent == "openai")
     assert ("SEARCH" in render("rules", **data | {"is_short": False})) == (agent == "openai")

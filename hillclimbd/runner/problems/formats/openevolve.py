@@ -32,6 +32,7 @@ def load(files: Layout, scoring: Mapping[str, Any]) -> LoadedProblem:
     stages = 1 + sum(f"evaluate_stage{n}" in sources for n in (2, 3)[: len(gates or ())])
     limit_s, metric = stated.timeout * stages, _metric(files, sources)
 
+    templates = _template_folder(path, config.prompt.template_dir, warnings)
     options = {"gates": gates, "keywords": stated.evaluator_args}
     flags = [f"--{name}={json.dumps(value, default=str)}" for name, value in options.items()]
     flags += [f"--function={files.function}"] if files.function else []
@@ -43,7 +44,7 @@ def load(files: Layout, scoring: Mapping[str, Any]) -> LoadedProblem:
         adapter=["openevolve", *flags],
         defaults={"metric": metric or _FITNESS, "time_limit_s": limit_s},
         scoring=scoring,
-        description=config.system_message,
+        description=config.system_message(templates),
         secret=[str(path)] if config.llm.holds_a_key else [],
     )
     # Code above the folder may give the fitness.
@@ -54,7 +55,24 @@ def load(files: Layout, scoring: Mapping[str, Any]) -> LoadedProblem:
             " higher_is_better=false."
         )
     settings = config.run_settings(limit_s)
+    if templates and any((templates / name).is_file() for name in openevolve_config.USER_TEMPLATES):
+        settings["prompts"] = str(templates)
     return replace(loaded, settings=settings, settings_file=path, warnings=warnings)
+
+
+def _template_folder(config: Path | None, stated: str | None, warnings: list[str]) -> Path | None:
+    if not (config and stated):
+        return None
+    if not (folder := (config.parent / stated).resolve()).is_dir():
+        warnings.append(f"{config}: prompt.template_dir names {folder}, which is not a folder.")
+        return None
+    used = [name for name in openevolve_config.USER_TEMPLATES if (folder / name).is_file()][:1]
+    others = {each.name for each in folder.iterdir()} - {*used, "system_message.txt"}
+    if unused := sorted(name for name in others if name.endswith((".txt", ".json"))):
+        warnings.append(
+            f"{folder}: unless it is the system message, this is not used: {', '.join(unused)}."
+        )
+    return folder
 
 
 def _configs(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """Translating OpenEvolve's `config.yaml` into run settings."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from hillclimbd.model.machine import Limits
 from hillclimbd.model.metrics import CODE_BYTES
 from hillclimbd.model.settings import Budget, nest
 from hillclimbd.model.validation import validate, without_blanks
-from hillclimbd.runner.problems.reading import read_mapping
+from hillclimbd.runner.problems.reading import read_mapping, read_text
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Local servers are given a word such as "EMPTY".
@@ -22,6 +23,8 @@ _SHORTEST_KEY = 12
 _CODING_AGENTS: dict[str | None, str] = {"claude_code": "claude-code", "codex_app_server": "codex"}
 _WITHOUT_AGENT = "copilot_cli"
 _USUAL_BINS = 10
+# Of the files in its template folder, these give the user message.
+USER_TEMPLATES = "diff_user.txt", "full_rewrite_user.txt"
 _Weight = Annotated[float, Field(ge=0)]
 
 
@@ -76,6 +79,7 @@ class _Llm(_Server):
 
 
 class _Prompt(_Section):
+    template_dir: str | None = None
     system_message: str | None = None
 
 
@@ -116,11 +120,12 @@ class Config(_Section):
     evaluator: _Evaluator = _Evaluator()
     database: _Database = _Database()
 
-    @property
-    def system_message(self) -> str | None:
-        """The value `system_message` names OpenEvolve's default template, and is ignored."""
+    def system_message(self, templates: Path | None) -> str | None:
+        """It may be the name of a template. OpenEvolve's own default is not used."""
         stated = self.prompt.system_message, self.llm.system_message
-        return next((text for text in stated if text and text != "system_message"), None)
+        text = next((each for each in stated if each and each != "system_message"), None)
+        named = templates and templates / f"{text or 'system_message'}.txt"
+        return read_text(named) if named and os.path.isfile(named) else text
 
     def run_settings(self, limit_s: float) -> dict[str, Any]:
         """`limit_s` is the time that all stages of an evaluation may take."""

@@ -1,0 +1,1 @@
+"""`Client.climb`: making a problem of a Python function, and following its run."""

@@ -1,0 +1,75 @@
+"""Pickling what a verifier needs of the caller, and naming what cannot be pickled."""
+
+import pickle
+from collections.abc import Iterator, Mapping
+from functools import partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import cloudpickle
+
+from hillclimb_client.functions.source import surroundings
+from hillclimb_client.protocol.errors import InvalidArgument
+
+_MOST_STEPS, _MOST_PARTS = 8, 1000
+
+
+def pickled(evaluate: object, names: dict[str, Any] | None) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps((evaluate, names)))
+    except (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        way, culprit = _culprit({"evaluate": evaluate, **(names or {})})
+        kind = type(culprit)
+        raise InvalidArgument(
+            f"{' uses '.join(f'`{each}`' for each in way)}, a {kind.__module__}.{kind.__name__},"
+            f" which cannot be sent to another process ({error}). Make it inside the function."
+        ) from None
+
+
+def _culprit(roots: Mapping[str, object]) -> tuple[list[str], object]:
+    """Return the names that lead to the innermost part that fails, and that part."""
+    way, seen = list[str](), list[object]()
+    parts: Mapping[str, object] = roots
+    while len(way) < _MOST_STEPS:
+        fresh = ((n, v) for n, v in parts.items() if not any(v is each for each in seen))
+        if not (failing := next((each for each in fresh if not _can_pickle(each[1])), None)):
+            break
+        way.append(failing[0])
+        seen.append(failing[1])
+        parts = _parts_of(failing[1])
+    return way or ["evaluate"], seen[-1] if seen else roots["evaluate"]
+
+
+def _can_pickle(value: object) -> bool:
+    try:
+        cloudpickle.dumps(value)
+    except Exception:  # noqa: BLE001 (An object's own methods may raise anything.)
+        return False
+    return True
+
+
+def _parts_of(value: object) -> Mapping[str, object]:
+    match value:
+        case FunctionType():
+            around, code = surroundings(value), value.__code__
+            used = {name: around[name] for name in _names_in(code) if name in around}
+            defaults = (
+                reversed(code.co_varnames[: code.co_argcount]),
+                reversed(value.__defaults__ or ()),
+            )
+            return used | dict(zip(*defaults, strict=False)) | (value.__kwdefaults__ or {})
+        case MethodType():
+            return {"self": value.__self__}
+        case partial():
+            return {"func": value.func, "args": value.args, **value.keywords}
+        case dict():
+            return {f"[{key!r:.40}]": value[key] for key in list(value)[:_MOST_PARTS]}
+        case list() | tuple():
+            return {f"[{number}]": each for number, each in enumerate(value[:_MOST_PARTS])}
+    return {f".{name}": each for name, each in getattr(value, "__dict__", {}).items()}
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from (*code.co_names, *code.co_freevars)
+    for inner in code.co_consts:
+        yield from _names_in(inner) if isinstance(inner, CodeType) else ()

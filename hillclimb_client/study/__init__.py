@@ -1,0 +1,1 @@
+"""`hillclimb study`: running set-ups several times each, and comparing them."""

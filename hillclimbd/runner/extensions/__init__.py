@@ -1,0 +1,1 @@
+"""A user's own strategy and prompt templates: checking, keeping and running them."""

@@ -1,0 +1,55 @@
+"""Scores a candidate with the `evaluate` that a caller of `Client.climb` has sent."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from . import common
+
+
+def main() -> None:
+    problem, solution = Path(sys.argv[1]).absolute(), os.path.abspath(common.solution())
+    caller = json.loads((problem / "caller.json").read_bytes())
+    # `evaluate` finds the modules and the files that it found where it was written.
+    sys.path[:] = [*caller["path"], *sys.path]
+    if os.path.isdir(caller["folder"]):
+        os.chdir(caller["folder"])
+    try:
+        with (problem / "evaluate.pickle").open("rb") as file:
+            evaluate, names = pickle.load(file)
+    except Exception as error:  # noqa: BLE001
+        traceback.print_exc()
+        common.no_score(f"`evaluate` cannot be loaded in another process: {error!r}")
+    result = evaluate(
+        _function(solution, caller["function"], names) if names is not None else solution
+    )
+    if not isinstance(result, dict):
+        result = {"score": result}
+    try:
+        # Only this run's own report can be in it.
+        text = json.dumps({**result, "split": "validation"}, default=_plain)
+    except (TypeError, ValueError) as error:
+        common.no_score(f"what `evaluate` returned is not JSON: {error}")
+    Path(os.environ["HILLCLIMB_RESULT"]).write_text(text)
+
+
+def _function(path: str, name: str, names: dict[str, Any]) -> Any:
+    module = sys.modules["solution"] = ModuleType("solution")
+    vars(module).update(names, __file__=path)
+    exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return getattr(module, name)
+
+
+def _plain(value: Any) -> object:
+    return value.tolist() if hasattr(value, "tolist") else common.number(value) or repr(value)
+
+
+if __name__ == "__main__":
+    main()
