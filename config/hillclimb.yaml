@@ -7,6 +7,7 @@ agent: mutate                 # needs no model; or claude-code, codex, pi, opena
 # routing:                    # another agent or a mix of models for one operator
 #   draft: {agent: claude-code}
 #   improve: {models: [{model: SMALL, weight: 4}, {model: LARGE, weight: 1}]}
+# adaptive_mix: true         # the mix sets its own weights, by gain for each dollar
 # agent_command: python "$HILLCLIMB_DIR/my_agent.py"
 # agent_auth: subscription    # lets a login go to your base_url; otherwise only a key does
 
@@ -16,7 +17,10 @@ env: []                       # more variables for verifiers, such as [HF_TOKEN,
 #   test: pytest -q
 #   bench: python bench.py
 
-strategy: greedy              # or evolve
+strategy: greedy              # or evolve, or a file of yours
+# prompts: prompts            # a folder from `hillclimb prompt get`
+require: []                   # limits, such as ["model_kb <= 400"]
+objectives: []                # beside the score, such as ["model_kb:min"]
 learning: on                  # searches share lessons, and later runs start from them
 
 concurrency:

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 import sys
 import zipfile
@@ -16,6 +17,8 @@ from harness import (
     shared_daemon,
     strict_json,
 )
+
+from hillclimb_client.commands.parser import build
 
 pytestmark = shared_daemon
 
@@ -197,3 +200,9 @@ def test_a_runtime_is_built_once_for_each_set_of_requirements(lab):
     assert "absent" in failed["reason"]
     assert failed["elapsed_s"] == 0
     assert sorted(path.is_symlink() for path in (cache / "runtimes").iterdir()) == [False, True]
+
+
+def test_the_help_lists_each_command_under_one_job():
+    parser = build()
+    listed = re.findall(r"^  (\w+)(?:, (\w+))? {2,}\S", parser.format_help(), re.MULTILINE)
+    assert sorted(filter(None, sum(listed, ()))) == sorted(parser.commands.by_name)

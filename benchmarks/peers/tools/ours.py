@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.daemon_home import make_home
 from benchmarks.peers.tools.base import BUDGET, Search, Tool
-from benchmarks.peers.work import Work
+from benchmarks.peers.work import INSTANT_VERIFIER, Work
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import NoDaemon
 from hillclimb_client.protocol.replies import Event
@@ -20,7 +20,9 @@ class OurSearch(Search):
         super().__init__(work, folder, environment)
         self.name = folder.name
         self._client = FullClient(folder, self.environment)
-        work.write_problem(folder / "toy", confirm_replicates=0)
+        # Pairs would add runs to the measures that count or time those of a noisy verifier.
+        evaluation = {} if work.verifier is INSTANT_VERIFIER else {"confirm_replicates": 0}
+        work.write_problem(folder / "toy", **evaluation)
         self._run(
             "submit",
             "toy",
