@@ -24,14 +24,12 @@ from hillclimb_client.protocol.replies import (
     Steered,
     Verification,
 )
-from hillclimb_client.views.text import warn
 
 Path = str | os.PathLike[str]
 Settings = Mapping[str, Any]
 
 # Even the shortest timeout leaves time to find that a run is at rest.
 _LOOK_UP_S = 5.0
-_WILL_COMPLETE = "queued", "running", "completed"
 
 
 class Client(BaseClient):
@@ -112,30 +110,19 @@ class Client(BaseClient):
         another process. It returns a number, or a dict with a `score`. After an interrupt the run
         goes on: make the same call again, or use `result`.
         """
-        from hillclimb_client.functions.problem import FunctionProblem  # It needs cloudpickle.
+        from hillclimb_client.functions import problem, runs  # They need cloudpickle and Rich.
 
-        problem = FunctionProblem.of(
+        made = problem.FunctionProblem.of(
             program, evaluate, higher_is_better, description, settings or {}
         )
-        with problem.locked_folder(self._project_params()["project"], self._environment) as folder:
-            # It names a run whose result no call has returned yet.
-            pending = folder.with_name(f".{folder.name}-{problem.digest[:16]}")
-            run = pending.read_text() if pending.exists() else ""
-            if run not in (s["run_id"] for s in self.runs() if s["state"] in _WILL_COMPLETE):
-                problem.write(folder)
-                started = self.submit(folder, problem.settings, queue=True)
-                pending.write_text(run := started["run_id"])
-                warn(started["warnings"])
-        climbed = self.result(run, progress=progress)
-        pending.unlink(missing_ok=True)
-        return climbed
+        return self.result(runs.start_or_pick_up(self, made), progress=progress)
 
     def result(self, run: str = "latest", *, progress: bool = True) -> Climbed:
         """Follow a run to its end, and return what `climb` does.
 
         If it comes to rest without completing, raise `FailedPrecondition`.
         """
-        from hillclimb_client.functions.result import await_result  # It needs Rich.
+        from hillclimb_client.functions.runs import await_result
 
         return await_result(self, self._look_up(run), progress)
 

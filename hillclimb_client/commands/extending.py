@@ -29,6 +29,7 @@ def get_prompts(client: FullClient, arguments: Namespace) -> None:
     for name, text in missing.items():
         (folder / name).write_text(text, encoding="utf-8")
     said = f"Wrote {count(len(missing), 'template')} in {folder}. Delete those you do not change."
+    said = said if missing else f"{folder} has all the templates already."
     then = f"run PROBLEM --set {shlex.quote(f'prompts={arguments.dir}')}"
     report({"folder": str(folder), "files": list(missing)}, arguments.json, lambda _: said, then)
 

@@ -54,7 +54,7 @@ def reject(client: FullClient, arguments: Namespace) -> None:
 
 def _tell_of_wait(client: FullClient, run: str) -> None:
     if client.status(run)["state"] not in ("queued", "running"):
-        note("Choosing the result anew, which may take fresh runs. Ctrl-C detaches.")
+        note("The run is at rest, so this waits for any fresh runs. Ctrl-C detaches.")
 
 
 def _report(status: Json, arguments: Namespace, said: str, then: str | None) -> None:

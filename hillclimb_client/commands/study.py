@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import secrets
+import shlex
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from pathlib import Path
 from hillclimb_client.commands.starting import EXIT_CODES
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.errors import ResourceExhausted
+from hillclimb_client.protocol.errors import FailedPrecondition, ResourceExhausted
 from hillclimb_client.protocol.locations import Home
 from hillclimb_client.protocol.wording import count, dollars
 from hillclimb_client.study import comparison
@@ -47,10 +48,16 @@ def study(client: FullClient, arguments: Namespace) -> int:
         return 0
 
     unfinished = _unfinished_file([os.getcwd(), arguments.name, *asked])
+    digests = {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in plan.extensions}
     if not (is_picked_up := unfinished.exists()):
-        stamp = time.strftime("%Y%m%d-%H%M%S")
-        unfinished.write_text(f"{arguments.name or 'study'}-{stamp}-{secrets.token_hex(2)}")
-    study_id = unfinished.read_text()
+        name = f"{arguments.name or 'study'}-{time.strftime('%Y%m%d-%H%M%S')}"
+        unfinished.write_text(json.dumps([f"{name}-{secrets.token_hex(2)}", digests]))
+    study_id, began_with = json.loads(unfinished.read_text())
+    for path, _ in sorted(digests.items() ^ began_with.items()):
+        raise FailedPrecondition(
+            f"{path} has changed since study {study_id} began, so its runs would not be alike. Put"
+            " it back, or start a new study with another --name."
+        )
     note(f"{'Picked up' if is_picked_up else 'Started'} study {study_id}: {size}")
     try:
         _start_runs(client, plan, study_id, arguments.seed_from)
@@ -60,7 +67,7 @@ def study(client: FullClient, arguments: Namespace) -> int:
         raise
     found = comparison.compare(runs)
     warn(_remarks(runs))
-    report(found, arguments.json, studies.outcome, f"report {study_id}")
+    report(found, arguments.json, studies.outcome, f"report {shlex.quote(study_id)}")
     if any(run["state"] not in ("completed", "failed") for run in runs):
         note(f"Not all of its runs have ended. {_PICK_UP}.")
     else:

@@ -1,14 +1,16 @@
 """Pickling what a verifier needs of the caller, and naming what cannot be pickled."""
 
+import hashlib
+import io
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import cloudpickle
 
-from hillclimb_client.functions.source import surroundings
+from hillclimb_client.functions.source import names_in, surroundings
 from hillclimb_client.protocol.errors import InvalidArgument
 
 _MOST_STEPS, _MOST_PARTS = 8, 1000
@@ -24,6 +26,30 @@ def pickled(evaluate: object, names: dict[str, Any] | None) -> bytes:
             f"{' uses '.join(f'`{each}`' for each in way)}, a {kind.__module__}.{kind.__name__},"
             f" which cannot be sent to another process ({error}). Make it inside the function."
         ) from None
+
+
+class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Plain pickles differ each time: in the order of sets, and in a random id for each class."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._classes = set[type]()
+
+    def persistent_id(self, value: object) -> object:
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if not (isinstance(value, type) and value.__module__ == "__main__"):
+            return None
+        members = {} if value in self._classes else vars(value)
+        self._classes.add(value)
+        own = (each for each in members.items() if each[0][0] != "_" or callable(each[1]))
+        return [value.__qualname__, value.__bases__, *own]
+
+
+def fingerprint(evaluate: object, names: dict[str, Any] | None) -> str:
+    """Equal for a script or a cell that is run again unchanged."""
+    _StablePickler(file := io.BytesIO()).dump((evaluate, names))
+    return hashlib.sha256(file.getbuffer()).hexdigest()
 
 
 def _culprit(roots: Mapping[str, object]) -> tuple[list[str], object]:
@@ -52,7 +78,7 @@ def _parts_of(value: object) -> Mapping[str, object]:
     match value:
         case FunctionType():
             around, code = surroundings(value), value.__code__
-            used = {name: around[name] for name in _names_in(code) if name in around}
+            used = {name: around[name] for name in names_in(code) if name in around}
             defaults = (
                 reversed(code.co_varnames[: code.co_argcount]),
                 reversed(value.__defaults__ or ()),
@@ -67,9 +93,3 @@ def _parts_of(value: object) -> Mapping[str, object]:
         case list() | tuple():
             return {f"[{number}]": each for number, each in enumerate(value[:_MOST_PARTS])}
     return {f".{name}": each for name, each in getattr(value, "__dict__", {}).items()}
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from (*code.co_names, *code.co_freevars)
-    for inner in code.co_consts:
-        yield from _names_in(inner) if isinstance(inner, CodeType) else ()

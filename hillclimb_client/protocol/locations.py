@@ -78,3 +78,8 @@ def socket_address(path: str) -> Iterator[str]:
         yield f"/proc/self/fd/{descriptor}/{name}"
     finally:
         os.close(descriptor)
+
+
+def functions_folder(environment: Mapping[str, str]) -> str:
+    """Where `Client.climb` keeps its problems."""
+    return f"{xdg_folder('XDG_DATA_HOME', '.local/share', environment)}/functions"

@@ -31,6 +31,8 @@ def compare(runs: Sequence[Json]) -> Json:
     scores = _scores([run for run in runs if run["state"] == "completed"])
     groups = [_group(own, scores) for own in by_group.values()]
     firsts = [own[0] for own in by_group.values()]
+    if len({run["source"] for run in firsts}) > len({run["problem"] for run in firsts}):
+        groups = [{**g, "problem": run["source"]} for g, run in zip(groups, firsts, strict=True)]
     pairs = [
         (a, b)
         for a, b in itertools.combinations(range(len(groups)), 2)

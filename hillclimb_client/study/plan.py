@@ -5,6 +5,7 @@ import itertools
 import math
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from hillclimb_client.full_client import FullClient
@@ -29,6 +30,8 @@ class Plan(NamedTuple):
     repeats: int
     max_cost_usd: float | None
     warnings: list[str]
+    # The strategies and templates that its runs copy.
+    extensions: list[Path]
 
     def turns(self) -> Iterator[tuple[int, int, Json]]:
         """Yield each run's group, repeat and settings. Each round starts with the next group."""
@@ -40,7 +43,7 @@ class Plan(NamedTuple):
 
 
 def label(problem: str, varied: Json) -> str:
-    return " ".join([problem, *(f"{key}={value}" for key, value in varied.items())])
+    return " ".join([problem, *(f"{key}={value or 'null'}" for key, value in varied.items())])
 
 
 def make_plan(
@@ -56,6 +59,8 @@ def make_plan(
     choices = dict(map(_read_variation, variations))
     if len(choices) < len(variations):
         raise InvalidArgument("--vary names one key twice. Give all its values at once: KEY=A,B,C.")
+    for key in choices.keys() & {"seed", "learning.inherit"}:
+        raise InvalidArgument(f"A study sets {key} for each run itself. Leave it out of --vary.")
     runs = len(problems) * math.prod(map(len, choices.values())) * repeats
     if not (repeats >= 1 and runs <= _MOST_RUNS):
         raise InvalidArgument(f"A study has 1 to {_MOST_RUNS} runs, not {runs:,}. Change --repeat.")
@@ -66,7 +71,7 @@ def make_plan(
         except HillclimbError as error:
             raise type(error)(f"{label(problem, varied)}: {error}") from None
 
-    groups, warnings, caps = [], [], []
+    groups, warnings, caps, extensions = [], [], [], set[Path]()
     for problem, values in itertools.product(problems, itertools.product(*choices.values())):
         varied = dict(zip(choices, values, strict=True))
         own = {**settings, **varied, "learning.inherit": False}
@@ -78,17 +83,21 @@ def make_plan(
             planned = check(problem, varied | {"its share of the cap": dollars(own[_CAP])}, own)
         groups.append(Group(problem, varied, own, planned["settings"]["seed"]))
         warnings += planned["warnings"]
+        named = (planned["settings"][key] or "" for key in ("strategy", "prompts"))
+        for path in filter(Path.is_absolute, map(Path, named)):
+            extensions.update(filter(Path.is_file, [path, *path.glob("*.j2"), *path.glob("*.txt")]))
     if _CAP in choices and _CAP in settings:
         raise InvalidArgument(
             f"With --vary {_CAP}, each run has its own cap. Leave out --max-cost."
         )
     total = sum(caps) if len(caps) == len(groups) else None
-    return Plan(groups, repeats, total, list(dict.fromkeys(warnings)))
+    return Plan(groups, repeats, total, list(dict.fromkeys(warnings)), sorted(extensions))
 
 
 def _read_variation(text: str) -> tuple[str, list[str | None]]:
     key, _, listed = map(str.strip, text.partition("="))
-    values = [each.strip() for row in csv.reader([listed], skipinitialspace=True) for each in row]
+    rows = csv.reader(listed.splitlines(keepends=True), skipinitialspace=True)
+    values = [each.strip() for row in rows for each in row]
     if not (key and values and all(values)):
         raise InvalidArgument(
             f"--vary takes KEY=A,B, such as strategy=greedy,evolve, not {shlex.quote(text)}. Put"

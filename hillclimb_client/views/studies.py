@@ -29,7 +29,9 @@ def name(number: int) -> str:
 
 
 def settings(group: Json) -> str:
-    return " ".join(f"{key}={clip(str(value), 40)}" for key, value in group["settings"].items())
+    return " ".join(
+        f"{key}={clip(value or 'null', 40)}" for key, value in group["settings"].items()
+    )
 
 
 def findings(study: Json) -> list[str]:

@@ -1,6 +1,8 @@
 """`Client.climb`, from a script and from a Jupyter kernel."""
 
+import functools
 import json
+import os
 import re
 import subprocess
 import sys
@@ -115,9 +117,13 @@ def test_a_run_outlives_an_interrupt_of_its_cell_and_is_picked_up(lab):
     settings = by_command(f"{point.hold()}; sed -i s/1/5/ solution.py")
     cell = textwrap.dedent(f"""
         from hillclimb_client import Client
+        import dataclasses
+        @dataclasses.dataclass
+        class Box:
+            size: int = 1
         def one():
             return 1
-        print(Client().climb(one, lambda f: f(), settings={settings!r})["source"])
+        print(Client().climb(one, lambda f: Box(f()).size, settings={settings!r})["source"])
     """)
     with kernel(lab) as (manager, client):
         request = client.execute(cell)
@@ -175,3 +181,92 @@ def test_an_evaluate_that_gives_no_score_costs_no_call(lab, returned):
     with raising(FailedPrecondition, "score", reason_code="baseline_unscored"):
         lab.client.climb("", lambda path: returned, settings=by_command("true"), progress=False)
     assert lab.events("attempt") == []
+
+
+def test_an_evaluate_that_raises_is_quoted_and_costs_no_call(lab):
+    with raising(FailedPrecondition, "KeyError('boom')", reason_code="baseline_unscored"):
+        lab.client.climb("", lambda path: {}["boom"], settings=by_command("true"), progress=False)
+    assert lab.events("attempt") == []
+
+
+@in_both_sandboxes
+def test_agents_get_neither_the_data_of_evaluate_nor_the_rest_of_its_line(lab, namespaces):
+    labels, size = "sk-LABELS", os.path.getsize
+    pickles = f"{lab.user_home}/.local/share/hillclimb/functions/*/*/*.pickle"
+    look = by_command(f'echo 2$(grep -Raos "sk-[A-Z]*" problem/ {pickles}) > solution.py')
+    result = lab.client.climb("1", lambda p: len(labels) + size(p), settings=look)  # sk-LINE
+    assert (result["source"], result["score"]) == ("2\n", 11)
+    prompt = lab.prompt(lab.client.status(), "c001")
+    assert "len(labels)" in prompt
+    assert "sk-" not in prompt
+
+
+def test_a_call_that_has_returned_or_differs_starts_a_new_run(lab):
+    def climb(weight):
+        settings = by_command("echo 2 > solution.py")
+        return lab.client.climb("1", lambda _: weight, settings=settings, progress=False)
+
+    results = [climb(1), climb(1), climb(2)]
+    assert [each["score"] for each in results] == [1, 1, 2]
+    assert len({each["run_id"] for each in results}) == 3
+
+
+ODD_FUNCTIONS = '''
+import concurrent.futures, functools, json, multiprocessing, sys
+from hillclimb_client import Client, InvalidArgument
+
+def plus(function):
+    return lambda: function() + 100
+
+def nested(default):
+    def text(extra=default):
+# At the margin.
+        return extra + len("""a
+        b
+c""") + callable(concurrent.futures.wait)
+    return text
+
+@plus
+def decorated():
+    return 2
+
+def helper(n):
+    return mutual(n - 1)
+
+def mutual(n=1):
+    return helper(n) if n else 2
+
+def work(n):
+    return n
+
+def evaluate(function):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.map(work, [function()])[0]
+
+given = {"nested": nested(5), "decorated": decorated, "mutual": mutual}[sys.argv[1]]
+result = Client().climb(given, evaluate, settings=json.loads(sys.argv[2]), progress=False)
+print(given(), result["score"])
+'''
+
+
+@pytest.mark.parametrize(("name", "gain"), [("nested", 0), ("decorated", 5), ("mutual", 5)])
+def test_a_function_scores_what_it_does_where_it_was_written(lab, name, gain):
+    (lab.project / "main.py").write_text(ODD_FUNCTIONS)
+    lab.start_daemon()
+    command = [
+        sys.executable,
+        "main.py",
+        name,
+        json.dumps(by_command("sed -i s/2$/7/ solution.py")),
+    ]
+    said = subprocess.check_output(command, cwd=lab.project, env=lab.environment)
+    own, best = map(float, said.split())
+    assert best == own + gain
+
+
+def test_a_wrapper_that_the_source_does_not_show_is_refused(lab):
+    def one():
+        return 1
+
+    with raising(InvalidArgument, "`one`", "decorator"):
+        lab.client.climb(functools.cache(one), len)

@@ -66,7 +66,7 @@ def test_a_run_from_start_to_end(lab):
 def test_the_example_runs(lab):
     lab.problem(name="circle-packing", baseline="1.5")
     page = (DOCS / "python.md").read_text()
-    command = [sys.executable, "-c", re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]]
+    command = [sys.executable, "-c", re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1]]
     said = subprocess.check_output(command, cwd=lab.project, env=lab.environment, text=True)
     assert said.startswith("c000 passing 1.5\n")
     assert said.endswith(f"{lab.client.best()['path']}\n")

@@ -143,7 +143,10 @@ def test_it_waits_for_room_and_is_picked_up_after_an_interrupt_and_a_kill(lab):
     [
         (["--vary", "strategy"], "KEY=A,B"),
         (["--vary", "strategy=greedy,evolv"], "strategy=evolv"),
-        (["--vary", "seed=1", "--vary", "seed=2"], "--vary"),
+        (["--vary", "model=a", "--vary", "model=b"], "--vary"),
+        (["--vary", "seed=1,2"], "seed"),
+        (["--vary", "learning.inherit=true,false"], "learning.inherit"),
+        (["--vary", "strategy=greedy\nevolv"], "strategy=evolv"),
         (["--repeat", "0"], "--repeat"),
         (["--repeat", "100000"], "--repeat"),
     ],
@@ -152,3 +155,13 @@ def test_no_run_starts_unless_all_can(lab, flags, named):
     lab.problem()
     assert_names(lab.refusal("INVALID_ARGUMENT", "study", "toy", *flags), named)
     assert lab.client.runs() == []
+
+
+def test_a_study_is_not_picked_up_with_another_strategy(lab):
+    lab.problem()
+    (strategy := lab.project / "mine.py").write_text("def choose(search): 1 / 0")
+    command = "study", "toy", "--strategy", "mine.py", "--repeat", 1, *BY_COUNTING
+    with lab.start(*command) as study:
+        assert study.wait() != 0
+    strategy.write_text("def choose(search): return {}")
+    assert_names(lab.refusal("FAILED_PRECONDITION", *command), strategy, "--name")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from hillclimb_client.protocol.locations import xdg_folder
+from hillclimb_client.protocol.locations import functions_folder, xdg_folder
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import Sandbox
@@ -53,6 +53,7 @@ class Confinement:
             *self._ours,
             os.path.dirname(context.folder),
             context.settings.paths.runs_dir,
+            functions_folder(environment),
             *(f"{home}/{name}" for home in homes for name in _KEYS),
             *(os.path.join(folder, ".env") for folder in (context.project, context.source, config)),
             *filter(None, map(environment.get, _NAMING_LOGINS)),

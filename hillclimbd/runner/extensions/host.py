@@ -10,7 +10,7 @@ import linecache
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -68,7 +68,9 @@ class Host:
 
 
 def _plain(value: object) -> object:
-    return value.id if isinstance(value, Candidate) else repr(value)
+    if isinstance(value, Candidate):
+        return value.id
+    return list(value) if isinstance(value, Iterable) else repr(value)
 
 
 def _serve(folder: Path, requests: TextIO, replies: TextIO) -> None:

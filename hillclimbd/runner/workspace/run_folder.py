@@ -53,8 +53,8 @@ PUBLIC = View()
 def views_of(task: Assignment) -> list[View]:
     """Return the view of the first program, and that of its scorer if there is one."""
     problem, holdout = task.context.problem, task.split == "holdout"
-    scored = bool(problem.score) and task.split != "tests"
-    return [View.of(problem, private, holdout) for private in (False, True)[: 1 + scored]]
+    sees_private = [False] if task.split == "tests" else [False, True] if problem.score else [True]
+    return [View.of(problem, private, holdout) for private in sees_private]
 
 
 class Workspace:
@@ -93,7 +93,9 @@ class Workspace:
         return self.problem_in(view).with_name("data")
 
     def starting_point(self, seed: int | str | None) -> Path:
-        return self.folder / "starts" / ("baseline" if seed is None else f"seed-{seed}")
+        """A text names one that was added later."""
+        kind = "added" if isinstance(seed, str) else "seed"
+        return self.folder / "starts" / ("baseline" if seed is None else f"{kind}-{seed}")
 
     def search(self, search: str) -> Path:
         return Path(run_paths.search_folder(str(self.folder), search))

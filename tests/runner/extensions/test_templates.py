@@ -62,6 +62,8 @@ def test_a_repositorys_review_takes_the_users_template(lab, model):
         ("opening.j2", "{{ problem.descripton | upper }}", ["descripton", "description"]),
         ("rules.j2", "{% for each in best %}{{ each.holdout }}{% endfor %}", ["holdout"]),
         ("rules.j2", "{{ hints | joyn }}", ["joyn"]),
+        ("rules.j2", "{{ best.score }}", ["[0].score"]),
+        ("rules.j2", "{{ hints is emtpy }}", ["emtpy"]),
         ("rules.j2", "{% if %}", ["line 1"]),
         ("rules.j2", "{% include 'absent.j2' %}", ["absent.j2"]),
         ("review.j2", "{{ lessons }}", ["lessons"]),
@@ -74,6 +76,22 @@ def test_what_no_prompt_has_is_refused_at_submit(lab, name, text, named):
     (lab.folder("prompts", {name: ""}) / name).write_text(text)
     with raising(InvalidArgument, name, *named):
         lab.submit(settings=SETTINGS)
+
+
+def test_no_sound_template_is_refused(lab):
+    lab.problem()
+    parts = [
+        "{% set tone = 'calm' %}{% include 'tone.j2' %}",
+        "{% for parent in best %}{% endfor %}{{ parent.failed }}",
+        "{% macro a() %}{{ b() }}{% endmacro %}{% macro b() %}b{% endmacro %}{{ a() }}",
+        "{% include operator ~ '.j2' %}",
+        "{% include 'absent.j2' ignore missing %}{% include ['absent.j2', 'improve.j2'] %}",
+        "{{ odd is defined }}-{{ problem.odd | default('even') }}",
+    ]
+    files = {"rules.j2": "/".join(parts), "tone.j2": "{{ tone }}", "improve.j2": "i"}
+    lab.folder("prompts", files)
+    prompt = lab.prompt(lab.search(evaluations=1, settings=SETTINGS), "c001")
+    assert "calm/False/b/i/i/False-even" in "".join(prompt.split())
 
 
 def test_a_missing_folder_is_refused(lab):

@@ -53,6 +53,7 @@ class _ProblemFile(Scoring):
     run: _Command | None = None
     score: _Command | None = None
     private: Names = Field(default_factory=list)
+    hidden_from_agents: Names = Field(default_factory=list)
     holdout: bool = False
     holdout_inputs: Names = Field(default_factory=list)
     unit_tests: _UnitTests | None = None
@@ -111,6 +112,8 @@ class _ProblemFile(Scoring):
         for key in "run", "private", "holdout_inputs":
             if getattr(self, key) and not self.score:
                 raise ValueError(f"{key} needs score, which makes the problem a two-step one")
+        if self.hidden_from_agents and self.score:
+            raise ValueError("hidden_from_agents is for a verifier; with score, use private")
         if self.holdout_inputs and not self.holdout:
             raise ValueError("holdout_inputs needs holdout: true")
         if self.score and not self.run and not self.solution[0].endswith(".py"):
@@ -174,7 +177,8 @@ def _problem(stated: _ProblemFile, files: NamedFiles) -> Problem:
         score=files.command("score", stated.score, solution) if stated.score else None,
         unit_tests=tests,
         holdout=stated.holdout,
-        private=files.hidden("private", stated.private),
+        private=files.hidden("private", stated.private)
+        + files.hidden("hidden_from_agents", stated.hidden_from_agents),
         holdout_inputs=files.hidden("holdout_inputs", stated.holdout_inputs),
         interface=files.stated_or_present("interface", stated.interface, "interface.py"),
         plot=files.stated_or_present("plot", stated.plot, "plot.py"),

@@ -27,11 +27,19 @@ def main() -> None:
     except Exception as error:  # noqa: BLE001
         traceback.print_exc()
         common.no_score(f"`evaluate` cannot be loaded in another process: {error!r}")
-    result = evaluate(
-        _function(solution, caller["function"], names) if names is not None else solution
-    )
+    # `multiprocessing` looks for the caller's functions there.
+    script = sys.modules["__main__"] = ModuleType("__main__")
+    vars(script).update({**(names or {}), **getattr(evaluate, "__globals__", {})})
+    try:
+        given = solution if names is None else _function(solution, caller["function"], names)
+        result = evaluate(given)
+    except Exception as error:  # noqa: BLE001
+        traceback.print_exc()
+        common.no_score(f"`evaluate` raised {error!r:.1000}")
+    if not isinstance(result, dict) and common.number(result) is None:
+        common.no_score(f"`evaluate` returned {result!r:.200}, and not a number or a dict")
     if not isinstance(result, dict):
-        result = {"score": result}
+        result = {"score": common.number(result)}
     try:
         # Only this run's own report can be in it.
         text = json.dumps({**result, "split": "validation"}, default=_plain)
