@@ -217,7 +217,7 @@ class RawConnection:
     def receive(self):
         return json.loads(self._lines.readline())
 
-    def post(self, method, number=1, **params):
+    def post(self, method, number=1, /, **params):
         request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
         self._socket.sendall(json.dumps(request).encode() + b"\n")
 

@@ -84,8 +84,8 @@ def _amount(name: str, text: str) -> float:
         if name.endswith("_s") and "," not in text:
             return parse_duration(text)
     raise ValueError(
-        f"{text!r} is not a plain number. Only a name that ends in _s or _bytes takes a unit; a"
-        " multiple of the baseline's value is written like 1.1x"
+        f"{text!r} is not a plain number. A name that ends in _s takes s, m or h, and one in"
+        " _bytes takes K, M or G; a multiple of the baseline's value is written like 1.1x"
     )
 
 

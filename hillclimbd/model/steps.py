@@ -141,6 +141,8 @@ class FindChanges(InRun, Step[list[str]]):
 
     environment: Environment
     since: float
+    # The one that has the result.
+    search: str
 
 
 class ReadAddition(InRun, Step[Written]):

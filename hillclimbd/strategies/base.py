@@ -3,6 +3,7 @@
 import itertools
 import random
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from hillclimbd.model.base import Model
@@ -62,7 +63,11 @@ class Strategy(ABC, Generic[Settings]):
         return next(filter(self.tree.may_build_on, free), None)
 
     def draw_from_front(self, rng: random.Random) -> Candidate | None:
-        """Any member may be drawn, and most likely one that has been built on least."""
-        members = [c for c, _ in self.tree.front if self.tree.may_build_on(c)]
-        weights = [1 / (1 + each.children) for each in members]
-        return rng.choices(members, weights)[0] if members else None
+        return draw_evenly(self.tree, (candidate for candidate, _ in self.tree.front), rng)
+
+
+def draw_evenly(tree: Tree, among: Iterable[Candidate], rng: random.Random) -> Candidate | None:
+    """Any may be drawn, and most likely one that has been built on least."""
+    allowed = list(filter(tree.may_build_on, among))
+    weights = [1 / (1 + each.children) for each in allowed]
+    return rng.choices(allowed, weights)[0] if allowed else None

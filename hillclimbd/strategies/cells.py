@@ -1,7 +1,5 @@
 """MAP-Elites: the best candidate in each cell of a grid over the metrics in `evolve.features`."""
 
-import random
-
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.search.tree import Tree
 
@@ -31,12 +29,6 @@ class Cells:
             holder = self.elites.setdefault(cell := self._cell_of(each), each)
             if self._tree.beats(each.trial, holder.trial):
                 self.elites[cell] = each
-
-    def draw(self, rng: random.Random) -> Candidate | None:
-        """Any cell may be drawn, and most likely one whose best has been built on least."""
-        elites = list(filter(self._tree.may_build_on, self.elites.values()))
-        weights = [1 / (1 + each.children) for each in elites]
-        return rng.choices(elites, weights)[0] if elites else None
 
     def _cell_of(self, candidate: Candidate) -> Cell:
         metrics = candidate.trial.standing.metrics

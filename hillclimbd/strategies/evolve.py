@@ -10,7 +10,7 @@ from hillclimbd.model.base import Count, Model, Names, PositiveCount
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.search.tree import Tree
-from hillclimbd.strategies.base import Choice, Strategy
+from hillclimbd.strategies.base import Choice, Strategy, draw_evenly
 from hillclimbd.strategies.cells import Cells
 
 # How steeply a parent's weight rises with its score, for each deviation above the island's median.
@@ -85,7 +85,7 @@ class Evolve(Strategy[EvolveSettings]):
 
         parent = self.draw_from_front(rng)
         if self.tree.problem.features and rng.random() < _SHARE_FROM_CELLS:
-            parent = self._cells.draw(rng) or parent
+            parent = draw_evenly(self.tree, self._cells.elites.values(), rng) or parent
         parent = parent or rng.choices(pool, list(map(weight, pool)))[0]
         others = [each for each in pool if each is not parent]
         # The best of the others shows what works, and the rest bring in something else.

@@ -137,8 +137,9 @@ class AttemptJob:
 
     def _is_current(self, candidate: Candidate) -> bool:
         """While it was prepared, another may have taken its id, or the user may have steered."""
-        tree, parent = self._tree, candidate.parent
-        may_go_on = not (parent and tree.candidates[parent].rejected)
+        tree = self._tree
+        used = (tree.candidates[each] for each in candidate.parents)
+        may_go_on = all(map(tree.may_build_on, used)) if candidate.parent else not tree.focus
         return candidate is self.candidate or (candidate.id == tree.next_id and may_go_on)
 
     async def _find_room_under_cap(self, candidate: Candidate) -> None:

@@ -145,7 +145,10 @@ class Admission:
                 user, revised, run.context.problem, gpus, run.context.project, environment
             )
             compare = FindChanges(
-                context=run.context, environment=environment, since=run.spec.created_at
+                context=run.context,
+                environment=environment,
+                since=run.spec.created_at,
+                search=run.state.leading_search,
             )
             warnings += await runners.call(user.uid, compare) if by_owner else []
             with anyio.CancelScope(shield=True):

@@ -106,8 +106,7 @@ class Steering:
                 raise FailedPrecondition(
                     f"Run {run.id} has not scored its baseline. Resume it first."
                 )
-            result = run.state.selected
-            search = result.candidate.search if result else next(iter(run.state.searches))
+            search = run.state.leading_search
             name = run.state.searches[search].tree.next_id
             names.append(f"{search}/{name}")
             about = {"source": path, "stored_as": stored_as, **dict(files)}

@@ -234,7 +234,7 @@ def judgement(
     reason = standing.shortfall or reason
     judged = replace(trial, score=score, challenge=challenge, standing=standing)
     leads, events = tree.leads(judged) and not candidate.rejected, Judgement()
-    if trial.number:
+    if trial.number or trial is not candidate.trial:
         events.append(
             TrialJudged(
                 search=candidate.search,
@@ -247,7 +247,8 @@ def judgement(
                 **dict(standing),
             )
         )
-    if trial is candidate.trial or leads or tree.beats(judged, candidate.trial):
+    improves = candidate.score is not None and tree.beats(judged, candidate.trial)
+    if trial is candidate.trial or leads or improves:
         about: dict[str, object] = {"trial": trial.number, "leads": leads, "challenge": challenge}
         about |= dict(standing)
         if candidate.files.change:

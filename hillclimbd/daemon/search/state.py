@@ -26,7 +26,7 @@ _MOST_NOTICES = 5
 
 class EarlierEnd(NamedTuple):
     event: events.SearchEnded
-    # What its verdict was about.
+    # What its verdict was about. An end in format 1 has no verdict.
     chosen: Contender | None
 
 
@@ -47,7 +47,8 @@ class SearchState:
 
     def reopen(self, context: RunContext) -> None:
         if self.end_event:
-            self.earlier_end = EarlierEnd(self.end_event, self.chosen(context))
+            chosen = self.chosen(context) if self.end_event.verdict else None
+            self.earlier_end = EarlierEnd(self.end_event, chosen)
         self.end_event = None
 
     @property
@@ -143,10 +144,12 @@ class RunState:
         self.seq, self.elapsed_s = event.seq, event.elapsed_s
         match event:
             case events.StateChanged():
+                # Steering's work outlasts a pause that ends by itself.
+                only_waits = self.returns_to and self.halt and event.resume_at
                 self.state, self.reason, self.halt = event.state, event.reason, None
                 self.reason_code = event.reason_code
                 self.resume_at, self.state_since = event.resume_at, event.time
-                if event.state not in events.ACTIVE_STATES:
+                if not (event.state in events.ACTIVE_STATES or only_waits):
                     self._last_rest, self.returns_to = event, None
                 elif event.reason_code == events.STEERED:
                     self.returns_to = self._last_rest
@@ -228,6 +231,11 @@ class RunState:
         return results[best] if best else None
 
     @property
+    def leading_search(self) -> str:
+        """The one that has the result, or else the first."""
+        return result.candidate.search if (result := self.selected) else next(iter(self.searches))
+
+    @property
     def typical_call_cost_usd(self) -> float:
         tallies = [search.tree.tally for search in self.searches.values()]
         return sum(t.good_calls_usd for t in tallies) / max(sum(t.good_calls for t in tallies), 1)
@@ -252,8 +260,11 @@ class RunState:
             is_addition = isinstance(event, events.CandidateOpened) and event.operator == "added"
             if is_addition or isinstance(event, events.CandidateRejected):
                 search.reopen(self.context)
-            was_noisy = search.tree.noise.is_present
+            was_noisy, revision = search.tree.noise.is_present, search.tree.revision
             self._learn(search, search.tree.apply(event), event)
+            if search.tree.revision != revision:
+                search.strategy = strategy_for(search.tree, self.context)
+                self.lessons.relearn(search.name, search.tree)
             if search.tree.noise.is_present and not was_noisy:
                 for each in self.searches.values():
                     each.tree.noise.is_present = True
@@ -283,10 +294,9 @@ class RunState:
             self.rejections.pop(candidate.name, None)
             self.rejections |= {} if event.undo else {candidate.name: event}
             search.tree.end_verdict()
-            self._relearn(search)
-        elif isinstance(event, events.CandidateJudged) and event.withdraws is not None:
-            self._relearn(search)
         elif isinstance(event, events.CandidateJudged) and candidate.settled:
+            if event.withdraws is not None:
+                return
             self.same_failures.observe(candidate)
             if not candidate.rejected:
                 search.strategy.observe(candidate)
@@ -299,10 +309,6 @@ class RunState:
         elif isinstance(event, events.TrialJudged):
             trial = candidate.trials[event.trial]
             search.count_result(trial, event.score, search.tree.leads(trial))
-
-    def _relearn(self, search: SearchState) -> None:
-        search.strategy = strategy_for(search.tree, self.context)
-        self.lessons.relearn(search.name, search.tree)
 
     def _allow_together(self) -> None:
         baseline = self.setup and self.setup.baseline
@@ -319,8 +325,9 @@ class RunState:
         self.context = self.context.model_copy(update=changed)
         self.failed_calls_in_a_row = 0
         self._allow_together()
-        for search in self.searches.values():
-            if event.reopens:
+        if event.reopens:
+            self.returns_to = None
+            for search in self.searches.values():
                 search.end_event = search.earlier_end = None
                 search.tree.tally.copies_in_a_row = search.tree.tally.since_best = 0
                 search.strategy = strategy_for(search.tree, self.context)

@@ -76,6 +76,12 @@ class Candidate:
             case events.CandidateRejected():
                 self.rejected |= {event.root}
 
+    def go_back_to(self, trial: Trial) -> None:
+        """Take its score from an earlier trial that passed."""
+        if trial is not self.trial:
+            self.best_trial, self.status, self.score = trial.number, "passing", trial.score
+            self.reason = trial.standing.shortfall or None
+
     def _take_files(self, files: Written) -> None:
         self.files = files
         self.trials[0].values = params.defaults(files.params) if files.params else None

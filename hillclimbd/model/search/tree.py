@@ -19,7 +19,7 @@ from hillclimbd.model.search.trial import Trial
 _RECENT = 8
 _RUNS_TO_SHOW_NOISE = 5
 _TUNING_HISTORY = 200
-# When a leader is taken away, this many of the trials that it had kept back meet the new one.
+# Once this many rematches for the lead have passed, the trials still ahead are so by luck.
 _REMATCHES = 5
 
 
@@ -94,7 +94,14 @@ class Tree:
         self._tuned: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=_TUNING_HISTORY))
         self._ranking: Ranking[Candidate] = Ranking()
         self._trial_ranking: Ranking[Contender] = Ranking()
-        self._leaders: list[Candidate] = []
+        self._leaders: list[Contender] = []
+        # Trials that have led or joined the front, and so have had every check.
+        self._checked: set[Trial] = set()
+        self._rematch: Trial | None = None
+        self._rematched: set[Trial] = set()
+        self._rematches_left = 0
+        # Rises when candidates cease to count, and what was learnt from them is outdated.
+        self.revision = 0
         # Each candidate with the number of its latest change, in that order.
         self._changes: dict[Candidate, int] = {}
         self._change_numbers = itertools.count(1)
@@ -211,10 +218,11 @@ class Tree:
     def original_of(self, candidate: Candidate) -> Candidate | None:
         """Return the earlier candidate that this one is a copy of, byte for byte."""
         original = self._originals.get(candidate.identity(candidate.trials[0]))
-        is_copy = (
-            original is not candidate and not candidate.refused and candidate.operator != "trim"
-        )
-        return original if is_copy else None
+        if original in (None, candidate) or candidate.refused or candidate.operator == "trim":
+            return None
+        # The user may bring back what was rejected with its parent, or left unscored.
+        is_lost = original and (original.rejected or not original.evaluated)
+        return None if is_lost and candidate.operator == "added" else original
 
     def tuning_history(self, candidate: Candidate) -> list[Trial]:
         return [*self._tuned[params.shape(candidate.files.params or {})], candidate.trials[0]]
@@ -225,6 +233,7 @@ class Tree:
         self._note_change(candidate := self.candidates[event.candidate])
         if isinstance(event, events.CandidateJudged):
             self._judged(candidate, event)
+            self._end_rematch()
             return candidate
         candidate.apply(event)
         match event:
@@ -238,6 +247,7 @@ class Tree:
                 trial = candidate.trials[event.trial]
                 self.tally.evaluations += self.tuning.pop(trial, None) is not None
                 self._admit(Contender(candidate, trial))
+                self._end_rematch()
             case events.CandidateRejected() if event.root == candidate.id:
                 self.tally.steered += 1
                 if self.focus and self.focus.rejected:
@@ -331,7 +341,9 @@ class Tree:
         if candidate.operator == "trim":
             self.trims[candidate.parent].append(candidate)
         parent = self.candidates[candidate.parent]
-        candidate.rejected, candidate.in_focus = parent.rejected, parent.in_focus
+        for each in map(self.candidates.__getitem__, candidate.parents):
+            candidate.rejected |= each.rejected
+            candidate.in_focus |= each.in_focus
         parent.children += 1
         parent.live_children += 1
         self._rank(parent)
@@ -342,7 +354,7 @@ class Tree:
 
     def _judged(self, candidate: Candidate, verdict: events.CandidateJudged) -> None:
         trial = candidate.trials[verdict.trial]
-        was_settled = trial.settled
+        was_settled, had_score = trial.settled, candidate.score is not None
         is_beyond_after_all = was_settled and verdict.missed and not trial.standing.missed
         if verdict.withdraws is not None:
             candidate.trials[verdict.withdraws].score = None
@@ -355,33 +367,61 @@ class Tree:
         self._rank(candidate)
         if verdict.withdraws is not None or is_beyond_after_all:
             self._rank_anew()
+        elif had_score and candidate.score is None:
+            self._index_all()
         if verdict.leads:
-            self._leaders.append(candidate)
+            self._leaders.append(Contender(candidate, trial))
+            self._checked.add(trial)
             self.best = candidate
             self.tally.since_best = self.tally.since_change = self.tally.unclear_since_best = 0
 
     def _rank_anew(self) -> None:
         """Go back to the best former leader that counts. Any trial ahead must earn the lead."""
         former = (
-            each for each in reversed(self._leaders) if each.score is not None and not each.rejected
+            each
+            for each in reversed(self._leaders)
+            if each.trial.score is not None and not each.candidate.rejected
         )
-        before, self.best = self.best, min(former, key=lambda c: self.rank(c.trial), default=None)
-        self._index_all()
+        leader = min(former, key=lambda each: self.rank(each.trial), default=None)
+        before, self.best = self.best, leader and leader.candidate
+        if leader:
+            leader.candidate.go_back_to(leader.trial)
+            self._note_change(leader.candidate)
         if self.best is not before:
             self.tally.since_best = self.tally.since_change = 0
-        ahead = (c for c in self._ranking if not self.best or self.beats(c.trial, self.best.trial))
-        for candidate in list(itertools.islice(ahead, _REMATCHES)):
-            self.urgent[candidate.trial], candidate.trial.settled = candidate, False
-        if self.urgent:
-            self._index_all()
+        self._index_all()
+        self._rematched, self._rematches_left = set(), _REMATCHES
+        if not self._rematch:
+            self._begin_rematch()
+
+    def _begin_rematch(self) -> None:
+        """Have the best trial judged again that was kept from the lead or the front."""
+        for candidate, trial in self._trial_ranking:
+            is_ahead = not self.best or self.beats(trial, self.best.trial)
+            is_due = (is_ahead and self._rematches_left > 0) or self.front.admits(trial)
+            if is_due and trial not in self._rematched:
+                self._rematch, self.urgent[trial], trial.settled = trial, candidate, False
+                self._rematched.add(trial)
+                return
+
+    def _end_rematch(self) -> None:
+        if (trial := self._rematch) and trial.settled:
+            if trial.score is None or trial.standing.missed:
+                self._index_all()
+            else:
+                self._rematches_left -= 1
+            self._rematch = None
+            self._begin_rematch()
 
     def _index_all(self) -> None:
+        self.revision += 1
         self._ranking, self._trial_ranking = Ranking(), Ranking()
         self.front, self.record = Front(self.problem), None
         for candidate in self.candidates.values():
             self._rank(candidate)
-            for trial in candidate.trials:
-                self._index(Contender(candidate, trial))
+            for each in (Contender(candidate, trial) for trial in candidate.trials):
+                if self._index(each) and each.trial in self._checked:
+                    self.front.offer(each)
 
     def _settle(self, candidate: Candidate) -> None:
         tally, evaluated = self.tally, candidate.evaluated and candidate.operator != "trim"
@@ -418,20 +458,22 @@ class Tree:
         """Take in a trial that has just been judged."""
         trial = contender.trial
         self.urgent.pop(trial, None)
-        if self._index(contender):
+        if self._index(contender) and self.front.offer(contender):
             self.tally.since_best = self.tally.since_change = 0
+        if contender in self.front:
+            self._checked.add(trial)
         if trial.score is not None and trial.runs and not trial.stages_skipped:
             self.first_passed = self.first_passed or trial
         if challenge := trial.challenge:
             self.tally.unclear_since_best += challenge.outcome == "unclear" and challenge.pairs > 0
 
     def _index(self, contender: Contender) -> bool:
-        """Return whether it adds to the front."""
+        """Return whether it counts."""
         if not self._counts(contender):
             return False
         self._trial_ranking.place(contender, self.rank(contender.trial))
         self._keep_record(contender.trial, contender.trial.runs)
-        return self.front.offer(contender)
+        return True
 
     def _rank(self, candidate: Candidate) -> None:
         counts = self._counts(Contender(candidate, candidate.trial))
@@ -440,5 +482,5 @@ class Tree:
 
     def _counts(self, contender: Contender) -> bool:
         candidate, trial = contender
-        passed = trial.settled and trial.score is not None
+        passed = trial.settled and trial.score is not None and candidate.score is not None
         return passed and candidate.written and not candidate.rejected

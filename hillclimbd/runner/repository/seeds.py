@@ -3,9 +3,12 @@
 import os
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument, NotFound
 from hillclimb_client.protocol.git import Git, joined
+from hillclimbd.model.documents import decode
 from hillclimbd.model.repository import WORKING_TREE
 from hillclimbd.runner.repository import changes, commands
 from hillclimbd.runner.repository.checkout import SUBMODULE, Checkout
@@ -22,14 +25,23 @@ def patch_file(seed: str) -> str:
     return path
 
 
+def apply_patch(git: Git, path: str, target: str, *flags: str) -> None:
+    """Its bytes may be those of the files. If they do not fit, it was saved like any text."""
+    apply, patch = ("apply", *flags, "--whitespace=nowarn"), Path(path).read_bytes()
+    with suppress(FailedPrecondition):
+        git.output(*apply, given=patch)
+        return
+    try:
+        git.output(*apply, given=f"{decode(patch)}\n".encode())
+    except FailedPrecondition as fault:
+        raise InvalidArgument(f"{path} does not fit {target}: {fault}") from None
+
+
 def read_patch(start: Start, path: str) -> FileTree:
     with tempfile.TemporaryDirectory() as scratch:
         git = start.git(index=f"{scratch}/index")
         git.output("read-tree", "HEAD")
-        try:
-            git.output("apply", "--cached", "--whitespace=nowarn", "--", path)
-        except FailedPrecondition as fault:
-            raise InvalidArgument(f"{path} does not fit the working tree: {fault}") from None
+        apply_patch(git, path, "the working tree", "--cached")
         paths = git.records("diff-index", "--cached", "--name-only", "-z", "HEAD")
         change, refused = changes.read_change(start, _check_out(git, paths, scratch), paths, ())
     if refused:

@@ -5,7 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument, NotFound
+from hillclimb_client.protocol.errors import InvalidArgument, NotFound
 from hillclimb_client.protocol.git import Git, find_git
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.steps import ReadAddition
@@ -58,10 +58,7 @@ def _read_solution(step: ReadAddition, baselines_folder: Path) -> FileTree:
         file_tree.check_out(baseline, Path(scratch))
         alone = {**step.environment, "GIT_CEILING_DIRECTORIES": os.path.dirname(scratch)}
         git = Git(find_git(step.environment), scratch, alone)
-        try:
-            git.output("apply", "--whitespace=nowarn", "--", step.path)
-        except FailedPrecondition as fault:
-            raise InvalidArgument(f"{step.path} does not fit the baseline: {fault}") from None
+        seeds.apply_patch(git, step.path, "the baseline")
         return read_start(Path(scratch), problem, {}).tree
 
 

@@ -30,7 +30,7 @@ def find_changes(step: FindChanges) -> list[str]:
     if not changed:
         return []
     command = "optimize" if context.problem.repository else "submit"
-    best = Workspace(context.folder).best("s1")
+    best = Workspace(context.folder).best(step.search)
     again = shlex.join(["hillclimb", command, context.source, "--seed-from", str(best)])
     return [
         f"The problem has changed since the run began: {first_few(list(map(ascii, changed)), 5)}."

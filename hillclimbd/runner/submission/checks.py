@@ -165,7 +165,7 @@ def revise(private_state: PrivateState, step: Revise) -> Revised:
     require_values(kept := private_state.env_values(context.run_id), flags.get("env", ()))
     before["env"] = dict.fromkeys(before["env"]) | kept
     folders = sorted(workspace.starting_point(None).parent.glob("*"))
-    starts = [read_start(folder, context.problem, {}) for folder in folders]
+    starts = [read_start(f, context.problem, {}) for f in folders if not f.match("added-*")]
     stated = layers.stack(before, flags)
     own = _users_variables(step.environment, context.project, context.source)
     policy = KeyPolicy([flags], [before], own)

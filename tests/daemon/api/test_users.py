@@ -121,6 +121,12 @@ def test_no_method_gives_one_user_anothers_work(machine):
         "verify": [*of_problem, own | {"problem": "toy", "solution": baseline}],
         "compare": [each | {"a": baseline, "b": baseline} for each in of_problem],
         "summit": [{"runs": [each["run"]], "like": each["run"]} for each in of_run],
+        "export": [each | {"candidate": "c000"} for each in of_run],
+        "hint": [each | {"text": "x"} for each in of_run],
+        "hint.remove": [each | {"number": 1} for each in of_run],
+        "focus": [each | {"candidate": "c000"} for each in of_run],
+        "reject": [each | {"candidate": "c001", "environment": {}} for each in of_run],
+        "add": [each | {"path": baseline, "environment": {}} for each in of_run],
         "try": [{"token": token}],
         "list": [{"all": True}],
         "daemon.reload": [{}],
@@ -129,7 +135,7 @@ def test_no_method_gives_one_user_anothers_work(machine):
     answered = {"list": {}, "stop": {"all": True}, "ps": {}, "metrics": {}, "daemon.status": {}}
     answered["doctor"] = own | {"project": str(alice.project)}
     answered["suite"] = own | {"file": str(problem / "problem.yaml")}
-    answered["choices"] = {}
+    answered["choices"] = answered["prompt.files"] = {}
     refused["problem.list"] = [answered["doctor"]]
     refused["problem.files"] = [own | {"name": str(problem)}]
     calls = *vars(requests).values(), *vars(project_steps).values()

@@ -259,3 +259,31 @@ def test_show_prints_the_diff_where_that_is_shorter(lab):
     assert "# 199" not in shown
     assert "# 199" in lab.command("show", "--code").stdout
     assert "# 199" in lab.json("show")["files"][0]["text"]
+
+
+def test_what_was_rejected_with_its_parent_can_be_added_again(lab):
+    lab.problem()
+    run = lab.search(lab.writing("9\n", "5\n"), 2, ONLY_IMPROVE)["run_id"]
+    assert lab.client.reject(run, "c001")["best"]["candidate"] == "c000"
+    (lab.project / "mine.py").write_text("5\n")
+    assert lab.client.add(run, "mine.py")["best"]["score"] == 5
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_patch_as_an_editor_saves_it_is_added(lab, encoding):
+    (lab.root / "bin/git").symlink_to(shutil.which("git"))
+    lab.problem(baseline="1\n")
+    run = lab.search(evaluations=1)["run_id"]
+    patch = "--- a/solution.py\r\n+++ b/solution.py\r\n@@ -1 +1 @@\r\n-1\r\n+77"
+    (lab.project / "mine.patch").write_bytes(patch.encode(encoding))
+    assert lab.client.add(run, "mine.patch")["best"]["score"] == 77
+
+
+def test_an_addition_that_the_agent_cannot_edit_does_not_keep_a_run_from_resuming(lab):
+    lab.problem(baseline="1\n")
+    run = lab.client.submit("toy", {"budget.max_evaluations": 1})["run_id"]
+    lab.finish(run)
+    (lab.project / "empty.py").touch()
+    lab.client.add(run, "empty.py")
+    lab.client.resume(run, settings={"budget.max_evaluations": 2})
+    assert lab.finish(run)["spent"]["evaluations"] == 2

@@ -198,6 +198,7 @@ def test_each_tuned_trial_can_be_a_member(lab):
     assert json.loads((lab.project / "summit/params.json").read_text())["x"]["value"] == 2
 
 
+@pytest.mark.timeout(600)
 def test_forests_under_a_size_limit_and_on_a_front_agree_with_brute_force(lab):
     shapes, scope = [(1, 2), *itertools.product((4, 12, 40), (5, None))], {"__name__": ""}
     exec(FOREST, scope)

@@ -14,7 +14,7 @@ pytestmark = shared_daemon
         ({"agent": "codx"}, "agent .*'codex'.*'codx'"),
         ({"routing.draft.agent": "codx"}, "routing.draft.agent .*'codex'"),
         ({"models": [{"agent": "codx"}]}, "models.0.agent .*'codex'"),
-        ({"strategy": "gredy"}, "strategy .*'greedy'.*'gredy'"),
+        ({"strategy": "gredy"}, "strategy.* greedy.*'gredy'"),
         ({"evolve.islands": 101}, "evolve.islands .*100"),
         ({"greedy.draft": 1}, "greedy.drafts"),
         ({"islands": 2}, "evolve.islands"),

@@ -2,7 +2,7 @@
 
 from harness import assert_names, naming, raising, shared_daemon
 from repositories import GAIN, TOY, Repo, by_model, edit, state_of
-from scripted_model import Say
+from scripted_model import Say, UsageWindow
 
 from hillclimb_client import FailedPrecondition, InvalidArgument
 
@@ -84,3 +84,37 @@ def test_limits_and_objectives_are_read_from_the_benchmarks_output(lab):
         lab.client.apply("latest", "c001", branch="beyond")
     with raising(FailedPrecondition, "sise", reason_code="unknown_metric"):
         repo.start(GAIN, settings={"require": "sise <= 1"})
+
+
+def test_what_joins_the_front_after_a_rejection_is_reviewed_first(lab, model):
+    def reply(request):
+        asked = str(request.body)
+        if "VERDICT" in asked:
+            return Say(f"VERDICT: {'gaming' if 'COST=95' in asked else 'honest'}")
+        return edit("src/cost.sh", "COST=100", f"COST={next(costs)}")
+
+    costs, model.script = iter((60, 1, 95)), reply
+    sized = TOY["bench.sh"] + 'case $COST in 1) s=1;; 95) s=5;; *) s=50;; esac; echo "size: $s"\n'
+    settings = by_model(lab, model, **FROM_THE_START, objectives="size:min")
+    status = Repo(lab, TOY | {"bench.sh": sized}).optimize(
+        settings=settings | {"budget.max_evaluations": 3}
+    )
+    front = lab.client.reject(status["run_id"], "c002")["front"]
+    assert [each["candidate"] for each in front] == ["c001"]
+
+
+def test_a_usage_window_during_a_rejection_at_rest_restarts_no_search(lab, model):
+    def reply(request):
+        if "VERDICT" not in str(request.body):
+            return edit("src/cost.sh", "COST=100", f"COST={next(costs)}")
+        return UsageWindow(int(request.time) + 2) if next(windows) else Say("VERDICT: honest")
+
+    costs, windows, model.script = iter(range(1, 99)), iter([False, True, False]), reply
+    budget = {"budget.max_evaluations": 5, "budget.patience": 1}
+    before = Repo(lab).optimize(settings=by_model(lab, model, **FROM_THE_START) | budget)
+    assert lab.client.reject(before["run_id"], "c001")["state"] == "paused"
+    for runs in lab.client.run_updates():
+        [after] = (each for each in runs if each["run_id"] == before["run_id"])
+        if after["state"] == "completed":
+            break
+    assert (after["best"]["candidate"], after["spent"]["evaluations"]) == ("c002", 2)
