@@ -179,6 +179,8 @@ class Cut:
 
     text: str = "The answer is"
     input_tokens: int = 100
+    # Claude Code never sees what arrives together with the drop.
+    after_s: float = 0
 
 
 @dataclass(frozen=True)
@@ -541,13 +543,14 @@ class _Handler(BaseHTTPRequestHandler):
                 # Blank lines mean nothing, both between events and in front of a JSON document.
                 while not self._wait_for_hangup(interval):
                     self._send_chunks(b"\n")
-            case Cut(text, input_tokens):
+            case Cut(text, input_tokens, after_s):
                 frames = list(_frames(Blocks([text], input_tokens), request))
                 self._begin_answer(request)
                 if request.body.get("stream"):
                     self._send_chunks(*frames[: _FRAMES_THROUGH_TEXT[request.protocol]])
                 else:
                     self._send_chunks(frames[0][: len(frames[0]) // 2])
+                self._wait_for_hangup(after_s)
             case _:
                 raise TypeError(f"not a reply: {reply!r}")
 

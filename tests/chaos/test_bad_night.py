@@ -49,7 +49,7 @@ class Provider:
             case "error in a stream":
                 return FailInStream(Fail(529, "We are overloaded"))
             case "cut stream":
-                return Cut(input_tokens=self._bill(request, len(Cut.text) // 4))
+                return Cut(input_tokens=self._bill(request, len(Cut.text) // 4), after_s=2)
         self.answers[request.body["model"]] += 1
         tokens, program = (self._bill(request, 200), 200), f"print({next(self._numbers)})"
         if request.tool_results:

@@ -25,7 +25,8 @@ _LOG_PAUSE_S = 0.1
 _BROKEN_STREAM = re.compile(r"stream closed before|error decoding response body|idle timeout")
 
 # A login shell would drop `hillclimb` from PATH. The first features keep out hooks and plugins, and
-# the requests that those make at start-up. The rest, and web search, are billed out of our sight.
+# the requests that those make at start-up. The next, and web search, are billed out of our sight.
+# Retries are ours to make, or an outage would look like a stall.
 _CONFIG = """\
 check_for_update_on_startup = false
 analytics.enabled = false
@@ -40,6 +41,7 @@ features.multi_agent_v2 = false
 features.image_generation = false
 features.memories = false
 features.goals = false
+features.unbounded_connection_retries = false
 agents.enabled = false
 web_search = "disabled"
 shell_environment_policy.exclude = {hidden}

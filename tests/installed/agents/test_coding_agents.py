@@ -19,7 +19,7 @@ from harness import (
     until,
 )
 from repositories import GAIN, Repo, state_of
-from scripted_model import Fail, FailInStream, Hang, Pings, Rewritten, Say, Shell, UsageWindow
+from scripted_model import Cut, Fail, FailInStream, Hang, Pings, Rewritten, Say, Shell, UsageWindow
 
 pytestmark = shared_daemon
 
@@ -440,3 +440,24 @@ def test_work_in_a_repository_goes_on_from_where_a_call_was_cut_off(lab, model):
     model.script = works("echo EXTRA=1 >> src/extra.sh")
     lab.client.resume(run)
     assert lab.finish(run)["best"]["score"] == 61
+
+
+@every_agent
+def test_a_server_that_has_gone_is_an_outage(lab, model, agent):
+    model.script = works()
+    run = lab.finish(submit(lab, model, agent))["run_id"]
+    model.stop()
+    lab.client.resume(run, settings={"budget.max_evaluations": 2})
+    calls = (each for each in lab.client.events(run, follow=True) if each["event"] == "attempt")
+    assert [next(calls)["failure"], next(calls)["failure"]] == [None, "outage"]
+    model.start()
+    assert lab.finish(run)["spent"]["evaluations"] == 2
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+@pytest.mark.parametrize("then", [Cut(), Fail(529, "Overloaded"), Say("Done.")])
+def test_a_reply_that_broke_off_is_booked_whatever_follows(lab, model, agent, then):
+    replies = [Cut(input_tokens=5000, after_s=2), then]
+    model.script = lambda request: replies.pop(0) if replies else works()(request)
+    lab.finish(submit(lab, model, agent))
+    assert lab.events("attempt")[0]["usage"]["input"] > 2500
