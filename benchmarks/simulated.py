@@ -12,6 +12,7 @@ from hillclimbd.daemon.engine.evaluator import Measured
 from hillclimbd.daemon.engine.loop import run_search
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search import stop_conditions
+from hillclimbd.daemon.search.next_attempt import next_attempt
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.model.events import Event
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
@@ -150,7 +151,7 @@ class _Source:
             if run.reason_to_end(self._search.name):
                 return None
             progress = stop_conditions.progress(run.state, tree, run.clock.elapsed_s)
-            run.record(opened := run.state.next_attempt(self._search, progress))
+            run.record(opened := next_attempt(run.state, self._search, progress))
             candidate = tree.candidates[opened.candidate]
         if not candidate.written:
             found = await simulation.call_agent(candidate)

@@ -85,8 +85,8 @@ def apply(
     )
 
 
-def require_meant(latest: Status, runs: Sequence[Status], folder: str) -> None:
-    """The latest run is not the one that is meant in the repository of another."""
+def refuse_other_repository(latest: Status, runs: Sequence[Status], folder: str) -> None:
+    """Refuse `latest` if it ran on another repository, and this one has runs of its own."""
     here = Path(folder).resolve()
     around = [
         each for each in runs if each["repository"] and here.is_relative_to(each["repository"])

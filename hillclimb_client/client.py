@@ -11,6 +11,7 @@ from hillclimb_client.protocol.base_client import BaseClient, result_of
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimb_client.protocol.replies import (
+    ACTIVE_STATES,
     Applied,
     Best,
     Climbed,
@@ -148,13 +149,16 @@ class Client(BaseClient):
         The result needs `force` unless its verdict is `gain`, and so does any other candidate that
         is not on the front. A conflict changes nothing.
         """
-        from hillclimb_client.applying import apply, require_meant  # Few calls need its imports.
+        from hillclimb_client.applying import (  # Few calls need its imports.
+            apply,
+            refuse_other_repository,
+        )
 
         if branch and here:
             raise InvalidArgument("--branch and --here both say where the change goes. Keep one.")
         status = self.status(run)
         if run == "latest":
-            require_meant(status, self.runs(), self._project_params()["project"])
+            refuse_other_repository(status, self.runs(), self._project_params()["project"])
         about = {"run": status["run_id"], "for_commit": True}
         change = self._call("diff", **about, a=candidate and "c000", b=candidate)
         branch = None if here else branch or f"hillclimb/{status['run_id']}"
@@ -351,7 +355,7 @@ class Client(BaseClient):
         return cast(Status, result_of(self._retrying("status", lambda: {"run": run}, deadline)))
 
     def _wait(self, status: Status, deadline: float | None) -> Status:
-        if status["state"] not in ("queued", "running"):
+        if status["state"] not in ACTIVE_STATES:
             return status
         waiting = self._retrying("wait", lambda: {"run": status["run_id"]}, deadline)
         return cast(Status, result_of(waiting))

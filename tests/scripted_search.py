@@ -3,6 +3,7 @@
 import itertools
 
 from hillclimbd.daemon.search import challenge
+from hillclimbd.daemon.search.next_attempt import next_attempt
 from hillclimbd.daemon.search.remeasuring import MoreRuns
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.model.events import CandidateOpened, ReplicateEnded
@@ -44,7 +45,7 @@ class Climb:
 
     def start(self):
         """Return the new candidate's id, and what was chosen for it."""
-        self.state.apply(opened := self.state.next_attempt(self.search, self.progress))
+        self.state.apply(opened := next_attempt(self.state, self.search, self.progress))
         operator = "pivot" if opened.pivot else opened.operator
         return opened.candidate, f"{operator} {opened.parent or ''}".strip()
 

@@ -7,6 +7,7 @@ from hillclimb_client.commands.starting import EXIT_CODES
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.replies import ACTIVE_STATES
 from hillclimb_client.protocol.wording import parse_setting
 from hillclimb_client.views import runs
 from hillclimb_client.views.text import note, report, warn
@@ -21,7 +22,7 @@ def wait(client: FullClient, arguments: Namespace) -> int:
     except TimeoutError:
         note("The daemon has just started, and is still reading the journals. Wait again.")
         return _TIMED_OUT
-    if status["state"] in ("queued", "running"):
+    if status["state"] in ACTIVE_STATES:
         waited = format_duration(arguments.timeout)
         note(f"Run {status['run_id']} is still {status['state']} after {waited}.")
         if arguments.json:

@@ -14,7 +14,7 @@ from hillclimb_client.protocol.version import RELEASE
 from hillclimb_client.views.runs import FIRST_RUN
 
 _PROBLEM = "a folder, a problem.yaml, a name under problems/, or a bundled name"
-_RUN = "an id, a unique prefix, or latest"
+_RUN = "an id, a unique prefix, its name, or latest"
 _CANDIDATE = "such as c003, s2/c003 or best"
 _JOBS = {
     "Make a repository faster": "optimize diff apply",
@@ -215,12 +215,12 @@ def _add_starting(commands: _Commands) -> None:
     for command in submit, optimize, resume, trials:
         command.switch("--follow -f --no-detach", "show progress to the end; Ctrl-C detaches")
         command.add_argument("--detach", dest="follow", action="store_false", help="return at once")
-        command.switch("--queue", "wait if too many runs are active")
+        command.switch("--queue", "wait if too many runs are active, as a study always does")
         flags.add(command, flags.ANY)
     trials.set_defaults(follow=True)
 
     for command, seed in (submit, "a program"), (optimize, "a patch"), (trials, "a program"):
-        command.option("--name", "NAME", "for the run's id (default: the problem's)")
+        command.option("--name", "NAME", "for the id of the run or the study")
         flags.add(command.add_argument_group("limits"), flags.LIMITS)
         flags.add(command.add_argument_group("what else counts"), flags.GOALS)
         flags.add(command.add_argument_group("the agent"), flags.AGENTS)

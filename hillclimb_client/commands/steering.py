@@ -5,6 +5,7 @@ from argparse import Namespace
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimb_client.protocol.replies import ACTIVE_STATES
 from hillclimb_client.views import runs, steering
 from hillclimb_client.views.text import note, report, warn
 
@@ -53,7 +54,7 @@ def reject(client: FullClient, arguments: Namespace) -> None:
 
 
 def _tell_of_wait(client: FullClient, run: str) -> None:
-    if client.status(run)["state"] not in ("queued", "running"):
+    if client.status(run)["state"] not in ACTIVE_STATES:
         note("The run is at rest, so this waits for any fresh runs. Ctrl-C detaches.")
 
 

@@ -16,13 +16,13 @@ from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import FailedPrecondition, ResourceExhausted
 from hillclimb_client.protocol.locations import Home
+from hillclimb_client.protocol.replies import ACTIVE_STATES
 from hillclimb_client.protocol.wording import count, dollars
 from hillclimb_client.study import comparison
 from hillclimb_client.study.plan import Plan, label, make_plan
 from hillclimb_client.views import studies
 from hillclimb_client.views.text import note, report, score, warn
 
-_ACTIVE = "queued", "running"
 _PICK_UP = "The same command picks it up"
 
 
@@ -100,7 +100,7 @@ def _start_runs(client: FullClient, plan: Plan, study_id: str, seeds: list[str])
 
 def _when_there_is_room(client: FullClient, start: Callable[[], object]) -> None:
     while True:
-        active = [run["run_id"] for run in client.runs() if run["state"] in _ACTIVE]
+        active = [run["run_id"] for run in client.runs() if run["state"] in ACTIVE_STATES]
         try:
             start()
             return
@@ -108,7 +108,7 @@ def _when_there_is_room(client: FullClient, start: Callable[[], object]) -> None
             if refusal.reason_code != "queue_full":
                 raise
         for runs in client.run_updates():
-            if sum(run["state"] in _ACTIVE for run in runs) < len(active) or not active:
+            if sum(run["state"] in ACTIVE_STATES for run in runs) < len(active) or not active:
                 break
 
 
@@ -116,7 +116,9 @@ def _await_runs(client: FullClient, study_id: str) -> list[Json]:
     told, runs = set[str](), list[Json]()
     for listed in client.run_updates():
         runs = comparison.runs_of(study_id, listed)
-        resting = [run for run in runs if run["state"] not in _ACTIVE and not run["resume_at"]]
+        resting = [
+            run for run in runs if run["state"] not in ACTIVE_STATES and not run["resume_at"]
+        ]
         for run in (each for each in resting if each["run_id"] not in told):
             told.add(run["run_id"])
             ending = score(run["best"]["score"]) if run["state"] == "completed" else run["reason"]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from hillclimb_client.functions.problem import FunctionProblem, locked_folder
 from hillclimb_client.protocol.errors import FailedPrecondition
-from hillclimb_client.protocol.replies import Climbed, Status
+from hillclimb_client.protocol.replies import ACTIVE_STATES, Climbed, Status
 from hillclimb_client.views import runs, verdicts
 from hillclimb_client.views.follow import follow
 from hillclimb_client.views.text import note, say, warn
@@ -16,18 +16,19 @@ if TYPE_CHECKING:
     from hillclimb_client.client import Client
 
 _RESUMING_S = 1.0
-_WILL_COMPLETE = "queued", "running", "completed"
 
 
 def start_or_pick_up(client: "Client", problem: FunctionProblem) -> str:
     """Return the run's id."""
     with _folder_of(client) as folder:
-        going_on = {s["run_id"]: s for s in client.runs() if s["state"] in _WILL_COMPLETE}
+        known = client.runs()
+        going_on = [s for s in known if s["state"] in ACTIVE_STATES or s["resume_at"]]
+        usable = {s["run_id"] for s in known if s in going_on or s["state"] == "completed"}
         pending = folder / f"{problem.digest}.pending"
-        if pending.exists() and (run := pending.read_text()) in going_on:
+        if pending.exists() and (run := pending.read_text()) in usable:
             note(f"Picked up run {run}, which the same call started.")
             return run
-        active = {s["source"]: s["run_id"] for s in going_on.values() if s["state"] != "completed"}
+        active = {s["source"]: s["run_id"] for s in going_on}
         started = client.submit(problem.write(folder, active), problem.settings, queue=True)
         pending.write_text(started["run_id"])
     others = (run for source, run in active.items() if Path(source).name == problem.name)

@@ -118,7 +118,7 @@ def source_of(function: Any) -> str | None:
     with suppress(OSError, TypeError, SyntaxError):
         if getattr(function, "__name__", None) != "<lambda>":
             return _dedented(inspect.getsource(function))
-        # The rest of its line may hold a key.
+        # Only the lambda itself: its line may hold an API key, and this goes into prompts.
         file = ast.walk(ast.parse("".join(inspect.findsource(function)[0])))
         line = function.__code__.co_firstlineno
         found = [each for each in file if isinstance(each, ast.Lambda) and each.lineno == line]

@@ -96,7 +96,8 @@ class RunFold:
         self.climb: Climb = []
         self.status = status
         self._status_at = now
-        self._leaders: list[tuple[CandidateFold, tuple[float, float]]] = []
+        # By candidate and trial: when it took the lead, and its score.
+        self._leaders: dict[tuple[CandidateFold, int], tuple[float, float]] = {}
 
     def apply(self, update: Json, now: float) -> None:
         """Take one item of `FullClient.updates`."""
@@ -120,14 +121,15 @@ class RunFold:
             candidate.apply(event)
         if event["event"] == "candidate" and event["leads"] and not event.get("missed"):
             point = event["elapsed_s"], adjusted_score(event) or 0.0
-            self._leaders.append((search.candidates[name], point))
-            self._climb_to(*self._leaders[-1])
-        elif event["event"] == "rejection" and event["root"] == name:
+            self._leaders[search.candidates[name], event["trial"]] = point
+            self._climb_to(search.candidates[name], point)
+        elif event.get("withdraws") is not None or event.get("root") == name:
+            self._leaders.pop((search.candidates[name], event.get("withdraws", -1)), None)
             self.climb = []
             for each in self.searches.values():
                 each.climb = []
-            for leader in self._leaders:
-                self._climb_to(*leader)
+            for (leader, _), point in sorted(self._leaders.items(), key=lambda each: each[1]):
+                self._climb_to(leader, point)
 
     def _climb_to(self, leader: CandidateFold, point: tuple[float, float]) -> None:
         if leader.rejected:

@@ -3,6 +3,7 @@
 from typing import Any, Literal, TypedDict
 
 State = Literal["queued", "running", "paused", "stopped", "completed", "failed"]
+ACTIVE_STATES = "queued", "running"
 # Its keys depend on its `event`.
 Event = dict[str, Any]
 Verdict = Literal["gain", "no_gain", "unconfirmed"]

@@ -1,10 +1,12 @@
 """What a report needs of a journal: a fold over its events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import NamedTuple
 
 from hillclimb_client.protocol.connection import Json
+from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.views.status_figures import adjusted_score
 
 # The operator shown for a baseline that has a score in problem.yaml and no code.
@@ -36,7 +38,7 @@ class TrialData:
     measured: bool = False
     replicates: list[float] = field(default_factory=list)
     confirmations: list[float] = field(default_factory=list)
-    holdout: float | None = None
+    holdouts: list[float] = field(default_factory=list)
     flags: set[str] = field(default_factory=set)
     metrics: dict[str, float] = field(default_factory=dict)
     # How it is beyond each limit.
@@ -46,8 +48,23 @@ class TrialData:
     is_counted: bool = False
 
     @property
+    def holdout(self) -> float | None:
+        return median_low(self.holdouts) if self.holdouts else None
+
+    @property
     def name(self) -> str:
         return f"{self.search}/{self.candidate}" + (f" trial {self.number}" if self.number else "")
+
+
+def records(trials: Iterable[TrialData], objective: Objective) -> dict[TrialData, float]:
+    """Return the trials that beat all before them, with their scores."""
+    found: dict[TrialData, float] = {}
+    best = None
+    for trial in trials:
+        own = None if trial.missed or trial.rejected else trial.adjusted_score
+        if own is not None and (best is None or objective.beats(own, best)):
+            found[trial] = best = own
+    return found
 
 
 class Span(NamedTuple):
@@ -138,11 +155,9 @@ class History:
     def _measure(self, trial: TrialData, event: Json) -> None:
         trial.measured = True
         trial.flags.update(event["flags"])
-        if event["split"] == "holdout":
-            trial.holdout = event["score"]
-        elif event["score"] is not None:
-            scores = trial.confirmations if event["split"] == "confirm" else trial.replicates
-            scores.append(event["score"])
+        if event["score"] is not None:
+            by_split = {"holdout": trial.holdouts, "confirm": trial.confirmations}
+            by_split.get(event["split"], trial.replicates).append(event["score"])
 
     def _judge(self, trial: TrialData, event: Json) -> None:
         if trial.operator == STATED_BASELINE and event["score"] is None:

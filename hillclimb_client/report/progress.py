@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.protocol.wording import clip, count
 from hillclimb_client.report import axes, svg
-from hillclimb_client.report.history import Spending, TrialData
+from hillclimb_client.report.history import Spending, TrialData, records
 from hillclimb_client.report.markup import Content, Markup, note, tag
 from hillclimb_client.report.sources import RunData
 from hillclimb_client.views.text import score
@@ -51,14 +51,7 @@ class _Line:
     trials: list[TrialData]
 
     def records(self) -> dict[TrialData, float]:
-        """Return the trials that beat all before them, with their scores."""
-        found: dict[TrialData, float] = {}
-        best = None
-        for trial in self.trials:
-            own = None if trial.missed or trial.rejected else trial.adjusted_score
-            if own is not None and (best is None or self.run.objective.beats(own, best)):
-                found[trial] = best = own
-        return found
+        return records(self.trials, self.run.objective)
 
     @property
     def spent(self) -> Spending:

@@ -8,7 +8,7 @@ from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.objective import Objective
 from hillclimb_client.protocol.statistics import mean
 from hillclimb_client.report import axes, svg
-from hillclimb_client.report.history import History
+from hillclimb_client.report.history import History, records
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.views import studies
 from hillclimb_client.views.status_figures import objective
@@ -26,13 +26,8 @@ class _Curve(NamedTuple):
 
     @classmethod
     def of(cls, history: History, measure: int, by: Objective) -> "_Curve":
-        curve = cls([], [])
-        for trial in history.judged:
-            own = None if trial.missed or trial.rejected else trial.adjusted_score
-            if own is not None and (not curve.best or by.beats(own, curve.best[-1])):
-                curve.spent.append(trial.spent[measure])
-                curve.best.append(own)
-        return curve
+        found = records(history.judged, by)
+        return cls([trial.spent[measure] for trial in found], list(found.values()))
 
     def at(self, spent: float) -> float | None:
         place = bisect.bisect_right(self.spent, spent)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from hillclimb_client.protocol.connection import Json
-from hillclimb_client.protocol.wording import clip, count
+from hillclimb_client.protocol.wording import count
 from hillclimb_client.report import axes, svg
 from hillclimb_client.report.history import TrialData
 from hillclimb_client.report.markup import Content, Markup, note, table, tag
 from hillclimb_client.report.progress import tip_of
 from hillclimb_client.report.sources import RunData
-from hillclimb_client.views.steering import member_name
-from hillclimb_client.views.text import score, values
+from hillclimb_client.views.steering import member_rows
+from hillclimb_client.views.text import values
 
 _HEIGHT, _COLUMNS = 300, 1000
 _KINDS = {
@@ -120,14 +120,5 @@ class _Chart:
 
 def _members(status: Json) -> Markup:
     names = list(status["front"][0]["metrics"])
-    rows = [
-        (
-            member_name(each),
-            score(each["score"]),
-            *(score(each["metrics"].get(name)) for name in names),
-            values(each["params"] or {}),
-            clip(each["notes"], 120),
-        )
-        for each in status["front"]
-    ]
+    rows = member_rows(status["front"], 120)
     return table("runs", ("On the front", status["metric"], *names, "Parameters", "Note"), rows)

@@ -3,6 +3,7 @@
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.wording import count, size, spending
+from hillclimb_client.views.steering import model_name
 from hillclimb_client.views.text import cpus, score, table, values
 from hillclimb_client.views.verdicts import challenge, comparison
 
@@ -66,7 +67,7 @@ def details(candidate: Json) -> str:
 
 
 def describe_call(call: Json) -> str:
-    parts = [" ".join(filter(None, (call["agent"], call["model"])))]
+    parts = [model_name(call)]
     parts.append(format_duration(call["ended_at"] - call["started_at"]))
     if call["tokens"]:
         parts.append(("about " if call["estimated"] else "") + spending(call))

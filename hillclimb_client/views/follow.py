@@ -102,6 +102,7 @@ class _Progress:
         # Several searches have a leader each, and only the best of those is printed.
         alone = len(self._status["searches"]) == 1 or self._best is None
         if event.get("withdraws") is not None:
+            self._best = None
             self._print(event, f"{name} is withdrawn: it failed when it was measured again")
         elif event["operator"] == "trim":
             if event["leads"]:

@@ -4,6 +4,7 @@ import time
 
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.durations import format_duration
+from hillclimb_client.protocol.replies import ACTIVE_STATES
 from hillclimb_client.protocol.wording import clip, count, dollars, spending
 from hillclimb_client.views import steering, verdicts
 from hillclimb_client.views.status_figures import baseline_score, leading_search, objective
@@ -37,7 +38,7 @@ def outcome(run: Json) -> str:
 
 def next_step(run: Json) -> str | None:
     name, state = run["run_id"], run["state"]
-    if state in ("queued", "running") or run["resume_at"]:
+    if state in ACTIVE_STATES or run["resume_at"]:
         return f"watch {name}  (or status, wait, logs -f, stop)"
     if state == "completed" and run.get("repository") and run["verdict"] == "gain":
         return f"diff {name}  (then apply; or report, resume --budget D)"

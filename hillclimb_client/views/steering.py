@@ -65,22 +65,25 @@ def member_name(member: Json) -> str:
     return f"{member['search']}/{member['candidate']}{trial}"
 
 
-def front(found: Json) -> str:
-    if not (members := found["candidates"]):
-        return f"Run {found['run_id']} has nothing on its front yet."
-    names = list(members[0]["metrics"])
-    lines = [
+def member_rows(members: list[Json], note_width: int) -> list[tuple[str, ...]]:
+    return [
         (
             member_name(each),
             score(each["score"]),
-            *(score(each["metrics"].get(name)) for name in names),
+            *(score(each["metrics"].get(name)) for name in members[0]["metrics"]),
             values(each["params"] or {}),
-            clip(each["notes"], 50),
+            clip(each["notes"], note_width),
         )
         for each in members
     ]
+
+
+def front(found: Json) -> str:
+    if not (members := found["candidates"]):
+        return f"Run {found['run_id']} has nothing on its front yet."
+    head = "CANDIDATE", found["metric"], *members[0]["metrics"], "", ""
     alone = "The run has no --objective, so this is just its result."
-    listed = table([("CANDIDATE", found["metric"], *names, "", ""), *lines])
+    listed = table([head, *member_rows(members, 50)])
     return "\n".join(listed + [alone] * (not found["objectives"]))
 
 

@@ -13,7 +13,7 @@ Part = tuple[str, int | None]
 
 # What scores a benchmark, unless a harness does.
 CLOCK, METRIC = "clock", "metric"
-# In place of a revision. The second is B, with the files that differ from A's broken.
+# Stand-ins for a revision. BROKEN_COPY is side B, with the files that differ from A's broken.
 WORKING_TREE, BROKEN_COPY = "", "(broken)"
 
 

@@ -1,13 +1,11 @@
-"""Run settings, and how layers of them combine."""
+"""Run settings."""
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, PlainValidator, field_validator, model_validator
 
-from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model import base
 from hillclimbd.model.base import Model
 from hillclimbd.model.metrics import Limits, Objectives
@@ -216,23 +214,3 @@ class RunSettings(Mix):
 
 
 StoredSettings = Annotated[RunSettings, as_stored(RunSettings)]
-
-
-def merge(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(lower)
-    for key, value in higher.items():
-        both_blocks = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merge(merged[key], value) if both_blocks else value
-    return merged
-
-
-def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
-    """Turn `{"a.b": 1}` into `{"a": {"b": 1}}`."""
-    nested: dict[str, Any] = {}
-    for key, value in dotted.items():
-        if not all(key.split(".")):
-            raise InvalidArgument(f"{key!r} is not a setting; write it like budget.total_s.")
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        nested = merge(nested, value)
-    return nested

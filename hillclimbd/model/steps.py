@@ -237,12 +237,15 @@ class CopyStartingPoint(CandidateRef, Step[Written]):
     seed: int | str | None
 
 
-class PromptSource(Model):
-    """A candidate's files, with the parameters of its best trial."""
+class Version(Model):
+    """A candidate's files, with the parameters of one of its trials."""
 
     search: str
     candidate: str
     values: Values | None
+
+
+class PromptSource(Version):
     summary: str
     code_bytes: int
 
@@ -420,14 +423,6 @@ class LogPiece(FileText):
 
 
 class ReadCode(CandidateRef, Step[list[FileText]]):
-    values: Values | None
-
-
-class Version(Model):
-    """A candidate's files, with the parameters of one of its trials."""
-
-    search: str
-    candidate: str
     values: Values | None
 
 

@@ -19,6 +19,7 @@ from hillclimbd.model.machine import Cores
 from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import BuildRuntime, Pinned, Replicate
+from hillclimbd.model.visible_gpus import visible_gpus
 from hillclimbd.rpc.link import Emit, Methods
 from hillclimbd.runner.cluster.archives import PUBLIC_LINK
 from hillclimbd.runner.confinement.rules import Confinement, sandbox_gaps
@@ -48,9 +49,7 @@ class WorkerService:
         self._confinement = Confinement(public, spawner.temp_root)
         self._confinement.hide(keys)
         # Slurm and Kubernetes name a job's GPUs in this variable.
-        named = os.environ.get("CUDA_VISIBLE_DEVICES")
-        gpus = None if named is None else tuple(filter(None, named.split(",")))
-        self._topology = with_gpus(read_topology(), gpus)
+        self._topology = with_gpus(read_topology(), visible_gpus(os.environ))
         self.claims = WorkerClaims(self._topology)
 
     def methods(self, kept: ExitStack) -> Methods:

@@ -5,7 +5,8 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.model.documents import decode, parse_mapping, parse_yaml, truncate
+from hillclimbd.model.documents import parse_mapping, parse_yaml
+from hillclimbd.model.text_encoding import decode, truncate
 from hillclimbd.runner.problems.normalise_files import normalise_source
 
 CLEAN = "metric: qualité\nevaluation:\n  noise_k: 0.0001\n  racing: true\n"

@@ -1,6 +1,7 @@
 """Reads one candidate: its events from the journal, and its files through the runner."""
 
 import re
+from collections.abc import Sequence
 
 import anyio
 
@@ -8,7 +9,14 @@ from hillclimb_client.protocol.errors import NotFound
 from hillclimbd.daemon.api.requests import Diffed, Exported, Shown
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry
-from hillclimbd.model.events import AttemptEnded, CandidateEvent, CandidateOpened
+from hillclimbd.model.events import (
+    AttemptEnded,
+    CandidateEvent,
+    CandidateJudged,
+    CandidateOpened,
+    Event,
+    TrialJudged,
+)
 from hillclimbd.model.run_paths import candidate_folder
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.status import RunStatus
@@ -44,8 +52,9 @@ class CandidateReader:
             if (best.search, best.candidate) == (candidate.search, candidate.id):
                 candidate.best_trial, candidate.suspicious = best.trial, best.suspicious
                 candidate.score = candidate.trial.score
-        if "@" in reference:
-            _choose_trial(candidate, reference.partition("@")[2])
+        self._names_trial = "@" in reference
+        if self._names_trial:
+            _choose_trial(candidate, reference.partition("@")[2], self._events)
         self.name = candidate.name
         self.search = candidate.search
         # A draft or a seed has none, and is compared with the baseline.
@@ -57,7 +66,7 @@ class CandidateReader:
         before = Version(
             search=a.search,
             candidate=a.id,
-            values=(a.trials[0] if a.id == "c000" else a.trial).values,
+            values=(a.trials[0] if a.id == "c000" and not self._names_trial else a.trial).values,
         )
         step = ReadDiff(
             context=self._context,
@@ -128,13 +137,17 @@ class CandidateReader:
                 await anyio.sleep(_LOG_PAUSE_S)
 
 
-def _choose_trial(candidate: Candidate, number: str) -> None:
+def _choose_trial(candidate: Candidate, number: str, events: Sequence[Event]) -> None:
     if number not in map(str, range(len(candidate.trials))):
         last = len(candidate.trials) - 1
         raise NotFound(f"{candidate.name} has the trials 0 to {last}, and no trial {number!r:.20}.")
     candidate.best_trial = int(number)
-    candidate.score = candidate.trial.score
-    candidate.reason = candidate.trial.standing.shortfall or None
+    candidate.score, candidate.status, candidate.reason = candidate.trial.score, "pending", None
+    for each in events:
+        if isinstance(each, CandidateJudged | TrialJudged) and each.trial == candidate.best_trial:
+            candidate.status, candidate.reason = each.status, each.reason
+    if candidate.trial.failure:  # It may have been withdrawn since.
+        candidate.status, candidate.reason = "buggy", candidate.trial.failure.error
 
 
 def _resolve(reference: str, status: RunStatus) -> list[tuple[str, str]]:

@@ -238,7 +238,7 @@ def _require_only_limits(settings: Mapping[str, object]) -> None:
     if others := [key for key in settings if key.split(".")[0] not in ("budget", "concurrency")]:
         raise PermissionDenied(
             f"Only its owner may change {others[0]} of a run. You may change budget.* and"
-            " concurrency.*."
+            " concurrency.parallel_agents or .parallel_replicates."
         )
 
 

@@ -1,6 +1,6 @@
 """RPC handlers that steer a run. `session` registers each public method."""
 
-from hillclimb_client.protocol.errors import PermissionDenied
+from hillclimb_client.protocol.errors import InvalidArgument, PermissionDenied
 from hillclimbd.daemon.api import requests
 from hillclimbd.daemon.api.access import Peer
 from hillclimbd.daemon.api.candidates import CandidateReader
@@ -47,6 +47,8 @@ class SteeringMethods:
         return entry, Steering(self._registry, entry)
 
     def _full_name(self, entry: RunEntry, reference: str) -> str:
+        if "@" in reference:
+            raise InvalidArgument("This acts on a whole candidate. Leave out the @ and its trial.")
         return CandidateReader(self._registry, entry, reference).name
 
     def _reply(self, entry: RunEntry, warnings: list[str]) -> requests.StartedRun:

@@ -60,7 +60,9 @@ class AttemptJob:
         self.candidate = candidate
         # A choice that has to queue again, for another agent's slot.
         self._chosen: Candidate | None = None
-        self._route = run.pick_route(self._routes_for(candidate or extensions.guess()))
+        routes = self._routes_for(candidate or extensions.guess())
+        # A review takes no turn from its model in a mix.
+        self._route = routes[0] if self._is_review else run.pick_route(routes)
         self._too_costly: set[Route] = set()
         self._interruptions = 0
         self._unexplained: list[AttemptOutcome] = []
@@ -240,7 +242,7 @@ class AttemptJob:
 
     @property
     def _most_failed_calls(self) -> int:
-        """Calls that fail end sooner than those beside them that succeed."""
+        """Failures return first, so allow one more for each other call in flight."""
         searches = self._run.state.searches.values()
         is_proven = self._route.uses_model and any(each.tree.tally.good_calls for each in searches)
         beside = sum(each.controller.job_limit for each in searches) - 1

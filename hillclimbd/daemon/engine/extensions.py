@@ -8,6 +8,7 @@ import anyio
 
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search import stop_conditions, user_strategy
+from hillclimbd.daemon.search.next_attempt import next_attempt, seed_for
 from hillclimbd.daemon.search.prompts import PromptDraft
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.extension_steps import Choose, Render
@@ -19,7 +20,7 @@ _CANDIDATES_IN_A_STEP = 50
 
 
 class Extensions:
-    """For one search. Where a run has neither, these are our own strategies and templates."""
+    """One search's strategy and templates: the user's if it has any, or else ours."""
 
     def __init__(self, sender: StepSender, run: Run) -> None:
         self._sender = sender
@@ -34,7 +35,7 @@ class Extensions:
         return self._turn if settings.strategy_file or settings.prompts else nullcontext()
 
     def guess(self) -> Candidate:
-        return Candidate(self._run.state.next_attempt(self._search, self._progress))
+        return Candidate(next_attempt(self._run.state, self._search, self._progress))
 
     async def choose(self, floor: Pinned | None) -> Candidate:
         """`floor` holds the cores of the caller's slot, if that has any."""
@@ -45,7 +46,7 @@ class Extensions:
             changes = tree.changed_since(self._known)
             told = changes[:_CANDIDATES_IN_A_STEP]
             question = user_strategy.question(
-                tree, self._progress, run.state.seed_for(self._search)
+                tree, self._progress, seed_for(run.state, self._search)
             )
             step = partial(
                 Choose,
@@ -58,7 +59,7 @@ class Extensions:
             self._known = reply.known
             if reply.choice is not None:
                 choice = user_strategy.read_choice(tree, reply.choice, file)
-                return Candidate(run.state.next_attempt(self._search, self._progress, choice))
+                return Candidate(next_attempt(run.state, self._search, self._progress, choice))
 
     async def render(self, draft: PromptDraft, floor: Pinned | None) -> Prompt:
         if not self._run.context.settings.prompts:
@@ -74,7 +75,7 @@ class Extensions:
     async def _send(
         self, purpose: str, step: Callable[..., Call[Reply]], floor: Pinned | None
     ) -> Reply:
-        """One that holds the floor must not queue for it again, behind a lease that awaits it."""
+        """A caller that holds the floor reuses it, or it could deadlock behind a waiting lease."""
         step = partial(step, context=self._run.context, search=self._search.name)
         if floor:
             return await self._sender.send(step(on=floor))

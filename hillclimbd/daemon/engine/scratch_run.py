@@ -15,7 +15,7 @@ from hillclimbd.daemon.engine.evaluator import LocalEvaluator, evaluator_for
 from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.runtime_build import build_for_client
 from hillclimbd.daemon.services import StepSender
-from hillclimbd.model.outcomes import Measurement
+from hillclimbd.model.outcomes import Measurement, Written
 from hillclimbd.model.params import defaults
 from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.steps import Close, CopyStartingPoint, Create, Load, Plan
@@ -29,7 +29,7 @@ class ScratchRun(NamedTuple):
     measurer: Measurer
     subjects: list[Subject]
     # For each subject, why its `params.json` is not used.
-    params_errors: list[str | None]
+    files: list[Written]
     warnings: list[str]
 
 
@@ -55,7 +55,7 @@ async def open_scratch_run(
     with services.runners.in_use(user.uid):
         try:
             created = await sender.send(create)
-            context, subjects, params_errors = create.context(created), list[Subject](), []
+            context, subjects, files = create.context(created), list[Subject](), []
             warnings += created.warnings
             if not created.runtime_ready:
                 await build_for_client(sender, context, emit)
@@ -67,7 +67,7 @@ async def open_scratch_run(
                 copied = await sender.send(copy)
                 values = defaults(copied.params) if copied.params else None
                 subjects.append(Subject(name, Trial(0, values)))
-                params_errors.append(copied.params_error)
+                files.append(copied)
 
             async with join_cluster(sender, context, warnings.append) as cluster:
                 if cluster:
@@ -76,7 +76,7 @@ async def open_scratch_run(
                 measurer = Measurer(evaluator_for(local, cluster), context, sender.search)
                 keys = (key_of(sender.search, each.candidate, 0) for each in subjects)
                 with local.build_folders.keeping(*keys):
-                    yield ScratchRun(measurer, subjects, params_errors, warnings)
+                    yield ScratchRun(measurer, subjects, files, warnings)
         finally:
             with anyio.CancelScope(shield=True), suppress(HillclimbError):
                 await sender.send(Close(run_id=run_id))

@@ -116,9 +116,7 @@ class TryHandler:
         await self._sender.send(KeepTry(try_token=self.token))
         evaluator = LocalEvaluator(self._sender, for_agent=True, build_folders=run.build_folders)
         measurer = Measurer(evaluator, run.context, candidate.search)
-        start = next(
-            (c for c in tree.ancestry(candidate) if c.score is not None), tree.baseline.candidate
-        )
+        start = tree.scored_ancestor(candidate)
         subjects = Subject(start.id, start.trial), Subject(candidate.id, Trial(0), candidate.tries)
         runs: list[ReplicateEnded | TestsEnded] = []
         compared = None

@@ -8,10 +8,10 @@ from hillclimb_client.protocol.replies import Verification
 from hillclimb_client.protocol.statistics import median, standard_deviation, typical_deviation
 from hillclimbd.daemon.engine.measurer import Measurer, Subject
 from hillclimbd.daemon.engine.scratch_run import failure_of, open_scratch_run
-from hillclimbd.daemon.search.limits import value_in
+from hillclimbd.daemon.search.limits import first_value
 from hillclimbd.daemon.services import StepSender
 from hillclimbd.model.hooks import CheckInterface
-from hillclimbd.model.metrics import CODE_BYTES
+from hillclimbd.model.outcomes import Written
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.trial import Trial
@@ -29,7 +29,7 @@ async def verify(
     if holdout and not plan.problem.holdout:
         raise InvalidArgument(f"{plan.source} has no holdout. Leave out --holdout.")
     async with open_scratch_run(sender, load, plan, emit) as scratch:
-        [subject], [params_error] = scratch.subjects, scratch.params_errors
+        [subject], [files] = scratch.subjects, scratch.files
         trial = subject.trial
         await _measure(scratch.measurer, subject, repeat or plan.problem.n_replicates, holdout)
         if plan.problem.interface and not trial.failure:
@@ -38,7 +38,9 @@ async def verify(
     for measured in trial.failure, trial.tests, trial.holdout:
         if measured and measured.error:
             where = " on the holdout" if measured is trial.holdout else ""
-            advice = f" There is also a fault in {params_error}." if params_error else ""
+            advice = (
+                f" There is also a fault in {files.params_error}." if files.params_error else ""
+            )
             raise failure_of(
                 measured, f"The solution has no score{where}: {measured.error}", advice
             )
@@ -53,16 +55,14 @@ async def verify(
         holdout=trial.holdout_score,
         tests_passed=True if trial.tests else None,
         replicates=[each.model_dump() for _, each in sorted(trial.replicates.items())],
-        warnings=[*scratch.warnings, *denials, *_missed_limits(plan.problem, trial)],
+        warnings=[*scratch.warnings, *denials, *_missed_limits(plan.problem, files, trial)],
     )
 
 
-def _missed_limits(problem: Problem, trial: Trial) -> Iterator[str]:
+def _missed_limits(problem: Problem, files: Written, trial: Trial) -> Iterator[str]:
     """A relative limit needs the baseline too, which only a run measures."""
-    for limit in (each for each in problem.limits if not each.relative and each.name != CODE_BYTES):
-        found = (value_in(run, limit.name, problem) for run in trial.replicates.values())
-        values = [each for each in found if each is not None]
-        if miss := limit.miss(median(values) if values else None, limit.bound):
+    for limit in (each for each in problem.limits if not each.relative):
+        if miss := limit.miss(first_value(problem, files, trial, limit.name), limit.bound):
             yield f"It is beyond a limit: {miss.text}."
 
 

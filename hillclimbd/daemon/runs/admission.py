@@ -120,9 +120,7 @@ class Admission:
         by_owner: bool,
     ) -> list[str]:
         """For anyone but its owner, the run keeps its agents, models, servers and GPUs."""
-        await self._registry.until_not_busy(entry.run_id)
-        if entry.run_id not in self._registry.entries:
-            raise errors.NotFound(f"Run {entry.run_id} has just been removed.")
+        await self._registry.until_available(entry)
         if entry.live:
             raise errors.FailedPrecondition(
                 f"Run {entry.run_id} is already active. `hillclimb set` changes its settings."

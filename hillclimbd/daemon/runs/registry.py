@@ -10,7 +10,7 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError, NotFound
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.runs import status
 from hillclimbd.daemon.runs.credential_cleanup import CredentialCleanup
@@ -75,6 +75,11 @@ class Registry:
     async def until_not_busy(self, run_id: str) -> None:
         while run_id in self.busy:
             await self._busy_ended.wait()
+
+    async def until_available(self, entry: RunEntry) -> None:
+        await self.until_not_busy(entry.run_id)
+        if entry.run_id not in self.entries:
+            raise NotFound(f"Run {entry.run_id} has just been removed.")
 
     def add(self, entry: RunEntry) -> None:
         """List a run that is at rest."""

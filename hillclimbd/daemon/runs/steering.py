@@ -121,7 +121,7 @@ class Steering:
     async def _opened(self) -> AsyncIterator[Run]:
         """For an act that needs nothing measured, and so leaves a run at rest as it is."""
         registry, entry = self._registry, self._entry
-        await self._until_not_busy()
+        await registry.until_available(entry)
         if entry.live:
             yield entry.live
             return
@@ -132,14 +132,14 @@ class Steering:
 
     async def _change_result(self, act: Act, environment: dict[str, str]) -> None:
         registry, entry = self._registry, self._entry
-        await self._until_not_busy()
+        await registry.until_available(entry)
         while run := entry.live:
             if not (run.state.halt or run.has_ended):
                 run.record(*act(run))
                 run.wake_searches()
                 return
             await run.changed.wait()
-            await self._until_not_busy()
+            await registry.until_available(entry)
         with registry.reserving_place(entry.owner, entry.run_id, queue=True) as undo:
             journal = registry.open_journal(entry)
             undo.callback(journal.close)
@@ -159,11 +159,6 @@ class Steering:
             why = events.Reason(events.STEERED, "choosing its result anew")
             run.record(events.StateChanged(state="queued", **why.fields), *acted)
             registry.activate(run, runtime_ready)
-
-    async def _until_not_busy(self) -> None:
-        await self._registry.until_not_busy(self._entry.run_id)
-        if self._entry.run_id not in self._registry.entries:
-            raise NotFound(f"Run {self._entry.run_id} has just been removed.")
 
 
 def _require_at_rest(run: Run) -> Run:

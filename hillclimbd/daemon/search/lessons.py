@@ -29,10 +29,7 @@ class Lessons:
         self._forget(lambda source: source == candidate.name)
         if candidate.rejected or not (candidate.by_agent and candidate.evaluated):
             return
-        # A repair's parent has no score, so it is compared with the last one above it that has.
-        ancestor = tree.candidates[candidate.parent or "c000"]
-        while ancestor.score is None and ancestor.id != "c000":
-            ancestor = tree.candidates[ancestor.parent or "c000"]
+        ancestor = tree.scored_ancestor(candidate)
         trial = candidate.trial
         # Its score would look like a gain over one that went further.
         fell_short = (

@@ -9,10 +9,11 @@ from hillclimbd.daemon.search.remeasuring import MoreRuns, runs_for
 from hillclimbd.model.conclusions import Standing
 from hillclimbd.model.events import CandidateJudged, Reason
 from hillclimbd.model.metrics import CODE_BYTES, MEASURED, Limit
-from hillclimbd.model.outcomes import Measurement
+from hillclimbd.model.outcomes import Measurement, Written
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.search.candidate import Contender
 from hillclimbd.model.search.tree import Tree
+from hillclimbd.model.search.trial import Trial
 from hillclimbd.model.validation import did_you_mean
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 10
@@ -126,7 +127,7 @@ def _varies(tree: Tree, name: str) -> bool:
 
 
 def _runs_needed(tree: Tree, name: str) -> int:
-    """One shows whether a reported metric repeats."""
+    """A metric that has not varied needs one fresh run, and `code_bytes` needs none."""
     return _FEWEST_RUNS if _varies(tree, name) else int(name != CODE_BYTES)
 
 
@@ -149,19 +150,24 @@ def _undecided(tree: Tree, contender: Contender) -> list[Limit]:
 
 
 def _value(tree: Tree, contender: Contender, name: str, paired: bool) -> float | None:
-    problem, (candidate, trial) = tree.problem, contender
+    if fresh := name != CODE_BYTES and _fresh_values(tree, contender, name, paired):
+        return median(fresh)
+    return first_value(tree.problem, contender.candidate.files, contender.trial, name)
+
+
+def first_value(problem: Problem, files: Written, trial: Trial, name: str) -> float | None:
+    """By its replicates, before any fresh run."""
     if name == CODE_BYTES and name in problem.own_metrics:
-        return candidate.files.code_bytes
+        return files.code_bytes
     runs = [each for each in trial.replicates.values() if each.score is not None]
     if problem.result == "output":  # The best run is the result.
         runs = sorted(runs, key=lambda each: problem.objective.loss(each.score or 0.0))[:1]
-    first = [value for run in runs if (value := value_in(run, name, problem)) is not None]
-    values = _fresh_values(tree, contender, name, paired) or first
+    values = [value for run in runs if (value := value_in(run, name, problem)) is not None]
     return median(values) if values else None
 
 
 def _fresh_values(tree: Tree, contender: Contender, name: str, paired: bool) -> list[float]:
-    """If `paired`, they are what they would have been when the baseline was judged."""
+    """With `paired`, each is rescaled by the baseline's run on the same seed, to cancel drift."""
     problem, baseline = tree.problem, tree.baseline.trial
     runs = (
         run for run in contender.trial.confirmations.values() if not (run.together or run.error)

@@ -1,4 +1,4 @@
-"""Selects the best trial of a search, a run or several runs. Only this chooses by holdouts."""
+"""Selects the best trial of a search, a run or several runs."""
 
 import itertools
 from bisect import bisect_left, bisect_right
@@ -14,6 +14,8 @@ from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.search.trial import Trial
 
 T = TypeVar("T")
+
+_GIVEN = "baseline", "seed"
 
 
 class Selected(NamedTuple):
@@ -40,14 +42,14 @@ def passes_holdout_gate(tree: Tree, context: RunContext, contender: Contender) -
     """Whether a trial is at least the k-th best so far. The baseline and the seeds always pass."""
     top_k = context.settings.holdout.top_k
     kth = next(itertools.islice(tree.ranked_trials(), top_k - 1, None), None) if top_k else None
-    given = not (contender.candidate.by_agent or contender.trial.number)
+    given = contender.candidate.operator in _GIVEN and not contender.trial.number
     return given or kth is None or tree.rank(contender.trial) <= tree.rank(kth.trial)
 
 
 def holdout_trials(tree: Tree, context: RunContext) -> list[Contender]:
     """Return the trials that should have a holdout score by the end."""
     best = itertools.islice(tree.ranked_trials(), context.settings.holdout.top_k or None)
-    starts = itertools.takewhile(lambda each: not each.by_agent, tree.candidates.values())
+    starts = itertools.takewhile(lambda each: each.operator in _GIVEN, tree.candidates.values())
     given = (
         Contender(c, c.trials[0])
         for c in starts

@@ -1,6 +1,5 @@
 """A run's state, built by applying its events in order. A resume replays the journal into it."""
 
-import random
 from typing import NamedTuple
 
 from hillclimb_client.protocol.objective import finite
@@ -18,8 +17,6 @@ from hillclimbd.model.search.candidate import Candidate, Contender
 from hillclimbd.model.search.tree import Tree
 from hillclimbd.model.search.trial import Trial
 from hillclimbd.strategies import strategy_for
-from hillclimbd.strategies.base import Choice
-from hillclimbd.strategies.greedy import Greedy
 
 _MOST_NOTICES = 5
 
@@ -184,45 +181,6 @@ class RunState:
         search, _, candidate = name.partition("/")
         return self.searches[search].tree.candidates[candidate]
 
-    def next_attempt(
-        self, search: SearchState, progress: float, choice: Choice | None = None
-    ) -> events.CandidateOpened:
-        """Return the event that would open the search's next candidate. The same until it is.
-
-        A `choice` is that of a user's strategy.
-        """
-        tree, settings = search.tree, self.context.settings
-        is_ours = choice is None
-        choice = choice or search.strategy.choose(progress, random.Random(self.seed_for(search)))
-        if tree.problem.repository and choice.operator == "draft":
-            # There is no writing from nothing. Even a new approach keeps the gains so far.
-            parent = tree.best if choice.pivot else tree.baseline.candidate
-            choice = choice._replace(operator="improve", parent=parent)
-        choice = _steered(choice, tree)
-        shown = list(choice.inspirations)
-        stall = Greedy.settings_in(self.context).stall  # It holds for `evolve` too.
-        stalled = is_ours and (choice.pivot or 0 < stall <= tree.tally.since_best)
-        if (
-            stalled
-            and settings.learning.enabled
-            and not tree.focus
-            and (rival := self._best_elsewhere(search))
-        ):
-            shown.append(rival)
-        return events.CandidateOpened(
-            search=search.name,
-            candidate=tree.next_id,
-            operator=choice.operator,
-            parent=choice.parent.id if choice.parent else None,
-            inspirations=[] if self.context.blind else [each.name for each in shown],
-            pivot=choice.pivot,
-            island=choice.island,
-            instruction=choice.instruction,
-        )
-
-    def seed_for(self, search: SearchState) -> str:
-        return f"{self.context.settings.seed}/{search.name}/{search.tree.next_id}"
-
     @property
     def selected(self) -> selection.Selected | None:
         results = {each: each.selected(self.context) for each in self.searches.values()}
@@ -239,11 +197,6 @@ class RunState:
     def typical_call_cost_usd(self) -> float:
         tallies = [search.tree.tally for search in self.searches.values()]
         return sum(t.good_calls_usd for t in tallies) / max(sum(t.good_calls for t in tallies), 1)
-
-    def _best_elsewhere(self, search: SearchState) -> Candidate | None:
-        others = (each.tree.best for each in self.searches.values() if each is not search)
-        written = (best for best in others if best and best.by_agent)
-        return min(written, key=lambda best: search.tree.rank(best.trial), default=None)
 
     def _apply_to_search(self, search: SearchState, event: events.SearchEvent) -> None:
         search.waited_s = event.waited_s
@@ -331,21 +284,6 @@ class RunState:
                 search.end_event = search.earlier_end = None
                 search.tree.tally.copies_in_a_row = search.tree.tally.since_best = 0
                 search.strategy = strategy_for(search.tree, self.context)
-
-
-def _steered(choice: Choice, tree: Tree) -> Choice:
-    """Hold any strategy's choice to the user's focus and rejections."""
-    shown = tuple(filter(tree.may_build_on, choice.inspirations))
-    is_allowed = tree.may_build_on(choice.parent) if choice.parent else not tree.focus
-    if is_allowed and (shown or choice.operator != "ensemble"):
-        return choice._replace(inspirations=shown)
-    if best := next(filter(tree.may_build_on, tree.ranked()), None):
-        return Choice("improve", best, island=choice.island)
-    if tree.focus:
-        return Choice("debug" if tree.focus.score is None else "improve", tree.focus)
-    return (
-        Choice("improve", tree.baseline.candidate) if tree.problem.repository else Choice("draft")
-    )
 
 
 def _servers(routes: Routes) -> set[tuple[str, str | None, str | None]]:

@@ -208,6 +208,11 @@ class Tree:
         while candidate.parent:
             yield (candidate := self.candidates[candidate.parent])
 
+    def scored_ancestor(self, candidate: Candidate) -> Candidate:
+        """Return the nearest one above it that has a score, or else the baseline."""
+        above = itertools.islice(self.ancestry(candidate), 1, None)
+        return next((each for each in above if each.score is not None), self.baseline.candidate)
+
     def starting_point(self, candidate: Candidate) -> Candidate | None:
         """Return whose files the agent is given. A draft gets the baseline's, as an example."""
         if candidate.parent:

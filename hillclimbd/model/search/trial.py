@@ -34,7 +34,7 @@ class Trial:
     confirmations: dict[int, ReplicateEnded] = field(default_factory=dict)
     # A repository's pairs on its holdout benchmark.
     holdout_runs: dict[int, ReplicateEnded] = field(default_factory=dict)
-    # Those of the first two that have a score, in the order in which they ended.
+    # The replicates and confirmations that have a score, in the order in which they ended.
     runs: list[ReplicateEnded] = field(default_factory=list)
     # Failures on fresh seeds, without those that the tree puts down to the verifier.
     fresh_failures: list[ReplicateEnded] = field(default_factory=list)

@@ -29,6 +29,7 @@ from hillclimbd.runner.agents.base import (
 from hillclimbd.runner.agents.failures import CallFailed, classify, provider_fault, status_in
 from hillclimbd.runner.agents.logins import LoginCopy
 from hillclimbd.runner.agents.providers import credential_of, find_key, is_own_provider, keys_of
+from hillclimbd.runner.sandbox.caches import home_of
 from hillclimbd.system.tasks import first_cause
 
 Event = dict[str, Any]
@@ -158,7 +159,7 @@ class CodingAgent(Agent):
 
     def user_folder(self, environment: Variables, default: str) -> Path:
         """Return the folder in which the user's own agent keeps its settings and login."""
-        home = environment.get("HOME") or Path.home()
+        home = home_of(environment)
         return Path(environment.get(self.folder_variable) or Path(home, default))
 
     def locate(self, environment: Variables) -> str | None:

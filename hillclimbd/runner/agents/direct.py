@@ -16,8 +16,8 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
-from hillclimbd.model.documents import encode_like
 from hillclimbd.model.routes import MixEntry, Route
+from hillclimbd.model.text_encoding import encode_like
 from hillclimbd.runner.agents import markers, prices, replies
 from hillclimbd.runner.agents.base import (
     LAST_REPLY,
@@ -30,7 +30,8 @@ from hillclimbd.runner.agents.base import (
 from hillclimbd.runner.agents.failures import SMALL_CONTEXT, CallFailed, provider_fault
 from hillclimbd.runner.agents.providers import credential_of, find_key, keys_of, url_from
 from hillclimbd.runner.agents.stream import ApiError, Stream
-from hillclimbd.runner.sandbox.untrusted_files import Unusable, read_regular, write_durably
+from hillclimbd.runner.sandbox.durable_files import write_durably
+from hillclimbd.runner.sandbox.untrusted_files import Unusable, read_regular
 
 if TYPE_CHECKING:
     import httpx2

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from hillclimbd.runner.sandbox import folders
-from hillclimbd.runner.sandbox.untrusted_files import Unusable, read_regular, write_durably
+from hillclimbd.runner.sandbox.durable_files import write_durably
+from hillclimbd.runner.sandbox.untrusted_files import Unusable, read_regular
 
 _MAX_BYTES = 1 << 20
 _SHORTEST_TOKEN = 16

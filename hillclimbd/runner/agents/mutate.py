@@ -9,7 +9,7 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.model.documents import decode
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.agents import markers, mutate_program
 from hillclimbd.runner.agents.base import Agent, AgentCall
 from hillclimbd.runner.agents.failures import CallFailed

@@ -3,16 +3,14 @@
 import importlib
 import logging
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import anyio
 from anyio.to_thread import run_sync
 
-from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
+from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.cluster import ClusterState, DescribeCluster, JoinCluster, RemoteReplicate
 from hillclimbd.model.outcomes import Measurement
-from hillclimbd.model.problem import Problem
 from hillclimbd.rpc.link import Emit
 from hillclimbd.runner.confinement.rules import Confinement
 from hillclimbd.runner.environment.variables import for_verifiers, with_dotenv
@@ -71,25 +69,6 @@ class Clusters:
     async def replicate(self, step: RemoteReplicate, emit: Emit) -> Measurement | None:
         dispatcher = self._dispatchers.get(step.context.run_id)
         return await dispatcher.run(step, emit) if dispatcher else None
-
-
-def require_portable(problem: Problem, source: str, data: str | None) -> None:
-    """Workers get the snapshot, and nothing that lies around it."""
-    if problem.repository:
-        raise InvalidArgument(
-            "A repository is built with this machine's toolchain, in folders that stay warm here,"
-            " so a cluster cannot measure it. Leave out --cluster."
-        )
-    outside = [
-        path
-        for path in (*problem.private, *problem.holdout_inputs)
-        if not any(map(Path(path).is_relative_to, filter(None, (source, data))))
-    ]
-    if outside or problem.levels_above:
-        raise InvalidArgument(
-            f"The problem uses {outside[0] if outside else 'files'} outside {source}, which a"
-            " cluster's workers do not get. Move that into the folder, or leave out the cluster."
-        )
 
 
 def _load_dask() -> None:

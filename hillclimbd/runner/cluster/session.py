@@ -18,6 +18,7 @@ from hillclimbd.model.cluster import ClusterState, DescribeWorker, Worker
 from hillclimbd.model.machine import Smt
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.cluster import dask_plugin
+from hillclimbd.runner.sandbox.caches import home_of
 from hillclimbd.system.machine_identity import machine_id
 from hillclimbd.system.tasks import Signal
 
@@ -159,7 +160,7 @@ async def connect(settings: RunSettings, smt: Smt, security: Any) -> AsyncIterat
 
 def security_for(environment: Mapping[str, str], project: str) -> Any:
     """Read Dask's TLS settings as a command of the submitter's would, not as this process's."""
-    home = environment.get("HOME") or os.path.expanduser("~")
+    home = home_of(environment)
     paths = [environment.get("DASK_ROOT_CONFIG", "/etc/dask"), *dask.config.paths[1:]]
     paths += [f"{home}/.config/dask", *filter(None, [environment.get("DASK_CONFIG")])]
     try:

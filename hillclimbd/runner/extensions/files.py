@@ -12,7 +12,7 @@ from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.extensions import openevolve_templates
 from hillclimbd.runner.extensions.template_checks import check_templates
 from hillclimbd.runner.problems.reading import read_text
-from hillclimbd.runner.sandbox.untrusted_files import write_durably
+from hillclimbd.runner.sandbox.durable_files import write_durably
 from hillclimbd.runner.workspace.run_folder import Workspace
 
 _MAX_TEMPLATES = 100

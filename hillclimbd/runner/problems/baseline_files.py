@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hillclimbd.model.documents import decode
+from hillclimbd.model.text_encoding import decode
 
 # The program goes into prompts, so a larger table is copied instead of inlined.
 _MAX_INLINED_BYTES = 1 << 14

@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 
 from hillclimb_client.protocol.locations import PROJECT_FILE
-from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
+from hillclimbd.model.text_encoding import decode
 
 _MAX_FOLDERS = 300
 _MAX_ENTRIES = 20_000

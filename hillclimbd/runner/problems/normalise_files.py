@@ -5,7 +5,7 @@ import tokenize
 from contextlib import suppress
 from pathlib import Path
 
-from hillclimbd.model.documents import decode
+from hillclimbd.model.text_encoding import decode
 
 _SHELL_SUFFIXES = (".sh", ".bash")
 _MAX_SCRIPT_BYTES = 1 << 23

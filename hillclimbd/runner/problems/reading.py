@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hillclimb_client.protocol.errors import InvalidArgument
-from hillclimbd.model.documents import decode, parse_mapping
+from hillclimbd.model.documents import parse_mapping
+from hillclimbd.model.text_encoding import decode
 
 _MAX_TEXT_BYTES = 1 << 20
 _MAX_SCRIPTS = 300

@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Cause
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.problems.supplied.hillclimb._adapters import common, failures
 
 RESULT_FILE = "eval_result.json"

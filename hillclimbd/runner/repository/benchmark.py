@@ -18,7 +18,7 @@ from hillclimbd.runner.repository.scores import Expected, Printed, Reading
 from hillclimbd.runner.repository.shell import Ran, Shell
 from hillclimbd.runner.repository.start import Start
 from hillclimbd.runner.repository.work_folder import WorkFolder
-from hillclimbd.runner.sandbox import folders, output, untrusted_files
+from hillclimbd.runner.sandbox import durable_files, folders, output, untrusted_files
 
 _MAX_OUTPUT_BYTES = 1 << 26
 _TAIL_CHARACTERS = 2000
@@ -42,7 +42,7 @@ class Baseline(Model):
         return _read_baseline(start) if _baseline_file(start).exists() else None
 
     def save(self, start: Start) -> None:
-        untrusted_files.write_durably(_baseline_file(start), self.model_dump_json().encode())
+        durable_files.write_durably(_baseline_file(start), self.model_dump_json().encode())
         _read_baseline.cache_clear()
 
 

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable
 
 from hillclimb_client.protocol.git import joined, split
 from hillclimb_client.protocol.solution_files import PARAMS
-from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values, defaults
 from hillclimbd.model.repository import ChangeFacts, Part
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.repository.checkout import folders_above, tools_folders
 from hillclimbd.runner.repository.edit_rules import is_source
 from hillclimbd.runner.repository.start import Start, read_blob
@@ -125,7 +125,7 @@ def with_values(change: FileTree, values: Values | None) -> FileTree:
     if not (space and values) or values == defaults(space):
         return change
     declared = json.loads(decode(change[PARAMS].read()))
-    for name, value in values.items():
+    for name, value in (each for each in values.items() if each[1] != space[each[0]].default):
         declared[name] |= dict.fromkeys({"default"} | ({"value"} & declared[name].keys()), value)
     text = json.dumps(declared, indent=2, ensure_ascii=False) + "\n"
     return change | {PARAMS: Blob.of(text.encode(), change[PARAMS].mode)}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument, NotFound
 from hillclimb_client.protocol.git import Git, find_git
+from hillclimbd.runner.environment.variables import keys_among, secrets_in
 
 MAX_FILES = 200_000
 # What tools leave behind counts as ignored, whether or not a .gitignore says so.
@@ -56,6 +57,11 @@ class Checkout:
                 " project's own folder.",
                 reason_code="no_repository",
             )
+
+    @property
+    def keys(self) -> list[str]:
+        """The user's own, which no file that is copied may hold."""
+        return keys_among(secrets_in(self.environment, {}))
 
     def require_at_rest(self) -> None:
         own = self.git.line("rev-parse", "--absolute-git-dir")

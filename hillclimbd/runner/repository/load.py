@@ -11,7 +11,6 @@ from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.repository import BROKEN_COPY, WORKING_TREE, Repository
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import validate
-from hillclimbd.runner.environment.variables import keys_among, secrets_in
 from hillclimbd.runner.problems.formats.base import LoadedProblem, Scoring
 from hillclimbd.runner.repository import commands, listing
 from hillclimbd.runner.repository.checkout import Checkout
@@ -86,7 +85,7 @@ def _with_edit_rules(
 ) -> tuple[Repository, list[str], list[str]]:
     """Also return the holdout's inputs, as absolute paths, and the editable files."""
     folder = repository.folder
-    keys = keys_among(secrets_in(checkout.environment, {}))
+    keys = checkout.keys
     tracked = {path.removeprefix(checkout.subfolder) for path in checkout.tracked}
     files = [
         path

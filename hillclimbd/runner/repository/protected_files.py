@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from hillclimb_client.protocol.solution_files import PARAMS
-from hillclimbd.model.documents import decode
 from hillclimbd.model.repository import Repository
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.repository import commands
 from hillclimbd.runner.repository.checkout import MARKS_OF_A_TOOL, Checkout, has_any
 from hillclimbd.runner.repository.edit_rules import is_source, is_test

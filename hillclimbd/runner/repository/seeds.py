@@ -8,12 +8,13 @@ from pathlib import Path
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument, NotFound
 from hillclimb_client.protocol.git import Git, joined
-from hillclimbd.model.documents import decode
 from hillclimbd.model.repository import WORKING_TREE
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.repository import changes, commands
 from hillclimbd.runner.repository.checkout import SUBMODULE, Checkout
 from hillclimbd.runner.repository.secret_files import is_secret
 from hillclimbd.runner.repository.start import Start, read_blob
+from hillclimbd.runner.sandbox.untrusted_files import Unusable
 from hillclimbd.runner.workspace.file_tree import FileTree
 from hillclimbd.runner.workspace.run_folder import PATCH
 
@@ -43,7 +44,10 @@ def read_patch(start: Start, path: str) -> FileTree:
         git.output("read-tree", "HEAD")
         apply_patch(git, path, "the working tree", "--cached")
         paths = git.records("diff-index", "--cached", "--name-only", "-z", "HEAD")
-        change, refused = changes.read_change(start, _check_out(git, paths, scratch), paths, ())
+        try:
+            change, refused = changes.read_change(start, _check_out(git, paths, scratch), paths, ())
+        except Unusable as fault:
+            raise InvalidArgument(f"{path} cannot be scored: {fault}.") from None
     if refused:
         raise InvalidArgument(f"{path} cannot be scored: {refused}. Take that out, or use --edit.")
     return change
@@ -51,7 +55,7 @@ def read_patch(start: Start, path: str) -> FileTree:
 
 def edited(start: Start, checkout: Checkout, paths: Iterable[str]) -> list[str]:
     """Return those of the paths at which the checkout now differs from the run's start."""
-    manifest = start.manifest
+    manifest, keys = start.manifest, checkout.keys
     skipped = tuple(f"{path}/" for path in manifest.withheld + manifest.linked)
 
     def differs(path: str) -> bool:
@@ -60,7 +64,7 @@ def edited(start: Start, checkout: Checkout, paths: Iterable[str]) -> list[str]:
 
     copied = (path for path in paths if not f"{path}/".startswith(skipped))
     known = (
-        p for p in copied if p in start.files or not is_secret(f"{checkout.top}/{p}", False, [])
+        p for p in copied if p in start.files or not is_secret(f"{checkout.top}/{p}", False, keys)
     )
     return sorted(filter(differs, known))
 

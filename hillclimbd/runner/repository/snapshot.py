@@ -12,7 +12,6 @@ from pathlib import Path
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.git import joined
 from hillclimbd.model.steps import Plan
-from hillclimbd.runner.environment.variables import keys_among, secrets_in
 from hillclimbd.runner.repository import listing
 from hillclimbd.runner.repository.checkout import (
     ALWAYS_IGNORED,
@@ -125,7 +124,7 @@ class _Copier:
     loose: _Size = 0, 0
 
     def __post_init__(self) -> None:
-        self._keys = keys_among(secrets_in(self.checkout.environment, {}))
+        self._keys = self.checkout.keys
         self._unignored = folders_above(filterfalse(_PLACEHOLDER.fullmatch, self.checkout.files))
 
     def copy_folder(self, prefix: str, fits: bool = False, packages: str | None = None) -> None:

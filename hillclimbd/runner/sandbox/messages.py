@@ -50,7 +50,7 @@ class Launch(NamedTuple):
     # None runs the program without a sandbox.
     rules: Rules | None = None
     stall_limit_s: float | None = None
-    # Without this nothing samples the program, and its supervisor sleeps while it is silent.
+    # Sample it often enough for its figures. A `limited` program is sampled anyway, less often.
     measured: bool = False
     memory_bytes: int | None = None
     # The CPUs on which the time that other processes take is to be measured.

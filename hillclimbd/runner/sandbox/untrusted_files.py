@@ -4,13 +4,12 @@ import errno
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from hillclimbd.runner.sandbox import kernel
+from hillclimbd.runner.sandbox.durable_files import write_durably
 from hillclimbd.runner.sandbox.output import redact
 
 _MAX_SCRUBBED_BYTES = 1 << 26
@@ -53,16 +52,6 @@ def _require_within(file: BinaryIO, path: Path, cap: int) -> None:
         raise Unusable(f"{path.name} is over the limit of {cap >> 20} MiB")
 
 
-def write_durably(path: Path, content: bytes) -> None:
-    """Replace a private file, whole or not at all."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent)
-    with open(descriptor, "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(draft, path)
-
-
 def scrub(folder: Path, secrets_for: Callable[[str], list[str]]) -> None:
     """Redact secrets, which depend on its relative path, in every file below a folder."""
     for path in map(Path, below(folder)):
@@ -83,30 +72,3 @@ def below(folder: Path) -> Iterator[str]:
                     pending.append(entry.path)
                 elif entry.is_file(follow_symlinks=False):
                     yield entry.path
-
-
-def sync(*paths: Path) -> None:
-    """See that files and folders outlast a power cut."""
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def sync_file_system(folder: Path) -> None:
-    """For a folder with so many new files that syncing each would take long."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        kernel.call("syncfs", descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def sync_tree(top: Path) -> None:
-    """See that a new folder outlasts a power cut, with all that is in it."""
-    for folder, _, names in os.walk(top):
-        paths = (Path(folder, name) for name in names)
-        sync(*(path for path in paths if not path.is_symlink()), Path(folder))
-    sync(top.parent.resolve())

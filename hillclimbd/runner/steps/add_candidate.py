@@ -9,11 +9,12 @@ from hillclimb_client.protocol.errors import InvalidArgument, NotFound
 from hillclimb_client.protocol.git import Git, find_git
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.steps import ReadAddition
+from hillclimbd.runner.environment.variables import with_dotenv
 from hillclimbd.runner.repository import changes, seeds
 from hillclimbd.runner.repository.checkout import Checkout
 from hillclimbd.runner.repository.start import Start
-from hillclimbd.runner.sandbox import untrusted_files
-from hillclimbd.runner.steps.repository_run import STARTS, start_name
+from hillclimbd.runner.repository.stored_changes import STARTS, start_name
+from hillclimbd.runner.sandbox import durable_files, untrusted_files
 from hillclimbd.runner.workspace import file_tree
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe
 from hillclimbd.runner.workspace.file_tree import FileTree
@@ -36,7 +37,7 @@ def read_addition(step: ReadAddition) -> Written:
     tree = _read_solution(step, workspace.starting_point(None))
     (folder := workspace.starting_point(step.stored_as)).mkdir(parents=True)
     file_tree.check_out(tree, folder)
-    untrusted_files.sync_tree(folder.parent)
+    durable_files.sync_tree(folder.parent)
     return describe(file_tree.read_tree(folder, context.problem.files))
 
 
@@ -67,7 +68,8 @@ def _read_change(step: ReadAddition, start: Start) -> FileTree:
     path = os.path.realpath(step.path)
     if _is_patch(path) or os.path.isfile(f"{path}/{PATCH}"):
         return seeds.read_patch(start, seeds.patch_file(path))
-    checkout = Checkout(path if os.path.isdir(path) else os.path.dirname(path), step.environment)
+    environment = with_dotenv(step.environment, step.context.project, step.context.source)
+    checkout = Checkout(path if os.path.isdir(path) else os.path.dirname(path), environment)
     named = Path(path).relative_to(checkout.top)
     paths = [p for p in checkout.files | start.files if Path(p).is_relative_to(named)]
     try:

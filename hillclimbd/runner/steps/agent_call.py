@@ -12,11 +12,11 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimb_client.protocol.wording import spending
-from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import AttemptOutcome, Failure
 from hillclimbd.model.routes import Usage
 from hillclimbd.model.steps import Attempt
-from hillclimbd.runner.agents import AGENTS
+from hillclimbd.model.text_encoding import decode
+from hillclimbd.runner.agents import AGENTS, tcp_activity
 from hillclimbd.runner.agents.base import LAST_REPLY, NOTES
 from hillclimbd.runner.agents.failures import CallFailed
 from hillclimbd.runner.confinement import denials, machine_faults
@@ -29,7 +29,6 @@ from hillclimbd.runner.sandbox.spawner import OnLine, SupervisorChannel, describ
 from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES
 from hillclimbd.runner.workspace.run_folder import AGENT_LOG, AGENT_STDERR, Workspace
-from hillclimbd.system import tcp_activity
 from hillclimbd.system.tasks import first_cause
 
 _MAX_NOTES_CHARACTERS = 2000

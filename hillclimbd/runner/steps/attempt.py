@@ -6,8 +6,8 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.solution_files import PARAMS
-from hillclimbd.model.documents import decode
 from hillclimbd.model.steps import Attempt
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.agents import markers
 from hillclimbd.runner.agents.base import LAST_REPLY, NOTES
 from hillclimbd.runner.agents.failures import CallFailed

@@ -13,9 +13,9 @@ from hillclimbd.model.run import RunContext
 from hillclimbd.runner.environment.variables import EXTRAS, with_dotenv
 from hillclimbd.runner.extensions.files import keep_extensions
 from hillclimbd.runner.repository.start import Start, forget_starts
-from hillclimbd.runner.sandbox import folders, untrusted_files
-from hillclimbd.runner.steps.repository_replicate import save_change
-from hillclimbd.runner.steps.repository_run import STARTS, fill_run_folder, start_name
+from hillclimbd.runner.repository.stored_changes import STARTS, save_change, start_name
+from hillclimbd.runner.sandbox import durable_files, folders
+from hillclimbd.runner.steps.repository_run import fill_run_folder
 from hillclimbd.runner.submission.extra_variables import require_values, with_extras
 from hillclimbd.runner.workspace import (
     file_tree,
@@ -61,7 +61,7 @@ def create(private_state: PrivateState, state: Path, step: steps.Create) -> step
             if not step.scratch:
                 snapshot.share_snapshot(plan, workspace)
                 digest = scoring_digest.take_digest(plan, workspace, linked, excluded)
-                untrusted_files.sync_tree(folder)  # The journal is about to promise that it exists.
+                durable_files.sync_tree(folder)  # The journal is about to promise that it exists.
             python = paths.runtime_python or runtimes.interpreter_for(
                 plan.problem, workspace, plan.project, environment
             )

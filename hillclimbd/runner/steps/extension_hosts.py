@@ -150,7 +150,7 @@ class _Host:
             self.ended.set()
 
     async def ask(self, request: dict[str, Any], cpus: list[int] | None) -> Any:
-        """The daemon sends one request at a time. The floor may have moved since the last."""
+        """Requests come one at a time. The agents' cores may have changed since the last."""
         if self._pid and cpus:
             with suppress(OSError):
                 os.sched_setaffinity(self._pid, cpus)

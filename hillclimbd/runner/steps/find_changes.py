@@ -9,8 +9,8 @@ from pathlib import Path
 
 from hillclimb_client.protocol.errors import HillclimbError
 from hillclimb_client.protocol.wording import first_few
-from hillclimbd.model.documents import decode
 from hillclimbd.model.steps import FindChanges
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.repository import seeds
 from hillclimbd.runner.repository.checkout import Checkout
 from hillclimbd.runner.repository.start import Start

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable
 from functools import partial
 
-from hillclimbd.model.documents import decode, truncate
 from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.steps import Attempt, PromptSource
+from hillclimbd.model.text_encoding import decode, truncate
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
 from hillclimbd.runner.workspace.file_tree import FileTree
 

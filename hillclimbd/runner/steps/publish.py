@@ -10,7 +10,7 @@ from hillclimbd.model.steps import Export, Publish, ResultFolder, RunFiles
 from hillclimbd.runner.repository import changes
 from hillclimbd.runner.repository.start import Start
 from hillclimbd.runner.repository.summary import ChangeReport
-from hillclimbd.runner.sandbox import folders, kernel, untrusted_files
+from hillclimbd.runner.sandbox import durable_files, folders, kernel, untrusted_files
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, with_values
 from hillclimbd.runner.workspace.file_tree import Blob, check_out
 from hillclimbd.runner.workspace.run_folder import COMMIT_MESSAGE, PATCH, Workspace
@@ -61,7 +61,7 @@ def _write(
         report = ChangeReport(context, search, changes.with_values(tree, run.values), summary)
         tree = {PATCH: Blob.of(report.patch), "summary.md": Blob.of(report.summary().encode())}
         message = report.commit_message().encode()
-        untrusted_files.write_durably(workspace.search(search) / COMMIT_MESSAGE, message)
+        durable_files.write_durably(workspace.search(search) / COMMIT_MESSAGE, message)
     elif context.problem.repository:
         tree = {PATCH: Blob.of(Start.of(context).patch(changes.with_values(tree, run.values)))}
     else:
@@ -77,7 +77,7 @@ def _replace(context: RunContext, result: ResultFolder, run: RunFiles) -> None:
     search = Workspace.at(context.folder).search(result.search)
     draft, current = search / ".best", search / result.name
     _write(context, result.search, run, result.summary, draft)
-    untrusted_files.sync(*draft.rglob("*"), draft)
+    durable_files.sync(*draft.rglob("*"), draft)
     if not kernel.exchange(str(draft), str(current)):
         # The first best, or a file system such as NFS: `best/` is then briefly absent, never mixed.
         _set_aside(search, result.name)

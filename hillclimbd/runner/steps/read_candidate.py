@@ -6,7 +6,6 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from hillclimbd.model.documents import decode, truncate
 from hillclimbd.model.steps import (
     Difference,
     FileChange,
@@ -17,6 +16,7 @@ from hillclimbd.model.steps import (
     ReadLogs,
     Version,
 )
+from hillclimbd.model.text_encoding import decode, truncate
 from hillclimbd.runner.repository import changes
 from hillclimbd.runner.repository.start import Start
 from hillclimbd.runner.sandbox import untrusted_files

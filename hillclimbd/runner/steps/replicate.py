@@ -3,7 +3,6 @@
 import itertools
 import re
 import shutil
-import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -13,37 +12,25 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.solution_files import PARAMS
-from hillclimbd.model.outcomes import Cause, Flag, Measurement
+from hillclimbd.model.outcomes import Measurement
 from hillclimbd.model.params import defaults
-from hillclimbd.model.steps import Pinned, Replicate
+from hillclimbd.model.steps import Replicate
 from hillclimbd.runner.confinement import denials, machine_faults
 from hillclimbd.runner.confinement.rules import Confinement, limited
 from hillclimbd.runner.environment import variables
 from hillclimbd.runner.problems.result import MAX_RESULT_BYTES, RESULT_FILE, NoScore, parse_result
 from hillclimbd.runner.sandbox import folders, output, untrusted_files
-from hillclimbd.runner.sandbox.messages import Ending, Launch, Report
+from hillclimbd.runner.sandbox.messages import Launch, Report
 from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
+from hillclimbd.runner.steps.measurement import CAUSES, measurement_of
 from hillclimbd.runner.workspace import file_tree, leftovers, run_folder, runtimes
 from hillclimbd.runner.workspace.candidate_store import CandidateStore, describe, with_values
 from hillclimbd.runner.workspace.file_tree import MAX_FILE_BYTES, Blob, FileTree
 from hillclimbd.runner.workspace.run_folder import SOLUTION_LOG, VERIFIER_LOG, View, Workspace
-from hillclimbd.system.machine_identity import cpu_model
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _INTERRUPTED = "Interrupted system call"
 _RECORDS = (SOLUTION_LOG, VERIFIER_LOG, RESULT_FILE, *run_folder.LINKS)
-_OVERSUBSCRIBED_RATIO = 1.5
-# The samples of a shorter run say too little.
-_SHORTEST_JUDGED_S = 1.0
-_DISTURBED_SHARE = 0.1
-# The kernel reports a CPU's time in hundredths of a second, and charges it by sampling.
-_DOUBT_FOR_EACH_CPU_S = 0.03
-CAUSES: dict[Ending, Cause] = {
-    "timeout": "timeout",
-    "memory": "out_of_memory",
-    "disk": "out_of_disk",
-    "stray_writer": "rejected",
-}
 
 
 class ReplicateStep:
@@ -222,42 +209,6 @@ class ReplicateStep:
             is_own = self._step.candidate == "c000"
             return {"output": "", "denials": explained if is_own else []}
         return {"denials": explained}
-
-
-def measurement_of(reports: list[Report], on: Pinned) -> Measurement:
-    """Return a measurement without a score. Its usage is that of the first program."""
-    first = reports[0]
-    measured = Measurement(
-        score=None,
-        output="".join(each["tail"] for each in reports),
-        cpus=len(on.cores),
-        cores=on.cores,
-        gpus=on.gpus or [],
-        host=socket.gethostname(),
-        cpu_model=cpu_model(),
-        started_at=first["started_at"],
-        ended_at=reports[-1]["ended_at"],
-        wall_s=first["wall_s"],
-        cpu_s=first["cpu_s"],
-        cpu_demand=first["cpu_demand"],
-        outside_cpu_s=first["outside_cpu_s"],
-        peak_memory_bytes=first["peak_memory_bytes"],
-    )
-    judged = measured.wall_s >= _SHORTEST_JUDGED_S
-    oversubscribed = judged and measured.load > _OVERSUBSCRIBED_RATIO * measured.cpus
-    flags: list[Flag] = ["oversubscribed"] if oversubscribed else []
-    # A scorer may do the timing itself, so its run counts too.
-    if any(_is_disturbed(report, on) for report in reports):
-        flags.append("disturbed")
-    return measured.model_copy(update={"flags": flags})
-
-
-def _is_disturbed(report: Report, on: Pinned) -> bool:
-    if report["shortage"] and not report["shortage"]["blamed"]:  # Others had taken the memory.
-        return True
-    doubt_s = _DOUBT_FOR_EACH_CPU_S * len(on.cores + on.siblings)
-    tolerated_s = _DISTURBED_SHARE * report["wall_s"] * len(on.cores)
-    return report["outside_cpu_s"] > max(tolerated_s, doubt_s)
 
 
 def _read_result(folder: Path, secrets: list[str]) -> bytes:

@@ -13,9 +13,9 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.git import joined
-from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import PROVIDER_FAULTS, AttemptOutcome
 from hillclimbd.model.steps import Attempt
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.agents.base import NOTES
 from hillclimbd.runner.agents.failures import CallFailed
 from hillclimbd.runner.environment import variables
@@ -24,12 +24,12 @@ from hillclimbd.runner.repository.benchmark import Baseline
 from hillclimbd.runner.repository.edit_rules import is_source
 from hillclimbd.runner.repository.layered_folder import LayeredFolder
 from hillclimbd.runner.repository.start import Start, read_blob
+from hillclimbd.runner.repository.stored_changes import save_change, try_name
 from hillclimbd.runner.repository.work_folder import WorkFolder
 from hillclimbd.runner.sandbox import folders, output, untrusted_files
 from hillclimbd.runner.sandbox.messages import Launch
 from hillclimbd.runner.steps.agent_call import AgentCallStep
 from hillclimbd.runner.steps.repository_prompt import attempt_prompt, change_of
-from hillclimbd.runner.steps.repository_replicate import save_change, try_name
 from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.workspace import patch
 from hillclimbd.runner.workspace.candidate_store import CandidateStore

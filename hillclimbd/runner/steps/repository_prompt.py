@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from hillclimbd.model.documents import decode, truncate
 from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.steps import DIFF_BYTES, PROFILE_BYTES, REVIEWED_BYTES, Attempt, PromptSource
+from hillclimbd.model.text_encoding import decode, truncate
 from hillclimbd.runner.repository import changes
 from hillclimbd.runner.repository.start import Start
 from hillclimbd.runner.sandbox import untrusted_files
@@ -80,7 +80,8 @@ def _profile(step: Attempt) -> _Listing:
     name, log = "of the baseline", workspace.check / PROFILE_LOG
     if parent:
         folder = workspace.candidate(parent.search, parent.candidate)
-        if own := max(folder.glob(f"trials/*/profile/*/{PROFILE_LOG}"), default=None):
+        logs = folder.glob(f"trials/t*/profile/*/{PROFILE_LOG}")
+        if own := max(logs, key=lambda each: int(each.parents[2].name[1:]), default=None):
             name, log = "of your files", own
     with suppress(untrusted_files.Unusable), untrusted_files.open_regular(log) as file:
         return _cut(name, decode(file.read(2 * PROFILE_BYTES)), PROFILE_BYTES)

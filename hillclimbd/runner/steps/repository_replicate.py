@@ -2,14 +2,12 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from anyio.to_thread import run_sync
 
 from hillclimbd.model.outcomes import Measurement, Written
 from hillclimbd.model.repository_steps import Build, Trim
-from hillclimbd.model.run import RunContext
 from hillclimbd.model.steps import Replicate
 from hillclimbd.runner.confinement import machine_faults
 from hillclimbd.runner.problems.result import NoScore
@@ -18,33 +16,15 @@ from hillclimbd.runner.repository.benchmark import Baseline, Benchmarked
 from hillclimbd.runner.repository.scores import read_further
 from hillclimbd.runner.repository.shell import Ran, Shell
 from hillclimbd.runner.repository.start import Start
+from hillclimbd.runner.repository.stored_changes import save_change, try_name
 from hillclimbd.runner.sandbox import folders
-from hillclimbd.runner.steps.replicate import CAUSES, measurement_of
+from hillclimbd.runner.steps.measurement import CAUSES, measurement_of
 from hillclimbd.runner.steps.shared import StepResources
 from hillclimbd.runner.workspace.candidate_store import CandidateStore
 from hillclimbd.runner.workspace.file_tree import FileTree
-from hillclimbd.runner.workspace.run_folder import PATCH, Workspace
+from hillclimbd.runner.workspace.run_folder import Workspace
 
 _COMMANDS = {"tests": "test", "profile": "profile", "holdout": "holdout_bench"}
-
-
-def try_name(candidate: str) -> str:
-    """The store has an agent's latest try under this."""
-    return f"{candidate}-try"
-
-
-def save_change(
-    context: RunContext, search: str, candidate: str, change: FileTree, refused: str | None = None
-) -> Written:
-    """The candidate's folder gets it as a patch, for people to read."""
-    start, folder = Start.of(context), Workspace.at(context.folder).candidate(search, candidate)
-    CandidateStore(context).save(search, candidate, change)
-    if not start.repository.compares_revisions:
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            folders.remove(folder / PATCH)
-            (folder / PATCH).write_bytes(start.patch(change))
-    return changes.describe(start, change, refused)
 
 
 def trim(step: Trim) -> Written:

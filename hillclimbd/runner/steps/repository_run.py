@@ -10,13 +10,12 @@ from hillclimbd.runner.repository import changes, seeds
 from hillclimbd.runner.repository.checkout import Checkout
 from hillclimbd.runner.repository.snapshot import take_snapshot
 from hillclimbd.runner.repository.start import Start
-from hillclimbd.runner.sandbox import untrusted_files
+from hillclimbd.runner.repository.stored_changes import STARTS, start_name
+from hillclimbd.runner.sandbox import durable_files
 from hillclimbd.runner.workspace import linked_files
 from hillclimbd.runner.workspace.candidate_store import CandidateStore
 from hillclimbd.runner.workspace.run_folder import Workspace
 
-# The store has the baseline and the seeds under this, in place of a search.
-STARTS = "starts"
 _SCORING_KEYS = {"setup", "build", "test", "bench", "metric", "maximize", "subfolder"}
 
 
@@ -46,14 +45,10 @@ def fill_run_folder(
         # The user goes on working on the rest of a large repository.
         data = [f"{checkout.top}/{p}" for p in linked if p.startswith(repository.subfolder)]
         linked_files.watch(workspace, data, sorted(map(str, excluded)))
-        untrusted_files.sync_file_system(workspace.folder)
+        durable_files.sync_file_system(workspace.folder)
     scoring = json.dumps(repository.model_dump(include=_SCORING_KEYS), sort_keys=True)
     named = first_few(list(filter(str.isprintable, linked)), 5, len(linked))
     warning = f"Too large to copy: {named}. Leave that alone: the run reads it in place."
     return linked_files.digest([tree, scoring, *map(str, plan.problem.limits)]), [
         warning
     ] if linked else []
-
-
-def start_name(seed: int | str | None) -> str:
-    return "baseline" if seed is None else f"seed-{seed}"

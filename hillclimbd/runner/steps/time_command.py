@@ -9,7 +9,7 @@ from hillclimbd.runner.environment.variables import for_pair
 from hillclimbd.runner.sandbox.lease_variables import lease_variables
 from hillclimbd.runner.sandbox.messages import Launch
 from hillclimbd.runner.sandbox.spawner import Spawner, describe_failure
-from hillclimbd.runner.steps.replicate import measurement_of
+from hillclimbd.runner.steps.measurement import measurement_of
 
 
 async def time_command(spawner: Spawner, step: TimeCommand) -> Measurement:

@@ -10,11 +10,10 @@ from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
 from hillclimb_client.protocol.wording import dotted
 from hillclimbd.model.routes import Routes, RouteSettings, distinct
 from hillclimbd.model.run import RunContext
-from hillclimbd.model.settings import RunSettings, merge
+from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Load, Plan, Revise, Revised
 from hillclimbd.model.stored import read_stored
 from hillclimbd.runner.agents import AGENTS, MODEL_AGENTS
-from hillclimbd.runner.cluster.service import require_portable
 from hillclimbd.runner.confinement.rules import sandbox_warnings
 from hillclimbd.runner.environment.variables import is_inside_problem, with_dotenv
 from hillclimbd.runner.extensions.files import read_extensions
@@ -23,9 +22,11 @@ from hillclimbd.runner.repository.checkout import Checkout
 from hillclimbd.runner.repository.load import load_repository, resolve_revisions
 from hillclimbd.runner.repository.seeds import patch_file
 from hillclimbd.runner.submission import extra_variables
+from hillclimbd.runner.submission.cluster_checks import require_portable
 from hillclimbd.runner.submission.env_setting import env_values
 from hillclimbd.runner.submission.extra_variables import credential_warnings, require_values
 from hillclimbd.runner.submission.key_policy import KeyPolicy
+from hillclimbd.runner.submission.layer_merging import merge
 from hillclimbd.runner.submission.metric_checks import features_in, with_named_metrics
 from hillclimbd.runner.submission.project import Project
 from hillclimbd.runner.submission.route_checks import find_routes

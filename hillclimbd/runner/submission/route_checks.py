@@ -4,11 +4,11 @@ from typing import get_args
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument
 from hillclimb_client.protocol.solution_files import SolutionFiles
-from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.repository import Repository
 from hillclimbd.model.routes import AgentOperator, MixEntry, Route, Routes, distinct
 from hillclimbd.model.settings import RunSettings
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.agents import AGENTS, markers
 from hillclimbd.runner.agents.base import MODEL_SETTINGS, Variables
 from hillclimbd.runner.environment.variables import secrets_in

@@ -10,11 +10,13 @@ from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
 from hillclimb_client.protocol.wording import dotted
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.routes import outdated_keys
-from hillclimbd.model.settings import RunSettings, merge, nest
+from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.runner.agents import registered_name
 from hillclimbd.runner.problems.formats.base import FILE_KEYS, Scoring
 from hillclimbd.runner.problems.reading import read_mapping
+from hillclimbd.runner.sandbox.caches import home_of
+from hillclimbd.runner.submission.layer_merging import merge, nest
 from hillclimbd.runner.submission.other_tools_settings import OTHER_KEYS, TranslatedLayer
 from hillclimbd.strategies import SettingsWithStrategies
 
@@ -140,7 +142,7 @@ class Layers:
     def path(self, written: str, start: Path | None = None) -> str:
         """Links stay as they are, or a venv's interpreter would lose its packages."""
         if written == "~" or written.startswith("~/"):
-            written = self._environment.get("HOME", os.path.expanduser("~")) + written[1:]
+            written = home_of(self._environment) + written[1:]
         return os.path.normpath((start or self._project) / written)
 
     def _translate(self, document: Mapping[str, Any], source: str) -> Layer:

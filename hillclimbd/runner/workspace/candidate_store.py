@@ -17,12 +17,13 @@ from typing import Literal
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.solution_files import PARAMS
-from hillclimbd.model.documents import decode
 from hillclimbd.model.outcomes import Written
 from hillclimbd.model.params import Values
 from hillclimbd.model.run import RunContext
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.problems.supplied.hillclimb.spaces import ParamsError, params_file
-from hillclimbd.runner.sandbox.untrusted_files import Unusable, sync
+from hillclimbd.runner.sandbox.durable_files import sync
+from hillclimbd.runner.sandbox.untrusted_files import Unusable
 from hillclimbd.runner.workspace.file_tree import FILE, Blob, FileTree, read_tree
 from hillclimbd.runner.workspace.run_folder import Workspace
 
@@ -49,7 +50,7 @@ class CandidateStore:
         return read_tree(self._workspace.candidate(search, candidate), self._problem.files)
 
     def save(self, search: str, candidate: str, tree: FileTree) -> None:
-        """Make the tree in a candidate's folder durable, before the journal records it."""
+        """Store a candidate durably, before the journal records it."""
         blobs = [(blob.digest, blob.read()) for blob in tree.values()]
         row = f"{search}/{candidate}", json.dumps([(p, b.digest, b.mode) for p, b in tree.items()])
         try:

@@ -10,7 +10,7 @@ from hillclimbd.model.outcomes import AttemptOutcome
 from hillclimbd.model.steps import CallName
 from hillclimbd.runner.environment.credentials import is_credential
 from hillclimbd.runner.sandbox import folders
-from hillclimbd.runner.sandbox.untrusted_files import write_durably
+from hillclimbd.runner.sandbox.durable_files import write_durably
 from hillclimbd.runner.workspace.disk_reserve import DiskReserve
 
 _ENVIRONMENT = "environment.json"

@@ -93,7 +93,7 @@ class Workspace:
         return self.problem_in(view).with_name("data")
 
     def starting_point(self, seed: int | str | None) -> Path:
-        """A text names one that was added later."""
+        """None is the baseline, a number a seed, and a string one from `hillclimb add`."""
         kind = "added" if isinstance(seed, str) else "seed"
         return self.folder / "starts" / ("baseline" if seed is None else f"{kind}-{seed}")
 

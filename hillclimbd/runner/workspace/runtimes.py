@@ -17,9 +17,9 @@ import uv
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimb_client.protocol.locations import xdg_folder
-from hillclimbd.model.documents import decode
 from hillclimbd.model.problem import Problem
 from hillclimbd.model.steps import BuildRuntime
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.rpc.link import Emit
 from hillclimbd.runner.environment.variables import for_installers, secrets_in
 from hillclimbd.runner.sandbox import folders, output

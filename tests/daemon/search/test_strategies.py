@@ -3,6 +3,8 @@ from collections import Counter
 import pytest
 from scripted_search import Climb
 
+from hillclimbd.daemon.search.next_attempt import next_attempt
+
 
 @pytest.mark.parametrize(("higher_is_better", "best"), [(True, "c003"), (False, "c002")])
 def test_three_drafts_and_then_the_best_is_improved(higher_is_better, best):
@@ -62,7 +64,7 @@ def test_evolve_starts_an_approach_on_each_island_and_keeps_them_apart_until_mig
     assert climb.play(100, 5) == ["draft", "draft"]
     assert "improve c001" not in climb.play(1, 6, 1, 7)[1::2]
     climb.play(1)
-    shown = climb.state.next_attempt(climb.search, 0)
+    shown = next_attempt(climb.state, climb.search, 0)
     assert shown.island == 1
     assert "c001" in [shown.parent, *(name[-4:] for name in shown.inspirations)]
 

@@ -47,6 +47,7 @@ def test_a_search(lab, server_url, agent):
     (folder / "description.md").write_text("Write a function `is_even(n)` that says if n is even.")
     settings = {"agent": agent, "model": "smollm2", "base_url": server_url}
     settings |= {"concurrency.parallel_agents": 1, "generation.max_output_tokens": 300}
+    settings["generation.temperature"] = 0.4
     limits = {"budget.total_s": "1h", "budget.target": 1}
     status = lab.client.wait(lab.submit(None, 6, settings | limits))
 

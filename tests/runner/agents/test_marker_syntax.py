@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from hillclimbd.model.documents import decode
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.agents import markers, mutate_program
 
 START, END = "EVOLVE-BLOCK-START", "EVOLVE-BLOCK-END"

@@ -41,7 +41,7 @@ def main() -> None:
     if not isinstance(result, dict):
         result = {"score": common.number(result)}
     try:
-        # Only this run's own report can be in it.
+        # A report reaches agents only if its split is `validation`.
         text = json.dumps({**result, "split": "validation"}, default=_plain)
     except (TypeError, ValueError) as error:
         common.no_score(f"what `evaluate` returned is not JSON: {error}")
@@ -56,7 +56,9 @@ def _function(path: str, name: str, names: dict[str, Any]) -> Any:
 
 
 def _plain(value: Any) -> object:
-    return value.tolist() if hasattr(value, "tolist") else common.number(value) or repr(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return repr(value) if (number := common.number(value)) is None else number
 
 
 if __name__ == "__main__":
