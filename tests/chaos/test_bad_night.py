@@ -17,6 +17,7 @@ INSTALLED = REPOSITORY / ".tools/agents"
 AGENTS = "openai", "anthropic", "claude-code", "codex"
 EVALUATIONS, CAP_USD, PRICE = 12, 20, {"input": 3, "output": 15}
 OUTAGE_S, STALL_S = 130, 20
+CUT_TOKENS = len(Cut.text) // 4
 
 
 class Provider:
@@ -25,7 +26,7 @@ class Provider:
     def __init__(self, server, chance):
         self.server, self.chance = server, chance
         self.overloaded_until = 0
-        # The model, the time and the dollars of each request that is billed.
+        # The model, the time, the dollars and the output tokens of each request that is billed.
         self.bills = []
         self.troubles = Counter()
         self.answers = Counter()
@@ -49,7 +50,7 @@ class Provider:
             case "error in a stream":
                 return FailInStream(Fail(529, "We are overloaded"))
             case "cut stream":
-                return Cut(input_tokens=self._bill(request, len(Cut.text) // 4), after_s=2)
+                return Cut(input_tokens=self._bill(request, CUT_TOKENS), after_s=2)
         self.answers[request.body["model"]] += 1
         tokens, program = (self._bill(request, 200), 200), f"print({next(self._numbers)})"
         if request.tool_results:
@@ -63,7 +64,7 @@ class Provider:
     def _bill(self, request, output):
         sent = len(json.dumps(request.body)) // 4
         usd = (sent * PRICE["input"] + output * PRICE["output"]) / 1e6
-        self.bills.append((request.body["model"], request.time, usd))
+        self.bills.append((request.body["model"], request.time, usd, output))
         return sent
 
     def _be_overloaded(self):
@@ -94,13 +95,14 @@ def test_every_run_completes_and_books_what_was_billed(lab, model, chance, recor
     for agent, run in runs.items():
         status = lab.finish(run, patience_s=3000)
         assert (status["spent"]["evaluations"], lab.events("halt", run)) == (EVALUATIONS, [])
-        bills = [(at, usd) for name, at, usd in provider.bills if name == agent]
+        bills = [each[1:] for each in provider.bills if each[0] == agent]
         for call in lab.events("attempt", run):
-            billed = sum(usd for at, usd in bills if call["started_at"] <= at <= call["ended_at"])
+            own = [each for each in bills if call["started_at"] <= each[0] <= call["ended_at"]]
+            billed = sum(usd for _, usd, _ in own)
             # A reply that was cut off has no count, and is booked by estimate.
-            tolerance = 0.5 if call["failure"] == "outage" or call["estimated"] else 1e-6
+            tolerance = 0.5 if any(output == CUT_TOKENS for *_, output in own) else 1e-6
             assert call["cost_usd"] == pytest.approx(billed, rel=tolerance), call
-        booked, billed = status["spent"]["cost_usd"], sum(usd for _, usd in bills)
+        booked, billed = status["spent"]["cost_usd"], sum(usd for _, usd, _ in bills)
         assert max(booked, billed) <= CAP_USD
         assert booked == pytest.approx(billed, rel=0.05)
         record_property(f"a bad night for {agent}", f"booked ${booked:.4f}, billed ${billed:.4f}")

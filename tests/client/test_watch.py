@@ -15,6 +15,7 @@ from harness import (
 from viewer import on_terminal, viewing
 
 from hillclimb_client.live.async_client import Watcher
+from hillclimb_client.live.run_state import RunFold
 from hillclimb_client.live.runs import RunsScreen
 from hillclimb_client.protocol.connection import NoDaemon
 
@@ -241,3 +242,16 @@ async def test_its_keys_steer_a_run(lab):
     assert lab.client.status()["rejections"] == [
         {"search": "s1", "candidate": "c002", "why": "A cheat"}
     ]
+
+
+def test_a_withdrawn_score_leaves_the_chart():
+    fold = RunFold({"higher_is_better": True}, 0)
+    usual = {"search": "s1", "operator": "draft", "parent": None, "trial": 0, "reason": None}
+    steps = ("c001", 9, None), ("c001", None, 0), ("c002", 5, None)
+    for seq, (name, score, withdraws) in enumerate(steps):
+        about = usual | {"seq": seq, "elapsed_s": seq, "candidate": name}
+        judged = {"event": "candidate", "status": "passing" if score else "buggy", "score": score}
+        judged |= {"leads": bool(score), "withdraws": withdraws}
+        opened = [about | {"event": "opened"}] * bool(score)
+        fold.apply({"events": [*opened, about | judged]}, 0)
+    assert fold.climb == [(2, 5)]

@@ -287,3 +287,15 @@ def test_an_addition_that_the_agent_cannot_edit_does_not_keep_a_run_from_resumin
     lab.client.add(run, "empty.py")
     lab.client.resume(run, settings={"budget.max_evaluations": 2})
     assert lab.finish(run)["spent"]["evaluations"] == 2
+
+
+def test_a_trial_is_shown_with_its_own_outcome_and_is_not_rejected_alone(lab):
+    space = '{"a": {"type": "categorical", "choices": ["1", "no"], "default": "1"}}'
+    verifier = 'grep -q \'"value": *"no"\' params.json && exit 3; echo 1 > "$HILLCLIMB_RESULT"'
+    (lab.problem(verifier) / "params.json").write_text(space)
+    run = lab.search(evaluations=1)["run_id"]
+    assert lab.client.show(run, "c000")["status"] == "passing"
+    shown = lab.client.show(run, "c000@1")
+    assert (shown["status"], shown["reason"]) == ("buggy", lab.events("trial")[0]["reason"])
+    with raising(InvalidArgument, "@"):
+        lab.client.reject(run, "c000@1")

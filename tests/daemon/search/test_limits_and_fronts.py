@@ -250,3 +250,8 @@ def test_limits_are_fixed_for_a_run(lab):
     for change in {"require": "kb <= 500"}, {"objectives": "kb:min"}, {"evolve.features": "kb"}:
         with raising(InvalidArgument, *change):
             lab.client.resume(run, settings=change)
+
+
+def test_verify_names_a_limit_on_the_size_of_the_code(lab):
+    lab.problem(require=["code_bytes < 1"])
+    assert naming(lab.client.verify("toy")["warnings"], "code_bytes")

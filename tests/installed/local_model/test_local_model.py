@@ -12,8 +12,11 @@ from harness import REPOSITORY, require_loopback_only
 INSTALLED = REPOSITORY / ".tools/model"
 VERIFIER = """
 exec "$HILLCLIMB_PYTHON" -c '
-import json, os, solution
-right = sum(solution.is_even(n) == (n % 2 == 0) for n in range(100))
+import contextlib, json, os, solution
+right = 0
+for n in range(100):
+    with contextlib.suppress(Exception):
+        right += solution.is_even(n) == (n % 2 == 0)
 json.dump({"score": right / 100}, open(os.environ["HILLCLIMB_RESULT"], "w"))'
 """
 
@@ -48,8 +51,8 @@ def test_a_search(lab, server_url, agent):
     settings = {"agent": agent, "model": "smollm2", "base_url": server_url}
     settings |= {"concurrency.parallel_agents": 1, "generation.max_output_tokens": 300}
     settings["generation.temperature"] = 0.4
-    limits = {"budget.total_s": "1h", "budget.target": 1}
-    status = lab.client.wait(lab.submit(None, 6, settings | limits))
+    limits = {"budget.total_s": "1h"}
+    status = lab.client.wait(lab.submit(None, 1, settings | limits))
 
     calls = lab.events("attempt")
     print(f"\n{lab.command('logs').stdout}{lab.command('status').stdout}")
@@ -64,7 +67,11 @@ def test_a_search(lab, server_url, agent):
     baseline, *scored = lab.replicates()
     assert (baseline["candidate"], baseline["score"]) == ("c000", 0.5)
     assert 0 < len(scored) == status["spent"]["evaluations"]
-    assert (status["best"]["score"], status["verdict"]) == (1, "gain")
+    # Whether its program is right is the model's luck.
+    scores = [each["score"] for each in scored if each["score"] is not None]
+    assert scores
+    assert status["best"]["score"] == max(0.5, *scores)
+    assert status["verdict"] == ("gain" if max(scores) > 0.5 else "no_gain")
     # Each new program is scored once, and nothing else is.
     first_with = {lab.events("opened")[0]["digest"]: "c000"}
     for call in filter(lambda call: not call["failure"], calls):

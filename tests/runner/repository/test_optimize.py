@@ -410,7 +410,7 @@ def test_a_dry_run_times_the_baseline_with_the_settings_of_its_file(lab):
 
 
 def test_a_patch_is_a_seed_and_declared_parameters_are_tuned(lab):
-    space = {"extra": {"type": "categorical", "choices": [50, 5], "default": 50}}
+    space = {"extra": {"type": "categorical", "choices": [50, 5], "default": 50}, "version": 3}
     read = 'import json; print(json.load(open("params.json"))["extra"]["default"])'
     extra = f"EXTRA=$(python -c '{read}')"
     repo = Repo(
@@ -422,7 +422,7 @@ def test_a_patch_is_a_seed_and_declared_parameters_are_tuned(lab):
 
     status = repo.optimize("true", seeds=[seed])
 
-    assert (status["best"]["score"], status["best"]["params"]) == (65, {"extra": 5})
+    assert (status["best"]["score"], status["best"]["params"]) == (65, {"extra": 5, "version": 3})
     assert_names(repo.result(), "+COST=60", '+    "default": 5\n')
     seed.write_text(seed.read_text().replace("COST=100", "COST=101"))
     with raising(InvalidArgument, seed):

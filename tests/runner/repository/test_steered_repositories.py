@@ -60,11 +60,13 @@ def test_a_patch_an_edited_file_or_the_checkout_is_added(lab):
     with raising(InvalidArgument, "tests/run.sh"):
         lab.client.add(run, repo.top)
     repo.git("checkout", "tests")
-    repo.write({"src/extra.sh": "EXTRA=3\n"})
+    lab.environment["MY_TOKEN"] = "correct-horse-battery-staple"
+    repo.write({"src/extra.sh": "EXTRA=3\n", "src/mine.sh": "X=correct-horse-battery-staple\n"})
     before = state_of(repo.top)
     status = lab.client.add(run, repo.top)
     assert (status["best"]["score"], status["verdict"]) == (103, "gain")
     assert state_of(repo.top) == before
+    assert "horse" not in repo.result()
 
     warnings = lab.client.resume(run, settings={"budget.max_evaluations": 2})["warnings"]
     assert naming(warnings, "src/extra.sh", "hillclimb optimize", "--seed-from")
