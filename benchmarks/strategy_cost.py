@@ -9,7 +9,10 @@ from benchmarks.peers.tools.ours import Ours
 from benchmarks.peers.work import INSTANT_AGENT, Work
 from benchmarks.report import print_head, print_row
 
-STRATEGY = "def choose(search):\n    return {'parent': search.rng.choice(search.ranked[:3])}\n"
+STRATEGY = """
+def choose(search):
+    return {"parent": search.rng.choice(search.ranked[:3] or [None])}
+"""
 WINDOW = 200
 
 
