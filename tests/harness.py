@@ -22,9 +22,9 @@ import yaml
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import NoDaemon
 from hillclimb_client.protocol.locations import socket_address
+from hillclimbd.model.layer_merging import merge
 from hillclimbd.runner.sandbox import landlock
 from hillclimbd.runner.sandbox.namespaces import obstacle
-from hillclimbd.runner.submission.layer_merging import merge
 
 # Tests behave the same on any machine because their daemons get two CPUs.
 CPUS = sorted(os.sched_getaffinity(0))[:2]

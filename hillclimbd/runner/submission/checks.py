@@ -8,6 +8,7 @@ from pathlib import Path
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
 from hillclimb_client.protocol.wording import dotted
+from hillclimbd.model.layer_merging import merge
 from hillclimbd.model.routes import Routes, RouteSettings, distinct
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.settings import RunSettings
@@ -26,7 +27,6 @@ from hillclimbd.runner.submission.cluster_checks import require_portable
 from hillclimbd.runner.submission.env_setting import env_values
 from hillclimbd.runner.submission.extra_variables import credential_warnings, require_values
 from hillclimbd.runner.submission.key_policy import KeyPolicy
-from hillclimbd.runner.submission.layer_merging import merge
 from hillclimbd.runner.submission.metric_checks import features_in, with_named_metrics
 from hillclimbd.runner.submission.project import Project
 from hillclimbd.runner.submission.route_checks import find_routes

@@ -11,10 +11,10 @@ from typing import Any
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.wording import dotted
 from hillclimbd.model.base import Count, Model, inline_yaml
+from hillclimbd.model.layer_merging import merge, nest
 from hillclimbd.model.validation import did_you_mean, validate
 from hillclimbd.runner.problems.reading import read_small
 from hillclimbd.runner.submission.env_setting import parse_env
-from hillclimbd.runner.submission.layer_merging import merge, nest
 
 _POLICY_KNOBS = {
     "num_drafts": "greedy.drafts",

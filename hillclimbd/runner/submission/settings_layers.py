@@ -8,6 +8,7 @@ from typing import Any
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimb_client.protocol.locations import PROJECT_FILE, xdg_folder
 from hillclimb_client.protocol.wording import dotted
+from hillclimbd.model.layer_merging import merge, nest
 from hillclimbd.model.machine import MachineSettings
 from hillclimbd.model.routes import outdated_keys
 from hillclimbd.model.settings import RunSettings
@@ -16,7 +17,6 @@ from hillclimbd.runner.agents import registered_name
 from hillclimbd.runner.problems.formats.base import FILE_KEYS, Scoring
 from hillclimbd.runner.problems.reading import read_mapping
 from hillclimbd.runner.sandbox.caches import home_of
-from hillclimbd.runner.submission.layer_merging import merge, nest
 from hillclimbd.runner.submission.other_tools_settings import OTHER_KEYS, TranslatedLayer
 from hillclimbd.strategies import SettingsWithStrategies
 

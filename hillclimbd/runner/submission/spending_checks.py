@@ -1,9 +1,9 @@
 """Default limits for a run's agents, and checks that its cost cap can hold."""
 
 from hillclimb_client.protocol.errors import InvalidArgument
+from hillclimbd.model.layer_merging import merge
 from hillclimbd.model.routes import Route, Routes, Usage, distinct
 from hillclimbd.model.settings import RunSettings
-from hillclimbd.runner.submission.layer_merging import merge
 from hillclimbd.runner.submission.settings_layers import Layer
 
 _FREE_BUDGET_S = 600

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hillclimbd.model.layer_merging import merge
 from hillclimbd.model.problem import Problem, ProblemText
 from hillclimbd.model.validation import validate
 from hillclimbd.runner.problems.formats.base import DEFAULT_PACKAGES, LoadedProblem, Scoring
@@ -13,7 +14,6 @@ from hillclimbd.runner.problems.formats.layout import Layout
 from hillclimbd.runner.problems.python_source import imported_modules
 from hillclimbd.runner.problems.reach import levels_above
 from hillclimbd.runner.problems.reading import read_text, scripts_in
-from hillclimbd.runner.submission.layer_merging import merge
 
 _DESCRIPTIONS = ("description.md", "problem_description.md", "instructions.md", "README.md")
 _MAX_DESCRIPTION_CHARACTERS = 20_000

@@ -10,12 +10,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from hillclimbd.model.base import Count, Model, PositiveCount, PositiveDuration, Word
+from hillclimbd.model.layer_merging import nest
 from hillclimbd.model.machine import Limits
 from hillclimbd.model.metrics import CODE_BYTES
 from hillclimbd.model.settings import Budget
 from hillclimbd.model.validation import validate, without_blanks
 from hillclimbd.runner.problems.reading import read_mapping, read_text
-from hillclimbd.runner.submission.layer_merging import nest
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Local servers are given a word such as "EMPTY".
