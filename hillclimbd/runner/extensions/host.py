@@ -93,13 +93,13 @@ def main() -> None:
             _serve(Path(sys.argv[1]), requests, replies)
         except Exception as error:  # noqa: BLE001
             told = traceback.TracebackException.from_exception(error)
-            told.stack[:] = (each for each in told.stack if not _is_ours(each.filename))
+            told.stack[:] = (each for each in told.stack if not is_ours(each.filename))
             print("".join(told.format()), file=sys.stderr, flush=True)
             os._exit(1)
 
 
-def _is_ours(file: str) -> bool:
-    return file == __file__ or file.endswith("/functools.py") or "/jinja2/" in file
+def is_ours(file: str) -> bool:
+    return file == __file__ or file.endswith(("/functools.py", "runpy>")) or "/jinja2/" in file
 
 
 if __name__ == "__main__":

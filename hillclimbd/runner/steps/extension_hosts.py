@@ -23,6 +23,7 @@ from hillclimbd.model.extension_steps import Choose, Chosen, InSearch, Render
 from hillclimbd.runner.confinement import machine_faults
 from hillclimbd.runner.confinement.rules import limited
 from hillclimbd.runner.environment import variables
+from hillclimbd.runner.extensions.host import is_ours
 from hillclimbd.runner.sandbox import folders
 from hillclimbd.runner.sandbox.messages import Launch
 from hillclimbd.runner.sandbox.spawner import describe_failure
@@ -34,9 +35,7 @@ from hillclimbd.system.tasks import first_cause
 _MARGIN_S = 60.0
 _LIFETIME_S = 1e9
 _SHOWN_LINES = 20
-_OUR_FRAMES = re.compile(
-    r'^(Thread 0x.*|  File ".*(/extensions/host\.py|/functools\.py|runpy>)".*)\n', re.M
-)
+_FRAME = re.compile(r'^  File "(.*)", line .*', re.M)
 
 
 class ExtensionHosts:
@@ -81,14 +80,16 @@ class ExtensionHosts:
         except BaseException:  # Its late reply would be taken for that of the next request.
             await host.close()
             raise
+        timed_out = anyio.current_time() - host.asked_at >= limit_s
         await host.close()
         await run_sync(machine_faults.require_sound_machine, step.context)
-        said = _OUR_FRAMES.sub("", host.output).strip().splitlines()[-_SHOWN_LINES:]
-        timed_out = host.failure is None or "Timeout (" in host.output
-        how = f"took over {format_duration(limit_s)} (budget.extension_timeout_s)"
+        how, said = host.failure, host.output.strip().splitlines()[-_SHOWN_LINES:]
+        if timed_out or not how:
+            how = f"took over {format_duration(limit_s)} (budget.extension_timeout_s)"
+            frames = [each[0] for each in _FRAME.finditer(host.output) if not is_ours(each[1])]
+            said = frames[::-1][:_SHOWN_LINES]
         raise FailedPrecondition(
-            "\n".join([f"{what} {how if timed_out else host.failure}:", *said, "Mend it."]),
-            reason_code=reason_code,
+            "\n".join([f"{what} {how}:", *said, "Mend it."]), reason_code=reason_code
         )
 
     def _prepare(self, step: InSearch) -> Launch:
@@ -131,6 +132,7 @@ class _Host:
         self._scope = anyio.CancelScope()
         self._pid: int | None = None
         self.ended = anyio.Event()
+        self.asked_at = math.inf
         # How it ended by itself, and what it printed last.
         self.failure: str | None = None
         self.output = ""
@@ -154,11 +156,12 @@ class _Host:
         if self._pid and cpus:
             with suppress(OSError):
                 os.sched_setaffinity(self._pid, cpus)
+        # Its first line is written before any code of the user's runs.
+        self._pid = self._pid or int(await self._replies.receive())
+        self.asked_at = anyio.current_time()
         if not self.ended.is_set():
             (self._folder / "given/request.json").write_text(json.dumps(request))
             os.write(self._signals, b"\n")
-        # Its first line is written before any code of the user's runs.
-        self._pid = self._pid or int(await self._replies.receive())
         return json.loads(await self._replies.receive())
 
     async def close(self) -> None:

@@ -117,6 +117,11 @@ def test_it_gets_no_holdout_score_and_cannot_read_the_run_or_write_outside(lab):
     [
         ("return 1 / 0", ["ZeroDivisionError", 'mine.py", line 2', "return 1 / 0"]),
         ("import time; time.sleep(600)", ["extension_timeout_s", 'mine.py", line 2']),
+        # Its stack is longer than what is kept of its output.
+        (
+            "import time; (f := lambda n: f(n - 1) if n else time.sleep(600))(80)",
+            ["extension_timeout_s", 'mine.py", line 2'],
+        ),
         ("return {'parent': 'c999'}", ["c999"]),
         ("return {'parnet': 'c000'}", ["parnet", "parent"]),
         ("return {'operator': 'ensemble', 'parent': 'c000'}", ["inspirations"]),
