@@ -13,7 +13,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from benchmarks.simulated import Simulation, print_table
-from hillclimbd.model.conclusions import Interval, Verdict
+from hillclimb_client.protocol.replies import Verdict
+from hillclimbd.model.conclusions import Interval
 from hillclimbd.model.search.candidate import Candidate
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.steps import Assignment

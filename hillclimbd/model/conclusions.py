@@ -6,8 +6,6 @@ from pydantic import Field
 
 from hillclimbd.model.base import Model
 
-Verdict = Literal["gain", "no_gain", "unconfirmed"]
-
 
 class Lesson(Model):
     # Such as "s2/c007", or "an earlier run".

@@ -5,15 +5,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import ConfigDict, Field, TypeAdapter
 
 from hillclimb_client.protocol.errors import HillclimbError
+from hillclimb_client.protocol.replies import State, Verdict
 from hillclimbd.model.base import Model
-from hillclimbd.model.conclusions import (
-    Challenge,
-    Confirmation,
-    Interval,
-    Lesson,
-    Standing,
-    Verdict,
-)
+from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Lesson, Standing
 from hillclimbd.model.outcomes import AttemptOutcome, Measurement, Written
 from hillclimbd.model.params import Values
 from hillclimbd.model.repository import BaselineCheck, Part
@@ -22,7 +16,6 @@ from hillclimbd.model.settings import StoredSettings
 from hillclimbd.model.visible_gpus import VisibleGpus
 
 RestState = Literal["paused", "stopped", "completed", "failed"]
-State = Literal["queued", "running", RestState]
 Operator = Literal["baseline", "seed", "added", "trim", AgentOperator]
 CandidateStatus = Literal["passing", "failing", "buggy", "abandoned"]
 PairSplit = Literal["holdout", "confirm"]
@@ -30,7 +23,6 @@ Split = Literal["validation", PairSplit, "try"]
 # Why a trial is measured again. `screen` gives the leader a fresh score.
 Purpose = Literal["repeat", "screen", "challenge", "metrics", "trim", "verdict"]
 
-ACTIVE_STATES = ("queued", "running")
 # With this code, a run leaves its rest only to measure what steering asks for, and then goes back.
 STEERED = "steered"
 

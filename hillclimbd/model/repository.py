@@ -4,8 +4,9 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
+from hillclimb_client.protocol.replies import Verdict
 from hillclimbd.model.base import Model, Names, Word
-from hillclimbd.model.conclusions import Interval, Verdict
+from hillclimbd.model.conclusions import Interval
 
 Text = Annotated[Word, Field(pattern="^[^\0]*[^\0\\s][^\0]*$", max_length=20_000)]
 # A file of a change, and the number of one of its hunks. None stands for the whole file.

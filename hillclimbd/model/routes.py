@@ -209,5 +209,10 @@ class Route(Model):
 Routes = dict[AgentOperator, list[Route]]
 
 
+def all_direct(routes: Routes) -> bool:
+    """Whether no agent is a process, which would need a core."""
+    return all(route.direct for mix in routes.values() for route in mix)
+
+
 def distinct(routes: Routes) -> list[Route]:
     return list(dict.fromkeys(route for mix in routes.values() for route in mix))

@@ -31,6 +31,8 @@ class RunContext(Model):
     project: str
     folder: str
     source: str
+    # The problem's data folder, where the user has it.
+    data: str | None = None
     python: str
     problem: Annotated[Problem, as_stored(Problem)]
     settings: StoredSettings

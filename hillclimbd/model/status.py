@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from hillclimb_client.protocol.replies import State, Verdict
 from hillclimbd.model.base import Model
-from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Standing, Verdict
-from hillclimbd.model.events import CandidateStatus, Operator, State
+from hillclimbd.model.conclusions import Challenge, Confirmation, Interval, Standing
+from hillclimbd.model.events import CandidateStatus, Operator
 from hillclimbd.model.outcomes import Flag
 from hillclimbd.model.params import Values
 from hillclimbd.model.run import InStudy

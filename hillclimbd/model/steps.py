@@ -118,6 +118,7 @@ class Create(Step[Created]):
             project=plan.project,
             folder=created.folder,
             source=plan.source,
+            data=plan.data,
             python=created.python,
             problem=plan.problem,
             settings=plan.settings,

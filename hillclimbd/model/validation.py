@@ -58,6 +58,10 @@ def _explain(error: ErrorDetails, known: list[str]) -> str:
         case "value_error":
             cause = str(error["ctx"]["error"])
             return f"{key}: {cause}." if key else f"{cause}."
+        case "string_too_short" if error["ctx"]["min_length"] == 1:
+            return f"{key} is empty. Give some text."
+        case "string_too_long":
+            return f"{key} has over {error['ctx']['max_length']:,} characters. Shorten it."
         case "model_type" | "dict_type":
             return f"{key or 'the input'} should be a block of `key: value` pairs."
     given = error["input"]

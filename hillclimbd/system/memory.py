@@ -38,12 +38,14 @@ def available_bytes() -> int:
     return max(min(rooms), 0)
 
 
+def cgroup_limits(root: str = "/") -> Iterator[tuple[int, str, str, bytes]]:
+    """Yield each limit above this process, with its two files of use and their prefix."""
+    for folder in cgroups_above("memory", root):
+        for name, use, prefix in _CGROUP_FILES:
+            if (limit := kernel_files.read(f"{folder}/{name}").strip()).isdigit():
+                yield int(limit), f"{folder}/{use}", f"{folder}/memory.stat", prefix
+
+
 @cache
 def _limited_cgroups() -> list[tuple[int, str, str, bytes]]:
-    return [
-        (int(limit), f"{folder}/{use}", f"{folder}/memory.stat", prefix)
-        for folder in cgroups_above("memory")
-        for name, use, prefix in _CGROUP_FILES
-        if (limit := kernel_files.read(f"{folder}/{name}").strip()).isdigit()
-        and int(limit) < _PHYSICAL_BYTES
-    ]
+    return [each for each in cgroup_limits() if each[0] < _PHYSICAL_BYTES]

@@ -7,13 +7,16 @@ import re
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import contextmanager
 
 import pytest
 from harness import PATIENCE_S, REPOSITORY, assert_names, in_both_sandboxes, raising
 from jupyter_client.manager import start_new_kernel
+from repositories import by_model
+from scripted_model import UsageWindow
 
-from hillclimb_client import FailedPrecondition, InvalidArgument
+from hillclimb_client import Client, FailedPrecondition, InvalidArgument
 
 SCRIPT = """
 import functools, json, os, sys
@@ -142,6 +145,27 @@ def test_a_run_outlives_an_interrupt_of_its_cell_and_is_picked_up(lab):
         assert "return 5" in outputs(client, request)
         assert [each["run_id"] for each in lab.client.runs()] == [run]
     assert lab.client.result(run, progress=False)["score"] == 5
+
+
+def test_a_run_that_waits_for_its_provider_is_picked_up_and_not_paid_for_twice(
+    lab, model, monkeypatch
+):
+    def climb():
+        settings = by_model(lab, model, **{"budget.max_evaluations": 1})
+        client = Client(lab.project, lab.environment)
+        return client.climb("X = 1\n", len, settings=settings, progress=False)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model.script = lambda _: UsageWindow(time.time() + 3600)
+    monkeypatch.setattr("hillclimb_client.functions.runs._follow", interrupt)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            climb()
+        [run] = lab.client.runs()
+        lab.finish(run["run_id"], "paused", reason_code="usage_window")
+    assert len(model.requests) == 1
 
 
 def test_source_text_is_scored_by_its_path(lab):

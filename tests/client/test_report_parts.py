@@ -190,3 +190,11 @@ def test_a_long_diff_is_cut(lines, said):
     ]
 
     assert said in text_of(drawn(lineage.section(run)).findall(".//li")[1])
+
+
+def test_a_trials_holdout_score_is_the_median_of_its_runs():
+    written = call(0, 1, operator="draft", trial=0)
+    run = {"event": "replicate", "split": "holdout", "host": "h", "cores": [0], "flags": []}
+    runs = [written | run | {"score": score, "discarded": False} for score in (9, 5, None, 1)]
+    [trial] = history_of([written | {"event": "opened"}, *runs]).trials.values()
+    assert trial.holdout == 5

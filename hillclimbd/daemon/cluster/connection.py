@@ -144,6 +144,7 @@ class ClusterConnection:
                 step = JoinCluster(context=self._context, smt=self._services.settings.cores.smt)
                 await self._sender.send(step, self._take_state)
             except HillclimbError as fault:
+                self._choose_cpu_model(_NO_WORKERS)
                 self._change(None, _NO_WORKERS, str(fault))
             await anyio.sleep(_RECONNECT_S)
 
@@ -152,20 +153,20 @@ class ClusterConnection:
         leased = leased_here(self._services.scheduler)
         may_borrow = self._settings.use == "only" and self._fits_here(needs)
         pool = partial(WorkerPool.of, state, needs, leased, may_borrow)
-        if self._settings.one_cpu_model and not self._cpu_model:
-            here = self._may_run_here(needs)
-            self._cpu_model = self._services.cpu_model if here else pool().commonest_cpu_model()
+        self._choose_cpu_model(pool())
         for fault in state.faults:
             self._notice(f"{fault} It is not used.")
         found = pool(self._cpu_model)
         no_room = why_no_room(self._settings, state, needs, self._cpu_model)
         self._change(state, found, None if found.capacity else no_room)
 
+    def _choose_cpu_model(self, pool: WorkerPool) -> None:
+        if self._settings.one_cpu_model and not self._cpu_model:
+            here = self._may_run_here(self._context.needs())
+            self._cpu_model = self._services.cpu_model if here else pool.commonest_cpu_model()
+
     def _change(self, state: ClusterState | None, pool: WorkerPool, fault: str | None) -> None:
-        needs = self._context.needs()
-        if self._settings.one_cpu_model and not self._cpu_model and self._may_run_here(needs):
-            self._cpu_model = self._services.cpu_model
-        if fault and not self._fault and self._may_run_here(needs):
+        if fault and not self._fault and self._may_run_here(self._context.needs()):
             self._notice(f"Replicates fell back to local cores. {fault}")
         self._state, self.pool, self._fault = state, pool, fault
         self._given_up &= bool(fault)

@@ -20,7 +20,7 @@ from hillclimbd.daemon.store.journal import Journal
 from hillclimbd.model import events
 from hillclimbd.model.events import Event, Reason, RestState
 from hillclimbd.model.outcomes import AttemptOutcome
-from hillclimbd.model.routes import Route, Routes, distinct
+from hillclimbd.model.routes import Route, Routes, all_direct
 from hillclimbd.model.run import RunContext, RunSpec
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.model.status import Work
@@ -99,7 +99,7 @@ class Run:
         tree = self.state.searches[search].tree
         concurrency = self.context.settings.concurrency
         # An agent that is a process keeps a core from the verifiers.
-        floor = not all(route.direct for route in distinct(self.context.routes))
+        floor = not all_direct(self.context.routes)
         places = max(
             (self.capacity(concurrency.solution_cpus) - floor) // len(self.state.searches), 1
         )

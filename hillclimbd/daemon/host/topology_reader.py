@@ -13,7 +13,7 @@ import structlog
 from hillclimbd.daemon.scheduler.topology import Core, Topology
 from hillclimbd.model.base import parse_cpu_list
 from hillclimbd.system import kernel_files
-from hillclimbd.system.memory import cgroups_above
+from hillclimbd.system.memory import cgroup_limits, cgroups_above
 
 # Cores of one design differ by a few percent in their top speed. A larger step is another class.
 _CLASS_STEP = 0.8
@@ -96,7 +96,4 @@ def _quotas(root: Path) -> Iterator[float]:
 def _memory_limits(root: Path) -> Iterator[int]:
     if total := re.search(r"MemTotal: *(\d+) kB", _read(root / "proc/meminfo")):
         yield int(total[1]) * 1024
-    for folder in map(Path, cgroups_above("memory", str(root))):
-        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
-        if limit.isdigit():
-            yield int(limit)
+    yield from (limit for limit, *_ in cgroup_limits(str(root)))

@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 
 from hillclimb_client.protocol import errors
+from hillclimb_client.protocol.replies import ACTIVE_STATES
 from hillclimbd.daemon.cluster.check import check_cluster
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.runs.registry import Registry
@@ -17,9 +18,9 @@ from hillclimbd.daemon.runs.run_entry import RunEntry
 from hillclimbd.daemon.scheduler.forecast import Forecast, Remote
 from hillclimbd.daemon.search.state import RunState
 from hillclimbd.daemon.search.stop_conditions import broken_problem, budget_spent
-from hillclimbd.model.events import ACTIVE_STATES, StateChanged
+from hillclimbd.model.events import StateChanged
 from hillclimbd.model.problem import Problem
-from hillclimbd.model.routes import distinct
+from hillclimbd.model.routes import all_direct
 from hillclimbd.model.run import InStudy, RunContext, RunSpec, User
 from hillclimbd.model.settings import Needs, RunSettings
 from hillclimbd.model.steps import Create, FindChanges, Load, Open, Plan, RemoveRun, Revise, Revised
@@ -211,7 +212,7 @@ class Admission:
             )
             remote = Remote(capacity, only=settings.cluster.use == "only")
             warnings += more
-        on_floor = not all(route.direct for route in distinct(plan.routes))
+        on_floor = not all_direct(plan.routes)
         allocator = services.scheduler.allocator
         forecast = Forecast(
             allocator, user.name, asked, problem.n_replicates, on_floor, remote, gpus

@@ -10,6 +10,7 @@ import anyio
 import structlog
 
 from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
+from hillclimb_client.protocol.replies import ACTIVE_STATES, State
 from hillclimbd.daemon.cluster.connection import ClusterConnection, join_cluster
 from hillclimbd.daemon.engine.candidate_source import RunnerSource
 from hillclimbd.daemon.engine.evaluator import LocalEvaluator, evaluator_for
@@ -21,7 +22,7 @@ from hillclimbd.daemon.runs.publisher import Publisher
 from hillclimbd.daemon.runs.status import run_status
 from hillclimbd.daemon.services import Services, StepSender
 from hillclimbd.model import events
-from hillclimbd.model.events import Event, Reason, State
+from hillclimbd.model.events import Event, Reason
 from hillclimbd.model.hooks import DescribeInterface, Inspect, Notify
 from hillclimbd.model.repository_steps import RemoveWorkFolders
 from hillclimbd.model.routes import distinct
@@ -252,7 +253,7 @@ class Driver:
     ) -> None:
         """Record a new state, in one transaction with the events that it comes `after`."""
         run = self._run
-        if run.state.halt and state in events.ACTIVE_STATES:  # A new state would erase the halt.
+        if run.state.halt and state in ACTIVE_STATES:  # A new state would erase the halt.
             return
         run.clock.set_active(state == "running")
         code, text = reason or (None, None)

@@ -9,13 +9,14 @@ import structlog
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
+from hillclimb_client.protocol.replies import ACTIVE_STATES
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.host.accounts import user_name
 from hillclimbd.daemon.runs.driver import as_fault
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry, failed_status
 from hillclimbd.daemon.store.journal_folder import Entry
-from hillclimbd.model.events import ACTIVE_STATES, Reason
+from hillclimbd.model.events import Reason
 
 log = structlog.get_logger()
 

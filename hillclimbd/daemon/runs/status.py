@@ -5,13 +5,13 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from hillclimb_client.protocol.replies import ACTIVE_STATES
 from hillclimbd.daemon.cluster.queue import ClusterRequest
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.search.concurrency import AUTO_MOST
 from hillclimbd.daemon.search.selection import Selected
 from hillclimbd.daemon.search.state import RunState, SearchState
 from hillclimbd.daemon.services import Services
-from hillclimbd.model.events import ACTIVE_STATES
 from hillclimbd.model.routes import Route, Routes, distinct
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.run_paths import best_folder, record_folder

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, nullcontext
 import anyio
 
 from hillclimb_client.protocol.errors import FailedPrecondition, InvalidArgument, NotFound
+from hillclimb_client.protocol.replies import ACTIVE_STATES
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.runs.registry import Registry
 from hillclimbd.daemon.runs.run_entry import RunEntry
@@ -162,7 +163,7 @@ class Steering:
 
 
 def _require_at_rest(run: Run) -> Run:
-    if run.state.state in events.ACTIVE_STATES:  # A full disk kept its end out of the journal.
+    if run.state.state in ACTIVE_STATES:  # A full disk kept its end out of the journal.
         raise FailedPrecondition(f"Run {run.id} did not come to rest cleanly. Resume it first.")
     return run
 

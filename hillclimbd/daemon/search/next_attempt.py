@@ -63,7 +63,7 @@ def _steered(choice: Choice, tree: Tree) -> Choice:
     is_allowed = tree.may_build_on(choice.parent) if choice.parent else not tree.focus
     if is_allowed and (shown or choice.operator != "ensemble"):
         return choice._replace(inspirations=shown)
-    if best := next(filter(tree.may_build_on, tree.ranked()), None):
+    if best := next(tree.ranked(in_focus=True), None):
         return Choice("improve", best, island=choice.island)
     if tree.focus:
         return Choice("debug" if tree.focus.score is None else "improve", tree.focus)

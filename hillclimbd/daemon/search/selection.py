@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from hillclimb_client.protocol.objective import Objective, Rank
-from hillclimbd.model.conclusions import Verdict
+from hillclimb_client.protocol.replies import Verdict
 from hillclimbd.model.events import ReplicateEnded
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.candidate import Candidate, Contender

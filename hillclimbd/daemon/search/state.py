@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from hillclimb_client.protocol.objective import finite
+from hillclimb_client.protocol.replies import ACTIVE_STATES, State, Verdict
 from hillclimbd.daemon.search import guards, pairs, selection
 from hillclimbd.daemon.search.concurrency import ConcurrencyController
 from hillclimbd.daemon.search.lessons import Lessons
 from hillclimbd.daemon.search.model_mix import ModelMix
 from hillclimbd.daemon.search.same_failures import SameFailures
 from hillclimbd.model import events
-from hillclimbd.model.conclusions import Verdict
 from hillclimbd.model.repository import CLOCK
 from hillclimbd.model.routes import Route, Routes, distinct
 from hillclimbd.model.run import RunContext, RunSpec
@@ -108,7 +108,7 @@ class RunState:
         self.context = spec.context
         self.searches = {name: SearchState(name, spec.context) for name in spec.searches}
         self.lessons = Lessons(spec.lessons)
-        self.state: events.State = "queued"
+        self.state: State = "queued"
         self.reason: str | None = None
         self.reason_code: str | None = None
         self.resume_at: float | None = None
@@ -146,7 +146,7 @@ class RunState:
                 self.state, self.reason, self.halt = event.state, event.reason, None
                 self.reason_code = event.reason_code
                 self.resume_at, self.state_since = event.resume_at, event.time
-                if not (event.state in events.ACTIVE_STATES or only_waits):
+                if not (event.state in ACTIVE_STATES or only_waits):
                     self._last_rest, self.returns_to = event, None
                 elif event.reason_code == events.STEERED:
                     self.returns_to = self._last_rest

@@ -27,7 +27,7 @@ def candidate_to_tune(
     too_often = tree.tally.tune_jobs + len(proposing) >= burst * (tree.tally.attempts + 1)
     if too_many or too_often or tree.best is None:
         return None
-    best = list(itertools.islice(filter(tree.may_build_on, tree.ranked()), _CONSIDERED))
+    best = list(itertools.islice(tree.ranked(in_focus=True), _CONSIDERED))
     for candidate in best:
         if tree.beats((best[0] if tree.focus else tree.best).trial, candidate.trial):
             return None

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+from hillclimb_client.protocol.replies import Verdict
 from hillclimb_client.protocol.statistics import standard_deviation
 from hillclimbd.daemon.search import guards, limits, remeasuring, selection
 from hillclimbd.daemon.search.pairs import RISK, Evidence, Pair, pairs_needed
 from hillclimbd.daemon.search.remeasuring import MoreRuns, runs_for
-from hillclimbd.model.conclusions import Confirmation, Interval, Remeasured, Verdict
+from hillclimbd.model.conclusions import Confirmation, Interval, Remeasured
 from hillclimbd.model.events import CandidateJudged, SearchEnded
 from hillclimbd.model.run import RunContext
 from hillclimbd.model.search.candidate import Contender

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from hillclimb_client.protocol.objective import Rank, dominates
 from hillclimbd.model import events, params
@@ -14,6 +13,7 @@ from hillclimbd.model.search.candidate import Candidate, Contender
 from hillclimbd.model.search.front import Front
 from hillclimbd.model.search.noise import Noise
 from hillclimbd.model.search.ranking import Ranking
+from hillclimbd.model.search.tally import Tally
 from hillclimbd.model.search.trial import Trial
 
 _RECENT = 8
@@ -21,34 +21,6 @@ _RUNS_TO_SHOW_NOISE = 5
 _TUNING_HISTORY = 200
 # Once this many rematches for the lead have passed, the trials still ahead are so by luck.
 _REMATCHES = 5
-
-
-@dataclass
-class Tally:
-    evaluations: int = 0
-    attempts: int = 0
-    tune_jobs: int = 0
-    tokens: int = 0
-    cost_usd: float = 0.0
-    # The calls that wrote a candidate, with their time and cost.
-    good_calls: int = 0
-    good_calls_s: float = 0.0
-    good_calls_usd: float = 0.0
-    copies_in_a_row: int = 0
-    # Finished attempts since the last new best; and since that or the last change of approach.
-    since_best: int = 0
-    since_change: int = 0
-    # Drafts that are pending or passing, or whose repair passed.
-    living_drafts: int = 0
-    # Verifier time: for scoring trials, for measuring them again, and for the coming verdict.
-    scoring_s: float = 0.0
-    remeasuring_s: float = 0.0
-    verdict_s: float = 0.0
-    repeats: int = 0
-    # Challenges that ended unclear.
-    unclear_since_best: int = 0
-    # The user's additions and rejections, each of which adds to the time for measuring again.
-    steered: int = 0
 
 
 class Tree:
@@ -93,6 +65,7 @@ class Tree:
         # Children inherit their parent's space, and with it what tuning has learnt about it.
         self._tuned: dict[str, deque[Trial]] = defaultdict(lambda: deque(maxlen=_TUNING_HISTORY))
         self._ranking: Ranking[Candidate] = Ranking()
+        self._focus_ranking: Ranking[Candidate] = Ranking()
         self._trial_ranking: Ranking[Contender] = Ranking()
         self._leaders: list[Contender] = []
         # Trials that have led or joined the front, and so have had every check.
@@ -170,12 +143,14 @@ class Tree:
             return trial.challenge.won
         return self.beats(trial, self.best.trial)
 
-    def ranked(self) -> Iterator[Candidate]:
+    def ranked(self, in_focus: bool = False) -> Iterator[Candidate]:
         """Yield what can be built on: the best first, then the least built on, then the oldest."""
+        ranking = self._focus_ranking if in_focus and self.focus else self._ranking
         # A trial that could not be told from the leader may tie with it, and has shown nothing.
         first = self.best if self.is_noisy and self.best and self.best.written else None
-        yield from filter(None, [first])
-        yield from (each for each in self._ranking if each is not first)
+        if first and (not in_focus or self.may_build_on(first)):
+            yield first
+        yield from (each for each in ranking if each is not first)
 
     def ranked_trials(self) -> Iterator[Contender]:
         """Yield all the passing trials: the best first, and then the oldest."""
@@ -201,6 +176,9 @@ class Tree:
         self.focus, family = root, set(self.family(root) if root else ())
         for each in self.candidates.values():
             each.in_focus = each in family
+        self._focus_ranking = Ranking()
+        for each in family:
+            self._rank(each)
 
     def ancestry(self, candidate: Candidate) -> Iterator[Candidate]:
         """Yield the candidate, its parent, and so on."""
@@ -420,7 +398,7 @@ class Tree:
 
     def _index_all(self) -> None:
         self.revision += 1
-        self._ranking, self._trial_ranking = Ranking(), Ranking()
+        self._ranking, self._focus_ranking, self._trial_ranking = Ranking(), Ranking(), Ranking()
         self.front, self.record = Front(self.problem), None
         for candidate in self.candidates.values():
             self._rank(candidate)
@@ -483,7 +461,8 @@ class Tree:
     def _rank(self, candidate: Candidate) -> None:
         counts = self._counts(Contender(candidate, candidate.trial))
         rank = (*self.rank(candidate.trial), candidate.children, candidate.number)
-        self._ranking.place(candidate, rank if counts else None)
+        for ranking in self._ranking, *[self._focus_ranking] * candidate.in_focus:
+            ranking.place(candidate, rank if counts else None)
 
     def _counts(self, contender: Contender) -> bool:
         candidate, trial = contender

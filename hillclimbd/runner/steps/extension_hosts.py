@@ -21,8 +21,6 @@ from hillclimb_client.protocol.durations import format_duration
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model.extension_steps import Choose, Chosen, InSearch, Render
 from hillclimbd.runner.confinement import machine_faults
-from hillclimbd.runner.confinement.rules import limited
-from hillclimbd.runner.environment import variables
 from hillclimbd.runner.extensions.host import is_ours
 from hillclimbd.runner.sandbox import folders
 from hillclimbd.runner.sandbox.messages import Launch
@@ -100,26 +98,22 @@ class ExtensionHosts:
         (own := folder / "own").mkdir()
         shutil.copyfile(Workspace.at(context.folder).extensions, given / "files.json")
         os.mkfifo(given / "signals")
-        environment = resources.private_state.environment(context.run_id)
-        plain = variables.for_steps(variables.for_verifiers(environment, context), context, step.on)
         packages = [os.path.dirname(each.__file__ or "") for each in (hillclimbd, hillclimb_client)]
-        plain["PYTHONPATH"] = os.path.dirname(packages[0])
-        if rules := resources.confinement.rules(context, environment, own, offline=True):
-            rules["readable"] += [str(given), sys.prefix, *packages]
-            rules["listable"].append(plain["PYTHONPATH"])
         launch = Launch(
             argv=[sys.executable, "-Pm", "hillclimbd.runner.extensions.host", str(given)],
             folder=str(own),
-            environment=plain,
+            environment=resources.private_state.environment(context.run_id),
             cpus=step.on.mask,
             cgroup=None,
             time_limit_s=_LIFETIME_S,
             log=str(own / "host.log"),
-            secrets=variables.secrets_in(plain, context.routes),
             stdin=str(given / "signals"),
-            rules=rules,
         )
-        return limited(launch, context, step.on)
+        launch = resources.confined(launch, context, step.on, [given, sys.prefix, *packages])
+        launch.environment["PYTHONPATH"] = installation = os.path.dirname(packages[0])
+        if launch.rules:
+            launch.rules["listable"].append(installation)
+        return launch
 
 
 class _Host:

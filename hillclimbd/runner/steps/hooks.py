@@ -12,7 +12,6 @@ from anyio.to_thread import run_sync
 
 from hillclimb_client.protocol.errors import FailedPrecondition
 from hillclimbd.model import hooks
-from hillclimbd.runner.confinement.rules import limited
 from hillclimbd.runner.environment import variables
 from hillclimbd.runner.sandbox import folders, spawner, untrusted_files
 from hillclimbd.runner.sandbox.messages import Launch, Report
@@ -102,13 +101,8 @@ def _confined(
     environment: dict[str, str],
     *readable: Path,
 ) -> Launch:
-    context = step.context
-    plain = variables.for_steps(variables.for_verifiers(environment, context), context, step.on)
-    if rules := resources.confinement.rules(context, environment, folder, offline=True):
-        rules["readable"] += map(str, readable)
-    argv = [context.python, "-m", *module_and_arguments]
-    launch = limited(_launch(step, argv, folder, plain), context, step.on)
-    return launch._replace(rules=rules, secrets=variables.secrets_in(plain, context.routes))
+    launch = _launch(step, [step.context.python, "-m", *module_and_arguments], folder, environment)
+    return resources.confined(launch, step.context, step.on, readable)
 
 
 @asynccontextmanager

@@ -180,7 +180,7 @@ def revise(private_state: PrivateState, step: Revise) -> Revised:
     if settings.strategy == "evolve" and features_in(settings) != context.problem.features:
         raise InvalidArgument(f"{FLAGS}: evolve.features is fixed for a run. Submit a new one.")
     if settings.cluster.address and not context.settings.cluster.address:
-        require_portable(context.problem, context.source, None)
+        require_portable(context.problem, context.source, context.data)
     warnings += layers.warnings + sandbox_warnings(settings.sandbox, context.problem)
     warnings += extra_variables.env_warnings(environment, settings, values := env_values(stated))
     return Revised(settings=settings, routes=routes, env_values=values, warnings=warnings)

@@ -2,7 +2,7 @@
 
 from hillclimb_client.protocol.errors import InvalidArgument
 from hillclimbd.model.layer_merging import merge
-from hillclimbd.model.routes import Route, Routes, Usage, distinct
+from hillclimbd.model.routes import Route, Routes, Usage, all_direct, distinct
 from hillclimbd.model.settings import RunSettings
 from hillclimbd.runner.submission.settings_layers import Layer
 
@@ -25,7 +25,7 @@ def with_defaults(stated: Layer, routes: Routes) -> Layer:
     # In a dry run, a model's route lacks a credential if it is not known yet who would pay.
     elif not budget.get("total_s") and all(r.credential for r in used if r.uses_model):
         defaults["budget"] = {"total_s": _FREE_BUDGET_S}
-    if all(route.direct for route in used) and "parallel_agents" not in concurrency:
+    if all_direct(routes) and "parallel_agents" not in concurrency:
         defaults["concurrency"] = {"parallel_agents": _DIRECT_JOBS}
     # Otherwise a resume after a logout would move the bill to a key that happens to be set.
     coding = [route for route in used if route.kind == "coding"]

@@ -312,6 +312,28 @@ def test_what_a_cluster_cannot_do_is_refused_at_submit(lab, north):
     assert lab.client.runs() == []
 
 
+def test_a_run_with_private_files_in_an_outside_data_folder_moves_to_the_cluster(lab, north):
+    (data := lab.project / "elsewhere").mkdir()
+    (data / "answers").write_text("7\n")
+    stated = {"data_dir": str(data), "private": [f"{data}/answers"]}
+    score = ["sh", "-c", 'cat data/answers > "$HILLCLIMB_RESULT"']
+    (lab.problem(run=["sh", "-c", ":"], score=score, **stated) / "verifier.sh").unlink()
+    run, before = lab.search(evaluations=1)["run_id"], len(lab.replicates())
+    lab.client.resume(run, settings=lab.on(north) | {"budget.max_evaluations": 2})
+    lab.finish(run)
+    assert {(each["host"], each["score"]) for each in lab.replicates()[before:]} == {("north", 7)}
+
+
+def test_a_worker_reads_its_gpus_as_cuda_does(lab, dask):
+    scheduler = dask.scheduler(next(_ports))
+    dask.worker(scheduler, "south", CUDA_VISIBLE_DEVICES=" 3,-1,5").ready()
+    lab.problem('echo "$CUDA_VISIBLE_DEVICES" > "$HILLCLIMB_RESULT"')
+    settings = lab.on(scheduler) | {"concurrency.solution_gpus": 1}
+    assert lab.client.verify("toy", settings=settings)["score"] == 3
+    with raising(InvalidArgument, "2 GPUs"):
+        lab.submit(settings=settings | {"concurrency.solution_gpus": 2})
+
+
 def test_workers_that_come_and_go(lab, dask, tmp_path):
     scheduler = dask.scheduler(next(_ports)).ready()
     gate = lab.checkpoint()

@@ -70,6 +70,8 @@ class Steered(simulated.Simulation):
             for event in self.journal.events:
                 state.apply(event)
             assert leader_of(state) == leader_of(self.run.state)
+            allowed = list(filter(self.tree.may_build_on, self.tree.ranked()))
+            assert list(self.tree.ranked(in_focus=True)) == allowed
             self.run = Run(self.run.spec, self.journal, state, self.now_s)
             if self.tree.best and self.tree.tally.steered < 8:
                 self.run.record(*self.act())

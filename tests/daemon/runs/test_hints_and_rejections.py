@@ -59,6 +59,14 @@ def test_a_hint_is_in_every_later_prompt_as_text(lab):
     assert HOSTILE not in prompt
 
 
+def test_a_hint_that_is_blank_or_too_long_is_refused(lab):
+    lab.problem()
+    run = lab.search(evaluations=1)["run_id"]
+    assert_names(lab.refusal("INVALID_ARGUMENT", "hint", run, " "), "text")
+    assert_names(lab.refusal("INVALID_ARGUMENT", "hint", run, "a" * 4001), "4,000")
+    assert lab.client.status(run)["hints"] == []
+
+
 def test_a_focus_holds_until_it_is_turned_off(lab):
     lab.problem()
     run, _ = held_at(lab, "c003", "1", "10", "11", "2", "3", settings={"greedy.stall": 1})

@@ -132,6 +132,19 @@ def test_a_model_reviews_each_would_be_leader_within_the_cap(lab, model):
     assert status["spent"]["cost_usd"] == pytest.approx(5 * 0.02)
 
 
+def test_reviews_take_no_turns_from_a_mix_of_models(lab, model):
+    replies = [
+        reply
+        for cost in (100, 90, 80, 70)
+        for reply in (edit("src/cost.sh", f"={cost}", f"={cost - 10}"), Say("VERDICT: honest"))
+    ]
+    model.script = lambda request: replies[request.number - 1]
+    mix = {"model": None, "models": ["a", "b"], "budget.max_evaluations": 4}
+    Repo(lab).optimize(settings=by_model(lab, model) | mix)
+    assert [each["model"] for each in lab.events("attempt")] == ["a", "b", "a", "b"]
+    assert len(lab.events("review")) == 4
+
+
 def test_a_review_without_a_verdict_or_turned_off_rejects_nothing(lab, model):
     model.script = lambda request: edit("src/cost.sh", "COST=100", "COST=60")
     repo = Repo(lab)
