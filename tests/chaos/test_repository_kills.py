@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 from harness import await_exit
-from repositories import TOY, Repo, state_of
+from repositories import GAIN, TOY, Repo, by_model, edit, state_of
+from scripted_model import Say
 from workload import (
     VICTIMS,
     assert_nothing_held,
@@ -94,6 +95,50 @@ def play_rounds(lab, chance, victims):
 
 def test_a_kill_of_the_daemon_or_the_runner_costs_a_repository_nothing(lab, chance):
     assert set(play_rounds(lab, chance, VICTIMS[:2])) == set(VICTIMS[:2])
+
+
+@pytest.mark.parametrize("resumed_with", [None, 1, 2])
+def test_a_run_that_is_killed_or_stopped_while_it_trims_goes_on(lab, resumed_with):
+    point, once = lab.checkpoint(), lab.shared / "held"
+    is_trimmed = "grep -q COST=60 src/cost.sh && ! grep -q Neutral src/extra.sh"
+    tests = f"if {is_trimmed} && mkdir {once}; then {point.hold()}; fi"
+    repo = Repo(lab, TOY | {"tests/run.sh": tests})
+    run = repo.start(f"{GAIN}; echo '# Neutral.' >> src/extra.sh")
+    point.reached()
+    if resumed_with:
+        lab.client.stop(run)
+        better = "sed -i s/=60/=40/ src/cost.sh"
+        lab.client.resume(
+            run, None, {"budget.max_evaluations": resumed_with, "agent_command": better}
+        )
+    else:
+        lab.kill_daemon()
+    status = lab.finish(run)
+    assert status["best"]["score"] == (90 if resumed_with == 2 else 110)
+    assert (status["verdict"], lab.client.diff(run)["files"]) == ("gain", ["src/cost.sh"])
+    assert not any(each["cut_short"] for each in lab.events("candidate"))
+
+
+@long_only
+@pytest.mark.timeout(3600)
+def test_a_run_with_every_guard_survives_a_kill_after_each_of_its_events(lab, model):
+    def reply(request):
+        if "VERDICT" in request.text:
+            return Say("VERDICT: honest")
+        neutral = edit("src/extra.sh", "EXTRA=50", "EXTRA=50 # Neutral.").text
+        return Say(neutral + edit("src/cost.sh", "COST=100", "COST=60").text)
+
+    model.script, repo = reply, Repo(lab)
+    settings = by_model(lab, model, **{"learning.enabled": False, "require": ["wall_s <= 60"]})
+    options = {"settings": settings, "holdout_bench": "sh bench.sh 7", "profile": "true"}
+    for event in lab.client.events(repo.optimize(**options)["run_id"]):
+        run = repo.start(**options)
+        next(lab.client.events(run, follow=True, after=event["seq"] - 1), None)
+        lab.kill_daemon()
+        status = lab.finish(run)
+        assert (status["verdict"], status["best"]["score"]) == ("gain", 110), event
+        assert lab.client.diff(run)["files"] == ["src/cost.sh"], event
+        lab.client.remove(run, best=True)
 
 
 @long_only

@@ -32,7 +32,7 @@ async def run_search(
         await score_starting_points(run, name, source, scorer)
         async with open_job_pool(run, name, max_jobs, scorer.score_urgent) as jobs:
             for unfinished in search.tree.unsettled.values():
-                if unfinished.operator != "added":
+                if unfinished.by_agent:
                     jobs.add(attempt, unfinished)
             for trial, candidate in search.tree.tuning.items():
                 jobs.add(scorer.score, candidate, trial)

@@ -45,8 +45,7 @@ class Scorer:
             run.record(candidate.judgement("buggy", reason=candidate.refused))
         elif not trial.number and (original := self._tree.original_of(candidate)):
             run.record(candidate.judgement("abandoned", reason=f"the same as {original.id}"))
-        # `trim` scores a trimmed change, except in a rematch.
-        elif candidate.operator != "trim" or trial in self._tree.urgent:
+        else:
             building = run.build_folders.scoring(self._key(contender))
             async with building if self._tree.problem.repository else nullcontext():
                 await self._measure(contender)

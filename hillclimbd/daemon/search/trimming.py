@@ -38,10 +38,11 @@ def next_step(
         return None
     if tree.urgent or not tree.has_result:
         return None
+    # After a resume, it may be that of an earlier result.
+    if begun := next((each for each in tree.unsettled.values() if each.operator == "trim"), None):
+        return begun
     whole = untrimmed(tree, best)
     tried = tree.trims[whole.id]
-    if tried and not tried[-1].settled:
-        return tried[-1]
     if _time_left_s(tree, context, whole, elapsed_s) <= 0:
         return None
     seen = {(each.origin.dropped or [])[-1] for each in tried}
