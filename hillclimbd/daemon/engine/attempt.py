@@ -9,6 +9,7 @@ from typing import Literal, cast
 import anyio
 
 from hillclimb_client.protocol.durations import format_time
+from hillclimb_client.protocol.errors import FailedPrecondition, HillclimbError
 from hillclimbd.daemon.engine.extensions import Extensions
 from hillclimbd.daemon.engine.run import Run
 from hillclimbd.daemon.engine.tries import TryHandler
@@ -211,9 +212,21 @@ class AttemptJob:
                 on=floor,
             )
             with self._waits.one("working"):
-                outcome = await services.runners.call(run.uid, step, timer=tries.timer)
+                outcome = await self._send(step, tries.timer)
             run.record(candidate.call_ended(outcome, slot.queued_s))
         return outcome
+
+    async def _send(self, step: steps.Attempt, timer: anyio.CancelScope) -> AttemptOutcome:
+        """Find out what a lost call cost, before its allowance is free for another."""
+        try:
+            return await self._sender.services.runners.call(self._run.uid, step, timer=timer)
+        except HillclimbError as fault:
+            if step.allowance_usd and not isinstance(fault, FailedPrecondition):
+                call = steps.CallName(search=step.search, candidate=step.candidate, call=step.call)
+                asked = steps.FetchReceipts(run_id=self._run.id, calls=[call])
+                if receipt := (await self._sender.send_with_retries(asked))[0]:
+                    return receipt
+            raise
 
     def _react(self, outcome: AttemptOutcome, throttle: Throttle, began_at: float) -> None:
         """The one place that decides what each kind of failure means for the run."""

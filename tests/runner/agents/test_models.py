@@ -405,6 +405,17 @@ def test_what_an_interrupted_call_spent_is_recorded_once(lab, model, ending):
     assert status["spent"]["tokens"] == sum(e["tokens"] for e in lab.events("attempt")) > 120
 
 
+@own_daemon
+def test_a_lost_runner_frees_none_of_what_its_call_may_have_spent(lab, model):
+    in_turn(model, Drip(0.0001))
+    dear = {"price": {"input": 0, "output": 300}, "generation__max_output_tokens": 1000}
+    run = submit(lab, model, None, jobs=2, budget__max_cost_usd=0.5, **dear)
+    until(lambda: below(lab.state, "receipt-*.json"))
+    lab.processes("hc-runner")[0].kill()
+    lab.finish(run, reason_code="max_cost_usd")
+    assert (failures(lab), len(model.requests)) == (["interrupted"], 1)
+
+
 def test_a_server_that_reports_no_usage_cannot_lift_the_cap(lab, model):
     model.script = lambda request: program(request.number, input_tokens=0, output_tokens=0)
     dear = {"price": {"input": 0, "output": 300}, "generation__max_output_tokens": 1000}
