@@ -144,7 +144,10 @@ class Tree:
         return self.beats(trial, self.best.trial)
 
     def ranked(self, in_focus: bool = False) -> Iterator[Candidate]:
-        """Yield what can be built on: the best first, then the least built on, then the oldest."""
+        """Yield what can be built on: the best first, then the least built on, then the oldest.
+
+        With `in_focus`, keep to the user's focus, if there is one.
+        """
         ranking = self._focus_ranking if in_focus and self.focus else self._ranking
         # A trial that could not be told from the leader may tie with it, and has shown nothing.
         first = self.best if self.is_noisy and self.best and self.best.written else None

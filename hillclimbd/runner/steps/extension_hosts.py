@@ -7,6 +7,7 @@ import re
 import secrets
 import shutil
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,7 @@ class ExtensionHosts:
         except BaseException:  # Its late reply would be taken for that of the next request.
             await host.close()
             raise
-        timed_out = anyio.current_time() - host.asked_at >= limit_s
+        timed_out = time.monotonic() - host.asked_at >= limit_s
         await host.close()
         await run_sync(machine_faults.require_sound_machine, step.context)
         how, said = host.failure, host.output.strip().splitlines()[-_SHOWN_LINES:]
@@ -152,7 +153,7 @@ class _Host:
                 os.sched_setaffinity(self._pid, cpus)
         # Its first line is written before any code of the user's runs.
         self._pid = self._pid or int(await self._replies.receive())
-        self.asked_at = anyio.current_time()
+        self.asked_at = time.monotonic()
         if not self.ended.is_set():
             (self._folder / "given/request.json").write_text(json.dumps(request))
             os.write(self._signals, b"\n")
