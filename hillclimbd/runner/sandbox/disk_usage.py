@@ -18,9 +18,11 @@ from hillclimbd.runner.sandbox import process_tree
 from hillclimbd.runner.sandbox.messages import Launch, Shortage
 
 # Samples come as often as a core could fill the room that is left.
-_BYTES_A_SECOND, _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1 << 31, 0.005, 1.0
+_BYTES_A_SECOND, _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1 << 31, 0.005, 10.0
+# The room on a file system that the program has just begun to use is not known yet.
+_NEW_PLACE_PAUSE_S = 0.1
 # Counting files takes the program's time, so it gets this share, or the second when it is urgent.
-_USUAL_SHARE, _URGENT_SHARE = 0.002, 0.1
+_USUAL_SHARE, _URGENT_SHARE, _USUAL_COUNT_GAP_S = 0.002, 0.1, 1.0
 _HARMLESS_BYTES = 1 << 20
 _CLOCK_TICK_S = 0.02
 # Whoever holds less than both of these is not the reason that a disk is full.
@@ -51,21 +53,31 @@ class DiskUsage:
         self._held: dict[int, _Use] = {}
         self._free: dict[int, _Use] = {}
         self._counted_at, self._count_s = time.monotonic(), 0.0
-        self.next_sample_s = math.inf
+        self._sampled_s, self._next_sample_s = 0.0, math.inf
         if launch.limited:
             for folder in self._folders:
                 self._add(folder)
             if tmpfs is not None:
                 self._add(tmpfs)
-            self.next_sample_s = self._pause_s(self._room(self._free, self._held))
+            self._next_sample_s = self._pause_s(self._room(self._free, self._held))
+
+    @property
+    def next_sample_s(self) -> float:
+        if self._places and len(self._shared) > self._shared_seen:
+            return min(self._next_sample_s, self._sampled_s + _NEW_PLACE_PAUSE_S)
+        return self._next_sample_s
 
     def sample(self, age_s: float) -> bool:
         """Return whether the program is over its limit."""
+        if not self._places:
+            return False
         room, waited_s = self._least_room(), time.monotonic() - self._counted_at
-        is_due = waited_s > max(_LONGEST_PAUSE_S, self._count_s / _USUAL_SHARE)
+        is_due = waited_s > max(_USUAL_COUNT_GAP_S, self._count_s / _USUAL_SHARE)
+        # Others' deletions can hide its writes. That matters only under a limit of its own.
+        is_due = is_due and bool(self._limit or room < self._room(self._free, self._held))
         if is_due or (room < 0 and waited_s > self._count_s / _URGENT_SHARE):
             room = self._judge()
-        self.next_sample_s = age_s + self._pause_s(room)
+        self._sampled_s, self._next_sample_s = age_s, age_s + self._pause_s(room)
         return self.shortage is not None
 
     def ran_out_of_disk(self, failed: bool) -> bool:

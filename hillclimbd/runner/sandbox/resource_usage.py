@@ -15,11 +15,13 @@ from hillclimbd.system.cpu_times import CpuTimes
 _FIRST_SAMPLE_S, _LONGEST_SAMPLE_S = 0.05, 0.5
 # Near a memory cap that no cgroup enforces they come as often as a core could fill the rest.
 _BYTES_A_SECOND, _SHORTEST_SAMPLE_S = 1 << 31, 0.02
-_LONGEST_UNMEASURED_S = 2.0
+_LONGEST_UNMEASURED_S = 10.0
 _MEMFD_KIB = 1 << 14
 # Without a reservation, a program is ended when it grows while less than this share of what it
 # holds is left. So the largest is ended first, whoever started it, and none for others' use.
 _SHARE_LEFT, _GROWTH = 1 / 8, 1 + 1 / 64
+# An unmeasured tree is read again only once the free memory has moved by this share of its room.
+_STEADY_SHARE = 1 / 64
 
 
 class ResourceUsage:
@@ -31,6 +33,7 @@ class ResourceUsage:
         self._measured = launch.measured
         self._gives_way = launch.limited and not launch.memory_reserved
         self._grown_to = 0
+        self._left = self._room = self._last_pause_s = 0.0
         self._least_shared_kib = math.inf
         self._cgroup = launch.cgroup
         enforced = self._cgroup and os.path.exists(f"{self._cgroup}/memory.max")
@@ -50,6 +53,11 @@ class ResourceUsage:
 
     def sample(self, age_s: float) -> bool:
         """Return whether the program is over its cap."""
+        left = memory.available_bytes() if self._gives_way else math.inf
+        if not self._measured and abs(left - self._left) < self._room * _STEADY_SHARE:
+            self.next_sample_s = age_s + self._last_pause_s
+            return False
+        self._left = left
         runnable, held_bytes = process_tree.sample()
         self._runnable_s += runnable * (age_s - self._sampled_s)
         self._sampled_s = age_s
@@ -62,7 +70,6 @@ class ResourceUsage:
         held_bytes += in_tmpfs
         if has_grown := held_bytes > self._grown_to * _GROWTH:
             self._grown_to = held_bytes
-        left = memory.available_bytes() if self._gives_way else math.inf
         if held_bytes > (self._cap or math.inf) / 2 or left < held_bytes * _SHARE_LEFT:
             allocated, shared, of_files = process_tree.memory()
             # What it has mapped of those files counts once.
@@ -73,7 +80,8 @@ class ResourceUsage:
                 blamed = held_bytes > memory.total_bytes() / 2
                 self.shortage = Shortage(held_bytes=held_bytes, left_bytes=int(left), blamed=blamed)
         room = min((self._cap or math.inf) - held_bytes, (left - held_bytes * _SHARE_LEFT) / 2)
-        self.next_sample_s = age_s + self._pause_s(age_s, held_bytes, room)
+        self._room, self._last_pause_s = room, self._pause_s(age_s, held_bytes, room)
+        self.next_sample_s = age_s + self._last_pause_s
         return self._over_cap or bool(self.shortage)
 
     def ran_out_of_memory(self, program: Program) -> bool:

@@ -204,7 +204,8 @@ class Supervisor:
                 program.reap_ended()
             if program.exit_code is not None or now >= kill_at:
                 return ending
-            if now - start >= disk.next_sample_s and disk.sample(now - start):
+            # Waking costs more than a look at the disk, so one wake serves both.
+            if now >= next_sample and disk.sample(now - start):
                 return "disk" if ending == "exit" else ending
             if now - start >= usage.next_sample_s and usage.sample(now - start):
                 return "memory" if ending == "exit" else ending

@@ -97,6 +97,24 @@ def test_an_agent_that_writes_without_end_fails_and_the_search_goes_on(small_lab
 
 
 @in_both_sandboxes
+def test_an_agent_that_turns_to_a_small_disk_is_ended_before_it_is_full(tmp_path, namespaces):
+    lab = Lab(tmp_path, namespaces=namespaces)
+    with small_disk(disk := lab.shared / "disk", "size=256m"), closing(lab):
+        lab.start_daemon()
+        lab.problem()
+        # It starts after the first sample, and would fill the disk before the usual next one.
+        (lab.shared / "write.py").write_text(
+            f"import time\ntime.sleep(0.3)\nfile = open('{disk}/big', 'wb', 0)\n"
+            f"while True: file.write(bytes({MIB})); time.sleep(0.01)"
+        )
+        first = f'[ "$HILLCLIMB_CANDIDATE" = c001 ] && {sys.executable} {lab.shared}/write.py'
+        lab.search(f"{first}; echo 3 > solution.py", 1)
+        error = lab.events("attempt")[0]["error"]
+        assert_names(error, "ran out of disk", "MiB left")
+        assert not (disk / "big").exists()
+
+
+@in_both_sandboxes
 def test_by_default_endless_allocation_ends_at_the_machines_limit(lab):
     lab.configure(memory={"limit": "256M"})
     lab.start_daemon()
