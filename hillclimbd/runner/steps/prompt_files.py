@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from functools import partial
+from typing import TypedDict
 
 from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.steps import Attempt, PromptSource
@@ -14,6 +15,12 @@ from hillclimbd.runner.workspace.file_tree import FileTree
 _MAX_LISTED_BYTES = 400_000
 _MAX_INSPIRATION_BYTES = 30_000
 _PROGRAM_FACTOR = 4
+
+
+class PromptFile(TypedDict):
+    name: str
+    text: str
+    truncated: bool
 
 
 def prepare_prompt(
@@ -56,12 +63,15 @@ def prepare_prompt(
     return {path: decode(blob.read()) for path, blob in parent.items()}, parent | members, renderer
 
 
-def _listing(tree: FileTree, most_bytes: int) -> list[dict[str, object]]:
-    listed: list[dict[str, object]] = []
+def prompt_file(name: str, whole: str, most_bytes: int | None = None) -> PromptFile:
+    text = whole if most_bytes is None else truncate(whole, most_bytes)
+    return {"name": name, "text": text.rstrip(), "truncated": text.rstrip() != whole.rstrip()}
+
+
+def _listing(tree: FileTree, most_bytes: int) -> list[PromptFile]:
+    listed = []
     room = _PROGRAM_FACTOR * most_bytes
     for path, blob in tree.items():
-        whole = decode(blob.read()).rstrip()
-        text = truncate(whole, min(most_bytes, room)).rstrip()
-        room -= len(text.encode())
-        listed.append({"name": path, "text": text, "truncated": text != whole})
+        listed.append(entry := prompt_file(path, decode(blob.read()), min(most_bytes, room)))
+        room -= len(entry["text"].encode())
     return listed

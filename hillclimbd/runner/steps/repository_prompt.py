@@ -4,16 +4,17 @@ from contextlib import suppress
 
 from hillclimbd.model.prompt_templates import render
 from hillclimbd.model.steps import DIFF_BYTES, PROFILE_BYTES, REVIEWED_BYTES, Attempt, PromptSource
-from hillclimbd.model.text_encoding import decode, truncate
+from hillclimbd.model.text_encoding import decode
 from hillclimbd.runner.repository import changes
 from hillclimbd.runner.repository.start import Start
 from hillclimbd.runner.sandbox import untrusted_files
+from hillclimbd.runner.steps.prompt_files import PromptFile, prompt_file
 from hillclimbd.runner.workspace.candidate_store import CandidateStore
 from hillclimbd.runner.workspace.file_tree import FileTree
 from hillclimbd.runner.workspace.patch import write_patch
 from hillclimbd.runner.workspace.run_folder import PROFILE_LOG, Workspace
 
-_Listing = list[dict[str, object]]
+_Listing = list[PromptFile]
 
 
 def change_of(step: Attempt, source: PromptSource | None) -> FileTree:
@@ -89,11 +90,8 @@ def _profile(step: Attempt) -> _Listing:
 
 
 def _cut(name: str, whole: str, most_bytes: int) -> _Listing:
-    text = truncate(whole, most_bytes)
-    return [{"name": name, "text": text.rstrip(), "truncated": text != whole}] if whole else []
+    return [prompt_file(name, whole, most_bytes)] if whole else []
 
 
 def _whole(texts: dict[str, str]) -> _Listing:
-    return [
-        {"name": path, "text": text.rstrip(), "truncated": False} for path, text in texts.items()
-    ]
+    return [prompt_file(path, text) for path, text in texts.items()]
