@@ -103,7 +103,7 @@ any_reply = st.lists(edits | whole_files | any_text, max_size=3).map("\n".join)
 def test_any_reply_is_refused_or_leaves_a_file_with_its_frame(raw, name):
     try:
         written = apply(raw.decode(errors="replace"), MARKED, name)
-        markers.check_frame("\n".join(MARKED), written)
+        markers.check_frame("\n".join(MARKED), written, "solution.py")
     except (CallFailed, markers.MarkerError) as refusal:
         assert str(refusal).encode()  # noqa: PT017
         return

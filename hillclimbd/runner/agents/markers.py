@@ -4,14 +4,12 @@ import itertools
 
 from hillclimbd.runner.agents import marker_lines
 
-_USUAL_NAME = "solution.py"
-
 
 class MarkerError(ValueError):
     pass
 
 
-def blocks(source: str, name: str = _USUAL_NAME) -> list[range]:
+def blocks(source: str, name: str) -> list[range]:
     """Return the numbers, from 1, of the lines inside each block."""
     runs = itertools.groupby(marker_lines.find(source, name), lambda marker: marker.kind)
     markers = [_likeliest(list(run)) for _, run in runs]
@@ -32,7 +30,7 @@ def blocks_of_parent(source: str, name: str) -> list[range]:
         return []
 
 
-def check_frame(before: str, after: str, name: str = _USUAL_NAME) -> None:
+def check_frame(before: str, after: str, name: str) -> None:
     """Raise unless all outside the blocks is as it was, apart from blank lines and line ends."""
     if not (expected := blocks_of_parent(before, name)):
         return

@@ -53,7 +53,7 @@ class NothingToEdit(Exception):
 
 
 class EditableSource:
-    def __init__(self, raw: bytes, blocks: Sequence[range] = (), is_python: bool = True) -> None:
+    def __init__(self, raw: bytes, blocks: Sequence[range], is_python: bool) -> None:
         # Latin-1 gives back any bytes as they were.
         self._is_python, self._encoding, tree = is_python, "latin-1", None
         try:

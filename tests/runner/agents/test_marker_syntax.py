@@ -86,11 +86,11 @@ def test_however_the_file_was_saved(encoding, line_end):
 
 @pytest.mark.parametrize("mention", MENTIONS)
 def test_a_mention_is_no_marker_wherever_it_stands(mention):
-    assert markers.blocks(f"{mention}\nx = 1\n") == []
+    assert markers.blocks(f"{mention}\nx = 1\n", "solution.py") == []
     source = marked("# @")
     assert_binds(f"{mention}\n{source}")
     assert_binds(f"{source}{mention}\n")
-    markers.check_frame(source, source.replace("free = 2", mention))
+    markers.check_frame(source, source.replace("free = 2", mention), "solution.py")
 
 
 def test_a_block_may_lie_in_a_string_that_the_program_uses():
@@ -114,20 +114,21 @@ def test_what_only_looks_like_a_long_comment_hides_no_marker(name, above, below)
 @pytest.mark.parametrize("comment", ["(* @ *)", "REM @", "' @"])
 def test_a_marker_without_a_partner(comment):
     with pytest.raises(markers.MarkerError, match="START on line 2 has no partner"):
-        markers.blocks(marked(comment, "nothing"))
+        markers.blocks(marked(comment, "nothing"), "solution.py")
 
 
 def test_a_stray_marker_in_an_unmarked_file_binds_no_child():
-    markers.check_frame(f"# {START}\nx = 1\n", "x = 2\n")
+    markers.check_frame(f"# {START}\nx = 1\n", "x = 2\n", "solution.py")
 
 
 def test_mutate_leaves_an_operator_on_a_markers_line_alone():
     source = f"x = (a +  # {START}\n  b - c\n)  # {END}\n"
-    editable = mutate_program.EditableSource(source.encode(), markers.blocks(source))
+    blocks = markers.blocks(source, "solution.py")
+    editable = mutate_program.EditableSource(source.encode(), blocks, is_python=True)
     for seed in range(20):
-        markers.check_frame(source, editable.mutate(random.Random(seed))[0].decode())
+        markers.check_frame(source, editable.mutate(random.Random(seed))[0].decode(), "solution.py")
 
 
 @pytest.mark.parametrize("filler", ['"\\', "/* \n", "-", "' ", '"""\n', f"# a {START}\n", "\n "])
 def test_a_large_file_takes_no_time_to_speak_of(filler):
-    markers.blocks(f"{filler * 100_000} x {START} x")
+    markers.blocks(f"{filler * 100_000} x {START} x", "solution.py")

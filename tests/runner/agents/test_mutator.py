@@ -19,7 +19,10 @@ def f(x, *, size=0x10, flag=True):
 
 
 def mutants(raw, count=200):
-    return [EditableSource(raw).mutate(random.Random(seed))[0] for seed in range(count)]
+    return [
+        EditableSource(raw, (), is_python=True).mutate(random.Random(seed))[0]
+        for seed in range(count)
+    ]
 
 
 def test_edits_are_seeded():
@@ -65,4 +68,4 @@ def test_any_python_stays_python(raw):
 )
 def test_nothing_to_edit(raw, cause):
     with pytest.raises(NothingToEdit, match=cause):
-        EditableSource(raw)
+        EditableSource(raw, (), is_python=True)

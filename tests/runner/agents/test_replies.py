@@ -128,7 +128,7 @@ def test_successive_insertions_keep_the_markers_single_and_on_their_own_lines():
     source = MARKED
     for name in "cd":
         source = read_reply(edit("b = 2", f"b = 2\n{name} = 3").rstrip(), source).source
-        markers.check_frame(MARKED, source)
+        markers.check_frame(MARKED, source, "solution.py")
     assert source == MARKED.replace("b = 2", "b = 2\nd = 3\nc = 3") + "\n"
 
 
@@ -145,7 +145,7 @@ def test_successive_insertions_keep_the_markers_single_and_on_their_own_lines():
 )
 def test_what_breaks_the_frame(after, cause):
     with pytest.raises(markers.MarkerError, match=cause):
-        markers.check_frame(MARKED, after)
+        markers.check_frame(MARKED, after, "solution.py")
 
 
 PIECES = ["<<<<<<< SEARCH", "=======", ">>>>>>> REPLACE", "```", "```python", "", "\0"]
