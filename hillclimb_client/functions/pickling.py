@@ -4,21 +4,44 @@ import hashlib
 import io
 import pickle
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
 from types import FunctionType, MethodType
 from typing import Any
 
 import cloudpickle
 
-from hillclimb_client.functions.source import names_in, surroundings
+from hillclimb_client.functions.shared_variables import refuse_shared_variables
+from hillclimb_client.functions.source import FunctionSource, names_in, surroundings
 from hillclimb_client.protocol.errors import InvalidArgument
 
 _MOST_STEPS, _MOST_PARTS = 8, 1000
+_CACHED = type(lru_cache(len))
 
 
-def pickled(evaluate: object, names: dict[str, Any] | None) -> bytes:
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Adds to cloudpickle, which sends some of a script's objects by their name alone."""
+
+    def __init__(self) -> None:
+        self.file, self.functions = io.BytesIO(), list[FunctionType]()
+        super().__init__(self.file)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType):
+            self.functions.append(value)
+        elif callable(value) and not isinstance(value, type):
+            is_scripts = getattr(value, "__module__", None) == "__main__"
+            if type(value) is _CACHED and (is_scripts or "<locals>" in value.__qualname__):
+                parts = value.__wrapped__, value.cache_parameters()
+                return lambda function, parameters: lru_cache(**parameters)(function), parts
+            if is_scripts and isinstance(value.__reduce_ex__(self.proto), str):
+                raise pickle.PicklingError("only its name can be sent")
+        return super().reducer_override(value)
+
+
+def pickled(evaluate: object, function: FunctionSource | None) -> bytes:
+    names = function.names if function else None
     try:
-        return bytes(cloudpickle.dumps((evaluate, names)))
+        (pickler := _Pickler()).dump((evaluate, names))
     except (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         way, culprit = _culprit({"evaluate": evaluate, **(names or {})})
         kind = type(culprit)
@@ -26,13 +49,15 @@ def pickled(evaluate: object, names: dict[str, Any] | None) -> bytes:
             f"{' uses '.join(f'`{each}`' for each in way)}, a {kind.__module__}.{kind.__name__},"
             f" which cannot be sent to another process ({error}). Make it inside the function."
         ) from None
+    refuse_shared_variables(function.rewritten if function else [], pickler.functions)
+    return pickler.file.getvalue()
 
 
-class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _StablePickler(_Pickler):
     """Plain pickles differ each time: in the order of sets, and in a random id for each class."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
+    def __init__(self) -> None:
+        super().__init__()
         self._classes = set[type]()
 
     def persistent_id(self, value: object) -> object:
@@ -48,8 +73,8 @@ class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def fingerprint(evaluate: object, names: dict[str, Any] | None) -> str:
     """Equal for a script or a cell that is run again unchanged."""
-    _StablePickler(file := io.BytesIO()).dump((evaluate, names))
-    return hashlib.sha256(file.getbuffer()).hexdigest()
+    (pickler := _StablePickler()).dump((evaluate, names))
+    return hashlib.sha256(pickler.file.getbuffer()).hexdigest()
 
 
 def _culprit(roots: Mapping[str, object]) -> tuple[list[str], object]:
@@ -68,7 +93,7 @@ def _culprit(roots: Mapping[str, object]) -> tuple[list[str], object]:
 
 def _can_pickle(value: object) -> bool:
     try:
-        cloudpickle.dumps(value)
+        _Pickler().dump(value)
     except Exception:  # noqa: BLE001 (An object's own methods may raise anything.)
         return False
     return True

@@ -45,6 +45,8 @@ class FunctionProblem(NamedTuple):
     ) -> "FunctionProblem":
         if not callable(evaluate):
             raise InvalidArgument(f"evaluate should be a function, not {evaluate!r:.80}.")
+        if isinstance(program, str) and os.path.isfile(program):
+            raise InvalidArgument(f"{program} is a file's name. Pass the text that it holds.")
         function = None if isinstance(program, str) else read_function(program)
         name, names = (function.name, function.names) if function else ("program", None)
         stated: dict[str, Any] = {"metric": "score", "higher_is_better": higher_is_better}
@@ -77,7 +79,7 @@ class FunctionProblem(NamedTuple):
             "caller.json": json.dumps(caller),
         }
         files = {file: text.encode() for file, text in texts.items()}
-        files[_PICKLE] = pickled(evaluate, names)
+        files[_PICKLE] = pickled(evaluate, function)
         if not function:  # Runs of one problem share their lessons.
             name += "_" + _digest(source_of(evaluate) or str(program), description)[:6]
         return cls(name, files, own, _digest(texts, own, fingerprint(evaluate, names)))

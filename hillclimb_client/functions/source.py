@@ -21,6 +21,8 @@ class FunctionSource(NamedTuple):
     text: str
     # All else that it uses from around it. Each candidate starts with these defined.
     names: dict[str, Any]
+    # The functions whose source is in the text.
+    rewritten: list[FunctionType]
 
 
 def read_function(given: Callable[..., Any]) -> FunctionSource:
@@ -47,7 +49,8 @@ def read_function(given: Callable[..., Any]) -> FunctionSource:
     modules = {n: v.__name__ for n, v in values.items() if isinstance(v, ModuleType)}
     words = {word for each in together for word in names_in(each.__code__)}
     text = f"{future}{''.join(_imports(modules, words))}\n\n{body}".lstrip()
-    return FunctionSource(name, text, {n: v for n, v in values.items() if n not in modules})
+    names = {n: v for n, v in values.items() if n not in modules}
+    return FunctionSource(name, text, names, together)
 
 
 def _undecorated(given: Callable[..., Any]) -> FunctionType:
@@ -169,6 +172,9 @@ def _is_numbers(value: object) -> bool:
 
 
 def _outside_names(table: symtable.SymbolTable) -> Iterator[str]:
-    yield from (s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced())
+    for symbol in table.get_symbols():
+        # The target of `+=` does not count as referenced.
+        if symbol.is_declared_global() or (symbol.is_global() and symbol.is_referenced()):
+            yield symbol.get_name()
     for inner in table.get_children():
         yield from _outside_names(inner)

@@ -2,12 +2,14 @@
 
 import functools
 import json
+import math
 import os
 import re
 import subprocess
 import sys
 import textwrap
 import time
+import typing
 from contextlib import contextmanager
 
 import pytest
@@ -200,7 +202,7 @@ def test_what_cannot_be_sent_is_named_before_anything_starts(lab):
     assert lab.client.runs() == []
 
 
-@pytest.mark.parametrize("returned", [None, "high", {"points": 1}])
+@pytest.mark.parametrize("returned", [None, "high", {"points": 1}, math.nan, {"score": -math.inf}])
 def test_an_evaluate_that_gives_no_score_costs_no_call(lab, returned):
     with raising(FailedPrecondition, "score", reason_code="baseline_unscored"):
         lab.client.climb("", lambda path: returned, settings=by_command("true"), progress=False)
@@ -260,21 +262,36 @@ def helper(n):
 def mutual(n=1):
     return helper(n) if n else 2
 
+calls, state = 0, {}
+
+def counting():
+    global calls
+    calls += 1
+    return 2
+
+@functools.lru_cache(10)
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+def cached():
+    return fibonacci(80) % 10 + state["offset"] + 2
+
 def work(n):
     return n
 
 def evaluate(function):
+    state["offset"] = 3
     with multiprocessing.get_context("fork").Pool(1) as pool:
         return pool.map(work, [function()])[0]
 
-given = {"nested": nested(5), "decorated": decorated, "mutual": mutual}[sys.argv[1]]
+given = nested(5) if sys.argv[1] == "nested" else globals()[sys.argv[1]]
 result = Client().climb(given, evaluate, settings=json.loads(sys.argv[2]), progress=False)
-print(given(), result["score"])
+print(evaluate(given), result["score"])
 '''
 
 
-@pytest.mark.parametrize(("name", "gain"), [("nested", 0), ("decorated", 5), ("mutual", 5)])
-def test_a_function_scores_what_it_does_where_it_was_written(lab, name, gain):
+@pytest.mark.parametrize("name", ["nested", "decorated", "mutual", "counting", "cached"])
+def test_a_function_scores_what_it_does_where_it_was_written(lab, name):
     (lab.project / "main.py").write_text(ODD_FUNCTIONS)
     lab.start_daemon()
     command = [
@@ -285,7 +302,7 @@ def test_a_function_scores_what_it_does_where_it_was_written(lab, name, gain):
     ]
     said = subprocess.check_output(command, cwd=lab.project, env=lab.environment)
     own, best = map(float, said.split())
-    assert best == own + gain
+    assert best == own + (0 if name == "nested" else 5)
 
 
 def test_a_wrapper_that_the_source_does_not_show_is_refused(lab):
@@ -294,3 +311,45 @@ def test_a_wrapper_that_the_source_does_not_show_is_refused(lab):
 
     with raising(InvalidArgument, "`one`", "decorator"):
         lab.client.climb(functools.cache(one), len)
+
+
+steps = 0
+
+
+def test_a_variable_that_each_side_would_have_its_own_copy_of_is_refused(lab):
+    scale = 1
+
+    def counting():
+        global steps
+        steps += 1
+
+    def scaled():
+        return scale
+
+    def one():
+        return 1
+
+    def set_scale(function):
+        nonlocal scale
+        scale = 10
+        return function()
+
+    with raising(InvalidArgument, "`counting`", "`steps`", "dict"):
+        lab.client.climb(counting, lambda function: function() or steps)
+    with raising(InvalidArgument, "`scaled`", "`set_scale`", "`scale`"):
+        lab.client.climb(scaled, set_scale)
+    with raising(InvalidArgument, "`set_scale`", "`scale`"):
+        lab.client.climb(one, lambda function: set_scale(function) * scale)
+    assert lab.client.runs() == []
+
+
+def test_a_scripts_object_of_which_only_the_name_could_be_sent_is_refused(lab):
+    kind = typing.NewType("kind", int)
+    kind.__module__ = "__main__"
+    with raising(InvalidArgument, "`kind`", "only its name"):
+        lab.client.climb("", lambda path: kind(1))
+
+
+def test_a_files_name_is_not_taken_for_a_program(lab):
+    with raising(InvalidArgument, __file__, "text"):
+        lab.client.climb(__file__, len)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import pickle
 import sys
@@ -36,13 +37,16 @@ def main() -> None:
     except Exception as error:  # noqa: BLE001
         traceback.print_exc()
         common.no_score(f"`evaluate` raised {error!r:.1000}")
-    if not isinstance(result, dict) and common.number(result) is None:
-        common.no_score(f"`evaluate` returned {result!r:.200}, and not a number or a dict")
-    if not isinstance(result, dict):
-        result = {"score": common.number(result)}
+    stated = dict(result) if isinstance(result, dict) else {"score": result}
+    if (score := common.number(stated.get("score"))) is not None and math.isfinite(score):
+        stated["score"] = score
+    elif not stated.get("error"):
+        # For the function as it was given, this ends the run before anything is spent.
+        wanted = 'a finite number, or a dict with one as "score"'
+        common.no_score(f"`evaluate` returned {result!r:.200}. It should return {wanted}")
     try:
         # A report reaches agents only if its split is `validation`.
-        text = json.dumps({**result, "split": "validation"}, default=_plain)
+        text = json.dumps({**stated, "split": "validation"}, default=_plain)
     except (TypeError, ValueError) as error:
         common.no_score(f"what `evaluate` returned is not JSON: {error}")
     Path(os.environ["HILLCLIMB_RESULT"]).write_text(text)
