@@ -48,14 +48,13 @@ def study(client: FullClient, arguments: Namespace) -> int:
         return 0
 
     unfinished = _unfinished_file([os.getcwd(), arguments.name, *asked])
-    digests = {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in plan.extensions}
     if not (is_picked_up := unfinished.exists()):
         name = f"{arguments.name or 'study'}-{time.strftime('%Y%m%d-%H%M%S')}"
-        unfinished.write_text(json.dumps([f"{name}-{secrets.token_hex(2)}", digests]))
+        unfinished.write_text(json.dumps([f"{name}-{secrets.token_hex(2)}", plan.digests]))
     study_id, began_with = json.loads(unfinished.read_text())
-    for path, _ in sorted(digests.items() ^ began_with.items()):
+    for what, _ in sorted(plan.digests.items() ^ began_with.items()):
         raise FailedPrecondition(
-            f"{path} has changed since study {study_id} began, so its runs would not be alike. Put"
+            f"{what} has changed since study {study_id} began, so its runs would not be alike. Put"
             " it back, or start a new study with another --name."
         )
     note(f"{'Picked up' if is_picked_up else 'Started'} study {study_id}: {size}")
@@ -68,7 +67,9 @@ def study(client: FullClient, arguments: Namespace) -> int:
     found = comparison.compare(runs)
     warn(_remarks(runs))
     report(found, arguments.json, studies.outcome, f"report {shlex.quote(study_id)}")
-    if any(run["state"] not in ("completed", "failed") for run in runs):
+    if any(run["reason_code"] in ("strategy_failed", "template_failed") for run in runs):
+        note("Once that file is mended, start a new study with another --name.")
+    elif any(run["state"] not in ("completed", "failed") for run in runs):
         note(f"Not all of its runs have ended. {_PICK_UP}.")
     else:
         unfinished.unlink(missing_ok=True)
@@ -78,7 +79,7 @@ def study(client: FullClient, arguments: Namespace) -> int:
 def _unfinished_file(command: object) -> Path:
     """It holds a study's id until that has printed its last table."""
     (folder := Path(Home(os.environ).state, "studies")).mkdir(0o700, parents=True, exist_ok=True)
-    return folder / hashlib.sha256(json.dumps(command).encode()).hexdigest()[:32]
+    return folder / hashlib.sha256(json.dumps(command, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _runs(client: FullClient, study_id: str) -> list[Json]:

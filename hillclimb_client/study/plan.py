@@ -1,7 +1,10 @@
 """The runs of a study: their settings, their seeds and their order."""
 
 import csv
+import glob
+import hashlib
 import itertools
+import json
 import math
 import shlex
 from collections.abc import Iterator, Sequence
@@ -11,7 +14,7 @@ from typing import NamedTuple
 from hillclimb_client.full_client import FullClient
 from hillclimb_client.protocol.connection import Json
 from hillclimb_client.protocol.errors import HillclimbError, InvalidArgument
-from hillclimb_client.protocol.wording import dollars, parse_setting
+from hillclimb_client.protocol.wording import dollars, dotted, parse_setting
 
 _MOST_RUNS = 1000
 _CAP = "budget.max_cost_usd"
@@ -30,8 +33,8 @@ class Plan(NamedTuple):
     repeats: int
     max_cost_usd: float | None
     warnings: list[str]
-    # The strategies and templates that its runs copy.
-    extensions: list[Path]
+    # A digest of each setting and file that makes its runs alike, by name.
+    digests: dict[str, str]
 
     def turns(self) -> Iterator[tuple[int, int, Json]]:
         """Yield each run's group, repeat and settings. Each round starts with the next group."""
@@ -71,7 +74,7 @@ def make_plan(
         except HillclimbError as error:
             raise type(error)(f"{label(problem, varied)}: {error}") from None
 
-    groups, warnings, caps, extensions = [], [], [], set[Path]()
+    groups, warnings, caps, digests = [], [], [], dict[str, str]()
     for problem, values in itertools.product(problems, itertools.product(*choices.values())):
         varied = dict(zip(choices, values, strict=True))
         own = {**settings, **varied, "learning.inherit": False}
@@ -83,15 +86,34 @@ def make_plan(
             planned = check(problem, varied | {"its share of the cap": dollars(own[_CAP])}, own)
         groups.append(Group(problem, varied, own, planned["settings"]["seed"]))
         warnings += planned["warnings"]
-        named = (planned["settings"][key] or "" for key in ("strategy", "prompts"))
-        for path in filter(Path.is_absolute, map(Path, named)):
-            extensions.update(filter(Path.is_file, [path, *path.glob("*.j2"), *path.glob("*.txt")]))
+        for name, content in _inputs(planned, seeds, label(problem, varied)):
+            digests[name] = hashlib.sha256(content).hexdigest()
     if _CAP in choices and _CAP in settings:
         raise InvalidArgument(
             f"With --vary {_CAP}, each run has its own cap. Leave out --max-cost."
         )
     total = sum(caps) if len(caps) == len(groups) else None
-    return Plan(groups, repeats, total, list(dict.fromkeys(warnings)), sorted(extensions))
+    return Plan(groups, repeats, total, list(dict.fromkeys(warnings)), digests)
+
+
+def _inputs(planned: Json, seeds: Sequence[str], group: str) -> Iterator[tuple[str, bytes]]:
+    """Yield what a group's runs start from. Data is too large, so its change is told afterwards."""
+    settings, problem = planned["settings"], planned["problem"]
+    for key, value in dotted(settings | problem):
+        yield f"{key} of {group}", json.dumps(value).encode()
+    words = (word for key in ("verifier", "run", "score") for word in problem[key] or ())
+    named = [word.removeprefix("{problem}/") for word in words if word.startswith("{problem}/")]
+    named += problem["baseline_file"], *problem["baseline_files"].values()
+    named += "description.md", "params.json"
+    paths = [Path(planned["source"], each) for each in named if each]
+    paths += (Path(each).expanduser().absolute() for each in seeds)
+    paths += filter(Path.is_absolute, (Path(settings[k] or "") for k in ("strategy", "prompts")))
+    for path in paths:
+        # A folder holds a solution or templates.
+        patterns = *problem["solution"], "*.j2", "*.txt"
+        inside = (e for p in patterns for e in glob.glob(p, root_dir=path, recursive=True))
+        for file in filter(Path.is_file, [path, *map(path.joinpath, inside)]):
+            yield str(file), file.read_bytes()
 
 
 def _read_variation(text: str) -> tuple[str, list[str | None]]:

@@ -165,3 +165,21 @@ def test_a_study_is_not_picked_up_with_another_strategy(lab):
         assert study.wait() != 0
     strategy.write_text("def choose(search): return {}")
     assert_names(lab.refusal("FAILED_PRECONDITION", *command), strategy, "--name")
+
+
+@shared_daemon
+def test_a_study_is_picked_up_with_its_flags_in_any_order_but_not_after_a_change(lab):
+    folder, point = lab.problem(), lab.checkpoint()
+    (settings := lab.project / "hillclimb.yaml").write_text("debug_depth: 1\n")
+    flags = ("--agent-command", point.hold()), ("--max-evaluations", 1)
+    command = "study", "toy", "--repeat", 1, "--detach"
+    lab.command(*command, *flags[0], *flags[1])
+    lab.command(*command, *flags[1], *flags[0])
+    assert len(lab.client.runs()) == 1
+
+    for file in settings, folder / "baseline.py", folder / "verifier.sh":
+        before = file.read_text()
+        file.write_text("debug_depth: 2\n")
+        said = lab.refusal("FAILED_PRECONDITION", *command, *flags[0], *flags[1])
+        assert_names(said, "debug_depth" if file == settings else file, "--name")
+        file.write_text(before)
