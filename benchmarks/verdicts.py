@@ -154,8 +154,8 @@ def main() -> None:
         ]
 
     print_table(
-        "Gains kept, of 20",
-        ["A run takes", "In net", "At least 15", "Verifier runs"],
+        "Gains kept",
+        ["A run takes", "Net gains kept, of 20", "Searches that kept at least 15", "Verifier runs"],
         [
             *(kept(f"{run_s:g} s", run_s) for run_s in (QUICK_S, 0.05, 0.1, 0.5, SLOW_S)),
             kept("Any time, by first scores alone", QUICK_S, confirm_replicates=0),
