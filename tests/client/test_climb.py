@@ -353,3 +353,23 @@ def test_a_scripts_object_of_which_only_the_name_could_be_sent_is_refused(lab):
 def test_a_files_name_is_not_taken_for_a_program(lab):
     with raising(InvalidArgument, __file__, "text"):
         lab.client.climb(__file__, len)
+
+
+def test_a_variable_that_is_shared_as_a_modules_attribute_is_refused(lab):
+    module = sys.modules[__name__]
+
+    def reading():
+        return steps
+
+    def counting():
+        global steps
+        steps += 1
+
+    def setting(function):
+        module.steps = 5
+        return function()
+
+    with raising(InvalidArgument, "`reading`", "`setting`", "`steps`"):
+        lab.client.climb(reading, setting)
+    with raising(InvalidArgument, "`counting`", "`steps`"):
+        lab.client.climb(counting, lambda function: function() or module.steps)
